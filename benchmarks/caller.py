@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from benchmarks.clips import Clip
-from benchmarks.links import AUDIBLE_LEVEL, Link, over_socket
+from benchmarks.links import Link, over_socket
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample
+from quickturn.lab.probe.playback import Playback
 
 PACKETS_PER_S = 50
 ROOM_NOISE = 3e-4
 BEFORE_S, GIVE_UP_S = 0.5, 10.0
-GAPLESS_S = 3.0
 
 
 @dataclass
@@ -35,13 +35,8 @@ class Exchange:
     @property
     def latency_ms(self) -> float | None:
         """To the first audible sample, if playback starts late enough to have no gap in 3 s."""
-        if not self.audio:
-            return None
-        arrivals, chunks = zip(*self.audio, strict=True)
-        onset_s = np.argmax(np.abs(np.concatenate(chunks)) > AUDIBLE_LEVEL) / self.rate
-        due_s = np.cumsum([0, *map(len, chunks[:-1])]) / self.rate
-        start = (np.array(arrivals) - due_s)[due_s <= onset_s + GAPLESS_S].max()
-        return float(start + onset_s - self.speech_end) * 1000
+        heard = Playback(self.audio, self.rate).gapless_s() if self.audio else None
+        return None if heard is None else (heard - self.speech_end) * 1000
 
 
 class Caller:

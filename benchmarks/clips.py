@@ -1,5 +1,6 @@
 """Recordings that the user names, and the errors in their transcripts."""
 
+import argparse
 import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,6 +42,18 @@ def read_manifest(path: Path) -> list[Clip]:
         )
         for row in rows
     ]
+
+
+def clips_parser(description: str | None) -> argparse.ArgumentParser:
+    """A command line that names recordings, for `chosen_clips`."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("manifest", type=Path, help=MANIFEST_HELP)
+    parser.add_argument("--every", type=int, default=1, help="take every Nth clip")
+    return parser
+
+
+def chosen_clips(args: argparse.Namespace) -> list[Clip]:
+    return read_manifest(args.manifest)[:: args.every]
 
 
 def error_rate(said: Sequence[tuple[str, str]], heard: Sequence[str]) -> float:

@@ -8,10 +8,10 @@ import numpy as np
 from quickturn import Assistant, Engine, lookup
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample
 from quickturn.conversation.tools.functions import Function
+from quickturn.lab.probe.playback import AUDIBLE_LEVEL
 from quickturn.models.piper import Piper
 
 CALLER_VOICE = "en_US-john-medium"
-AUDIBLE_LEVEL = 0.02
 DATA = {
     "checking": "Checking balance: $1,240",
     "savings": "Savings balance: $8,300",

@@ -14,12 +14,12 @@ from websockets.asyncio.client import ClientConnection, connect
 
 from quickturn.audio import wire
 from quickturn.audio.samples import Samples
+from quickturn.lab.probe.playback import AUDIBLE_LEVEL
 from quickturn.server.webrtc.peer import confine, hurry
 from quickturn.server.webrtc.tracks import TRACK_RATE, heard, track_frame
 
 Event: TypeAlias = dict[str, Any]
 AUDIO = "response.output_audio.delta"  # with `samples`
-AUDIBLE_LEVEL = 0.02
 
 
 class Link(Protocol):

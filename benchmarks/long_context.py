@@ -1,14 +1,12 @@
 """The same clips as a first turn, as a tenth turn, and under a 1,000-token system prompt."""
 
-import argparse
 import asyncio
 from collections.abc import Sequence
-from pathlib import Path
 
 import httpx
 
 from benchmarks.caller import Exchange, calling
-from benchmarks.clips import MANIFEST_HELP, Clip, read_manifest
+from benchmarks.clips import Clip, clips_parser, read_manifest
 from benchmarks.report import Report, percentile
 from benchmarks.serving import serving
 from benchmarks.voice import INSTRUCTIONS, first_turns, latencies
@@ -48,10 +46,7 @@ def long_instructions(url: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("manifest", type=Path, help=MANIFEST_HELP)
-    parser.add_argument("--every", type=int, default=1, help="take every Nth clip")
-    args = parser.parse_args()
+    args = clips_parser(__doc__).parse_args()
     everything, report = read_manifest(args.manifest), Report()
     clips = everything[:: args.every]
     earlier = [everything[n * len(everything) // EARLIER_TURNS - 1] for n in range(EARLIER_TURNS)]

@@ -3,18 +3,16 @@
 The client sends no reports, as a report makes the two equal by charging the rest to the network.
 """
 
-import argparse
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing
 from http.client import HTTPConnection
-from pathlib import Path
 
 import httpx
 
 from benchmarks.caller import BEFORE_S, calling
-from benchmarks.clips import MANIFEST_HELP, Clip, read_manifest
+from benchmarks.clips import Clip, chosen_clips, clips_parser
 from benchmarks.links import Event, Link, over_socket
 from benchmarks.report import Report, percentile
 from benchmarks.serving import VOICE_AGENT, serving
@@ -86,11 +84,7 @@ def show(report: Report, name: str, pairs: Sequence[Pair]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("manifest", type=Path, help=MANIFEST_HELP)
-    parser.add_argument("--every", type=int, default=1, help="take every Nth clip")
-    args = parser.parse_args()
-    clips, report = read_manifest(args.manifest)[:: args.every], Report()
+    clips, report = chosen_clips(clips_parser(__doc__).parse_args()), Report()
     with serving(*VOICE_AGENT, "--translator", "google-t5/t5-small") as server:
         asked = [requests(clip) for clip in [clips[-1], *clips]]  # the first loads the model
         for name in asked[0]:

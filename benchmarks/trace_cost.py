@@ -1,6 +1,5 @@
 """What tracing costs a text request and a voice turn, with metrics, an objective and the store."""
 
-import argparse
 import asyncio
 import json
 import tempfile
@@ -9,13 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from starlette.types import ASGIApp
 
-from benchmarks.clips import MANIFEST_HELP, Clip, read_manifest
+from benchmarks.clips import Clip, chosen_clips, clips_parser
 from benchmarks.report import Report, percentile
 from benchmarks.serving import ASR, LLM, VOICE
 from benchmarks.voice import INSTRUCTIONS, first_turns, latencies
@@ -113,10 +111,7 @@ def voice_cost(engine: Engine, clips: Sequence[Clip], report: Report) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("manifest", type=Path, help=MANIFEST_HELP)
-    parser.add_argument("--every", type=int, default=1, help="take every Nth clip")
-    args, report = parser.parse_args(), Report()
+    args, report = clips_parser(__doc__).parse_args(), Report()
     models = {"asr": ASR, "llm": LLM, "voice": VOICE, "translator": "google-t5/t5-small"}
     rest = {"temperature": 0, "fillers": False, "port": 0, "objectives": "p95 wait under 9 s"}
     with tempfile.TemporaryDirectory() as home:
@@ -124,7 +119,7 @@ def main() -> None:
             text_cost(engine, report)
         with Engine(None, only="talk", home=home, **models, **rest) as engine:
             engine.warm()
-            voice_cost(engine, read_manifest(args.manifest)[:: args.every], report)
+            voice_cost(engine, chosen_clips(args), report)
     report.exit()
 
 

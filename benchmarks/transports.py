@@ -1,14 +1,12 @@
 """The same turns over a socket, over G.711 and over WebRTC, taken in rotation on one server."""
 
-import argparse
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from pathlib import Path
 
 from benchmarks.caller import Exchange, calling
-from benchmarks.clips import MANIFEST_HELP, Clip, error_rate, read_manifest
+from benchmarks.clips import Clip, chosen_clips, clips_parser, error_rate
 from benchmarks.links import Link, over_socket, over_webrtc
 from benchmarks.report import Report, percentile
 from benchmarks.serving import serving
@@ -37,11 +35,7 @@ async def in_rotation(url: str, clips: Sequence[Clip]) -> dict[str, list[Exchang
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("manifest", type=Path, help=MANIFEST_HELP)
-    parser.add_argument("--every", type=int, default=1, help="take every Nth clip")
-    args = parser.parse_args()
-    clips, report = read_manifest(args.manifest)[:: args.every], Report()
+    clips, report = chosen_clips(clips_parser(__doc__).parse_args()), Report()
     with serving() as server:
         exchanges = asyncio.run(in_rotation(server.realtime_url, clips))
     limit_ms = percentile(latencies(exchanges["WebSocket"]), 50) + MARGIN_MS

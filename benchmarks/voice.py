@@ -1,12 +1,10 @@
 """From the end of speech to the reply's first sound, each clip in a call of its own."""
 
-import argparse
 import asyncio
 from collections.abc import Sequence
-from pathlib import Path
 
 from benchmarks.caller import Exchange, calling
-from benchmarks.clips import MANIFEST_HELP, Clip, error_rate, read_manifest
+from benchmarks.clips import Clip, chosen_clips, clips_parser, error_rate
 from benchmarks.report import Report, percentile
 from benchmarks.serving import serving
 from quickturn.runtime.settings import Settings
@@ -42,12 +40,10 @@ def measure(url: str, clips: Sequence[Clip]) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("manifest", type=Path, help=MANIFEST_HELP)
-    parser.add_argument("--every", type=int, default=1, help="take every Nth clip")
+    parser = clips_parser(__doc__)
     parser.add_argument("--peer", help="the Realtime URL of a peer that runs the same models")
     args = parser.parse_args()
-    clips, report = read_manifest(args.manifest)[:: args.every], Report()
+    clips, report = chosen_clips(args), Report()
     limits = {"turns cut off": round(CUT_OFF_SHARE * len(clips), 1), "turns missed": 0}
     if args.peer:
         for name, value in (peer := measure(args.peer, clips)).items():

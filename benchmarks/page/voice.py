@@ -1,6 +1,5 @@
 """From the end of speech at the page's microphone to its loudspeaker, beside a bare socket."""
 
-import argparse
 import asyncio
 import base64
 import json
@@ -14,7 +13,7 @@ import numpy as np
 from playwright.sync_api import Page
 
 from benchmarks.caller import BEFORE_S, GIVE_UP_S, calling
-from benchmarks.clips import MANIFEST_HELP, Clip, read_manifest
+from benchmarks.clips import Clip, chosen_clips, clips_parser
 from benchmarks.page.chromium import chromium, gauged, put_on_microphone
 from benchmarks.report import Report, percentile
 from benchmarks.serving import serving
@@ -87,11 +86,7 @@ def _spoken_at(sent: list[dict[str, Any]], clip: Clip, end_s: float) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("manifest", type=Path, help=MANIFEST_HELP)
-    parser.add_argument("--every", type=int, default=1, help="take every Nth clip")
-    args = parser.parse_args()
-    clips, report = read_manifest(args.manifest)[:: args.every], Report()
+    clips, report = chosen_clips(clips_parser(__doc__).parse_args()), Report()
     clips.insert(0, min(clips, key=lambda clip: len(clip.samples())))  # to warm each server up
     # Two servers, or the second run would find the first one's prompts in the cache.
     with serving() as server:

@@ -39,18 +39,23 @@ class Playback:
     def first_sound_s(self) -> float | None:
         return float(self._heard_s(self._loud_s[:1])[0]) if len(self._loud_s) else None
 
+    def gapless_s(self, after_place_s: float = 0) -> float | None:
+        """The first sound, if playback starts late enough to have no gap for three seconds."""
+        loud_s = self._loud_s[self._loud_s >= after_place_s]
+        if not len(loud_s):
+            return None
+        return float(loud_s[0] + self._shifts_s[self._places_s <= loud_s[0] + GAPLESS_S][-1])
+
     def answer_s(self, after_place_s: float = 0) -> float | None:
         """The first sound, put off by every gap and long silence in the three seconds after it.
 
         So an early noise that is followed by a wait gains nothing.
         """
-        loud_s = self._loud_s[self._loud_s >= after_place_s]
-        if not len(loud_s):
+        if (gapless_s := self.gapless_s(after_place_s)) is None:
             return None
-        until_s = loud_s[0] + GAPLESS_S
-        silences_s = np.diff(loud_s[loud_s < until_s]) - NATURAL_PAUSE_S
-        shift_s = self._shifts_s[self._places_s <= until_s][-1]
-        return float(loud_s[0] + shift_s + silences_s[silences_s > 0].sum())
+        loud_s = self._loud_s[self._loud_s >= after_place_s]
+        silences_s = np.diff(loud_s[loud_s < loud_s[0] + GAPLESS_S]) - NATURAL_PAUSE_S
+        return gapless_s + float(silences_s[silences_s > 0].sum())
 
     def stalls(self, after_place_s: float = 0) -> int:
         late = np.diff(self._shifts_s) > _STALL_S
