@@ -1,11 +1,13 @@
 import asyncio
 import gc
 import threading
+import time
 import weakref
 
 import pytest
 
-from quickturn.runtime.scheduler import Scheduler, Urgency
+from quickturn.runtime.callers import current_owner
+from quickturn.runtime.scheduler import SLICE_S, Scheduler, Urgency
 
 
 @pytest.fixture
@@ -87,6 +89,72 @@ async def test_a_failing_job_fails_its_caller_alone(scheduler):
     with pytest.raises(ZeroDivisionError):
         await scheduler.call(lambda: 1 / 0, Urgency.TURN)
     assert await scheduler.call(lambda: 2, Urgency.TURN) == 2
+
+
+@pytest.mark.parametrize("error", [SystemExit, KeyboardInterrupt, MemoryError, StopIteration])
+async def test_the_worker_survives_whatever_a_job_or_its_priority_raises(scheduler, error):
+    def fail():
+        raise error
+
+    for job in scheduler.call(fail, Urgency.TURN), scheduler.call(int, fail):
+        with pytest.raises((RuntimeError, MemoryError)):
+            await job
+    assert await scheduler.call(lambda: 2, Urgency.TURN) == 2
+    assert scheduler.depth == 0
+
+
+async def test_the_worker_survives_a_job_that_fails_as_it_is_dropped(scheduler):
+    slow = Stepper([])
+
+    def steps():
+        try:
+            yield from slow.steps()
+        finally:
+            raise SystemExit
+
+    task = asyncio.create_task(scheduler.run(steps(), Urgency.TURN))
+    await asyncio.to_thread(slow.running.wait, 10)
+    task.cancel()
+    slow.go.set()
+    assert await scheduler.call(lambda: 2, Urgency.BULK) == 2
+
+
+async def test_one_owners_queue_does_not_hold_up_another_owner(scheduler):
+    slow = Stepper(log := [])
+    current_owner.set("busy")
+    jobs = [await slow.start(scheduler, Urgency.REQUEST)]
+    jobs += [await queue(scheduler, log, "busy", Urgency.REQUEST) for _ in range(100)]
+    current_owner.set("quiet")
+    jobs.append(await queue(scheduler, log, "quiet", Urgency.REQUEST))
+    await asyncio.sleep(1.5 * SLICE_S)
+    slow.go.set()
+    await asyncio.gather(*jobs)
+    assert log[:3] == ["first step", "quiet", "second step"]
+
+
+async def test_a_cancelled_job_leaves_the_back_of_its_queue_at_once(scheduler):
+    slow, depths = Stepper([]), []
+    jobs = [await slow.start(scheduler, Urgency.TURN)]
+    note = scheduler.call(lambda: depths.append(scheduler.depth), Urgency.BULK)
+    jobs.append(asyncio.create_task(note))
+    (await queue(scheduler, [], "gone", Urgency.BULK)).cancel()
+    await asyncio.sleep(0)
+    slow.go.set()
+    await asyncio.gather(*jobs)
+    assert depths == [1]
+
+
+async def test_load_and_waits_count_only_work_that_is_urgent_enough(scheduler):
+    await scheduler.call(lambda: time.sleep(0.02), Urgency.BULK)
+    assert scheduler.load() == 0 < scheduler.load(Urgency.BULK) < 1
+    slow = Stepper(log := [])
+    jobs = [await slow.start(scheduler, Urgency.TURN)]
+    jobs.append(await queue(scheduler, log, "late", Urgency.REQUEST, time.monotonic() - 3))
+    assert scheduler.waited_s() >= 3
+    assert scheduler.waited_s(Urgency.TURN) == scheduler.waited_s(owner="another") == 0
+    slow.go.set()
+    await asyncio.gather(*jobs)
+    assert scheduler.waited_s() == 0
 
 
 def test_it_outlives_a_callers_event_loop(scheduler):

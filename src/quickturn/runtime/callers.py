@@ -1,4 +1,4 @@
-"""Whom a task works for, as far as that decides where its text may go."""
+"""Whom a task works for, which decides where its text may go and its share of the cores."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -31,6 +31,8 @@ class Caller:
 
 
 current_caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
+# The digest of the API key, or "" without one.
+current_owner: ContextVar[str] = ContextVar("owner", default="")
 
 
 def is_private() -> bool:

@@ -1,19 +1,24 @@
 """One worker owns the cores and runs the most urgent small step next.
 
 Models that run side by side on a few cores slow each other down several times over, so they take
-turns. A job is a generator that yields wherever it may be paused or dropped.
+turns. A job is a generator that yields wherever it may be paused or dropped. Among equally urgent
+jobs, those of the owner who has had the least of the cores lately go first.
 """
 
 import asyncio
+import bisect
 import threading
 import time
 from collections.abc import Callable, Collection, Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
+from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar
 
+from quickturn.runtime.callers import current_owner
 from quickturn.runtime.spans import Span, Trace, current_trace
+from quickturn.runtime.usage import FADE_S, Usage
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[None, None, T]
@@ -22,49 +27,92 @@ Steps: TypeAlias = Generator[None, None, T]
 # event loop, to submit it before less urgent work takes the cores.
 HANDOVER_S = 0.003
 HANDOVER_PASSES = 4
+# Owners whose use is this close count as equal. Two short jobs that shared would both end late.
+SLICE_S = 0.25
+
+_PLACE = attrgetter("queued_s")
 
 
 class Urgency(IntEnum):
     AUDIO = 0  # a listener is about to run out of sound
     TURN = 1  # someone has stopped talking and waits for the first sound
-    REQUEST = 2  # a typed message, a short clip, the rest of a reply
-    AHEAD = 3  # early work that may be thrown away
-    BULK = 4  # long files and housekeeping
+    DRAFT = 2  # the same, if their pause turns out to be the end
+    REQUEST = 3  # a typed message, a short clip, the rest of a reply
+    AHEAD = 4  # early work that may be thrown away
+    BULK = 5  # long files and housekeeping
 
 
 # A function is asked again before every step, on the worker's thread.
 Priority: TypeAlias = Urgency | Callable[[], Urgency]
+_Account: TypeAlias = tuple[Urgency, str]  # and an owner
 
 
 @dataclass(eq=False)
 class _Job:
     steps: Steps[Any]
-    urgency: Priority
+    priority: Priority
+    owner: str
     queued_s: float
     result: asyncio.Future[Any]
     interrupt: Callable[[], None] | None
     traces: Collection[Trace]
+    urgency: Urgency = Urgency.BULK  # when it was last ranked
+    stepped_s: float = 0.0
+    error: BaseException | None = None  # of its priority or its interrupt
     spans: list[Span] = field(default_factory=list)  # of its latest unbroken run of steps
 
-    def rank(self) -> tuple[bool, Urgency, float]:
-        urgency = self.urgency() if callable(self.urgency) else self.urgency
-        return not self.result.cancelled(), urgency, self.queued_s
+    def rank(self, used_s: dict[_Account, float]) -> tuple[bool, Urgency, float, float]:
+        try:
+            self.urgency = Urgency(self.priority()) if callable(self.priority) else self.priority
+        except BaseException as error:
+            self.error = error
+        wanted = not (self.error or self.result.cancelled())
+        slices = used_s.get((self.urgency, self.owner), 0) // SLICE_S
+        return wanted, self.urgency, slices, self.queued_s
+
+    def give_way(self) -> None:
+        try:
+            if self.interrupt:
+                self.interrupt()
+        except Exception as error:
+            self.error = error
 
 
 class Scheduler:
     def __init__(self) -> None:
         self.busy_s = 0.0
-        self._jobs: list[_Job] = []
+        self.depth = 0  # the jobs that are waiting or running
+        # Each is in order, so only its first job is ranked, however long it grows.
+        self._queues: dict[tuple[Priority, str], list[_Job]] = {}
+        self._usage: Usage[_Account] = Usage()
         self._running: _Job | None = None
         self._changed = threading.Condition()
         self._closed = False
         self._worker = threading.Thread(target=self._work, name="quickturn-models", daemon=True)
         self._worker.start()
 
-    @property
-    def depth(self) -> int:
-        """The jobs that are waiting or running."""
-        return len(self._jobs)
+    def load(self, down_to: Urgency = Urgency.REQUEST) -> float:
+        """The share of the last few seconds, from 0 to 1, that went to work at least so urgent."""
+        used_s = self._usage.used_s().items()
+        return sum(each for (urgency, _), each in used_s if urgency <= down_to) / FADE_S
+
+    def waited_s(self, down_to: Urgency = Urgency.REQUEST, owner: str | None = None) -> float:
+        """The longest that a job at least so urgent, of this owner or any, has had no step."""
+        now_s = time.monotonic()
+        with self._changed:
+            # A queue's first job may be getting its steps while the second waits.
+            jobs = [job for queue in self._queues.values() for job in queue[:2]]
+            for job in jobs:
+                job.rank({})
+        return max(
+            (
+                max(now_s - (job.stepped_s or job.queued_s), 0)
+                for job in jobs
+                if job is not self._running and job.urgency <= down_to
+                if owner in (None, job.owner)
+            ),
+            default=0.0,
+        )
 
     async def run(
         self,
@@ -77,25 +125,32 @@ class Scheduler:
     ) -> T:
         """Run a job to its end. Cancelling the caller drops the job after its current step.
 
-        Equally urgent jobs run in order of `queued_s`, so a job can keep an earlier one's place.
-        `interrupt` asks the job to cut its current step short, for a more urgent one. Its time
-        is charged to the caller's trace, or to `traces` if it serves several callers.
+        An owner's equally urgent jobs run in order of `queued_s`, so a job can keep an earlier
+        one's place. `interrupt` asks the job to cut its current step short, for a more urgent one.
+        Its time is charged to the caller's trace, or to `traces` if it serves several callers.
         """
         if traces is None:
             traces = [trace] if (trace := current_trace.get()) else []
-        now_s = time.monotonic()
+        now_s, owner = time.monotonic(), current_owner.get()
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        job = _Job(steps, urgency, owner, queued_s or now_s, result, interrupt, traces)
         with self._changed:
             if self._closed:
                 raise RuntimeError("The engine is closed.")
-            job = _Job(steps, urgency, queued_s or now_s, result, interrupt, traces)
-            self._jobs.append(job)
-            if self._running and self._running.interrupt and job.rank() < self._running.rank():
-                self._running.interrupt()
+            queue = self._queues.setdefault((urgency, owner), [])
+            bisect.insort(queue, job, key=_PLACE)
+            self.depth += 1
+            if (running := self._running) and job.rank({})[:2] < running.rank({})[:2]:
+                running.give_way()
             self._changed.notify()
         queued = [trace.begin("queue", now_s) for trace in traces]
         try:
             return await result
+        except asyncio.CancelledError:
+            with self._changed:  # to the front, where it is dropped and what it holds is freed
+                job.queued_s = 0
+                queue.sort(key=_PLACE)
+            raise
         finally:
             for span in queued:
                 span.end_s = time.monotonic()
@@ -121,18 +176,21 @@ class Scheduler:
     def _work(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._jobs or self._closed)
-                if not self._jobs:
+                self._changed.wait_for(lambda: self._queues or self._closed)
+                if not self._queues:
                     return
-                if (job := min(self._jobs, key=_Job.rank)) is not self._running:
+                used_s, firsts = self._usage.used_s(), (queue[0] for queue in self._queues.values())
+                if (job := min(firsts, key=lambda job: job.rank(used_s))) is not self._running:
                     self._running, job.spans = job, []
             self._step(job)
             del job  # an idle worker must not keep the last job's audio and tensors alive
 
     def _step(self, job: _Job) -> None:
         try:
-            if job.result.cancelled() or self._closed:
+            if job.error or job.result.cancelled() or self._closed:
                 job.steps.close()
+                if job.error:
+                    raise RuntimeError("A model job could not be scheduled.") from job.error
                 self._finish(job, lambda _: job.result.cancel(), None)
             else:
                 self._advance(job)
@@ -140,6 +198,8 @@ class Scheduler:
             self._finish(job, job.result.set_result, stop.value)
         except Exception as error:
             self._finish(job, job.result.set_exception, error)
+        except BaseException as error:  # a `SystemExit` would end the caller's whole event loop
+            self._finish(job, job.result.set_exception, RuntimeError(f"A job raised {error!r}."))
 
     def _advance(self, job: _Job) -> None:
         started_s = time.monotonic()
@@ -149,17 +209,20 @@ class Scheduler:
         try:
             next(job.steps)
         finally:
-            ended_s = time.monotonic()
+            job.stepped_s = ended_s = time.monotonic()
             self.busy_s += ended_s - started_s
+            self._usage.charge((job.urgency, job.owner), ended_s - started_s)
             for trace, span in zip(job.traces, job.spans, strict=True):
                 trace.busy_s += (ended_s - started_s) / len(job.spans)
                 span.end_s = ended_s
 
     def _finish(self, job: _Job, settle: Callable[[Any], object], outcome: object) -> None:
         with self._changed:
-            self._jobs.remove(job)
-            self._running = None
-            contended = bool(self._jobs)
+            (queue := self._queues[job.priority, job.owner]).remove(job)
+            if not queue:
+                del self._queues[job.priority, job.owner]
+            self._running, self.depth = None, self.depth - 1
+            contended = bool(self._queues)
         loop, handed_over = job.result.get_loop(), threading.Event()
 
         def deliver() -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from starlette.requests import HTTPConnection, Request
 
+from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 from quickturn.server.client_secrets import PREFIX, ClientSecrets
@@ -45,6 +46,7 @@ class Keys:
         else:
             message = "A client secret only opens Realtime sessions. Send an API key."
             raise InputError(message, code="invalid_api_key")
+        current_owner.set(scope["owner"])
 
     async def _owner(self, connection: HTTPConnection, offered: list[bytes]) -> str:
         """The digest of the key that matched, or "" where the server has no keys."""

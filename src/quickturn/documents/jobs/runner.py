@@ -12,6 +12,7 @@ from quickturn.documents.jobs.attempt import HANDLING_STRIKES, Attempt
 from quickturn.documents.jobs.folder import JobFolder
 from quickturn.documents.jobs.rows import JobRows
 from quickturn.documents.service import DocumentService
+from quickturn.runtime.callers import current_owner
 from quickturn.runtime.tasks import Tasks, explained
 
 AT_ONCE = 3  # they share the bulk lane, so more would be no faster
@@ -73,6 +74,7 @@ class Runner:
 
     async def _attempt(self, attempt: Attempt, lock: BaseFileLock) -> None:
         id = attempt.job.id
+        current_owner.set(attempt.job.order.options.owner)
         try:
             await attempt.run()
         finally:

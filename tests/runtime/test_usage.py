@@ -1,0 +1,15 @@
+import pytest
+
+from quickturn.runtime.usage import FADE_S, Usage
+
+
+@pytest.mark.parametrize("step_s", [0.01, 5.0])
+def test_cores_that_never_rest_are_full_and_are_then_forgotten(step_s):
+    now_s = 0.0
+    usage = Usage(lambda: now_s)
+    while now_s < 20:
+        now_s += step_s
+        usage.charge("busy", step_s)
+    assert usage.used_s() == {"busy": pytest.approx(FADE_S, rel=1e-3)}
+    now_s += 30
+    assert usage.used_s() == {}
