@@ -42,16 +42,21 @@ class Exchange:
 class Caller:
     def __init__(self, link: Link) -> None:
         self._link, self.send = link, link.send
+        self._replies: set[str] = set()
 
-    async def say(self, clip: Clip, enough_s: float = math.inf) -> Exchange:
-        """Speak the clip, and then stay silent until the whole reply has come, or enough of it."""
+    async def say(self, clip: Clip, enough_s: float = math.inf, *, for_s: float = 0) -> Exchange:
+        """Speak the clip, and then stay silent until the whole reply has come, or enough of it.
+
+        With `for_s`, it takes exactly that long, and the next clip may talk over its reply.
+        """
         rate, packet = self._link.rate, self._link.rate // PACKETS_PER_S
         speech = resample(clip.samples(), LISTENING_RATE, rate)
-        sound = np.pad(speech, (int(BEFORE_S * rate), int(GIVE_UP_S * rate)))
+        sound = np.pad(speech, (int(BEFORE_S * rate), int(max(for_s, GIVE_UP_S) * rate)))
+        sound = sound[: int(for_s * rate) or None]
         sound += np.random.default_rng(0).normal(0, ROOM_NOISE, len(sound)).astype(np.float32)
         start = time.perf_counter()
         exchange = Exchange(start + BEFORE_S + (clip.speech_end_s or len(speech) / rate), rate)
-        listening = asyncio.create_task(self._listen(exchange, enough_s))
+        listening = asyncio.create_task(self._listen(exchange, enough_s, until_done=not for_s))
         for end in range(packet, len(sound), packet):
             await asyncio.sleep(start + end / rate - time.perf_counter())
             if listening.done():
@@ -66,8 +71,8 @@ class Caller:
         for item_id in exchange.item_ids:
             await self.send("conversation.item.delete", item_id=item_id)
 
-    async def _listen(self, exchange: Exchange, enough_s: float) -> None:
-        too_early = set()
+    async def _listen(self, exchange: Exchange, enough_s: float, *, until_done: bool) -> None:
+        too_early, earlier = set(), set(self._replies)
         while exchange.reply_s < enough_s:
             event, now = await self._link.receive(), time.perf_counter()
             match event["type"]:
@@ -80,12 +85,16 @@ class Caller:
                     exchange.transcripts.pop(event["item_id"], None)
                 case "conversation.item.input_audio_transcription.completed":
                     exchange.transcripts[event.get("item_id", str(now))] = event["transcript"]
+                case "response.created":
+                    self._replies.add(event["response"]["id"])
+                case "response.output_audio.delta" if event.get("response_id") in earlier:
+                    pass
                 case "response.output_audio.delta" if now < exchange.speech_end:
                     too_early.add(event.get("response_id", now))
                     exchange.cut_off = True
                 case "response.output_audio.delta" if event.get("response_id") not in too_early:
                     exchange.audio.append((now, event["samples"]))
-                case "response.done" if exchange.audio:
+                case "response.done" if exchange.audio and until_done:
                     return
 
 

@@ -27,7 +27,10 @@ def latencies(exchanges: Sequence[Exchange]) -> list[float]:
 
 
 def measure(url: str, clips: Sequence[Clip]) -> dict[str, float]:
-    exchanges = asyncio.run(first_turns(url, clips, INSTRUCTIONS))
+    return figures(clips, asyncio.run(first_turns(url, clips, INSTRUCTIONS)))
+
+
+def figures(clips: Sequence[Clip], exchanges: Sequence[Exchange]) -> dict[str, float]:
     answered = latencies(exchanges)
     heard = [" ".join(exchange.transcripts.values()) for exchange in exchanges]
     return {
