@@ -4,8 +4,6 @@ import argparse
 import asyncio
 from pathlib import Path
 
-import psutil
-
 from benchmarks.clips import MANIFEST_HELP, Clip, read_manifest
 from benchmarks.report import Report, percentile
 from benchmarks.serving import Server, serving
@@ -18,7 +16,7 @@ async def peak_memory_mb(server: Server, clips: list[Clip]) -> float:
     talking = asyncio.create_task(first_turns(server.realtime_url, clips, INSTRUCTIONS))
     peak = 0
     while not talking.done():
-        processes: list[psutil.Process] = [server.process, *server.process.children()]
+        processes = [server.supervisor, *server.supervisor.children(True)]
         peak = max(peak, sum(process.memory_info().rss for process in processes))
         await asyncio.sleep(0.02)
     await talking
@@ -38,7 +36,11 @@ def main() -> None:
     with serving() as server:
         peak_mb = asyncio.run(peak_memory_mb(server, clips[:: max(len(clips) // CALLS, 1)]))
         report.figure("Peak resident memory, MB", peak_mb, at_most=1300)
-        report.figure("Idle CPU, % of one core", server.process.cpu_percent(IDLE_S), at_most=2)
+        own_mb = server.supervisor.memory_full_info().uss / 1e6
+        report.figure("The supervisor's, less what it shares with the worker, MB", own_mb)
+        server.supervisor.cpu_percent()
+        idle = server.process.cpu_percent(IDLE_S) + server.supervisor.cpu_percent()
+        report.figure("Idle CPU, % of one core", idle, at_most=2)
     report.exit()
 
 

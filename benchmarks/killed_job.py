@@ -27,7 +27,10 @@ def killed_afterwards(model: str, target: str) -> Iterator[httpx.Client]:
     flags = "--only=translate", "--translator", model, f"--languages=en,{target}"
     with serving(*flags) as server, httpx.Client(base_url=server.url, timeout=600) as client:
         yield client
-        server.process.kill()
+        worker = server.process
+        server.supervisor.suspend()  # or it would start another
+        worker.kill()
+        server.supervisor.kill()
 
 
 def submit(client: httpx.Client, data: bytes, target: str) -> str:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import httpx
 import psutil
@@ -22,8 +23,13 @@ VOICE_AGENT = ("--asr", ASR, "--llm", LLM, "--voice", VOICE, "--temperature", "0
 @dataclass(frozen=True)
 class Server:
     url: str
-    process: psutil.Process
+    supervisor: psutil.Process  # signals go to this one
     start_s: float  # from launch until /health answered 200
+
+    @cached_property
+    def process(self) -> psutil.Process:
+        """The worker, which holds the models. Where there is no fork it has small siblings."""
+        return max(self.supervisor.children(recursive=True), key=lambda p: p.memory_info().rss)
 
     @property
     def realtime_url(self) -> str:

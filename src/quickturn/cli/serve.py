@@ -1,10 +1,11 @@
 """`quickturn serve`: the page, the Realtime socket and the HTTP APIs."""
 
 import gc
-import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,6 +15,7 @@ from quickturn.cli import flags
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.settings import Settings
 from quickturn.server.listener import listen, local_url
+from quickturn.server.supervisor import POLL_S, Parent, Supervisor
 
 if TYPE_CHECKING:
     from quickturn.engine import Engine
@@ -65,31 +67,36 @@ def serve(
 
         shared = Share.open(settings, host)
         settings = shared.settings
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a container stops as Ctrl-C does
     with listen(settings) as listener:
-        from quickturn.engine import Engine
+        Supervisor(partial(_work, settings, shared, listener), drain_s=0).run()
 
-        with Engine(settings) as engine:
-            # Loading models mostly releases the GIL, so the web framework is imported meanwhile.
-            warming = ThreadPoolExecutor(1).submit(_warm, engine)
-            from quickturn.server.app import create_app
-            from quickturn.server.hosting import hosted
 
-            app = create_app(engine, lambda: warming.done() and not warming.exception())
-            with hosted(app, listener, shared.certificate.path if shared else None) as server:
-                while not warming.done():
-                    time.sleep(0.02)  # unlike a lock, a sleep sees Ctrl-C on Windows too
-                warming.result()
-                gc.freeze()  # a full collection over everything imported would stall a turn
-                engine.models.store.retry_first_choices()
-                with suppress(KeyboardInterrupt):
-                    typer.echo("\n".join(describe_models(engine.models)))
-                    if shared:
-                        _invite(shared, listener.getsockname()[1])
-                    typer.echo(f"Ready at {local_url(listener, 'https' if shared else 'http')}")
-                    while server.is_alive():
-                        time.sleep(1)
+def _work(
+    settings: Settings, shared: "Share | None", listener: socket.socket, parent: Parent
+) -> None:
+    from quickturn.engine import Engine
+
+    with Engine(settings) as engine:
+        # Loading models mostly releases the GIL, so the web framework is imported meanwhile.
+        warming = ThreadPoolExecutor(1).submit(_warm, engine)
+        from quickturn.server.app import create_app
+        from quickturn.server.hosting import hosted
+
+        app = create_app(engine, lambda: warming.done() and not warming.exception())
+        with hosted(app, listener, shared.certificate.path if shared else None) as server:
+            warming.result()
+            parent.report_ready()
+            gc.freeze()  # a full collection over everything imported would stall a turn
+            engine.models.store.retry_first_choices()
+            if not parent.restarted:
+                typer.echo("\n".join(describe_models(engine.models)))
+                if shared:
+                    _invite(shared, listener.getsockname()[1])
+                typer.echo(f"Ready at {local_url(listener, 'https' if shared else 'http')}")
+            while not parent.stop_signal:
+                if not server.is_alive():
                     raise QuickturnError("The server stopped unexpectedly.")
+                time.sleep(POLL_S)
 
 
 def _invite(share: "Share", port: int) -> None:

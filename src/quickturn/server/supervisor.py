@@ -1,0 +1,151 @@
+"""A small parent that keeps the port open, and starts the worker again when it dies.
+
+Models run inside the worker, so a native crash or the kernel's OOM killer ends all of it.
+A terminal or a service manager signals both processes, so only the parent counts signals.
+"""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import wait
+from typing import Any, NoReturn
+
+from quickturn.runtime.errors import QuickturnError
+
+# A fork repeats no import and shares the parent's memory. macOS's own libraries do not survive one.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+POLL_S = 0.1  # unlike a lock, a short wait sees Ctrl-C on Windows too
+BACK_OFF_S = (0, 1, 2, 4, 8, 15, 30)
+STEADY_S = 60  # a worker that lasted this long is not in a loop of crashes
+ECHO_S = 0.5  # `uv run` passes on a signal that its whole group has already had
+CLOSING_S = 15  # after the drain, for a worker that hangs
+
+
+class Parent:
+    """The supervisor, as the worker sees it."""
+
+    def __init__(self, pipe: Any, restarted: bool) -> None:
+        self._pipe, self.restarted = pipe, restarted
+        self.stop_signal: int | None = None
+
+    def report_ready(self) -> None:
+        self._pipe.send(None)
+
+    def run(self, work: Callable[["Parent"], None]) -> None:
+        # Not SIG_IGN, which a model's builder would inherit.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda number, _: self._stop(number))
+        threading.Thread(target=self._listen, name="quickturn-parent", daemon=True).start()
+        try:
+            work(self)
+        except QuickturnError as error:
+            self._pipe.send(str(error))
+            sys.exit(1)
+
+    def _stop(self, number: int) -> None:
+        self.stop_signal = self.stop_signal or number
+
+    def _listen(self) -> NoReturn:
+        """A worker without a parent would hold the port and its jobs for ever."""
+        parent = multiprocessing.parent_process()
+        assert parent
+        with suppress(EOFError, OSError):
+            while parent.sentinel not in wait([self._pipe, parent.sentinel]):
+                self._stop(self._pipe.recv())
+        os._exit(1)
+
+
+class _Worker:
+    def __init__(self, work: Callable[[Parent], None], restarted: bool) -> None:
+        context: Any = multiprocessing.get_context(START_METHOD)
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=Parent(theirs, restarted).run, args=[work])
+        self._process.start()
+        theirs.close()
+        self.started_s = time.monotonic()
+        self.ready = False
+        self._error: str | None = None
+
+    def lives(self) -> bool:
+        """Waits a moment for news."""
+        alive: bool = self._process.is_alive()  # first, so that its last words are read
+        try:
+            while self._pipe.poll(POLL_S * alive):
+                self._error = self._pipe.recv()
+                self.ready |= self._error is None
+        except (EOFError, OSError):
+            self._process.join(POLL_S)
+        return alive
+
+    def stop(self, number: int) -> None:
+        with suppress(OSError):  # it has just died
+            self._pipe.send(number)
+
+    def failure(self) -> str | None:
+        code = self._process.exitcode
+        if self._error or not code:
+            return self._error
+        if code > 0:
+            return f"The worker ended with status {code}."
+        hint = " The machine may be out of memory." * (-code == signal.SIGKILL)
+        return f"The worker was ended by signal {-code} ({signal.strsignal(-code)}).{hint}"
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+
+class Supervisor:
+    def __init__(self, work: Callable[[Parent], None], drain_s: float) -> None:
+        """`work` can be pickled. It reports when it is ready, and returns on `stop_signal`."""
+        self._work, self._drain_s = work, drain_s
+        self._signals: list[tuple[int, float]] = []
+
+    def run(self) -> None:
+        """Raises KeyboardInterrupt if it is stopped before it is ready, or stopped twice."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda got, _: self._signals.append((got, time.monotonic())))
+        crashes = 0
+        while not self._signals:
+            worker = _Worker(self._work, restarted=crashes > 0)
+            try:
+                while not self._signals and worker.lives():
+                    pass
+                if self._signals:
+                    self._wind_down(worker)
+                    return
+            finally:
+                worker.close()
+            cause = worker.failure() or "The worker was stopped."
+            if not (crashes or worker.ready):
+                raise QuickturnError(cause)
+            crashes = 1 if time.monotonic() - worker.started_s > STEADY_S else crashes + 1
+            self._back_off(cause, BACK_OFF_S[min(crashes, len(BACK_OFF_S)) - 1])
+
+    def _back_off(self, cause: str, wait_s: float) -> None:
+        when = f"in {wait_s} s" if wait_s else "now"
+        with suppress(OSError):  # a log on a full disk must not end the server
+            print(f"{cause} Another starts {when}.", file=sys.stderr, flush=True)
+        until_s = time.monotonic() + wait_s
+        while not self._signals and time.monotonic() < until_s:
+            time.sleep(POLL_S)
+
+    def _wind_down(self, worker: _Worker) -> None:
+        worker.lives()  # it may have become ready just now
+        if not worker.ready:
+            raise KeyboardInterrupt
+        number, first_s = self._signals[0]
+        worker.stop(number)
+        while worker.lives():
+            if self._signals[-1][1] > first_s + ECHO_S:
+                raise KeyboardInterrupt
+            if time.monotonic() > first_s + self._drain_s + CLOSING_S:
+                raise QuickturnError("The worker did not stop in time, and was killed.")
+        if cause := worker.failure():
+            raise QuickturnError(cause)
