@@ -9,7 +9,7 @@ from starlette.types import ASGIApp
 
 from quickturn.engine import Engine
 from quickturn.runtime.errors import QuickturnError
-from quickturn.server import routing
+from quickturn.server import description, routing
 from quickturn.server.compression import Compression
 from quickturn.server.errors import answer_error
 from quickturn.server.guard import Guard
@@ -28,7 +28,7 @@ def create_app(engine: Engine, is_warm: Callable[[], bool] = lambda: True) -> AS
     """The caller owns the engine and warms it. `/health` answers 503 until `is_warm()`."""
     failures = (QuickturnError, HTTPException, ClientDisconnect, Exception)
     app = FastAPI(
-        openapi_url=None,  # and with it the documentation pages, which load from a CDN
+        openapi_url=None,  # ours is in `description`, without the pages that load from a CDN
         routes=[chat.route, TranslationApis(engine), *page_routes()],
         lifespan=routing.connecting,
         exception_handlers=dict.fromkeys(failures, answer_error),
@@ -40,6 +40,7 @@ def create_app(engine: Engine, is_warm: Callable[[], bool] = lambda: True) -> AS
     for protocol in (realtime, interpreting, transcriptions, speech, models, tracing):
         app.include_router(protocol.router)
     app.include_router(routing.router)
+    app.include_router(description.router)
     app.include_router(image_router(engine))
     app.include_router(status_router(engine, is_warm))
     return Compression(Tracing(app, engine.monitor))

@@ -5,9 +5,9 @@ These are plain Starlette routes, so that a remembered phrase pays for no depend
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -47,7 +47,7 @@ def _within_limits(texts: Sequence[str]) -> Sequence[str]:
 Texts = Annotated[
     list[str],
     Field(min_length=1, fail_fast=True),
-    BeforeValidator(as_list),
+    BeforeValidator(as_list, json_schema_input_type=str | list[str]),
     AfterValidator(_within_limits),
 ]
 Name = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
@@ -102,7 +102,11 @@ Handler = Callable[[Call], Coroutine[Any, Any, Response]]
 
 def blocking(handler: Callable[[Call], Response]) -> Handler:
     """For work on the database, which must not hold up the event loop."""
-    return lambda call: asyncio.to_thread(handler, call)
+    return wraps(handler)(lambda call: asyncio.to_thread(handler, call))
+
+
+class _Route(Route):
+    handlers: Mapping[str, Handler]  # by method, for the OpenAPI description
 
 
 def route(path: str, *, streams: bool = False, **handlers: Handler) -> Route:
@@ -118,7 +122,9 @@ def route(path: str, *, streams: bool = False, **handlers: Handler) -> Route:
             attempts = call.server.attempts[call.owner]
             return await attempts.answer(key, _identity(call), partial(handler, call))
 
-    return Route(path, endpoint, methods=list(handlers))
+    made = _Route(path, endpoint, methods=list(handlers))
+    made.handlers = handlers
+    return made
 
 
 def _identity(call: Call) -> bytes:

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, WithJsonSchema
 from pydantic_core import to_json
 from starlette.datastructures import UploadFile
 from starlette.responses import Response
@@ -17,6 +17,7 @@ from quickturn.documents.images.messages import OutputFormat, Region, Translated
 from quickturn.engine import Engine
 from quickturn.runtime.background import in_daemon_thread
 from quickturn.server.errors import FieldError
+from quickturn.server.inputs import takes_upload
 from quickturn.server.limits import NAME_CHARACTERS
 from quickturn.server.schema import Schema, parsing
 from quickturn.server.streaming import event_stream, while_connected
@@ -26,7 +27,12 @@ from quickturn.translation.messages import Options
 AT_ONCE = 4
 
 _Name = Annotated[str, Field(max_length=NAME_CHARACTERS)]
-_Area = Annotated[list[int], Field(fail_fast=True), BeforeValidator(lambda v: str(v).split(",", 4))]
+_Area = Annotated[
+    list[int],
+    Field(fail_fast=True),
+    BeforeValidator(lambda v: str(v).split(",", 4)),
+    WithJsonSchema({"type": "string", "pattern": "^[0-9]+(,[0-9]+){3}$"}),
+]
 
 
 class _Order(Schema):
@@ -71,6 +77,7 @@ def image_router(engine: Engine) -> APIRouter:
             work.cancel()
 
     @router.post("/v1/images/translations")
+    @takes_upload(_Order)
     async def translate(request: Request) -> Response:
         data, name, order = await _read(request)
         events = translated(data, name, order, request.scope["owner"])

@@ -14,6 +14,7 @@ from quickturn.routing.experiments.book import Book
 from quickturn.routing.experiments.experiment import Design, Experiment
 from quickturn.routing.status import describe
 from quickturn.runtime.errors import InputError
+from quickturn.server.inputs import JSON, takes
 from quickturn.server.schema import parsing
 
 router = APIRouter()
@@ -47,6 +48,7 @@ async def experiment(request: Request, name: str) -> Response:
 
 
 @router.put("/experiments/{name}")
+@takes(Design, JSON)
 async def start(request: Request, name: str) -> Response:
     _require_admin(request)
     with parsing():

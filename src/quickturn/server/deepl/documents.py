@@ -8,6 +8,7 @@ from starlette.responses import Response
 from quickturn.documents.jobs.messages import Job
 from quickturn.server.calls import Call, Name, json_response, route
 from quickturn.server.deepl.text import Order
+from quickturn.server.inputs import takes, takes_upload
 from quickturn.server.schema import Schema
 from quickturn.server.translation.files import download, jobs_of, submit
 
@@ -26,6 +27,7 @@ class _Key(Schema):
     document_key: Name
 
 
+@takes_upload(_Document)
 async def _upload(call: Call) -> Response:
     asked = call.parse(_Document)
     options = asked.options(call)
@@ -33,6 +35,7 @@ async def _upload(call: Call) -> Response:
     return json_response({"document_id": job.id, "document_key": job.key})
 
 
+@takes(_Key)
 async def _status(call: Call) -> Response:
     jobs = await jobs_of(call)
     job = await jobs.ended((await _named(call)).id, call.owner, STATUS_WAIT_S)
@@ -46,6 +49,7 @@ async def _status(call: Call) -> Response:
     return json_response(reply)
 
 
+@takes(_Key)
 async def _result(call: Call) -> Response:
     return await download(await jobs_of(call), await _named(call))
 

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from quickturn.models.language_tags import base_code
 from quickturn.runtime.errors import InputError
 from quickturn.server.calls import Call, Name, blocking, json_response, route
+from quickturn.server.inputs import JSON, takes
 from quickturn.server.schema import Schema
 from quickturn.translation.languages import canonical
 from quickturn.translation.memory.entries import Entry, Glossary, Pair
@@ -46,12 +47,14 @@ class _Edit(Schema):
     dictionaries: tuple[_Dictionary, ...] = Field(default=(), fail_fast=True)
 
 
+@takes(_NewV2)
 @blocking
 def _create_v2(call: Call) -> Response:
     new = call.parse(_NewV2)
     return json_response(_v2(call.memory.create_glossary(new.name, new.terms(), call.owner)), 201)
 
 
+@takes(_NewV3, JSON)
 @blocking
 def _create_v3(call: Call) -> Response:
     new = call.parse(_NewV3)
@@ -87,6 +90,7 @@ def _entries_v2(call: Call) -> Response:
     return Response(format_terms(entries), media_type="text/tab-separated-values")
 
 
+@takes(_Languages)
 @blocking
 def _entries_v3(call: Call) -> Response:
     glossary = _named(call)
@@ -96,6 +100,7 @@ def _entries_v3(call: Call) -> Response:
     return json_response({"dictionaries": [dictionary]})
 
 
+@takes(_Edit, JSON)
 @blocking
 def _edit(call: Call) -> Response:
     edit = call.parse(_Edit)
@@ -105,6 +110,7 @@ def _edit(call: Call) -> Response:
     return json_response(_v3(glossary))
 
 
+@takes(_Dictionary)
 @blocking
 def _replace_dictionary(call: Call) -> Response:
     new = call.parse(_Dictionary)
@@ -114,6 +120,7 @@ def _replace_dictionary(call: Call) -> Response:
     return json_response(_dictionary(glossary, _held_pair(glossary, new)))
 
 
+@takes(_Languages)
 @blocking
 def _delete_dictionary(call: Call) -> Response:
     glossary = _named(call)

@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from quickturn.models.language_tags import base_code
 from quickturn.server.calls import Call, json_response, route
+from quickturn.server.inputs import takes
 from quickturn.server.schema import Schema
 from quickturn.translation.languages import name
 
@@ -22,6 +23,7 @@ class _Listing(Schema):
     type: Literal["source", "target"] = "source"
 
 
+@takes(_Listing)
 async def _languages(call: Call) -> Response:
     pairs = call.service.pairs()
     if call.parse(_Listing).type == "source":

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from quickturn.models.language_tags import base_code
 from quickturn.server.calls import Call, Context, Name, Texts, as_list, json_response, route
 from quickturn.server.errors import FieldError
+from quickturn.server.inputs import takes
 from quickturn.server.schema import Schema
 from quickturn.translation.messages import Options
 
@@ -63,6 +64,7 @@ def _split(values: Iterable[str]) -> tuple[str, ...]:
     return tuple(part.strip() for part in ",".join(values).split(",") if part.strip())
 
 
+@takes(_TextOrder)
 async def _translate(call: Call) -> Response:
     order = call.parse(_TextOrder)
     translations = await call.service.translate(order.text, order.options(call))

@@ -7,6 +7,8 @@ from typing import Any
 from fastapi import APIRouter, Request, WebSocket
 from starlette.responses import PlainTextResponse
 
+from quickturn.server.inputs import JSON, takes
+from quickturn.server.interpreting.subtitling import SubtitleOrder, subtitle_text
 from quickturn.server.realtime import sockets
 from quickturn.server.realtime.client_secrets import SecretRequest, mint
 from quickturn.server.schema import parsing
@@ -24,6 +26,7 @@ async def translations(socket: WebSocket) -> None:
 
 
 @router.post("/v1/realtime/translations/client_secrets", response_model=None)
+@takes(SecretRequest, JSON)
 async def create_secret(request: Request) -> dict[str, Any]:
     await _load()
     from quickturn.server.interpreting.translation_protocol import Session
@@ -34,9 +37,9 @@ async def create_secret(request: Request) -> dict[str, Any]:
 
 
 @router.post("/v1/realtime/translations/subtitles")
+@takes(SubtitleOrder, JSON)
 async def subtitles(request: Request) -> PlainTextResponse:
-    module = await asyncio.to_thread(import_module, "quickturn.server.interpreting.subtitling")
-    return PlainTextResponse(await asyncio.to_thread(module.subtitle_text, await request.body()))
+    return PlainTextResponse(await asyncio.to_thread(subtitle_text, await request.body()))
 
 
 async def _load() -> None:

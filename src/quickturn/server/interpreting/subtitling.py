@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from quickturn.interpreting.subtitling import Subtitles
 from quickturn.interpreting.transcription import Segment
 from quickturn.server.schema import Schema, parsing
 
@@ -24,15 +23,17 @@ class _Sentence(Schema):
         return Segment(self.start_ms / 1000, end_ms / 1000, one_line, "", ())
 
 
-class _Order(Schema):
+class SubtitleOrder(Schema):
     sentences: list[_Sentence] = Field(max_length=MAX_SENTENCES, fail_fast=True)
     format: Literal["srt", "vtt"] = "srt"
     bilingual: bool = False
 
 
 def subtitle_text(body: bytes) -> str:
+    from quickturn.interpreting.subtitling import Subtitles  # the text libraries are slow to load
+
     with parsing():
-        order = _Order.model_validate_json(body)
+        order = SubtitleOrder.model_validate_json(body)
     sentences = sorted(order.sentences, key=lambda sentence: sentence.start_ms)
     subtitles = Subtitles([s.segment() for s in sentences], [s.translation for s in sentences])
     return subtitles.text(order.format, both=order.bilingual)

@@ -9,10 +9,12 @@ from starlette.responses import Response
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.spans import traced
 from quickturn.server.calls import Call, json_response, route
+from quickturn.server.inputs import takes_upload
 from quickturn.server.libretranslate.messages import FileFields
 from quickturn.server.translation.files import download, jobs_of, note_served, submit
 
 
+@takes_upload(FileFields)
 async def _translate_file(call: Call) -> Response:
     asked, jobs = call.parse(FileFields), await jobs_of(call)
     options = asked.options(call.owner)

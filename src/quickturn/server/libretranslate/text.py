@@ -6,6 +6,7 @@ from starlette.responses import Response
 from quickturn.server import limits
 from quickturn.server.calls import Call, Context, Name, Texts, blocking, json_response, route
 from quickturn.server.etags import cacheable
+from quickturn.server.inputs import takes
 from quickturn.server.libretranslate.messages import Languages, TextOrder, detection
 from quickturn.server.schema import Schema
 
@@ -25,10 +26,12 @@ class _Suggestion(Languages):
     s: str
 
 
+@takes(TextOrder)
 async def _translate(call: Call) -> Response:
     return await _translated(call, call.parse(TextOrder))
 
 
+@takes(_CacheableOrder, headers=["If-None-Match"])
 async def _translate_for_caches(call: Call) -> Response:
     order = call.parse(_CacheableOrder)
     response = await _translated(call, order)
@@ -46,6 +49,7 @@ async def _translated(call: Call, order: TextOrder) -> Response:
     return json_response({name: [reply[name] for reply in replies] for name in replies[0]})
 
 
+@takes(_Detect)
 async def _detect(call: Call) -> Response:
     asked = call.parse(_Detect)
     found = await call.service.detect(
@@ -54,6 +58,7 @@ async def _detect(call: Call) -> Response:
     return json_response([detection(guess.language, guess.confidence) for guess in found])
 
 
+@takes(_Suggestion)
 @blocking
 def _suggest(call: Call) -> Response:
     asked = call.parse(_Suggestion)

@@ -16,6 +16,7 @@ from quickturn.models.chat import MAX_TOOLS, Finish, Message, ToolCall, Tools, T
 from quickturn.runtime.remotes import LOCAL
 from quickturn.runtime.spans import Served, current_trace
 from quickturn.server.errors import FieldError
+from quickturn.server.inputs import JSON, takes
 from quickturn.server.schema import Schema, TokenCount, parsing
 from quickturn.server.streaming import event_stream, while_connected
 from quickturn.server.tracing.visit import current_visit
@@ -34,6 +35,9 @@ def _as_list(stop: object) -> object:
 class _Part(Schema):
     type: str
     text: str = ""
+
+
+_TEXT_OR_PARTS = BeforeValidator(_as_parts, json_schema_input_type=str | list[_Part])
 
 
 class _Called(Schema):
@@ -59,7 +63,7 @@ class _Tool(Schema):
 
 class _Message(Schema):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: Annotated[tuple[_Part, ...], FailFast(), BeforeValidator(_as_parts)] = ()
+    content: Annotated[tuple[_Part, ...], FailFast(), _TEXT_OR_PARTS] = ()
     tool_calls: Annotated[tuple[_Call, ...], FailFast()] = ()
     tool_call_id: str | None = None
 
@@ -110,7 +114,7 @@ class _ChatRequest(Schema):
     response_format: _ResponseFormat = _ResponseFormat()
     modalities: Annotated[tuple[str, ...], FailFast()] = ()
     logprobs: bool = False
-    logit_bias: dict[str, float] | None = None
+    logit_bias: dict[str, Any] | None = None
 
     def check_supported(self) -> None:
         """Refuse what a plain reply would silently get wrong."""
@@ -140,6 +144,7 @@ class _ChatRequest(Schema):
         }
 
 
+@takes(_ChatRequest, JSON)
 async def complete(request: Request) -> Response:
     engine: Engine = request.app.state.engine
     with parsing():

@@ -13,6 +13,7 @@ from starlette.responses import Response
 from quickturn.audio.encoder import FORMATS, StreamEncoder
 from quickturn.audio.samples import Samples
 from quickturn.engine import Engine
+from quickturn.server.inputs import JSON, takes
 from quickturn.server.limits import SPEECH_CHARACTERS
 from quickturn.server.names import listed_voice
 from quickturn.server.schema import Schema, Speed, VoiceName, parsing
@@ -32,6 +33,7 @@ class _SpeechRequest(Schema):
 
 
 @router.post("/v1/audio/speech")
+@takes(_SpeechRequest, JSON)
 async def speak(request: Request) -> Response:
     engine: Engine = request.app.state.engine
     with parsing():

@@ -16,6 +16,7 @@ from quickturn.engine import Engine
 from quickturn.interpreting.recordings import Progress
 from quickturn.interpreting.transcription import Transcript
 from quickturn.server.errors import FieldError
+from quickturn.server.inputs import takes_upload
 from quickturn.server.limits import NAME_CHARACTERS, UPLOAD_SECONDS
 from quickturn.server.openai.transcript_formats import Format, of_transcript, of_translation
 from quickturn.server.schema import Schema, parsing
@@ -46,6 +47,7 @@ class _Upload:
 
 
 @router.post("/v1/audio/transcriptions")
+@takes_upload(_Options)
 async def transcribe(request: Request) -> Response:
     engine: Engine = request.app.state.engine
     async with AsyncExitStack() as stack:
@@ -68,6 +70,7 @@ async def transcribe(request: Request) -> Response:
 
 
 @router.post("/v1/audio/translations")
+@takes_upload(_Options)
 async def translate(request: Request) -> Response:
     engine: Engine = request.app.state.engine
     async with _uploaded(request) as upload, while_connected(request.receive):

@@ -17,6 +17,8 @@ from quickturn.server.tracing.reports import ReportEvent
 T = TypeVar("T")
 E = TypeVar("E")
 _Id = Annotated[str, Field(max_length=128)]
+_APPEND_VALUES = 100
+_TOO_LARGE = f"The event is over the limit of {JSON_BYTES // MIB} MiB."
 
 
 class Append(BaseModel):
@@ -127,7 +129,7 @@ class _ResponseOptions(Schema):
 
     conversation: str = "auto"
     input: list[Any] | None = None
-    metadata: dict[str, str] | None = None
+    metadata: Annotated[dict[str, str], Field(fail_fast=True)] | None = None
     quickturn: _Dictated = _Dictated()
 
     def overrides(self) -> dict[str, Any]:
@@ -173,6 +175,8 @@ def parse_as(kinds: TypeAdapter[E], text: str | None) -> E:
     """`text` is None for a binary frame."""
     if text is None:
         raise InputError("Events are JSON text frames, with audio in base64.", code="invalid_event")
+    if _is_sprawling(text):
+        raise LimitError(_TOO_LARGE)
     try:
         event = kinds.validate_json(text)
     except ValidationError as error:
@@ -181,8 +185,13 @@ def parse_as(kinds: TypeAdapter[E], text: str | None) -> E:
         if len(event.audio) > APPEND_BYTES:
             raise LimitError(f"An append is over the limit of {APPEND_BYTES // MIB} MiB.")
     elif len(text) > JSON_BYTES:
-        raise LimitError(f"The event is over the limit of {JSON_BYTES // MIB} MiB.")
+        raise LimitError(_TOO_LARGE)
     return event
+
+
+def _is_sprawling(text: str) -> bool:
+    """Only an append may be long, and it has few values. Parsing millions would take gigabytes."""
+    return len(text) > JSON_BYTES and text.count(",") > _APPEND_VALUES
 
 
 def explain(error: ValidationError) -> InputError:
@@ -201,5 +210,6 @@ class _Labelled(BaseModel):
 def event_id(text: str | None) -> str | None:
     """The client's own id for an event, which may be wrong in every other way."""
     with suppress(ValidationError):
-        return _Labelled.model_validate_json(text or "").event_id
+        if text and not _is_sprawling(text):
+            return _Labelled.model_validate_json(text).event_id
     return None

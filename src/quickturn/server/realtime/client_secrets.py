@@ -7,6 +7,7 @@ from pydantic import Field
 
 from quickturn.conversation.history import new_id
 from quickturn.server.client_secrets import ClientSecrets
+from quickturn.server.inputs import JSON, takes
 from quickturn.server.limits import SECRET_SECONDS
 from quickturn.server.realtime.session import Session
 from quickturn.server.schema import Schema, parsing
@@ -25,6 +26,7 @@ class SecretRequest(Schema):
 
 
 @router.post("/v1/realtime/client_secrets", response_model=None)
+@takes(SecretRequest, JSON)
 async def create(request: Request) -> dict[str, Any]:
     with parsing():
         asked = SecretRequest.model_validate_json(await request.body() or b"{}")

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field
 
 from quickturn.audio.wire import Encoding
+from quickturn.conversation.history import MAX_ITEM_CHARACTERS
 from quickturn.conversation.options import Listening, Replying
 from quickturn.models.chat import Tools, ToolSpec
 from quickturn.models.lineup import Lineup
@@ -111,7 +112,7 @@ def _unless_unlimited(tokens: object) -> object:
 
 class Session(Schema):
     type: Literal["realtime"] = "realtime"
-    instructions: str
+    instructions: str = Field(max_length=MAX_ITEM_CHARACTERS)
     output_modalities: tuple[Literal["text", "audio"], ...] = Field(
         ("audio",), min_length=1, fail_fast=True
     )

@@ -15,6 +15,7 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.spans import STAGES
 from quickturn.runtime.telemetry.monitor import RECENT, Monitor
 from quickturn.runtime.telemetry.record import COLUMNS
+from quickturn.server.inputs import JSON, takes
 from quickturn.server.schema import Schema, parsing
 from quickturn.server.tracing.recent import overview
 from quickturn.server.tracing.reports import Report
@@ -51,6 +52,7 @@ async def alerts(request: Request) -> Response:
 
 
 @router.post("/traces/reports")
+@takes(Report | _Reports, JSON)
 async def report(request: Request) -> Response:
     with parsing():
         reports = _Reports.model_validate_json(await request.body()).root
@@ -59,6 +61,7 @@ async def report(request: Request) -> Response:
 
 
 @router.get("/traces/recent")
+@takes(_Window)
 async def recent(request: Request) -> Response:
     with parsing():
         asked = _Window.model_validate(dict(request.query_params))

@@ -19,11 +19,15 @@ class TranslationApis(BaseRoute):
         return Match.FULL if dialect_of(scope["path"]) else Match.NONE, {}
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        router = await self.router()
+        scope["translating"] = self._translating
+        await router(scope, receive, send)
+
+    async def router(self) -> Router:
         async with self._starting:
             # The imports take long enough to stall a live call on the same loop.
             self._router = self._router or await asyncio.to_thread(self._start)
-        scope["translating"] = self._translating
-        await self._router(scope, receive, send)
+        return self._router
 
     def _start(self) -> Router:
         from quickturn.server import deepl, libretranslate

@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from quickturn.documents.jobs.messages import Job
 from quickturn.server.calls import Call, Name, json_response, route
+from quickturn.server.inputs import takes, takes_upload
 from quickturn.server.libretranslate.messages import FileFields
 from quickturn.server.schema import Schema
 from quickturn.server.streaming import event_stream
@@ -19,12 +20,12 @@ MAX_WAIT_S = 300
 MAX_LISTED = 1000
 
 
-class _NewJob(FileFields):
-    source: Name = "auto"
-
-
 class _Waiting(Schema):
     wait: float = Field(default=0, ge=0, le=MAX_WAIT_S)
+
+
+class _NewJob(_Waiting, FileFields):
+    source: Name = "auto"
 
 
 class _Page(Schema):
@@ -36,14 +37,16 @@ class _Cursor(Schema):
     cursor: int = Field(default=0, ge=0, lt=1 << 40)
 
 
+@takes_upload(_NewJob)
 async def _create(call: Call) -> Response:
-    new, wait_s = call.parse(_NewJob), call.parse(_Waiting).wait
+    new = call.parse(_NewJob)
     options = new.options(call.owner)
     job = await submit(call, options, output_format=new.output_format, encoding=new.encoding)
-    job = await (await jobs_of(call)).ended(job.id, call.owner, wait_s)
+    job = await (await jobs_of(call)).ended(job.id, call.owner, new.wait)
     return json_response(_described(job), 202)
 
 
+@takes(_Page)
 async def _list(call: Call) -> Response:
     page, jobs = call.parse(_Page), await jobs_of(call)
     found = await asyncio.to_thread(
@@ -53,6 +56,7 @@ async def _list(call: Call) -> Response:
     return json_response({"jobs": listed, "more": len(found) > page.limit})
 
 
+@takes(_Waiting)
 async def _get(call: Call) -> Response:
     job = await (await jobs_of(call)).ended(_id(call), call.owner, call.parse(_Waiting).wait)
     return json_response(_described(job))
@@ -69,6 +73,7 @@ async def _events(call: Call) -> Response:
     return event_stream(states())
 
 
+@takes(_Cursor)
 async def _passages(call: Call) -> Response:
     passages, cursor = await asyncio.to_thread(
         (await jobs_of(call)).passages, _id(call), call.owner, cursor=call.parse(_Cursor).cursor
@@ -76,6 +81,7 @@ async def _passages(call: Call) -> Response:
     return json_response({"passages": passages, "cursor": cursor})
 
 
+@takes(_Waiting)
 async def _result(call: Call) -> Response:
     jobs = await jobs_of(call)
     return await download(jobs, await jobs.ended(_id(call), call.owner, call.parse(_Waiting).wait))

@@ -6,6 +6,7 @@ from starlette.responses import Response
 from quickturn.runtime.errors import InputError
 from quickturn.server import limits
 from quickturn.server.calls import Call, Name, blocking, json_response, route
+from quickturn.server.inputs import JSON, takes
 from quickturn.server.libretranslate.messages import Languages
 from quickturn.server.schema import Schema
 from quickturn.translation.memory.entries import Entry, checked_phrase
@@ -20,7 +21,7 @@ class _Entry(_Phrase):
 
 
 class _Entries(Schema):
-    entries: list[_Entry] = Field(max_length=limits.MEMORY_ENTRIES)
+    entries: list[_Entry] = Field(max_length=limits.MEMORY_ENTRIES, fail_fast=True)
 
 
 class _Page(Schema):
@@ -30,6 +31,7 @@ class _Page(Schema):
     offset: int = Field(default=0, ge=0, lt=1 << 31)
 
 
+@takes(_Entry | _Entries, JSON)
 @blocking
 def _add(call: Call) -> Response:
     sent = call.parse(_Entries).entries if "entries" in call.fields else [call.parse(_Entry)]
@@ -44,6 +46,7 @@ def _checked(entry: _Entry, number: int) -> Entry:
         raise InputError(f"Entry {number}: {error}", code=error.code) from None
 
 
+@takes(_Page)
 @blocking
 def _list(call: Call) -> Response:
     page = call.parse(_Page)
@@ -54,6 +57,7 @@ def _list(call: Call) -> Response:
     return json_response({"entries": entries, "more": len(found) > page.limit})
 
 
+@takes(_Phrase)
 @blocking
 def _remove(call: Call) -> Response:
     phrase = call.parse(_Phrase)

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from quickturn.runtime.tasks import explained
 from quickturn.server.calls import Call, route
 from quickturn.server.errors import FieldError
+from quickturn.server.inputs import takes
 from quickturn.server.libretranslate.messages import Order, TextOrder
 from quickturn.server.streaming import Streamed
 from quickturn.server.translation.resuming import DONE_ID, Reset, resumed
@@ -25,6 +26,7 @@ _NAMES = {
 }
 
 
+@takes(TextOrder, headers=["Last-Event-ID"])
 async def _stream(call: Call) -> Response:
     order = call.parse(TextOrder)
     if len(order.q) > 1:

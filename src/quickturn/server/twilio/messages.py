@@ -2,8 +2,17 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, LimitError
+from quickturn.server.limits import JSON_BYTES, MIB
 from quickturn.server.schema import parsing
+
+
+class Webhook(BaseModel):
+    """The fields that we read, of the many that Twilio posts about a call."""
+
+    sid: str = Field(alias="CallSid", pattern="^CA[0-9A-Za-z_]{1,64}$")
+    status: str = Field("", alias="CallStatus")
+    caller: str = Field("", alias="From")
 
 
 class _Media(BaseModel):
@@ -34,5 +43,7 @@ class Message(BaseModel):
 def parse_message(text: str | None) -> Message:
     if text is None:
         raise InputError("Media Streams messages are JSON text frames.", code="invalid_event")
+    if len(text) > JSON_BYTES:
+        raise LimitError(f"The message is over the limit of {JSON_BYTES // MIB} MiB.")
     with parsing():
         return Message.model_validate_json(text)

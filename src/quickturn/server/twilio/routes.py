@@ -6,7 +6,6 @@ ended or reconnected without the server ever contacting Twilio.
 
 import asyncio
 import hmac
-import re
 import secrets
 from dataclasses import dataclass
 
@@ -16,18 +15,18 @@ from starlette.requests import HTTPConnection
 from quickturn.conversation.events import Transferred
 from quickturn.runtime.errors import InputError
 from quickturn.server import limits
-from quickturn.server.errors import FieldError
 from quickturn.server.fields import form_fields
+from quickturn.server.inputs import FORM, takes
 from quickturn.server.realtime import sockets
 from quickturn.server.realtime.circuit import Circuit
 from quickturn.server.realtime.earpiece import Ending, Relay
 from quickturn.server.realtime.switchboard import Switchboard
+from quickturn.server.schema import parsing
 from quickturn.server.twilio import signature, twiml
+from quickturn.server.twilio.messages import Webhook
 from quickturn.server.twilio.stream import FORMAT, Stream
 
 router = APIRouter()
-
-_CALL_SID = re.compile(r"CA\w{1,64}", re.ASCII)
 
 
 @dataclass
@@ -39,16 +38,18 @@ class _Call:
 
 
 @router.post("/twilio/voice")
+@takes(Webhook, FORM, headers=["X-Twilio-Signature"])
 async def voice(request: Request) -> Response:
     settings, calls = request.app.state.engine.settings, _calls(request)
     if len(body := await request.body()) > limits.WEBHOOK_BYTES:
-        raise InputError("That is too large for Twilio's webhook.", code="request_too_large")
+        message = f"Twilio's webhook is over the limit of {limits.WEBHOOK_BYTES:,} bytes."
+        raise InputError(message, code="request_too_large")
     signature.check(request, fields := form_fields(body), settings)
-    if not _CALL_SID.fullmatch(sid := str(fields.get("CallSid", ""))):
-        raise FieldError("CallSid", "'CallSid' is required.", "missing_required_parameter")
-    live, call = fields.get("CallStatus") != "completed", calls.get(sid)
+    with parsing():
+        told = Webhook.model_validate(fields)
+    live, call = told.status != "completed", calls.get(sid := told.sid)
     if call is None and live:
-        call = calls[sid] = await _open(request, sid, str(fields.get("From", "")))
+        call = calls[sid] = await _open(request, sid, told.caller)
     if call is None:
         return twiml.hang_up()
     if not live or call.ending or call.circuit.over.is_set() or call.streams > limits.RECONNECTIONS:

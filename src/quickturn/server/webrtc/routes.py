@@ -8,16 +8,25 @@ from fastapi import APIRouter, Request, Response
 
 from quickturn.conversation.history import new_id
 from quickturn.runtime.errors import InputError, LimitError
-from quickturn.server.errors import FieldError
 from quickturn.server.fields import json_fields
+from quickturn.server.inputs import UPLOAD, takes
 from quickturn.server.limits import JSON_BYTES, OFFER_CHARACTERS
 from quickturn.server.realtime.session import merged
 from quickturn.server.realtime.switchboard import Switchboard, find
+from quickturn.server.schema import Schema, parsing
 
 router = APIRouter()
 
 
+class _Offer(Schema):
+    """A body that is not a form is the offer alone."""
+
+    sdp: str
+    session: str = ""  # JSON
+
+
 @router.post("/v1/realtime/calls")
+@takes(_Offer, UPLOAD)
 async def create(request: Request) -> Response:
     offer, session = await _offer_and_session(request)
     if len(offer) > OFFER_CHARACTERS:
@@ -47,9 +56,9 @@ async def _offer_and_session(request: Request) -> tuple[str, dict[str, Any]]:
             name: part if isinstance(part, str) else _text(await part.read())
             for name, part in form.items()
         }
-    if "sdp" not in parts:
-        raise FieldError("sdp", "'sdp' is required.", "missing_required_parameter")
-    return parts["sdp"], json_fields(parts.get("session") or "{}")
+    with parsing():
+        offer = _Offer.model_validate(parts)
+    return offer.sdp, json_fields(offer.session or "{}")
 
 
 def _text(data: bytes) -> str:
