@@ -48,8 +48,11 @@ class Link:
                 max_size=_FRAME_BYTES,
             )
         except InvalidStatus as error:
+            status = error.response.status_code
             advice = "Check the upstream and upstream_api_key settings."
-            raise UpstreamError(f"{name} answered {error.response.status_code}. {advice}") from None
+            if status in (429, 503):
+                advice = "It has no room for the call now. Try again soon."
+            raise UpstreamError(f"{name} answered {status}. {advice}") from None
         except (OSError, ValueError, WebSocketException) as error:
             raise UpstreamError(f"{name} cannot be reached: {type(error).__name__}.") from None
         return cls(socket, name, key)

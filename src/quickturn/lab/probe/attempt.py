@@ -8,7 +8,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 _DETAIL_CHARACTERS = 300
-_BY_STATUS = {401: "bad_key", 403: "bad_key", 404: "not_found", 429: "rate_limited"}
+_BY_STATUS = {
+    401: "bad_key",
+    403: "bad_key",
+    404: "not_found",
+    429: "rate_limited",
+    503: "unavailable",
+}
 
 
 class Failure(Exception):

@@ -48,15 +48,17 @@ export function eventParser() {
  *
  * A broken connection is made again for as long as `signal` allows, and goes on after the last
  * event's id. A stream without ids starts again, after an event named `reset`.
+ * A server that has no room is asked again after its `Retry-After`.
  * `onDrop()` is called at each break, and `onResponse(response)` at each connection.
  */
 export async function* streamEvents(url, { isLast, onDrop, onResponse, ...init }) {
   let [lastId, repeats, tries] = ["", false, 0];
   for (;;) {
-    let reader;
+    let [reader, waitS] = [null, 0];
     try {
       const headers = { ...init.headers, ...(lastId && { "Last-Event-ID": lastId }) };
       const response = await fetch(url, { ...init, headers });
+      if ((waitS = Number(response.headers.get("Retry-After")))) throw new TypeError("Busy.");
       if (!response.ok) throw refusalOf(response.status, await response.text());
       if (response.status === 204) return;
       onResponse?.(response);
@@ -82,6 +84,6 @@ export async function* streamEvents(url, { isLast, onDrop, onResponse, ...init }
       reader?.cancel().catch(() => {});
     }
     onDrop?.();
-    await backoff(tries++, init.signal);
+    await backoff(tries++, init.signal, waitS);
   }
 }

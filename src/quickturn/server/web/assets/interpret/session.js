@@ -1,6 +1,6 @@
 import { decode, Refusal, Socket, Uplink } from "../client/quickturn.js";
 import { explain, tell } from "../ui/notices.js";
-import { checkServer, report, server } from "../ui/server.js";
+import { checkServer, report, server, whyNoSocket } from "../ui/server.js";
 import { word } from "./words.js";
 
 const PROBE = { type: "session.update", session: {} };
@@ -106,7 +106,7 @@ export class Session {
     this.#endLines();
     this.#enter("reconnecting");
     if (!tries) checkServer();
-    if (tries === HOPELESS_TRIES && server.status === "ok") tell(word("noSocket"));
+    if (tries === HOPELESS_TRIES) whyNoSocket().then((why) => why && tell(word(why)));
   }
 
   #endLines() {

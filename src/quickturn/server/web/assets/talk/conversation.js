@@ -1,6 +1,6 @@
 import { Socket, Uplink } from "../client/quickturn.js";
 import { explain, tell } from "../ui/notices.js";
-import { checkServer, server } from "../ui/server.js";
+import { checkServer, server, whyNoSocket } from "../ui/server.js";
 import { History } from "./history.js";
 import { Reply } from "./reply.js";
 import { word } from "./words.js";
@@ -199,7 +199,7 @@ export class Conversation {
       this.#reply.rewind();
     }
     if (!tries) checkServer();
-    if (tries === HOPELESS_TRIES && server.status === "ok") tell(word("noSocket"));
+    if (tries === HOPELESS_TRIES) whyNoSocket().then((why) => why && tell(word(why)));
   }
 
   /** A session that has expired is replaced, and the new one is told what was said. */

@@ -11,7 +11,8 @@ const watchers = new Set();
 const reports = [];
 let timer;
 
-/** `status` is "connecting", "offline", "locked", "warming" or "ok". The rest is `GET /status`. */
+/** `status` is "connecting", "offline", "locked", "warming", "draining" or "ok".
+ * The rest is `GET /status`. */
 export const server = {
   key: tabKey.read() || deviceKey.read(),
   user: keptUser.read() || newId(), // keeps this browser in one arm of an experiment
@@ -102,6 +103,13 @@ export async function checkServer() {
   if (server.status === "locked") return;
   const calm = server.status === "ok" && !server.progress.length;
   timer = setTimeout(() => document.hidden || checkServer(), calm ? CALM_POLL_MS : BUSY_POLL_MS);
+}
+
+/** A browser hides a socket's 429 or 503 from the page, so the server's load has to explain it. */
+export async function whyNoSocket() {
+  await checkServer();
+  if (server.status !== "ok") return null;
+  return server.load.calls >= server.load.call_capacity ? "noRoom" : "noSocket";
 }
 
 /** Joins what the page measured to the server's trace. Reports go in batches. */

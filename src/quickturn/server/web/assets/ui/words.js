@@ -29,6 +29,7 @@ const COMMON = {
   connecting: ["Connecting", "连接中"],
   ok: ["Ready", "就绪"],
   warming: ["Warming up", "正在预热"],
+  draining: ["Stopping", "正在停止"],
   offline: ["Offline", "已离线"],
   locked: ["Locked", "已锁定"],
   slow: ["Objective missed", "未达到目标"],
@@ -69,6 +70,10 @@ const COMMON = {
   missingLanguage: [
     "Choose another language, or have the server's owner add this one. {0}",
     "服务器没有这一语言的模型。请改选其他语言，或请管理员添加。{0}",
+  ],
+  noRoom: [
+    "The server is busy with other calls. This one starts as soon as there is room.",
+    "服务器正忙于其他通话，有空位时会自动接通。",
   ],
   noSocket: [
     "The server answers, but a live connection cannot be opened. Check that any proxy passes WebSockets.",
