@@ -23,6 +23,16 @@ class LimitError(InputError):
     code = "limit_exceeded"
 
 
+class BusyError(QuickturnError):
+    """There is no room for the request now."""
+
+    code = "server_busy"
+
+    def __init__(self, message: str, retry_after_s: int, *, code: str | None = None) -> None:
+        super().__init__(message, code=code)
+        self.retry_after_s = retry_after_s
+
+
 class ModelError(QuickturnError):
     """A model cannot be found, downloaded, built or loaded."""
 

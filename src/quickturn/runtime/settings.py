@@ -112,6 +112,13 @@ class Settings(BaseSettings):
     phrase_cache_entries: int = Field(default=50_000, ge=1)
     phrase_cache_mb: float = Field(default=32, gt=0)
 
+    max_calls: int | None = Field(default=None, ge=1)  # these two follow the load unless set
+    max_requests: int | None = Field(default=None, ge=1)
+    key_calls: int = Field(default=256, ge=1)
+    key_requests: int = Field(default=512, ge=1)
+    key_requests_per_s: float | None = Field(default=None, gt=0)  # 2,000, if there are keys
+    socket_events_per_s: float = Field(default=2000, gt=0)
+
     job_expiry_hours: float = Field(default=24, gt=0, le=24 * 3650)
     job_queue: int = Field(default=100, ge=1)  # waiting or running, for each API key
     job_storage_mb: float = Field(default=5000, gt=0)  # of uploads, for each API key

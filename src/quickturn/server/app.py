@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 from quickturn.engine import Engine
 from quickturn.runtime.errors import QuickturnError
 from quickturn.server import description, routing
+from quickturn.server.admission import Admission
 from quickturn.server.compression import Compression
 from quickturn.server.errors import answer_error
 from quickturn.server.guard import Guard
@@ -24,7 +25,9 @@ from quickturn.server.tracing.middleware import Tracing
 from quickturn.server.translation.apis import TranslationApis
 
 
-def create_app(engine: Engine, is_warm: Callable[[], bool] = lambda: True) -> ASGIApp:
+def create_app(
+    engine: Engine, is_warm: Callable[[], bool] = lambda: True, admission: Admission | None = None
+) -> ASGIApp:
     """The caller owns the engine and warms it. `/health` answers 503 until `is_warm()`."""
     failures = (QuickturnError, HTTPException, ClientDisconnect, Exception)
     app = FastAPI(
@@ -36,11 +39,12 @@ def create_app(engine: Engine, is_warm: Callable[[], bool] = lambda: True) -> AS
         telemetry={"tracing": False},
     )
     app.state.engine = engine
-    app.add_middleware(Guard, settings=engine.settings)
+    app.state.admission = admission = admission or Admission(engine)
+    app.add_middleware(Guard, settings=engine.settings, admission=admission)
     for protocol in (realtime, interpreting, transcriptions, speech, models, tracing):
         app.include_router(protocol.router)
     app.include_router(routing.router)
     app.include_router(description.router)
     app.include_router(image_router(engine))
-    app.include_router(status_router(engine, is_warm))
+    app.include_router(status_router(engine, is_warm, admission))
     return Compression(Tracing(app, engine.monitor))

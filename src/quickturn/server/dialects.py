@@ -26,8 +26,10 @@ _COMMON = {
     "origin_not_allowed": 403,
     "not_found": 404,
     "method_not_allowed": 405,
+    "request_timeout": 408,
     "job_cancelled": 410,
     "too_many_requests": 429,
+    "server_busy": 503,
 }
 _DIALECTS = (
     Dialect(

@@ -8,12 +8,18 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 
-from quickturn.runtime.errors import InputError, ModelError, QuickturnError, UpstreamError
+from quickturn.runtime.errors import (
+    BusyError,
+    InputError,
+    ModelError,
+    QuickturnError,
+    UpstreamError,
+)
 from quickturn.server.dialects import dialect_of
 
 logger = logging.getLogger("uvicorn.error")
 
-_STATUS_BY_TYPE = {InputError: 400, UpstreamError: 502, ModelError: 503}
+_STATUS_BY_TYPE = {InputError: 400, UpstreamError: 502, ModelError: 503, BusyError: 503}
 _STATUS_BY_CODE = {
     "invalid_api_key": 401,
     "admin_key_required": 403,
@@ -22,6 +28,7 @@ _STATUS_BY_CODE = {
     "not_found": 404,
     "model_not_found": 404,
     "method_not_allowed": 405,
+    "request_timeout": 408,
     "request_too_large": 413,
     "too_many_requests": 429,
 }
@@ -65,8 +72,18 @@ def describe(error: Exception) -> dict[str, Any]:
 
 
 def error_response(error: Exception, path: str) -> JSONResponse:
-    if dialect := dialect_of(path):
-        return dialect.response(_public(error))
+    dialect = dialect_of(path)
+    response = dialect.response(_public(error)) if dialect else _openai_response(error)
+    if isinstance(error, BusyError):
+        response.headers["Retry-After"] = str(error.retry_after_s)
+    elif response.status_code == 429:
+        response.headers["Retry-After"] = "1"
+    elif response.status_code == 408:  # the rest of the body must not be waited for again
+        response.headers["Connection"] = "close"
+    return response
+
+
+def _openai_response(error: Exception) -> JSONResponse:
     body = describe(error)
     by_type = next((s for kind, s in _STATUS_BY_TYPE.items() if isinstance(error, kind)), 500)
     status = _STATUS_BY_CODE.get(body["code"], by_type)

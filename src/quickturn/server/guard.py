@@ -1,7 +1,8 @@
-"""Host, Origin, key and size checks in front of every request and socket."""
+"""Host, Origin, key, size and load checks in front of every request and socket."""
 
 import ipaddress
 import re
+from contextlib import nullcontext
 from functools import lru_cache
 
 from starlette.datastructures import Headers
@@ -9,11 +10,14 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from quickturn.runtime.errors import InputError, LimitError
+from quickturn.runtime.errors import BusyError, InputError, LimitError
 from quickturn.runtime.settings import Settings
+from quickturn.server.admission import Admission, Ticket
 from quickturn.server.errors import error_response, logger
 from quickturn.server.keys import Keys
-from quickturn.server.limits import MIB, body_limit
+from quickturn.server.limits import MIB, UPLOAD_BYTES, body_limit
+from quickturn.server.patience import Patience
+from quickturn.server.tickets import ticket_for
 
 # A download's link holds a secret of its own, and Twilio's routes check its signature.
 _LINKABLE = re.compile(r"/|/health|/assets/.*|/download_file/.*")
@@ -21,8 +25,9 @@ _NEEDS_NO_KEY = re.compile(f"{_LINKABLE.pattern}|/languages|/frontend/settings|/
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, settings: Settings, admission: Admission) -> None:
+        self._app, self._admission = app, admission
+        self._events_per_s = settings.socket_events_per_s
         self._keys = Keys(settings)
         self._hosts = {_host_name(host) for host in (settings.host, *settings.allowed_hosts)}
         self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
@@ -35,7 +40,7 @@ class Guard:
             allow_headers=["*"],
             allow_private_network=True,
             expose_headers=[
-                *("ETag", "Idempotent-Replayed", "Content-Disposition", "Location"),
+                *("ETag", "Idempotent-Replayed", "Content-Disposition", "Location", "Retry-After"),
                 *("traceparent", "Server-Timing", "X-Quickturn-Served-By", "X-Quickturn-Arm"),
             ],
         )
@@ -68,18 +73,49 @@ class Guard:
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, app = scope["path"], self._app
-        limit, connection = body_limit(path), HTTPConnection(scope)
+        patience = Patience(scope, receive, send, self._events_per_s)
+        receive, connection = patience.receive, HTTPConnection(scope)
         if scope["type"] == "http":
-            connection = Request(scope, receive := _metered(receive, limit))
-        try:
-            stated = connection.headers.get("content-length", "")
-            if stated.isdecimal() and int(stated) > limit:
-                raise _too_large(limit)
-            if not _NEEDS_NO_KEY.fullmatch(path):
-                await self._keys.identify(connection)
-        except (InputError, ClientDisconnect) as refusal:
-            app = error_response(refusal, path)
-        await app(scope, receive, send)
+            connection = Request(scope, receive := self._metered(patience, path))
+        async with patience.lasting():
+            try:
+                patience.ticket = await self._ticket(connection)
+            except (InputError, BusyError, ClientDisconnect) as refusal:
+                scope["cut_off"] = "busy" if isinstance(refusal, BusyError) else None
+                app = error_response(refusal, path)
+            with patience.ticket or nullcontext():
+                await app(scope, receive, patience.send)
+
+    async def _ticket(self, connection: HTTPConnection) -> Ticket | None:
+        """No body is read for it, unless the key is there."""
+        path, headers = connection.scope["path"], connection.headers
+        size = int(stated) if (stated := headers.get("content-length", "")).isdecimal() else 0
+        self._check_size(size, path, None)
+        if _NEEDS_NO_KEY.fullmatch(path):
+            return None
+        await self._keys.identify(connection)
+        self._check_size(size, path, ticket := ticket_for(connection, self._admission))
+        return ticket
+
+    def _check_size(self, size: int, path: str, ticket: Ticket | None) -> None:
+        if size > (limit := body_limit(path)):
+            message = f"The request is over the limit of {limit // MIB} MiB."
+            raise LimitError(message, code="request_too_large")
+        if ticket and size > ticket.body_bytes and limit != UPLOAD_BYTES:  # those go to disk
+            self._admission.hold_body(ticket, size)
+
+    def _metered(self, patience: Patience, path: str) -> Receive:
+        """A chunked body states no length."""
+        total = 0
+
+        async def metered() -> Message:
+            nonlocal total
+            message = await patience.receive()
+            total += len(message.get("body", b""))
+            self._check_size(total, path, patience.ticket)
+            return message
+
+        return metered
 
 
 def _host_name(host: str) -> str:
@@ -99,23 +135,3 @@ def _cannot_be_rebound(name: str) -> bool:
 def _warn_once(message: str) -> None:
     """A browser hides the body of a refusal from the page, so the operator is told as well."""
     logger.warning("Refused a request. %s", message)
-
-
-def _too_large(limit: int) -> LimitError:
-    message = f"The request is over the limit of {limit // MIB} MiB."
-    return LimitError(message, code="request_too_large")
-
-
-def _metered(receive: Receive, limit: int) -> Receive:
-    """A chunked body states no length."""
-    total = 0
-
-    async def metered() -> Message:
-        nonlocal total
-        message = await receive()
-        total += len(message.get("body", b""))
-        if total > limit:
-            raise _too_large(limit)
-        return message
-
-    return metered

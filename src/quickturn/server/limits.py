@@ -11,8 +11,15 @@ SPEECH_CHARACTERS = 20_000
 APPEND_BYTES = 15 * MIB
 SOCKET_MESSAGE_BYTES = 24 * MIB  # base64 makes the largest append 20 MiB
 
+REQUESTS_PER_SECOND = 2000  # for each API key
+BODIES_BYTES = 512 * MIB  # of each API key's requests in progress, apart from recordings
+SMALL_BODY_BYTES = 1 << 16  # such a body is never refused for the others
+UPLOAD_STALL_SECONDS, UPLOAD_BYTES_PER_SECOND = 60, 1000
+# A player that reads as it plays can leave the system's buffers full for minutes.
+READ_STALL_SECONDS = 300
+UNREAD_BYTES = 16 * MIB  # of a conversation's events: four minutes of speech
+
 OFFER_CHARACTERS = 64_000  # of SDP; a browser's has under 10,000
-CALLS = 256  # over WebRTC and by telephone together
 WEBHOOK_BYTES = 64_000
 RECONNECT_SECONDS = 60
 RECONNECTIONS = 5  # of one telephone call, which Twilio would otherwise retry for ever

@@ -8,16 +8,18 @@ from starlette.responses import JSONResponse
 
 from quickturn.engine import Engine
 from quickturn.models.store.progress import under_way
+from quickturn.server.admission import Admission
 
 
-def status_router(engine: Engine, is_warm: Callable[[], bool]) -> APIRouter:
+def status_router(engine: Engine, is_warm: Callable[[], bool], admission: Admission) -> APIRouter:
     router = APIRouter()
 
     def health() -> dict[str, object]:
         loaded = [
             {"job": m.job, "id": m.id, "fallback": m.fallback} for m in engine.models.in_use()
         ]
-        return {"status": "ok" if is_warm() else "warming", "models": loaded}
+        status = "draining" if admission.is_draining else "ok" if is_warm() else "warming"
+        return {"status": status, "models": loaded}
 
     @router.api_route("/health", methods=["GET", "HEAD"])
     async def readiness() -> JSONResponse:
@@ -32,6 +34,7 @@ def status_router(engine: Engine, is_warm: Callable[[], bool]) -> APIRouter:
                 "only": engine.settings.only,
                 "languages": engine.settings.languages,
                 "progress": [asdict(step) for step in under_way()],
+                "load": asdict(admission.load()),
                 "missed": list(engine.monitor.alerts.firing),
             }
         )

@@ -116,6 +116,7 @@ class _Levels(Collector):
             ("queue_depth", "Model jobs waiting or running", now.scheduler.depth),
             ("requests_under_way", "Requests and replies that have not ended", now.requests),
             ("calls", "Open audio connections", now.calls),
+            ("asyncio_tasks", "Of the server's event loop", now.tasks),
             ("core_use_ratio", "This process's share of its cores", now.core_use),
             ("machine_use_ratio", "All processes' share of all cores", now.machine_use),
             ("trace_store_failing", "1 while traces cannot be stored", bool(now.archive.failure)),
@@ -123,6 +124,12 @@ class _Levels(Collector):
             yield GaugeMetricFamily(f"quickturn_{name}", meaning, value)
         busy_s = now.scheduler.busy_s
         yield CounterMetricFamily("quickturn_model_busy_seconds", "Time spent on models", busy_s)
+        refusals = CounterMetricFamily(
+            "quickturn_refusals", "Requests and calls that found no room", labels=["reason"]
+        )
+        for reason, count in now.refusals.items():
+            refusals.add_metric([reason], count)
+        yield refusals
         missed = GaugeMetricFamily(
             "quickturn_objective_missed", "1 while its alert fires", labels=["objective"]
         )

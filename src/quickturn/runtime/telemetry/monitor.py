@@ -17,6 +17,7 @@ from quickturn.runtime.scheduler import Scheduler
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.telemetry.alerts import Alerts
 from quickturn.runtime.telemetry.archive import Archive
+from quickturn.runtime.telemetry.costs import Costs
 from quickturn.runtime.telemetry.record import Record
 
 if TYPE_CHECKING:
@@ -33,7 +34,9 @@ _log = logging.getLogger("quickturn")
 
 class Monitor:
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
-        self.requests = self.calls = 0
+        self.requests = self.calls = self.tasks = 0
+        self.costs = Costs()
+        self.refusals = dict.fromkeys(("full", "share", "rate", "open", "draining"), 0)
         self.core_use = self.machine_use = math.nan
         self.scheduler, self.alerts, self.archive = scheduler, Alerts(settings), Archive(settings)
         self.on_end: Callable[[Record], None] = lambda _: None  # on the loop, so it must be quick
@@ -68,6 +71,7 @@ class Monitor:
         self.requests -= 1
         record.ended = True
         self.revise(record)
+        self.costs.note(record)
         self.on_end(record)
 
     def revise(self, record: Record) -> None:

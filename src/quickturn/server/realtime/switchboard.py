@@ -1,31 +1,34 @@
 """A server's open circuits, and who may reach each."""
 
 import asyncio
+import math
+from contextlib import ExitStack
 from typing import Any
 
 from starlette.requests import HTTPConnection
 
 from quickturn.engine import Engine
-from quickturn.runtime.errors import InputError, LimitError
+from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import Tasks, explained
 from quickturn.server import limits
+from quickturn.server.admission import Admission
 from quickturn.server.errors import logger
 from quickturn.server.realtime.adapter import Adapter
 from quickturn.server.realtime.circuit import Circuit
 
 
 class Switchboard:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, admission: Admission) -> None:
         self.sessions: dict[str, Circuit] = {}  # opened by a socket
         self.calls: dict[str, Circuit] = {}  # over WebRTC or by telephone
         self.tasks = Tasks(lambda error: logger.error("A call failed. %s", error))
-        self._engine = engine
+        self._engine, self._admission = engine, admission
 
     @classmethod
     def of(cls, connection: HTTPConnection) -> "Switchboard":
         state = connection.app.state
         if not hasattr(state, "switchboard"):
-            state.switchboard = cls(state.engine)
+            state.switchboard = cls(state.engine, state.admission)
         switchboard: Switchboard = state.switchboard
         return switchboard
 
@@ -38,9 +41,10 @@ class Switchboard:
     ) -> Circuit:
         """The circuit hangs up by itself unless something carries it soon."""
         circuits = self.sessions if track_rate is None else self.calls
-        if track_rate and len(circuits) >= limits.CALLS:
-            message = f"The server is at its limit of {limits.CALLS} calls."
-            raise LimitError(message, code="too_many_requests")
+        held = ExitStack()
+        if track_rate:  # it outlasts its request, which the guard has let in if it had a key
+            ticket = self._admission.admit("call", owner, returning=owner is not None)
+            held.enter_context(ticket).talked_s = math.inf
         opened: asyncio.Future[Circuit] = asyncio.get_running_loop().create_future()
 
         async def hold() -> None:
@@ -59,7 +63,7 @@ class Switchboard:
                     raise
                 opened.set_exception(explained(error))
 
-        self.tasks.start(hold())
+        self.tasks.start(hold()).add_done_callback(lambda _: held.close())
         return await asyncio.shield(opened)
 
     def forget_oldest_dropped(self, owner: str | None) -> None:

@@ -34,6 +34,13 @@ _MAX_RETRIES = 1000
 _CLIENT_LEFT = 499
 
 
+def api_of(scope: Scope) -> Api:
+    """Of an HTTP request."""
+    if scope["path"] in _TRANSLATING:
+        return Api.TRANSLATION
+    return _POSTED.get(scope["path"], Api.OTHER) if scope["method"] == "POST" else Api.OTHER
+
+
 class Tracing:
     def __init__(self, app: ASGIApp, monitor: Monitor) -> None:
         self._app, self._monitor = app, monitor
@@ -51,8 +58,7 @@ class Tracing:
         if scope["type"] == "websocket":
             await self._socket(scope, receive, send, visit, traceparent)
             return
-        api = _POSTED.get(path, Api.OTHER) if scope["method"] == "POST" else Api.OTHER
-        api = Api.TRANSLATION if path in _TRANSLATING else api
+        api = api_of(scope)
         # An image's or a file's wait says little of an experiment's arm. OTHER sets up calls.
         visit.caller.measured = api in (Api.CHAT, Api.TRANSLATION, Api.OTHER)
         wait = Wait(self._monitor, api, Trace(), start_s, traceparent)
@@ -147,8 +153,10 @@ class _Exchange:
         if not record.status:
             record.status = _CLIENT_LEFT if self._left else 500
             self._visit.describe(self._wait)
-        if self._left:
+        if self._left or self._visit.cut_off == "stalled":
             outcome = Outcome.CANCELLED
+        elif self._visit.cut_off == "busy":
+            outcome = Outcome.REFUSED
         elif self._broke or not finished or record.status >= 500:
             outcome = Outcome.FAILED
         else:

@@ -41,7 +41,8 @@ class _Window(Schema):
 
 @router.get("/metrics")
 async def metrics(request: Request) -> Response:
-    text = await asyncio.to_thread(_monitor(request).scrape)
+    (monitor := _monitor(request)).tasks = len(asyncio.all_tasks())
+    text = await asyncio.to_thread(monitor.scrape)
     return Response(text, media_type="text/plain; version=0.0.4")
 
 

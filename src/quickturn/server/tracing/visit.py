@@ -40,6 +40,11 @@ class Visit:
         owner: str | None = self._scope.get("owner")
         return "" if owner is None and self._scope["type"] == "websocket" else owner
 
+    @property
+    def cut_off(self) -> str | None:
+        """Whether the guard found the server "busy", or the client "stalled"."""
+        return self._scope.get("cut_off")
+
     def name_user(self, name: object) -> None:
         if name and isinstance(name, str):
             self.caller.user = user_number(name)
@@ -58,7 +63,8 @@ class Visit:
         record = wait.record
         record.user = record.user or self.caller.user
         record.rtt_ms, record.loss = self.media or self._connection()
-        if (owner := self.owner) is not None:
+        # A flood's refusals are counted, but would push every other trace out of the store.
+        if (owner := self.owner) is not None and self.cut_off != "busy":
             self.monitor.remember(record, owner)
 
     @contextmanager

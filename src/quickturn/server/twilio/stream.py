@@ -39,6 +39,8 @@ class Stream:
             if message.event == "start":
                 self._sid = message.stream_sid
                 self._started.set()
+            elif not self._started.is_set():
+                continue  # nothing can be sent yet, so its replies would only pile up
             elif message.media and message.media.track == "inbound":
                 async for samples in microphone.blocks(message.media.payload):
                     await adapter.hear(samples)

@@ -1,6 +1,7 @@
 """The answering side of a peer connection. All use of aiortc's private parts is here."""
 
 import asyncio
+from collections import deque
 from typing import Any
 
 from aiortc import (
@@ -19,6 +20,7 @@ from quickturn.server.webrtc.jitter import PromptBuffer
 
 _MAX_SECTIONS = 4  # each may open sockets of its own
 _DEFAULT_MESSAGE_BYTES = 65_536
+_UNHEARD_FRAMES = 1500  # half a minute
 
 
 class Peer:
@@ -52,6 +54,7 @@ class Peer:
             else:
                 self.microphone = transceiver.receiver.track
                 hurry(transceiver.receiver)
+                _bound(self.microphone)
 
     async def answer(self, track: MediaStreamTrack) -> str:
         self.connection.addTrack(track)
@@ -75,6 +78,11 @@ class Peer:
 def hurry(receiver: RTCRtpReceiver) -> None:
     """aiortc holds audio back by four packets, which would add 80 ms to every turn."""
     vars(receiver)["_RTCRtpReceiver__jitter_buffer"] = PromptBuffer()
+
+
+def _bound(track: MediaStreamTrack) -> None:
+    """RTP cannot slow a sender down, so one that is far ahead loses its oldest audio."""
+    vars(vars(track)["_queue"])["_queue"] = deque(maxlen=_UNHEARD_FRAMES)
 
 
 def confine(connection: RTCPeerConnection, addresses: list[str]) -> None:

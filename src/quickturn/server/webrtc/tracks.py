@@ -14,11 +14,13 @@ from aiortc.mediastreams import MediaStreamError
 
 from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
+from quickturn.runtime.errors import LimitError
 
 TRACK_RATE = 48_000  # Opus's own, so that a reply is resampled once
 FRAME_S = 0.02
 FRAME_SAMPLES = int(TRACK_RATE * FRAME_S)
 _MAX_LATE_S = 0.2  # after a longer stall the clock starts again, in place of a burst
+_MAX_UNPLAYED_S = 600  # a client can ask for replies faster than they play
 _MAX_LOSS_S = 0.4  # a longer gap is a muted microphone, which the listener sees for itself
 
 
@@ -36,6 +38,8 @@ class ReplyTrack(MediaStreamTrack):
         self._sent_samples = 0
 
     async def play(self, samples: Samples) -> None:
+        if len(self._frames) * FRAME_S > _MAX_UNPLAYED_S:
+            raise LimitError(f"Over {_MAX_UNPLAYED_S} s of replies were waiting to be played.")
         samples = np.concatenate([self._rest, samples])
         whole = len(samples) - len(samples) % FRAME_SAMPLES
         self._frames.extend(samples[:whole].reshape(-1, FRAME_SAMPLES))
