@@ -40,6 +40,13 @@ def test_silence_and_hiss_give_no_words(engine, level):
     assert engine.transcribe(hiss).text == ""
 
 
+def test_a_clear_word_is_kept_however_much_whisper_doubts_it(engine, say, monkeypatch):
+    monkeypatch.setattr("quickturn.models.whisper.STOCK_DOUBT", -1)
+    word = np.pad(say("Tomorrow morning."), LISTENING_RATE)
+    assert engine.transcribe(word, language="en").text
+    assert any(caption.text for caption in engine.interpret([word], source="en"))
+
+
 def test_a_language_is_named_in_any_usual_way(engine, say):
     assert engine.transcribe(say(STORY[0]), language="EN-us").language == "en"
     for language, first in ("auto", "en"), ("de, en,", "de"), (["fr", "en"], "fr"):

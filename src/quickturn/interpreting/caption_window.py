@@ -114,6 +114,7 @@ class CaptionWindow:
         start = self._begun if self._apart else self.audio.start
         clip = range(start, min(moment.end, moment.speech_end + MARGIN_FRAMES))
         tokens = tuple(token for word in settled + self.tentative for token in word.tokens)
+        paused = moment.ends_utterance or moment.pause_frames >= PAUSE_FRAMES
         hints = replace(
             self.hints,
             languages=languages,
@@ -121,6 +122,7 @@ class CaptionWindow:
             settled=tuple(word.shifted(-start * FRAME_S) for word in settled),
             draft=Hypothesis("", self.language, tokens, state=self._state),
             final=moment.ends_utterance,
+            voiced=paused and not settled and self.audio.is_voiced(clip),
             timed=True,
             growing=not self._apart,
         )

@@ -10,7 +10,12 @@ from itertools import cycle, groupby, islice
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.interpreting import writing
 from quickturn.interpreting.hearing import Hearing
-from quickturn.interpreting.speech_frames import FRAME_S, LONG_PAUSE_FRAMES, SpeechFrames
+from quickturn.interpreting.speech_frames import (
+    FRAME_S,
+    LONG_PAUSE_FRAMES,
+    PAUSE_FRAMES,
+    SpeechFrames,
+)
 from quickturn.interpreting.transcription import Segment, Transcript, segments_of
 from quickturn.models.lineup import Lineup
 from quickturn.models.recogniser import Hints, Hypothesis, Recogniser
@@ -24,6 +29,8 @@ from quickturn.runtime.spans import count
 # A recording up to the first length is heard whole. A longer one is cut into windows of 5 to 12 s:
 # attention makes them a fifth cheaper than ones of 12 to 23 s, for no more word errors.
 WHOLE_FRAMES, SHORTEST_FRAMES, LONGEST_FRAMES = (round(s / FRAME_S) for s in (24, 5, 12))
+# Sentences end and speakers change in the longest pauses, which Whisper takes for the end.
+CUT_PAUSES = (PAUSE_FRAMES, LONG_PAUSE_FRAMES)
 WINDOWS_PER_CORE = 8  # each holds 25 MB of whisper-base's keys and values
 STEP_S = 0.6  # the cores wait for each other after every step
 
@@ -96,9 +103,8 @@ class _Windows:
             for frame, probability in self._detector.push(block):
                 audio.add(frame, probability)
             while len(audio) > (enough if (start := audio.start) else WHOLE_FRAMES):
-                yield audio.split(
-                    audio.longest_pause(start + SHORTEST_FRAMES, start + LONGEST_FRAMES)
-                )
+                cut = audio.quietest(start + SHORTEST_FRAMES, start + LONGEST_FRAMES, CUT_PAUSES)
+                yield audio.split(cut)
         for frame, probability in self._detector.push(silence(-self.samples % FRAME_SAMPLES)):
             audio.add(frame, probability)
         yield audio
@@ -115,6 +121,9 @@ async def _recognise(
         samples = [audio.samples(clip) for audio, clip in clips]
         results, windows = await _on_every_core(samples, recogniser, hints, models, urgency), []
         for (audio, clip), heard in zip(clips, results, strict=True):
+            if not heard.text and audio.is_voiced(clip):  # alone, as a batch shares its hints
+                steps = recogniser.recognise(audio.samples(clip), replace(hints, voiced=True))
+                heard = await models.scheduler.run(steps, urgency)
             if not heard.text:
                 continue
             words = audio.placed(heard.words or spread(heard.text, 0, len(clip) * FRAME_S), clip)

@@ -61,9 +61,10 @@ class SpeechFrames:
         probabilities = np.array(self._probabilities[: max(end - self.start, 0)])
         return self.start + np.flatnonzero(probabilities >= SPEECH_PROBABILITY)
 
-    def is_voiced(self, end: int) -> bool:
-        """Whether the speech before `end` is clearly someone's voice."""
-        speech = np.array(self._probabilities)[self.speech(end) - self.start]
+    def is_voiced(self, clip: range) -> bool:
+        """Whether the speech in it is clearly someone's voice."""
+        frames = self.speech(clip.stop)
+        speech = np.array(self._probabilities)[frames[frames >= clip.start] - self.start]
         sure = int((speech >= SURE_PROBABILITY).sum())
         return sure >= max(SURE_SHARE * len(speech), MIN_SURE_FRAMES)
 
@@ -77,15 +78,11 @@ class SpeechFrames:
     def samples(self, frames: range) -> Samples:
         return np.concatenate(self._frames[frames.start - self.start : frames.stop - self.start])
 
-    def quietest(self, earliest: int, latest: int) -> int:
-        probabilities = self._probabilities[earliest - self.start : latest - self.start]
-        speech = np.convolve(probabilities, np.hanning(PAUSE_FRAMES + 2))
-        return earliest + PAUSE_FRAMES // 2 + int(speech[PAUSE_FRAMES:-PAUSE_FRAMES].argmin())
-
-    def longest_pause(self, earliest: int, latest: int) -> int:
-        """Its middle. Sentences end there and speakers change, which Whisper takes for the end."""
-        probabilities = self._probabilities[: latest + LONG_PAUSE_FRAMES - self.start]
-        bells = (np.hanning(frames + 2) for frames in (PAUSE_FRAMES, LONG_PAUSE_FRAMES))
+    def quietest(self, earliest: int, latest: int, pauses: Sequence[int] = (PAUSE_FRAMES,)) -> int:
+        """The middle of the stretch that is most like a pause of each of these lengths."""
+        latest = min(latest, self.end - max(pauses) // 2)  # what follows the end is no silence
+        probabilities = self._probabilities[: latest + max(pauses) - self.start]
+        bells = (np.hanning(frames + 2) for frames in pauses)
         speech = np.sum([np.convolve(probabilities, b / b.sum(), "same") for b in bells], axis=0)
         return earliest + int(speech[earliest - self.start : latest - self.start].argmin())
 

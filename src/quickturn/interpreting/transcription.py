@@ -139,7 +139,7 @@ class Transcriber:
             return ()
         codes = self._codes()
         timed = final and "zh" in codes  # its commas come from the pauses
-        voiced = final and self._audio.is_voiced(end)
+        voiced = final and self._audio.is_voiced(clip)
         hints = Hints(
             codes, self.prompt, draft=self._draft, final=final, voiced=voiced, timed=timed
         )
