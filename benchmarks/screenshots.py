@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from playwright.sync_api import sync_playwright
 
-PHONE, DESKTOP = (390, 844, 3), (1920, 1080, 1)  # CSS width and height, and pixels to each
+PHONE = (390, 844, 3)  # CSS width and height, and pixels to each
 
 MESSAGES = (
     "Hello, I ordered a blue jacket last week and it has not arrived yet.",

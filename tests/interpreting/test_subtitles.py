@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.interpreting.subtitles import LINE_COLUMNS, Cue, columns, cues, to_srt, to_vtt
+from quickturn.documents.formats.lines import columns
+from quickturn.interpreting.subtitles import LINE_COLUMNS, Cue, cues, to_srt, to_vtt
 from quickturn.interpreting.transcription import Segment, segments_of
 from quickturn.models.words import spread
 

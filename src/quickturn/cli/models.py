@@ -7,6 +7,7 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
+from quickturn.cli.stored import read_settings
 from quickturn.models import pairs
 from quickturn.models.language_tags import base_code, spoken_code
 from quickturn.models.marian_files import marian_models
@@ -18,17 +19,10 @@ from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.settings import Settings
 
 app = typer.Typer(help="List, download, remove and carry models.", no_args_is_help=True)
+app.callback()(read_settings)
 
 _ID_HELP = "A catalog id, a hub repository, a Piper voice, or a file or folder."
 MAX_CHRF_LOSS = 0.5
-
-
-@app.callback()
-def read_settings(
-    context: typer.Context,
-    config: Annotated[Path | None, typer.Option(help="A settings file.")] = None,
-) -> None:
-    context.obj = Settings.load(config)
 
 
 @app.command("list")

@@ -3,11 +3,11 @@
 import html
 import math
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
+from quickturn.documents.formats.lines import columns
 from quickturn.interpreting.transcription import Segment, with_punctuation
 from quickturn.models.words import Word, spread, text_of
 
@@ -52,13 +52,6 @@ def to_srt(cues: Sequence[Cue]) -> str:
 def to_vtt(cues: Sequence[Cue]) -> str:
     blocks = (f"{_span(cue, '.')}\n{html.escape(_text(cue), quote=False)}\n\n" for cue in cues)
     return "WEBVTT\n\n" + "".join(blocks)
-
-
-def columns(text: str) -> int:
-    return sum(
-        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
-        for c in text
-    )
 
 
 def _words(text: str, segment: Segment) -> Sequence[Word]:

@@ -1,7 +1,7 @@
 """llama.cpp grammars (GBNF) that hold a model to a list of phrases, or to a JSON schema."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 _COMMON = r"""
@@ -20,10 +20,6 @@ def literal(text: str) -> str:
     return (
         '"' + "".join(c if c.isascii() and c.isalnum() else f"\\U{ord(c):08X}" for c in text) + '"'
     )
-
-
-def one_of(phrases: Iterable[str]) -> str:
-    return "root ::= " + " | ".join(map(literal, phrases))
 
 
 def resolved(schema: object, root: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from quickturn.audio.samples import Samples
-from quickturn.models.language_tags import base_code
+from quickturn.models.language_tags import spoken_code
 from quickturn.models.words import Word
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Steps
@@ -61,8 +61,7 @@ class Recogniser(Protocol):
 
 
 def language_code(tag: str, recogniser: Recogniser) -> str:
-    code = base_code(tag)
-    code = "zh" if code == "zt" else code  # LibreTranslate's name for Traditional Chinese
+    code = spoken_code(tag)
     if code not in recogniser.languages:
         known = ", ".join(sorted(recogniser.languages))
         raise InputError(f"The recogniser does not know the language {tag[:20]!r}. It has {known}.")

@@ -6,10 +6,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from typing import Any, Literal
 
-import httpx
-
 from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, ToolCall, Tools
 from quickturn.models.connection import Connection, RemoteFailure
+from quickturn.runtime.event_streams import event_data
 from quickturn.runtime.scheduler import Priority, Urgency
 
 BYTES_PER_TOKEN = 4
@@ -82,7 +81,7 @@ class RemoteChat:
         try:
             path = f"{server.openai_path}/chat/completions"
             async with server.request("POST", path, body) as response:
-                events = _event_data(response)
+                events = (data.decode() async for data in event_data(response.aiter_bytes()))
                 while data := await (_last_of(events) if reason else anext(events, "")):
                     if data == "[DONE]":
                         reason = reason or "stop"
@@ -130,13 +129,3 @@ def _add_call_part(calls: dict[object, dict[str, str]], part: dict[str, Any]) ->
     call["arguments"] += function.get("arguments") or ""
     if part.get("id"):
         call["id"] = str(part["id"])
-
-
-async def _event_data(response: httpx.Response) -> AsyncIterator[str]:
-    """The data lines of an event stream. `aiter_lines` would also split on U+2028 inside one."""
-    pending = b""
-    async for received in response.aiter_bytes():
-        *lines, pending = (pending + received).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:") and (data := line[5:].strip()):
-                yield data.decode()

@@ -33,8 +33,8 @@ class Voices:
             name = None
         if name and name not in self.names():
             await self._choose(self._named, self._language)  # its first use pulls its speakers
-        if name and name not in self.names():
-            raise InputError(f"There is no voice {name!r}. There are: {', '.join(self.names())}.")
+            if name not in (names := self.names()):
+                raise InputError(f"There is no voice {name!r}. There are: {', '.join(names)}.")
         return await self._choose(name or self._named, self._language)
 
     async def for_language(self, tag: str) -> Voice | None:

@@ -1,6 +1,5 @@
 """A wait can be longer on a busy machine but never shorter, so times have lower bounds only."""
 
-import asyncio
 import re
 import socket
 
@@ -8,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.lab.probe.chat import event_data
 from quickturn.lab.probe.http import server_timing
 from quickturn.lab.probe.results import read_runs
 
@@ -130,21 +128,6 @@ def test_an_objective_sets_the_exit_status(probed, url, script, objectives, stat
 def test_bad_input_is_one_line_before_any_request(command, url, seen, flags, cause):
     status, out, err = command("probe", url, *flags)
     assert (status, out, seen, err.count("\n")) == (1, "", [], 1) and cause in err
-
-
-@settings(derandomize=True, max_examples=30, deadline=None)
-@given(st.integers(1, 40), st.sampled_from([b"\n", b"\r\n"]))
-def test_events_do_not_depend_on_how_the_stream_is_cut(size, newline):
-    stream = (newline * 2).join([b": ping", "data: a\u2028好".encode(), b"data:[DONE]", b""])
-
-    async def chunks():
-        for start in range(0, len(stream), size):
-            yield stream[start : start + size]
-
-    async def read():
-        return [data async for data in event_data(chunks())]
-
-    assert asyncio.run(read()) == ["a\u2028好".encode(), b"[DONE]"]
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)

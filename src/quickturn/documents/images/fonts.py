@@ -82,10 +82,6 @@ def faces_for(models: Lineup, text: str, language: str, *, bold: bool = False) -
     return faces
 
 
-def font_files(models: Lineup, text: str, language: str) -> list[Path]:
-    return list(dict.fromkeys(face.path for face in faces_for(models, text, language)))
-
-
 def _ideographic(language: str) -> tuple[int, Sequence[str], str]:
     return _IDEOGRAPHIC.get(language) or _IDEOGRAPHIC.get(
         base_code(language), _IDEOGRAPHIC["zh-Hans"]

@@ -1,7 +1,6 @@
 """Times a streamed chat completion."""
 
 import json
-from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from quickturn.lab.probe.attempt import Attempt, Failure, expecting, message_of
 from quickturn.lab.probe.endpoints import HttpEndpoint
 from quickturn.lab.probe.http import Connection
+from quickturn.runtime.event_streams import event_data
 
 MAX_TOKENS = 64
 _PROMPT = "{} Write a long and polite letter to the supplier about it."
@@ -119,14 +119,3 @@ async def _read(response: Connection, reply: _Reply, attempt: Attempt) -> bool:
             break
         reply.add(json.loads(data), attempt.elapsed_ms())
     return True
-
-
-async def event_data(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    pending = bytearray()
-    async for chunk in chunks:
-        pending += chunk
-        if b"\n" in chunk:
-            *lines, pending = pending.split(b"\n")
-            for line in lines:
-                if line.startswith(b"data:") and (data := line[5:].strip()):
-                    yield bytes(data)

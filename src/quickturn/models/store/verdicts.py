@@ -4,7 +4,6 @@ import hashlib
 import platform
 import re
 import time
-import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -12,6 +11,8 @@ from typing import Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from quickturn.models.store.cache import slot_name
+from quickturn.runtime.errors import InputError
+from quickturn.runtime.files import replacing
 
 
 class Verdict(BaseModel, frozen=True):
@@ -35,11 +36,10 @@ class Verdicts:
 
     def put(self, model_id: str, verdict: Verdict) -> None:
         path = self._path(model_id)
-        with suppress(OSError):  # a read-only cache still serves its models
+        with suppress(OSError, InputError):  # a read-only cache still serves its models
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_name(uuid.uuid4().hex)
-            draft.write_bytes(verdict.model_dump_json().encode())
-            draft.replace(path)
+            with replacing(path) as file:
+                file.write(verdict.model_dump_json().encode())
 
     def forget(self, model_id: str) -> None:
         for path in self._path(model_id).parent.glob("*.json"):
