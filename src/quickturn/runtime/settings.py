@@ -34,6 +34,7 @@ _SecretUrl = Annotated[SecretStr, AfterValidator(_web_address)]  # it may hold a
 _Remotes = Annotated[
     tuple[RemoteServer, ...], BeforeValidator(several), _Commas, AfterValidator(told_apart)
 ]
+Provider = Literal["auto", "cpu", "cuda", "tensorrt", "openvino", "coreml"]
 Speculation = Literal["sampled", "always", "off"]
 Prefetch = Annotated[
     Literal["support", "education", "medicine", "off"] | Annotated[float, Field(ge=0, le=1)],
@@ -47,6 +48,9 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+    drain_s: float = Field(default=25, ge=0, le=86_400)  # Kubernetes kills after 30
     api_keys: Annotated[tuple[SecretStr, ...], NoDecode, _Commas] = ()
     admin_keys: Annotated[tuple[SecretStr, ...], NoDecode, _Commas] = ()
     allowed_origins: Annotated[tuple[str, ...], NoDecode, _Commas] = ()
@@ -102,6 +106,8 @@ class Settings(BaseSettings):
     interpreting_path: Literal["auto", "text", "speech"] = "auto"
 
     threads: int | None = Field(default=None, ge=1)
+    provider: Provider = "auto"
+    memory_budget_mb: float | None = Field(default=None, gt=0)  # follows the machine unless set
     firefox_registry: str = (
         "https://storage.googleapis.com/moz-fx-translations-data--303e-prod-translations-data"
     )
