@@ -113,6 +113,8 @@ class Settings(BaseSettings):
     )
     cache: Path = Field(default_factory=lambda: platformdirs.user_cache_path("quickturn"))
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("quickturn"))
+    database_url: SecretStr | None = None  # PostgreSQL, in place of SQLite under `home`
+    replica: str | None = Field(default=None, pattern="^[a-z0-9]{1,32}$")  # its name among several
 
     phrase_cache: Literal["off", "memory", "disk"] = "memory"
     phrase_cache_entries: int = Field(default=50_000, ge=1)
