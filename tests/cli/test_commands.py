@@ -79,7 +79,7 @@ def test_doctor_reports_the_models_and_a_round_trip(run: Run) -> None:
     status, out, _ = run("doctor")
     rows = {line[:16].strip(): line[16:] for line in out.splitlines()}
     assert status == 0
-    assert rows["recognition"] == "openai/whisper-base"
+    assert rows["recognition"] == "openai/whisper-base (cpu)"
     assert "onnxruntime" in rows["runtimes"]
     assert "France" in rows["transcribe"]
     assert "Paris" in rows["reply"]

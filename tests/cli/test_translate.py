@@ -97,5 +97,5 @@ def test_it_loads_no_server_database_or_detector(firefox, firefox_pair, tmp_path
 def test_doctor_times_a_translation_and_loads_no_voice(command):
     status, out, _ = command("doctor", "--only=translate", "--translator", T5, "--languages=en,de")
     rows = {line[:16].strip(): line[16:] for line in out.splitlines()}
-    assert (status, rows["translation"], "speech" in rows) == (0, T5, False)
+    assert (status, rows["translation"], "speech" in rows) == (0, f"{T5} (cpu)", False)
     assert "Frankreich" in rows["translate"]

@@ -24,6 +24,15 @@ def test_the_tightest_container_limit_counts(tmp_path, files, quota):
     assert cores.cpu_quota(tmp_path) == quota
 
 
+def test_a_container_s_memory_limit_counts(tmp_path):
+    machine = cores.usable_memory_bytes(tmp_path)
+    (group := tmp_path / "sys/fs/cgroup").mkdir(parents=True)
+    (group / "memory.max").write_text("max\n")
+    assert cores.usable_memory_bytes(tmp_path) == machine > 1e8
+    (group / "memory.max").write_text("100000000\n")
+    assert cores.usable_memory_bytes(tmp_path) == 1e8
+
+
 def test_half_a_core_still_gets_a_thread(monkeypatch):
     monkeypatch.setattr(cores, "cpu_quota", lambda: 0.5)
     assert cores.usable_cores() == 1

@@ -17,7 +17,7 @@ def test_health_fails_until_the_models_are_warm(engine: Engine) -> None:
         response = httpx.get(f"{url}/health")
     assert response.status_code == 200
     recogniser = {"job": "recognition", "id": "openai/whisper-base", "fallback": None}
-    assert recogniser in response.json()["models"]
+    assert recogniser | {"loaded": True, "provider": "cpu"} in response.json()["models"]
 
 
 def test_the_chat_model_is_listed_first_and_can_be_retrieved(client: openai.OpenAI) -> None:

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from quickturn.routing.remote import Remote
 
 _RUNTIMES = (
-    "quickturn", "onnxruntime", "sherpa-onnx", "xllamacpp", "llama-cpp-py-sync", "piper-tts", "av",
+    "quickturn", "onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino", "sherpa-onnx",
+    "xllamacpp", "llama-cpp-py-sync", "piper-tts", "av",
 )  # fmt: skip
 _QUESTION = "What is the capital of France?"
 _GB = 1e9
@@ -70,6 +71,8 @@ def doctor(
         row("system", f"{platform.platform()}, Python {platform.python_version()}")
         row("cores", f"{usable_cores()} usable of {os.cpu_count()}; {threads} threads")
         row("memory", f"{memory.available / _GB:.1f} GB free of {memory.total / _GB:.1f} GB")
+        row("budget", f"{engine.models.budget.budget_mb / 1000:.1f} GB, past which idle models go")
+        row("provider", settings.provider)
         row("runtimes", ", ".join(_versions()))
         row("cache", _folder(settings.cache))
         row("home", _folder(settings.home))
@@ -77,7 +80,7 @@ def doctor(
             row(label, device)
         if language:
             failed = LanguageCheck(engine, language).run()
-            typer.echo("\n".join(describe_models(engine.models)))
+            typer.echo("\n".join(describe_models(engine.models, providers=True)))
             if failed:
                 raise QuickturnError(f"These failed in {language}: {', '.join(failed)}.")
         else:
@@ -88,7 +91,7 @@ def doctor(
 def _check(engine: "Engine") -> None:
     with timed("load"):
         engine.warm(connect=False)
-    typer.echo("\n".join(describe_models(engine.models)))
+    typer.echo("\n".join(describe_models(engine.models, providers=True)))
     if engine.settings.only != "translate":
         _round_trip(engine)
     if engine.settings.only != "talk":
@@ -151,7 +154,7 @@ def _translation(engine: "Engine") -> None:
 
 def _versions() -> Iterator[str]:
     for package in _RUNTIMES:
-        with suppress(PackageNotFoundError):  # each platform has one of the llama.cpp wheels
+        with suppress(PackageNotFoundError):  # some stand in for others
             yield f"{package} {version(package)}"
 
 

@@ -19,8 +19,8 @@ class Parts:
         self.settings = settings
         self._scheduler = Scheduler()
         self._loop = BackgroundLoop()
-        self.models = Lineup(settings, self._scheduler)
         try:
+            self.models = Lineup(settings, self._scheduler)
             self.routing = Dispatcher(self.models)
         except InputError:
             self._loop.close()

@@ -68,6 +68,7 @@ class Kokoro(Voice):
     sample_rate = SAMPLE_RATE
     frame_samples = FRAME_SAMPLES
     max_chunk_frames = 36
+    _whole: "Kokoro"
 
     def __init__(self, folder: Path, threads: int) -> None:
         self._planner = Planner(folder, threads)
@@ -77,6 +78,7 @@ class Kokoro(Voice):
 
     def speaking_as(self, speaker: str) -> Self:
         other = copy.copy(self)
+        other._whole = self  # which the memory budget then sees to be in use
         other._speaker = self._planner.speakers.index(speaker)
         return other
 

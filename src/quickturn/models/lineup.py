@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from quickturn.models import checks
+from quickturn.models import checks, providers
+from quickturn.models.budget import MemoryBudget
 from quickturn.models.chat import ChatModel, Message
 from quickturn.models.embedder import Embedder
 from quickturn.models.language_tags import base_code
-from quickturn.models.loader import Check, InUse, Loader, public_id
+from quickturn.models.loader import Check, Chosen, InUse, Loader, public_id
 from quickturn.models.pairs import is_url, warms_translation
 from quickturn.models.ppocr import PpOcr
 from quickturn.models.recogniser import Recogniser, language_code
@@ -42,10 +43,12 @@ class Ears:
 class Lineup:
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self.settings, self.scheduler = settings, scheduler
+        providers.use(settings.provider, settings.cache)
         self.store = ModelStore(settings)
+        self.budget = MemoryBudget(settings.memory_budget_mb)
         self.threads = settings.threads or default_threads()
         self._language = next(map(base_code, settings.languages), None)
-        self._loader = Loader(self.store, scheduler)
+        self._loader = Loader(self.store, scheduler, self.budget)
         self._recognisers = Recognisers(settings, self._loader, self.threads)
         self._voices = Voices(settings, self._loader, self.threads)
         self._translators = Translators(settings, self._loader, self.threads, self._chat)
@@ -104,8 +107,7 @@ class Lineup:
         """Forget an experiment's model. It is freed when its last reply ends."""
         if named not in (self.settings.llm, self.settings.translator):
             self._others.pop(named, None)
-            for key in [key for key in [*self._loader.loaded] if key[1] == named]:
-                self._loader.loaded.pop(key, None)
+            self._loader.release(named)
 
     async def embedder(self, language: str | None = None) -> Embedder:
         """Only tools need one. English gets the smaller model, unless other languages are set."""
@@ -187,8 +189,8 @@ class Lineup:
             if is_url(settings.llm) and settings.llm != named:  # they are the other server's
                 model, key = None, None
             remote = RemoteChat(str(named), model, key.get_secret_value() if key else None)
-            loaded["chat", named] = Choice(await remote.find_model(), remote)
-        return loaded["chat", named]
+            loaded["chat", named] = Chosen(await remote.find_model(), None, lambda: remote)
+        return Choice(loaded["chat", named].id, loaded["chat", named].model())
 
     async def _model(
         self, job: Job, named: str | None, load: Callable[[Path], T], check: Check[T]

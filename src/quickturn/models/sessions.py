@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import onnxruntime
 from numpy.typing import NDArray
 
+from quickturn.models.providers import open_session
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Steps
 
@@ -69,8 +70,19 @@ class Bound:
 
 
 class Session:
-    def __init__(self, path: Path, threads: int, *, fuse: bool = True, brief: bool = False) -> None:
-        """`brief` suits runs of about a millisecond whose inputs come in few shapes."""
+    def __init__(
+        self,
+        path: Path,
+        threads: int,
+        *,
+        fuse: bool = True,
+        brief: bool = False,
+        tiny: bool = False,
+    ) -> None:
+        """`brief` suits runs of about a millisecond whose inputs come in few shapes.
+
+        A `tiny` one stays on the CPU provider, as its run is shorter than a trip to a device.
+        """
         options = onnxruntime.SessionOptions()
         if not fuse:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -84,7 +96,7 @@ class Session:
         if brief:  # a thread that wakes late then takes a smaller share
             options.add_session_config_entry("session.dynamic_block_base", "4")
         try:
-            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._session, self._on_cpu = open_session(path, options, on_cpu=tiny)
         except Exception as error:  # its exception types share no base class
             raise ModelError(f"ONNX Runtime cannot load {path}: {error}") from error
         self.inputs: list[str] = [node.name for node in self._session.get_inputs()]
@@ -98,6 +110,8 @@ class Session:
 
     def bind(self, inputs: list[Tensor], outputs: list[Tensor], stop: Interruption) -> Bound:
         """The last outputs may be left out. An input that is also an output changes in place."""
+        if not self._on_cpu:
+            return Bound(inputs, outputs, partial(self._run_into, inputs, outputs, stop))
         binding = self._session.io_binding()
         for bind, names, arrays in (
             (binding.bind_input, self.inputs, inputs),
@@ -108,3 +122,8 @@ class Session:
                 bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
         run = partial(self._session.run_with_iobinding, binding, stop.options)
         return Bound(inputs, outputs, run)
+
+    def _run_into(self, inputs: list[Tensor], outputs: list[Tensor], stop: Interruption) -> None:
+        """A device copies an input when it is bound, and would miss what is written later."""
+        for array, result in zip(outputs, self(*inputs, stop=stop), strict=False):
+            array[...] = result

@@ -8,6 +8,7 @@ import numpy as np
 import sherpa_onnx
 
 from quickturn.audio.samples import LISTENING_RATE, Samples
+from quickturn.models import providers
 from quickturn.models.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser
 from quickturn.models.sherpa_files import SherpaFiles
 from quickturn.models.words import Word, words_of
@@ -44,8 +45,9 @@ class Sherpa(Recogniser):
 def _load(files: SherpaFiles, threads: int, language: str) -> Any:
     load = getattr(sherpa_onnx.OfflineRecognizer, f"from_{files.family}")
     options = {"language": language, "use_itn": True} if files.family == "sense_voice" else {}
+    providers.place(files.tokens, provider := providers.for_sherpa())
     try:
-        return load(*map(str, (*files.models, files.tokens)), threads, **options)
+        return load(*map(str, (*files.models, files.tokens)), threads, provider=provider, **options)
     except RuntimeError as error:
         raise ModelError(f"sherpa-onnx cannot load {files.models[0]}: {error}") from None
 

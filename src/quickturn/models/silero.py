@@ -20,7 +20,7 @@ _FRESH: list[Tensor] = [np.zeros(STATE_SHAPE, np.float32)] * 2
 class Silero:
     def __init__(self, folder: Path) -> None:
         # A frame takes about 0.1 ms: less than waking another thread would.
-        self._session = Session(folder / "silero.onnx", threads=1)
+        self._session = Session(folder / "silero.onnx", threads=1, tiny=True)
 
     def stream(self) -> "SpeechDetector":
         return SpeechDetector(self._session)

@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from quickturn.models import checks
 from quickturn.models.chat import ChatModel
-from quickturn.models.loader import Loader, public_id
+from quickturn.models.loader import Loader, public_id, shared
 from quickturn.models.pairs import (
     OWN_CHAT,
     describe_missing,
@@ -21,7 +21,7 @@ from quickturn.models.store import Choice
 from quickturn.models.translator import Pair, Source, Translator
 from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.errors import InputError, ModelError
-from quickturn.runtime.scheduler import Urgency
+from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -38,14 +38,17 @@ class Translators:
         threads: int,
         chat: Callable[[str | None], Awaitable[Choice[ChatModel]]],
     ) -> None:
-        self._settings, self._loader, self._threads, self._chat = settings, loader, threads, chat
-        self.loaded: dict[Pair, Translator] = {}
-        self._batchers: dict[Path, Batcher] = {}
+        self._settings, self._loader, self._chat = settings, loader, chat
+        # How each is had again. Holding the translator itself would keep its model from unloading.
+        self.loaded: dict[Pair, Callable[[], Awaitable[Translator]]] = {}
+        self._chatting: WeakValueDictionary[Pair, Translator] = WeakValueDictionary()
+        self._load_batcher = shared(partial(_batcher, threads, loader.scheduler))  # T5 has several
 
     async def get(self, pair: Pair) -> Translator:
-        if pair not in self.loaded:
-            self.loaded.setdefault(pair, await self._load(pair))
-        return self.loaded[pair]
+        load = self.loaded.get(pair) or await self._find(pair)
+        translator = await load()
+        self.loaded[pair] = load
+        return translator
 
     def pairs(self) -> set[Pair] | None:
         return None if self._offered is None else set(self._offered)
@@ -71,7 +74,6 @@ class Translators:
 
     def close(self) -> None:
         self.loaded.clear()
-        self._batchers.clear()
 
     @cached_property
     def _offered(self) -> dict[Pair, str | None] | None:
@@ -83,37 +85,52 @@ class Translators:
             self._loader.store.path(named)
             self._offered = offered_pairs(named, self._loader.store)
 
-    async def _load(self, pair: Pair) -> Translator:
-        from quickturn.models.batching import BatchedTranslator, Batcher
-        from quickturn.models.chat_translator import ChatTranslator
-        from quickturn.models.translation_load import load_translation
-
-        loader, named = self._loader, self._settings.translator
+    async def _find(self, pair: Pair) -> Callable[[], Awaitable[Translator]]:
+        named = self._settings.translator
         chatting = is_chat_address(named)
         if named and not chatting:
             await in_daemon_thread(self._prepare)
             takes_pair = self._offered is None or self._offered.get(pair) == named
-            chatting = takes_pair and loader.store.job(named) == "chat"
+            chatting = takes_pair and self._loader.store.job(named) == "chat"
         if chatting:
-            chat = await self._chat(self._settings.llm if named == OWN_CHAT else named)
-            return ChatTranslator(chat.model, public_id(chat.id), *pair)
+            return partial(self._by_chat, pair, self._settings.llm if named == OWN_CHAT else named)
         if self._offered is not None:
             if pair not in self._offered:
                 raise InputError(describe_missing(pair, self._offered), code="unsupported_language")
             named = self._offered[pair]
+        return await self._by_model(pair, named)
 
-        def load(folder: Path) -> Batcher:  # T5 serves several pairs
-            if folder not in self._batchers:
-                model = load_translation(folder, self._threads)
-                self._batchers[folder] = Batcher(model, loader.scheduler)
-            return self._batchers[folder]
+    async def _by_chat(self, pair: Pair, named: str | None) -> Translator:
+        from quickturn.models.chat_translator import ChatTranslator
 
-        check, direction = partial(checks.translation, pair), ">".join(pair)
-        choice = await loader.choose("translation", named, direction, load, check)
+        chat = await self._chat(named)
+        translator = self._chatting.get(pair)  # its callers take turns
+        return translator or self._chatting.setdefault(
+            pair, ChatTranslator(chat.model, public_id(chat.id), *pair)
+        )
+
+    async def _by_model(self, pair: Pair, named: str | None) -> Callable[[], Awaitable[Translator]]:
+        from quickturn.models.batching import BatchedTranslator
+
+        loader, check, direction = self._loader, partial(checks.translation, pair), ">".join(pair)
+        choose = partial(loader.choose, "translation", named, direction, self._load_batcher, check)
+        choice = await choose()
         choice.model.model.check_pair(pair)
         if choice.fallback:
             loader.store.retry_first_choices()
-        if standby := choice.model.model.fallback:
-            reasons = " ".join(dict.fromkeys(filter(None, [choice.fallback, standby])))
-            loader.loaded["translation", named or direction] = replace(choice, fallback=reasons)
-        return BatchedTranslator(public_id(choice.id), pair, choice.model)
+        if (standby := choice.model.model.fallback) and standby not in (choice.fallback or ""):
+            reasons = " ".join(filter(None, [choice.fallback, standby]))
+            loader.loaded["translation", named or direction].fallback = reasons
+        name = public_id(choice.id)
+
+        async def load() -> Translator:
+            return BatchedTranslator(name, pair, (await choose()).model)
+
+        return load
+
+
+def _batcher(threads: int, scheduler: Scheduler, folder: Path) -> "Batcher":
+    from quickturn.models.batching import Batcher
+    from quickturn.models.translation_load import load_translation
+
+    return Batcher(load_translation(folder, threads), scheduler)

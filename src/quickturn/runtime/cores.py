@@ -1,4 +1,4 @@
-"""How many cores this process can really use."""
+"""How many cores, and how much memory, this process can really use."""
 
 import os
 from pathlib import Path
@@ -29,12 +29,23 @@ def cpu_quota(root: Path = Path("/")) -> float | None:
     """The tightest cgroup quota over this process, in cores."""
     mount = root / "sys/fs/cgroup"
     limits = [_words(mount / "cpu/cpu.cfs_quota_us") + _words(mount / "cpu/cpu.cfs_period_us")]
-    own = next((line[4:] for line in _words(root / "proc/self/cgroup") if line[:4] == "0::/"), "")
-    limits += [_words(mount / group / "cpu.max") for group in (Path(own), *Path(own).parents)]
+    limits += [_words(group / "cpu.max") for group in _groups(root)]
     return min(
         (int(pair[0]) / int(pair[1]) for pair in limits if len(pair) == 2 and pair[0].isdigit()),
         default=None,
     )
+
+
+def usable_memory_bytes(root: Path = Path("/")) -> int:
+    """The machine's, or the tightest cgroup limit over this process."""
+    limits = _words(root / "sys/fs/cgroup/memory/memory.limit_in_bytes")
+    limits += [word for group in _groups(root) for word in _words(group / "memory.max")]
+    return min([int(psutil.virtual_memory().total), *map(int, filter(str.isdigit, limits))])
+
+
+def _groups(root: Path) -> list[Path]:
+    own = next((line[4:] for line in _words(root / "proc/self/cgroup") if line[:4] == "0::/"), "")
+    return [root / "sys/fs/cgroup" / group for group in (Path(own), *Path(own).parents)]
 
 
 def _words(path: Path) -> list[str]:

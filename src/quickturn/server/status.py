@@ -15,11 +15,8 @@ def status_router(engine: Engine, is_warm: Callable[[], bool], admission: Admiss
     router = APIRouter()
 
     def health() -> dict[str, object]:
-        loaded = [
-            {"job": m.job, "id": m.id, "fallback": m.fallback} for m in engine.models.in_use()
-        ]
         status = "draining" if admission.is_draining else "ok" if is_warm() else "warming"
-        return {"status": status, "models": loaded}
+        return {"status": status, "models": list(map(asdict, engine.models.in_use()))}
 
     @router.api_route("/health", methods=["GET", "HEAD"])
     async def readiness() -> JSONResponse:
@@ -28,6 +25,7 @@ def status_router(engine: Engine, is_warm: Callable[[], bool], admission: Admiss
 
     @router.get("/status")
     async def status() -> JSONResponse:
+        budget = engine.models.budget
         return JSONResponse(
             health()
             | {
@@ -35,6 +33,11 @@ def status_router(engine: Engine, is_warm: Callable[[], bool], admission: Admiss
                 "languages": engine.settings.languages,
                 "progress": [asdict(step) for step in under_way()],
                 "load": asdict(admission.load()),
+                "memory": {
+                    "used_mb": round(budget.used_mb),
+                    "budget_mb": round(budget.budget_mb),
+                    "unloads": budget.unloads,
+                },
                 "missed": list(engine.monitor.alerts.firing),
             }
         )

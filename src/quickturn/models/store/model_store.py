@@ -31,7 +31,7 @@ class ModelStore:
         self._cache = Cache(settings.cache)
         self._registry = settings.firefox_registry
         self._cores = min(usable_cores(), settings.threads or usable_cores())
-        self._verdicts = Verdicts(self._cache.root, self._cores)
+        self._verdicts = Verdicts(self._cache.root, self._cores, settings.provider)
         self._downloader = Downloader()
         self._missed: dict[str, list[str]] = {}  # by the model that is used instead
 

@@ -23,10 +23,11 @@ class Verdict(BaseModel, frozen=True):
 
 
 class Verdicts:
-    def __init__(self, root: Path, cores: int) -> None:
+    def __init__(self, root: Path, cores: int, provider: str = "auto") -> None:
         self._root = root / "verdicts"
         # Not the host name: a container gets a new one at every start.
         machine = f"{platform.machine()} {_processor()} {cores}"
+        machine += f" {provider}" * (provider != "auto")
         self._file = f"{hashlib.sha256(machine.encode()).hexdigest()[:12]}.json"
 
     def get(self, model_id: str) -> Verdict | None:
