@@ -7,11 +7,14 @@ from quickturn.engine import Engine
 from quickturn.server.app import create_app
 from quickturn.server.hosting import hosted
 from quickturn.server.listener import listen, local_url
+from quickturn.server.tls import Tls
 
 
 @contextmanager
-def running(engine: Engine, is_warm: Callable[[], bool] = lambda: True) -> Iterator[str]:
+def running(
+    engine: Engine, is_warm: Callable[[], bool] = lambda: True, *, tls: Tls | None = None
+) -> Iterator[str]:
     """Yield the base URL, such as `http://127.0.0.1:40123`."""
     settings = engine.settings.model_copy(update={"host": "127.0.0.1", "port": 0})
-    with listen(settings) as listener, hosted(create_app(engine, is_warm), listener):
-        yield local_url(listener)
+    with listen(settings) as listener, hosted(create_app(engine, is_warm), listener, tls):
+        yield local_url(listener, "https" if tls else "http")

@@ -1,6 +1,7 @@
 """`quickturn serve`: the page, the Realtime socket and the HTTP APIs."""
 
 import gc
+import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.settings import Settings
 from quickturn.server.listener import listen, local_url
 from quickturn.server.supervisor import POLL_S, Parent, Supervisor
+from quickturn.server.tls import Tls
 
 if TYPE_CHECKING:
     from quickturn.engine import Engine
@@ -61,29 +63,35 @@ def serve(
         only=only,
         fillers=False if no_fillers else None,
     )
-    shared = None
+    shared, tls = None, Tls.of(settings)
     if share:
         from quickturn.server.sharing import Share
 
         shared = Share.open(settings, host)
-        settings = shared.settings
+        settings, tls = shared.settings, Tls(shared.certificate.path)
     with listen(settings) as listener:
-        Supervisor(partial(_work, settings, shared, listener), drain_s=0).run()
+        Supervisor(partial(_work, settings, shared, listener, tls), settings.drain_s).run()
 
 
 def _work(
-    settings: Settings, shared: "Share | None", listener: socket.socket, parent: Parent
+    settings: Settings,
+    shared: "Share | None",
+    listener: socket.socket,
+    tls: Tls | None,
+    parent: Parent,
 ) -> None:
     from quickturn.engine import Engine
 
     with Engine(settings) as engine:
         # Loading models mostly releases the GIL, so the web framework is imported meanwhile.
         warming = ThreadPoolExecutor(1).submit(_warm, engine)
+        from quickturn.server.admission import Admission
         from quickturn.server.app import create_app
         from quickturn.server.hosting import hosted
 
-        app = create_app(engine, lambda: warming.done() and not warming.exception())
-        with hosted(app, listener, shared.certificate.path if shared else None) as server:
+        admission = Admission(engine)
+        app = create_app(engine, lambda: warming.done() and not warming.exception(), admission)
+        with hosted(app, listener, tls) as server:
             warming.result()
             parent.report_ready()
             gc.freeze()  # a full collection over everything imported would stall a turn
@@ -92,11 +100,16 @@ def _work(
                 typer.echo("\n".join(describe_models(engine.models)))
                 if shared:
                     _invite(shared, listener.getsockname()[1])
-                typer.echo(f"Ready at {local_url(listener, 'https' if shared else 'http')}")
+                typer.echo(f"Ready at {local_url(listener, 'https' if tls else 'http')}")
             while not parent.stop_signal:
                 if not server.is_alive():
                     raise QuickturnError("The server stopped unexpectedly.")
                 time.sleep(POLL_S)
+            if parent.stop_signal == signal.SIGTERM:
+                admission.drain()
+                until_s = time.monotonic() + settings.drain_s
+                while not admission.is_idle and time.monotonic() < until_s:
+                    time.sleep(POLL_S)
 
 
 def _invite(share: "Share", port: int) -> None:
@@ -119,8 +132,10 @@ def _warm(engine: "Engine") -> None:
         engine.resume_jobs()
 
 
-def describe_models(models: "Lineup") -> list[str]:
+def describe_models(models: "Lineup", *, providers: bool = False) -> list[str]:
     in_use = models.in_use()
     names = [f"{model.job.replace('_', ' '):<16}{model.id}" for model in in_use]
+    if providers:
+        names = [f"{name} ({model.provider})" for name, model in zip(names, in_use, strict=True)]
     names += [f"{'remote':<16}{server.label}" for server in models.settings.remote]
     return names + [model.fallback for model in in_use if model.fallback]

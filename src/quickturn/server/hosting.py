@@ -4,23 +4,26 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp
 
+from quickturn.server.connections import Http1
 from quickturn.server.errors import logger
-from quickturn.server.limits import SOCKET_MESSAGE_BYTES
+from quickturn.server.limits import KEEP_ALIVE_SECONDS, SOCKET_MESSAGE_BYTES
+from quickturn.server.tls import Tls
 
 
 @contextmanager
 def hosted(
-    app: ASGIApp, listener: socket.socket, certificate: Path | None = None
+    app: ASGIApp, listener: socket.socket, tls: Tls | None = None
 ) -> Iterator[threading.Thread]:
-    """With `certificate`, a PEM file that also holds its key, the port speaks HTTPS."""
+    """With `tls`, the port speaks HTTPS, and HTTP/2 to the clients that ask for it."""
+    context = tls and tls.context()
     config = uvicorn.Config(
         app,
-        ssl_certfile=certificate,
+        http=Http1,
+        ssl_context_factory=(lambda *_: context) if context else None,
         lifespan="auto",
         log_level="warning",
         access_log=False,  # a query string may hold a key
@@ -29,7 +32,7 @@ def hosted(
         ws_per_message_deflate=False,  # audio barely shrinks, and every frame would pay for it
         ws_ping_interval=2,  # each measures the round trip
         ws_ping_timeout=120,  # a client that plays audio as it reads sees our pings late
-        timeout_keep_alive=75,  # outlasts the pause between two turns, and proxies' own 60 s
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=1,
     )
     server = uvicorn.Server(config)

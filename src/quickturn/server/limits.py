@@ -2,6 +2,8 @@
 
 MIB = 1 << 20
 
+HEAD_BYTES = 1 << 17  # a request's URL and headers
+KEEP_ALIVE_SECONDS = 75  # outlasts the pause between two turns, and proxies' own 60 s
 JSON_BYTES = 4 * MIB
 UPLOAD_BYTES = 500 * MIB
 FILE_BYTES = 101 * MIB  # a document to translate, and the form around it

@@ -4,9 +4,13 @@ import errno
 import ipaddress
 import os
 import socket
+import sys
 
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
+from quickturn.server.limits import READ_STALL_SECONDS
+
+OPEN_FILES = 10_240  # the most that macOS allows. It starts a process with 256
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -31,6 +35,9 @@ def listen(settings: Settings) -> socket.socket:
         raise InputError(f"Cannot listen on {host}, port {port}: {cause}.") from None
     # Connections inherit this. Without it a small audio frame can wait 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if sys.platform == "linux":  # or closing would wait for ever on a peer that reads nothing
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, READ_STALL_SECONDS * 1000)
+    _allow_connections()
     return listener
 
 
@@ -39,3 +46,14 @@ def local_url(listener: socket.socket, scheme: str = "http") -> str:
     host, port, *_ = listener.getsockname()
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def _allow_connections() -> None:
+    """Each is an open file. With none left, the store could not be written either."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+        if 0 < soft < most:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))

@@ -24,6 +24,7 @@ BACK_OFF_S = (0, 1, 2, 4, 8, 15, 30)
 STEADY_S = 60  # a worker that lasted this long is not in a loop of crashes
 ECHO_S = 0.5  # `uv run` passes on a signal that its whole group has already had
 CLOSING_S = 15  # after the drain, for a worker that hangs
+_SIGKILL = 9  # Windows has no name for it
 
 
 class Parent:
@@ -92,7 +93,7 @@ class _Worker:
             return self._error
         if code > 0:
             return f"The worker ended with status {code}."
-        hint = " The machine may be out of memory." * (-code == signal.SIGKILL)
+        hint = " The machine may be out of memory." * (-code == _SIGKILL)
         return f"The worker was ended by signal {-code} ({signal.strsignal(-code)}).{hint}"
 
     def close(self) -> None:

@@ -8,6 +8,8 @@ from benchmarks.page.bursty import PROSE, bursty
 from quickturn.engine import Engine
 from quickturn.lab.probe.proxy import Proxy
 from quickturn.server import limits
+from quickturn.server.certificate import Certificate
+from quickturn.server.tls import Tls
 from tests.server.page.using import Frames, button, send, until
 from tests.serving import running
 from tests.support import MODELS
@@ -62,6 +64,17 @@ def test_a_spoken_question_is_answered_aloud_by_a_moving_face(
     assert report["first_sound_ms"] > report["client_ms"] >= 0
     until(page, lambda: httpx.get(f"{server}/traces/{report['trace_id']}").json()["reported"])
     assert serious_findings(page) == []
+
+
+def test_over_tls_the_page_comes_by_http2_and_its_socket_still_works(open_page, engine, tmp_path):
+    with running(engine, tls=Tls(Certificate.kept(tmp_path, []).path)) as url:
+        page = in_writing(open_page(url, ignore_https_errors=True))
+        assert page.evaluate("performance.getEntries()[0].nextHopProtocol") == "h2"
+        frames = Frames(page)
+        page.reload()
+        send(page, BOX, "Say hello.")
+        expect(page.locator(FINISHED).last).to_contain_text(re.compile(r"\w+"))
+        assert frames.of("response.done")
 
 
 @pytest.mark.slow

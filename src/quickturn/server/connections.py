@@ -1,0 +1,112 @@
+"""Uvicorn's HTTP/1.1 and HTTP/2 connections, with the bounds that they lack.
+
+Its own `http2` option would move HTTP/1.1 to zttp as well, which refuses a URL of 20 kB.
+"""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from starlette.types import Message, Receive, Scope
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.zttp_h2_impl import RequestResponseCycle, ZttpH2Protocol
+
+from quickturn.server.limits import HEAD_BYTES
+
+# zttp offers WebSockets over HTTP/2 (SETTINGS_ENABLE_CONNECT_PROTOCOL), which uvicorn cannot
+# serve. Without the offer a browser opens them over HTTP/1.1.
+_WEBSOCKETS_ON, _WEBSOCKETS_OFF = b"\0\x08\0\0\0\1", b"\0\x08\0\0\0\0"
+
+
+class Http1(HttpToolsProtocol):
+    """A request's head is bounded in size and time. A client that chose HTTP/2 is passed on."""
+
+    _head_bytes = 0
+    _in_head = False
+    _head_deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        tls = transport.get_extra_info("ssl_object")
+        if tls and tls.selected_alpn_protocol() == "h2":
+            http2 = Http2(self.config, self.server_state, self.app_state, self.loop)
+            transport.set_protocol(http2)
+            http2.connection_made(transport)
+        else:
+            super().connection_made(transport)
+            self._await_head()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_awaiting()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self.transport.is_closing() or self not in self.connections:  # it is a WebSocket now
+            return
+        if self._in_head and self._head_bytes > HEAD_BYTES:
+            self.send_400_response("Invalid HTTP request received.")
+        elif not self.cycle or self.cycle.response_complete:
+            self._await_head()
+
+    def on_message_begin(self) -> None:
+        self._in_head, self._head_bytes = True, 0
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._in_head = False
+        self._stop_awaiting()
+        if len(self.url) + sum(len(name) + len(value) for name, value in self.headers) > HEAD_BYTES:
+            raise ValueError  # which is answered with 400
+        super().on_headers_complete()
+
+    def _await_head(self) -> None:
+        """Any byte would stop uvicorn's own timer."""
+        if not self._head_deadline:
+            wait_s = self.config.timeout_keep_alive
+            self._head_deadline = self.loop.call_later(wait_s, self.transport.close)
+
+    def _stop_awaiting(self) -> None:
+        if self._head_deadline:
+            self._head_deadline.cancel()
+            self._head_deadline = None
+
+
+class Http2(ZttpH2Protocol):
+    """A response waits for its reader. Uvicorn would queue all that the client has no room for."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._news = asyncio.Event()
+        self.app = partial(_paced, self.app, self._news)
+        self.conn.initiate_connection()
+        transport.write(self.conn.data_to_send().replace(_WEBSOCKETS_ON, _WEBSOCKETS_OFF))
+        super().connection_made(transport)
+        self.handle_idle()  # a client may never say anything
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._news.set()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        self._news.set()  # it may have granted more room, or cancelled a stream
+        self._news.clear()
+
+
+class _PacedStream:
+    def __init__(self, cycle: RequestResponseCycle, news: asyncio.Event) -> None:
+        self._cycle, self._news = cycle, news
+        self.transport = cycle.transport  # a trace reads the round trip from it
+
+    async def send(self, message: Message) -> None:
+        await self._cycle.send(message)  # type: ignore[arg-type]
+        while not self._is_gone() and (self._cycle.stream.pending_bytes or 0) > HIGH_WATER_LIMIT:
+            await self._news.wait()
+
+    def _is_gone(self) -> bool:
+        return self._cycle.disconnected or self._news.is_set()
+
+
+async def _paced(app: Any, news: asyncio.Event, scope: Scope, receive: Receive, send: Any) -> None:
+    await app(scope, receive, _PacedStream(send.__self__, news).send)
