@@ -8,6 +8,7 @@ from quickturn.models.batching import Batcher
 from quickturn.models.check_sentences import ENGLISH
 from quickturn.models.sessions import Interruption
 from quickturn.models.translator import GREEDY, Search, Source
+from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Scheduler, Urgency, run_now
 
@@ -66,6 +67,18 @@ async def test_waiting_calls_share_batches_of_like_length(model, ask):
     outputs = await asyncio.gather(*map(ask, mixed))
     assert model.finished == [short, long]
     assert [output.text[-1] for [output] in outputs[::2]] == list("01234567")
+
+
+async def test_another_owners_sentence_is_in_the_next_batch_however_many_wait(model, ask):
+    current_owner.set("busy")
+    many = await held(model, lambda: ask(*(f"Room {n}" for n in range(10, 50))))
+    current_owner.set("quiet")
+    one = ask("Room 99")
+    await asyncio.sleep(0)
+    model.go.set()
+    await asyncio.gather(many, one)
+    assert "Room 99" in model.finished[1]
+    assert len(model.finished[1]) == model.batch_rows
 
 
 async def test_a_short_message_does_not_wait_for_a_long_one_or_a_beam(model, ask):

@@ -2,6 +2,7 @@
 
 import asyncio
 import bisect
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from sentencepiece import SentencePieceProcessor
 
 from quickturn.models.sessions import Interruption
 from quickturn.models.translator import GREEDY, Output, Pair, Search, Source
+from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import LimitError
 from quickturn.runtime.scheduler import Scheduler, Steps, Urgency
 from quickturn.runtime.spans import Trace, current_trace, traced
@@ -42,6 +44,8 @@ class _Sentence:
     size: int
     output: asyncio.Future[Output]
     trace: Trace | None = field(default_factory=current_trace.get)
+    owner: str = field(default_factory=current_owner.get)
+    queued_s: float = field(default_factory=time.monotonic)
 
 
 _SIZE = attrgetter("size")
@@ -74,20 +78,24 @@ class Batcher:
 
 
 class _Lane:
-    """The sentences of one urgency and search. It runs one batch after another, and then ends."""
+    """The sentences of one urgency and search. It runs one batch after another, and then ends.
+
+    Owners take turns to have a batch formed around their oldest sentence.
+    """
 
     def __init__(
         self, batcher: Batcher, urgency: Urgency, search: Search, on_end: Callable[[], object]
     ) -> None:
         self._batcher, self._urgency, self._search, self._on_end = batcher, urgency, search, on_end
-        self._by_age: deque[_Sentence] = deque()
+        self._by_age: dict[str, deque[_Sentence]] = {}  # owners, in the order of their turns
+        self._owner = ""
         self._by_size: list[_Sentence] = []
         self._batch: list[_Sentence] = []
         self._job: asyncio.Task[list[Output]] | None = None
         asyncio.get_running_loop().call_soon(self._start)
 
     def add(self, sentence: _Sentence) -> None:
-        self._by_age.append(sentence)
+        self._by_age.setdefault(sentence.owner, deque()).append(sentence)
         bisect.insort(self._by_size, sentence, key=_SIZE)
 
     def drop_if_unwanted(self) -> None:
@@ -95,19 +103,32 @@ class _Lane:
             self._job.cancel()
 
     def _start(self) -> None:
-        while self._by_age and self._by_age[0].output.done():
-            self._by_age.popleft()
-        if not self._by_age:
+        if not (oldest := self._next_turn()):
             self._on_end()
             return
-        self._batch, stop = self._take_around(self._by_age[0]), Interruption()
+        self._batch, stop = self._take_around(oldest), Interruption()
         sources = [(sentence.pair, sentence.source) for sentence in self._batch]
         steps = self._batcher.model.translate(sources, self._search, stop)
         traces = {sentence.trace for sentence in self._batch if sentence.trace}
         scheduler = self._batcher.scheduler
-        job = scheduler.run(steps, self._urgency, interrupt=stop.request, traces=traces)
+        # A backlog of messages shows as the scheduler's wait. Bulk work takes turns with its like.
+        queued_s = None if self._urgency is Urgency.BULK else oldest.queued_s
+        job = scheduler.run(steps, self._urgency, queued_s, interrupt=stop.request, traces=traces)
+        current_owner.set(oldest.owner)
         self._job = asyncio.create_task(job)
         self._job.add_done_callback(self._finish)
+
+    def _next_turn(self) -> _Sentence | None:
+        if self._owner in self._by_age:
+            self._by_age[self._owner] = self._by_age.pop(self._owner)
+        for owner, waiting in list(self._by_age.items()):
+            while waiting and waiting[0].output.done():
+                waiting.popleft()
+            if waiting:
+                self._owner = owner
+                return waiting[0]
+            del self._by_age[owner]
+        return None
 
     def _finish(self, job: asyncio.Task[list[Output]]) -> None:
         for index, sentence in enumerate(self._batch):
@@ -122,11 +143,11 @@ class _Lane:
     def _take_around(self, oldest: _Sentence) -> list[_Sentence]:
         """It and those nearest in size, but none so long as to keep it waiting."""
         waiting, room = self._by_size, self._batcher.model.batch_rows
-        low = high = bisect.bisect_left(waiting, oldest.size, key=_SIZE)
+        low = high = waiting.index(oldest, bisect.bisect_left(waiting, oldest.size, key=_SIZE))
         longest, batch = 2 * oldest.size + ROW_BYTES // 4, []
         while room > 0:
             above = high < len(waiting) and waiting[high].size <= longest
-            if above and (not low or waiting[high].size + waiting[low - 1].size < 2 * oldest.size):
+            if above and (not low or not batch or _nearer(waiting[high], waiting[low - 1], oldest)):
                 sentence, high = waiting[high], high + 1
             elif low:
                 sentence, low = waiting[low - 1], low - 1
@@ -137,6 +158,10 @@ class _Lane:
                 room -= (1 + sentence.size // ROW_BYTES) * self._search.width
         del waiting[low:high]
         return batch
+
+
+def _nearer(longer: _Sentence, shorter: _Sentence, to: _Sentence) -> bool:
+    return longer.size - to.size < to.size - shorter.size
 
 
 @dataclass(frozen=True)
