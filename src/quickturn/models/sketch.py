@@ -1,20 +1,22 @@
 """A low-rank sketch of an output projection, which finds the few tokens worth scoring exactly.
 
-The projection is 43% of the weights that t5-small reads for each token. The sketch reads three
-eighths as much, and keeps the directions in which the decoder's states really vary.
+The projection is 43% of the weights that t5-small reads for each token. The sketch reads half
+as much, and keeps the directions in which the decoder's states really vary.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from onnx import TensorProto
 
-from quickturn.models.network import MASKED
 from quickturn.models.row_graph import RowGraph, safe_steps
 from quickturn.models.sessions import Tensor
 
-# With these, t5-small's best token is a candidate 99.9% of the time on news.
-RANK_SHARE, CANDIDATES = 3 / 8, 128
+# With these, t5-small's best token is a candidate 99.98% of the time on news.
+RANK_SHARE, CANDIDATES = 1 / 2, 48
+GROUP = 32
+LEAD = np.array(128, np.float32)  # added to a candidate's logit: no other token is then likely
 SHRINKAGE = 0.3  # a thousand states are too few for a full covariance
 DOUBT = 3  # a token gains this many deviations of what the sketch misses of it
 CLIP_DEVIATIONS = 6
@@ -28,18 +30,31 @@ class Sketch:
     weights: dict[str, Tensor]  # of the product `rough`, from the rank to the tokens
 
     def project(self, g: RowGraph, x: str) -> str:
-        """Logits that are exact for the candidates, and masked for every other token."""
+        """Logits that are exact for the candidates but for their lead, and rough for the rest."""
         column, rows = g.op("Unsqueeze", x, np.array([-1])), np.array([0, 0, -1])
         small = g.op("Sub", g.op("Reshape", g.op("MatMul", self.down, column), rows), self.centre)
         rough = g.linear(small, "rough")
-        _, tokens = g.node("TopK", rough, np.array([CANDIDATES]), outputs=2, sorted=0)
+        tokens = _highest(g, rough, len(self.exact))
         steps = np.maximum(np.abs(self.exact).max(axis=1), 1e-12) / 127
         levels = np.rint(self.exact / steps[:, None]).astype(np.int8)
         table = g.op("Cast", g.op("Gather", levels, tokens), to=TensorProto.FLOAT)
         exact = g.op("Reshape", g.op("MatMul", table, column), rows)
         exact = g.op("Mul", exact, g.op("Gather", steps, tokens))
-        masked = g.op("Min", rough, np.array(MASKED))
-        return g.op("ScatterElements", masked, tokens, exact, axis=-1)
+        return g.op("ScatterElements", rough, tokens, g.op("Add", exact, LEAD), axis=-1)
+
+
+def _highest(g: RowGraph, scores: str, columns: int) -> str:
+    """The best columns lie in the groups with the best peaks, which are far quicker to rank."""
+
+    def best(values: str, count: int) -> str:
+        return g.node("TopK", values, np.array([min(CANDIDATES, count)]), outputs=2, sorted=0)[1]
+
+    size, last = math.gcd(columns, GROUP), np.array([-1])
+    peaks = g.op("ReduceMax", g.op("Reshape", scores, np.array([0, 0, -1, size])), last, keepdims=0)
+    firsts = g.op("Mul", g.op("Unsqueeze", best(peaks, columns // size), last), np.array(size))
+    near = g.op("Reshape", g.op("Add", firsts, np.arange(size)), np.array([0, 0, -1]))
+    chosen = best(g.op("GatherElements", scores, near, axis=-1), columns)
+    return g.op("GatherElements", near, chosen, axis=-1)
 
 
 def sketch_of(projection: Tensor, states: Tensor) -> Sketch:

@@ -85,10 +85,10 @@ class _T5Batch(Batch):
         model, rows, count = self._model, len(tokens), len(tokens[0])
         *outer, keys, width = self.state[0].shape
         if (needed := whole_blocks(max(starts) + count, CACHE_BLOCK)) > keys:
-            grown = np.zeros((len(self.state), *outer, needed, width), np.float32)
-            for new, old in zip(grown, self.state, strict=True):
-                new[..., :keys, :] = old
-            self.state, self._run, keys = list(grown), None, needed
+            room = np.zeros((*outer, needed - keys, width), np.float32)
+            self._run, keys = None, needed
+            for index, old in enumerate(self.state):  # each can reuse the memory of the last
+                self.state[index] = np.concatenate([old, room], axis=-2)
         if self._run is None or self._run.inputs[0].shape[1] != count:
             config = model.config
             x = np.empty((rows, count, config.d_model), np.float32)
