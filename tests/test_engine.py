@@ -75,3 +75,9 @@ def test_onnx_runtime_keeps_no_telemetry(tmp_path):
     code = "import quickturn.models.sessions, onnxruntime; onnxruntime.SessionOptions()"
     subprocess.run([sys.executable, "-c", code], env=variables, check=True)
     assert not list(tmp_path.iterdir())
+
+
+def test_translating_text_imports_nothing_that_only_speech_needs():
+    code = "import sys, quickturn.engine, quickturn.translation.service; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"av", "quickturn.speech.speaker", "quickturn.conversation.events"} & set(imported)

@@ -8,7 +8,8 @@ from typing import BinaryIO, cast
 
 import av
 
-from quickturn.audio.samples import Samples, clipped, to_frame
+from quickturn.audio.resampler import to_frame
+from quickturn.audio.samples import Samples, clipped
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 

@@ -11,8 +11,8 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from quickturn.audio.resampler import Resampler
-from quickturn.audio.samples import LISTENING_RATE, Samples, clipped, silence, to_frame
+from quickturn.audio.resampler import Resampler, to_frame
+from quickturn.audio.samples import LISTENING_RATE, Samples, clipped, silence
 from quickturn.runtime.errors import InputError, LimitError
 
 _UNNAMED = "the audio"

@@ -3,9 +3,16 @@
 import av
 import numpy as np
 
-from quickturn.audio.samples import Samples, silence, to_frame
+from quickturn.audio.samples import Samples, silence
 
 _FILTER_TAPS = 32  # FFmpeg's default, counted at the lower of the two rates
+
+
+def to_frame(samples: Samples, sample_rate: int) -> av.AudioFrame:
+    row = np.ascontiguousarray(samples, np.float32)[None]
+    frame = av.AudioFrame.from_ndarray(row, format="flt", layout="mono")
+    frame.sample_rate = sample_rate
+    return frame
 
 
 class Resampler:

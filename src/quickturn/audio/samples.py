@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import TypeAlias
 
-import av
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,15 +37,8 @@ def blocks_of(samples: Samples) -> Iterator[Samples]:
         yield clipped(samples[start : start + LISTENING_RATE].astype(np.float32))
 
 
-def to_frame(samples: Samples, sample_rate: int) -> av.AudioFrame:
-    row = np.ascontiguousarray(samples, np.float32)[None]
-    frame = av.AudioFrame.from_ndarray(row, format="flt", layout="mono")
-    frame.sample_rate = sample_rate
-    return frame
-
-
 def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:
-    from quickturn.audio.resampler import Resampler  # which is built on this module
+    from quickturn.audio.resampler import Resampler  # built on this module, and on FFmpeg
 
     resampler = Resampler(from_rate, to_rate)
     return np.concatenate([resampler.push(samples), resampler.flush()])

@@ -1,5 +1,6 @@
 """The `quickturn` command, and how it ends: never with a traceback for bad input or Ctrl-C."""
 
+import gc
 import os
 import sys
 from typing import NoReturn
@@ -24,6 +25,8 @@ def main() -> None:
         if ending.code == _INTERRUPTED:  # what Typer makes of Ctrl-C
             _leave_now()
         raise
+    finally:
+        gc.freeze()  # or Python would spend 0.1 s collecting what the exit frees anyway
 
 
 def _leave_now() -> NoReturn:

@@ -4,8 +4,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.table import Column, Table
 
 from quickturn.cli.stored import read_settings
 from quickturn.models import pairs
@@ -31,6 +29,9 @@ def list_models(
     everything: Annotated[bool, typer.Option("--all", help="With every Firefox pair.")] = False,
 ) -> None:
     """Show the catalog in order of preference, and what is in the cache."""
+    from rich.console import Console  # here, or every command would wait for it
+    from rich.table import Column, Table
+
     store = ModelStore(context.obj)
     unbroken = [Column(title, no_wrap=True) for title in ("Model", "Job", "Lang", "MB")]
     table = Table(*unbroken, "Licence", "Cached", box=None, pad_edge=False, padding=(0, 1, 0, 0))

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import TypeAdapter, ValidationError
 
 from quickturn.conversation.options import Replying
-from quickturn.conversation.tools.functions import Function, as_tool
-from quickturn.conversation.tools.tool import Tool, ToolSource
 from quickturn.models.chat import Sampling
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Prefetch, Settings
+
+if TYPE_CHECKING:
+    from quickturn.conversation.tools.functions import Function
+    from quickturn.conversation.tools.tool import Tool, ToolSource
 
 PRESETS = {"support": 0.60, "education": 0.75, "medicine": 0.90, "off": None}
 
@@ -23,14 +25,14 @@ class Assistant:
     prompt: str | None = None
     voice: str | None = None
     language: str | None = None
-    tools: Sequence[Function | ToolSource] = ()
+    tools: "Sequence[Function | ToolSource]" = ()
     fillers: Sequence[str] | None = None
     greeting: str = ""
     apology: str | None = None
     prefetch: float | Literal["support", "education", "medicine", "off"] | None = None
     # Lets a local model start on a lookup's result in a pause that may not be the turn's end.
     drafts_with_data: bool = False
-    sources: tuple[Tool | ToolSource, ...] = field(init=False, repr=False)
+    sources: "tuple[Tool | ToolSource, ...]" = field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
         kinds: dict[str, Any] = dict.fromkeys(
@@ -42,8 +44,12 @@ class Assistant:
             # A default is passed over, since building its validator would slow every start.
             if (value := getattr(self, name)) is not getattr(Assistant, name):
                 object.__setattr__(self, name, _checked(name, value, kind))
-        sources = (tool if isinstance(tool, ToolSource) else as_tool(tool) for tool in self.tools)
-        object.__setattr__(self, "sources", tuple(sources))
+        if self.tools:  # every engine has an assistant, and few have tools
+            from quickturn.conversation.tools.functions import as_tool
+            from quickturn.conversation.tools.tool import ToolSource
+
+            sources = (t if isinstance(t, ToolSource) else as_tool(t) for t in self.tools)
+            object.__setattr__(self, "sources", tuple(sources))
 
     def merged(self, settings: Settings) -> tuple[Self, Settings]:
         """As an engine's own assistant. A setting that is not at its default wins, as flags do."""

@@ -1,6 +1,7 @@
 """The Python API. Each ability is a blocking method and an `a`-prefixed asynchronous one."""
 
 import atexit
+from importlib import import_module
 from typing import Any, Self
 
 from quickturn.conversation.assistant import Assistant
@@ -38,6 +39,12 @@ class Engine(Talk, Interpretation, Files):
             self.routing.attend()
         await self.models.warm()
         if self.settings.only in (None, "talk"):
+            for module in (
+                "conversation.conversation",
+                "conversation.tools.choosing",
+                "routing.chat",
+            ):
+                import_module(f"quickturn.{module}")  # or the first caller would wait for it
             toolbox = await self.toolbox()
             if not self.settings.upstream:
                 await self.phrases.record(self._assistant.replying(self.settings), *toolbox.phrases)

@@ -8,23 +8,21 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import numpy as np
 
-from quickturn.audio.files import read_audio
 from quickturn.audio.samples import Samples, blocks_of
 from quickturn.engine.text import Text
-from quickturn.interpreting.hearing import Hearing, listed, spoken_languages
-from quickturn.interpreting.recordings import Progress, transcribe
-from quickturn.interpreting.transcription import Transcript
 
 if TYPE_CHECKING:
     from quickturn.interpreting.events import Event
     from quickturn.interpreting.interpreter import Interpreter
+    from quickturn.interpreting.recordings import Progress
     from quickturn.interpreting.subtitling import OnStage, Subtitles
+    from quickturn.interpreting.transcription import Transcript
 
 AudioSource = str | Path | bytes | BinaryIO | Samples
 
 
 class Interpretation(Text):
-    def transcribe(self, audio: AudioSource, **options: Any) -> Transcript:
+    def transcribe(self, audio: AudioSource, **options: Any) -> "Transcript":
         """`audio` is a file (path, bytes or open), or float samples at 16 kHz."""
         return self._loop.run(self.atranscribe(audio, **options))
 
@@ -36,11 +34,14 @@ class Interpretation(Text):
         hot_words: Sequence[str] = (),
         prompt: str = "",
         to_english: bool = False,
-        on_progress: Callable[[Progress], None] | None = None,
+        on_progress: Callable[["Progress"], None] | None = None,
         name: str = "the audio",
         max_seconds: float | None = None,
-    ) -> Transcript:
+    ) -> "Transcript":
         """`language` may list several, as `zh-TW,en`. `name` is what errors call the input."""
+        from quickturn.interpreting.hearing import Hearing, listed, spoken_languages
+        from quickturn.interpreting.recordings import transcribe
+
         blocks = _blocks(audio, name, max_seconds)
         hearing = Hearing(spoken_languages(language), listed(hot_words), prompt, to_english)
         return await transcribe(blocks, self.models, hearing, on_progress)
@@ -107,6 +108,8 @@ class Interpretation(Text):
 def _blocks(
     audio: AudioSource, name: str = "the audio", max_seconds: float | None = None
 ) -> Iterator[Samples]:
+    from quickturn.audio.files import read_audio
+
     if isinstance(audio, np.ndarray):
         return blocks_of(audio)
     if isinstance(audio, str | Path):

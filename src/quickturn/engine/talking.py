@@ -1,34 +1,30 @@
-"""The engine's chat, speech and conversations."""
+"""The engine's chat, speech and conversations. Each imports its parts when it is first used."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from quickturn.audio.encoder import write_audio
 from quickturn.audio.samples import Samples, silence
 from quickturn.conversation.assistant import Assistant
-from quickturn.conversation.conversation import Conversation
-from quickturn.conversation.phrases import Phrasebook
-from quickturn.conversation.tools.choosing import reply_with_tools
-from quickturn.conversation.tools.toolbox import Toolbox
 from quickturn.conversation.upstream import AnyConversation
 from quickturn.engine.measuring import Measure
 from quickturn.engine.parts import Parts
 from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, Tools, as_messages
-from quickturn.routing.chat import RoutedChat, RoutedReply
 from quickturn.runtime.callers import Caller, current_caller
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.spans import count
 from quickturn.runtime.telemetry.record import Api
-from quickturn.speech.speaker import Speaker
-from quickturn.speech.spoken import is_chinese
+
+if TYPE_CHECKING:
+    from quickturn.conversation.phrases import Phrasebook
+    from quickturn.conversation.tools.toolbox import Toolbox
 
 Prompt = str | Sequence[Message | Mapping[str, str]]
 
@@ -40,16 +36,23 @@ class Speech:
 
     def save(self, path: str | Path) -> None:
         """The suffix picks the format: .wav, .mp3, .opus, .flac, .aac or .pcm."""
+        from quickturn.audio.encoder import write_audio
+
         write_audio(Path(path), self.samples, self.sample_rate)
 
 
 class Talk(Parts):
     def __init__(self, settings: Settings, assistant: Assistant) -> None:
         super().__init__(settings)
-        self.phrases = Phrasebook(self.models)
         self._assistant = assistant
         self._toolboxes: dict[Assistant, Toolbox] = {}
         self._sampling = Sampling(temperature=settings.temperature)
+
+    @cached_property
+    def phrases(self) -> "Phrasebook":
+        from quickturn.conversation.phrases import Phrasebook
+
+        return Phrasebook(self.models)
 
     def chat(self, prompt: Prompt, **sampling: Any) -> Iterator[str]:
         """Stream the reply's text. It takes what `achat` does, and the fields of `Sampling`."""
@@ -69,6 +72,9 @@ class Talk(Parts):
 
         No remote sees a `private` prompt. With a `user`, it takes part in experiments.
         """
+        from quickturn.conversation.tools.choosing import reply_with_tools
+        from quickturn.routing.chat import RoutedReply
+
         if isinstance(prompt, str):
             prompt = [Message("system", self.settings.instructions), Message("user", prompt)]
         messages, options = as_messages(prompt), replace(self._sampling, **sampling)
@@ -101,6 +107,9 @@ class Talk(Parts):
         sample_rate: int = 24_000,
     ) -> AsyncGenerator[Samples]:
         """With neither `voice` nor `language`, Chinese sentences get a Chinese voice."""
+        from quickturn.speech.speaker import Speaker
+        from quickturn.speech.spoken import is_chinese
+
         first, second = await self.models.voice_to_read(voice, language), None
         if not (voice or language):
             second = await self.models.second_voice(first, *["zh"] * bool(is_chinese(text)))
@@ -113,8 +122,10 @@ class Talk(Parts):
                 count("audio_out_s", len(samples) / sample_rate)
                 yield samples
 
-    async def toolbox(self, assistant: Assistant | None = None) -> Toolbox:
+    async def toolbox(self, assistant: Assistant | None = None) -> "Toolbox":
         """The assistant's tools, which stay open until the engine closes."""
+        from quickturn.conversation.tools.toolbox import Toolbox
+
         assistant = assistant or self._assistant
         toolbox = self._toolboxes.setdefault(assistant, Toolbox(assistant, self.models))
         await toolbox.open()
@@ -125,6 +136,9 @@ class Talk(Parts):
         self, assistant: Assistant | None = None, *, private: bool = False
     ) -> AsyncIterator[AnyConversation]:
         """A spoken conversation: feed it audio with `hear`, and read its `events`."""
+        from quickturn.conversation.conversation import Conversation
+        from quickturn.routing.chat import RoutedChat
+
         caller = current_caller.get() or Caller()
         caller = replace(caller, private=True) if private else caller
         self.routing.check_privacy("upstream" if self.settings.upstream else "chat", caller)
