@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from quickturn.runtime.errors import InputError
@@ -47,6 +49,11 @@ def test_a_bad_file_names_its_fault(config, content, cause):
     config.write_bytes(content)
     with pytest.raises(InputError, match=cause):
         Settings.load()
+
+
+def test_folders_may_start_with_a_tilde_or_be_relative(config):
+    settings = Settings.load(home="~/state", cache="models")
+    assert (settings.home, settings.cache) == (Path.home() / "state", config.with_name("models"))
 
 
 def test_a_named_file_must_exist(config):

@@ -159,7 +159,6 @@ def _versions() -> Iterator[str]:
 
 
 def _folder(folder: Path) -> str:
-    folder = folder.expanduser().absolute()
     existing = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
     access = "" if os.access(existing, os.W_OK) else ", read-only"
     return f"{folder} ({shutil.disk_usage(existing).free / _GB:.1f} GB free{access})"

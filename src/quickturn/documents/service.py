@@ -35,7 +35,7 @@ class DocumentService:
         """`images` is called only for an image, as it loads heavy libraries."""
         self.settings = models.settings
         self._models, self._translation, self._images = models, translation, images
-        self._unfinished = self.settings.home.expanduser().absolute() / "unfinished"
+        self._unfinished = self.settings.home / "unfinished"
 
     async def checked(self, order: FileOrder) -> FileOrder:
         """The order with canonical languages. Raises if there is no such pair or glossary."""

@@ -73,7 +73,7 @@ def compare(settings: Settings, name: str, pair: Pair, sentences: Sequence[str])
 
     int8 = translate(store.path(name, "translation"), "int8")
     # In the cache, because a system's temporary folder is often held in memory.
-    with TemporaryDirectory(dir=settings.cache.expanduser(), ignore_cleanup_errors=True) as folder:
+    with TemporaryDirectory(dir=settings.cache, ignore_cleanup_errors=True) as folder:
         with store.original(name) as original, progress(f"Building {name} in float32"):
             translation_build.build(original, Path(folder), int8=False)
         return Comparison(int8, translate(Path(folder), "float32"))

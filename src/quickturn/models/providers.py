@@ -40,7 +40,7 @@ _nodes: dict[Path, Counter[str]] = {}  # of each file that has been loaded, by w
 def use(provider: Provider, cache: Path) -> None:
     """Left to itself, ONNX Runtime would run everything on the CPU if the provider cannot start."""
     global _chosen, _engine_cache
-    _engine_cache = cache.expanduser() / "tensorrt"
+    _engine_cache = cache / "tensorrt"
     if provider in _NAMES and (cause := _obstacle(provider)):
         raise InputError(f"The provider {provider} needs {_NEEDS[provider]}. {cause}")
     _chosen = provider

@@ -28,7 +28,13 @@ def _web_address(secret: SecretStr) -> SecretStr:
     return secret
 
 
+def _absolute(path: Path) -> Path:
+    """No shell expands the ~ in a settings file, and a program may change its directory later."""
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
 _Commas = BeforeValidator(_split_commas)
+_Place = Annotated[Path, AfterValidator(_absolute)]
 _Objective = Annotated[str, AfterValidator(lambda text: Objective.parse(text).text)]
 _SecretUrl = Annotated[SecretStr, AfterValidator(_web_address)]  # it may hold a token
 _Remotes = Annotated[
@@ -48,8 +54,8 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
-    tls_certificate: Path | None = None
-    tls_key: Path | None = None
+    tls_certificate: _Place | None = None
+    tls_key: _Place | None = None
     drain_s: float = Field(default=25, ge=0, le=86_400)  # Kubernetes kills after 30
     api_keys: Annotated[tuple[SecretStr, ...], NoDecode, _Commas] = ()
     admin_keys: Annotated[tuple[SecretStr, ...], NoDecode, _Commas] = ()
@@ -100,7 +106,7 @@ class Settings(BaseSettings):
     speculation: Speculation = "sampled"
     history_tokens: int = Field(default=2048, ge=64)
 
-    font: Path | None = None  # tried before the system's fonts, in images and PDF
+    font: _Place | None = None  # tried before the system's fonts, in images and PDF
 
     wait_k: int | None = Field(default=None, ge=1, le=50)
     interpreting_path: Literal["auto", "text", "speech"] = "auto"
@@ -111,8 +117,8 @@ class Settings(BaseSettings):
     firefox_registry: str = (
         "https://storage.googleapis.com/moz-fx-translations-data--303e-prod-translations-data"
     )
-    cache: Path = Field(default_factory=lambda: platformdirs.user_cache_path("quickturn"))
-    home: Path = Field(default_factory=lambda: platformdirs.user_data_path("quickturn"))
+    cache: _Place = Field(default_factory=lambda: platformdirs.user_cache_path("quickturn"))
+    home: _Place = Field(default_factory=lambda: platformdirs.user_data_path("quickturn"))
     database_url: SecretStr | None = None  # PostgreSQL, in place of SQLite under `home`
     replica: str | None = Field(default=None, pattern="^[a-z0-9]{1,32}$")  # its name among several
 

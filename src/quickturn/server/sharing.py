@@ -40,7 +40,7 @@ class Share:
         hosts = nearby_addresses(ipv6=bare == "::") if bare in (EVERY_INTERFACE, "::") else [bare]
         if not hosts:
             raise InputError("This machine is on no network. Join one, or leave out --share.")
-        folder = settings.home.expanduser() / "share"
+        folder = settings.home / "share"
         try:
             folder.parent.mkdir(0o700, parents=True, exist_ok=True)
             folder.mkdir(0o700, exist_ok=True)

@@ -83,7 +83,7 @@ class Run:
 
     def _fetch_student(self) -> None:
         folder, name = self._folder, self._recipe.student
-        self._settings.cache.expanduser().mkdir(parents=True, exist_ok=True)
+        self._settings.cache.mkdir(parents=True, exist_ok=True)
         with ModelStore(self._settings).original(name) as original:
             if not (original / "config.json").is_file():
                 raise InputError(f"A student must have safetensors weights, and {name} has none.")

@@ -42,7 +42,7 @@ def slot_name(model_id: str) -> str:
 
 class Cache:
     def __init__(self, root: Path) -> None:
-        self.root = root.expanduser().absolute()
+        self.root = root
 
     def files(self, model_id: str) -> Path:
         return self._place("models", model_id) / "files"
