@@ -81,7 +81,8 @@ class Visit:
         """A socket's ping reaches the client. TCP sees only as far as the nearest proxy."""
         rtt_ms = loss = math.nan
         if sys.platform == "linux" and (transport := getattr(self._server, "transport", None)):
-            with suppress(OSError, AttributeError, struct.error):  # it has closed, or is not TCP
+            # It has closed, for which uvloop raises a ValueError, or is not TCP.
+            with suppress(OSError, ValueError, AttributeError, struct.error):
                 connection = transport.get_extra_info("socket")
                 info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
                 again, sent, rtt_us, needless = _TCP_INFO.unpack(info.ljust(_TCP_INFO.size, b"\0"))
