@@ -1,4 +1,4 @@
-"""Uvicorn's HTTP/1.1 and HTTP/2 connections, with the bounds that they lack.
+"""Uvicorn's HTTP/1.1, HTTP/2 and WebSocket connections, with the bounds that they lack.
 
 Its own `http2` option would move HTTP/1.1 to zttp as well, which refuses a URL of 20 kB.
 """
@@ -11,6 +11,7 @@ from starlette.types import Message, Receive, Scope
 from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.http.zttp_h2_impl import RequestResponseCycle, ZttpH2Protocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from quickturn.server.limits import HEAD_BYTES
 
@@ -71,6 +72,15 @@ class Http1(HttpToolsProtocol):
         if self._head_deadline:
             self._head_deadline.cancel()
             self._head_deadline = None
+
+
+class WebSocket(WebSocketsSansIOProtocol):
+    def handle_ping(self) -> None:
+        """Pongs would pile up for a client that pings and never reads."""
+        if self.writable.is_set():
+            super().handle_ping()
+        else:
+            self.conn.data_to_send()
 
 
 class Http2(ZttpH2Protocol):

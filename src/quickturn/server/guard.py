@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import lru_cache
 
 from starlette.datastructures import Headers
@@ -15,7 +15,7 @@ from quickturn.runtime.settings import Settings
 from quickturn.server.admission import Admission, Ticket
 from quickturn.server.errors import error_response, logger
 from quickturn.server.keys import Keys
-from quickturn.server.limits import MIB, UPLOAD_BYTES, body_limit
+from quickturn.server.limits import MIB, SMALL_BODY_BYTES, UPLOAD_BYTES, body_limit
 from quickturn.server.patience import Patience
 from quickturn.server.tickets import ticket_for
 
@@ -72,18 +72,20 @@ class Guard:
         return None
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path, app = scope["path"], self._app
+        path, app, held = scope["path"], self._app, ExitStack()
         patience = Patience(scope, receive, send, self._events_per_s)
         receive, connection = patience.receive, HTTPConnection(scope)
         if scope["type"] == "http":
-            connection = Request(scope, receive := self._metered(patience, path))
-        async with patience.lasting():
-            try:
-                patience.ticket = await self._ticket(connection)
-            except (InputError, BusyError, ClientDisconnect) as refusal:
-                scope["cut_off"] = "busy" if isinstance(refusal, BusyError) else None
-                app = error_response(refusal, path)
-            with patience.ticket or nullcontext():
+            connection = Request(scope, receive := self._metered(patience, path, held))
+        with held:
+            async with patience.lasting():
+                try:
+                    if ticket := await self._ticket(connection):
+                        held.close()  # it is a stranger no longer
+                        patience.ticket = held.enter_context(ticket)
+                except (InputError, BusyError, ClientDisconnect) as refusal:
+                    scope["cut_off"] = "busy" if isinstance(refusal, BusyError) else None
+                    app = error_response(refusal, path)
                 await app(scope, receive, patience.send)
 
     async def _ticket(self, connection: HTTPConnection) -> Ticket | None:
@@ -104,7 +106,7 @@ class Guard:
         if ticket and size > ticket.body_bytes and limit != UPLOAD_BYTES:  # those go to disk
             self._admission.hold_body(ticket, size)
 
-    def _metered(self, patience: Patience, path: str) -> Receive:
+    def _metered(self, patience: Patience, path: str, held: ExitStack) -> Receive:
         """A chunked body states no length."""
         total = 0
 
@@ -112,6 +114,8 @@ class Guard:
             nonlocal total
             message = await patience.receive()
             total += len(message.get("body", b""))
+            if total > SMALL_BODY_BYTES and not patience.ticket:  # its key may be in the form
+                patience.ticket = held.enter_context(self._admission.admit("write", "strangers"))
             self._check_size(total, path, patience.ticket)
             return message
 

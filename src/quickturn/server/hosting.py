@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-from quickturn.server.connections import Http1
+from quickturn.server.connections import Http1, WebSocket
 from quickturn.server.errors import logger
 from quickturn.server.limits import KEEP_ALIVE_SECONDS, SOCKET_MESSAGE_BYTES
 from quickturn.server.tls import Tls
@@ -23,6 +23,7 @@ def hosted(
     config = uvicorn.Config(
         app,
         http=Http1,
+        ws=WebSocket,
         ssl_context_factory=(lambda *_: context) if context else None,
         lifespan="auto",
         log_level="warning",
