@@ -82,7 +82,7 @@ def beside_guidellm(report: Report, folder: Path, guidellm: str) -> None:
         agree(report, ours, saw[ours]["p50"], metrics[theirs]["successful"]["median"] * scale)
 
 
-def beside_yardstick(report: Report, command: str, manifest: Path) -> None:
+def beside_voice_client(report: Report, command: str, manifest: Path) -> None:
     with serving() as server:
         arguments = [*shlex.split(command), server.realtime_url, str(manifest)]
         theirs = json.loads(subprocess.run(arguments, check=True, stdout=subprocess.PIPE).stdout)
@@ -99,14 +99,19 @@ def beside_yardstick(report: Report, command: str, manifest: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--guidellm", metavar="COMMAND", help="in an environment of its own")
-    parser.add_argument("--yardstick", nargs=2, metavar=("COMMAND", "MANIFEST"))
+    parser.add_argument(
+        "--voice-client",
+        nargs=2,
+        metavar=("COMMAND", "MANIFEST"),
+        help="it takes a URL and the manifest, and prints JSON",
+    )
     arguments, report = parser.parse_args(), Report()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.guidellm:
             beside_guidellm(report, Path(folder), arguments.guidellm)
-        if arguments.yardstick:
-            beside_yardstick(report, arguments.yardstick[0], Path(arguments.yardstick[1]))
-        if not (arguments.guidellm or arguments.yardstick):
+        if arguments.voice_client:
+            beside_voice_client(report, arguments.voice_client[0], Path(arguments.voice_client[1]))
+        if not (arguments.guidellm or arguments.voice_client):
             known_delays(report, Path(folder))
     report.exit()
 

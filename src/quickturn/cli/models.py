@@ -109,7 +109,8 @@ def _pull_translation(store: ModelStore, settings: Settings) -> None:
     named = settings.translator
     if (offered := pairs.offered_pairs(named, store)) is not None:
         failures = []
-        for pair in pairs.starting_pairs(named, settings.languages, store)[0]:
+        wanted = pairs.starting_pairs(named, settings.languages, store)[0]
+        for pair in {offered[pair] or pair: pair for pair in wanted}.values():  # a model once
             try:
                 _pull_choice(store, "translation", offered[pair], ">".join(pair))
             except ModelError as error:
