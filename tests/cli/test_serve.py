@@ -1,3 +1,5 @@
+import asyncio
+import json
 import os
 import re
 import signal
@@ -5,6 +7,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import takewhile
@@ -12,10 +15,14 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import httpx
+import psutil
 import pytest
+from websockets.exceptions import ConnectionClosedError
 from websockets.sync.client import connect
 
+from benchmarks.links import over_webrtc
 from quickturn.engine import Engine
+from quickturn.server.certificate import Certificate
 from tests.translating import T5
 
 Serve = Callable[..., subprocess.Popen[str]]
@@ -58,7 +65,7 @@ def only_message(process: subprocess.Popen[str]) -> str:
 
 @needs_signals
 def test_serve_prints_its_address_logs_no_secrets_and_stops_cleanly(serve: Serve) -> None:
-    process = serve("--no-fillers", QUICKTURN_API_KEYS="secret-key")
+    process = serve("--no-fillers", QUICKTURN_API_KEYS="secret-key", QUICKTURN_DRAIN_S="0.2")
     assert process.stdout
     printed = ""
     while (line := process.stdout.readline()) and not line.startswith("Ready at "):
@@ -98,6 +105,78 @@ def test_a_translation_server_loads_a_voice_on_first_use_and_logs_no_secrets(ser
         assert jobs == ["translation", "speech"]
     process.terminate()
     assert process.communicate(timeout=30) == ("", "")
+
+
+def address(process: subprocess.Popen[str]) -> str:
+    assert process.stdout
+    return next(line for line in process.stdout if line.startswith("Ready at ")).split()[-1]
+
+
+@needs_signals
+@pytest.mark.slow
+def test_a_job_outlasts_a_crash_of_the_worker_on_the_same_port(
+    serve: Serve, tmp_path: Path
+) -> None:
+    process = serve("--only=translate", f"--translator={T5}", QUICKTURN_HOME=str(tmp_path))
+    lines = [f"Parcel {number} is on its way." for number in range(300)]
+    with httpx.Client(base_url=address(process), timeout=120) as http:
+        upload = {"file": ("a.txt", "\n\n".join(lines).encode())}
+        job = http.post("/jobs", files=upload, data={"source": "en", "target": "de"}).json()["id"]
+        [worker] = psutil.Process(process.pid).children()
+        worker.send_signal(signal.SIGSEGV)
+        assert process.stderr and "Another starts now" in process.stderr.readline()
+        result = httpx.get(f"{http.base_url}/jobs/{job}/result?wait=100", timeout=120)
+    assert re.findall(r"\d+", result.raise_for_status().text) == list(map(str, range(300)))
+    assert "on its way" not in result.text
+
+
+@needs_signals
+@pytest.mark.slow
+def test_sigterm_refuses_new_work_finishes_the_old_and_waits_for_no_idle_socket(
+    serve: Serve, tmp_path: Path
+) -> None:
+    certificate = Certificate.kept(tmp_path, []).path
+    trust = ssl.create_default_context(cafile=certificate)
+    process = serve(QUICKTURN_DRAIN_S="600", QUICKTURN_TLS_CERTIFICATE=str(certificate))
+    url, speech = address(process), {"input": "This goes on. " * 20, "response_format": "pcm"}
+    with (
+        connect(f"wss{url.removeprefix('https')}/v1/realtime", ssl=trust) as idle,
+        httpx.Client(base_url=url, verify=trust, http2=True, timeout=60) as http,
+    ):
+        whole = http.post("/v1/audio/speech", json=speech).content
+        with httpx.Client(verify=trust, timeout=60) as late:
+
+            def body() -> Iterator[bytes]:
+                """The request is under way, and cannot end before the signal has been seen."""
+                yield b" "
+                while not http.get("/status").json()["load"]["requests"]:
+                    yield b" "
+                process.terminate()
+                while (health := http.get("/health")).is_success:
+                    time.sleep(0.02)
+                assert health.json()["status"] == "draining"
+                refused = http.post("/v1/audio/speech", json=speech)
+                assert (refused.status_code, "retry-after" in refused.headers) == (503, True)
+                yield json.dumps(speech).encode()
+
+            kind = {"content-type": "application/json"}
+            assert (
+                late.post(f"{url}/v1/audio/speech", content=body(), headers=kind).content == whole
+            )
+        with pytest.raises(ConnectionClosedError, match="1012"):
+            while idle.recv(60):
+                pass
+    assert (process.communicate(timeout=60), process.returncode) == (("", ""), 0)
+
+
+@needs_signals
+@pytest.mark.slow
+async def test_ctrl_c_stops_cleanly_in_the_middle_of_a_webrtc_call(serve: Serve) -> None:
+    url = address(process := serve("--only=talk"))
+    async with over_webrtc(f"ws{url.removeprefix('http')}/v1/realtime"):
+        process.send_signal(signal.SIGINT)
+        printed = await asyncio.to_thread(process.communicate, timeout=60)
+    assert (printed, process.returncode) == (("", ""), 0)
 
 
 def test_a_voice_agent_imports_no_translation_api() -> None:

@@ -96,7 +96,8 @@ class Frames:
         while not self._events or not isinstance(event := self._events.pop(0), kind):
             if not self._events:
                 self.socket.sendall(self.h2.data_to_send())
-                assert (data := self.socket.recv(MIB))
+                data = self.socket.recv(MIB)
+                assert data
                 self._events = self.h2.receive_data(data)
         return event
 
