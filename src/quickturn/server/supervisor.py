@@ -4,6 +4,7 @@ Models run inside the worker, so a native crash or the kernel's OOM killer ends 
 A terminal or a service manager signals both processes, so only the parent counts signals.
 """
 
+import atexit
 import multiprocessing
 import os
 import signal
@@ -37,16 +38,22 @@ class Parent:
     def report_ready(self) -> None:
         self._pipe.send(None)
 
-    def run(self, work: Callable[["Parent"], None]) -> None:
+    def run(self, work: Callable[["Parent"], None]) -> NoReturn:
         # Not SIG_IGN, which a model's builder would inherit.
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda number, _: self._stop(number))
         threading.Thread(target=self._listen, name="quickturn-parent", daemon=True).start()
+        status = 0
         try:
             work(self)
         except QuickturnError as error:
             self._pipe.send(str(error))
-            sys.exit(1)
+            status = 1
+        # A forked process would skip these handlers, and then wait for any library's stray thread.
+        atexit._run_exitfuncs()
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
 
     def _stop(self, number: int) -> None:
         self.stop_signal = self.stop_signal or number
@@ -142,11 +149,12 @@ class Supervisor:
         if not worker.ready:
             raise KeyboardInterrupt
         number, first_s = self._signals[0]
+        until_s = first_s + CLOSING_S + self._drain_s * (number == signal.SIGTERM)
         worker.stop(number)
         while worker.lives():
             if self._signals[-1][1] > first_s + ECHO_S:
                 raise KeyboardInterrupt
-            if time.monotonic() > first_s + self._drain_s + CLOSING_S:
+            if time.monotonic() > until_s:
                 raise QuickturnError("The worker did not stop in time, and was killed.")
         if cause := worker.failure():
             raise QuickturnError(cause)

@@ -1,11 +1,23 @@
 """Every way into a spoken conversation."""
 
-from fastapi import APIRouter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import APIRouter, FastAPI
 
 from quickturn.server.realtime import client_secrets, websocket
 from quickturn.server.twilio import routes as twilio
 from quickturn.server.webrtc import routes as webrtc
 
-router = APIRouter()
+
+@asynccontextmanager
+async def _hanging_up(app: FastAPI) -> AsyncIterator[None]:
+    """A peer connection cannot close once the loop's end has cancelled aiortc's own tasks."""
+    yield
+    if switchboard := getattr(app.state, "switchboard", None):
+        await switchboard.tasks.close()
+
+
+router = APIRouter(lifespan=_hanging_up)
 for transport in (websocket, client_secrets, webrtc, twilio):
     router.include_router(transport.router)
