@@ -1,8 +1,11 @@
-"""Start-up time with the models cached, idle CPU, and peak memory while talking."""
+"""Start-up time with the models cached, idle CPU, peak memory while talking, and a restart."""
 
 import argparse
 import asyncio
+import time
 from pathlib import Path
+
+import httpx
 
 from benchmarks.clips import MANIFEST_HELP, Clip, read_manifest
 from benchmarks.report import Report, percentile
@@ -28,6 +31,17 @@ def start_s() -> float:
         return server.start_s
 
 
+def restart_s(server: Server) -> float:
+    """A request that comes meanwhile waits, and is not refused a connection."""
+    server.process.kill()
+    killed = time.perf_counter()
+    server.process.wait()
+    with httpx.Client(base_url=server.url, timeout=60) as client:
+        while not client.get("/health").is_success:
+            time.sleep(0.05)
+    return time.perf_counter() - killed
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest", type=Path, help=MANIFEST_HELP)
@@ -41,6 +55,7 @@ def main() -> None:
         server.supervisor.cpu_percent()
         idle = server.process.cpu_percent(IDLE_S) + server.supervisor.cpu_percent()
         report.figure("Idle CPU, % of one core", idle, at_most=2)
+        report.figure("From a crash to a healthy server, s", restart_s(server), at_most=5)
     report.exit()
 
 
