@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 from numpy.typing import NDArray
 
+from benchmarks import oversized
 from quickturn.audio.encoder import StreamEncoder, write_audio
 from quickturn.audio.files import read_audio
 from quickturn.audio.resampler import to_frame
@@ -175,6 +177,22 @@ def test_unstated_length_is_refused_on_reaching_the_limit() -> None:
     assert len(next(blocks))
     with pytest.raises(LimitError):
         next(blocks)
+
+
+@pytest.mark.parametrize("kind", ["flac", "webm"])
+def test_a_long_recording_is_refused_early_whatever_its_header_says(kind: str) -> None:
+    data = oversized.silent_flac(1, stated_s=1) if kind == "flac" else oversized.silent_webm(1)
+    assert len(list(islice(read_audio(data, max_seconds=3601), 10))) == 10
+    blocks = read_audio(data, max_seconds=3000)
+    with pytest.raises(LimitError):
+        list(islice(blocks, 10))
+
+
+@pytest.mark.parametrize("format", ["wav", "flac", "mp3", "opus", "aac"])
+def test_counting_its_packets_leaves_a_recording_as_it_is(format: str) -> None:
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 40 * 8_000).astype(np.float32)
+    data = encoded(format, noise, 8_000)
+    assert np.array_equal(read(data, max_seconds=41), read(data))
 
 
 def test_length_guessed_from_a_silent_opening_is_not_held_against_a_file() -> None:

@@ -17,6 +17,7 @@ from quickturn.runtime.errors import InputError, LimitError
 
 _UNNAMED = "the audio"
 _BLOCK_SECONDS = 4
+_SHORT_SECONDS = 15  # such a clip is spared the counting of its packets
 _MAX_PACKET_SECONDS = 0.2
 _MAX_BLOCK_VALUES = 1 << 21  # 8 MB, however many channels there are
 _SAMPLE_RATES = range(1_000, 768_001)  # outside these, a small file can take gigabytes to resample
@@ -44,7 +45,7 @@ def read_audio(
         if max_seconds is not None and seconds > max_seconds:
             raise LimitError(f"Cannot read {name}: it is over the limit of {max_seconds:g} s.")
 
-    count = 0
+    count, counted = 0, False
     try:
         with ExitStack() as stack:
             file = _open(source, stack)
@@ -53,7 +54,10 @@ def read_audio(
                 check_length(_header_seconds(container))
             for block in _blocks(_frames(container)):
                 count += len(block)
-                check_length(count / LISTENING_RATE)
+                check_length(seconds := count / LISTENING_RATE)
+                if max_seconds and seconds > _SHORT_SECONDS and not counted and file.seekable():
+                    counted = True
+                    check_length(_packet_seconds(file, max_seconds))
                 if len(block):
                     yield block
             if not count:
@@ -114,6 +118,21 @@ def _header_seconds(container: InputContainer) -> float:
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
     return (container.duration or 0) / av.time_base
+
+
+def _packet_seconds(file: BinaryIO, enough_s: float) -> float:
+    """A header may state no length, or a false one, and hours of silence fit in kilobytes."""
+    position, ticks = file.tell(), 0
+    with _container(file) as container, suppress(av.FFmpegError):  # decoding will come upon it
+        tick_s = float((stream := container.streams.audio[0]).time_base or 0)
+        if container.format.name.startswith("matroska"):  # a browser's, in very many packets
+            container.seek(int((enough_s + _SHORT_SECONDS) * av.time_base))
+            ticks = (next(container.demux(stream)).pts or 0) - (stream.start_time or 0)
+        for packet in container.demux(stream):
+            if (ticks := ticks + (packet.duration or 0)) * tick_s > enough_s:
+                break
+    file.seek(position)
+    return ticks * tick_s
 
 
 def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:

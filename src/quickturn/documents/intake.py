@@ -11,7 +11,6 @@ from quickturn.documents.messages import FileOrder
 from quickturn.documents.names import SUFFIXES, image_output, is_image, output_suffix, suffix_of
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.translation.languages import canonical
-from quickturn.translation.limits import MAX_CHARACTERS
 
 _TAG = re.compile(r"<(?:(br)\b)?[^<>]*>")
 
@@ -49,8 +48,6 @@ def open_document(data: bytes, order: FileOrder, languages: Sequence[str]) -> Or
             expected.append(canonical(tag))
     original = open_file(data, order.name, languages=expected, encoding=order.encoding)
     output_suffix(order.name, original.suffixes, order.suffix)
-    if (size := sum(map(len, original.passages))) > MAX_CHARACTERS:
-        raise LimitError(f"{order.name} has {size:,} characters; the limit is {MAX_CHARACTERS:,}.")
     return original
 
 

@@ -9,6 +9,7 @@ from fpdf import FPDF
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks import oversized
 from quickturn.documents.formats import limits, open_file
 from quickturn.runtime.errors import InputError
 from tests.documents.formats.samples import (
@@ -67,10 +68,18 @@ async def test_real_files_keep_their_structure(firefox, folder):
         ("a.csv", lambda: b'a,b\n"c,d\n', "corrupt_file"),
         ("a.txt", lambda: bytes(range(255)), "corrupt_file"),
         ("a.pdf", lambda: pdf(limits.MAX_PAGES + 1), "limit_exceeded"),
+        ("a.pdf", lambda: pdf().replace(b"0 0 595.28", b"0 0 999999"), "limit_exceeded"),
         ("a.txt", lambda: b"a" * (limits.MAX_TEXT_BYTES + 1), "limit_exceeded"),
         ("a.docx", lambda: with_body("<a>" * 300 + "</a>" * 300), "limit_exceeded"),
         ("a.html", lambda: b"<div>" * 300 + b"</div>" * 300, "limit_exceeded"),
         ("a.md", lambda: b"> " * 300 + b"a", "limit_exceeded"),
+        ("a.txt", lambda: b"a\n" * (limits.MAX_LINES + 1), "limit_exceeded"),
+        ("a.html", lambda: b"<p>" * (limits.MAX_MARKS + 1), "limit_exceeded"),
+        ("a.csv", lambda: b"a," * (limits.MAX_CELLS + 1), "limit_exceeded"),
+        ("a.docx", lambda: with_body("<a/>" * (limits.MAX_XML_ELEMENTS + 1)), "limit_exceeded"),
+        ("a.docx", lambda: oversized.word_file(b"", parts=limits.MAX_MEMBERS), "limit_exceeded"),
+        ("a.txt", lambda: oversized.sentences(5_000_001, "{}\n".format), "limit_exceeded"),
+        ("a.pdf", lambda: oversized.pdf(1, bytes(33_000_000), layers=2), "limit_exceeded"),
     ],
 )
 def test_a_bad_file_is_named_for_what_it_is(name, make, code):
@@ -78,6 +87,14 @@ def test_a_bad_file_is_named_for_what_it_is(name, make, code):
         open_file(make(), name)
     assert caught.value.code == code
     assert code.partition("_")[0] in str(caught.value)
+
+
+def test_letters_that_are_infinitely_far_from_the_page_are_left_out():
+    far = b"9" * 39  # more than a 32-bit float holds
+    drawing = (
+        b"BT /F 12 Tf 20 700 Td (Hello) Tj ET -%b.0 0 0 1 0 0 cm BT /F 12 Tf 5 9 Td (Far) Tj ET"
+    )
+    assert open_file(oversized.pdf(1, drawing % far), "a.pdf").passages == ["Hello"]
 
 
 def test_an_archive_is_refused_by_its_declared_size():

@@ -72,6 +72,7 @@ def _open_text(
         text = decode(data, encoding or detect_encoding(data, languages))
     except InputError as error:
         raise InputError(f"It is corrupt or not text. {error}", code="corrupt_file") from None
+    _check_counts(text, suffix)
     # The output is UTF-8, and says so to the programs that were reading something else.
     marked = data.startswith(codecs.BOM_UTF8) or data != text.encode()
     if suffix in _PAGES:
@@ -83,3 +84,14 @@ def _open_text(
     if suffix in (".srt", ".vtt"):
         return cues.Subtitles(text, suffix, marked=marked)
     return (plain.PlainText if suffix == ".txt" else table.Table)(text, suffix, marked=marked)
+
+
+def _check_counts(text: str, suffix: str) -> None:
+    lines = max(map(text.count, "\r\n"))
+    if suffix in (".csv", ".tsv"):
+        limits.check_count(lines + max(map(text.count, ",;|\t")), limits.MAX_CELLS, "cells")
+    elif suffix not in _PAGES:
+        limits.check_count(lines, limits.MAX_LINES, "lines")
+    if suffix not in (".txt", ".csv", ".tsv"):
+        signs = "<*_~`[|&\\" if suffix in _MARKDOWN else "<{"
+        limits.check_count(sum(map(text.count, signs)), limits.MAX_MARKS, "tags and marks")

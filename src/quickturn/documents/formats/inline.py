@@ -15,7 +15,8 @@ import regex
 from quickturn.translation.languages import UNSPACED_SCRIPTS
 
 _TAG = re.compile(r'<(span|img|br) id="(\d+)">|(</span>)')
-_GAP = re.compile(r"(\s{3,}|\s?[\t\r\n]\s?)")
+# Three spaces, or a tab or line end. A plain class first lets the engine skip ahead.
+_GAP = re.compile(r"(\s(?:\s{2,}|[\t\r\n]\s?|(?<=[\t\r\n])\s?))")
 _WORD = rf"[{UNSPACED_SCRIPTS}]{{1,2}}\p{{P}}*|[^\s{UNSPACED_SCRIPTS}]{{1,40}}"
 _FIRST_WORD, _LAST_WORD = regex.compile(_WORD), regex.compile(f"(?r){_WORD}")
 

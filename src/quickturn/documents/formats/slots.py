@@ -10,6 +10,7 @@ from quickturn.documents.formats.limits import MAX_PASSAGE_CHARACTERS
 from quickturn.documents.formats.lines import has_words
 from quickturn.documents.formats.original import Original, Target
 from quickturn.runtime.errors import LimitError
+from quickturn.translation.limits import MAX_CHARACTERS
 
 _OUTSIDE_TAGS = re.compile(r"(?:^|>)[^<]+")
 _CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")  # which XML cannot hold
@@ -23,7 +24,7 @@ class Slotted(Original):
         self._passages: list[str] = []
         self._numbers: dict[str, int] = {}
         self._slots: list[tuple[int, Callable[[str], object]]] = []
-        self.passages = self._passages
+        self.passages, self._characters = self._passages, 0
 
     def add(self, passage: str, put: Callable[[str], object], *, is_title: bool = False) -> None:
         """A passage that recurs is listed once, so it reads the same everywhere."""
@@ -36,6 +37,9 @@ class Slotted(Original):
         number = self._numbers.setdefault(passage, len(self._passages))
         if number == len(self._passages):
             self._passages.append(passage)
+            self._characters += len(passage)
+            if self._characters > MAX_CHARACTERS:
+                raise LimitError(f"Its text is over the limit of {MAX_CHARACTERS:,} characters.")
         self._slots.append((number, put))
         if is_title and self.title is None:
             self.title = number

@@ -26,6 +26,7 @@ _VERBATIM = re.compile(
     re.VERBOSE,
 )
 _HTML_TAG = re.compile(r"<(/?)([A-Za-z][\w-]*)")
+_SPACING = re.compile(r"[ \t\r\n](?:[ \t\r\n]+|(?<! ))")  # any but a lone space
 _RECORDED = ("backticks", "link", "image", "autolink", "escape", "entity")
 
 
@@ -56,7 +57,7 @@ def read_spans(content: str, references: dict[str, Any]) -> tuple[list[Piece], l
         elif index in ends:
             opened.pop()
         elif token.type in ("text", "text_special"):
-            pieces.append(Piece("text", re.sub(r"[ \t\r\n]+", " ", token.content), path))
+            pieces.append(Piece("text", _SPACING.sub(" ", token.content), path))
         elif token.type == "softbreak":
             before = pieces[-1].text if pieces else ""
             after = tokens[index + 1].content if index + 1 < len(tokens) else ""

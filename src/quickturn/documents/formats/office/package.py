@@ -11,11 +11,11 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 from lxml import etree
 
 from quickturn.documents.formats import limits
-from quickturn.runtime.errors import LimitError
 
 Element = etree._Element
 
 _ENCRYPTED_FLAG = 1
+_LISTING = b"PK\x01\x02"  # opens each entry of the archive's directory
 
 
 def local(element: Element) -> str:
@@ -31,6 +31,9 @@ def sibling_tag(element: Element, name: str) -> str:
 class Package:
     def __init__(self, data: bytes) -> None:
         self._kept: dict[str, Element] = {}
+        self._elements: dict[str, int] = {}
+        # zipfile would first make an object of each, and a file has room for two million.
+        limits.check_count(data.count(_LISTING), limits.MAX_MEMBERS, "parts")
         with _damage_explained():
             self._archive = ZipFile(io.BytesIO(data))
             self._members = {member.filename: member for member in self._archive.infolist()}
@@ -47,8 +50,6 @@ class Package:
 
     def _check(self) -> None:
         members = self._archive.infolist()
-        if len(members) > limits.MAX_MEMBERS:
-            raise LimitError(f"It has over the limit of {limits.MAX_MEMBERS:,} parts.")
         # zipfile never unpacks more than a member declares, so these sizes can be trusted.
         size = sum(member.file_size for member in members)
         limits.check_bytes(size, limits.MAX_UNPACKED_BYTES, "Unpacked, it is")
@@ -77,6 +78,10 @@ class Package:
     def parse(self, name: str) -> Element:
         limits.check_bytes(self._members[name].file_size, limits.MAX_XML_BYTES, "A part of it is")
         parser = etree.XMLParser(resolve_entities=False, load_dtd=False, no_network=True)
+        with _damage_explained(), self._archive.open(name) as part:
+            blocks = iter(lambda: part.read(1 << 20), b"")
+            self._elements[name] = sum(block.count(b"<") - block.count(b"</") for block in blocks)
+        limits.check_count(sum(self._elements.values()), limits.MAX_XML_ELEMENTS, "XML elements")
         try:
             with _damage_explained(), self._archive.open(name) as part:
                 tree = etree.parse(part, parser)

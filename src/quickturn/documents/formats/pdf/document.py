@@ -68,6 +68,10 @@ class PdfFile(Slotted):
     def _read(self, pdf: pdfium.PdfDocument, number: int) -> PageContent:
         with _PDFIUM, closing(pdf[number]) as page:
             sheet = Sheet(page)
+            if not all(side <= limits.MAX_PAGE_PT for side in sheet.rect[2:]):  # or is NaN
+                raise LimitError(
+                    f"A page is over the limit of {limits.MAX_PAGE_PT:,} points a side."
+                )
             words, shapes = sheet.words(), sheet.shapes()
             text = "".join(word.text for word in words)
             # Letters may also be drawn as outlines, or come from a font that does not name them.

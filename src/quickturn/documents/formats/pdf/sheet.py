@@ -53,7 +53,8 @@ class Sheet:
         """How far the page must turn clockwise for a character to stand upright."""
         matrix = raw.FS_MATRIX()
         raw.FPDFText_GetMatrix(self._text, index, matrix)
-        return round(math.atan2(matrix.b, matrix.a) / math.pi * 2) % 4 * 90
+        angle = math.atan2(matrix.b, matrix.a)
+        return 0 if math.isnan(angle) else round(angle / math.pi * 2) % 4 * 90
 
     def _rect(self, left: float, bottom: float, right: float, top: float) -> Rect:
         x0, y0, x1, y1 = self._box
@@ -80,6 +81,8 @@ class Sheet:
             font = fonts.get(key) or fonts.setdefault(key, self._font(index))
             raw.FPDFText_GetLooseCharBox(text, index, box)
             rect = self._rect(box.left, box.bottom, box.right, box.top)
+            if not math.isfinite(sum(rect)):  # it is on no page
+                continue
             look, word = font.look, words[-1] if words and font == last else None
             for area, link in links:
                 if area.across(rect) > rect.width / 2 and area.down(rect) > rect.height / 2:
