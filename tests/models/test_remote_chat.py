@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from quickturn import Engine
 from quickturn.models.chat import Message, Sampling
 from quickturn.models.remote_chat import RemoteChat
+from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import UpstreamError
 
 OK = b"HTTP/1.1 200 OK\r\n\r\n"
@@ -66,10 +67,24 @@ def test_text_survives_however_the_stream_is_cut(texts, size):
         (OK + chunk("Half a"), "stopped before the end"),
         (OK + b'data: {"error": {"message": "Overloaded"}}\n\n', "failed: Overloaded"),
         (OK + b"data: <html>\n\n", "no OpenAI-style answer"),
+        (OK + b'data: {"choices": [{"delta": {"content": "\\ud800"}}]}\n\n', "no OpenAI-style"),
+        (OK + b'data: {"usage": {"prompt_tokens": Infinity}}\n\n', "no OpenAI-style answer"),
+        (OK + b"data: " + b"a" * (2 << 20), "over the limit of 1 MiB"),
         (b"", "cannot be reached"),
     ],
+    ids=len,
 )
-async def test_a_failing_server_is_explained(answer, cause):
+async def test_a_failing_server_is_explained(answer, cause, monkeypatch):
+    monkeypatch.setattr("quickturn.models.connection.MAX_REPLY_BYTES", 1 << 20)
     async with answering(answer) as url:
         with pytest.raises(UpstreamError, match=cause):
             await ask(url)
+
+
+@pytest.mark.parametrize(("owner", "cached"), [("", 7), ("a key's digest", 0)])
+async def test_the_servers_cache_tells_no_key_of_anothers_prompts(owner, cached):
+    current_owner.set(owner)
+    usage = json.dumps({"usage": {"prompt_tokens_details": {"cached_tokens": 7}}})
+    async with answering(OK, f"data: {usage}\n\ndata: [DONE]\n\n".encode()) as url:
+        stream = RemoteChat(url, "any", None).reply([Message("user", "Hi")], Sampling())
+        assert [finish.cached_tokens async for finish in stream] == [cached]

@@ -20,6 +20,7 @@ from quickturn.runtime.spans import current_trace, traced
 _USUAL = {"timeout": httpx.Timeout(120, connect=5).as_dict()}
 _PINGING = {"timeout": httpx.Timeout(5).as_dict()}
 MAX_RETRY_AFTER_S = 3600
+MAX_REPLY_BYTES = 64 << 20  # a streamed reply of 128,000 tokens takes about 40 MB
 _ENDPOINTS = ("/chat/completions", "/translate")
 _DEEPL_PATHS = ("/v2/translate", "/v2/usage")
 _LONG_KEY = 12  # servers quote the ends of a key, and those of a shorter one turn up by chance
@@ -36,6 +37,23 @@ class RemoteFailure(UpstreamError):
 
 class RemoteTimeout(RemoteFailure):
     """Unlike other failures, it keeps whoever asks waiting."""
+
+
+class _Bounded(httpx.AsyncByteStream):
+    def __init__(self, response: httpx.Response, server: str) -> None:
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        self._stream, self._server = response.stream, server
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                limit = f"the limit of {MAX_REPLY_BYTES >> 20} MiB"
+                raise RemoteFailure(f"{self._server} sent a reply that is over {limit}")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 class Connection:
@@ -89,7 +107,7 @@ class Connection:
                 raise RemoteFailure(f"{self.name} answered {status}", said, status, wait_s)
             try:
                 yield response
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
                 brief = f"{self.name} gave no {style}-style answer at /{path.rpartition('/')[2]}"
                 raise RemoteFailure(brief, status=response.status_code) from None
 
@@ -116,7 +134,7 @@ class Connection:
         key, words = self.api_key, body[:2000].split()
         if len(key) >= _LONG_KEY:
             words = ["***" if key[:8] in word or key[-4:] in word else word for word in words]
-        return " ".join(words)[:300]
+        return " ".join(words)[:300].encode(errors="replace").decode()
 
     async def close(self) -> None:
         """The connections of this event loop. A later request opens new ones."""
@@ -147,6 +165,7 @@ class Connection:
                 response = await self._pools[loop].handle_async_request(request)
                 self.multiplexed = response.http_version == "HTTP/2"
                 self._sockets[loop] = response.extensions["network_stream"]
+                response.stream = _Bounded(response, self.name)
                 async with aclosing(response):
                     yield response
         except (httpx.HTTPError, OSError) as error:

@@ -1,18 +1,21 @@
 """Chat through any OpenAI-compatible server."""
 
 import asyncio
-import json
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from typing import Any, Literal
 
+from pydantic_core import from_json
+
 from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, ToolCall, Tools
 from quickturn.models.connection import Connection, RemoteFailure
+from quickturn.runtime.callers import current_owner
 from quickturn.runtime.event_streams import event_data
 from quickturn.runtime.scheduler import Priority, Urgency
 
 BYTES_PER_TOKEN = 4
 TRAILER_S = 0.4
+_MAX_COUNT = (1 << 31) - 1
 _DEFAULTS = vars(Sampling())
 
 
@@ -30,7 +33,7 @@ class RemoteChat:
     async def list_models(self) -> list[tuple[str, str]]:
         """Each model's id and its owner."""
         async with self._server.request("GET", f"{self._server.openai_path}/models") as response:
-            cards = json.loads(await response.aread())["data"]
+            cards = from_json(await response.aread())["data"]
             return [(str(card["id"]), str(card.get("owned_by"))) for card in cards]
 
     async def find_model(self) -> str:
@@ -86,7 +89,7 @@ class RemoteChat:
                     if data == "[DONE]":
                         reason = reason or "stop"
                         continue
-                    chunk = json.loads(data)
+                    chunk = from_json(data)  # unlike `json`, it refuses half a surrogate pair
                     if chunk.get("error"):
                         raise RemoteFailure(f"{server.name} failed", server.quoted(data))
                     counts = _counts(chunk["usage"]) if chunk.get("usage") else counts
@@ -118,7 +121,12 @@ async def _last_of(events: AsyncIterator[str]) -> str:
 def _counts(usage: dict[str, Any]) -> tuple[int, int, int]:
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
     read, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    return int(read or 0), int(written or 0), int(cached or 0)
+    # The server takes all of our keys for one, so its cache would tell each of the others' prompts.
+    return _count(read), _count(written), 0 if current_owner.get() else _count(cached)
+
+
+def _count(tokens: Any) -> int:
+    return min(max(int(tokens or 0), 0), _MAX_COUNT)
 
 
 def _add_call_part(calls: dict[object, dict[str, str]], part: dict[str, Any]) -> None:

@@ -1,9 +1,10 @@
 """DeepL, LibreTranslate or another quickturn as the translator of one pair of languages."""
 
 import asyncio
-import json
 from collections.abc import Sequence
 from typing import TypeAlias
+
+from pydantic_core import from_json
 
 from quickturn.models.connection import Connection
 from quickturn.models.translator import GREEDY, Output, Pair, Search, Source
@@ -89,7 +90,7 @@ class RemoteTranslator:
             body = {"q": texts, "source": source, "target": target, "format": "text"}
             body |= {"api_key": server.api_key} if server.api_key else {}
         async with server.request("POST", path, body, style) as response:
-            answer = json.loads(await response.aread())
+            answer = from_json(await response.aread())
             if self._is_deepl:
                 written = [each["text"] for each in answer["translations"]]
             elif isinstance(written := answer["translatedText"], str):
