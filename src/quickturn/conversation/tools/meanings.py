@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from quickturn.models.lineup import Lineup
 from quickturn.models.sessions import Tensor
+from quickturn.runtime.callers import current_owner
 from quickturn.runtime.scheduler import Urgency
 
 # The similarity at which a request is as likely to be about the phrase as about something else.
@@ -40,13 +41,13 @@ class Meanings:
     def __init__(self, models: Lineup, language: str | None) -> None:
         self.language = language
         self._models = models
-        self._known: LRUCache[str, Tensor] = LRUCache(REMEMBERED)
+        self._known: LRUCache[tuple[str, str], Tensor] = LRUCache(REMEMBERED)
 
     async def vector(self, text: str, urgency: Urgency = Urgency.TURN) -> Tensor:
-        if (vector := self._known.get(text)) is None:
+        if (vector := self._known.get(key := (current_owner.get(), text))) is None:
             embedder = await self._models.embedder(self.language)
             vector = await self._models.scheduler.call(partial(embedder.embed, text), urgency)
-            self._known[text] = vector
+            self._known[key] = vector
         return vector
 
     async def cues(self, phrases: Sequence[tuple[str, float]], unlike: Sequence[str] = ()) -> Cues:

@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import time
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -41,7 +41,7 @@ class Monitor:
         self.scheduler, self.alerts, self.archive = scheduler, Alerts(settings), Archive(settings)
         self.on_end: Callable[[Record], None] = lambda _: None  # on the loop, so it must be quick
         self._settings = settings
-        self._recent = OrderedDict[tuple[str, int], Record]()
+        self._recent = defaultdict[str, OrderedDict[int, Record]](OrderedDict)  # by owner
         self._changed = deque[Record](maxlen=_BACKLOG)
         self._cores, self._sampled = _cores(), (time.monotonic(), time.process_time())
         self._digesting, self._closing = threading.Lock(), threading.Event()
@@ -56,16 +56,16 @@ class Monitor:
     def remember(self, record: Record, owner: str) -> None:
         """Let this owner's reports find it. Of several in one trace, they find the latest."""
         record.owner = owner
-        self._recent[owner, record.trace_id] = record
-        if len(self._recent) > RECENT:
-            self._recent.popitem(last=False)
+        self._recent[owner][record.trace_id] = record
+        if sum(map(len, self._recent.values())) > RECENT:
+            max(self._recent.values(), key=len).popitem(last=False)  # so no key flushes another's
 
     def find(self, trace_id: int, owner: str) -> Record | None:
-        return self._recent.get((owner, trace_id))
+        return self._recent[owner].get(trace_id)
 
     def since(self, time_s: float, owner: str) -> list[Record]:
         """This owner's, of the records that `find` can still find, oldest first."""
-        return [r for r in self._recent.values() if r.time_s >= time_s and r.owner == owner]
+        return [record for record in self._recent[owner].values() if record.time_s >= time_s]
 
     def end(self, record: Record) -> None:
         self.requests -= 1

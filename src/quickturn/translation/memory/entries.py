@@ -17,6 +17,7 @@ SHARED = ""  # the owner whose entries every API key sees
 MAX_TEXT_CHARACTERS = 10_000
 MAX_TERM_CHARACTERS = 200
 MAX_TERMS = 100_000  # for one pair of one glossary
+MAX_GLOSSARIES, MAX_PHRASES = 1000, 1_000_000  # of one API key
 
 Pair = tuple[str, str]
 

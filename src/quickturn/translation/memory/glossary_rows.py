@@ -7,12 +7,20 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, or_, select
+from sqlalchemy import Connection, bindparam, func, or_, select
 
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.store.database import Database
 from quickturn.runtime.store.schema import dictionaries, glossaries, terms
-from quickturn.translation.memory.entries import MAX_TERMS, Entry, Glossary, Pair, fold
+from quickturn.translation.memory.entries import (
+    MAX_GLOSSARIES,
+    MAX_TERMS,
+    SHARED,
+    Entry,
+    Glossary,
+    Pair,
+    fold,
+)
 from quickturn.translation.memory.phrase_rows import revise, seen_by
 
 _OWN_THEN_NEWEST = (glossaries.c.owner.desc(), glossaries.c.created.desc())
@@ -53,6 +61,10 @@ class GlossaryRows:
                 row = glossaries.update().filter_by(id=known)
                 connection.execute(row.values(is_default=default))
             else:
+                held = select(func.count()).where(glossaries.c.owner == owner)
+                if owner != SHARED and connection.execute(held).scalar_one() >= MAX_GLOSSARIES:
+                    limit = f"the limit of {MAX_GLOSSARIES:,} glossaries"
+                    raise LimitError(f"This API key is at {limit}. Delete some first.")
                 now = datetime.now(UTC).replace(tzinfo=None)
                 values = {"id": glossary_id, "name": name, "owner": owner, "created": now}
                 connection.execute(glossaries.insert().values(is_default=default, **values))

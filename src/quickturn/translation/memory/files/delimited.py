@@ -9,9 +9,9 @@ from itertools import islice
 from typing import BinaryIO
 
 from quickturn.runtime.encodings import UNICODE, decode, detect_encoding
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, LimitError
 from quickturn.translation.languages import canonical
-from quickturn.translation.memory.entries import Entry, Pair
+from quickturn.translation.memory.entries import MAX_TERMS, Entry, Pair
 from quickturn.translation.memory.files import columns
 from quickturn.translation.memory.files.columns import Header, NotText, Row
 from quickturn.translation.memory.files.reading import Reading
@@ -51,6 +51,8 @@ def parse_terms(entries: str, entries_format: str, pair: Pair) -> list[Entry]:
     """DeepL's `entries`: no header, and no quoting in TSV. CSV rows of other pairs are left out."""
     if entries_format not in ("tsv", "csv"):
         raise InputError("The format of the entries must be tsv or csv.")
+    if entries.rstrip().count("\n") >= MAX_TERMS:
+        raise LimitError(f"The entries are over the limit of {MAX_TERMS:,} lines.")
     reading = Reading(canonical(pair[0]), canonical(pair[1]), terms=True)
     is_csv = entries_format == "csv"
     rows = _rows(entries.removeprefix("\ufeff"), "," if is_csv else "\t", quoted=is_csv)
