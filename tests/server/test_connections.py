@@ -160,7 +160,8 @@ def test_an_unread_stream_waits_holds_up_no_other_and_ends_with_its_client(tls, 
 def test_a_long_url_passes_and_an_endless_head_does_not():
     with Endless().hosted() as url:
         assert httpx.get(f"{url}/?{'a' * 60_000}").status_code == 200
-        assert httpx.get(url, headers={"x": "a" * HEAD_BYTES}).status_code == 400
+        refused = httpx.get(url, headers={"x": "a" * HEAD_BYTES})
+        assert refused.status_code == 400 and "128 KiB" in refused.text
         with dial(url) as client, pytest.raises(ConnectionError):
             client.sendall(b"GET / HTTP/1.1\r\nx: ")
             for _ in range(100):

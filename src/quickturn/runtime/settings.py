@@ -173,5 +173,5 @@ def _read_toml(path: Path, *, required: bool) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8, which TOML requires. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:  # endless digits or brackets too
         raise InputError(f"{path} is not valid TOML: {error}.") from None

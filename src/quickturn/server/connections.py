@@ -18,6 +18,8 @@ from quickturn.server.limits import HEAD_BYTES
 # zttp offers WebSockets over HTTP/2 (SETTINGS_ENABLE_CONNECT_PROTOCOL), which uvicorn cannot
 # serve. Without the offer a browser opens them over HTTP/1.1.
 _WEBSOCKETS_ON, _WEBSOCKETS_OFF = b"\0\x08\0\0\0\1", b"\0\x08\0\0\0\0"
+_URL_BYTES = 65_535  # httptools parses no more
+_LONG_HEAD = f"The URL and headers are over the limit of {HEAD_BYTES >> 10} KiB."
 
 
 class Http1(HttpToolsProtocol):
@@ -25,6 +27,7 @@ class Http1(HttpToolsProtocol):
 
     _head_bytes = 0
     _in_head = False
+    _refusal = ""
     _head_deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -47,7 +50,7 @@ class Http1(HttpToolsProtocol):
         if self.transport.is_closing() or self not in self.connections:  # it is a WebSocket now
             return
         if self._in_head and self._head_bytes > HEAD_BYTES:
-            self.send_400_response("Invalid HTTP request received.")
+            self.send_400_response(_LONG_HEAD)
         elif not self.cycle or self.cycle.response_complete:
             self._await_head()
 
@@ -59,8 +62,15 @@ class Http1(HttpToolsProtocol):
         self._in_head = False
         self._stop_awaiting()
         if len(self.url) + sum(len(name) + len(value) for name, value in self.headers) > HEAD_BYTES:
+            self._refusal = _LONG_HEAD
+        elif len(self.url) > _URL_BYTES:
+            self._refusal = "The URL is over the limit of 64 KiB."
+        if self._refusal:
             raise ValueError  # which is answered with 400
         super().on_headers_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        super().send_400_response(self._refusal or msg)
 
     def _await_head(self) -> None:
         """Any byte would stop uvicorn's own timer."""

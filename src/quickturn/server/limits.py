@@ -1,4 +1,4 @@
-"""Size limits, set well above real use. `docs/security.md` lists them."""
+"""Size limits, set well above real use. `docs/limits.md` lists them."""
 
 MIB = 1 << 20
 

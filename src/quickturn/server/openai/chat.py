@@ -22,6 +22,7 @@ from quickturn.server.streaming import event_stream, while_connected
 from quickturn.server.tracing.visit import current_visit
 
 _Reply = AsyncGenerator[str | Finish]
+_MAX_MESSAGES = 10_000  # even empty ones take the template's time, in one scheduler step
 
 
 def _as_parts(content: object) -> object:
@@ -89,7 +90,7 @@ class _ResponseFormat(Schema):
 
 
 class _ChatRequest(Schema):
-    messages: list[_Message] = Field(min_length=1, fail_fast=True)
+    messages: list[_Message] = Field(min_length=1, max_length=_MAX_MESSAGES, fail_fast=True)
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
     temperature: float | None = Field(default=None, ge=0, le=2)

@@ -24,9 +24,8 @@ def number_edits(source: str, output: str, pair: tuple[str, str]) -> list[Edit] 
                 start = output.index(other.digits, other.start)
                 digits = find_numbers(number.digits, pair[0])[0].written(*pair)
                 edits.append(Edit(start, start + len(digits), digits))
-        same = [other for other in same if _agree(number, other, source, output, pair)]
-        if same:
-            added.remove(same[0])
+        if match := next((n for n in same if _agree(number, n, source, output, pair)), None):
+            added.remove(match)
         else:
             lost.append(number)
     if lost and not _are_spelled(lost, source, output, pair[1], strict=True):
