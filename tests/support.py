@@ -1,5 +1,6 @@
 """The models that the tests run, and the outside data that some of them use."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -23,3 +24,11 @@ _plain = EnglishTextNormalizer()
 def words(text):
     """English without its case, punctuation and ways of writing numbers."""
     return _plain(text).split()
+
+
+def until(condition, patience_s=60):
+    deadline_s = time.monotonic() + patience_s
+    while not (found := condition()):
+        assert time.monotonic() < deadline_s
+        time.sleep(0.005)
+    return found

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import threading
-import time
 
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse, StreamingResponse
@@ -107,11 +106,3 @@ class Faulty:
                 yield "data: [DONE]\n\n"
 
         return StreamingResponse(events(), media_type="text/event-stream")
-
-
-def until(condition):
-    deadline_s = time.monotonic() + 20
-    while not (found := condition()):
-        assert time.monotonic() < deadline_s
-        time.sleep(0.005)
-    return found

@@ -15,7 +15,8 @@ from quickturn.routing import breaker
 from quickturn.routing.status import describe
 from quickturn.runtime.errors import InputError, UpstreamError
 from quickturn.runtime.scheduler import Urgency
-from tests.routing.faulty import REPLY, until
+from tests.routing.faulty import REPLY
+from tests.support import until
 
 QUESTION = "What is the capital of France?"
 

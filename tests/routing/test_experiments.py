@@ -14,8 +14,7 @@ from quickturn.routing.experiments.book import Book
 from quickturn.routing.experiments.experiment import Arm, Design, Experiment
 from quickturn.runtime.errors import InputError, StoreError
 from quickturn.runtime.settings import Settings
-from tests.routing.faulty import until
-from tests.support import MODELS
+from tests.support import MODELS, until
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
 ORDER = {"q": "The house is small.", "source": "en", "target": "de"}

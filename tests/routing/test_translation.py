@@ -7,8 +7,8 @@ from quickturn.cli.commands import app
 from quickturn.models.translator import Search, Source
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
-from tests.routing.faulty import until
 from tests.serving import running
+from tests.support import until
 from tests.translating import T5
 
 TEXT = "The parcel is here. It costs 49 dollars."

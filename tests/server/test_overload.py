@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import threading
-import time
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 
@@ -24,17 +23,11 @@ from tests.server.dialogue import PATIENCE_S, serving_with, socket_url
 from tests.server.test_reconnecting import dial, greeted
 from tests.server.twilio_phone import TOKEN, Phone
 from tests.serving import running
+from tests.support import until
 
 CHAT = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 2}
 OURS, THEIRS = ({"authorization": f"Bearer {key}"} for key in ("ours", "theirs"))
 SHOP = "https://shop.example.com"
-
-
-def eventually(holds):
-    deadline_s = time.monotonic() + PATIENCE_S
-    while not holds():
-        assert time.monotonic() < deadline_s
-        time.sleep(0.01)
 
 
 def load(url):
@@ -53,7 +46,7 @@ def models_held(engine):
     holding = engine.models.scheduler.call(go.wait, Urgency.AUDIO)
     (thread := threading.Thread(target=asyncio.run, args=[holding])).start()
     try:
-        eventually(lambda: engine.models.scheduler.depth)
+        until(lambda: engine.models.scheduler.depth)
         yield
     finally:
         go.set()
@@ -70,9 +63,9 @@ def small(engine):
 @pytest.fixture
 def full(engine, small):
     with models_held(engine), begin(small, "/v1/chat/completions", OURS, json.dumps(CHAT)):
-        eventually(lambda: load(small)["requests"] == 1)
+        until(lambda: load(small)["requests"] == 1)
         yield small
-    eventually(lambda: load(small)["requests"] == 0)
+    until(lambda: load(small)["requests"] == 0)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +99,7 @@ def test_refusals_are_counted_but_not_kept_and_the_rest_stays_reachable(full):
 
 def test_another_key_gets_in_and_then_each_is_over_its_share(full):
     with begin(full, "/v1/chat/completions", THEIRS, json.dumps(CHAT)):
-        eventually(lambda: load(full)["requests"] == 2)
+        until(lambda: load(full)["requests"] == 2)
         refused = httpx.post(f"{full}/v1/chat/completions", json=CHAT, headers=OURS)
     assert (refused.status_code, "retry-after" in refused.headers) == (429, True)
 
@@ -139,7 +132,7 @@ async def test_a_call_takes_the_room_of_every_transport_and_can_come_back(small)
         async with dial(small, session_id=session["id"]) as again:
             assert (await greeted(again))["id"] == session["id"]
         await phone.webhook("completed")
-    await asyncio.to_thread(eventually, lambda: load(small)["calls"] == 0)
+    await asyncio.to_thread(until, lambda: load(small)["calls"] == 0)
 
 
 async def test_a_drain_refuses_what_is_new_and_waits_for_the_rest(engine):
@@ -154,7 +147,7 @@ async def test_a_drain_refuses_what_is_new_and_waits_for_the_rest(engine):
             await call.send("input_audio_buffer.clear")
             assert (await call.receive())["type"] == "input_audio_buffer.cleared"
             assert not admission.is_idle
-        await asyncio.to_thread(eventually, lambda: admission.is_idle)
+        await asyncio.to_thread(until, lambda: admission.is_idle)
 
 
 async def test_an_ordinary_burst_is_served(translating):

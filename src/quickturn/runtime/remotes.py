@@ -14,6 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from quickturn.runtime.addresses import host_of
+
 LOCAL = "local"
 
 Task: TypeAlias = Literal["chat", "translation"]
@@ -36,11 +38,6 @@ def _remote_name(name: str) -> str:
     if name == LOCAL or not re.fullmatch(r"[A-Za-z0-9._:-]{1,100}", name):
         raise ValueError("a remote's name is letters, digits and ._:- and is not 'local'")
     return name
-
-
-def host_of(url: str) -> str:
-    """With its port, and without a password."""
-    return urlsplit(url).netloc.rpartition("@")[2]
 
 
 def _address(url: SecretStr) -> SecretStr:

@@ -18,6 +18,7 @@ from quickturn.runtime.telemetry.store import FILE_NAME, TraceStore
 from quickturn.server.tracing.wait import parse_traceparent
 from tests.server.dialogue import PATIENCE_S, serving_with
 from tests.serving import running
+from tests.support import until
 
 TRACE, SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 PARENT = {"traceparent": f"00-{TRACE}-{SPAN}-01"}
@@ -32,14 +33,6 @@ def timings(response):
 
 def trace_of(response):
     return response.headers["traceparent"].split("-")[1]
-
-
-def until(condition):
-    deadline_s = time.monotonic() + PATIENCE_S
-    while not (result := condition()):
-        assert time.monotonic() < deadline_s
-        time.sleep(0.01)
-    return result
 
 
 def ended(http, trace_id):

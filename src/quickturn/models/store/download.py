@@ -10,9 +10,9 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from quickturn.models.store.progress import progress
+from quickturn.runtime.addresses import host_of
 from quickturn.runtime.errors import ModelError
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Downloader:
         part.unlink()
         if resumed:  # the kept bytes were damaged, or belong to an older revision
             return self.save(site, remote, target, label)
-        raise DownloadError(f"{target.name} from {_host(remote.url)} has the wrong checksum.")
+        raise DownloadError(f"{target.name} from {host_of(remote.url)} has the wrong checksum.")
 
     def _complete(self, site: Site, remote: RemoteFile, part: Path, label: str) -> None:
         part.touch()
@@ -136,7 +136,7 @@ class Downloader:
     ) -> Iterator[tuple["httpx.Response", Iterator[bytes]]]:
         if offline():
             raise DownloadError("it is not in the cache, and HF_HUB_OFFLINE is set.")
-        host = _host(url)
+        host = host_of(url) or url
         until_s, reason = self._down.get(host, (0.0, ""))
         if time.monotonic() < until_s:
             raise DownloadError(reason)
@@ -181,8 +181,3 @@ class Downloader:
             raise DownloadError(reason) from None
         status = response.status_code
         raise DownloadError(f"{host} answered {status} {response.reason_phrase}.", status)
-
-
-def _host(url: str) -> str:
-    """Without the password that a private index's address may hold."""
-    return urlsplit(url).netloc.rpartition("@")[2] or url

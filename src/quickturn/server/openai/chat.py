@@ -15,6 +15,7 @@ from quickturn.engine import Engine
 from quickturn.models.chat import MAX_TOOLS, Finish, Message, ToolCall, Tools, ToolSpec
 from quickturn.runtime.remotes import LOCAL
 from quickturn.runtime.spans import Served, current_trace
+from quickturn.server.calls import as_list
 from quickturn.server.errors import FieldError
 from quickturn.server.inputs import JSON, takes
 from quickturn.server.schema import Schema, TokenCount, parsing
@@ -27,10 +28,6 @@ _MAX_MESSAGES = 10_000  # even empty ones take the template's time, in one sched
 
 def _as_parts(content: object) -> object:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-
-def _as_list(stop: object) -> object:
-    return [stop] if isinstance(stop, str) else stop
 
 
 class _Part(Schema):
@@ -97,7 +94,7 @@ class _ChatRequest(Schema):
     top_p: float | None = Field(default=None, ge=0, le=1)
     max_tokens: TokenCount | None = None
     max_completion_tokens: TokenCount | None = None
-    stop: Annotated[list[Annotated[str, Field(max_length=256)]], BeforeValidator(_as_list)] = Field(
+    stop: Annotated[list[Annotated[str, Field(max_length=256)]], BeforeValidator(as_list)] = Field(
         default_factory=list, max_length=16
     )
     seed: int | None = Field(default=None, ge=-(1 << 63), lt=1 << 63)
