@@ -31,9 +31,9 @@ def work(parent):
     print("stopped by", parent.stop_signal, flush=True)
 
 if __name__ == "__main__":
-    supervisor.START_METHOD, supervisor.CLOSING_S = sys.argv[1], 0
+    supervisor.START_METHOD, supervisor.CLOSING_S = sys.argv[1], float(sys.argv[3])
     try:
-        supervisor.Supervisor(work, drain_s=float(sys.argv[3])).run()
+        supervisor.Supervisor(work, drain_s=0).run()
     except QuickturnError as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
@@ -47,9 +47,9 @@ def start(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Start]:
     (script := tmp_path / "supervised.py").write_text(SCRIPT)
     with ExitStack() as stack:
 
-        def start(behaviour: str = "works", drain_s: float = 60) -> subprocess.Popen[str]:
+        def start(behaviour: str = "works", closing_s: float = 60) -> subprocess.Popen[str]:
             process = subprocess.Popen(
-                [sys.executable, script, request.param, behaviour, str(drain_s)],
+                [sys.executable, script, request.param, behaviour, str(closing_s)],
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 text=True,
@@ -111,7 +111,7 @@ def test_a_second_signal_stops_at_once(start: Start) -> None:
 
 
 def test_a_worker_that_will_not_stop_is_killed(start: Start) -> None:
-    worker = worker_of(process := start("hangs", drain_s=0))
+    worker = worker_of(process := start("hangs", closing_s=0))
     process.terminate()
     assert "did not stop" in process.communicate(timeout=30)[1]
     assert process.returncode == 1 and not worker.is_running()
