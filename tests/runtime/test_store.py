@@ -1,4 +1,4 @@
-import sqlite3
+import os
 import subprocess
 import sys
 from contextlib import closing
@@ -9,11 +9,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import create_engine, create_mock_engine, func, inspect, select
+from sqlalchemy import create_engine, func, inspect, select, text
 
 from quickturn.runtime.errors import StoreError
-from quickturn.runtime.store.database import MIGRATIONS, Database
+from quickturn.runtime.settings import Settings
+from quickturn.runtime.store.database import MIGRATIONS, open_database
 from quickturn.runtime.store.schema import VERSION, jobs, metadata, revisions
+from quickturn.runtime.store.sqlite import Sqlite
 
 COUNT = select(func.count()).select_from(revisions)
 
@@ -24,8 +26,13 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def database(path):
-    with closing(Database(path)) as database:
+def settings(path, database_url):
+    return Settings(home=path.parent, database_url=database_url)
+
+
+@pytest.fixture
+def database(settings):
+    with closing(open_database(settings)) as database:
         yield database
 
 
@@ -42,33 +49,35 @@ def test_migrations_produce_the_declared_schema(database):
             assert stored == [column.name for column in table.primary_key]
 
 
-def test_database_of_the_previous_version_gains_jobs_and_keeps_its_rows(tmp_path):
+@pytest.mark.parametrize("revision", ["0001", "0002"])
+def test_database_of_an_earlier_version_gains_tables_and_keeps_its_rows(tmp_path, revision):
     path = tmp_path / "quickturn.db"
     earlier = create_engine(f"sqlite:///{path}")
     with earlier.begin() as connection:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(MIGRATIONS))
-        command.upgrade(config, "0001")
+        command.upgrade(config, revision)
         insert(connection)
-        assert not inspect(connection).has_table("jobs")
+        assert not inspect(connection).has_table("job_files")
     earlier.dispose()
-    with closing(Database(path)) as database:
+    with closing(Sqlite(path)) as database:
         assert database.fetch(COUNT) == [(1,)]
         assert database.fetch(select(jobs)) == []
 
 
-def test_schema_can_be_written_for_postgresql():
-    statements = []
-    engine = create_mock_engine("postgresql://", lambda sql, *_: statements.append(sql))
-    metadata.create_all(engine, checkfirst=False)
-    assert "digest BYTEA" in "".join(str(s.compile(dialect=engine.dialect)) for s in statements)
+def test_a_nul_is_stored_and_looked_for_like_any_character(database):
+    with database.writing("a\0b") as connection:
+        insert(connection, "a\0b")
+    named = select(revisions.c.owner).where
+    assert database.fetch(named(revisions.c.owner == "a\0b")) == [("a\0b",)]
+    assert database.fetch(named(revisions.c.owner.in_(["a", "a\0c"]))) == []
 
 
-def test_database_of_a_newer_version_is_refused_and_left_alone(database, path):
-    with closing(sqlite3.connect(path)) as newer, newer:
-        newer.execute("UPDATE alembic_version SET version_num = '0999'")
+def test_database_of_a_newer_version_is_refused_and_left_alone(database, settings):
+    with database.writing() as newer:
+        newer.execute(text("UPDATE alembic_version SET version_num = '0999'"))
     with pytest.raises(StoreError, match=r"newer quickturn.*0999.*Upgrade"):
-        Database(path)
+        open_database(settings)
     with pytest.raises(StoreError, match="newer quickturn"), database.writing() as connection:
         insert(connection)
     assert database.fetch(COUNT) == [(0,)]
@@ -78,17 +87,18 @@ def test_damaged_file_is_named_and_not_overwritten(tmp_path):
     path = tmp_path / "quickturn.db"
     path.write_bytes(b"notes " * 100)
     with pytest.raises(StoreError, match=r"quickturn\.db: file is not a database"):
-        Database(path)
+        Sqlite(path)
     assert path.read_bytes() == b"notes " * 100
 
 
 def test_home_that_is_a_file_is_explained(tmp_path):
     (tmp_path / "home").touch()
     with pytest.raises(StoreError, match="Cannot use the database"):
-        Database(tmp_path / "home" / "quickturn.db")
+        Sqlite(tmp_path / "home" / "quickturn.db")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no permission bits")
+@pytest.mark.parametrize("database_url", [None])
 def test_files_are_private(database, path):
     with database.writing() as connection:
         insert(connection)
@@ -97,8 +107,8 @@ def test_files_are_private(database, path):
     assert {file.stat().st_mode & 0o077 for file in [path.parent, *files]} == {0}
 
 
-def test_reads_go_on_during_a_write_and_see_it_once_it_ends(database, path):
-    with closing(Database(path)) as other:
+def test_reads_go_on_during_a_write_and_see_it_once_it_ends(database, settings):
+    with closing(open_database(settings)) as other:
         with other.writing() as connection:
             insert(connection)
             assert database.fetch(COUNT) == [(0,)]
@@ -113,7 +123,7 @@ def test_failed_write_changes_nothing_and_shows_no_text(database):
     assert "secret" not in f"{failure.value} {failure.value.__cause__}"
 
 
-def test_processes_that_start_together_create_it_once_and_lose_no_write(tmp_path):
+def test_processes_that_start_together_create_it_once_and_lose_no_write(settings, database_url):
     script = """
 import sys
 from quickturn.runtime.settings import Settings
@@ -126,8 +136,9 @@ for n in range(20):
     memory.remember("en", "de", f"text {n}", "Text", owner=f"{sys.argv[2]} {n}")
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    pipes["env"] = os.environ | {"QUICKTURN_DATABASE_URL": database_url or ""}
     writers = [
-        subprocess.Popen([sys.executable, "-c", script, tmp_path, n], **pipes) for n in "abc"
+        subprocess.Popen([sys.executable, "-c", script, settings.home, n], **pipes) for n in "abc"
     ]
     for writer in writers:
         writer.stdout.readline()
@@ -137,5 +148,5 @@ for n in range(20):
     for writer in writers:
         writer.communicate()
     assert [writer.returncode for writer in writers] == [0, 0, 0]
-    with closing(Database(tmp_path / "quickturn.db")) as database:
+    with closing(open_database(settings)) as database:
         assert database.fetch(COUNT) == [(60,)]

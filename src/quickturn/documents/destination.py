@@ -1,6 +1,5 @@
 """Where a translation is written: never over its input, and whole or not at all."""
 
-import os
 import tempfile
 from pathlib import Path
 
@@ -21,8 +20,6 @@ def check_destination(output: Path, input: Path | None, *, replaces: bool = True
 def save(data: bytes, output: Path) -> None:
     with replacing(output.resolve() if output.is_symlink() else output) as file:
         file.write(data)
-        file.flush()
-        os.fsync(file.fileno())  # else a power cut could leave the name with an empty file
 
 
 def _check_existing(output: Path, input: Path | None, replaces: bool) -> None:

@@ -49,12 +49,9 @@ class Journal:
 
     def records(self, cursor: int = 0) -> Iterator[tuple[Record, int]]:
         """Each with the cursor that follows it."""
-        with suppress(FileNotFoundError, NotADirectoryError), self.path.open("rb") as file:
-            file.seek(cursor)
-            for line in file:
-                cursor += len(line)
-                with suppress(ValidationError):
-                    yield _RECORD.validate_json(line), cursor
+        for line, after in self._lines(cursor):
+            with suppress(ValidationError):
+                yield _RECORD.validate_json(line), after
 
     def served_by(self) -> str:
         passages = (record for record, _ in self.records() if isinstance(record, Passage))
@@ -71,14 +68,22 @@ class Journal:
         return finished
 
     def add(self, *records: Record) -> None:
-        # The first line break ends whatever a crash left half written.
-        lines = b"\n%b\n" % b"\n".join(map(_RECORD.dump_json, records))
+        self._append([*map(_RECORD.dump_json, records)])
+        self.added += len(records)
+
+    def _lines(self, cursor: int) -> Iterator[tuple[bytes, int]]:
+        with suppress(FileNotFoundError, NotADirectoryError), self.path.open("rb") as file:
+            file.seek(cursor)
+            for line in file:
+                yield line, (cursor := cursor + len(line))
+
+    def _append(self, lines: list[bytes]) -> None:
         try:
             with open(self.path, "ab", opener=lambda name, how: os.open(name, how, 0o600)) as file:
-                file.write(lines)
+                # The first line break ends whatever a crash left half written.
+                file.write(b"\n%b\n" % b"\n".join(lines))
         except OSError as error:
             raise StoreError(f"Cannot save the job's work: {error.strerror}.") from error
-        self.added += len(records)
 
 
 class PassingJournal(Journal):

@@ -57,7 +57,8 @@ class Files(Text):
 
     def resume_jobs(self) -> None:
         """Goes on with stored jobs, and expires them. Where there are none it loads nothing."""
-        if any((self.settings.home.expanduser() / JOBS_FOLDER).glob("*")):
+        is_shared = self.settings.database_url or self.settings.replica  # another may leave some
+        if is_shared or any((self.settings.home / JOBS_FOLDER).glob("*")):
             _ = self.jobs
 
     @cached_property

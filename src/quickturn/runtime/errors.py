@@ -49,3 +49,7 @@ class StoreError(QuickturnError):
     """The database cannot be opened, read or written."""
 
     code = "store_unavailable"
+
+
+class OutageError(StoreError):
+    """The database's server does not answer for now."""

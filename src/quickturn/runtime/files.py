@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole or unchanged."""
+"""Writing a file so that it is whole or unchanged, even after a power cut."""
 
 import os
 import secrets
@@ -17,9 +17,22 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
+        sync_folder(path.parent)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {str(error.strerror).lower()}.") from error
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def sync_folder(path: Path) -> None:
+    """Puts its new names on disk. Windows and some file systems have no such call."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -204,7 +204,7 @@ class Job:
         if 0 < len(core := text.strip()) <= MAX_TEXT_CHARACTERS:
             escaped = document.is_markup and "<" not in core
             wanted = html.unescape(core) if escaped else core
-            if approved := memory.lookup(source, target, wanted, owner):
+            if approved := await memory.alookup(source, target, wanted, owner):
                 approved = html.escape(approved, quote=False) if escaped else approved
                 return Rendering(text.replace(core, approved, 1), "memory")
         return None

@@ -40,7 +40,7 @@ class RoutedSentences:
         self, text: str, routed: RoutedOrder, urgency: Urgency, *, align: bool = False
     ) -> Rendering:
         plan, draft = routed.plan, None
-        if approved := self._sentences.approved(text, routed.order):
+        if approved := await self._sentences.approved(text, routed.order):
             return approved
 
         async def locally(*, scored: bool = False) -> Rendering:

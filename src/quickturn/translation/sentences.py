@@ -67,7 +67,7 @@ class Sentences:
         self, text: str, order: Order, lane: Callable[[str], Urgency], *, align: bool = False
     ) -> Rendering:
         options, scratch = order.options, order.scratch
-        if approved := self.approved(text, order):
+        if approved := await self.approved(text, order):
             return approved
         search, key = _search_and_key(text, order, align)
         if scratch and key in scratch.renderings:
@@ -85,8 +85,8 @@ class Sentences:
             self._cache.put(key, _encoded(rendering))
         return rendering
 
-    def approved(self, text: str, order: Order) -> Rendering | None:
-        found = self._memory.lookup(
+    async def approved(self, text: str, order: Order) -> Rendering | None:
+        found = await self._memory.alookup(
             order.route.source, order.route.target, text, order.options.owner
         )
         return Rendering(found, "memory") if found else None

@@ -147,7 +147,7 @@ class TranslationService:
         terms = await self.memory.aterms(source, target, glossary, owner)
         route = await routes.find(source, target)
         await routes.load_scripts(*{target} & set(CHINESE))
-        approved = partial(self.memory.lookup, source, target, owner=owner)
+        approved = partial(self.memory.alookup, source, target, owner=owner)
         return Direction(route, Guards(route), terms, approved)
 
     def close(self) -> None:

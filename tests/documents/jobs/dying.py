@@ -17,8 +17,9 @@ add, update, open_document = Journal.add, JobRows.update, pipeline.open_document
 
 def add_half(self, *records):
     if self.added == int(count[0]):
-        with self.path.open("ab") as file:
-            file.write(b'\n{"index":7,"format":"te')
+        if self.path.exists():  # a database has no half records
+            with self.path.open("ab") as file:
+                file.write(b'\n{"index":7,"format":"te')
         kill()
     add(self, *records)
 

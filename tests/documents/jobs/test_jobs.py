@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from quickturn.documents.jobs import rows, runner
+from quickturn.documents.jobs.folder import INPUT, OUTPUT
 from quickturn.documents.journal import Journal
 from quickturn.documents.messages import FileOrder
 from quickturn.documents.pipeline import Pipeline
@@ -19,10 +20,17 @@ from quickturn.translation.messages import Options
 from tests.documents.numbered import is_whole, paragraphs, text_file, word_file, word_texts
 
 PATIENCE_S = 120
+in_sqlite = pytest.mark.parametrize("database_url", [None])
 
 
 def order(name="in.txt", owner=""):
     return FileOrder(name, Options("pt", "en", owner=owner))
+
+
+def has_text(jobs, id):
+    folder = jobs._folders[id]
+    kept = folder.read(INPUT), folder.read(OUTPUT), folder.preview(), *folder.journal.records()
+    return any(kept) or folder.path.exists()
 
 
 def eventually(check):
@@ -33,8 +41,9 @@ def eventually(check):
 
 
 @pytest.fixture
-def start(firefox_pair, tmp_path, monkeypatch):
-    """Each call is another engine on the same home."""
+def start(firefox_pair, tmp_path, database_url, monkeypatch):
+    """Each call is another engine on the same home and database."""
+    monkeypatch.setenv("QUICKTURN_DATABASE_URL", database_url or "")
     monkeypatch.setattr(runner, "LOOK_S", 0.05)
     given = {"only": "translate", "translator": str(firefox_pair), "home": tmp_path}
     with ExitStack() as engines:
@@ -113,13 +122,33 @@ def test_two_engines_on_one_home_run_each_job_once_and_one_takes_over(start, hel
         assert len(two.jobs.passages(id)[0]) == 3
 
 
-def test_a_cancel_reaches_the_process_that_runs_the_job(start, held, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+def test_a_job_outlasts_a_crash_of_the_database_and_ends_on_another_machine(
+    start, held, postgres, tmp_path
+):
+    data = word_file(paragraphs(40)) + bytes(3 << 20)  # stored in several parts
+    job = start(home=tmp_path / "one").jobs.add(text_file(40), order())
+    other = start(home=tmp_path / "two").jobs
+    (folder := other._folders["large"]).create(data)
+    eventually(lambda: held.names)
+    postgres.stop()
+    held.go.set()
+    postgres.start()
+    assert other.wait(job.id, timeout_s=PATIENCE_S).status == "done"
+    assert is_whole(other.result(job.id).read_text("utf-8"), 40)
+    passages, cursor = other.passages(job.id, limit=25)
+    assert [p.index for p in passages + other.passages(job.id, cursor=cursor)[0]] == [*range(40)]
+    assert folder.read(INPUT) == data
+
+
+def test_a_cancel_reaches_the_process_that_runs_the_job(start, held):
     job = start().jobs.add(text_file(3), order())
     eventually(lambda: held.names)
     other = start().jobs
     assert other.cancel(job.id).status == "cancelled"
     held.go.set()
-    eventually(lambda: not (tmp_path / "jobs" / job.id).exists())
+    eventually(lambda: not has_text(other, job.id))
     with pytest.raises(InputError, match="cancelled"):
         other.result(job.id)
 
@@ -142,14 +171,16 @@ def test_expiry_deletes_every_trace_of_the_text(start, tmp_path, monkeypatch):
     jobs = start().jobs
     job = jobs.add(word_file(["The zebra sleeps."] * 2, "A zebra"), order("in.docx"))
     assert jobs.wait(job.id, timeout_s=PATIENCE_S).progress.preview.title.text == "A zebra"
+    assert jobs.result(job.id).exists()
     now = rows.now
     monkeypatch.setattr(rows, "now", lambda: now() + timedelta(hours=25))
     with pytest.raises(InputError, match="expired"):
         jobs.get(job.id)
-    eventually(lambda: not list(tmp_path.glob("jobs/*")))
+    eventually(lambda: not has_text(jobs, job.id))
     assert not any(b"zebra" in file.read_bytes() for file in tmp_path.glob("*.db*"))
 
 
+@in_sqlite
 def test_a_failed_save_fails_the_job_and_names_no_path(start, tmp_path, monkeypatch):
     add = Journal.add
     monkeypatch.setattr(Journal, "add", lambda _, record: add(Journal(tmp_path), record))
@@ -160,6 +191,7 @@ def test_a_failed_save_fails_the_job_and_names_no_path(start, tmp_path, monkeypa
     eventually(lambda: not list(tmp_path.glob("jobs/*")))
 
 
+@in_sqlite
 def test_a_home_without_jobs_is_left_alone(start, tmp_path):
     start().resume_jobs()
     assert not list(tmp_path.iterdir())

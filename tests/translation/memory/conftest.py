@@ -12,6 +12,11 @@ def settings(tmp_path):
 
 
 @pytest.fixture
-def memory(settings):
-    with closing(Memory(settings)) as memory:
+def with_database(settings, database_url):
+    return Settings(home=settings.home, database_url=database_url)
+
+
+@pytest.fixture
+def memory(with_database):
+    with closing(Memory(with_database)) as memory:
         yield memory

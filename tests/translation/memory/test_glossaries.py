@@ -88,6 +88,7 @@ def test_edit_past_the_limit_changes_nothing(memory, monkeypatch):
     assert memory.glossaries() == [glossary]
 
 
+@pytest.mark.parametrize("database_url", [None])
 def test_deleted_glossary_leaves_no_text_behind(memory, settings):
     memory.create_glossary("shop", german(size="Geheimwort"), default=True)
     assert found(memory, "size") == ["Geheimwort"]

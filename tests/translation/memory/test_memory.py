@@ -114,9 +114,9 @@ def test_entries_are_listed_in_pages_and_removed_by_pair(memory):
     assert [len(memory.entries("en", to)) for to in ("de", "fr")] == [0, 3]
 
 
-def test_changes_by_another_user_of_the_file_are_seen_at_once(memory, settings):
+def test_changes_by_another_user_of_the_database_are_seen_at_once(memory, with_database):
     assert memory.lookup("en", "de", "Hello") is None
-    with closing(Memory(settings)) as other:
+    with closing(Memory(with_database)) as other:
         for wording in ("Hallo", "Moin"):
             other.remember("en", "de", "Hello", wording)
             term = Entry("en", "de", "hello", wording)

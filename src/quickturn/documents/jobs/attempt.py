@@ -10,13 +10,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from quickturn.documents.jobs.folder import JobFolder
+from quickturn.documents.jobs.folder import INPUT, OUTPUT, JobFolder
 from quickturn.documents.jobs.messages import Failure, Job
 from quickturn.documents.jobs.rows import JobRows, columns_of
 from quickturn.documents.messages import Progress, TranslatedFile
 from quickturn.documents.pipeline import Watcher
 from quickturn.documents.service import DocumentService
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, OutageError, StoreError
 from quickturn.runtime.tasks import explained
 from quickturn.translation.pacing import abandon
 
@@ -53,6 +53,8 @@ class Attempt:
             raise
         except Exception as unexplained:
             error = explained(unexplained)
+            if isinstance(error, OutageError):  # the job goes on when the database is back
+                raise
             failure = Failure(error.code, str(error), isinstance(error, InputError))
             await asyncio.to_thread(self._rows.fail, self.job.id, failure)
 
@@ -74,7 +76,8 @@ class Attempt:
             abandon([work])
 
     async def _translate(self) -> TranslatedFile:
-        data = await asyncio.to_thread(self._folder.read_input)
+        if (data := await asyncio.to_thread(self._folder.read, INPUT)) is None:
+            raise StoreError("Cannot read the job's file: it is gone.")
         watcher = Watcher(self._note, self._handling)
         return await self._documents.run(data, self.job.order, self._folder.journal, watcher)
 
@@ -93,6 +96,7 @@ class Attempt:
     def _save(self) -> bool:
         """Whether the job is still wanted."""
         with self._saving:
+            self._folder.check_claim()
             progress = self._progress
             columns = columns_of(progress) | {"strikes": self.strikes + self._charged}
             if progress.preview:
@@ -106,7 +110,7 @@ class Attempt:
             return self._rows.update(self.job.id, status="running", **columns)
 
     def _finish(self, translated: TranslatedFile) -> None:
-        self._folder.save(translated.data, self._folder.output)
+        self._folder.save(OUTPUT, translated.data)
         columns = columns_of(Progress("finished", 1.0, translated.characters))
         if self._rows.update(self.job.id, status="done", source=translated.source, **columns):
-            self._folder.input.unlink(missing_ok=True)
+            self._folder.discard(INPUT)

@@ -15,18 +15,20 @@ from pathlib import Path
 from typing import Any
 
 from quickturn.documents.intake import check_file, read_file, words_of
-from quickturn.documents.jobs.folder import JobFolder
+from quickturn.documents.jobs.folder import JobFolders
 from quickturn.documents.jobs.messages import FinishedPassage, Job
 from quickturn.documents.jobs.rows import JobRows
 from quickturn.documents.jobs.runner import Runner
+from quickturn.documents.jobs.shared_folder import SharedFolders
 from quickturn.documents.journal import Passage
 from quickturn.documents.messages import FileOrder
 from quickturn.documents.names import plain_name
 from quickturn.documents.service import DocumentService
 from quickturn.runtime.background import BackgroundLoop
-from quickturn.runtime.errors import InputError, QuickturnError
-from quickturn.runtime.store import FILE_NAME, JOBS_FOLDER
-from quickturn.runtime.store.database import Database
+from quickturn.runtime.errors import InputError, OutageError, QuickturnError
+from quickturn.runtime.store import JOBS_FOLDER
+from quickturn.runtime.store.database import open_database
+from quickturn.runtime.store.postgres import Postgres
 from quickturn.translation.messages import Options
 
 CHECK_S = 6  # DeepL's client gives up on an upload after 10 s, and sends it again
@@ -36,12 +38,15 @@ FIRST_POLL_S, POLL_S = 0.01, 0.1
 
 class Jobs:
     def __init__(self, documents: DocumentService, loop: BackgroundLoop) -> None:
-        home = documents.settings.home.expanduser().absolute()
-        self._documents, self._loop, self._root = documents, loop, home / JOBS_FOLDER
-        self._database = Database(home / FILE_NAME)
+        home = documents.settings.home
+        self._documents, self._loop = documents, loop
+        self._database = open_database(documents.settings)
+        self._folders = JobFolders(home / JOBS_FOLDER)
+        if isinstance(self._database, Postgres):  # whose sweep must spare the folders of SQLite's
+            self._folders = SharedFolders(home / "results", self._database)
         self._rows = JobRows(self._database, documents.settings)
         self._checks = ThreadPoolExecutor(CHECKS_AT_ONCE)
-        self._runner = Runner(self._root, self._rows, documents)
+        self._runner = Runner(self._folders, self._rows, documents)
         loop.run(self._runner.start())
 
     def submit(
@@ -60,10 +65,12 @@ class Jobs:
         check.cancel()
         id = secrets.token_hex(16)
         try:
-            self._folder(id).create(data)
+            self._folders[id].create(data)
             self._rows.add(id, secrets.token_hex(16), order, len(data))
+        except OutageError:  # the row may have been stored, and if not the sweep takes the file
+            raise
         except BaseException:
-            self._folder(id).remove()
+            self._folders[id].remove()
             raise
         self._loop.run(self._runner.wake())
         return self.get(id, order.options.owner)
@@ -116,7 +123,7 @@ class Jobs:
         """Those that are ready, as plain text, and the cursor from which to ask for more."""
         passages = []
         for record, after in islice(
-            self._folder(self.get(id, owner).id).journal.records(cursor), limit
+            self._folders[self.get(id, owner).id].journal.records(cursor), limit
         ):
             cursor = after
             if isinstance(record, Passage):
@@ -128,7 +135,7 @@ class Jobs:
 
     def served_by(self, id: str, owner: str = "") -> str:
         """Who translated its passages: "local", a remote's name, or several joined by "+"."""
-        return self._folder(self.get(id, owner).id).journal.served_by()
+        return self._folders[self.get(id, owner).id].journal.served_by()
 
     def result(self, id: str, owner: str = "") -> Path:
         """The translated file, which is there until the job expires. A failed job raises."""
@@ -139,30 +146,27 @@ class Jobs:
         if job.status != "done":
             code = "job_not_ready" if job.is_active else "job_cancelled"
             raise InputError(f"The job is {job.status}, so it has no result.", code=code)
-        if not self._folder(id).output.is_file():
+        if not (path := self._folders[id].result()):
             raise _not_found()
-        return self._folder(id).output
+        return path
 
     def cancel(self, id: str, owner: str = "") -> Job:
         """Stops it and deletes its files. A job that has ended stays as it is."""
         if self._rows.update(self.get(id, owner).id, status="cancelled", seconds_remaining=None):
-            self._folder(id).remove()
+            self._folders[id].remove()
         return self.get(id, owner)
 
     def delete(self, id: str, owner: str = "") -> None:
         self._rows.delete(self.get(id, owner).id)
-        self._folder(id).remove()
+        self._folders[id].remove()
 
     def close(self) -> None:
         """After the loop has closed. Unfinished jobs go on when a process next starts."""
         self._checks.shutdown(wait=False, cancel_futures=True)
         self._database.close()
 
-    def _folder(self, id: str) -> JobFolder:
-        return JobFolder(self._root / id)
-
     def _with_preview(self, job: Job) -> Job:
-        return replace(job, progress=replace(job.progress, preview=self._folder(job.id).preview()))
+        return replace(job, progress=replace(job.progress, preview=self._folders[job.id].preview()))
 
 
 def _not_found() -> InputError:

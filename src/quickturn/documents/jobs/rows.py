@@ -45,7 +45,7 @@ class JobRows:
             "created": now(),
             "expires": self._expiry(),
         }
-        with self._database.writing() as connection:
+        with self._database.writing(f"jobs of {order.options.owner}") as connection:
             self._check_room(connection, order.options.owner, size)
             connection.execute(jobs.insert().values(row | columns_of(Progress())))
 
@@ -71,7 +71,7 @@ class JobRows:
     def update(self, id: str, **columns: object) -> bool:
         """Renews the expiry too. False if the job has ended, as nothing changes it then."""
         change = jobs.update().where(jobs.c.id == id, _IS_ACTIVE, jobs.c.expires > now())
-        with self._database.writing() as connection:
+        with self._database.writing(id) as connection:
             return bool(
                 connection.execute(change.values(expires=self._expiry(), **columns)).rowcount
             )
@@ -80,7 +80,7 @@ class JobRows:
         self.update(id, status="failed", error=asdict(failure), seconds_remaining=None)
 
     def delete(self, id: str) -> None:
-        with self._database.writing() as connection:
+        with self._database.writing(id) as connection:
             connection.execute(jobs.delete().where(jobs.c.id == id))
 
     def expired(self) -> list[str]:

@@ -3,13 +3,10 @@
 import asyncio
 import time
 from collections import Counter
-from contextlib import suppress
-from pathlib import Path
-
-from filelock import BaseFileLock
+from contextlib import ExitStack, suppress
 
 from quickturn.documents.jobs.attempt import HANDLING_STRIKES, Attempt
-from quickturn.documents.jobs.folder import JobFolder
+from quickturn.documents.jobs.folder import JobFolders
 from quickturn.documents.jobs.rows import JobRows
 from quickturn.documents.service import DocumentService
 from quickturn.runtime.callers import current_owner
@@ -17,12 +14,11 @@ from quickturn.runtime.tasks import Tasks, explained
 
 AT_ONCE = 3  # they share the bulk lane, so more would be no faster
 LOOK_S, SWEEP_S = 1.0, 60.0
-ORPHAN_S = 600  # a folder is made a moment before its row
 
 
 class Runner:
-    def __init__(self, root: Path, rows: JobRows, documents: DocumentService) -> None:
-        self._root, self._rows, self._documents = root, rows, documents
+    def __init__(self, folders: JobFolders, rows: JobRows, documents: DocumentService) -> None:
+        self._folders, self._rows, self._documents = folders, rows, documents
         self._attempts: dict[str, Attempt] = {}
         # A job is left to processes with its translator, unless its owner asks for it here.
         self.adopted: set[str] = set()
@@ -51,7 +47,7 @@ class Runner:
                 async with asyncio.timeout(LOOK_S):
                     await self._changed.wait()
 
-    def _claim(self, running: dict[str, Attempt]) -> tuple[Attempt, BaseFileLock] | None:
+    def _claim(self, running: dict[str, Attempt]) -> tuple[Attempt, ExitStack] | None:
         """A job that was there at a crash runs alone, so that it takes no other down with it."""
         if len(running) >= AT_ONCE or any(a.strikes >= HANDLING_STRIKES for a in running.values()):
             return None
@@ -60,26 +56,25 @@ class Runner:
         for row in sorted(self._rows.active(), key=lambda row: busy[row.owner]):
             if row.id in running or not (row.translator == translator or row.id in self.adopted):
                 continue
-            folder = JobFolder(self._root / row.id)
-            if not (lock := folder.claim()):
+            if not (folder := self._folders[row.id]).claim():
                 continue
-            if running and row.strikes >= HANDLING_STRIKES:
-                lock.release()
-                return None
-            if (job := self._rows.get(row.id)) and job.is_active:
-                return Attempt(job, folder, self._rows, self._documents), lock
-            lock.release()
+            with ExitStack() as claim:
+                claim.callback(folder.release)
+                if running and row.strikes >= HANDLING_STRIKES:
+                    return None
+                if (job := self._rows.get(row.id)) and job.is_active:
+                    return Attempt(job, folder, self._rows, self._documents), claim.pop_all()
             self._tidy(row.id)
         return None
 
-    async def _attempt(self, attempt: Attempt, lock: BaseFileLock) -> None:
+    async def _attempt(self, attempt: Attempt, claim: ExitStack) -> None:
         id = attempt.job.id
         current_owner.set(attempt.job.order.options.owner)
         try:
             await attempt.run()
         finally:
-            lock.release()
             del self._attempts[id]
+            await asyncio.to_thread(claim.close)
         self.adopted.discard(id)
         self._changed.set()
         await asyncio.to_thread(self._tidy, id)
@@ -87,18 +82,14 @@ class Runner:
     def _tidy(self, id: str) -> None:
         job = self._rows.get(id)
         if not job or job.status in ("failed", "cancelled"):
-            JobFolder(self._root / id).remove()
+            self._folders[id].remove()
 
     def _sweep(self) -> None:
         for id in self._rows.expired():
-            JobFolder(self._root / id).remove()
+            self._folders[id].remove()
             self._rows.delete(id)
         if time.monotonic() - self._swept_s < SWEEP_S:
             return
         self._swept_s = time.monotonic()
         self._documents.expire()
-        known = self._rows.with_files()
-        for path in self._root.glob("*"):
-            with suppress(OSError):
-                if path.name not in known and path.stat().st_mtime < time.time() - ORPHAN_S:
-                    JobFolder(path).remove()
+        self._folders.sweep(self._rows.with_files())

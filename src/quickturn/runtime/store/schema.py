@@ -2,9 +2,11 @@
 
 from sqlalchemy import (
     JSON,
+    BigInteger,
     Boolean,
     Column,
     DateTime,
+    Dialect,
     Float,
     ForeignKey,
     ForeignKeyConstraint,
@@ -12,10 +14,26 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
-    Text,
+    TypeDecorator,
+    types,
 )
 
-VERSION = "0002"
+VERSION = "0003"
+
+
+class _WithoutNul(TypeDecorator[str]):
+    """PostgreSQL refuses a NUL, even in a name that is looked for. A noncharacter stands in."""
+
+    impl, cache_ok = types.Text, True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "\uffff")
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\uffff", "\0")
+
+
+Text = types.Text().with_variant(_WithoutNul(), "postgresql")
 
 metadata = MetaData()
 
@@ -76,7 +94,7 @@ revisions = Table(
     Column("revision", Text, nullable=False),
 )
 
-# A job's files, and all of its text, are in a folder named for its id.
+# A job's files, and all of its text, are in a folder named for its id, or in `job_files`.
 jobs = Table(
     "jobs",
     metadata,
@@ -96,4 +114,25 @@ jobs = Table(
     Column("strikes", Integer, nullable=False),
     Column("created", DateTime, nullable=False),  # UTC
     Column("expires", DateTime, nullable=False, index=True),
+)
+
+# Used with PostgreSQL alone. A file is its parts in order, and the journal has one for each record.
+job_files = Table(
+    "job_files",
+    metadata,
+    Column("job", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("position", BigInteger, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+    Column("written", DateTime, nullable=False),  # UTC
+)
+
+# Used by replicas alone. A single server keeps its own in memory.
+client_secrets = Table(
+    "client_secrets",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("owner", Text, nullable=False, index=True),
+    Column("expires_at", BigInteger, nullable=False, index=True),  # Unix time
+    Column("session", LargeBinary, nullable=False),
 )

@@ -3,7 +3,7 @@
 Each draft starts with the committed words, and the last draft is verified instead of decoded again.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -28,7 +28,7 @@ class Direction:
     route: Route
     guards: Guards
     terms: Terms
-    approved: Callable[[str], str | None]  # the memory's translation of a sentence
+    approved: Callable[[str], Awaitable[str | None]]  # the memory's translation of a sentence
 
 
 class LiveSentence:
@@ -61,7 +61,7 @@ class LiveSentence:
         """The rest of the translation."""
         shown, direction = self._stops[0][1], self._direction
         spans = direction.guards.find(text, direction.terms)
-        whole = direction.approved(text)
+        whole = await direction.approved(text)
         if whole is None and shown and await self._continue(text, spans, urgency):
             continued = self._stops[-1][1]
             if not is_cut_short(text, continued, self._pair):

@@ -1,6 +1,6 @@
 """The translation memory and glossaries.
 
-`lookup`, `version` and `aterms` suit an event loop. Every other method blocks.
+`alookup` and `aterms` suit an event loop. Every other method blocks.
 An owner sees its own entries and the shared ones, and changes only its own.
 """
 
@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from quickturn.models.language_tags import base_code
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.store import FILE_NAME
+from quickturn.runtime.store import database_file
 from quickturn.translation.chinese import to_script
 from quickturn.translation.languages import CHINESE, canonical
 from quickturn.translation.memory.entries import (
@@ -32,7 +32,8 @@ from quickturn.translation.memory.terms import TermIndex, Terms
 if TYPE_CHECKING:
     from quickturn.runtime.store.database import Database
     from quickturn.translation.memory.glossary_rows import GlossaryRows
-    from quickturn.translation.memory.phrase_rows import PhraseRows
+    from quickturn.translation.memory.lookups import Lookups
+    from quickturn.translation.memory.phrase_rows import Candidate, PhraseRows
 
 # Indexes are kept up to this many nodes in all, but always the last 8, as a request may need them.
 _CACHED_NODES = 1_000_000
@@ -40,10 +41,12 @@ _CACHED_NODES = 1_000_000
 
 class Memory:
     def __init__(self, settings: Settings) -> None:
-        self._path = settings.home.expanduser().absolute() / FILE_NAME
+        self._settings, self._path = settings, database_file(settings)
+        self._is_remote = bool(settings.database_url)
         self._database: Database | None = None
         self._phrases: PhraseRows
         self._glossaries: GlossaryRows
+        self._lookups: Lookups
         self._indexes: LRUCache[tuple[str, Pair], TermIndex] = LRUCache(
             _CACHED_NODES, getsizeof=lambda index: min(len(index), _CACHED_NODES // 8)
         )
@@ -54,6 +57,7 @@ class Memory:
     def close(self) -> None:
         with self._opening:
             if self._database:
+                self._lookups.close()
                 self._database.close()
             self._database = None
 
@@ -65,11 +69,16 @@ class Memory:
         if not self._open():
             return None
         source, target = canonical(source), canonical(target)
-        found = self._phrases.lookup(digest(source, target, text), owner)
-        if not found:
-            return None
-        _, stored_for, translation = max(found, key=lambda row: (row[0] == owner, row[1] == target))
-        return _respelled(translation, stored_for, target)
+        return _best(self._phrases.lookup(digest(source, target, text), owner), target, owner)
+
+    async def alookup(self, source: str, target: str, text: str, owner: str = SHARED) -> str | None:
+        if not self._is_remote:
+            return self.lookup(source, target, text, owner)
+        if not self._database:
+            await asyncio.to_thread(self._open)
+        source, target = canonical(source), canonical(target)
+        answer = self._lookups.ask(digest(source, target, text), owner)
+        return _best(await asyncio.wrap_future(answer), target, owner)
 
     def remember(
         self, source: str, target: str, text: str, translation: str, owner: str = SHARED
@@ -114,8 +123,8 @@ class Memory:
     async def aterms(
         self, source: str, target: str, glossary: str | None = None, owner: str = SHARED
     ) -> Terms:
-        """`terms`, using a thread only where it must open the database or index a glossary."""
-        if self._database or not self._path.exists():
+        """`terms`, using a thread only to open or reach the database, or to index a glossary."""
+        if not self._is_remote and (self._database or not self._path.exists()):
             pair = canonical(source), canonical(target)
             chosen = self._applying(pair, glossary, owner)
             ready = [index for row in chosen if (index := self._cached(row, pair))]
@@ -230,18 +239,26 @@ class Memory:
         """Until something is stored there is no file, and SQLAlchemy is not even imported."""
         if self._database:
             return True
-        if not (create or self._path.exists()):
+        if not (create or self._is_remote or self._path.exists()):
             return False
-        from quickturn.runtime.store.database import Database
+        from quickturn.runtime.store.database import open_database
         from quickturn.translation.memory.glossary_rows import GlossaryRows
+        from quickturn.translation.memory.lookups import Lookups
         from quickturn.translation.memory.phrase_rows import PhraseRows
 
         with self._opening:
             if not self._database:
-                database = Database(self._path)
+                database = open_database(self._settings)
                 self._phrases, self._glossaries = PhraseRows(database), GlossaryRows(database)
-                self._database = database
+                self._lookups, self._database = Lookups(self._phrases), database
         return True
+
+
+def _best(found: "Sequence[Candidate]", target: str, owner: str) -> str | None:
+    if not found:
+        return None
+    _, stored_for, translation = max(found, key=lambda row: (row[0] == owner, row[1] == target))
+    return _respelled(translation, stored_for, target)
 
 
 def _terms(rows: Sequence[Any], indexes: Sequence[TermIndex]) -> Terms:

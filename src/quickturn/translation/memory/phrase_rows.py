@@ -1,6 +1,7 @@
 """The SQL of the translation memory."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from sqlalchemy import ColumnElement, Connection, bindparam, or_, select
@@ -8,6 +9,8 @@ from sqlalchemy import ColumnElement, Connection, bindparam, or_, select
 from quickturn.runtime.store.database import Database
 from quickturn.runtime.store.schema import memory, revisions
 from quickturn.translation.memory.entries import SHARED, Entry, digest
+
+Candidate = tuple[str, str, str]  # its owner, target and translation
 
 
 def seen_by(owners: ColumnElement[str]) -> ColumnElement[bool]:
@@ -23,6 +26,9 @@ _REVISIONS = select(revisions.c.revision).where(seen_by(revisions.c.owner))
 _LOOKUP = select(memory.c.owner, memory.c.target, memory.c.translation).where(
     memory.c.digest == bindparam("digest"), seen_by(memory.c.owner)
 )
+_LOOKUP_ALL = select(memory.c.digest, *_LOOKUP.selected_columns).where(
+    memory.c.digest.in_(bindparam("digests")), seen_by(memory.c.owner)
+)
 _DELETE = memory.delete().where(*(key == bindparam(key.name) for key in memory.primary_key))
 
 
@@ -33,9 +39,14 @@ class PhraseRows:
     def version(self, owner: str) -> str:
         return "".join(sorted(row[0] for row in self._database.fetch(_REVISIONS, viewer=owner)))
 
-    def lookup(self, key: bytes, owner: str) -> Sequence[tuple[str, str, str]]:
-        """The owner, target and translation of each candidate."""
+    def lookup(self, key: bytes, owner: str) -> Sequence[Candidate]:
         return self._database.fetch(_LOOKUP, digest=key, viewer=owner)
+
+    def lookup_all(self, keys: list[bytes], owner: str) -> dict[bytes, list[Candidate]]:
+        found = defaultdict(list)
+        for row in self._database.fetch(_LOOKUP_ALL, digests=keys, viewer=owner):
+            found[row.digest].append(row[1:])
+        return found
 
     def replace(self, entries: Iterable[Entry], owner: str) -> int:
         latest = {(digest(*entry[:3]), entry.target): entry for entry in entries}
