@@ -10,9 +10,8 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 from benchmarks.links import SocketLink
-from quickturn.runtime.errors import InputError
 from quickturn.server import limits
-from quickturn.server.client_secrets import PREFIX, ClientSecrets
+from quickturn.server.client_secrets import PREFIX
 from tests.server.dialogue import PATIENCE_S, STORY, Dialogue, serving_with, socket_url
 
 
@@ -126,17 +125,3 @@ async def test_a_client_secret_starts_its_session_and_opens_nothing_else(keyed):
     with pytest.raises(InvalidStatus):
         async with dial(keyed, PREFIX + "0" * 32):
             pass
-
-
-def test_a_client_secret_expires():
-    now_s = [1000.0]
-    secrets = ClientSecrets(lambda: now_s[0])
-    secret, expires_at = secrets.mint("owner", 60, {"instructions": "Hi."})
-    now_s[0] += 59
-    assert (expires_at, secrets.redeem(secret.encode())) == (
-        1060,
-        ("owner", {"instructions": "Hi."}),
-    )
-    now_s[0] += 2
-    with pytest.raises(InputError, match="expired"):
-        secrets.redeem(secret.encode())

@@ -26,6 +26,10 @@ class Keys:
         self._digests = [_digest(key.get_secret_value().encode()) for key in settings.api_keys]
         self._admins = [_digest(key.get_secret_value().encode()) for key in settings.admin_keys]
         self._secrets = ClientSecrets()
+        if settings.database_url or settings.replica:
+            from quickturn.server.shared_secrets import SharedSecrets
+
+            self._secrets = SharedSecrets(settings)
 
     @property
     def owners(self) -> list[str]:
@@ -42,7 +46,7 @@ class Keys:
             is_open = not (self._digests or self._admins)
             scope["is_admin"] = is_open or bool(self._match(offered, self._admins))
         elif _OPEN_TO_SECRETS.fullmatch(scope["path"]):
-            scope["owner"], scope["preset"] = self._secrets.redeem(secret)
+            scope["owner"], scope["preset"] = await self._secrets.redeem(secret)
         else:
             message = "A client secret only opens Realtime sessions. Send an API key."
             raise InputError(message, code="invalid_api_key")

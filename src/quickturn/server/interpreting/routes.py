@@ -33,7 +33,7 @@ async def create_secret(request: Request) -> dict[str, Any]:
 
     with parsing():
         asked = SecretRequest.model_validate_json(await request.body() or b"{}")
-    return mint(request, asked, Session().updated(asked.session).spelled())
+    return await mint(request, asked, Session().updated(asked.session).spelled())
 
 
 @router.post("/v1/realtime/translations/subtitles")

@@ -34,13 +34,17 @@ async def create(request: Request) -> dict[str, Any]:
     if asked.session.get("type") == "transcription":
         heard = session.updated(asked.session | {"type": "realtime"}).audio.input.model_dump()
         identity = {"id": new_id("sess"), "object": "realtime.transcription_session"}
-        return mint(request, asked, identity | {"type": "transcription", "audio": {"input": heard}})
+        return await mint(
+            request, asked, identity | {"type": "transcription", "audio": {"input": heard}}
+        )
     identity = {"id": new_id("sess"), "object": "realtime.session"}
-    return mint(request, asked, identity | session.updated(asked.session).spelled())
+    return await mint(request, asked, identity | session.updated(asked.session).spelled())
 
 
-def mint(request: Request, asked: SecretRequest, spelled_session: dict[str, Any]) -> dict[str, Any]:
+async def mint(
+    request: Request, asked: SecretRequest, spelled_session: dict[str, Any]
+) -> dict[str, Any]:
     secrets: ClientSecrets = request.scope["secrets"]
     owner, seconds = request.scope["owner"], asked.expires_after.seconds
-    value, expires_at = secrets.mint(owner, seconds, asked.session)
+    value, expires_at = await secrets.mint(owner, seconds, asked.session)
     return {"value": value, "expires_at": expires_at, "session": spelled_session}

@@ -10,6 +10,7 @@ from fastapi import APIRouter, WebSocket
 from quickturn.conversation import events
 from quickturn.conversation.history import new_id
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.replicas import located
 from quickturn.server.realtime import client_events, sockets
 from quickturn.server.realtime.circuit import Circuit
 from quickturn.server.realtime.switchboard import Switchboard, find
@@ -31,7 +32,8 @@ async def realtime(socket: WebSocket) -> None:
             if "session_id" in query:
                 circuit = find(switchboard.sessions, query["session_id"], socket)
             else:
-                circuit = await switchboard.open(new_id("sess"), socket.scope["owner"], preset)
+                id = located(new_id("sess"), socket.app.state.engine.settings.replica)
+                circuit = await switchboard.open(id, socket.scope["owner"], preset)
             carrier = _Carrier(socket, circuit)
             await circuit.carry(carrier.listen(), carrier.narrate())
             switchboard.forget_oldest_dropped(circuit.owner)

@@ -14,6 +14,7 @@ from starlette.requests import HTTPConnection
 
 from quickturn.conversation.events import Transferred
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.replicas import located
 from quickturn.server import limits
 from quickturn.server.fields import form_fields
 from quickturn.server.inputs import FORM, takes
@@ -57,10 +58,12 @@ async def voice(request: Request) -> Response:
         del calls[sid]  # so that the call may be sent here afresh later
         ending = call.ending
         return twiml.transfer(ending.to) if isinstance(ending, Transferred) else twiml.hang_up()
-    call.ticket, call.streams = secrets.token_hex(16), call.streams + 1
+    call.ticket, call.streams = located(secrets.token_hex(16), settings.replica), call.streams + 1
     url = signature.public_url(request, settings)
     path = f"{url.path.removesuffix('voice')}stream/{sid}/{call.ticket}"
     stream_url = url.replace(scheme=url.scheme.replace("http", "ws"), path=path, query="")
+    if settings.replica:  # the webhook's next request must come here too
+        url = url.include_query_params(held=located("call", settings.replica))
     return twiml.connect(str(stream_url), str(url))
 
 

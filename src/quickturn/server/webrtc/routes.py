@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from quickturn.conversation.history import new_id
 from quickturn.runtime.errors import InputError, LimitError
+from quickturn.runtime.replicas import located
 from quickturn.server.fields import json_fields
 from quickturn.server.inputs import UPLOAD, takes
 from quickturn.server.limits import JSON_BYTES, OFFER_CHARACTERS
@@ -35,7 +36,7 @@ async def create(request: Request) -> Response:
     await asyncio.to_thread(import_module, "quickturn.server.webrtc.call")
     from quickturn.server.webrtc.call import answer_call
 
-    call_id = new_id("rtc")
+    call_id = located(new_id("rtc"), request.app.state.engine.settings.replica)
     answer = await answer_call(
         request, call_id, offer, merged(request.scope.get("preset", {}), session)
     )

@@ -1,0 +1,41 @@
+import pytest
+
+from quickturn.runtime.errors import InputError
+from quickturn.runtime.settings import Settings
+from quickturn.server import limits
+from quickturn.server.client_secrets import ENTRY_BYTES, ClientSecrets
+from quickturn.server.shared_secrets import SharedSecrets
+
+
+@pytest.fixture
+def now_s():
+    return [1000.0]
+
+
+@pytest.fixture
+def replicas(tmp_path, database_url, now_s):
+    settings = Settings(home=tmp_path, database_url=database_url)
+    return [SharedSecrets(settings, lambda: now_s[0]) for _ in range(2)]
+
+
+async def test_a_client_secret_works_wherever_it_should_until_it_expires(replicas, now_s):
+    alone = ClientSecrets(lambda: now_s[0])
+    for minting, redeeming in (alone, alone), replicas:
+        now_s[0] = 1000
+        secret, expires_at = await minting.mint("owner", 60, {"instructions": "Hi.\0"})
+        now_s[0] += 59
+        assert expires_at == 1060
+        assert await redeeming.redeem(secret.encode()) == ("owner", {"instructions": "Hi.\0"})
+        now_s[0] += 2
+        with pytest.raises(InputError, match="expired"):
+            await redeeming.redeem(secret.encode())
+
+
+async def test_a_key_with_too_many_loses_only_its_own(replicas, monkeypatch):
+    monkeypatch.setattr(limits, "SECRET_BYTES", 2 * ENTRY_BYTES + 100)
+    asked = ("bob", 10), ("ann", 20), ("ann", 40), ("ann", 30)
+    one, two = replicas
+    minted = [(await one.mint(owner, seconds, {}))[0].encode() for owner, seconds in asked]
+    with pytest.raises(InputError):
+        await two.redeem(minted.pop(1))
+    assert [(await two.redeem(secret))[0] for secret in minted] == ["bob", "ann", "ann"]
