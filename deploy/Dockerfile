@@ -1,0 +1,34 @@
+# From the repository's root:
+#   docker build -f deploy/Dockerfile -t quickturn .
+#   docker run -p 8000:8000 -e QUICKTURN_API_KEYS -v quickturn:/data quickturn
+FROM python:3.11-slim-bookworm AS build
+RUN pip install --no-cache-dir uv==0.14.0
+ENV UV_PROJECT_ENVIRONMENT=/opt/quickturn UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_PYTHON_DOWNLOADS=never
+WORKDIR /source
+# The dependencies first, so that a change of the source reuses their layer.
+COPY pyproject.toml uv.lock ./
+RUN uv sync --locked --no-dev --extra cluster --no-install-project
+COPY README.md LICENSE ./
+COPY src src
+RUN uv sync --locked --no-dev --extra cluster --no-editable
+
+FROM python:3.11-slim-bookworm
+# KubeRay's probes call wget. Without ray_bootstrap_config.yaml, Ray's head asks the clouds'
+# metadata services where it runs, even with usage reporting off.
+RUN apt-get update && apt-get install -y --no-install-recommends wget \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 1000 --create-home quickturn \
+    && install -d -o quickturn /data \
+    && echo '{}' >/home/quickturn/ray_bootstrap_config.yaml
+COPY --from=build /opt/quickturn /opt/quickturn
+# Ray's head also reports that reporting is off, so it gets no address for that.
+ENV PATH=/opt/quickturn/bin:$PATH \
+    QUICKTURN_HOST=0.0.0.0 QUICKTURN_HOME=/data/home QUICKTURN_CACHE=/data/models \
+    RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=none
+USER 1000
+WORKDIR /data
+VOLUME /data
+EXPOSE 8000
+# The first start downloads and builds the models.
+HEALTHCHECK --start-period=15m CMD wget -q -O /dev/null "http://127.0.0.1:${QUICKTURN_PORT:-8000}/health"
+CMD ["quickturn", "serve"]
