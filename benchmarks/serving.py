@@ -37,13 +37,13 @@ class Server:
 
 
 @contextmanager
-def serving(*flags: str) -> Iterator[Server]:
+def serving(*flags: str, command: str = "serve") -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "quickturn", "serve", "--port", str(port)]
+    start = [sys.executable, "-m", "quickturn", command, "--port", str(port)]
     with httpx.Client(base_url=(url := f"http://127.0.0.1:{port}")) as client:
         launched = time.perf_counter()
-        with subprocess.Popen([*command, *(flags or VOICE_AGENT)], stdout=sys.stderr) as process:
+        with subprocess.Popen([*start, *(flags or VOICE_AGENT)], stdout=sys.stderr) as process:
             try:
                 while process.poll() is None and not _healthy(client):
                     time.sleep(0.05)

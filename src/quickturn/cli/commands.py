@@ -7,6 +7,7 @@ import typer
 
 from quickturn.cli import (
     caption,
+    cluster,
     distill,
     doctor,
     experiments,
@@ -25,6 +26,7 @@ from quickturn.cli import (
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     serve.serve,
+    cluster.cluster,
     talk.talk,
     translate.translate,
     transcribe.transcribe,

@@ -1,0 +1,47 @@
+"""A Ray of our own on this machine, which listens on loopback and contacts nothing."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from quickturn.runtime.errors import InputError
+
+_VARIABLES = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Despite its name, on any system. Ray then takes loopback for its address, where it would
+    # find one by connecting a socket to 8.8.8.8.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",  # its ports run code for whoever asks, other users included
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # it would copy the folder and install it again
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # it would hide the GPUs from `provider`
+}
+_OBJECT_STORE_BYTES = 256 << 20  # only large replies pass through it
+
+
+@contextmanager
+def local_ray() -> Iterator[None]:
+    """Ray must not have been imported yet."""
+    os.environ.update(_VARIABLES, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    try:
+        import ray
+        from ray._private.node import Node
+    except ImportError:
+        raise InputError("A cluster needs Ray: pip install 'quickturn[cluster]'.") from None
+
+    # With the dashboard and usage reporting both off, Ray still starts the dashboard's process,
+    # which then asks three clouds' metadata services where it is.
+    Node.start_api_server = lambda node, **_: setattr(node, "_webui_url", "")
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        num_cpus=0,
+        num_gpus=0,
+        resources={"TPU": 0},  # or else it may ask Google's metadata service
+        object_store_memory=_OBJECT_STORE_BYTES,
+        logging_level="warning",
+    )
+    try:
+        yield
+    finally:
+        ray.shutdown()

@@ -1,0 +1,32 @@
+"""Our choices, in the form that Ray Serve's proxies and its controller call."""
+
+import pickle
+from typing import Any
+
+from ray.serve.config import AutoscalingContext
+from ray.serve.request_router import PendingRequest, RequestRouter, RunningReplica
+
+from quickturn.cluster.choice import candidates, replicas_for
+
+
+class Router(RequestRouter):  # type: ignore[misc]
+    async def choose_replicas(
+        self,
+        candidate_replicas: list[RunningReplica],
+        pending_request: PendingRequest | None = None,
+    ) -> list[list[RunningReplica]]:
+        named = {replica.replica_id.unique_id: replica for replica in candidate_replicas}
+        url, headers = "", {}
+        if pending_request:
+            pending_request.routing_context.should_backoff = True  # else a retry would spin
+            scope = pickle.loads(pending_request.args[0]).asgi_scope  # from this very process
+            url = f"{scope['path']}?{scope['query_string'].decode('latin-1')}"
+            headers = dict(scope["headers"])
+        stats = {name: replica.routing_stats for name, replica in named.items()}
+        return [[named[name] for name in candidates(url, headers, stats)]]
+
+
+def scale(context: AutoscalingContext) -> tuple[int, dict[str, Any]]:
+    """Ray applies the bounds and the delays."""
+    loads = (context.aggregated_metrics or {}).get("load")
+    return replicas_for(loads.values()) if loads else context.target_num_replicas, {}

@@ -1,0 +1,72 @@
+"""One replica: an engine, and the app that `quickturn serve` runs."""
+
+import asyncio
+import gc
+import logging
+from typing import Any
+
+import ray
+from ray import serve
+from ray._common.network_utils import build_address
+from ray._common.tls_utils import add_port_to_grpc_server
+from ray.serve._private import replica as ray_replica
+from starlette.types import ASGIApp
+
+from quickturn.cluster.choice import Stats
+from quickturn.engine import Engine
+from quickturn.runtime.scheduler import Urgency
+from quickturn.runtime.settings import Settings
+from quickturn.server.admission import Admission
+from quickturn.server.app import create_app
+
+
+class Replica:
+    """Ray sends it nothing until the constructor has returned, and so until it is warm."""
+
+    async def __init__(self, overrides: dict[str, Any]) -> None:  # type: ignore[misc]
+        _listen_on_the_node_alone()
+        name = serve.get_replica_context().replica_id.unique_id
+        self._engine = Engine(Settings.load(**overrides, replica=name))
+        await asyncio.to_thread(self._warm)
+        self._admission = Admission(self._engine)
+
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        app = create_app(self._engine, admission=self._admission)
+        gc.freeze()  # a full collection over everything imported would stall a turn
+        return app
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica whose event loop or scheduler stops answering."""
+        await self._engine.monitor.scheduler.call(lambda: None, Urgency.TURN)
+
+    async def record_routing_stats(self) -> Stats:
+        taken = self._admission.load().ratio
+        busy = self._engine.monitor.scheduler.load(Urgency.BULK)
+        return Stats(load=max(taken, busy), is_full=taken >= 1)
+
+    async def record_autoscaling_stats(self) -> dict[str, float]:
+        return {"load": (await self.record_routing_stats())["load"]}
+
+    async def __del__(self) -> None:
+        """Ray has waited for requests and sockets. It knows nothing of calls over WebRTC."""
+        if not hasattr(self, "_admission"):
+            return
+        self._admission.drain()
+        while not self._admission.is_idle:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        await asyncio.to_thread(self._engine.close)
+
+    def _warm(self) -> None:
+        self._engine.warm(connect=False)
+        if self._engine.settings.only in (None, "translate"):
+            self._engine.resume_jobs()
+        self._engine.models.store.retry_first_choices()
+        for model in self._engine.models.in_use():
+            if model.fallback:
+                logging.getLogger("quickturn").warning("%s", model.fallback)
+
+
+def _listen_on_the_node_alone() -> None:
+    """Ray would open each replica's own gRPC port on every interface, and has no setting for it."""
+    address = build_address(ray.util.get_node_ip_address(), 0)
+    ray_replica.add_port_to_grpc_server = lambda server, _: add_port_to_grpc_server(server, address)
