@@ -7,6 +7,7 @@ from quickturn.cli.commands import app
 from quickturn.models.translator import Search, Source
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
+from tests.pictures import notice
 from tests.serving import running
 from tests.support import until
 from tests.translating import T5
@@ -90,6 +91,19 @@ def test_private_texts_and_files_stay_here(serve, far):
     link = http.post("/translate_file", **upload).json()["translatedFileUrl"]
     assert (file := http.get(link)).text == FROM_FAR
     assert file.headers["x-quickturn-served-by"] == "far"
+
+
+def test_files_and_images_say_who_translated_them(edge, tmp_path):
+    engine, order = edge(), {"to": "de", "source": "en"}
+    (text := tmp_path / "a.txt").write_text(TEXT)
+    notice().save(image := tmp_path / "a.png")
+    assert engine.translate_file(text, **order).served_by == "far"
+    assert (
+        engine.translate_file(text, tmp_path / "b.txt", private=True, **order).served_by == "local"
+    )
+    assert engine.translate_file(image, **order).served_by == "far"
+    job = engine.jobs.wait(engine.jobs.submit(image, **order).id)
+    assert engine.jobs.served_by(job.id) == "far"
 
 
 def test_a_remote_is_checked_like_a_local_model(edge, far):

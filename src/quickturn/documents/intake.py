@@ -10,18 +10,16 @@ from quickturn.documents.formats import MAX_BYTES, Original, open_file
 from quickturn.documents.messages import FileOrder
 from quickturn.documents.names import SUFFIXES, image_output, is_image, output_suffix, suffix_of
 from quickturn.runtime.errors import InputError, LimitError
+from quickturn.runtime.files import read_start
 from quickturn.translation.languages import canonical
 
 _TAG = re.compile(r"<(?:(br)\b)?[^<>]*>")
 
 
 def read_file(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            _check_size(path.stat().st_size, str(path))
-            data = file.read(MAX_BYTES + 1)  # a pipe states no size
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
+    with suppress(OSError):  # reading it says why
+        _check_size(path.stat().st_size, str(path))
+    data = read_start(path, MAX_BYTES + 1)
     _check_size(len(data), str(path))
     return data
 

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from quickturn.documents.formats import ScannedParagraph
 from quickturn.runtime.errors import StoreError
-from quickturn.runtime.remotes import LOCAL
+from quickturn.runtime.remotes import LOCAL, served_by_all
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,14 @@ class Scan:
     paragraphs: tuple[ScannedParagraph, ...]
 
 
-Record = Passage | Scan
+@dataclass(frozen=True)
+class Drawn:
+    """An image is done. It has no passages to say who translated it."""
+
+    served_by: str
+
+
+Record = Passage | Scan | Drawn
 _RECORD = TypeAdapter[Record](Record)
 
 
@@ -38,6 +45,7 @@ class Finished:
     # By their text, so that a version that cuts the file differently cannot misplace them.
     translations: dict[str, str] = field(default_factory=dict)
     scans: dict[int, tuple[ScannedParagraph, ...]] = field(default_factory=dict)
+    servers: set[str] = field(default_factory=set)
 
 
 class Journal:
@@ -54,16 +62,16 @@ class Journal:
                 yield _RECORD.validate_json(line), after
 
     def served_by(self) -> str:
-        passages = (record for record, _ in self.records() if isinstance(record, Passage))
-        names = {name for passage in passages for name in passage.served_by.split("+")}
-        return "+".join(sorted(names, key=lambda name: (name == LOCAL, name))) or LOCAL
+        return served_by_all(self.finished().servers)
 
     def finished(self) -> Finished:
         finished = Finished()
         for record, _ in self.records():
             if isinstance(record, Scan):
                 finished.scans[record.page] = record.paragraphs
-            else:
+                continue
+            finished.servers.add(record.served_by)
+            if isinstance(record, Passage):
                 finished.translations[record.text] = record.translation
         return finished
 

@@ -55,4 +55,5 @@ class TranslatedFile:
     source: str
     target: str
     characters: int
+    served_by: str  # as `Translation.served_by`
     path: Path | None = None  # where it was written

@@ -18,6 +18,7 @@ from quickturn.documents.source_language import Source, detect_source, is_in
 from quickturn.models.lineup import Lineup
 from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.remotes import served_by_all
 from quickturn.runtime.scheduler import Urgency
 from quickturn.translation.messages import Options
 from quickturn.translation.pacing import Pacer
@@ -77,15 +78,16 @@ class Pipeline:
                 text, "" if original.title is None else words[original.title], source
             )
         kept = await self._in_target(original.passages, words) if source.is_mixed else {}
-        done = finished.translations | kept
+        finished.translations |= kept
         options = replace(order.options, source=source.language, format=original.format)
-        await self._translate(original.passages, done, options, SCANS_SHARE * scanned)
+        await self._translate(original.passages, finished, options, SCANS_SHARE * scanned)
 
         self._report(stage="writing", fraction=1 - LAST_SHARE, seconds_remaining=None)
         suffix = output_suffix(order.name, original.suffixes, order.suffix)
-        translations = [done[passage] for passage in original.passages]
+        translations = [finished.translations[passage] for passage in original.passages]
         written = await self._handle(lambda: original.write(translations, self._target(suffix)))
-        return TranslatedFile(written, suffix, source.language, target, self._progress.characters)
+        characters, served_by = self._progress.characters, served_by_all(finished.servers)
+        return TranslatedFile(written, suffix, source.language, target, characters, served_by)
 
     async def _handle(self, work: Callable[[], T]) -> T:
         async with self._watcher.handling():
@@ -148,9 +150,10 @@ class Pipeline:
         return kept
 
     async def _translate(
-        self, passages: Sequence[str], done: dict[str, str], options: Options, start: float
+        self, passages: Sequence[str], finished: Finished, options: Options, start: float
     ) -> None:
-        """Adds to `done` what it lacks. `start` is the fraction of the work that came before."""
+        """Adds what `finished` lacks. `start` is the fraction of the work that came before."""
+        done = finished.translations
         order = sorted(
             range(len(passages)), key=lambda i: (i // SORTED_PASSAGES, "</" in passages[i])
         )
@@ -162,6 +165,7 @@ class Pipeline:
         async with aclosing(self._translation.each([*wanted], options, ahead)) as translations:
             for passage, index in wanted.items():
                 done[passage] = (made := await anext(translations)).text
+                finished.servers.add(made.served_by)
                 record = Passage(index, options.format, passage, made.text, made.served_by)
                 await asyncio.to_thread(self._journal.add, record)
                 left -= len(passage)

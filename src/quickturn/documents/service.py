@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from quickturn.documents.destination import check_destination, save
 from quickturn.documents.intake import read_file
-from quickturn.documents.journal import Journal, PassingJournal
+from quickturn.documents.journal import Drawn, Journal, PassingJournal
 from quickturn.documents.messages import FileOrder, Progress, TranslatedFile
 from quickturn.documents.names import SUFFIXES, image_output, is_image, suffix_of, translated_name
 from quickturn.documents.pipeline import Pipeline, Watcher
@@ -89,6 +89,7 @@ class DocumentService:
             image = await images.translate(
                 data, options, name=order.name, output_format=format, urgency=Urgency.BULK
             )
+        await asyncio.to_thread(journal.add, Drawn(image.served_by))
         sizes = Counter[str]()
         for region in image.regions:
             sizes[region.source or ""] += len(region.text)
@@ -96,7 +97,9 @@ class DocumentService:
             language for language, _ in sizes.most_common() if language not in ("", options.target)
         )
         source = next(sources, options.source or options.target)
-        return TranslatedFile(image.data, suffix, source, options.target, sizes.total())
+        return TranslatedFile(
+            image.data, suffix, source, options.target, sizes.total(), image.served_by
+        )
 
     def expire(self) -> None:
         """Deletes the unfinished work that nobody came back for."""

@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole or unchanged, even after a power cut."""
+"""Reading a file within a limit, and writing one so that even a power cut leaves it whole."""
 
 import os
 import secrets
@@ -36,3 +36,12 @@ def sync_folder(path: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def read_start(path: Path, size_bytes: int) -> bytes:
+    """Ask for a byte more than a limit to see whether it is passed: a pipe states no size."""
+    try:
+        with path.open("rb") as file:
+            return file.read(size_bytes)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None

@@ -1,6 +1,7 @@
 """The settings that describe remote models, and the rules that send work to them."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
 
@@ -139,3 +140,9 @@ class Rule(Strict):
             return not self.needs_confidence
         below, above = self.confidence_below, self.confidence_above
         return (below is None or confidence < below) and (above is None or confidence > above)
+
+
+def served_by_all(parts: Iterable[str]) -> str:
+    """Who served a whole, from the `served_by` of its parts."""
+    names = {name for part in parts for name in part.split("+")}
+    return "+".join(sorted(names, key=lambda name: (name == LOCAL, name))) or LOCAL

@@ -21,7 +21,7 @@ class Tls:
             if key:
                 raise InputError("tls_key is set without tls_certificate. Set both.")
             return None
-        (tls := cls(certificate.expanduser(), key and key.expanduser())).context()
+        (tls := cls(certificate, key)).context()
         return tls
 
     def context(self) -> ssl.SSLContext:

@@ -2,7 +2,6 @@ import asyncio
 import subprocess
 import sys
 import threading
-import time
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
@@ -18,6 +17,7 @@ from quickturn.engine import Engine
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.translation.messages import Options
 from tests.documents.numbered import is_whole, paragraphs, text_file, word_file, word_texts
+from tests.support import until
 
 PATIENCE_S = 120
 in_sqlite = pytest.mark.parametrize("database_url", [None])
@@ -31,13 +31,6 @@ def has_text(jobs, id):
     folder = jobs._folders[id]
     kept = folder.read(INPUT), folder.read(OUTPUT), folder.preview(), *folder.journal.records()
     return any(kept) or folder.path.exists()
-
-
-def eventually(check):
-    deadline = time.monotonic() + PATIENCE_S
-    while not check():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.fixture
@@ -103,7 +96,7 @@ def test_a_file_that_crashes_the_process_is_given_up_and_the_others_finish(start
 def test_stopping_in_good_order_counts_for_nothing(start, held):
     with start() as engine:
         job = engine.jobs.add(text_file(2), order())
-        eventually(lambda: held.names)
+        until(lambda: held.names)
     with start(translator="another") as other:
         assert other.jobs._rows.strikes(job.id) == 0
 
@@ -112,7 +105,7 @@ def test_two_engines_on_one_home_run_each_job_once_and_one_takes_over(start, hel
     one, two = start(), start()
     ids = [one.jobs.add(text_file(3), order(f"{n}.txt")).id for n in range(5)]
     two.resume_jobs()
-    eventually(lambda: len(held.names) >= 5)
+    until(lambda: len(held.names) >= 5)
     assert sorted(held.names) == [f"{n}.txt" for n in range(5)]
     one.close()
     held.go.set()
@@ -131,7 +124,7 @@ def test_a_job_outlasts_a_crash_of_the_database_and_ends_on_another_machine(
     job = start(home=tmp_path / "one").jobs.add(text_file(40), order())
     other = start(home=tmp_path / "two").jobs
     (folder := other._folders["large"]).create(data)
-    eventually(lambda: held.names)
+    until(lambda: held.names)
     postgres.stop()
     held.go.set()
     postgres.start()
@@ -144,11 +137,11 @@ def test_a_job_outlasts_a_crash_of_the_database_and_ends_on_another_machine(
 
 def test_a_cancel_reaches_the_process_that_runs_the_job(start, held):
     job = start().jobs.add(text_file(3), order())
-    eventually(lambda: held.names)
+    until(lambda: held.names)
     other = start().jobs
     assert other.cancel(job.id).status == "cancelled"
     held.go.set()
-    eventually(lambda: not has_text(other, job.id))
+    until(lambda: not has_text(other, job.id))
     with pytest.raises(InputError, match="cancelled"):
         other.result(job.id)
 
@@ -160,10 +153,10 @@ def test_each_owner_has_its_own_bounded_queue_and_its_turn(start, held):
         jobs.add(b"Hello.", order(owner="ann"))
     with pytest.raises(LimitError, match=r"0\.001 MB"):
         jobs.add(b"Hello. " * 200, order(owner="bob"))
-    eventually(lambda: len(held.names) == runner.AT_ONCE)
+    until(lambda: len(held.names) == runner.AT_ONCE)
     jobs.add(b"Hello.", order("bob.txt", "bob"))
     jobs.cancel(first.id, "ann")
-    eventually(lambda: len(held.names) > runner.AT_ONCE)
+    until(lambda: len(held.names) > runner.AT_ONCE)
     assert held.names[runner.AT_ONCE] == "bob.txt"
 
 
@@ -176,7 +169,7 @@ def test_expiry_deletes_every_trace_of_the_text(start, tmp_path, monkeypatch):
     monkeypatch.setattr(rows, "now", lambda: now() + timedelta(hours=25))
     with pytest.raises(InputError, match="expired"):
         jobs.get(job.id)
-    eventually(lambda: not has_text(jobs, job.id))
+    until(lambda: not has_text(jobs, job.id))
     assert not any(b"zebra" in file.read_bytes() for file in tmp_path.glob("*.db*"))
 
 
@@ -188,7 +181,7 @@ def test_a_failed_save_fails_the_job_and_names_no_path(start, tmp_path, monkeypa
     job = jobs.wait(jobs.add(text_file(2), order()).id, timeout_s=PATIENCE_S)
     assert (job.status, job.error.code) == ("failed", "store_unavailable")
     assert str(tmp_path) not in job.error.message
-    eventually(lambda: not list(tmp_path.glob("jobs/*")))
+    until(lambda: not list(tmp_path.glob("jobs/*")))
 
 
 @in_sqlite

@@ -14,6 +14,7 @@ from PIL import Image, ImageOps, TiffImagePlugin
 from quickturn.documents.images.messages import ImageSource, OutputFormat
 from quickturn.models.ppocr import Pixels
 from quickturn.runtime.errors import InputError, LimitError, QuickturnError
+from quickturn.runtime.files import read_start
 
 MAX_BYTES = 50 << 20
 MAX_PIXELS = 64_000_000  # of a page
@@ -74,7 +75,7 @@ class ImageFile:
 
     def __init__(self, source: ImageSource, name: str) -> None:
         self._name = name = name if isinstance(source, bytes) else str(source)
-        data = source if isinstance(source, bytes) else _read(Path(source))
+        data = source if isinstance(source, bytes) else read_start(Path(source), MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise LimitError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB for an image.")
         with self._decoding(known=data.startswith(_SIGNATURES[0]) or data[8:12] in _SIGNATURES[1]):
@@ -130,14 +131,6 @@ class ImageFile:
                 raise InputError(message, code="corrupt_file") from None
             message = f"{self._name} is not a PNG, JPEG, WebP, TIFF or HEIC image."
             raise InputError(message, code="unsupported_file") from None
-
-
-def _read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
 
 
 def check_image(data: bytes, name: str) -> None:

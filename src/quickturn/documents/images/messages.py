@@ -48,6 +48,7 @@ class TranslatedImage:
     height: int
     format: OutputFormat
     data: bytes  # the file, with the translation drawn in; empty if it was not asked for
+    served_by: str  # as `Translation.served_by`
 
     @property
     def media_type(self) -> str:

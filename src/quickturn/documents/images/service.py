@@ -18,6 +18,7 @@ from quickturn.models.lineup import Lineup
 from quickturn.models.ppocr import Pixels
 from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.remotes import served_by_all
 from quickturn.runtime.scheduler import Urgency
 from quickturn.translation.messages import Options
 from quickturn.translation.pacing import together
@@ -87,7 +88,8 @@ class ImageService:
                 await job.draw(writer, page, box, done)
         await job.check_outcome(regions)
         kind, data = (writer.format, writer.data()) if writer else (file.format, b"")
-        yield TranslatedImage(tuple(regions), sizes[0][0], sizes[0][1], kind, data)
+        (width, height), served_by = sizes[0], served_by_all(job.servers)
+        yield TranslatedImage(tuple(regions), width, height, kind, data, served_by)
 
 
 class _Job:
@@ -97,6 +99,7 @@ class _Job:
         self._models, self._service, self._urgency = models, service, urgency
         self._options = replace(options, format="text", alternatives=0)
         self._sources = Sources[PrintedParagraph](service, options)
+        self.servers: set[str] = set()
 
     async def check(self) -> None:
         """A named pair that has no model fails before the image is read."""
@@ -165,9 +168,12 @@ class _Job:
     async def _translated(self, texts: list[str], source: str | None) -> list[str]:
         options = replace(self._options, source=source)
         if self._urgency is Urgency.BULK:  # `translate` would take a short text for a live message
-            async with aclosing(self._service.each(texts, options, BULK_AHEAD)) as done:
-                return [translation.text async for translation in done]
-        return [translation.text for translation in await self._service.translate(texts, options)]
+            async with aclosing(self._service.each(texts, options, BULK_AHEAD)) as each:
+                done = [translation async for translation in each]
+        else:
+            done = await self._service.translate(texts, options)
+        self.servers.update(translation.served_by for translation in done)
+        return [translation.text for translation in done]
 
 
 def _clipped(area: Area | None, pixels: Pixels) -> Box:

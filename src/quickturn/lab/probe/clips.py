@@ -15,6 +15,7 @@ from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.runtime.encodings import decode_text
 from quickturn.runtime.errors import InputError, LimitError
+from quickturn.runtime.files import read_start
 
 MAX_TURN_S = 120
 MAX_FILE_BYTES = 100 << 20
@@ -108,11 +109,7 @@ def _listed(path: Path) -> list[Clip]:
 
 
 def read_file(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
+    data = read_start(path, MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise LimitError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
     return data
