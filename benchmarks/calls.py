@@ -1,6 +1,7 @@
 """Many calls at once, each one conversation with a turn every 15 s, at seeded random phases."""
 
 import asyncio
+import os
 import random
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -69,6 +70,7 @@ def main() -> None:
     if args.peer:
         measure(args.peer)
     else:
+        os.environ["QUICKTURN_MAX_CALLS"] = str(2 * max(args.calls))  # to see what lies beyond
         with serving() as server:
             measure(server.realtime_url)
     report.exit()

@@ -76,9 +76,11 @@ class Saboteur:
                 asyncio.run(_type_to_tool(url, count))
                 return
 
-        def read_slowly(model: Llama, tokens: Sequence[int], *, predict: bool) -> None:
+        def read_slowly(
+            model: Llama, tokens: Sequence[int], *, predict: int, into: Sequence[int] = ()
+        ) -> None:
             time.sleep(step_s * predict)
-            read(model, tokens, predict=predict)
+            read(model, tokens, predict=predict, into=into)
 
         work = Workload(clips=clips, max_tokens=6 if spoken else 2, timeout_s=120)
         with Proxy(url + path, line) as proxy, patch.object(Llama, "read", read_slowly):

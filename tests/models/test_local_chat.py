@@ -1,9 +1,12 @@
 import asyncio
+import re
 
 import pytest
 
+from quickturn.models import parking
 from quickturn.models.chat import Finish, Message, Sampling
 from quickturn.models.local_chat import LocalChat
+from quickturn.runtime.callers import Dialogue, current_dialogue, current_owner
 from quickturn.runtime.errors import LimitError, ModelError
 from quickturn.runtime.scheduler import Urgency
 
@@ -65,6 +68,66 @@ async def test_replies_written_side_by_side_do_not_mix(chat):
     japan, italy = await asyncio.gather(*(ask(chat, m, max_tokens=20) for m in asks))
     assert "Tokyo" in japan[0] and "Italy" not in japan[0]
     assert "Rome" in italy[0] and "Japan" not in italy[0]
+
+
+@pytest.fixture
+def rows_together(chat, monkeypatch):
+    """The number of replies in each pass that they shared."""
+    counts, read = [], chat._model.read
+
+    def counted(tokens, *, predict, into=()):
+        counts.extend([len(into)] if into else [])
+        read(tokens, predict=predict, into=into)
+
+    monkeypatch.setattr(chat._model, "read", counted)
+    return counts
+
+
+def counting(start):
+    numbers = ", ".join(str(start + step) for step in range(5))
+    return [Message("user", "Count."), Message("assistant", f"{numbers},", unfinished=True)]
+
+
+async def test_replies_that_share_passes_each_go_on_from_their_own_prompt(chat, rows_together):
+    starts = 10, 30, 50, 70, 20
+    asks = [ask(chat, counting(n), temperature=0.01, max_tokens=13 + n // 10) for n in starts]
+    for start, (text, finish) in zip(starts, await asyncio.gather(*asks), strict=True):
+        assert re.findall(r"\d+", text)[:3] == [str(start + step) for step in (5, 6, 7)]
+        assert finish.completion_tokens == 13 + start // 10
+    assert rows_together
+    assert "15" in (await ask(chat, counting(10), max_tokens=4))[0]
+
+
+async def test_replies_that_must_repeat_are_written_alone(chat, rows_together):
+    await asyncio.gather(*(ask(chat, counting(n), max_tokens=10) for n in (10, 30, 50, 70)))
+    assert not rows_together
+
+
+async def test_owners_share_no_prefix_but_the_servers_instructions(engine):
+    chat, cached = await engine.models.chat(), {}
+    instructions = Message("system", engine.settings.instructions)
+    for owner in "first", "second":
+        current_owner.set(owner)
+        _, finish = await ask(chat, [instructions, Message("user", "secret " * 30)], max_tokens=1)
+        cached[owner] = finish.cached_tokens
+    assert 0 < cached["second"] - chat.count_tokens(instructions.content) < 10
+    current_owner.set("first")
+    _, again = await ask(chat, [instructions, Message("user", "secret " * 30)], max_tokens=1)
+    assert again.cached_tokens == again.prompt_tokens - 1
+
+
+async def test_a_call_is_remembered_between_its_turns_and_not_after_its_end(chat, monkeypatch):
+    monkeypatch.setattr(parking, "PARKED_BYTES", 0)
+    monkeypatch.setattr(parking, "RECENT_S", 0.001)
+    dialogue, cached, ours = Dialogue(), [], [Message("user", "Do you sell tulips? " * 5)]
+    for is_open in True, True, False:
+        dialogue.is_open = is_open
+        current_dialogue.set(None)
+        await ask(chat, STORY, max_tokens=2)
+        current_dialogue.set(dialogue)
+        cached.append((await ask(chat, ours, max_tokens=1))[1].cached_tokens)
+        await chat._follow_up
+    assert cached[1] > cached[2] + 20
 
 
 async def test_a_control_token_in_a_message_stays_text(chat):

@@ -151,7 +151,7 @@ async def test_load_and_waits_count_only_work_that_is_urgent_enough(scheduler):
     jobs = [await slow.start(scheduler, Urgency.TURN)]
     jobs.append(await queue(scheduler, log, "late", Urgency.REQUEST, time.monotonic() - 3))
     assert scheduler.waited_s() >= 3
-    assert scheduler.waited_s(Urgency.TURN) == scheduler.waited_s(owner="another") == 0
+    assert scheduler.waited_s(Urgency.AUDIO) == scheduler.waited_s(owner="another") == 0
     slow.go.set()
     await asyncio.gather(*jobs)
     assert scheduler.waited_s() == 0

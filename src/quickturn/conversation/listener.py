@@ -261,8 +261,8 @@ class Listener:
             turn.trace.adopt()
             with turn.trace.span("turn_check"):
                 # Behind the reply's draft, which is needed first and fills the wait anyway.
-                check = partial(self._completeness, turn, paused_at)
-                completeness = await self._scheduler.call(check, Urgency.TURN, time.monotonic() + 1)
+                check, place_s = partial(self._completeness, turn, paused_at), time.monotonic() + 1
+                completeness = await self._scheduler.call(check, Urgency.DRAFT, place_s)
             wait_ms = wait_for_statement(text, completeness, self._machine.clarity_db)
         self._follow(self._machine.set_wait(wait_ms * self.options.patience))
 

@@ -15,8 +15,10 @@ from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Stage, Trace
 from quickturn.runtime.tasks import explained
 
-# Until this much is spoken, the words are needed as urgently as the first ones.
+# Until this much sound is in hand, its words go before other callers' text.
 SAFE_LEAD_S = 1.0
+# Until this much is written beyond what has been heard, they are as urgent as the first ones.
+SAFE_WORDS_S, FASTEST_CHARACTERS_PER_S = 1.5, 20
 
 Author: TypeAlias = Callable[["Reply"], Awaitable[Finish]]
 
@@ -154,5 +156,10 @@ class Reply:
             self._emit(TurnTimed(timing, perceived_s * 1000))
 
     def _urgency(self) -> Urgency:
-        short_of_words = self.sound.duration_s and self.sound.unplayed_s < SAFE_LEAD_S
-        return Urgency.TURN if not self._ready or short_of_words else Urgency.REQUEST
+        sound = self.sound
+        if not self._ready:
+            return Urgency.DRAFT if self.is_draft else Urgency.TURN
+        if not sound.duration_s or sound.unplayed_s >= SAFE_LEAD_S:
+            return Urgency.REQUEST
+        written_s = len(self.text) / FASTEST_CHARACTERS_PER_S / self.options.speed
+        return Urgency.TURN if written_s - sound.answered_s < SAFE_WORDS_S else Urgency.CALL

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -21,7 +21,8 @@ from quickturn.conversation.options import Replying
 from quickturn.conversation.reply import Reply
 from quickturn.conversation.tools.use import ToolUse
 from quickturn.conversation.turn import Turn
-from quickturn.models.chat import ChatModel, Finish, Message
+from quickturn.models.chat import ChatModel, Finish, Message, Tools
+from quickturn.runtime.callers import Dialogue, current_dialogue
 from quickturn.runtime.drafts import Gate
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
@@ -46,7 +47,7 @@ class Responder:
     ) -> None:
         self._chat, self._history = chat, history
         self._mouth, self._emit, self._tasks = mouth, emit, tasks
-        self._tools = tools
+        self._tools, self._dialogue = tools, Dialogue()
         self._gate: Gate[Reply] = Gate()
         self._reading: Gate[asyncio.Task[None]] = Gate()
         self._read_again: Callable[[], None] | None = None
@@ -96,7 +97,7 @@ class Responder:
             self._read_again = partial(self.read_ahead, options, words, without)
             tools = self._tools.offered(options)
             informed = self._tools.foresight.informed(messages)
-            read = partial(self._chat.read_ahead, informed, Urgency.AHEAD, tools)
+            read = partial(self._read, informed, Urgency.AHEAD, tools)
             self._reading.hold((informed, tools), lambda: self._tasks.start(read()))
 
     def foresee(self, options: Replying, turn: Turn, words: str) -> None:
@@ -161,9 +162,14 @@ class Responder:
             self.latest = None
 
     def close(self) -> None:
+        self._dialogue.is_open = False
         self._gate.drop()
         self.stop("cancelled")
         self._tools.settle()
+
+    async def _read(self, messages: Sequence[Message], urgency: Urgency, tools: Tools) -> None:
+        current_dialogue.set(self._dialogue)
+        await self._chat.read_ahead(messages, urgency, tools)
 
     def _data_came(self) -> None:
         if self._read_again:
@@ -174,6 +180,7 @@ class Responder:
         self._read_again = None
 
         async def author(reply: Reply) -> Finish:
+            current_dialogue.set(self._dialogue)
             if isinstance(prompt, str) or not prompt:
                 return await reply.say(prompt if isinstance(prompt, str) else "")
             if self._tools.applies(options):
@@ -218,6 +225,6 @@ class Responder:
     async def _make_room(self, options: Replying) -> None:
         """Old turns go only once the model has read the history without them, between turns."""
         messages = self._history.prompt(options.instructions, then="", without=self._surplus)
-        await self._chat.read_ahead(messages, Urgency.BULK, self._tools.offered(options))
+        await self._read(messages, Urgency.BULK, self._tools.offered(options))
         self._history.forget(self._surplus)
         self._surplus = set()

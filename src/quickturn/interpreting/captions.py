@@ -28,6 +28,7 @@ from quickturn.runtime.scheduler import Scheduler, Urgency
 STEP_S = 0.19  # of audio between updates, at least
 # When updates are slow they are made less often, and so leave a share of the cores to others.
 BUSY_SHARE, LONGEST_STEP_S = 0.6, 3.0
+PATIENCE_S = 0.3  # an update in mid-speech takes its turn among text requests for this long
 BACKLOG_FRAMES = 2 * LONGEST_FRAMES
 # When no audio has come for this long after the last was due, the microphone is muted.
 MUTED_S, LONGEST_PACKET_S = 1.0, 5.0
@@ -176,8 +177,13 @@ class Captioner:
         clip, samples, hints = self._window.question(moment)
         waiting = moment.ends_utterance or moment.pause_frames >= PAUSE_FRAMES
         behind = self._window.audio.end - moment.end > LONGEST_FRAMES // 2
-        urgency = Urgency.TURN if waiting and not behind else Urgency.REQUEST
         started_s = time.monotonic()
+
+        def urgency() -> Urgency:
+            if behind or (not waiting and time.monotonic() < started_s + PATIENCE_S):
+                return Urgency.REQUEST
+            return Urgency.TURN if waiting else Urgency.CALL
+
         heard = await self._scheduler.run(self._recogniser.recognise(samples, hints), urgency)
         self._cost_s += (time.monotonic() - started_s - self._cost_s) / 2
         await writing.prepare(heard.language)

@@ -38,7 +38,7 @@ typedef struct {
     void *samplers; size_t n_samplers; void *ctx_other;
 } context_params;
 typedef struct {
-    int n_tokens; int *token; void *embd, *pos, *n_seq_id, *seq_id; int8_t *logits;
+    int n_tokens; int *token; void *embd; int *pos, *n_seq_id, **seq_id; int8_t *logits;
 } batch;
 typedef struct { bool no_perf; } chain_params;
 typedef struct { void *data; size_t size; int64_t selected; bool sorted; } candidates;

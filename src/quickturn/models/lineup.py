@@ -179,6 +179,7 @@ class Lineup:
                 scheduler=self.scheduler,
                 context_tokens=settings.context_tokens,
                 speculation=settings.speculation,
+                instructions=settings.instructions,
                 threads=self.threads,
             )
             return await self._loader.choose("chat", named, self._language, load, checks.chat)

@@ -1,4 +1,4 @@
-"""A GGUF model in llama.cpp: its vocabulary, and one sequence of tokens that it has read."""
+"""A GGUF model in llama.cpp: its vocabulary, and the sequences of tokens that it has read."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -15,6 +15,7 @@ from quickturn.models.libllama import ffi, library, recent_errors
 from quickturn.runtime.errors import ModelError
 
 MAX_BATCH_TOKENS = 128
+SEQUENCES = 8  # they share one context. The first is the one that reads prompts
 TOP_K = 40
 PENALTY_WINDOW_TOKENS = 256
 RANDOM_SEED = 0xFFFFFFFF
@@ -34,7 +35,11 @@ class Llama:
         )
         _require(self._model, f"load {path}")
         self.context_tokens: int = min(context_tokens, c.llama_model_n_ctx_train(self._model))
+        self.rewinds = not (
+            c.llama_model_is_recurrent(self._model) or c.llama_model_is_hybrid(self._model)
+        )
         params = c.llama_context_default_params()
+        params.n_seq_max, params.kv_unified = SEQUENCES if self.rewinds else 1, True
         params.n_ctx = self.context_tokens
         params.n_batch = params.n_ubatch = MAX_BATCH_TOKENS
         params.n_threads = params.n_threads_batch = threads
@@ -45,9 +50,6 @@ class Llama:
         self._vocabulary = c.llama_model_get_vocab(self._model)
         self._size: int = c.llama_vocab_n_tokens(self._vocabulary)
 
-        self.rewinds = not (
-            c.llama_model_is_recurrent(self._model) or c.llama_model_is_hybrid(self._model)
-        )
         template = c.llama_model_chat_template(self._model, ffi.NULL)
         self.template: str | None = ffi.string(template).decode() if template else None
         self.bos_text = self._name(c.llama_vocab_bos(self._vocabulary))
@@ -78,29 +80,38 @@ class Llama:
     def ends_reply(self, token: int) -> bool:
         return bool(self._c.llama_vocab_is_eog(self._vocabulary, token))
 
-    def read(self, tokens: Sequence[int], *, predict: int) -> None:
-        """Append to the sequence. A sampler may then be called on the last `predict` rows."""
+    def read(self, tokens: Sequence[int], *, predict: int, into: Sequence[int] = ()) -> None:
+        """Append to the first sequence, or each token `into` a sequence of its own.
+
+        A sampler may then be called on the last `predict` rows.
+        """
         ids = ffi.new("int[]", list(tokens))
         wanted = ffi.new("int8_t[]", [0] * (len(tokens) - predict) + [1] * predict)
         batch = self._c.llama_batch_get_one(ids, len(tokens))
         batch.logits = wanted
+        if into:  # the locals keep the arrays alive
+            sequences, ones = ffi.new("int[]", list(into)), ffi.new("int[]", [1] * len(into))
+            each = ffi.new("int *[]", [sequences + row for row in range(len(into))])
+            batch.n_seq_id, batch.seq_id = ones, each
         _require(self._c.llama_decode(self._context, batch) == 0, "read the prompt")
         self._c.llama_synchronize(self._context)
 
-    def rewind(self, length: int) -> bool:
+    def rewind(self, length: int, sequence: int = 0) -> bool:
         """Keep the first tokens. Recurrent and hybrid models refuse any length but zero."""
         memory = self._c.llama_get_memory(self._context)
-        return bool(self._c.llama_memory_seq_rm(memory, 0, length, -1))
+        return bool(self._c.llama_memory_seq_rm(memory, sequence, length, -1))
 
-    def save(self) -> mmap:
+    def save(self, sequence: int = 0) -> mmap:
         # Mapped, so that the system gets it back: the allocator kept 100 MB of freed states.
-        state = mmap(-1, self._c.llama_state_seq_get_size(self._context, 0))
-        self._c.llama_state_seq_get_data(self._context, ffi.from_buffer(state), len(state), 0)
+        state = mmap(-1, self._c.llama_state_seq_get_size(self._context, sequence))
+        self._c.llama_state_seq_get_data(
+            self._context, ffi.from_buffer(state), len(state), sequence
+        )
         return state
 
-    def restore(self, state: mmap) -> None:
+    def restore(self, state: mmap, sequence: int = 0) -> None:
         size = self._c.llama_state_seq_set_data(
-            self._context, ffi.from_buffer(state), len(state), 0
+            self._context, ffi.from_buffer(state), len(state), sequence
         )
         _require(size, "restore a conversation")
 

@@ -1,4 +1,4 @@
-"""Chat with a GGUF model in this process, one scheduler job a token or a guess at several."""
+"""Chat with a GGUF model in this process, one scheduler job a token or a few."""
 
 import asyncio
 import math
@@ -11,16 +11,16 @@ from pathlib import Path
 
 from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, Tools
 from quickturn.models.chat_template import ChatTemplate
+from quickturn.models.company import BURST_TOKENS, Company, Writing
 from quickturn.models.llama import Llama
+from quickturn.models.parking import Reader
 from quickturn.models.prefix_cache import PrefixCache
 from quickturn.models.speculation import Lookup, Odds
 from quickturn.models.written_text import WrittenText, call_grammar, parse_calls
 from quickturn.runtime.errors import InputError, LimitError
-from quickturn.runtime.scheduler import Priority, Scheduler, Steps, Urgency
+from quickturn.runtime.scheduler import Priority, Scheduler, Steps, Urgency, urgency_now
 from quickturn.runtime.settings import Speculation
 
-# Equally urgent replies take turns of this many tokens, since a switch copies a cache.
-BURST_TOKENS = 8
 CONFIDENCE_TOKENS = 8
 # A program's next request comes within this, and would queue 45 ms behind the reading ahead.
 FOLLOW_UP_PAUSE_S = 0.05
@@ -40,11 +40,15 @@ class LocalChat:
         context_tokens: int,
         threads: int,
         speculation: Speculation = "sampled",
+        instructions: str = "",
     ) -> None:
+        """`instructions` are the server's own, which are read once for all owners."""
         self._scheduler, self._speculation, self._odds = scheduler, speculation, Odds()
         self._model = Llama(path, context_tokens, threads)
         self._template = ChatTemplate(self._model)
-        self._cache = PrefixCache(self._model)
+        opening = [Message("system", instructions), Message("user", "")]
+        self._cache = PrefixCache(self._model, self._template.tokens(opening, unfinished=True))
+        self._company = Company(self._model, self._cache, scheduler)
         self._follow_up: asyncio.Task[None] | None = None
         self._replies = 0
         self.context_tokens = self._model.context_tokens
@@ -56,17 +60,17 @@ class LocalChat:
     async def read_ahead(
         self, messages: Sequence[Message], urgency: Urgency, tools: Tools = NO_TOOLS
     ) -> None:
-        def steps() -> Steps[None]:
-            with suppress(InputError), self._cache.reader() as reader:  # `reply` will report it
+        def steps(reader: Reader) -> Steps[None]:
+            with suppress(InputError), reader:  # `reply` will report it
                 tokens = self._prompt(messages, tools, unfinished=True)
                 yield from self._cache.read(tokens, reader, predict=False)
 
-        await self._scheduler.run(steps(), urgency)
+        await self._scheduler.run(steps(Reader()), urgency)
 
     async def confidence(self, messages: Sequence[Message], urgency: Priority) -> float | None:
-        def steps() -> Steps[float]:
+        def steps(reader: Reader) -> Steps[float]:
             scores: list[float] = []
-            with suppress(InputError), self._cache.reader() as reader:
+            with suppress(InputError), reader:
                 tokens = self._prompt(messages, NO_TOOLS)
                 while len(scores) < CONFIDENCE_TOKENS and len(tokens) < self.context_tokens:
                     yield from self._cache.read(tokens, reader, predict=True)
@@ -78,7 +82,7 @@ class LocalChat:
                     yield
             return math.exp(sum(scores) / len(scores)) if scores else 0  # 0: it does not fit
 
-        return await self._scheduler.run(steps(), urgency)
+        return await self._scheduler.run(steps(Reader()), urgency)
 
     async def reply(
         self,
@@ -89,7 +93,8 @@ class LocalChat:
     ) -> AsyncGenerator[str | Finish]:
         self._replies += 1
         tokens = await self._scheduler.call(partial(self._prompt, messages, tools), urgency)
-        prompt_tokens, cached_tokens, written = len(tokens), self._cache.known(tokens[:-1]), ""
+        prompt_tokens, reader, written = len(tokens), Reader(), ""
+        cached_tokens = self._cache.known(tokens[:-1], reader)
         limit = min(sampling.max_tokens or self.context_tokens, self.context_tokens - prompt_tokens)
         offered = bool(self.calls_tools and tools.specs)
         text = WrittenText(sampling.stop, takes_calls=offered)
@@ -99,7 +104,7 @@ class LocalChat:
         informed = not self.calls_tools and _follows_result(messages)
         lookup = Lookup(tokens, self._odds) if self._speculates(sampling, urgency) else None
 
-        def next_tokens(reader: object) -> Steps[list[int]]:
+        def next_tokens() -> Steps[list[int]]:
             if lookup and len(tokens) > prompt_tokens:
                 guess = lookup.guess(room=prompt_tokens + limit - len(tokens) - 1)
                 picked, seconds = yield from self._cache.verify(tokens, guess, reader, sample)
@@ -110,17 +115,19 @@ class LocalChat:
                 self._model.rule_out([self._model.tokenize(w)[0] for w in REFUSING_OPENINGS])
             return [sample(-1)]
 
-        ended = False
-        picked: list[int] = []
-        with self._cache.reader() as reader:
+        writing = Writing(tokens, reader, sample, prompt_tokens + limit, next_tokens)
+        joins, ended = self._model.rewinds and not self._must_repeat(sampling), False
+        with reader:
             for end in range(cached_tokens + SHARE_TOKENS, prompt_tokens, SHARE_TOKENS):
                 share = self._cache.read(tokens[:end], reader, predict=False)
-                await self._scheduler.run(share, Urgency.REQUEST)
+                await self._scheduler.run(share, max(urgency_now(urgency), Urgency.CALL))
             for index in range(limit):
                 if index % BURST_TOKENS == 0:
                     queued_s = time.monotonic()
-                picked = picked or await self._scheduler.run(next_tokens(reader), urgency, queued_s)
-                tokens.append(token := picked.pop(0))
+                may_join = joins and index > 0
+                token = await self._company.next_token(
+                    writing, urgency, queued_s, may_join=may_join
+                )
                 if lookup:
                     lookup.add(token)
                 piece = text.add(self._model.piece(token))
@@ -136,8 +143,7 @@ class LocalChat:
             following = [*messages, Message("assistant", written), Message("user", "")]
             ahead = self._read_on(following, tools, urgency, self._replies)
             self._follow_up = asyncio.create_task(ahead)
-        count = len(tokens) - prompt_tokens
-        yield Finish("stop" if ended else "length", prompt_tokens, count, cached_tokens, calls)
+        yield Finish("stop" if ended else "length", prompt_tokens, index + 1, cached_tokens, calls)
 
     def close(self) -> None:
         self._model.close()
@@ -157,16 +163,20 @@ class LocalChat:
         # said, and a wrong guess could hold up its first words.
         if callable(urgency) or urgency <= Urgency.TURN or not self._model.rewinds:
             return False
-        # llama.cpp rounds attention differently for one token than for several, which moves logits
-        # by up to 0.7 and so can turn a close choice.
+        return self._speculation != "off" and not self._must_repeat(sampling)
+
+    def _must_repeat(self, sampling: Sampling) -> bool:
+        """Then it is written a token at a time, alone. llama.cpp rounds attention differently for
+        several, which moves logits by up to 0.7 and so can turn a close choice."""
         repeats = sampling.temperature == 0 or sampling.seed is not None or sampling.grammar
-        return self._speculation == "always" or (self._speculation == "sampled" and not repeats)
+        return bool(repeats) and self._speculation != "always"
 
     def _prompt(
         self, messages: Sequence[Message], tools: Tools, *, unfinished: bool = False
     ) -> list[int]:
         limit = self.context_tokens
-        if sum(len(message.content) for message in messages) <= MAX_CHARACTERS_PER_TOKEN * limit:
+        calls = (len(call.name) + len(call.arguments) for m in messages for call in m.calls)
+        if sum(calls) + sum(len(m.content) for m in messages) <= MAX_CHARACTERS_PER_TOKEN * limit:
             tokens = self._template.tokens(messages, tools.specs, unfinished=unfinished)
             if len(tokens) < limit:
                 return tokens

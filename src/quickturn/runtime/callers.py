@@ -30,6 +30,15 @@ class Caller:
             trace.served = served
 
 
+@dataclass(eq=False)
+class Dialogue:
+    """A conversation. While it is open, the chat model keeps what it last read for it."""
+
+    is_open: bool = True
+    reader: object = None  # its latest use of the model
+
+
+current_dialogue: ContextVar[Dialogue | None] = ContextVar("dialogue", default=None)
 current_caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
 # The digest of the API key, or "" without one.
 current_owner: ContextVar[str] = ContextVar("owner", default="")

@@ -37,14 +37,19 @@ class Urgency(IntEnum):
     AUDIO = 0  # a listener is about to run out of sound
     TURN = 1  # someone has stopped talking and waits for the first sound
     DRAFT = 2  # the same, if their pause turns out to be the end
-    REQUEST = 3  # a typed message, a short clip, the rest of a reply
-    AHEAD = 4  # early work that may be thrown away
-    BULK = 5  # long files and housekeeping
+    CALL = 3  # a call or a caption will need it in a moment
+    REQUEST = 4  # a typed message, a short clip, the rest of a reply
+    AHEAD = 5  # early work that may be thrown away
+    BULK = 6  # long files and housekeeping
 
 
 # A function is asked again before every step, on the worker's thread.
 Priority: TypeAlias = Urgency | Callable[[], Urgency]
 _Account: TypeAlias = tuple[Urgency, str]  # and an owner
+
+
+def urgency_now(priority: Priority) -> Urgency:
+    return Urgency(priority()) if callable(priority) else priority
 
 
 @dataclass(eq=False)
@@ -57,18 +62,24 @@ class _Job:
     interrupt: Callable[[], None] | None
     traces: Collection[Trace]
     urgency: Urgency = Urgency.BULK  # when it was last ranked
+    started_s: float = 0.0
     stepped_s: float = 0.0
     error: BaseException | None = None  # of its priority or its interrupt
     spans: list[Span] = field(default_factory=list)  # of its latest unbroken run of steps
 
     def rank(self, used_s: dict[_Account, float]) -> tuple[bool, Urgency, float, float]:
         try:
-            self.urgency = Urgency(self.priority()) if callable(self.priority) else self.priority
+            self.urgency = urgency_now(self.priority)
         except BaseException as error:
             self.error = error
         wanted = not (self.error or self.result.cancelled())
         slices = used_s.get((self.urgency, self.owner), 0) // SLICE_S
         return wanted, self.urgency, slices, self.queued_s
+
+    def waited_s(self, now_s: float, *, running: bool) -> float:
+        """For its first step, or for its next one if that is longer."""
+        paused_s = 0 if running else now_s - (self.stepped_s or now_s)
+        return max((self.started_s or now_s) - self.queued_s, paused_s)
 
     def give_way(self) -> None:
         try:
@@ -97,7 +108,7 @@ class Scheduler:
         return sum(each for (urgency, _), each in used_s if urgency <= down_to) / FADE_S
 
     def waited_s(self, down_to: Urgency = Urgency.REQUEST, owner: str | None = None) -> float:
-        """The longest that a job at least so urgent, of this owner or any, has had no step."""
+        """The longest that a job at least so urgent, of this owner or any, has waited to step."""
         now_s = time.monotonic()
         with self._changed:
             # A queue's first job may be getting its steps while the second waits.
@@ -106,10 +117,9 @@ class Scheduler:
                 job.rank({})
         return max(
             (
-                max(now_s - (job.stepped_s or job.queued_s), 0)
+                job.waited_s(now_s, running=job is self._running)
                 for job in jobs
-                if job is not self._running and job.urgency <= down_to
-                if owner in (None, job.owner)
+                if job.urgency <= down_to and owner in (None, job.owner) and not job.result.done()
             ),
             default=0.0,
         )
@@ -203,6 +213,7 @@ class Scheduler:
 
     def _advance(self, job: _Job) -> None:
         started_s = time.monotonic()
+        job.started_s = job.started_s or started_s
         job.spans = job.spans or [trace.begin("inference", started_s) for trace in job.traces]
         for span in job.spans:
             span.end_s = None
