@@ -61,7 +61,7 @@ class Sentences:
     def __init__(self, memory: Memory, cache: PhraseCache) -> None:
         self._memory, self._cache = memory, cache
         self._flights = Flights[Rendering]()
-        self._guards: dict[tuple[str, str, str], Guards] = {}
+        self._readable: dict[tuple[str, str, str], set[str]] = {}
 
     async def render(
         self, text: str, order: Order, lane: Callable[[str], Urgency], *, align: bool = False
@@ -108,9 +108,8 @@ class Sentences:
             return answer
 
         if route.models:
-            if (key := (route.source, route.target, route.id)) not in self._guards:
-                self._guards[key] = Guards(route)
-            spans = self._guards[key].find(text, order.terms, masks=order.masks)
+            readable = self._readable.setdefault((route.source, route.target, route.id), set())
+            spans = Guards(route, readable).find(text, order.terms, masks=order.masks)
             rendering = await Ladder(route, ask, strict=order.strict).render(text, spans, drafts)
             if order.scored:
                 rendering = replace(

@@ -1,5 +1,7 @@
 """Everything in a sentence that must come out of one route as it went in, or as a glossary says."""
 
+from functools import lru_cache
+
 import regex
 
 from quickturn.routing.masking import find_personal
@@ -10,18 +12,15 @@ from quickturn.translation.protection.spans import Span, blanked, find_spans
 from quickturn.translation.routes import Route
 
 _WORD_OR_CHARACTER = regex.compile(rf"(?V1)[[\p{{L}}\p{{M}}]--[{UNSPACED_SCRIPTS}]]+|\S")
+_INVISIBLE = regex.compile(r"[\s\p{Cf}]")
 _MAX_VERDICTS = 20_000
 
 
 class Guards:
-    def __init__(self, route: Route) -> None:
-        self._route = route
-        own = ("Latin", "Common", "Inherited", *scripts(route.source))
-        letters = "".join(rf"\p{{{script}}}" for script in own)
-        # A model with byte pieces can spell any script, but garbles those it never learned.
-        self._foreign = regex.compile(rf"(?V1)[\p{{L}}--[{letters}]]")
-        self._invisible = regex.compile(r"[\s\p{Cf}]")
-        self._readable: set[str] = set()
+    def __init__(self, route: Route, readable: set[str] | None = None) -> None:
+        """`readable` gathers the route's characters. Keeping the route would keep its models."""
+        self._route, self._foreign = route, _foreign_letters(route.source)
+        self._readable = set() if readable is None else readable
 
     def find(self, text: str, terms: Terms, *, masks: bool = False) -> list[Span]:
         """In order and apart. With `masks`, no model sees an address, a card or a phone number."""
@@ -45,7 +44,7 @@ class Guards:
         unread = set[str]()
         for character in set(text) - self._readable:
             known = not self._foreign.match(character) and self._route.knows(character)
-            (self._readable if known or self._invisible.match(character) else unread).add(character)
+            (self._readable if known or _INVISIBLE.match(character) else unread).add(character)
         return unread
 
 
@@ -58,6 +57,14 @@ def _with_personal(text: str, spans: list[Span]) -> list[Span]:
             spans = [span for span in spans if span not in touched]
             spans.append(Span(start, end, "personal", text[start:end]))
     return sorted(spans)
+
+
+@lru_cache(maxsize=256)
+def _foreign_letters(language: str) -> regex.Pattern[str]:
+    """A model with byte pieces can spell any script, but garbles those it never learned."""
+    own = ("Latin", "Common", "Inherited", *scripts(language))
+    letters = "".join(rf"\p{{{script}}}" for script in own)
+    return regex.compile(rf"(?V1)[\p{{L}}--[{letters}]]")
 
 
 def _hidden(span: Span) -> Span:
