@@ -1,6 +1,7 @@
 """From the end of speech to the reply's first sound, each clip in a call of its own."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 
 from benchmarks.caller import Exchange, calling
@@ -13,11 +14,13 @@ INSTRUCTIONS: str = Settings.model_fields["instructions"].default
 CUT_OFF_SHARE = 5 / 73
 
 
-async def first_turns(url: str, clips: Sequence[Clip], instructions: str) -> list[Exchange]:
+async def first_turns(
+    url: str, clips: Sequence[Clip], instructions: str, enough_s: float = math.inf
+) -> list[Exchange]:
     exchanges = []
     for clip in [clips[0], *clips]:  # one more call, to warm the server up
         async with calling(url, instructions, clip.language) as caller:
-            exchanges.append(await caller.say(clip))
+            exchanges.append(await caller.say(clip, enough_s))
         await asyncio.sleep(0.5)
     return exchanges[1:]
 
@@ -26,8 +29,8 @@ def latencies(exchanges: Sequence[Exchange]) -> list[float]:
     return [ms for exchange in exchanges if (ms := exchange.latency_ms) is not None]
 
 
-def measure(url: str, clips: Sequence[Clip]) -> dict[str, float]:
-    return figures(clips, asyncio.run(first_turns(url, clips, INSTRUCTIONS)))
+def measure(url: str, clips: Sequence[Clip], enough_s: float = math.inf) -> dict[str, float]:
+    return figures(clips, asyncio.run(first_turns(url, clips, INSTRUCTIONS, enough_s)))
 
 
 def figures(clips: Sequence[Clip], exchanges: Sequence[Exchange]) -> dict[str, float]:

@@ -16,6 +16,7 @@ from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
 from quickturn.engine import Engine
 from quickturn.server.limits import APPEND_BYTES, JSON_BYTES
+from quickturn.server.realtime.adapter import Adapter
 from tests.server.dialogue import WEATHER
 from tests.support import words
 
@@ -222,6 +223,20 @@ def test_one_response_runs_at_a_time_and_can_be_cancelled(call: Call) -> None:
     assert call.until("error")["error"]["code"] == "response_cancel_not_active"
     call.connection.response.cancel()
     assert call.until("response.done")["response"]["status_details"]["reason"] == "client_cancelled"
+
+
+async def test_a_late_cancel_spares_a_reply_that_the_client_has_not_heard_of(
+    engine: Engine,
+) -> None:
+    async with engine.conversation() as conversation:
+        adapter = Adapter(conversation, engine.models, "sess", None)
+        await conversation.respond()
+        [created, *_] = adapter.narrator.tell(await anext(conversation.events()))
+        conversation.cancel()
+        await conversation.respond()
+        late = {"type": "response.cancel", "response_id": created["response"]["id"]}
+        assert (await adapter.answer(json.dumps(late)))["error"]["code"].endswith("not_active")
+        conversation.cancel()  # which raises unless the second reply is still in progress
 
 
 def test_items_keep_their_ids_and_places(call: Call) -> None:

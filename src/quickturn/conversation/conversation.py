@@ -155,8 +155,10 @@ class Conversation:
             self._responder.respond(self.replying, None, None, self.replying.greeting)
         self._greeted = True
 
-    def cancel(self) -> None:
-        if not self._responder.active:
+    def cancel(self, item_id: str | None = None) -> None:
+        """With an `item_id`, only if that is the reply in progress."""
+        latest = self._responder.latest
+        if not (self._responder.active and item_id in (None, latest and latest[0].id)):
             raise InputError("No reply is in progress.", code="response_cancel_not_active")
         self._responder.stop("cancelled")
 

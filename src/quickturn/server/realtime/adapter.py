@@ -138,6 +138,7 @@ class Adapter:
         if response_id not in (None, self.narrator.response_id):
             raise late
         try:
-            self.conversation.cancel()
+            # The next reply may have begun, with its events still on their way to the narrator.
+            self.conversation.cancel(response_id and self.narrator.recent_reply_ids[-1])
         except InputError:
             raise late from None
