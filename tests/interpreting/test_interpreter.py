@@ -62,10 +62,9 @@ def test_a_full_stop_in_a_pause_ends_the_sentence_at_once():
     assert finals(caption("Ask Dr.")) == []
 
 
-def test_a_pause_ends_a_sentence_only_for_a_translator_that_cannot_resume():
-    paused = caption("It was Jerry", tentative=".")
-    assert [s.final for s in Sayings().add(paused)] == [False]
-    assert [s.final for s in Sayings().add(paused, resumes=False)] == [True]
+def test_a_pause_after_a_clause_leaves_the_sentence_open():
+    [saying] = Sayings().add(caption("It was Jerry", tentative="."))
+    assert saying.paused and not saying.final
 
 
 def test_a_short_hesitation_does_not_split_a_sentence():

@@ -12,11 +12,12 @@ from quickturn.models.recogniser import Hints, Hypothesis, Recogniser
 from quickturn.models.words import Word
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.translation.live.policy import Draft
-from quickturn.translation.live.words import is_mark
+from quickturn.translation.live.words import is_mark, split_words
 
 # A draft hears the whole sentence again, on the cores that the captions need too.
 DRAFT_EVERY_S = 1.2
 LONGEST_SAMPLES = 29 * LISTENING_RATE
+MISSED_WORDS = 3  # so many after a pause cannot have been translated already
 
 
 class ByEar:
@@ -26,28 +27,52 @@ class ByEar:
         self._committed: list[Word] = []
         self._drafted: Sequence[Word] = ()
         self._drafted_s = 0.0
+        self._saying: Saying | None = None  # that of the last draft
+        self._pause: Saying | None = None  # the one in which words were last committed, if any
 
     async def draft(self, saying: Saying, audio: Sequence[Samples]) -> Draft | None:
-        if (length_s := saying.end_s - saying.start_s) < self._drafted_s + DRAFT_EVERY_S:
+        length_s = saying.end_s - saying.start_s
+        if length_s < self._drafted_s + DRAFT_EVERY_S and not saying.paused:
             return None
-        self._drafted_s = length_s
+        self._drafted_s, self._saying = length_s, saying
         words = await self._hear(saying, audio, saying.urgency)
         return Draft(words, len(words))
 
     def commit(self, words: int) -> None:
+        if words and self._saying:
+            self._pause = self._saying if self._saying.paused else None
         self._committed += self._drafted[:words]
         self._drafted = self._drafted[words:]
 
     async def finish(self, saying: Saying, audio: Sequence[Samples], urgency: Urgency) -> str:
-        return "" if is_mark(saying.settled) else "".join(await self._hear(saying, audio, urgency))
+        if is_mark(saying.settled):
+            return ""
+        rest, pause = "".join(await self._hear(saying, audio, urgency)), self._pause
+        if not (pause and is_mark(rest) and _words_since(pause, saying) >= MISSED_WORDS):
+            return rest
+        # Held to what reads as a whole sentence, Whisper can ignore what follows it.
+        after = _joined(audio)[round((pause.end_s - saying.start_s) * LISTENING_RATE) :]
+        self._committed, self._drafted = [], ()
+        return f"{rest} {''.join(await self._hear(saying, [after], urgency))}".rstrip()
 
     async def _hear(self, saying: Saying, audio: Sequence[Samples], urgency: Urgency) -> list[str]:
         known = tuple(self._committed)
         guess = tuple(token for word in (*known, *self._drafted) for token in word.tokens)
         draft = Hypothesis("", self._hints.languages[0], guess)
         hints = replace(self._hints, settled=known, draft=draft, final=saying.final)
-        samples = np.concatenate([silence(0), *audio])[-LONGEST_SAMPLES:]
+        samples = _joined(audio)[-LONGEST_SAMPLES:]
         heard = await self._scheduler.run(self._recogniser.recognise(samples, hints), urgency)
-        self._drafted = with_punctuation(heard.words[len(known) :])
+        new = heard.words[len(known) :]
+        # The closing mark stands alone, so that a pause can commit the words without it.
+        spoken = max((n for n, word in enumerate(new, 1) if not word.is_punctuation), default=0)
+        self._drafted = [*with_punctuation(new[:spoken]), *with_punctuation(new[spoken:])]
         words = [word.text for word in self._drafted]
         return words if known else [word.lstrip() for word in words[:1]] + words[1:]
+
+
+def _words_since(earlier: Saying, saying: Saying) -> int:
+    return len(split_words(saying.settled)) - len(split_words(earlier.settled))
+
+
+def _joined(audio: Sequence[Samples]) -> Samples:
+    return np.concatenate([silence(0), *audio])

@@ -86,10 +86,6 @@ class Directions:
         """False for a translator that is asked only once for each clause."""
         return language not in self._by_text or self._by_text[language].route.continues
 
-    def resumes(self, language: str) -> bool:
-        """False by ear: held to what reads as a whole sentence, Whisper ignores the rest."""
-        return language in self._by_text or not self._drafters.get(language)
-
     async def by_text(self, language: str) -> bool:
         return bool(await self.drafter(language)) and language in self._by_text
 

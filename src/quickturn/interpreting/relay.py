@@ -42,9 +42,7 @@ class Relay:
         self._last_target = ""
 
     async def add(self, caption: Caption) -> None:
-        ways, language = self.directions, caption.language
-        drafted, resumes = ways.drafts(language), ways.resumes(language)
-        self._queue(self._sayings.add(caption, drafted=drafted, resumes=resumes))
+        self._queue(self._sayings.add(caption, drafted=self.directions.drafts(caption.language)))
         while len(self._waiting) > MAX_WAITING:
             self._room.clear()
             await self._room.wait()

@@ -48,13 +48,8 @@ class Sayings:
         self._language = ""
         self._heard_s = 0.0
 
-    def add(
-        self, caption: Caption, *, drafted: bool = True, resumes: bool = True
-    ) -> Iterator[Saying]:
-        """The sentences that it finishes, and then the one that is left open.
-
-        Unless its translator `resumes` a sentence, a pause after a clause finishes it.
-        """
+    def add(self, caption: Caption, *, drafted: bool = True) -> Iterator[Saying]:
+        """The sentences that it finishes, and then the one that is left open."""
         if self._hesitating and not (caption.committed or caption.tentative):
             return
         resumed_s = caption.committed[0].start_s if caption.committed else 0
@@ -73,12 +68,8 @@ class Sayings:
             yield self._take(len(self._words), caption.tentative)
             return
         settled, start_s = self._text.lstrip(), self._words[0].start_s
-        saying = Saying(settled, caption.tentative, self._language, start_s, self._heard_s, False)
-        if saying.paused and not resumes:
-            yield self._take(len(self._words), "")
-        else:
-            self._hesitating = caption.utterance_ended
-            yield saying
+        self._hesitating = caption.utterance_ended
+        yield Saying(settled, caption.tentative, self._language, start_s, self._heard_s, False)
 
     @property
     def patience_s(self) -> float | None:

@@ -1,0 +1,50 @@
+from contextlib import closing
+
+import pytest
+
+from quickturn.audio.samples import LISTENING_RATE, silence
+from quickturn.interpreting.by_ear import ByEar
+from quickturn.interpreting.sayings import Saying
+from quickturn.models.recogniser import Hints, Hypothesis
+from quickturn.models.words import spread, text_of
+from quickturn.runtime.scheduler import Scheduler, Urgency
+from quickturn.translation.live.policy import Policy
+
+PAUSED = Saying("Er kam spät", ".", "de", 0, 1, False)
+WHOLE = Saying("Er kam spät und ging früh.", "", "de", 0, 3, True)
+
+
+class Answering:
+    def __init__(self, *answers):
+        self._answers, self.asked = list(answers), []
+
+    def recognise(self, samples, hints):
+        yield
+        self.asked.append((text_of(hints.settled).strip(), len(samples) / LISTENING_RATE))
+        return Hypothesis("", "de", words=hints.settled + spread(self._answers.pop(0), 0, 1))
+
+
+@pytest.fixture
+def scheduler():
+    with closing(Scheduler()) as scheduler:
+        yield scheduler
+
+
+async def across_a_pause(recogniser, scheduler):
+    ear = ByEar(recogniser, scheduler, Hints(("de",)))
+    draft = await ear.draft(PAUSED, [silence(LISTENING_RATE)])
+    ear.commit(count := Policy().commit_in_pause(draft))
+    rest = await ear.finish(WHOLE, [silence(3 * LISTENING_RATE)], Urgency.TURN)
+    return "".join(draft.words[:count]), rest
+
+
+async def test_a_sentence_goes_on_after_a_pause_without_its_full_stop(scheduler):
+    recogniser = Answering("He came late.", "and left early.")
+    assert await across_a_pause(recogniser, scheduler) == ("He came late", " and left early.")
+    assert recogniser.asked[-1] == ("He came late", 3)
+
+
+async def test_speech_that_is_ignored_after_a_pause_is_heard_again_alone(scheduler):
+    recogniser = Answering("He came late.", ".", "And left early.")
+    assert (await across_a_pause(recogniser, scheduler))[1].strip() == ". And left early."
+    assert recogniser.asked[-1] == ("", 2)
