@@ -8,12 +8,15 @@ from collections.abc import MutableMapping, Sequence
 from contextlib import suppress
 
 from cachetools import TTLCache
+from py3langid.langid import LanguageIdentifier
 
 from quickturn.models.language_names import NAMES
 from quickturn.models.language_tags import base_code
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.settings import Settings
 from quickturn.translation import chinese
-from quickturn.translation.evidence import Scores, Wording, identifier
+from quickturn.translation.evidence import Scores, Wording
+from quickturn.translation.identifier import load_identifier
 from quickturn.translation.languages import CHINESE, SIMPLIFIED, canonical
 from quickturn.translation.messages import Detection
 from quickturn.translation.routes import Routes
@@ -33,10 +36,10 @@ LISTED_FROM = 0.05
 
 
 class Detector:
-    def __init__(self, routes: Routes, languages: Sequence[str]) -> None:
-        self._routes = routes
+    def __init__(self, routes: Routes, settings: Settings) -> None:
+        self._routes, self._cache = routes, settings.cache
         self._configured: list[str] = []
-        for tag in languages:
+        for tag in settings.languages:
             with suppress(InputError):  # a language that only speech has
                 self._configured.append(canonical(tag))
         self._histories: MutableMapping[bytes, tuple[str, ...]] = TTLCache(
@@ -44,12 +47,12 @@ class Detector:
         )
         self._lock = threading.Lock()
         self._expected: Scores = {}
-        self._loaded = False
+        self._identifier: LanguageIdentifier | None = None
 
-    async def warm(self) -> None:
-        if not self._loaded:
-            await asyncio.to_thread(identifier)
-            self._loaded = True
+    async def warm(self) -> LanguageIdentifier:
+        if not self._identifier:
+            self._identifier = await asyncio.to_thread(load_identifier, self._cache)
+        return self._identifier
 
     async def detect(
         self, text: str, context: str, conversation: str | None, owner: str, target: str = ""
@@ -65,10 +68,10 @@ class Detector:
                 context[-SAMPLE_CHARACTERS:], "", None, owner
             )
             history += [earlier.language] * telling
+        evidence = wording.by_script or {}  # empty for "ok", an emoji or a number
         if wording.needs_model:
-            await self.warm()
+            evidence = wording.scores(await self.warm())
         expected = self._expected or self._expect()
-        evidence = wording.scores()
         scores = {code: score + expected[code] for code, score in evidence.items()} or {**expected}
         for age, code in enumerate(dict.fromkeys(map(base_code, reversed(history)))):
             if code in scores:

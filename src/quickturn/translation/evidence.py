@@ -2,17 +2,13 @@
 
 import re
 from collections import defaultdict
-from functools import cache
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 import regex
+from py3langid.langid import LanguageIdentifier
 
 from quickturn.models.language_names import NAMES
 from quickturn.translation.protection.spans import blanked, find_spans
-
-if TYPE_CHECKING:
-    from py3langid.langid import LanguageIdentifier
 
 Scores = dict[str, float]
 
@@ -57,16 +53,14 @@ class Wording:
         self._words = [
             w for w in _WORD.findall(self.text) if not _ANY_LANGUAGE.fullmatch(w.lower())
         ]
-        self._by_script = None if self.text.isascii() else self._east_asian()
+        self.by_script = None if self.text.isascii() else self._east_asian()
 
     @property
     def needs_model(self) -> bool:
-        return self._by_script is None and bool(self._words)
+        return self.by_script is None and bool(self._words)
 
-    def scores(self) -> Scores:
-        """A language that is left out is ruled out. Empty for "ok", an emoji or a number."""
-        if not self.needs_model:
-            return self._by_script or {}
+    def scores(self, identifier: LanguageIdentifier) -> Scores:
+        """A language that is left out is ruled out."""
         # Latin letters among another script are mostly brands and sizes.
         others = [word for word in self._words if not _LATIN.match(word)]
         words = others if 2 * len(others) >= len(self._words) else self._words
@@ -74,7 +68,7 @@ class Wording:
         sample = f" {' '.join(words)} "
         # The model counts overlapping n-grams as if each were new evidence.
         damping = _DAMPING * len(sample.encode()) ** 0.5
-        ranked = identifier().rank(sample)
+        ranked = identifier.rank(sample)
         named = ((_RENAMED.get(code, code), score / damping) for code, score in ranked)
         known = (entry for entry in named if entry[0] in NAMES)
         best, top = next(known)
@@ -101,11 +95,3 @@ class Wording:
         if kana and kana >= grammar / 2:
             return {"ja": 0}
         return {"zh": 0, "ja": -2.0 - 3 * grammar - han / 2}
-
-
-@cache
-def identifier() -> "LanguageIdentifier":
-    """Takes half a second, so the first call is made off the event loop."""
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    return LanguageIdentifier.from_model_file(MODEL_FILE)

@@ -47,7 +47,7 @@ class TranslationService:
     def __init__(self, models: Lineup, dispatcher: Dispatcher | None = None) -> None:
         self.memory, self._cache = Memory(models.settings), PhraseCache(models.settings)
         routes = Routes(models)
-        detector = Detector(routes, models.settings.languages)
+        detector = Detector(routes, models.settings)
         sentences, dispatcher = (
             Sentences(self.memory, self._cache),
             dispatcher or Dispatcher(models),
