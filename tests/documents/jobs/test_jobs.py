@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from quickturn.documents.jobs import rows, runner
+from quickturn.documents.jobs import queue, rows, runner
 from quickturn.documents.jobs.folder import INPUT, OUTPUT
 from quickturn.documents.journal import Journal
 from quickturn.documents.messages import FileOrder
@@ -188,3 +188,17 @@ def test_a_failed_save_fails_the_job_and_names_no_path(start, tmp_path, monkeypa
 def test_a_home_without_jobs_is_left_alone(start, tmp_path):
     start().resume_jobs()
     assert not list(tmp_path.iterdir())
+
+
+@in_sqlite
+async def test_a_watcher_hears_of_the_end_without_waiting_for_its_next_look(
+    start, held, monkeypatch
+):
+    for pause in "FIRST_POLL_S", "POLL_S":
+        monkeypatch.setattr(queue, pause, 10 * PATIENCE_S)
+    jobs = start().jobs
+    changes = jobs.watch(jobs.add(b"Good morning.", order()).id)
+    assert (await anext(changes)).is_active
+    held.go.set()
+    async with asyncio.timeout(PATIENCE_S):
+        assert [job.status async for job in changes] == ["done"]

@@ -96,13 +96,17 @@ class Jobs:
     async def watch(self, id: str, owner: str = "") -> AsyncGenerator[Job]:
         """The job now and after each change, until it ends. Another process may be running it."""
         seen, pause_s = None, FIRST_POLL_S
-        while True:
-            job = await asyncio.to_thread(self.get, id, owner)
-            if not seen or replace(seen, expires=job.expires) != job:
-                yield (seen := job)
-            if not job.is_active:
-                return
-            await asyncio.sleep(pause_s := min(pause_s * 1.3, POLL_S))
+        with self._runner.ending(id) as ended:
+            while True:
+                ended.clear()
+                job = await asyncio.to_thread(self.get, id, owner)
+                if not seen or replace(seen, expires=job.expires) != job:
+                    yield (seen := job)
+                if not job.is_active:
+                    return
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause_s := min(pause_s * 1.3, POLL_S)):
+                        await ended.wait()
 
     def wait(self, id: str, owner: str = "", timeout_s: float | None = None) -> Job:
         """The job once it has ended, or as it stands after `timeout_s`."""

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from quickturn.documents.jobs.attempt import HANDLING_STRIKES, Attempt
 from quickturn.documents.jobs.folder import JobFolders
@@ -25,6 +26,7 @@ class Runner:
         self._tasks = Tasks(lambda _: None)  # the store failed, and the next look tries again
         self._changed = asyncio.Event()
         self._swept_s = -SWEEP_S
+        self._watchers = set[tuple[str, asyncio.AbstractEventLoop, asyncio.Event]]()
 
     async def start(self) -> None:
         """It runs until its loop closes."""
@@ -32,6 +34,15 @@ class Runner:
 
     async def wake(self) -> None:
         self._changed.set()
+
+    @contextmanager
+    def ending(self, id: str) -> Iterator[asyncio.Event]:
+        """An event of the caller's loop, set when this process stops working on the job."""
+        self._watchers.add(watcher := (id, asyncio.get_running_loop(), ended := asyncio.Event()))
+        try:
+            yield ended
+        finally:
+            self._watchers.discard(watcher)
 
     async def _keep_looking(self) -> None:
         while True:
@@ -74,6 +85,10 @@ class Runner:
             await attempt.run()
         finally:
             del self._attempts[id]
+            for watched, loop, ended in self._watchers.copy():
+                if watched == id:
+                    with suppress(RuntimeError):  # the watcher's loop has closed
+                        loop.call_soon_threadsafe(ended.set)
             await asyncio.to_thread(claim.close)
         self.adopted.discard(id)
         self._changed.set()
