@@ -30,11 +30,11 @@ def scheduler():
         yield scheduler
 
 
-async def across_a_pause(recogniser, scheduler):
+async def across_a_pause(recogniser, scheduler, whole=WHOLE):
     ear = ByEar(recogniser, scheduler, Hints(("de",)))
     draft = await ear.draft(PAUSED, [silence(LISTENING_RATE)])
     ear.commit(count := Policy().commit_in_pause(draft))
-    rest = await ear.finish(WHOLE, [silence(3 * LISTENING_RATE)], Urgency.TURN)
+    rest = await ear.finish(whole, [silence(3 * LISTENING_RATE)], Urgency.TURN)
     return "".join(draft.words[:count]), rest
 
 
@@ -48,3 +48,9 @@ async def test_speech_that_is_ignored_after_a_pause_is_heard_again_alone(schedul
     recogniser = Answering("He came late.", ".", "And left early.")
     assert (await across_a_pause(recogniser, scheduler))[1].strip() == ". And left early."
     assert recogniser.asked[-1] == ("", 2)
+
+
+async def test_a_sentence_that_ended_at_the_pause_gets_only_its_full_stop(scheduler):
+    ended = Saying("Er kam spät.", "", "de", 0, 2, True)
+    said = await across_a_pause(Answering("He came late."), scheduler, ended)
+    assert said == ("He came late", ".")

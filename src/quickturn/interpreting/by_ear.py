@@ -47,7 +47,9 @@ class ByEar:
     async def finish(self, saying: Saying, audio: Sequence[Samples], urgency: Urgency) -> str:
         if is_mark(saying.settled):
             return ""
-        rest, pause = "".join(await self._hear(saying, audio, urgency)), self._pause
+        if (pause := self._pause) and not _words_since(pause, saying):
+            return "".join(word.text for word in self._drafted)  # the mark that was held back
+        rest = "".join(await self._hear(saying, audio, urgency))
         if not (pause and is_mark(rest) and _words_since(pause, saying) >= MISSED_WORDS):
             return rest
         # Held to what reads as a whole sentence, Whisper can ignore what follows it.
