@@ -1,6 +1,7 @@
 """Times every feature through every interface, on a small input and on ten times as much."""
 
 import argparse
+import math
 import secrets
 import time
 from fnmatch import fnmatch
@@ -48,7 +49,7 @@ class Sweep:
         answer = feature.ways[interface](self._bench, given)
         seconds = time.perf_counter() - started_s
         if not feature.is_real(self._bench, given, answer):
-            raise SystemExit(f"{feature.name} through {interface} gave {answer!r:.2000}")
+            raise ValueError(f"its output is wrong: {answer!r:.1000}")
         return seconds
 
 
@@ -73,12 +74,16 @@ def main() -> None:
         for feature in chosen:
             rows: dict[Interface, table.Row] = {}
             for interface in filter(args.through.__contains__, feature.ways):
-                rows[interface] = sweep.row(feature, interface)
-                print(table.line(rows[interface], rows.get("python")), flush=True)
+                try:
+                    rows[interface] = sweep.row(feature, interface)
+                except Exception as error:  # the other cells are still worth having
+                    gaps.append((math.inf, f"{feature.name} through {interface} failed: {error}"))
+                else:
+                    print(table.line(rows[interface], rows.get("python")), flush=True)
             gaps += table.gaps(rows)
     print("\nGaps, the worst first:" if gaps else "\nNo gaps.")
-    for times, gap in sorted(gaps, reverse=True):
-        print(f"  {gap}: {times:.1f} times its allowance")
+    for _, gap in sorted(gaps, reverse=True):
+        print(f"  {gap}")
     raise SystemExit(bool(gaps))
 
 
