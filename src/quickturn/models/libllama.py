@@ -15,6 +15,8 @@ from typing import Any
 
 from cffi import FFI
 
+from quickturn.runtime.errors import ModelError
+
 LOG_LEVEL_ERROR = 4
 
 ffi: Any = FFI()
@@ -44,6 +46,7 @@ typedef struct { bool no_perf; } chain_params;
 typedef struct { void *data; size_t size; int64_t selected; bool sorted; } candidates;
 
 void llama_backend_init(void);
+bool llama_supports_gpu_offload(void);
 void llama_log_set(void (*)(int, const char *, void *), void *);
 model_params llama_model_default_params(void);
 context_params llama_context_default_params(void);
@@ -108,11 +111,15 @@ def library() -> Any:
     # needs. Beside one busy process, a token took 340 ms at 20,000 spins and 60 ms at 1,000.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     # xllamacpp exports the C interface everywhere but on Windows.
-    if sys.platform == "win32":
-        path = _package("llama_cpp_py_sync") / "llama.dll"
-        llama = ffi.dlopen(str(path), 0x1100)  # look for its dependencies beside it
-    else:
-        llama = ffi.dlopen(str(next(_package("xllamacpp").glob("xllamacpp*.so"))))
+    try:
+        if sys.platform == "win32":
+            path = _package("llama_cpp_py_sync") / "llama.dll"
+            llama = ffi.dlopen(str(path), 0x1100)  # look for its dependencies beside it
+        else:
+            llama = ffi.dlopen(str(next(_package("xllamacpp").glob("xllamacpp*.so"))))
+    except OSError as error:
+        remedy = "It needs OpenMP (libgomp1 on Debian). " * ("libgomp" in str(error))
+        raise ModelError(f"Cannot load llama.cpp. {remedy}{error}") from None
     llama.llama_log_set(_log_callback, ffi.NULL)
     llama.llama_backend_init()
     return llama

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from quickturn.models import providers
 from quickturn.models.chat import Sampling
 from quickturn.models.libllama import ffi, library, recent_errors
 from quickturn.runtime.errors import ModelError
@@ -30,9 +31,11 @@ class Llama:
     def __init__(self, path: Path, context_tokens: int, threads: int) -> None:
         self._c = c = library()
         recent_errors.clear()
-        self._model = c.llama_model_load_from_file(
-            os.fsencode(path), c.llama_model_default_params()
-        )
+        on_gpu = providers.allows_gpu_layers() and c.llama_supports_gpu_offload()
+        providers.place(path, "gpu" if on_gpu else "cpu")
+        loading = c.llama_model_default_params()
+        loading.n_gpu_layers = -1 if on_gpu else 0  # all or none
+        self._model = c.llama_model_load_from_file(os.fsencode(path), loading)
         _require(self._model, f"load {path}")
         self.context_tokens: int = min(context_tokens, c.llama_model_n_ctx_train(self._model))
         self.rewinds = not (
@@ -40,6 +43,7 @@ class Llama:
         )
         params = c.llama_context_default_params()
         params.n_seq_max, params.kv_unified = SEQUENCES if self.rewinds else 1, True
+        params.offload_kqv = params.op_offload = on_gpu
         params.n_ctx = self.context_tokens
         params.n_batch = params.n_ubatch = MAX_BATCH_TOKENS
         params.n_threads = params.n_threads_batch = threads

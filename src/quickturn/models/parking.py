@@ -8,10 +8,12 @@ from mmap import mmap
 from typing import Self
 
 from quickturn.runtime.callers import Dialogue, current_dialogue, current_owner
+from quickturn.runtime.cores import usable_memory_bytes
 
 PARKED_BYTES = 96 << 20
 # Conversations in progress may go over that, or they would evict each other at every turn.
-RECENT_S, BETWEEN_TURNS_S, RECENT_BYTES = 10.0, 120.0, 1 << 30
+RECENT_S, BETWEEN_TURNS_S = 10.0, 120.0
+RECENT_BYTES = min(1 << 30, usable_memory_bytes() // 8)  # less than the memory budget leaves free
 
 
 @dataclass(eq=False)

@@ -122,10 +122,11 @@ def _open(graph: Path | bytes, options: Any, provider: Provider) -> Any:
     # By default it rounds to bfloat16 where it can, and pins every model to the same cores.
     exact = {"CPU": {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": "NO"}}
     openvino = {"device_type": "CPU", "num_of_threads": threads, "load_config": json.dumps(exact)}
-    wanted = {
+    wanted: dict[str, list[tuple[str, object]]] = {
         "cuda": [cuda],
         "tensorrt": [(_NAMES["tensorrt"], tensorrt), cuda],
         "openvino": [(_NAMES["openvino"], openvino)],
         "coreml": [(_NAMES["coreml"], {"ModelFormat": "MLProgram"})],
-    }[provider]
-    return onnxruntime.InferenceSession(graph, options, [*wanted, _CPU], enable_fallback=False)
+    }
+    order = [*wanted[provider], _CPU]
+    return onnxruntime.InferenceSession(graph, options, order, enable_fallback=False)
