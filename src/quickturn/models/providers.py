@@ -66,7 +66,7 @@ def open_session(path: Path, options: Any, *, on_cpu: bool) -> tuple[Any, bool]:
         session = onnxruntime.InferenceSession(graph, options, [_CPU])
         _log.warning("%s runs on the CPU, as %s refuses it: %.300s", path, _chosen, error)
     labels = {name: label for label, name in _NAMES.items()}
-    _nodes[path] = nodes = Counter()
+    _nodes[path] = nodes = Counter[str]()
     for part in session.get_provider_graph_assignment_info():
         nodes[labels.get(part.ep_name, "cpu")] += len(part.get_nodes())
     return session, set(nodes) == {"cpu"}

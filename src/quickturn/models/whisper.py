@@ -70,7 +70,8 @@ class _Attempt:
 class Whisper(Recogniser):
     def __init__(self, folder: Path, threads: int) -> None:
         self._folder = folder
-        self._twin = self if threads == 1 else None
+        self._threads = threads
+        self._twin: Whisper | None = None
         config = json.loads((folder / "config.json").read_bytes())
         self._encoder = Encoder(folder, config, threads)
         self._graph = DecoderGraph(folder, threads)
@@ -82,6 +83,8 @@ class Whisper(Recogniser):
         self.translates = whole and len(self.languages) > 1
 
     def on_one_thread(self) -> "Whisper":
+        if self._threads == 1:  # as its own twin it would be in a cycle, and never be unloaded
+            return self
         self._twin = self._twin or Whisper(self._folder, threads=1)
         return self._twin
 

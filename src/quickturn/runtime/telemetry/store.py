@@ -155,7 +155,7 @@ class TraceStore:
             if writing and not self.path.exists():
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self.path.touch(0o600)
-            connection = sqlite3.connect(self.path, _WRITER_WAIT_S, isolation_level=None)
+            connection = sqlite3.connect(self.path, timeout=_WRITER_WAIT_S, isolation_level=None)
             with closing(connection) as database:
                 database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
                 for statement in _SCHEMA if writing and not self._version(database) else ():
