@@ -13,9 +13,9 @@ COPY src src
 RUN uv sync --locked --no-dev --extra cluster --no-editable
 
 FROM python:3.11-slim-bookworm
-# KubeRay's probes call wget. Without ray_bootstrap_config.yaml, Ray's head asks the clouds'
-# metadata services where it runs, even with usage reporting off.
-RUN apt-get update && apt-get install -y --no-install-recommends wget \
+# llama.cpp needs libgomp, and KubeRay's probes call wget. Without ray_bootstrap_config.yaml, Ray's
+# head asks the clouds' metadata services where it runs, even with usage reporting off.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 wget \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 1000 --create-home quickturn \
     && install -d -o quickturn /data \
