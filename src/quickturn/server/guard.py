@@ -10,7 +10,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from quickturn.runtime.errors import BusyError, InputError, LimitError
+from quickturn.runtime.errors import BusyError, InputError, LimitError, StoreError
 from quickturn.runtime.settings import Settings
 from quickturn.server.admission import Admission, Ticket
 from quickturn.server.errors import error_response, logger
@@ -83,7 +83,7 @@ class Guard:
                     if ticket := await self._ticket(connection):
                         held.close()  # it is a stranger no longer
                         patience.ticket = held.enter_context(ticket)
-                except (InputError, BusyError, ClientDisconnect) as refusal:
+                except (InputError, BusyError, StoreError, ClientDisconnect) as refusal:
                     scope["cut_off"] = "busy" if isinstance(refusal, BusyError) else None
                     app = error_response(refusal, path)
                 await app(scope, receive, patience.send)
