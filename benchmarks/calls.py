@@ -5,6 +5,7 @@ import os
 import random
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from itertools import chain
 
 from benchmarks.caller import Caller, Exchange, calling
 from benchmarks.clips import Clip, chosen_clips, clips_parser
@@ -26,7 +27,7 @@ async def converse(caller: Caller, clips: Sequence[Clip], phase_s: float) -> lis
 
 async def at_once(
     url: str, clips: Sequence[Clip], calls: int, turns: int, seed: int
-) -> dict[str, float]:
+) -> list[tuple[Clip, Exchange]]:
     chance = random.Random(seed)
     order = chance.sample(clips, len(clips))
     said = [order[index % len(order)] for index in range(calls * turns)]
@@ -40,7 +41,7 @@ async def at_once(
             for n, caller in enumerate(callers)
         ]
         exchanges = await asyncio.gather(*conversations)
-    return figures(said, [exchange for call in exchanges for exchange in call])
+    return list(zip(said, (exchange for call in exchanges for exchange in call), strict=True))
 
 
 async def warm(url: str, clip: Clip) -> None:
@@ -51,8 +52,8 @@ async def warm(url: str, clip: Clip) -> None:
 def main() -> None:
     parser = clips_parser(__doc__)
     parser.add_argument("--calls", type=int, nargs="+", default=[TARGET_CALLS])
-    parser.add_argument("--turns", type=int, default=8, help="in each call")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--turns", type=int, default=3, help="in each call")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="a round for each")
     parser.add_argument("--peer", help="the Realtime URL of a peer, to measure in our place")
     args, report = parser.parse_args(), Report()
     clips = chosen_clips(args)
@@ -62,9 +63,10 @@ def main() -> None:
         for calls in args.calls:
             judged = calls <= TARGET_CALLS and not args.peer
             limits = {"p95, ms": TARGET_P95_MS, "turns missed": 0} if judged else {}
-            measured = asyncio.run(at_once(url, clips, calls, args.turns, args.seed))
-            for name, value in measured.items():
-                label = f"{calls} calls, {calls * args.turns} turns: {name}"
+            rounds = [asyncio.run(at_once(url, clips, calls, args.turns, n)) for n in args.seeds]
+            said, exchanges = zip(*chain(*rounds), strict=True)
+            for name, value in figures(said, exchanges).items():
+                label = f"{calls} calls, {len(said)} turns: {name}"
                 report.figure(label, value, at_most=limits.get(name))
 
     if args.peer:

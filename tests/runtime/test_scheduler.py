@@ -144,17 +144,9 @@ async def test_a_cancelled_job_leaves_the_back_of_its_queue_at_once(scheduler):
     assert depths == [1]
 
 
-async def test_load_and_waits_count_only_work_that_is_urgent_enough(scheduler):
+async def test_the_load_counts_only_work_that_is_urgent_enough(scheduler):
     await scheduler.call(lambda: time.sleep(0.02), Urgency.BULK)
     assert scheduler.load() == 0 < scheduler.load(Urgency.BULK) < 1
-    slow = Stepper(log := [])
-    jobs = [await slow.start(scheduler, Urgency.TURN)]
-    jobs.append(await queue(scheduler, log, "late", Urgency.REQUEST, time.monotonic() - 3))
-    assert scheduler.waited_s() >= 3
-    assert scheduler.waited_s(Urgency.AUDIO) == scheduler.waited_s(owner="another") == 0
-    slow.go.set()
-    await asyncio.gather(*jobs)
-    assert scheduler.waited_s() == 0
 
 
 def test_it_outlives_a_callers_event_loop(scheduler):

@@ -19,6 +19,7 @@ from quickturn.runtime.tasks import explained
 SAFE_LEAD_S = 1.0
 # Until this much is written beyond what has been heard, they are as urgent as the first ones.
 SAFE_WORDS_S, FASTEST_CHARACTERS_PER_S = 1.5, 20
+OPENING_CHARACTERS = 160  # of a written reply, for which a client's own voice may be waiting
 
 Author: TypeAlias = Callable[["Reply"], Awaitable[Finish]]
 
@@ -159,6 +160,8 @@ class Reply:
         sound = self.sound
         if not self._ready:
             return Urgency.DRAFT if self.is_draft else Urgency.TURN
+        if not self.options.spoken and len(self.text) < OPENING_CHARACTERS:
+            return Urgency.CALL
         if not sound.duration_s or sound.unplayed_s >= SAFE_LEAD_S:
             return Urgency.REQUEST
         written_s = len(self.text) / FASTEST_CHARACTERS_PER_S / self.options.speed

@@ -33,6 +33,8 @@ from quickturn.runtime.tasks import Tasks
 FALSE_START_S = 0.7
 # A "yes" from this long before a question's end to this long after it is its answer.
 EARLY_ANSWER_S, LATE_ANSWER_S = 0.8, 1.5
+# For this many turns, dropping old ones waits for idle cores. A busy server may never have any.
+PATIENT_TURNS = 2
 
 
 class Responder:
@@ -52,6 +54,7 @@ class Responder:
         self._reading: Gate[asyncio.Task[None]] = Gate()
         self._read_again: Callable[[], None] | None = None
         self._surplus: set[str] = set()
+        self._room_tries = 0
         self.active = False  # the latest reply is still being made
         self.latest: tuple[Item, Reply] | None = None  # until it is stopped
 
@@ -225,6 +228,8 @@ class Responder:
     async def _make_room(self, options: Replying) -> None:
         """Old turns go only once the model has read the history without them, between turns."""
         messages = self._history.prompt(options.instructions, then="", without=self._surplus)
-        await self._read(messages, Urgency.BULK, self._tools.offered(options))
+        self._room_tries += 1
+        urgency = Urgency.BULK if self._room_tries <= PATIENT_TURNS else Urgency.CALL
+        await self._read(messages, urgency, self._tools.offered(options))
         self._history.forget(self._surplus)
-        self._surplus = set()
+        self._surplus, self._room_tries = set(), 0

@@ -2,7 +2,6 @@
 
 import asyncio
 import bisect
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -45,7 +44,6 @@ class _Sentence:
     output: asyncio.Future[Output]
     trace: Trace | None = field(default_factory=current_trace.get)
     owner: str = field(default_factory=current_owner.get)
-    queued_s: float = field(default_factory=time.monotonic)
 
 
 _SIZE = attrgetter("size")
@@ -111,9 +109,7 @@ class _Lane:
         steps = self._batcher.model.translate(sources, self._search, stop)
         traces = {sentence.trace for sentence in self._batch if sentence.trace}
         scheduler = self._batcher.scheduler
-        # A backlog of messages shows as the scheduler's wait. Bulk work takes turns with its like.
-        queued_s = None if self._urgency is Urgency.BULK else oldest.queued_s
-        job = scheduler.run(steps, self._urgency, queued_s, interrupt=stop.request, traces=traces)
+        job = scheduler.run(steps, self._urgency, interrupt=stop.request, traces=traces)
         current_owner.set(oldest.owner)
         self._job = asyncio.create_task(job)
         self._job.add_done_callback(self._finish)

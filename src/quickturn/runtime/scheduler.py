@@ -27,6 +27,7 @@ Steps: TypeAlias = Generator[None, None, T]
 # event loop, to submit it before less urgent work takes the cores.
 HANDOVER_S = 0.003
 HANDOVER_PASSES = 4
+TURN_HANDOVER_S = 0.015  # other calls' audio slows the loop, and a step let in can take 100 ms
 # Owners whose use is this close count as equal. Two short jobs that shared would both end late.
 SLICE_S = 0.25
 
@@ -62,8 +63,6 @@ class _Job:
     interrupt: Callable[[], None] | None
     traces: Collection[Trace]
     urgency: Urgency = Urgency.BULK  # when it was last ranked
-    started_s: float = 0.0
-    stepped_s: float = 0.0
     error: BaseException | None = None  # of its priority or its interrupt
     spans: list[Span] = field(default_factory=list)  # of its latest unbroken run of steps
 
@@ -75,11 +74,6 @@ class _Job:
         wanted = not (self.error or self.result.cancelled())
         slices = used_s.get((self.urgency, self.owner), 0) // SLICE_S
         return wanted, self.urgency, slices, self.queued_s
-
-    def waited_s(self, now_s: float, *, running: bool) -> float:
-        """For its first step, or for its next one if that is longer."""
-        paused_s = 0 if running else now_s - (self.stepped_s or now_s)
-        return max((self.started_s or now_s) - self.queued_s, paused_s)
 
     def give_way(self) -> None:
         try:
@@ -106,23 +100,6 @@ class Scheduler:
         """The share of the last few seconds, from 0 to 1, that went to work at least so urgent."""
         used_s = self._usage.used_s().items()
         return sum(each for (urgency, _), each in used_s if urgency <= down_to) / FADE_S
-
-    def waited_s(self, down_to: Urgency = Urgency.REQUEST, owner: str | None = None) -> float:
-        """The longest that a job at least so urgent, of this owner or any, has waited to step."""
-        now_s = time.monotonic()
-        with self._changed:
-            # A queue's first job may be getting its steps while the second waits.
-            jobs = [job for queue in self._queues.values() for job in queue[:2]]
-            for job in jobs:
-                job.rank({})
-        return max(
-            (
-                job.waited_s(now_s, running=job is self._running)
-                for job in jobs
-                if job.urgency <= down_to and owner in (None, job.owner) and not job.result.done()
-            ),
-            default=0.0,
-        )
 
     async def run(
         self,
@@ -213,14 +190,13 @@ class Scheduler:
 
     def _advance(self, job: _Job) -> None:
         started_s = time.monotonic()
-        job.started_s = job.started_s or started_s
         job.spans = job.spans or [trace.begin("inference", started_s) for trace in job.traces]
         for span in job.spans:
             span.end_s = None
         try:
             next(job.steps)
         finally:
-            job.stepped_s = ended_s = time.monotonic()
+            ended_s = time.monotonic()
             self.busy_s += ended_s - started_s
             self._usage.charge((job.urgency, job.owner), ended_s - started_s)
             for trace, span in zip(job.traces, job.spans, strict=True):
@@ -244,7 +220,7 @@ class Scheduler:
         with suppress(RuntimeError):  # the caller's loop has closed
             loop.call_soon_threadsafe(deliver)
             if contended:
-                handed_over.wait(HANDOVER_S)
+                handed_over.wait(TURN_HANDOVER_S if job.urgency <= Urgency.DRAFT else HANDOVER_S)
 
 
 def _set_after(event: threading.Event, passes: int) -> None:
