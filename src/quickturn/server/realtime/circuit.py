@@ -2,20 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from quickturn.runtime.errors import InputError
 from quickturn.server import limits
 from quickturn.server.realtime.adapter import Adapter
+from quickturn.server.realtime.outbox import Outbox, Write
 from quickturn.server.realtime.server_events import ServerEvent
 
 T = TypeVar("T")
-Send: TypeAlias = Callable[[ServerEvent], Awaitable[None]]
 
 _PICK_UP_S = 60  # for its first transport
-_BACKLOG_EVENTS = 10_000  # a watcher that falls further behind misses events
 
 
 class Circuit:
@@ -27,7 +26,7 @@ class Circuit:
         self.over = asyncio.Event()
         self.dropped_at_s: float | None = None  # set while it waits for its client to come back
         self._expiry = asyncio.get_running_loop().call_later(_PICK_UP_S, self.hang_up)
-        self._watchers: list[asyncio.Queue[ServerEvent]] = []
+        self._watchers: list[Outbox] = []
         self._carrying = asyncio.Lock()
         self._relieved = asyncio.Event()
 
@@ -50,33 +49,33 @@ class Circuit:
             if not (relieved.is_set() or self.over.is_set()):
                 self._await_carrier() if dropped else self.hang_up()
 
-    async def answer(self, frames: AsyncIterator[str | None], send: Send) -> None:
+    async def answer(
+        self, frames: AsyncIterator[str | None], send: Callable[[ServerEvent], object]
+    ) -> None:
         async for text in frames:
             if answer := await self.adapter.answer(text):
-                await send(answer)
+                send(answer)
             await asyncio.sleep(0)  # what one event caused goes out before the next is read
 
     def broadcast(self, message: ServerEvent) -> None:
-        for backlog in self._watchers:
-            with suppress(asyncio.QueueFull):
-                backlog.put_nowait(message)
+        """A watcher that is too far behind misses it."""
+        for outbox in self._watchers:
+            outbox.add(message)
 
-    async def watch(self, frames: AsyncIterator[str | None], send: Send) -> None:
+    async def watch(self, frames: AsyncIterator[str | None], write: Write) -> None:
         """Serve a call's events to one more client, until it leaves or the call ends."""
-        backlog: asyncio.Queue[ServerEvent] = asyncio.Queue(_BACKLOG_EVENTS)
-        backlog.put_nowait(self.adapter.session_event("session.created"))
+        outbox = Outbox()
+        outbox.add(self.adapter.session_event("session.created"))
 
-        async def forward() -> None:
-            while True:
-                await send(await backlog.get())
+        async def serve() -> None:
+            await first_of(self.answer(frames, outbox.add), self.over.wait())
+            await outbox.sent()
 
-        self._watchers.append(backlog)
+        self._watchers.append(outbox)
         try:
-            await first_of(forward(), self.answer(frames, backlog.put), self.over.wait())
+            await first_of(outbox.forward(write), serve())
         finally:
-            self._watchers.remove(backlog)
-        while not backlog.empty():
-            await send(backlog.get_nowait())
+            self._watchers.remove(outbox)
 
     def _fall_silent(self) -> None:
         """Nobody hears the rest of the reply, or will finish the turn."""

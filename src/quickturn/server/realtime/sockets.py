@@ -26,10 +26,14 @@ async def accepted(socket: WebSocket) -> AsyncIterator[None]:
 
 
 async def send(socket: WebSocket, message: object) -> None:
+    await write(socket, to_json(message))
+
+
+async def write(socket: WebSocket, data: bytes) -> None:
     """A client that has left is noticed where its frames are read."""
     if socket.application_state is WebSocketState.CONNECTED:
         with suppress(WebSocketDisconnect, RuntimeError):  # the latter after a missed ping
-            await socket.send_text(to_json(message).decode())
+            await socket.send_text(data.decode())
 
 
 async def close(socket: WebSocket, code: int = 1000, reason: str = "") -> None:

@@ -9,10 +9,13 @@ from fastapi import APIRouter, WebSocket
 
 from quickturn.conversation import events
 from quickturn.conversation.history import new_id
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.replicas import located
+from quickturn.server.limits import MIB, UNREAD_BYTES
 from quickturn.server.realtime import client_events, sockets
 from quickturn.server.realtime.circuit import Circuit
+from quickturn.server.realtime.outbox import Outbox
+from quickturn.server.realtime.server_events import ServerEvent
 from quickturn.server.realtime.switchboard import Switchboard, find
 
 router = APIRouter()
@@ -25,7 +28,7 @@ async def realtime(socket: WebSocket) -> None:
     async with sockets.accepted(socket):
         if "call_id" in query:
             circuit = find(switchboard.calls, query["call_id"], socket)
-            await circuit.watch(sockets.texts(socket), partial(sockets.send, socket))
+            await circuit.watch(sockets.texts(socket), partial(sockets.write, socket))
         elif "transcription" in (query.get("intent"), preset.get("type")):
             await _transcribe(socket, preset or None, created=False)
         else:
@@ -35,7 +38,7 @@ async def realtime(socket: WebSocket) -> None:
                 id = located(new_id("sess"), socket.app.state.engine.settings.replica)
                 circuit = await switchboard.open(id, socket.scope["owner"], preset)
             carrier = _Carrier(socket, circuit)
-            await circuit.carry(carrier.listen(), carrier.narrate())
+            await circuit.carry(carrier.listen(), carrier.narrate(), carrier.write())
             switchboard.forget_oldest_dropped(circuit.owner)
             if carrier.transcription:
                 await _transcribe(socket, carrier.transcription, created=True)
@@ -49,24 +52,34 @@ async def _transcribe(socket: WebSocket, changes: dict[str, Any] | None, *, crea
 
 class _Carrier:
     def __init__(self, socket: WebSocket, circuit: Circuit) -> None:
-        self._socket, self._circuit, self._send = socket, circuit, partial(sockets.send, socket)
+        self._socket, self._circuit, self._outbox = socket, circuit, Outbox()
         self.transcription: dict[str, Any] | None = None  # the update that asked for one
 
     async def listen(self) -> bool:
         await self._circuit.answer(self._frames(), self._send)
+        await self._outbox.sent()
         return sockets.was_dropped(self._socket)
 
     async def narrate(self) -> bool:
         adapter = self._circuit.adapter
         async for happened in adapter.conversation.events():
             for message in adapter.narrator.tell(happened):
-                await self._send(message)
+                self._send(message)
             if isinstance(happened, events.HungUp):
                 break
+        await self._outbox.sent()
         return False
 
+    async def write(self) -> bool:
+        await self._outbox.forward(partial(sockets.write, self._socket))
+
+    def _send(self, message: ServerEvent) -> None:
+        """It never waits: what the conversation went on to say would pile up unseen."""
+        if not self._outbox.add(message):
+            raise LimitError(f"The client left over {UNREAD_BYTES // MIB} MiB of events unread.")
+
     async def _frames(self) -> AsyncIterator[str | None]:
-        await self._send(self._circuit.adapter.session_event("session.created"))
+        self._send(self._circuit.adapter.session_event("session.created"))
         async for text in sockets.texts(self._socket):
             if changes := _transcription_asked(text):
                 self.transcription = changes

@@ -1,19 +1,20 @@
 """One WebRTC call: its audio on tracks, and its events on the `oai-events` data channel."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
 from aiortc import RTCDataChannel
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 from starlette.requests import Request
 
 from quickturn.conversation import events
 from quickturn.runtime.errors import LimitError
 from quickturn.server.realtime.circuit import Circuit
 from quickturn.server.realtime.earpiece import Relay
-from quickturn.server.realtime.server_events import ServerEvent, error_event
+from quickturn.server.realtime.server_events import error_event
 from quickturn.server.realtime.switchboard import Switchboard
 from quickturn.server.tracing.media import measure_media
 from quickturn.server.webrtc.ice import Ice
@@ -90,7 +91,7 @@ class _Call:
             channel.on("message", self._receive)
 
     def _receive(self, frame: str | bytes) -> None:
-        self._unread_bytes += len(frame)
+        self._unread_bytes += sys.getsizeof(frame)
         self._frames.put_nowait(frame)
         if self._unread_bytes > _CHANNEL_BYTES:
             self._peer.ended.set()
@@ -98,13 +99,13 @@ class _Call:
     async def _texts(self) -> AsyncIterator[str | None]:
         while True:
             frame = await self._frames.get()
-            self._unread_bytes -= len(frame)
+            self._unread_bytes -= sys.getsizeof(frame)
             yield frame if isinstance(frame, str) else None
 
-    async def _send(self, message: ServerEvent) -> None:
-        channel, data = await asyncio.shield(self._channel), to_json(message)
+    async def _send(self, data: bytes) -> None:
+        channel = await asyncio.shield(self._channel)
         if len(data) > self._peer.max_message_bytes:
-            cause = f"A {message['type']} event was too large for the data channel."
+            cause = f"A {from_json(data)['type']} event was too large for the data channel."
             data = to_json(error_event(LimitError(cause)))
         if channel.readyState == "open" and channel.bufferedAmount < _CHANNEL_BYTES:
             channel.send(data.decode())
