@@ -30,7 +30,7 @@ from benchmarks.crowd import (
 from benchmarks.links import negotiated
 from benchmarks.report import Report, percentile
 from benchmarks.serving import Server, serving
-from quickturn.server.limits import RECONNECT_SECONDS
+from quickturn.server.tidying import QUIET_S
 
 CORES, CLIENTS = 0.5, 6  # the server's pace, and the most at once
 VANISHING, HUNG_S = 0.5, 240
@@ -158,7 +158,7 @@ class Soak:
         self._visitor, self._visits = Visitor(server.url), 0
 
     async def everything_at_once(self) -> None:
-        """This loads every model, and fills the server's pools of threads."""
+        """This loads every model."""
         kinds = Visit(self._server.url, self._material, 0).kinds
         for _ in range(2):
             await asyncio.gather(*(self._visit(may_vanish=False) for _ in kinds))
@@ -180,7 +180,7 @@ class Soak:
 
     async def at_rest(self) -> dict[str, float]:
         """Once dropped calls have expired, and the jobs that were left behind are deleted."""
-        await asyncio.sleep(RECONNECT_SECONDS + 5)
+        await asyncio.sleep(QUIET_S + 10)
         while jobs := json.loads((await self._visitor.ask(request("/jobs", "GET"))).body)["jobs"]:
             for job in jobs:
                 await self._visitor.ask(request(f"/jobs/{job['id']}", "DELETE"))
@@ -202,8 +202,9 @@ class Soak:
         readings["descriptors"] = process.num_handles() if os.name == "nt" else process.num_fds()
         readings["files"] = len([*folder.glob("temporary/**/*"), *folder.glob("jobs/**/*")])
         metrics = (await self._visitor.ask(request("/metrics", "GET"))).body.decode()
-        for name in "asyncio_tasks", "requests_under_way", "calls", "queue_depth":
+        for name in "asyncio_tasks", "requests_under_way", "calls", "queue_depth", "pool_threads":
             readings[name] = float(re.findall(rf"\nquickturn_{name} (\S+)", metrics)[0])
+        readings["threads"] -= readings["pool_threads"]
         shown = "  ".join(f"{name} {value:.0f}" for name, value in readings.items())
         print(f"{when:<10} clients {self._visits}  {shown}", flush=True)
         return readings
@@ -226,6 +227,7 @@ async def measure(soak: Soak, minutes: float) -> Report:
     first_mb, last_mb = percentile(memory_mb[:window], 50), percentile(memory_mb[-window:], 50)
     report.figure("At work after the warm-up: median memory, MB", first_mb)
     report.figure("At work at the end: median memory, MB", last_mb, at_most=first_mb * GROWTH)
+    del before["pool_threads"]  # a pool grows to a fixed size, whenever its jobs first overlap
     for name, value in before.items():
         report.figure(f"At rest after the warm-up: {name}", value)
         most = value * GROWTH if "memory" in name else value

@@ -13,6 +13,7 @@ import typer
 from typer import Option
 
 from quickturn.cli import flags
+from quickturn.runtime import heap
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.settings import Settings
 from quickturn.server.listener import listen, local_url
@@ -69,6 +70,7 @@ def serve(
 
         shared = Share.open(settings, host)
         settings, tls = shared.settings, Tls(shared.certificate.path)
+    heap.share_arenas()
     with listen(settings) as listener:
         Supervisor(partial(_work, settings, shared, listener, tls), settings.drain_s).run()
 
@@ -88,6 +90,7 @@ def _work(
         from quickturn.server.admission import Admission
         from quickturn.server.app import create_app
         from quickturn.server.hosting import hosted
+        from quickturn.server.tidying import Tidier
 
         admission = Admission(engine)
         app = create_app(engine, lambda: warming.done() and not warming.exception(), admission)
@@ -101,7 +104,9 @@ def _work(
                 if shared:
                     _invite(shared, listener.getsockname()[1])
                 typer.echo(f"Ready at {local_url(listener, 'https' if tls else 'http')}")
+            tidier = Tidier(engine.monitor.scheduler)
             while not parent.stop_signal:
+                tidier.look()
                 if not server.is_alive():
                     raise QuickturnError("The server stopped unexpectedly.")
                 time.sleep(POLL_S)

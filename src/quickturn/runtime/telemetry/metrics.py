@@ -1,6 +1,8 @@
 """Prometheus metrics. Every label comes from a fixed list, or from the settings."""
 
 import math
+import re
+import threading
 from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
@@ -27,6 +29,7 @@ _USAGE = {
     "audio_in_s": ("input_audio_seconds", "Audio recognised"),
     "audio_out_s": ("output_audio_seconds", "Audio spoken"),
 }
+_POOLED = re.compile(r".+_\d+|AnyIO worker thread")
 _NAMES = {api: api.name.lower() for api in Api}
 
 
@@ -106,6 +109,10 @@ class Metrics:
         return child
 
 
+def _pool_threads() -> int:
+    return sum(bool(_POOLED.fullmatch(thread.name)) for thread in threading.enumerate())
+
+
 class _Levels(Collector):
     def __init__(self, monitor: "Monitor") -> None:
         self._monitor = monitor
@@ -117,6 +124,7 @@ class _Levels(Collector):
             ("requests_under_way", "Requests and replies that have not ended", now.requests),
             ("calls", "Open audio connections", now.calls),
             ("asyncio_tasks", "Of the server's event loop", now.tasks),
+            ("pool_threads", "Threads that pools keep for their next job", _pool_threads()),
             ("core_use_ratio", "This process's share of its cores", now.core_use),
             ("machine_use_ratio", "All processes' share of all cores", now.machine_use),
             ("trace_store_failing", "1 while traces cannot be stored", bool(now.archive.failure)),
