@@ -28,7 +28,7 @@ class Door(ExitStack):
             while len(tickets) < most:
                 tickets.append(self.enter_context(self.admission.admit(kind, owner, api)))
                 if talking:
-                    tickets[-1].talked_s = self.now_s
+                    self.admission.note_talk(tickets[-1])
         return tickets
 
     def refusal(self, kind="work", owner="ann", api=Api.CHAT):
@@ -48,7 +48,7 @@ def end(tickets):
         ticket.__exit__()
 
 
-@pytest.mark.parametrize(("cost_s", "taken"), [(3, 64), (0.125, 160), (0, 512)])
+@pytest.mark.parametrize(("cost_s", "taken"), [(3, 32), (0.125, 80), (0, 512)])
 def test_a_burst_is_as_long_as_the_models_are_quick(door, cost_s, taken):
     (door := door()).costs(Api.CHAT, cost_s)
     assert len(door.flood()) == taken
@@ -61,14 +61,14 @@ def test_a_flood_keeps_only_a_short_queue_until_it_ends(door):
     assert (len(tickets), door.refusal().retry_after_s) == (4, 2)
     end(tickets)
     door.now_s += 2
-    assert len(door.flood()) == 64
+    assert len(door.flood(api=Api.TRANSLATION)) == 64
 
 
 def test_a_flooding_key_locks_no_other_out(door):
     (door := door()).costs(Api.CHAT, 1)
     door.flood()
     assert door.refusal().code == "server_busy"
-    assert len(door.flood(owner="bob")) == 32
+    assert len(door.flood(owner="bob")) == 16
     assert door.refusal().code == "too_many_requests"
 
 
@@ -82,7 +82,7 @@ def test_work_that_was_cut_short_never_lowers_a_cost(door):
     (door := door()).costs(Api.CHAT, 1)
     for _ in range(100):
         door.costs(Api.CHAT, 0, Outcome.CANCELLED)
-    assert len(door.flood()) == 64
+    assert len(door.flood()) == 32
 
 
 def test_requests_that_wait_for_their_clients_leave_room(door):
@@ -93,12 +93,17 @@ def test_requests_that_wait_for_their_clients_leave_room(door):
     assert len(door.flood()) == 3
 
 
-@pytest.mark.parametrize(("turn_s", "calls"), [(3, 4), (1.2, 7), (0.2, 21)])
+@pytest.mark.parametrize(("turn_s", "calls"), [(3, 4), (1, 7), (0, 24)])
 def test_as_many_calls_are_taken_as_their_turns_leave_time_for(door, turn_s, calls):
     (door := door()).costs(Api.VOICE, turn_s)
     assert len(door.flood("call", talking=True)) == door.admission.load().call_capacity == calls
     assert door.admission.load().ratio == 1
     door.admission.admit("call", "ann", returning=True)
+
+
+def test_captions_count_for_what_they_cost_over_the_time_between_two_turns(door):
+    (door := door()).engine.monitor.costs.note(Record(api=Api.CAPTION, busy_ms=250, audio_in_s=5))
+    assert door.admission.load().call_capacity == 10
 
 
 def test_another_key_has_a_reserve_of_calls(door):

@@ -127,11 +127,22 @@ async def test_a_call_takes_the_room_of_every_transport_and_can_come_back(small)
             await link.connection.close()
             assert (await http.post("/v1/realtime/calls", content=offer)).status_code == 503
         await (phone := Phone(small)).webhook()  # the telephone has a share of its own
-        with pytest.raises(httpx.HTTPStatusError, match="429"):
-            await Phone(small).webhook()
+        assert (await Phone(small).webhook()).tag == "Reject"
         async with dial(small, session_id=session["id"]) as again:
             assert (await greeted(again))["id"] == session["id"]
         await phone.webhook("completed")
+    await asyncio.to_thread(until, lambda: load(small)["calls"] == 0)
+
+
+async def test_a_socket_that_opened_early_needs_room_when_it_first_talks(small, monkeypatch):
+    monkeypatch.setattr("quickturn.server.admission.OPENING_S", 0)
+    async with dial(small) as early, dial(small) as late:
+        await late.link.speak(silence(480))
+        await late.update()
+        await early.link.speak(silence(480))
+        assert (await early.until("error"))["error"]["code"] == "server_busy"
+        await early.link.socket.wait_closed()
+        assert early.link.socket.close_code == 1013
     await asyncio.to_thread(until, lambda: load(small)["calls"] == 0)
 
 

@@ -15,7 +15,8 @@ from websockets.exceptions import ConnectionClosed
 from quickturn.server import limits
 from quickturn.server.rates import BURST_S
 from tests.server.dialogue import PATIENCE_S, serving_with, socket_url
-from tests.server.test_overload import begin, eventually
+from tests.server.test_overload import begin
+from tests.support import until
 
 LONG_ITEM = {
     "id": "long",
@@ -70,7 +71,7 @@ def test_speech_that_nobody_reads_is_given_up(url, monkeypatch):
         head = f"POST /v1/audio/speech HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}"
         connection.sendall(f"{head}\r\n\r\n{body}".encode())
         assert connection.recv(12) == b"HTTP/1.1 200"
-        eventually(lambda: level(url, "requests_under_way") == 0)
+        until(lambda: level(url, "requests_under_way") == 0)
         assert b"speech.audio.done" not in connection.makefile("rb").read()
 
 
@@ -112,7 +113,7 @@ async def test_a_socket_that_is_never_read_is_given_up(url, monkeypatch, query):
                     await asyncio.sleep(0)
 
         flooding = asyncio.create_task(flood())
-        await asyncio.to_thread(eventually, lambda: level(url, "calls") == 0)
+        await asyncio.to_thread(until, lambda: level(url, "calls") == 0)
         call.transport.abort()
         await flooding
 

@@ -14,6 +14,7 @@ from typing import Literal, NoReturn, Self, TypeAlias
 from quickturn.engine import Engine
 from quickturn.runtime.errors import BusyError
 from quickturn.runtime.scheduler import Urgency
+from quickturn.runtime.telemetry.costs import TURN_EVERY_S
 from quickturn.runtime.telemetry.record import Api
 from quickturn.server import limits
 from quickturn.server.rates import Rate
@@ -22,15 +23,17 @@ from quickturn.server.rates import Rate
 Kind: TypeAlias = Literal["call", "socket", "work", "read", "write"]
 Owner: TypeAlias = str | None  # None for the telephone
 
-BURST_REQUESTS, BURST_S = 64, 20.0  # a burst is taken up to the larger of these
+BURST_REQUESTS, BURST_S = 32, 10.0  # a burst is taken up to the larger of these
+STALE_DEPTH = 128
 # A key that has overrun that keeps only a short queue, which is gone soon after its flood is.
 FLOODED_QUEUE_S, FLOOD_MEMORY_S = 2.0, 2.0
 UNMEASURED_REQUEST_S = 0.25
 FREE_S = 0.002  # a remote's replies and remembered phrases cost less
 STALLED_S = 1.0  # a request that waits longer for its client is not waiting for the models
 
-TURN_EVERY_S, UNMEASURED_TURN_S, LISTENING_S = 15.0, 1.0, 0.3  # the last is the event loop's
-CALLS_SHARE = 0.7  # of the models' time; beyond it, turns wait for each other
+CALLS_SHARE = 0.5  # of the models' time; beyond it, turns wait for each other
+SATURATED = 0.8
+MOST_CALLS = 24  # listening to each takes about 3.7% of the event loop's one core
 RESERVE = 1.25  # of the capacity for calls, for keys that have less than their share
 FEWEST_CALLS, OPENING_AT_ONCE = 4, 8
 OPENING_S, TALKING_S = 2.0, 30.0
@@ -61,6 +64,7 @@ class Ticket:
     opened_s: float
     body_bytes: int = 0
     talked_s: float = -math.inf  # infinite for a call whose audio never stops
+    has_seat: bool = False  # among the calls that talk
     stalled_s: float = math.inf  # since when it has waited for its client
 
     def __enter__(self) -> Self:
@@ -112,10 +116,16 @@ class Admission:
             if self.is_draining:
                 self._refuse("draining", "The server is shutting down.", 1, code="server_busy")
             if kind == "call":
-                self._check_calls(owner)
+                self._check_calls(owner, opening=True)
             elif kind == "work":
                 self._check_work(owner, api)
-        return Ticket(held, owner, api, now_s)
+        return Ticket(held, owner, api, now_s, has_seat=returning or kind != "call")
+
+    def note_talk(self, ticket: Ticket) -> None:
+        """A socket may open long before it talks, so it needs room again for its first words."""
+        if not ticket.has_seat:
+            self._check_calls(ticket.owner, opening=False)
+        ticket.has_seat, ticket.talked_s = True, self._clock()
 
     def hold_body(self, ticket: Ticket, size: int) -> None:
         """The request will keep this many bytes in memory."""
@@ -134,13 +144,13 @@ class Admission:
         if count >= most:
             self._refuse("open", f"This key is at its limit of {most} {what}.")
 
-    def _check_calls(self, owner: Owner) -> None:
+    def _check_calls(self, owner: Owner, *, opening: bool) -> None:
         capacity, given = self._call_capacity(), self._settings.max_calls
-        talking, calls = self._calls(opening=False), self._calls(opening=True)
+        talking, calls = self._calls(opening=False), self._calls(opening=opening)
         # Sockets that have just opened may be no more than a browser's tabs.
         has_room = len(talking) < capacity and len(calls) < max(capacity, OPENING_AT_ONCE)
         if not given and len(talking) >= FEWEST_CALLS:  # they may talk more than is usual
-            has_room &= self._monitor.scheduler.load(Urgency.TURN) < CALLS_SHARE
+            has_room &= self._monitor.scheduler.load(Urgency.CALL) < SATURATED
         if len(calls) < given if given else has_room:
             return
         counts = Counter(call.owner for call in calls)
@@ -156,11 +166,11 @@ class Admission:
         own = [ticket for ticket in work if ticket.owner == owner]
         keys = len({owner, *(ticket.owner for ticket in work)})
         backlog_s, own_s = sum(map(self._cost_s, work)), sum(map(self._cost_s, own))
-        most, most_s = BURST_REQUESTS, BURST_S
+        left = 1 - self._monitor.scheduler.load(Urgency.CALL)  # by the calls
+        most, most_s = BURST_REQUESTS * (2 if api is Api.TRANSLATION else 1), BURST_S * left
         if given:
             most, most_s = given, 0
         elif now_s - self._flooded_s[owner] < FLOOD_MEMORY_S:
-            left = 1 - self._monitor.scheduler.load(Urgency.DRAFT)  # by the calls
             most, most_s = 1, FLOODED_QUEUE_S * left
         # An equal share is each key's due, however much of the queue the others have taken.
         if not (min(len(work), len(own) * keys) < most or min(backlog_s, own_s * keys) < most_s):
@@ -168,8 +178,8 @@ class Admission:
             self._refuse_for_room("requests", keys > 1, backlog_s)
 
     def _call_capacity(self) -> int:
-        turn_s = self._monitor.costs.mean_s(Api.VOICE, UNMEASURED_TURN_S) + LISTENING_S
-        measured = max(int(CALLS_SHARE * TURN_EVERY_S / turn_s), FEWEST_CALLS)
+        turn_s = max(self._monitor.costs.mean_s(Api.VOICE, math.inf), FREE_S)
+        measured = min(max(int(CALLS_SHARE * TURN_EVERY_S / turn_s), FEWEST_CALLS), MOST_CALLS)
         return self._settings.max_calls or measured
 
     def _cost_s(self, ticket: Ticket) -> float:
@@ -178,7 +188,7 @@ class Admission:
     def _mean_s(self, api: Api) -> float:
         mean_s = self._monitor.costs.mean_s(api, UNMEASURED_REQUEST_S)
         # So long a queue shows that the mean is out of date, as when a remote has just failed.
-        is_stale = self._monitor.scheduler.depth > 2 * BURST_REQUESTS
+        is_stale = self._monitor.scheduler.depth > STALE_DEPTH
         return max(mean_s, UNMEASURED_REQUEST_S) if is_stale else mean_s
 
     def _all(self, kind: Kind) -> list[Ticket]:

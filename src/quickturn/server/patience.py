@@ -11,7 +11,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from quickturn.runtime.errors import InputError
 from quickturn.server import limits
-from quickturn.server.admission import Ticket
+from quickturn.server.admission import Admission, Ticket
 from quickturn.server.rates import Rate
 
 # A socket without these is only a page that was left open.
@@ -25,6 +25,7 @@ class Patience:
         self.ticket: Ticket | None = None
         self.receive = self._body if scope["type"] == "http" else self._event
         self._scope, self._receive, self._send = scope, receive, send
+        self._admission: Admission = scope["app"].state.admission
         self._events = Rate(events_per_s)
         self._upload_s: float | None = limits.UPLOAD_STALL_SECONDS  # None once it is complete
         self._deadline = asyncio.timeout(None)
@@ -81,9 +82,9 @@ class Patience:
         """A fast sender is slowed down, and loses nothing. Even a pause of 0 lets others run."""
         await asyncio.sleep(self._events.wait_s(time.monotonic()))
         message = await self._receive()
-        self._events.take(now_s := time.monotonic())
+        self._events.take(time.monotonic())
         if self.ticket and _TALK.search(message.get("text") or ""):
-            self.ticket.talked_s = now_s
+            self._admission.note_talk(self.ticket)
         return message
 
     def _waiting_since(self, since_s: float) -> None:

@@ -1,6 +1,7 @@
 """A conversation that outlives any one connection to it."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 from quickturn.runtime.errors import InputError
 from quickturn.server import limits
+from quickturn.server.admission import Ticket
 from quickturn.server.realtime.adapter import Adapter
 from quickturn.server.realtime.outbox import Outbox, Write
 from quickturn.server.realtime.server_events import ServerEvent
@@ -20,8 +22,11 @@ _PICK_UP_S = 60  # for its first transport
 class Circuit:
     """One transport at a time carries it. A call's events go to any number of watchers."""
 
-    def __init__(self, circuit_id: str, owner: str | None, adapter: Adapter) -> None:
-        self.id, self.adapter = circuit_id, adapter
+    def __init__(
+        self, circuit_id: str, owner: str | None, adapter: Adapter, ticket: Ticket | None
+    ) -> None:
+        """A call on a track has a `ticket`, and takes up room for as long as it is carried."""
+        self.id, self.adapter, self._ticket = circuit_id, adapter, ticket
         self.owner = owner  # None for a telephone call, which belongs to every API key
         self.over = asyncio.Event()
         self.dropped_at_s: float | None = None  # set while it waits for its client to come back
@@ -40,6 +45,8 @@ class Circuit:
         self._stop_waiting()
         relieved = self._relieved = asyncio.Event()
         dropped = False
+        if self._ticket:
+            self._ticket.talked_s = math.inf
         try:
             async with self._carrying:
                 dropped = await first_of(relieved.wait(), self.over.wait(), *work)
@@ -85,6 +92,8 @@ class Circuit:
 
     def _await_carrier(self) -> None:
         self.dropped_at_s = time.monotonic()
+        if self._ticket:
+            self._ticket.talked_s = -math.inf
         self._expiry = asyncio.get_running_loop().call_later(limits.RECONNECT_SECONDS, self.hang_up)
 
     def _stop_waiting(self) -> None:

@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager, suppress
 from pydantic_core import to_json
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
-from quickturn.runtime.errors import InputError, QuickturnError
+from quickturn.runtime.errors import BusyError, InputError, QuickturnError
 from quickturn.server.realtime.server_events import error_event
 
-_SERVICE_RESTART = 1012
+_SERVICE_RESTART, _TRY_LATER = 1012, 1013
 
 
 @asynccontextmanager
@@ -20,7 +20,8 @@ async def accepted(socket: WebSocket) -> AsyncIterator[None]:
         yield
     except QuickturnError as error:
         await send(socket, error_event(error))
-        await close(socket, 1008 if isinstance(error, InputError) else 1011, error.code)
+        code = 1008 if isinstance(error, InputError) else 1011
+        await close(socket, _TRY_LATER if isinstance(error, BusyError) else code, error.code)
     else:
         await close(socket)
 

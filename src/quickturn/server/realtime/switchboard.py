@@ -1,7 +1,6 @@
 """A server's open circuits, and who may reach each."""
 
 import asyncio
-import math
 from contextlib import ExitStack
 from typing import Any
 
@@ -41,10 +40,12 @@ class Switchboard:
     ) -> Circuit:
         """The circuit hangs up by itself unless something carries it soon."""
         circuits = self.sessions if track_rate is None else self.calls
-        held = ExitStack()
+        held, ticket = ExitStack(), None
         if track_rate:  # it outlasts its request, which the guard has let in if it had a key
             ticket = self._admission.admit("call", owner, returning=owner is not None)
-            held.enter_context(ticket).talked_s = math.inf
+            ticket.has_seat = False
+            self._admission.note_talk(ticket)
+            held.enter_context(ticket)
         opened: asyncio.Future[Circuit] = asyncio.get_running_loop().create_future()
 
         async def hold() -> None:
@@ -53,7 +54,7 @@ class Switchboard:
                     adapter = Adapter(conversation, self._engine.models, circuit_id, track_rate)
                     if session or track_rate:
                         await adapter.update(session)
-                    circuit = circuits[circuit_id] = Circuit(circuit_id, owner, adapter)
+                    circuit = circuits[circuit_id] = Circuit(circuit_id, owner, adapter, ticket)
                     opened.set_result(circuit)
                     await circuit.over.wait()
                     if circuits.get(circuit_id) is circuit:

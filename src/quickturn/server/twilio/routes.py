@@ -13,7 +13,7 @@ from fastapi import APIRouter, Request, Response, WebSocket
 from starlette.requests import HTTPConnection
 
 from quickturn.conversation.events import Transferred
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import BusyError, InputError
 from quickturn.runtime.replicas import located
 from quickturn.server import limits
 from quickturn.server.fields import form_fields
@@ -50,7 +50,12 @@ async def voice(request: Request) -> Response:
         told = Webhook.model_validate(fields)
     live, call = told.status != "completed", calls.get(sid := told.sid)
     if call is None and live:
-        call = calls[sid] = await _open(request, sid, told.caller)
+        try:
+            call = calls[sid] = await _open(request, sid, told.caller)
+        except BusyError:
+            if request.app.state.admission.is_draining:
+                raise  # Twilio then tries the number's fallback URL
+            return twiml.busy()  # after an error status, it would tell the caller of a fault
     if call is None:
         return twiml.hang_up()
     if not live or call.ending or call.circuit.over.is_set() or call.streams > limits.RECONNECTIONS:

@@ -23,6 +23,10 @@ def transfer(to: str) -> Response:
     return _response(f"<Enqueue>{escape(to)}</Enqueue>")
 
 
+def busy() -> Response:
+    return _response('<Reject reason="busy"/>')
+
+
 def hang_up() -> Response:
     return _response("<Hangup/>")
 
