@@ -25,6 +25,10 @@ COPY --from=build /opt/quickturn /opt/quickturn
 ENV PATH=/opt/quickturn/bin:$PATH \
     QUICKTURN_HOST=0.0.0.0 QUICKTURN_HOME=/data/home QUICKTURN_CACHE=/data/models \
     RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=none
+# src/quickturn/cluster/local.py gives the reasons for these.
+ENV RAY_worker_niceness=0 \
+    RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD=0 RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP=0 \
+    RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=quickturn.cluster.proxy.middlewares
 USER 1000
 WORKDIR /data
 VOLUME /data

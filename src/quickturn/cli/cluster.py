@@ -1,5 +1,6 @@
 """`quickturn cluster`: what `serve` runs, as several replicas on this machine."""
 
+import logging
 import signal
 import time
 from contextlib import suppress
@@ -51,6 +52,7 @@ def cluster(
 
         from quickturn.cluster.application import LOGGING, Size, application
 
+        logging.getLogger("ray.serve").setLevel(logging.WARNING)
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # in place of Ray's
         http = {"host": address[0], "port": address[1]}
         if tls:

@@ -15,6 +15,14 @@ _VARIABLES = {
     "RAY_AUTH_MODE": "token",  # its ports run code for whoever asks, other users included
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # it would copy the folder and install it again
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # it would hide the GPUs from `provider`
+    # Only the dashboard would read these two.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    # deploy/Dockerfile sets the rest too.
+    "RAY_worker_niceness": "0",  # at Ray's 15, any other program delays a call
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",  # each packet would change threads twice
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "quickturn.cluster.proxy.middlewares",
 }
 _OBJECT_STORE_BYTES = 256 << 20  # only large replies pass through it
 

@@ -1,0 +1,24 @@
+"""What runs in Ray's proxy, around every request."""
+
+from contextlib import suppress
+
+from starlette.middleware import Middleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+
+def middlewares() -> list[Middleware]:
+    return [Middleware(QuietHangUps)]
+
+
+class QuietHangUps:
+    """Ray would log two errors for each caller who hangs up during a reply."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def sending(message: Message) -> None:
+            with suppress(OSError, RuntimeError):  # the replica hears of it where it reads
+                await send(message)
+
+        await self._app(scope, receive, sending if scope["type"] == "websocket" else send)
