@@ -12,13 +12,13 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
 import httpx
 import psutil
-from websockets.exceptions import ConnectionClosed
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import ClientConnection, connect
 
 from benchmarks import oversized
@@ -27,6 +27,10 @@ from benchmarks.serving import VOICE_AGENT, serving
 from quickturn.server.limits import MIB
 
 SPARE_MIB = 512  # that the server may allocate beyond what it holds when warm
+# Lowered for a second server, so that a few requests reach them.
+QUOTAS = dict.fromkeys(("job_queue", "job_storage_mb"), "1") | dict.fromkeys(
+    ("key_calls", "key_requests", "key_requests_per_s"), "2"
+)
 KEY = {"authorization": "Bearer a-key"}
 PAIR = {"source": "en", "target": "de"}
 GLOSSARY = {"name": "a", "source_lang": "en", "target_lang": "de", "entries_format": "tsv"}
@@ -131,6 +135,14 @@ def requests(c: Client) -> Iterator[Case]:
     yield "SDP offer", "64,000", lambda: c.request("/v1/realtime/calls", content="a" * 64_001)
     yield "Twilio's webhook", "64,000", lambda: c.request("/twilio/voice", content="a" * 64_001)
     objectives = {"treatment": {}, "objectives": ["errors under 1%"] * 17}
+
+    def crowded() -> Send:
+        for number in range(100):
+            c.http.put(f"/experiments/{number}", json={"treatment": {"temperature": 1}})
+            c.http.post(f"/experiments/{number}/stop")
+        return c.request("/experiments/a", "PUT", json={"treatment": {"temperature": 1}})
+
+    yield "Experiments", "100 experiments", crowded
     yield "Objectives", "at most 16", lambda: c.request("/experiments/a", "PUT", json=objectives)
 
 
@@ -177,6 +189,8 @@ def events(c: Client) -> Iterator[Case]:
     yield "Instructions", "200000 characters", lambda: update(instructions="a" * 200_001)
     item = {"role": "user", "content": [{"type": "text", "text": "a" * 200_001}]}
     yield "An item", "200,000", lambda: c.event({"type": "conversation.item.create", "item": item})
+    hearing = {"input": {"transcription": {"keywords": ["a"] * 1001}}}
+    yield "Keywords", "at most 1000", lambda: update(type="transcription", audio=hearing)
     typed = PAIR | {"q": "a" * 20_001}
     yield "Typed text", "20000 characters", lambda: c.event(typed, "/translate/live")
 
@@ -233,6 +247,33 @@ def files(c: Client) -> Iterator[Case]:
     yield "A prompt", "20000 char", lambda: upload(AUDIO, ".wav", bytes, prompt="a" * 20_001)
 
 
+def quotas(c: Client) -> Iterator[Case]:
+    def sockets() -> str:
+        try:
+            for _ in range(3):
+                c.socket("/translate/live")
+        except InvalidStatus as refused:
+            return bytes(refused.response.body).decode()
+        return "All were opened"
+
+    def in_progress() -> Send:
+        for _ in range(2):
+            unfinished = http.client.HTTPConnection(c.http.base_url.host, c.http.base_url.port)
+            c.held.callback(unfinished.close)
+            unfinished.request("POST", "/memory", headers=KEY | {"content-length": "9"})
+        c.http.get("/health")  # so that both have arrived
+        return c.post("/memory")
+
+    def job(characters: int) -> Send:
+        return c.upload("/jobs", "a.txt", oversized.sentences(characters, "{}\n\n".format))
+
+    yield "A key's sockets", "2 open sockets", lambda: sockets
+    yield "A key's requests in progress", "2 requests in progress", in_progress
+    yield "A key's rate", "2 requests a second", lambda: c.after(30, c.request("/jobs", "GET"))
+    yield "A key's stored jobs", "1 MB", lambda: job(1_100_000)
+    yield "A key's waiting jobs", "which is the limit", lambda: c.after(1, job(100_000))
+
+
 def warm(c: Client) -> None:
     """The first of each kind loads its libraries and models."""
     documents = {".md": b"Hi", ".html": b"Hi", ".docx": oversized.word_file(b"")}
@@ -245,22 +286,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a pattern for the names of the cases")
     only, report = parser.parse_args().only, Report()
+    for settings, groups in ({}, (requests, translations, events, files)), (QUOTAS, (quotas,)):
+        with _capped(settings) as (client, process):
+            for name, cause, prepare in (case for group in groups for case in group(client)):
+                if re.search(only, name):
+                    with client.held:
+                        _measure(report, name, cause, prepare())
+            served = client.http.post("/translate", json=PAIR | {"q": "Good morning."}).is_success
+            report.figure("The same process serves on", served and process.is_running(), at_least=1)
+    report.exit()
+
+
+@contextmanager
+def _capped(settings: dict[str, str]) -> Iterator[tuple[Client, psutil.Process]]:
     with tempfile.TemporaryDirectory() as home:
-        keys = dict.fromkeys(("QUICKTURN_API_KEYS", "QUICKTURN_ADMIN_KEYS"), "a-key")
-        os.environ.update(keys, QUICKTURN_HOME=home)
+        settings = settings | {"api_keys": "a-key", "admin_keys": "a-key", "home": home}
+        os.environ.update({f"QUICKTURN_{name.upper()}": value for name, value in settings.items()})
         with serving(*VOICE_AGENT, "--translator", "google-t5/t5-small") as server:
             warm(client := Client(server.url))
             cap = server.process.memory_info().data + SPARE_MIB * MIB
             server.process.rlimit(psutil.RLIMIT_DATA, (cap, cap))
-            for group in requests, translations, events, files:
-                for name, cause, prepare in group(client):
-                    if re.search(only, name):
-                        with client.held:
-                            _measure(report, name, cause, prepare())
-            served = client.http.post("/translate", json=PAIR | {"q": "Good morning."}).is_success
-            survived = served and server.process.is_running()
-            report.figure("The same process still serves", survived, at_least=1)
-    report.exit()
+            yield client, server.process
 
 
 def _measure(report: Report, name: str, cause: str, send: Send) -> None:

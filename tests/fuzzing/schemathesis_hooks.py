@@ -107,6 +107,8 @@ def before_call(context, case, kwargs):
         data = data if share == 1 else mutated_file(random, data)
         fields = [(k, (None, str(v))) for k, v in body.items() if k != "file" and v is not None]
         kwargs |= {"files": [*fields, ("file", (f"a{suffix}", data))], "data": None}
+    if isinstance(text := body.get("input"), str) and len(text) <= 20_000:
+        body["input"] = text[:100]  # the longest that is allowed is hours of speech
     if "messages" in body:  # or a reply would run to the end of the context
         body |= {"max_tokens": 2, "max_completion_tokens": 2}
         if share:

@@ -40,7 +40,8 @@ class Phone:
     async def webhook(self, status="in-progress"):
         """The TwiML verb that the server answers with."""
         form = self.form | {"CallStatus": status}
-        async with httpx.AsyncClient(timeout=60) as http:
+        # It is plain HTTP, and loading the certificates takes longer than the request.
+        async with httpx.AsyncClient(timeout=60, verify=False) as http:
             signed = {"x-twilio-signature": signature(self.url, form)}
             response = await http.post(self.url, data=form, headers=signed)
         (verb,) = ElementTree.fromstring(response.raise_for_status().content)

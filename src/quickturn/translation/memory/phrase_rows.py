@@ -4,11 +4,12 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import ColumnElement, Connection, bindparam, or_, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select
 
+from quickturn.runtime.errors import LimitError
 from quickturn.runtime.store.database import Database
 from quickturn.runtime.store.schema import memory, revisions
-from quickturn.translation.memory.entries import SHARED, Entry, digest
+from quickturn.translation.memory.entries import MAX_PHRASES, SHARED, Entry, digest
 
 Candidate = tuple[str, str, str]  # its owner, target and translation
 
@@ -58,6 +59,10 @@ class PhraseRows:
         with self._database.writing() as connection:
             connection.execute(_DELETE, rows)
             connection.execute(memory.insert(), rows)
+            held = select(func.count()).where(memory.c.owner == owner)
+            if owner != SHARED and connection.execute(held).scalar_one() > MAX_PHRASES:
+                limit = f"the limit of {MAX_PHRASES:,} memory entries"
+                raise LimitError(f"This API key would be over {limit}. Remove some first.")
             revise(connection, owner)
         return len(rows)
 
