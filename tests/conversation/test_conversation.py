@@ -38,6 +38,14 @@ async def test_the_reply_is_drafted_in_the_pause_and_held_at_the_gate(call, say)
     assert min(start for stage, start, _ in timing.spans_ms if stage == "speech") < 3000
 
 
+async def test_nothing_is_drafted_while_calls_fill_the_cores(engine, call, say, monkeypatch):
+    monkeypatch.setattr(engine.monitor.scheduler, "load", lambda _: 1)
+    await call.configure(silence_ms=1500)
+    await call.speak(np.pad(say(QUESTION), (0, LISTENING_RATE)))
+    timing = (await call.until(e.TurnTimed)).timing
+    assert min(start for stage, start, _ in timing.spans_ms if stage == "speech") > 1400
+
+
 @pytest.mark.slow
 async def test_a_draft_for_words_that_went_on_is_never_heard(call, say):
     await call.configure(silence_ms=1500)

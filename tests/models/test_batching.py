@@ -74,11 +74,10 @@ async def test_another_owners_sentence_is_in_the_next_batch_however_many_wait(mo
     many = await held(model, lambda: ask(*(f"Room {n}" for n in range(10, 50))))
     current_owner.set("quiet")
     one = ask("Room 99")
-    await asyncio.sleep(0)
+    await asyncio.sleep(0.01)
     model.go.set()
     await asyncio.gather(many, one)
-    assert "Room 99" in model.finished[1]
-    assert len(model.finished[1]) == model.batch_rows
+    assert model.finished[1] == ["Room 99"]
 
 
 async def test_a_short_message_does_not_wait_for_a_long_one_or_a_beam(model, ask):

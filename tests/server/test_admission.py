@@ -64,6 +64,14 @@ def test_a_flood_keeps_only_a_short_queue_until_it_ends(door):
     assert len(door.flood(api=Api.TRANSLATION)) == 64
 
 
+def test_a_long_file_does_not_lock_its_key_out_after_a_flood(door):
+    (door := door()).costs(Api.CHAT, 3)
+    door.flood(most=1)
+    door.now_s += 60
+    end(door.flood())
+    assert len(door.flood()) == 1
+
+
 def test_a_flooding_key_locks_no_other_out(door):
     (door := door()).costs(Api.CHAT, 1)
     door.flood()
@@ -122,6 +130,11 @@ def test_idle_sockets_take_no_room_and_hold_up_no_drain(door):
     assert len(door.flood("call")) == 8
     door.now_s += 3
     assert len(door.flood("call")) == 4
+
+
+def test_one_keys_silent_sockets_keep_no_other_key_out(door):
+    assert len((door := door()).flood("call")) == 8
+    assert len(door.flood("call", "bob", talking=True)) == 4
 
 
 def test_a_keys_rate_is_its_own_and_spares_its_other_requests(door):

@@ -203,7 +203,8 @@ class Conversation:
             self._responder.read_ahead(self.replying, _UNSETTLED_END.sub("", text), turn.replaces)
 
     def turn_paused(self, turn: Turn, text: str) -> None:
-        if text and self.listening.respond and not self._responder.active:
+        is_wanted = text and self.listening.respond and not self._responder.active
+        if is_wanted and not self._models.scheduler.is_saturated:
             self._responder.draft(self.replying, turn, text)
 
     def turn_resumed(self) -> None:

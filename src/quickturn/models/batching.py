@@ -43,7 +43,6 @@ class _Sentence:
     size: int
     output: asyncio.Future[Output]
     trace: Trace | None = field(default_factory=current_trace.get)
-    owner: str = field(default_factory=current_owner.get)
 
 
 _SIZE = attrgetter("size")
@@ -52,13 +51,13 @@ _SIZE = attrgetter("size")
 class Batcher:
     def __init__(self, model: BatchModel, scheduler: Scheduler) -> None:
         self.model, self.scheduler = model, scheduler
-        self._lanes: dict[tuple[asyncio.AbstractEventLoop, Urgency, Search], _Lane] = {}
+        self._lanes: dict[tuple[asyncio.AbstractEventLoop, str, Urgency, Search], _Lane] = {}
 
     async def translate(
         self, pair: Pair, sources: Sequence[Source], urgency: Urgency, search: Search
     ) -> list[Output]:
         loop = asyncio.get_running_loop()
-        if (key := (loop, urgency, search)) not in self._lanes:
+        if (key := (loop, current_owner.get(), urgency, search)) not in self._lanes:
             self._lanes[key] = _Lane(self, urgency, search, lambda: self._lanes.pop(key))
         lane = self._lanes[key]
         outputs = [loop.create_future() for _ in sources]
@@ -76,24 +75,23 @@ class Batcher:
 
 
 class _Lane:
-    """The sentences of one urgency and search. It runs one batch after another, and then ends.
+    """The sentences of one owner, urgency and search. It runs their batches in turn, then ends.
 
-    Owners take turns to have a batch formed around their oldest sentence.
+    A batch that owners shared would wait behind all the other work of one of them.
     """
 
     def __init__(
         self, batcher: Batcher, urgency: Urgency, search: Search, on_end: Callable[[], object]
     ) -> None:
         self._batcher, self._urgency, self._search, self._on_end = batcher, urgency, search, on_end
-        self._by_age: dict[str, deque[_Sentence]] = {}  # owners, in the order of their turns
-        self._owner = ""
+        self._by_age: deque[_Sentence] = deque()
         self._by_size: list[_Sentence] = []
         self._batch: list[_Sentence] = []
         self._job: asyncio.Task[list[Output]] | None = None
         asyncio.get_running_loop().call_soon(self._start)
 
     def add(self, sentence: _Sentence) -> None:
-        self._by_age.setdefault(sentence.owner, deque()).append(sentence)
+        self._by_age.append(sentence)
         bisect.insort(self._by_size, sentence, key=_SIZE)
 
     def drop_if_unwanted(self) -> None:
@@ -101,30 +99,19 @@ class _Lane:
             self._job.cancel()
 
     def _start(self) -> None:
-        if not (oldest := self._next_turn()):
+        while self._by_age and self._by_age[0].output.done():
+            self._by_age.popleft()
+        if not self._by_age:
             self._on_end()
             return
-        self._batch, stop = self._take_around(oldest), Interruption()
+        self._batch, stop = self._take_around(self._by_age[0]), Interruption()
         sources = [(sentence.pair, sentence.source) for sentence in self._batch]
         steps = self._batcher.model.translate(sources, self._search, stop)
         traces = {sentence.trace for sentence in self._batch if sentence.trace}
         scheduler = self._batcher.scheduler
         job = scheduler.run(steps, self._urgency, interrupt=stop.request, traces=traces)
-        current_owner.set(oldest.owner)
         self._job = asyncio.create_task(job)
         self._job.add_done_callback(self._finish)
-
-    def _next_turn(self) -> _Sentence | None:
-        if self._owner in self._by_age:
-            self._by_age[self._owner] = self._by_age.pop(self._owner)
-        for owner, waiting in list(self._by_age.items()):
-            while waiting and waiting[0].output.done():
-                waiting.popleft()
-            if waiting:
-                self._owner = owner
-                return waiting[0]
-            del self._by_age[owner]
-        return None
 
     def _finish(self, job: asyncio.Task[list[Output]]) -> None:
         for index, sentence in enumerate(self._batch):

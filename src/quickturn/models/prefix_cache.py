@@ -89,7 +89,9 @@ class PrefixCache:
         places = {held.reader: sequence for sequence, held in self._held.items()}
         for reader in wanted.keys() - places.keys():
             before = Reading(wanted[reader], reader)
-            if entry := next((e for e in self._parking.parked if e.continues(before)), None):
+            most = len(before.tokens) + WORTH_PARKING_TOKENS  # a longer one might not fit
+            fitting = (e for e in self._parking.parked if len(e.tokens) <= most)
+            if entry := next((e for e in fitting if e.continues(before)), None):
                 places[reader] = sequence = min({*range(SEQUENCES)} - self._held.keys())
                 self._model.restore(entry.state, sequence)
                 self._model.rewind(len(before.tokens), sequence)

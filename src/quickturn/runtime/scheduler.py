@@ -30,6 +30,7 @@ HANDOVER_PASSES = 4
 TURN_HANDOVER_S = 0.015  # other calls' audio slows the loop, and a step let in can take 100 ms
 # Owners whose use is this close count as equal. Two short jobs that shared would both end late.
 SLICE_S = 0.25
+SATURATED = 0.8
 
 _PLACE = attrgetter("queued_s")
 
@@ -100,6 +101,11 @@ class Scheduler:
         """The share of the last few seconds, from 0 to 1, that went to work at least so urgent."""
         used_s = self._usage.used_s().items()
         return sum(each for (urgency, _), each in used_s if urgency <= down_to) / FADE_S
+
+    @property
+    def is_saturated(self) -> bool:
+        """Whether calls leave next to no time for anything else."""
+        return self.load(Urgency.CALL) >= SATURATED
 
     async def run(
         self,

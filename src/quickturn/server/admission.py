@@ -27,12 +27,12 @@ BURST_REQUESTS, BURST_S = 32, 10.0  # a burst is taken up to the larger of these
 STALE_DEPTH = 128
 # A key that has overrun that keeps only a short queue, which is gone soon after its flood is.
 FLOODED_QUEUE_S, FLOOD_MEMORY_S = 2.0, 2.0
+LONG_REQUEST_S = 20.0  # one that has taken longer is a long file, and no part of a flood
 UNMEASURED_REQUEST_S = 0.25
 FREE_S = 0.002  # a remote's replies and remembered phrases cost less
 STALLED_S = 1.0  # a request that waits longer for its client is not waiting for the models
 
 CALLS_SHARE = 0.5  # of the models' time; beyond it, turns wait for each other
-SATURATED = 0.8
 MOST_CALLS = 24  # listening to each takes about 3.7% of the event loop's one core
 RESERVE = 1.25  # of the capacity for calls, for keys that have less than their share
 FEWEST_CALLS, OPENING_AT_ONCE = 4, 8
@@ -146,11 +146,13 @@ class Admission:
 
     def _check_calls(self, owner: Owner, *, opening: bool) -> None:
         capacity, given = self._call_capacity(), self._settings.max_calls
-        talking, calls = self._calls(opening=False), self._calls(opening=opening)
-        # Sockets that have just opened may be no more than a browser's tabs.
+        # Sockets that have just opened may be no more than a browser's tabs, which must not keep
+        # another key out.
+        talking = self._calls(opening=False)
+        calls = {*talking, *(call for call in self._calls(opening=opening) if call.owner == owner)}
         has_room = len(talking) < capacity and len(calls) < max(capacity, OPENING_AT_ONCE)
         if not given and len(talking) >= FEWEST_CALLS:  # they may talk more than is usual
-            has_room &= self._monitor.scheduler.load(Urgency.CALL) < SATURATED
+            has_room &= not self._monitor.scheduler.is_saturated
         if len(calls) < given if given else has_room:
             return
         counts = Counter(call.owner for call in calls)
@@ -162,7 +164,9 @@ class Admission:
         now_s, given = self._clock(), self._settings.max_requests
         if not given and (not self._monitor.scheduler.depth or self._mean_s(api) < FREE_S):
             return
-        work = self._working()
+        work, is_flooding = self._working(), now_s - self._flooded_s[owner] < FLOOD_MEMORY_S
+        if is_flooding and not given:
+            work = [ticket for ticket in work if now_s - ticket.opened_s < LONG_REQUEST_S]
         own = [ticket for ticket in work if ticket.owner == owner]
         keys = len({owner, *(ticket.owner for ticket in work)})
         backlog_s, own_s = sum(map(self._cost_s, work)), sum(map(self._cost_s, own))
@@ -170,7 +174,7 @@ class Admission:
         most, most_s = BURST_REQUESTS * (2 if api is Api.TRANSLATION else 1), BURST_S * left
         if given:
             most, most_s = given, 0
-        elif now_s - self._flooded_s[owner] < FLOOD_MEMORY_S:
+        elif is_flooding:
             most, most_s = 1, FLOODED_QUEUE_S * left
         # An equal share is each key's due, however much of the queue the others have taken.
         if not (min(len(work), len(own) * keys) < most or min(backlog_s, own_s * keys) < most_s):
