@@ -51,9 +51,9 @@ def test_links_lead_somewhere(page):
 def test_source_files_that_are_named_exist(page):
     text = page.read_text("utf-8")
     named = re.findall(r"`(\w+/[\w/]+\.py)`", text)
-    named += [
-        f"{name.replace('.', '/')}.py" for name in re.findall(r"-m (benchmarks\.[\w.]*\w)", text)
-    ]
+    for module in re.findall(r"-m (benchmarks\.[\w.]*\w)", text):
+        path = module.replace(".", "/")
+        named.append(f"{path}/__main__.py" if (ROOT / path).is_dir() else f"{path}.py")
     places = ROOT, ROOT / "src/quickturn"
     assert not [name for name in named if not any((place / name).exists() for place in places)]
 
