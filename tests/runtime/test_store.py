@@ -1,6 +1,8 @@
+import asyncio
 import os
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import pytest
@@ -11,11 +13,15 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import create_engine, func, inspect, select, text
 
+from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import StoreError
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.store import THREADS, in_store_thread
 from quickturn.runtime.store.database import MIGRATIONS, open_database
 from quickturn.runtime.store.schema import VERSION, jobs, metadata, revisions
 from quickturn.runtime.store.sqlite import Sqlite
+from quickturn.runtime.telemetry.metrics import _POOLED
+from quickturn.translation.memory import Memory
 
 COUNT = select(func.count()).select_from(revisions)
 
@@ -121,6 +127,26 @@ def test_failed_write_changes_nothing_and_shows_no_text(database):
         insert(connection)
     assert database.fetch(COUNT) == [(0,)]
     assert "secret" not in f"{failure.value} {failure.value.__cause__}"
+
+
+async def test_a_stalled_database_leaves_other_work_its_threads(monkeypatch):
+    answers = threading.Event()
+    monkeypatch.setattr(Memory, "terms", lambda *_: answers.wait())
+    memory = Memory(Settings(database_url="postgresql://127.0.0.1/never-opened"))
+    stalled = [asyncio.create_task(memory.aterms("en", "de")) for _ in range(3 * THREADS)]
+    await asyncio.sleep(0)
+    try:
+        assert await asyncio.wait_for(asyncio.to_thread(len, "free"), 10) == 4
+        assert not any(task.done() for task in stalled)
+    finally:
+        answers.set()
+        await asyncio.gather(*stalled)
+
+
+async def test_a_store_thread_knows_its_caller_and_counts_as_pooled():
+    current_owner.set("ann")
+    assert await in_store_thread(current_owner.get) == "ann"
+    assert _POOLED.fullmatch((await in_store_thread(threading.current_thread)).name)
 
 
 def test_processes_that_start_together_create_it_once_and_lose_no_write(settings, database_url):

@@ -20,6 +20,7 @@ from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.remotes import served_by_all
 from quickturn.runtime.scheduler import Urgency
+from quickturn.runtime.store import in_store_thread
 from quickturn.translation.messages import Options
 from quickturn.translation.pacing import Pacer
 from quickturn.translation.service import TranslationService
@@ -64,7 +65,7 @@ class Pipeline:
         order, target = self._order, self._order.options.target
         opening = partial(open_document, data, order, self._models.settings.languages)
         original = await self._handle(opening)
-        finished = await asyncio.to_thread(self._journal.finished)
+        finished = await in_store_thread(self._journal.finished)
         if scanned := bool(original.scans):
             await self._read_scans(original, finished)
 
@@ -110,7 +111,7 @@ class Pipeline:
                     for p in await read_paragraphs(self._models, image, Urgency.BULK)
                     for x, y, width, height in [p.box]
                 )
-                await asyncio.to_thread(self._journal.add, Scan(page, finished.scans[page]))
+                await in_store_thread(self._journal.add, Scan(page, finished.scans[page]))
             self._report(fraction=SCANS_SHARE * count / len(pages))
             if (read := finished.scans[page]) and count < len(pages) and not self._progress.preview:
                 text = "\n".join(paragraph.text for paragraph in read)
@@ -167,7 +168,7 @@ class Pipeline:
                 done[passage] = (made := await anext(translations)).text
                 finished.servers.add(made.served_by)
                 record = Passage(index, options.format, passage, made.text, made.served_by)
-                await asyncio.to_thread(self._journal.add, record)
+                await in_store_thread(self._journal.add, record)
                 left -= len(passage)
                 rate = (at_first - left) / (time.monotonic() - started_s + 1e-6)
                 self._report(

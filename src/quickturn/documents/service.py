@@ -19,6 +19,7 @@ from quickturn.documents.pipeline import Pipeline, Watcher
 from quickturn.models.lineup import Lineup
 from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.scheduler import Urgency
+from quickturn.runtime.store import in_store_thread
 from quickturn.translation.languages import canonical
 from quickturn.translation.service import TranslationService
 
@@ -70,7 +71,7 @@ class DocumentService:
     ) -> TranslatedFile:
         """If it is cut short, the same call goes on from where it stopped."""
         order = await self.checked(order)
-        journal = await asyncio.to_thread(self._journal, data, order)
+        journal = await in_store_thread(self._journal, data, order)
         translated = await self.run(data, order, journal, Watcher(on_progress))
         await asyncio.to_thread(journal.discard)
         return translated
@@ -89,7 +90,7 @@ class DocumentService:
             image = await images.translate(
                 data, options, name=order.name, output_format=format, urgency=Urgency.BULK
             )
-        await asyncio.to_thread(journal.add, Drawn(image.served_by))
+        await in_store_thread(journal.add, Drawn(image.served_by))
         sizes = Counter[str]()
         for region in image.regions:
             sizes[region.source or ""] += len(region.text)

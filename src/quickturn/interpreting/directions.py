@@ -1,6 +1,5 @@
 """How each spoken language gets into its target: through a text model, by ear, or not at all."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +15,7 @@ from quickturn.models.language_tags import base_code
 from quickturn.models.lineup import Lineup
 from quickturn.runtime.errors import ModelError, QuickturnError
 from quickturn.runtime.scheduler import Urgency
+from quickturn.runtime.store import in_store_thread
 from quickturn.translation.languages import CHINESE
 from quickturn.translation.live.policy import Draft
 from quickturn.translation.live.sentence import Direction, LiveSentence
@@ -70,7 +70,7 @@ class Directions:
         options = options.under(models.settings)
         languages = options.languages
         recogniser = await models.recogniser(*languages)
-        terms = await asyncio.to_thread(hot_words, translation.memory, options, languages)
+        terms = await in_store_thread(hot_words, translation.memory, options, languages)
         script = options.target if options.target in CHINESE else ""
         hearing = Hearing(languages, (*options.hot_words, *terms), options.prompt, script=script)
         hearing.hints(recogniser)
@@ -128,5 +128,5 @@ class Directions:
     async def _direction(self, language: str, target: str) -> Direction:
         source = next((t for t in self.hearing.languages if base_code(t) == language), language)
         memory = self.translation.memory
-        glossary = await asyncio.to_thread(glossary_for, memory, self.options, source, target)
+        glossary = await in_store_thread(glossary_for, memory, self.options, source, target)
         return await self.translation.direction(source, target, glossary, self.options.owner)

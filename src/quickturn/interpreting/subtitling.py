@@ -20,6 +20,7 @@ from quickturn.interpreting.transcription import Segment
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.files import replacing
 from quickturn.runtime.scheduler import Urgency
+from quickturn.runtime.store import in_store_thread
 from quickturn.translation.messages import Options
 
 Stage: TypeAlias = Literal["transcribing", "translating"]
@@ -104,7 +105,7 @@ class _Reel:
 async def _by_text(sentences: Sequence[Segment], directions: Directions) -> list[str]:
     options, service, source = directions.options, directions.translation, sentences[0].language
     target = str(options.target_of(source))
-    glossary = await asyncio.to_thread(glossary_for, service.memory, options, source, target)
+    glossary = await in_store_thread(glossary_for, service.memory, options, source, target)
     asked = Options(target, source, glossary=glossary, owner=options.owner, cache=False)
     return [done.text for done in await service.translate([s.text for s in sentences], asked)]
 

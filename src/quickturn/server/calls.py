@@ -3,7 +3,6 @@
 These are plain Starlette routes, so that a remembered phrase pays for no dependency injection.
 """
 
-import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from quickturn.runtime.errors import LimitError
+from quickturn.runtime.store import in_store_thread
 from quickturn.server import limits
 from quickturn.server.fields import Fields, read_fields
 from quickturn.server.idempotency import Attempts
@@ -102,7 +102,7 @@ Handler = Callable[[Call], Coroutine[Any, Any, Response]]
 
 def blocking(handler: Callable[[Call], Response]) -> Handler:
     """For work on the database, which must not hold up the event loop."""
-    return wraps(handler)(lambda call: asyncio.to_thread(handler, call))
+    return wraps(handler)(lambda call: in_store_thread(handler, call))
 
 
 class _Route(Route):

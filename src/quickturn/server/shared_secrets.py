@@ -1,6 +1,5 @@
 """Client secrets in the database, so that one replica mints what another redeems."""
 
-import asyncio
 import time
 import weakref
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from functools import cached_property
 from sqlalchemy import func, select
 
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.store.database import Database, open_database
 from quickturn.runtime.store.schema import client_secrets as table
 from quickturn.server import limits
@@ -27,13 +27,13 @@ class SharedSecrets(ClientSecrets):
         return database
 
     async def _keep(self, digest: bytes, grant: Grant) -> None:
-        await asyncio.to_thread(self._store, digest, grant)
+        await in_store_thread(self._store, digest, grant)
 
     async def _find(self, digest: bytes) -> Grant | None:
         live = select(*table.c[Grant._fields]).where(
             table.c.digest == digest, table.c.expires_at > self._clock()
         )
-        found = await asyncio.to_thread(lambda: self._database.fetch(live))
+        found = await in_store_thread(lambda: self._database.fetch(live))
         return Grant(*found[0]) if found else None
 
     def _store(self, digest: bytes, grant: Grant) -> None:

@@ -9,6 +9,7 @@ from quickturn.models.language_tags import base_code
 from quickturn.models.lineup import Lineup
 from quickturn.routing.dispatcher import Dispatcher
 from quickturn.runtime.drafts import Gate
+from quickturn.runtime.store import in_store_thread
 from quickturn.translation.detection import Detector
 from quickturn.translation.job import Event, Job, Resources
 from quickturn.translation.languages import CHINESE, CODES
@@ -60,7 +61,7 @@ class TranslationService:
         await self._resources.detector.warm()
         if "zh" in self._resources.routes.languages():
             await self._resources.routes.load_scripts(*CHINESE)
-        await asyncio.to_thread(self.memory.version)
+        await in_store_thread(self.memory.version)
         await asyncio.to_thread(self.pairs)
 
     def pairs(self) -> set[Pair]:
@@ -131,7 +132,7 @@ class TranslationService:
             if source != target:
                 await self.memory.aterms(source, target, options.glossary, options.owner)
         elif options.glossary:
-            await asyncio.to_thread(self.memory.glossary, options.glossary, options.owner)
+            await in_store_thread(self.memory.glossary, options.glossary, options.owner)
 
     def typing(self, options: Options) -> Typing:
         check_options(options)

@@ -17,6 +17,7 @@ from quickturn.documents.messages import Progress, TranslatedFile
 from quickturn.documents.pipeline import Watcher
 from quickturn.documents.service import DocumentService
 from quickturn.runtime.errors import InputError, OutageError, StoreError
+from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import explained
 from quickturn.translation.pacing import abandon
 
@@ -46,17 +47,17 @@ class Attempt:
     async def run(self) -> None:
         try:
             if translated := await self._while_wanted():
-                await asyncio.to_thread(self._finish, translated)
+                await in_store_thread(self._finish, translated)
         except asyncio.CancelledError:  # the process is stopping in good order
             self._charged = 0
-            await asyncio.to_thread(self._save)
+            await in_store_thread(self._save)
             raise
         except Exception as unexplained:
             error = explained(unexplained)
             if isinstance(error, OutageError):  # the job goes on when the database is back
                 raise
             failure = Failure(error.code, str(error), isinstance(error, InputError))
-            await asyncio.to_thread(self._rows.fail, self.job.id, failure)
+            await in_store_thread(self._rows.fail, self.job.id, failure)
 
     async def _while_wanted(self) -> TranslatedFile | None:
         if self.strikes >= MAX_STRIKES:
@@ -64,19 +65,19 @@ class Attempt:
                 f"The process died again and again on {self.job.order.name}, so it is given up."
             )
             raise InputError(message, code="crashes_the_process")
-        if not await asyncio.to_thread(self._save):
+        if not await in_store_thread(self._save):
             return None
         work = asyncio.create_task(self._translate())
         try:
             while not (await asyncio.wait([work], timeout=SAVE_S))[0]:
-                if not await asyncio.to_thread(self._save):
+                if not await in_store_thread(self._save):
                     return None
             return work.result()
         finally:
             abandon([work])
 
     async def _translate(self) -> TranslatedFile:
-        if (data := await asyncio.to_thread(self._folder.read, INPUT)) is None:
+        if (data := await in_store_thread(self._folder.read, INPUT)) is None:
             raise StoreError("Cannot read the job's file: it is gone.")
         watcher = Watcher(self._note, self._handling)
         return await self._documents.run(data, self.job.order, self._folder.journal, watcher)
@@ -88,10 +89,10 @@ class Attempt:
     @asynccontextmanager
     async def _handling(self) -> AsyncIterator[None]:
         self._charged = HANDLING_STRIKES
-        await asyncio.to_thread(self._save)
+        await in_store_thread(self._save)
         yield
         self._charged = RUNNING_STRIKES
-        await asyncio.to_thread(self._save)
+        await in_store_thread(self._save)
 
     def _save(self) -> bool:
         """Whether the job is still wanted."""

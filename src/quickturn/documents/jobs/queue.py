@@ -26,7 +26,7 @@ from quickturn.documents.names import plain_name
 from quickturn.documents.service import DocumentService
 from quickturn.runtime.background import BackgroundLoop
 from quickturn.runtime.errors import InputError, OutageError, QuickturnError
-from quickturn.runtime.store import JOBS_FOLDER
+from quickturn.runtime.store import JOBS_FOLDER, in_store_thread
 from quickturn.runtime.store.database import open_database
 from quickturn.runtime.store.postgres import Postgres
 from quickturn.translation.messages import Options
@@ -99,7 +99,7 @@ class Jobs:
         with self._runner.ending(id) as ended:
             while True:
                 ended.clear()
-                job = await asyncio.to_thread(self.get, id, owner)
+                job = await in_store_thread(self.get, id, owner)
                 if not seen or replace(seen, expires=job.expires) != job:
                     yield (seen := job)
                 if not job.is_active:

@@ -11,6 +11,7 @@ from quickturn.documents.jobs.folder import JobFolders
 from quickturn.documents.jobs.rows import JobRows
 from quickturn.documents.service import DocumentService
 from quickturn.runtime.callers import current_owner
+from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import Tasks, explained
 
 AT_ONCE = 3  # they share the bulk lane, so more would be no faster
@@ -48,8 +49,8 @@ class Runner:
         while True:
             self._changed.clear()
             try:
-                await asyncio.to_thread(self._sweep)
-                while claim := await asyncio.to_thread(self._claim, dict(self._attempts)):
+                await in_store_thread(self._sweep)
+                while claim := await in_store_thread(self._claim, dict(self._attempts)):
                     self._attempts[claim[0].job.id] = claim[0]
                     self._tasks.start(self._attempt(*claim))
             except Exception as error:
@@ -89,10 +90,10 @@ class Runner:
                 if watched == id:
                     with suppress(RuntimeError):  # the watcher's loop has closed
                         loop.call_soon_threadsafe(ended.set)
-            await asyncio.to_thread(claim.close)
+            await in_store_thread(claim.close)
         self.adopted.discard(id)
         self._changed.set()
-        await asyncio.to_thread(self._tidy, id)
+        await in_store_thread(self._tidy, id)
 
     def _tidy(self, id: str) -> None:
         job = self._rows.get(id)

@@ -1,13 +1,31 @@
 """The database. Its modules import SQLAlchemy, so import them late."""
 
+import asyncio
+import contextvars
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 from quickturn.runtime.settings import Settings
 
 FILE_NAME = "quickturn.db"
 JOBS_FOLDER = "jobs"
+THREADS = 16  # they mostly wait, so their number does not follow the cores
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_POOL = ThreadPoolExecutor(THREADS, "quickturn-store")
 
 
 def database_file(settings: Settings) -> Path:
     """Where SQLite keeps it, unless `database_url` names PostgreSQL."""
     return settings.home / FILE_NAME
+
+
+async def in_store_thread(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Like `asyncio.to_thread`, but a database that stalls cannot take other work's threads."""
+    call = partial(contextvars.copy_context().run, partial(work, *args, **kwargs))
+    return await asyncio.get_running_loop().run_in_executor(_POOL, call)

@@ -1,11 +1,11 @@
 """`/v2/document`: upload, ask for the status, and fetch the result."""
 
-import asyncio
 from typing import Any
 
 from starlette.responses import Response
 
 from quickturn.documents.jobs.messages import Job
+from quickturn.runtime.store import in_store_thread
 from quickturn.server.calls import Call, Name, json_response, route
 from quickturn.server.deepl.text import Order
 from quickturn.server.inputs import takes, takes_upload
@@ -57,8 +57,8 @@ async def _result(call: Call) -> Response:
 async def _named(call: Call) -> Job:
     """It takes both the API key that sent the document and the document's own key."""
     jobs, id = await jobs_of(call), call.request.path_params["id"]
-    await asyncio.to_thread(jobs.unlocked, id, call.parse(_Key).document_key)
-    return await asyncio.to_thread(jobs.get, id, call.owner)
+    await in_store_thread(jobs.unlocked, id, call.parse(_Key).document_key)
+    return await in_store_thread(jobs.get, id, call.owner)
 
 
 routes = [

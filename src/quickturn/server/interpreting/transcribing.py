@@ -15,6 +15,7 @@ from quickturn.interpreting.hearing import Hearing, spoken_languages
 from quickturn.interpreting.hot_words import hot_words
 from quickturn.interpreting.options import Interpreting
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.telemetry.record import Api
 from quickturn.server.errors import FieldError
 from quickturn.server.interpreting.exchange import answer_each
@@ -46,9 +47,7 @@ async def _hearing(session: Session, engine: Engine, owner: str) -> Hearing:
     languages = spoken_languages(asked.language or asked.languages)
     languages = languages or engine.settings.languages
     options = Interpreting(glossary=session.quickturn.glossary or None, owner=owner)
-    terms = await asyncio.to_thread(
-        lambda: hot_words(engine.translation.memory, options, languages)
-    )
+    terms = await in_store_thread(lambda: hot_words(engine.translation.memory, options, languages))
     vad = session.audio.input.turn_detection
     pause_ms = vad.silence_duration_ms if isinstance(vad, ServerVad) else None
     hearing = Hearing(languages, (*asked.keywords, *terms), asked.prompt, pause_ms=pause_ms)

@@ -1,6 +1,5 @@
 """`/translate_file`, which answers when the file is done, and the link that it gives."""
 
-import asyncio
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -8,6 +7,7 @@ from starlette.responses import Response
 
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.spans import traced
+from quickturn.runtime.store import in_store_thread
 from quickturn.server.calls import Call, json_response, route
 from quickturn.server.inputs import takes_upload
 from quickturn.server.libretranslate.messages import FileFields
@@ -22,10 +22,10 @@ async def _translate_file(call: Call) -> Response:
     try:
         with traced("inference"):
             await jobs.ended(job.id, call.owner)
-        await asyncio.to_thread(jobs.result, job.id, call.owner)
+        await in_store_thread(jobs.result, job.id, call.owner)
     except BaseException:  # it failed, or the client left: nobody will come for it
         with suppress(InputError):
-            await asyncio.to_thread(jobs.delete, job.id, call.owner)
+            await in_store_thread(jobs.delete, job.id, call.owner)
         raise
     await note_served(jobs, job)
     link = f"download_file/{job.id}.{job.key}/{quote(job.result_name, safe='')}"
@@ -35,7 +35,7 @@ async def _translate_file(call: Call) -> Response:
 async def _download(call: Call) -> Response:
     id, _, key = call.request.path_params["secret"].partition(".")
     jobs = await jobs_of(call)
-    return await download(jobs, await asyncio.to_thread(jobs.unlocked, id, key))
+    return await download(jobs, await in_store_thread(jobs.unlocked, id, key))
 
 
 routes = [

@@ -1,6 +1,5 @@
 """What the three file APIs share: an upload becomes a job, and a job's result a download."""
 
-import asyncio
 from typing import TYPE_CHECKING
 
 from starlette.responses import FileResponse
@@ -9,6 +8,7 @@ from quickturn.documents.jobs.messages import Job
 from quickturn.documents.messages import FileOrder
 from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.spans import Served, current_trace
+from quickturn.runtime.store import in_store_thread
 from quickturn.server.calls import Call
 from quickturn.server.errors import FieldError
 from quickturn.server.fields import Upload
@@ -27,7 +27,7 @@ _INERT = {
 
 async def jobs_of(call: Call) -> "Jobs":
     """The first use opens the database."""
-    jobs: Jobs = await asyncio.to_thread(getattr, call.request.app.state.engine, "jobs")
+    jobs: Jobs = await in_store_thread(getattr, call.request.app.state.engine, "jobs")
     return jobs
 
 
@@ -51,11 +51,11 @@ async def submit(
 async def note_served(jobs: "Jobs", job: Job) -> None:
     if trace := current_trace.get():
         trace.served = Served(
-            await asyncio.to_thread(jobs.served_by, job.id, job.order.options.owner)
+            await in_store_thread(jobs.served_by, job.id, job.order.options.owner)
         )
 
 
 async def download(jobs: "Jobs", job: Job) -> FileResponse:
-    path = await asyncio.to_thread(jobs.result, job.id, job.order.options.owner)
+    path = await in_store_thread(jobs.result, job.id, job.order.options.owner)
     await note_served(jobs, job)
     return FileResponse(path, filename=job.result_name, headers=_INERT)

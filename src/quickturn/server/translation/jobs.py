@@ -1,6 +1,5 @@
 """`/jobs`: a file's translation in the background, with progress, early results and cancel."""
 
-import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -9,6 +8,7 @@ from pydantic import Field
 from starlette.responses import Response
 
 from quickturn.documents.jobs.messages import Job
+from quickturn.runtime.store import in_store_thread
 from quickturn.server.calls import Call, Name, json_response, route
 from quickturn.server.inputs import takes, takes_upload
 from quickturn.server.libretranslate.messages import FileFields
@@ -49,9 +49,7 @@ async def _create(call: Call) -> Response:
 @takes(_Page)
 async def _list(call: Call) -> Response:
     page, jobs = call.parse(_Page), await jobs_of(call)
-    found = await asyncio.to_thread(
-        jobs.latest, call.owner, limit=page.limit + 1, offset=page.offset
-    )
+    found = await in_store_thread(jobs.latest, call.owner, limit=page.limit + 1, offset=page.offset)
     listed = [_described(job) for job in found[: page.limit]]
     return json_response({"jobs": listed, "more": len(found) > page.limit})
 
@@ -75,7 +73,7 @@ async def _events(call: Call) -> Response:
 
 @takes(_Cursor)
 async def _passages(call: Call) -> Response:
-    passages, cursor = await asyncio.to_thread(
+    passages, cursor = await in_store_thread(
         (await jobs_of(call)).passages, _id(call), call.owner, cursor=call.parse(_Cursor).cursor
     )
     return json_response({"passages": passages, "cursor": cursor})
@@ -88,12 +86,12 @@ async def _result(call: Call) -> Response:
 
 
 async def _cancel(call: Call) -> Response:
-    job = await asyncio.to_thread((await jobs_of(call)).cancel, _id(call), call.owner)
+    job = await in_store_thread((await jobs_of(call)).cancel, _id(call), call.owner)
     return json_response(_described(job))
 
 
 async def _delete(call: Call) -> Response:
-    await asyncio.to_thread((await jobs_of(call)).delete, _id(call), call.owner)
+    await in_store_thread((await jobs_of(call)).delete, _id(call), call.owner)
     return Response(status_code=204)
 
 

@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from quickturn.models.language_tags import base_code
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.store import database_file
+from quickturn.runtime.store import database_file, in_store_thread
 from quickturn.translation.chinese import to_script
 from quickturn.translation.languages import CHINESE, canonical
 from quickturn.translation.memory.entries import (
@@ -75,7 +75,7 @@ class Memory:
         if not self._is_remote:
             return self.lookup(source, target, text, owner)
         if not self._database:
-            await asyncio.to_thread(self._open)
+            await in_store_thread(self._open)
         source, target = canonical(source), canonical(target)
         answer = self._lookups.ask(digest(source, target, text), owner)
         return _best(await asyncio.wrap_future(answer), target, owner)
@@ -130,7 +130,7 @@ class Memory:
             ready = [index for row in chosen if (index := self._cached(row, pair))]
             if len(ready) == len(chosen):
                 return _terms(chosen, ready)
-        return await asyncio.to_thread(self.terms, source, target, glossary, owner)
+        return await in_store_thread(self.terms, source, target, glossary, owner)
 
     def create_glossary(
         self,
