@@ -1,9 +1,11 @@
 import pytest
+from starlette.requests import HTTPConnection
 
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 from quickturn.server import limits
 from quickturn.server.client_secrets import ENTRY_BYTES, ClientSecrets
+from quickturn.server.keys import Keys
 from quickturn.server.shared_secrets import SharedSecrets
 
 
@@ -39,3 +41,20 @@ async def test_a_key_with_too_many_loses_only_its_own(replicas, monkeypatch):
     with pytest.raises(InputError):
         await two.redeem(minted.pop(1))
     assert [(await two.redeem(secret))[0] for secret in minted] == ["bob", "ann", "ann"]
+
+
+async def test_a_client_secret_ends_with_the_key_that_made_it(tmp_path, database_url):
+    async def identified(key, **keys):
+        headers = [(b"authorization", f"Bearer {key}".encode())]
+        scope = {"type": "websocket", "path": "/v1/realtime", "headers": headers}
+        settings = Settings.load(home=tmp_path, database_url=database_url, replica="a", **keys)
+        await Keys(settings).identify(HTTPConnection(scope))
+        return scope
+
+    for minted_with in {"api_keys": "ann,bob"}, {"api_keys": "bob", "admin_keys": "ann"}, {}:
+        ann = await identified("ann", **minted_with)
+        secret, _ = await ann["secrets"].mint(ann["owner"], 60, {})
+        assert (await identified(secret, **minted_with))["owner"] == ann["owner"]
+        with pytest.raises(InputError, match="not made with one of the server's keys") as refusal:
+            await identified(secret, api_keys="bob")
+        assert refusal.value.code == "invalid_api_key"

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from starlette.requests import HTTPConnection, Request
 
@@ -46,11 +47,19 @@ class Keys:
             is_open = not (self._digests or self._admins)
             scope["is_admin"] = is_open or bool(self._match(offered, self._admins))
         elif _OPEN_TO_SECRETS.fullmatch(scope["path"]):
-            scope["owner"], scope["preset"] = await self._secrets.redeem(secret)
+            scope["owner"], scope["preset"] = await self._redeem(secret)
         else:
             message = "A client secret only opens Realtime sessions. Send an API key."
             raise InputError(message, code="invalid_api_key")
         current_owner.set(scope["owner"])
+
+    async def _redeem(self, secret: bytes) -> tuple[str, dict[str, Any]]:
+        """One in the database outlasts the restart that takes its key away."""
+        owner, preset = await self._secrets.redeem(secret)
+        if self._digests and owner not in self._digests + self._admins:
+            message = "The client secret was not made with one of the server's keys."
+            raise InputError(f"{message} Ask for a new one.", code="invalid_api_key")
+        return owner, preset
 
     async def _owner(self, connection: HTTPConnection, offered: list[bytes]) -> str:
         """The digest of the key that matched, or "" where the server has no keys."""
