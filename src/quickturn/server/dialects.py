@@ -30,6 +30,7 @@ _COMMON = {
     "job_cancelled": 410,
     "too_many_requests": 429,
     "server_busy": 503,
+    "store_unavailable": 503,
 }
 _DIALECTS = (
     Dialect(
@@ -51,7 +52,6 @@ _DIALECTS = (
             "request_too_large": 413,
             "job_not_ready": 503,
             "model_unavailable": 503,
-            "store_unavailable": 503,
             "upstream_error": 503,
         },
     ),

@@ -13,13 +13,20 @@ from quickturn.runtime.errors import (
     InputError,
     ModelError,
     QuickturnError,
+    StoreError,
     UpstreamError,
 )
 from quickturn.server.dialects import dialect_of
 
 logger = logging.getLogger("uvicorn.error")
 
-_STATUS_BY_TYPE = {InputError: 400, UpstreamError: 502, ModelError: 503, BusyError: 503}
+_STATUS_BY_TYPE = {
+    InputError: 400,
+    UpstreamError: 502,
+    ModelError: 503,
+    BusyError: 503,
+    StoreError: 503,
+}
 _STATUS_BY_CODE = {
     "invalid_api_key": 401,
     "admin_key_required": 403,
