@@ -30,9 +30,9 @@ def scheduler():
         yield scheduler
 
 
-async def across_a_pause(recogniser, scheduler, whole=WHOLE):
+async def across_a_pause(recogniser, scheduler, whole=WHOLE, paused=PAUSED):
     ear = ByEar(recogniser, scheduler, Hints(("de",)))
-    draft = await ear.draft(PAUSED, [silence(LISTENING_RATE)])
+    draft = await ear.draft(paused, [silence(LISTENING_RATE)])
     ear.commit(count := Policy().commit_in_pause(draft))
     rest = await ear.finish(whole, [silence(3 * LISTENING_RATE)], Urgency.TURN)
     return "".join(draft.words[:count]), rest
@@ -48,6 +48,16 @@ async def test_speech_that_is_ignored_after_a_pause_is_heard_again_alone(schedul
     recogniser = Answering("He came late.", ".", "And left early.")
     assert (await across_a_pause(recogniser, scheduler))[1].strip() == ". And left early."
     assert recogniser.asked[-1] == ("", 2)
+
+
+@pytest.mark.parametrize(
+    ("before", "whole", "language"),
+    [("Er kam spät", "Er kam spät, leider.", "de"), ("他来了", "他来了吗？", "zh")],
+)
+async def test_one_word_or_character_after_a_pause_is_not_lost(scheduler, before, whole, language):
+    sayings = Saying(whole, "", language, 0, 3, True), Saying(before, ".", language, 0, 1, False)
+    _, rest = await across_a_pause(Answering("He came.", ".", "More."), scheduler, *sayings)
+    assert rest.strip() == ". More."
 
 
 async def test_a_sentence_that_ended_at_the_pause_gets_only_its_full_stop(scheduler):

@@ -12,12 +12,11 @@ from quickturn.models.recogniser import Hints, Hypothesis, Recogniser
 from quickturn.models.words import Word
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.translation.live.policy import Draft
-from quickturn.translation.live.words import is_mark, split_words
+from quickturn.translation.live.words import is_mark, tokens
 
 # A draft hears the whole sentence again, on the cores that the captions need too.
 DRAFT_EVERY_S = 1.2
 LONGEST_SAMPLES = 29 * LISTENING_RATE
-MISSED_WORDS = 3  # so many after a pause cannot have been translated already
 
 
 class ByEar:
@@ -47,10 +46,11 @@ class ByEar:
     async def finish(self, saying: Saying, audio: Sequence[Samples], urgency: Urgency) -> str:
         if is_mark(saying.settled):
             return ""
-        if (pause := self._pause) and not _words_since(pause, saying):
+        pause, said = self._pause, tokens(saying.settled)
+        if pause and said == tokens(pause.settled):
             return "".join(word.text for word in self._drafted)  # the mark that was held back
         rest = "".join(await self._hear(saying, audio, urgency))
-        if not (pause and is_mark(rest) and _words_since(pause, saying) >= MISSED_WORDS):
+        if not (pause and is_mark(rest) and len(said) > len(tokens(pause.settled))):
             return rest
         # Held to what reads as a whole sentence, Whisper can ignore what follows it.
         after = _joined(audio)[round((pause.end_s - saying.start_s) * LISTENING_RATE) :]
@@ -70,10 +70,6 @@ class ByEar:
         self._drafted = [*with_punctuation(new[:spoken]), *with_punctuation(new[spoken:])]
         words = [word.text for word in self._drafted]
         return words if known else [word.lstrip() for word in words[:1]] + words[1:]
-
-
-def _words_since(earlier: Saying, saying: Saying) -> int:
-    return len(split_words(saying.settled)) - len(split_words(earlier.settled))
 
 
 def _joined(audio: Sequence[Samples]) -> Samples:
