@@ -120,12 +120,13 @@ def _lock_number(subject: str) -> Any:
 def _parsed(address: SecretStr) -> URL:
     """A bare @ or / in a password would make the rest of it a host or a name, which errors show."""
     with suppress(ArgumentError, ValueError):
-        url = make_url(address.get_secret_value())
-        if url.drivername.startswith("postgres") and "@" not in f"{url.host}{url.database}":
+        url = make_url(text := address.get_secret_value())
+        is_ambiguous = text.count("@") > 1 or "@" in f"{url.host}{url.database}"
+        if url.drivername.startswith("postgres") and not is_ambiguous:
             return url
     raise InputError(
         "Bad setting 'database_url': it should read postgresql://USER:PASSWORD@HOST/NAME, with "
-        "any @, / or % in the password percent-encoded."
+        "any other @, and any / or % in the password, percent-encoded."
     )
 
 
