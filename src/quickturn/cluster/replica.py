@@ -40,12 +40,13 @@ class Replica:
         await self._engine.monitor.scheduler.call(lambda: None, Urgency.TURN)
 
     async def record_routing_stats(self) -> Stats:
+        """Jobs give way to whatever arrives, so they are no reason to send it elsewhere."""
         taken = self._admission.load().ratio
-        busy = self._engine.monitor.scheduler.load(Urgency.BULK)
-        return Stats(load=max(taken, busy), is_full=taken >= 1)
+        return Stats(load=max(taken, self._engine.monitor.scheduler.load()), is_full=taken >= 1)
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
-        return {"load": (await self.record_routing_stats())["load"]}
+        busy = self._engine.monitor.scheduler.load(Urgency.BULK)
+        return {"load": max(self._admission.load().ratio, busy)}
 
     async def __del__(self) -> None:
         """Ray has waited for requests and sockets. It knows nothing of calls over WebRTC."""
