@@ -9,9 +9,9 @@ import os
 import statistics
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
-from typing import Any
 
 import httpx
 import psutil
@@ -25,6 +25,7 @@ from benchmarks.report import Report, percentile
 from benchmarks.sentences import SAMPLE_HELP, sample_file
 from benchmarks.serving import ASR, LLM, VOICE, Server, serving
 from benchmarks.voice import INSTRUCTIONS
+from quickturn.documents.jobs.runner import AT_ONCE
 
 REQUESTS, JOBS, PAGES, CALLS = 200, 8, 10, 4
 
@@ -66,9 +67,9 @@ async def killed(
             return bool((await caller.say(clip, ENOUGH_S)).audio)
         return None
 
-    async def listed() -> list[Any]:
-        jobs: list[Any] = (await http.get("/jobs")).raise_for_status().json()["jobs"]
-        return jobs
+    async def statuses() -> Counter[str]:
+        jobs = (await http.get("/jobs")).raise_for_status().json()["jobs"]
+        return Counter(job["status"] for job in jobs)
 
     async with AsyncExitStack() as stack:
         http = await stack.enter_async_context(httpx.AsyncClient(base_url=server.url, timeout=300))
@@ -80,17 +81,21 @@ async def killed(
             ids.append(reply.raise_for_status().json()["id"])
         speaking = asyncio.gather(*map(answered, callers, clips))
         await asyncio.sleep(1)
-        unfinished = sum(job["status"] != "done" for job in await listed())
+        # With more running than one replica takes, each of the two holds a job.
+        while (jobs := await statuses())["running"] <= AT_ONCE:
+            if jobs["running"] + jobs["queued"] <= AT_ONCE:
+                raise SystemExit("The jobs ended before both replicas held one. Raise PAGES.")
+            await asyncio.sleep(0.05)
         replicas(server)[0].kill()
         killed_s = time.perf_counter()
-        await listed()
+        await statuses()
         answering_s, calls, lost = time.perf_counter() - killed_s, await speaking, 0
         for id, document in zip(ids, documents, strict=True):
             reply = await http.get(f"/jobs/{id}/result", params={"wait": 300})
             made = contracts.texts_of(reply.content) if reply.is_success else []
             lost += len(made) != len(document) or any(map(str.__eq__, made, document))
     return {
-        "Jobs unfinished at the kill": unfinished,
+        "Jobs running at the kill": jobs["running"],
         "Jobs lost, or with a paragraph missing or untranslated": lost,
         "Calls that closed with their replica": calls.count(None),
         "Other calls that were answered": calls.count(True),
