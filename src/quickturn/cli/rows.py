@@ -1,10 +1,14 @@
-"""The labelled rows that `doctor` prints."""
+"""The labelled rows that commands print."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import typer
+
+if TYPE_CHECKING:
+    from quickturn.models.lineup import Lineup
 
 
 def row(label: str, value: str) -> None:
@@ -17,3 +21,12 @@ def timed(label: str) -> Iterator[list[str]]:
     started = time.perf_counter()
     yield notes
     row(label, ", ".join([f"{(time.perf_counter() - started) * 1000:.0f} ms", *notes]))
+
+
+def describe_models(models: "Lineup", *, providers: bool = False) -> list[str]:
+    in_use = models.in_use()
+    names = [f"{model.job.replace('_', ' '):<16}{model.id}" for model in in_use]
+    if providers:
+        names = [f"{name} ({model.provider})" for name, model in zip(names, in_use, strict=True)]
+    names += [f"{'remote':<16}{server.label}" for server in models.settings.remote]
+    return names + [model.fallback for model in in_use if model.fallback]

@@ -13,6 +13,7 @@ import typer
 from typer import Option
 
 from quickturn.cli import flags
+from quickturn.cli.rows import describe_models
 from quickturn.runtime import heap
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.settings import Settings
@@ -22,7 +23,6 @@ from quickturn.server.tls import Tls
 
 if TYPE_CHECKING:
     from quickturn.engine import Engine
-    from quickturn.models.lineup import Lineup
     from quickturn.server.sharing import Share
 
 
@@ -135,12 +135,3 @@ def _warm(engine: "Engine") -> None:
     engine.warm(connect=False)  # the server's own event loop does that
     if engine.settings.only in (None, "translate"):
         engine.resume_jobs()
-
-
-def describe_models(models: "Lineup", *, providers: bool = False) -> list[str]:
-    in_use = models.in_use()
-    names = [f"{model.job.replace('_', ' '):<16}{model.id}" for model in in_use]
-    if providers:
-        names = [f"{name} ({model.provider})" for name, model in zip(names, in_use, strict=True)]
-    names += [f"{'remote':<16}{server.label}" for server in models.settings.remote]
-    return names + [model.fallback for model in in_use if model.fallback]

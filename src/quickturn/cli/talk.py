@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from quickturn.cli import flags
-from quickturn.cli.serve import describe_models
+from quickturn.cli.rows import describe_models
 from quickturn.runtime.settings import Settings
 
 _WAY_OUT = "Or run `quickturn serve` and talk through its web page."

@@ -5,13 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from quickturn.conversation.events import Item
+from quickturn.conversation.items import check_new, check_spoken, find, make_room, place_after
 from quickturn.models.chat import ChatModel, Message, ToolCall
-from quickturn.runtime.errors import InputError, LimitError
 from quickturn.speech.timeline import Timeline
 
 MAX_FORGOTTEN_ITEMS = 200  # clients may still name these; older ones are gone
-MAX_ITEMS = 1000  # beyond these the oldest goes, a system message last
-MAX_ITEM_CHARACTERS = 200_000
 TEMPLATE_TOKENS = 8  # what a chat template adds to a message
 REPLY_TOKENS = 256  # kept free in the model's context
 
@@ -49,15 +47,9 @@ class History:
 
     def add(self, item: Item, after: str | None = None) -> str | None:
         """Returns the id of the item before it. `after` is an id, "root", or None for the end."""
-        if item.id in self:
-            raise InputError(f"There already is an item {item.id!r}.", code="item_id_in_use")
-        if len(item.text) + len(item.call.arguments if item.call else "") > MAX_ITEM_CHARACTERS:
-            raise LimitError(f"An item holds at most {MAX_ITEM_CHARACTERS:,} characters.")
-        while len(self._entries) >= MAX_ITEMS:
-            self._entries.remove(min(self._entries, key=lambda entry: entry.item.role == "system"))
-        index = len(self._entries) if after is None else 0
-        if after not in (None, "root"):
-            index = self._entries.index(self._entry(str(after))) + 1
+        check_new(item, self._entries)
+        make_room(self._entries)
+        index = place_after(after, self._entries)
         entry = _Entry(item, self._tokens(item.text))
         if item.role == "tool":
             calls = (e.item.call for e in reversed(self._entries) if e.item.call)
@@ -100,8 +92,7 @@ class History:
     def truncate(self, item_id: str, played_s: float) -> Item:
         """Keep only the words of a spoken reply that were played."""
         entry = self._entry(item_id)
-        if entry.item.role != "assistant" or not entry.item.spoken:
-            raise InputError("Only a spoken reply can be truncated.")
+        check_spoken(entry.item)
         text = entry.timeline.said(played_s) if entry.timeline else ""
         self.update(replace(entry.item, text=text), entry.timeline)
         return entry.item
@@ -150,10 +141,7 @@ class History:
         return self._chat.count_tokens(text) + TEMPLATE_TOKENS
 
     def _entry(self, item_id: str) -> _Entry:
-        for entry in reversed(self._entries):
-            if entry.item.id == item_id:
-                return entry
-        raise InputError(f"There is no item {item_id!r}.", code="item_not_found")
+        return find(item_id, self._entries)
 
 
 def _oldest_beyond(entries: list[_Entry], room: int, *, keep_last: bool) -> set[str]:

@@ -2,6 +2,8 @@
 
 import re
 
+from quickturn.models.language_tags import HAN
+
 # Whisper also turns hums into words, with a mean log probability of -0.65 or lower. Words that are
 # spoken clearly get about -0.3.
 MUMBLED_MS, MUMBLED_LOG_PROBABILITY = 1000, -0.6
@@ -16,7 +18,7 @@ _AGREEMENT = r"""yeah|yea|yay|yes|yep|yup|ya|ok|okay|kay|right|alright|all\ righ
 _HUMMING = re.compile(_HUM, re.VERBOSE)
 _LISTENING = re.compile(rf"(?<![a-z])(?:{_AGREEMENT})(?![a-z])", re.VERBOSE)
 _OBJECTION = re.compile(r"\b(stop|wait|no|what|sorry|hold|hang|pardon|excuse)\b|[等停不别]")
-_WORD = re.compile(r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+")
+_WORD = re.compile(rf"[{HAN}]|[^\W{HAN}]+")
 
 
 def interrupts(

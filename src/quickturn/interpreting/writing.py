@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from quickturn.models.language_tags import base_code
+from quickturn.models.language_tags import HAN, base_code
 from quickturn.models.words import Word, text_of
 from quickturn.translation import chinese
 from quickturn.translation.languages import SIMPLIFIED, TRADITIONAL, canonical
 
-_HAN = re.compile("[\u3400-\u9fff\U00020000-\U000323af]")
+_HAN = re.compile(f"[{HAN}]")
 _WIDE_MARKS = "，。？！：；、"
 _WIDEN = str.maketrans(",.?!:;﹐﹑﹔﹖﹗", "，。？！：；，、；？！")
 _ELLIPSIS = re.compile(r"\.{2,}")

@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+HAN = "\u3400-\u9fff\U00020000-\U000323af"  # for a class in a regular expression
+
 
 @lru_cache(maxsize=256)
 def base_code(tag: str) -> str:

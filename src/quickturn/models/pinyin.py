@@ -10,10 +10,12 @@ from opencc import OpenCC
 from pypinyin import Style, lazy_pinyin
 from pypinyin.contrib.tone_convert import to_finals, to_initials
 
+from quickturn.models.language_tags import HAN
+
 PAUSES = ",.?!:;"
 _LATIN = "0-9A-Za-zÀ-ÖØ-öø-ɏ"
 _RUNS = re.compile(
-    r"(?P<han>[〇\u3400-\u9fff\U00020000-\U000323af]+)"
+    rf"(?P<han>[〇{HAN}]+)"
     rf"|(?P<latin>[{_LATIN}]+(?:(?:['’ -]+|(?<=[0-9])[.,](?=[0-9]))[{_LATIN}]+)*%?)|[{PAUSES}]"
 )
 _MARKS = str.maketrans("，、。？！：；—…（）()", ",,.?!:;,,,,,,")

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from quickturn.models.llama import MAX_BATCH_TOKENS, SEQUENCES, Llama, Sampler
 from quickturn.models.parking import Parked, Parking, Reader, Reading
+from quickturn.runtime.prefixes import shared_length
 from quickturn.runtime.scheduler import Steps
 
 R = TypeVar("R", bound=Reading)
@@ -147,8 +148,3 @@ class PrefixCache:
         if reading.reader.owner != reader.owner:
             tokens = tokens[: shared_length(self._public, tokens)]
         return shared_length(reading.tokens, tokens)
-
-
-def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
-    pairs = enumerate(zip(a, b, strict=False))
-    return next((index for index, (x, y) in pairs if x != y), min(len(a), len(b)))

@@ -5,8 +5,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from quickturn.models.language_tags import HAN
+
 # Han and kana, where each character stands alone, and Thai, Lao, Tibetan, Myanmar and Khmer.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\U00020000-\U000323af\u0e00-\u109f\u1780-\u17ff"
+_UNSPACED = f"\u3040-\u30ff{HAN}\u0e00-\u109f\u1780-\u17ff"
 _STARTS_WORD = re.compile(rf"[\s{_UNSPACED}]")
 _PIECES = re.compile(rf"\s*(?:[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S)")
 

@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from quickturn.models.chat import ChatModel, Finish, Message, Sampling, Tools
+from quickturn.runtime.prefixes import shared_length
 from quickturn.runtime.scheduler import Priority
 
 ECHO_CHARACTERS = 16  # a shorter likeness to the reply's opening may be chance
@@ -55,8 +56,7 @@ class Seam:
     def rest(self) -> str:
         held, self._held = self._held or "", None
         bare = held.lstrip()
-        pairs = enumerate(zip(bare, self._written, strict=False))
-        same = next((i for i, (a, b) in pairs if a != b), min(len(bare), len(self._written)))
+        same = shared_length(bare, self._written)
         if same == len(self._written):
             held = bare[same:]
         elif same >= ECHO_CHARACTERS:

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from quickturn.runtime.errors import QuickturnError
+
+T = TypeVar("T")
 
 _log = logging.getLogger("quickturn")
 
@@ -39,3 +41,15 @@ class Tasks:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self._on_error(explained(error))
+
+
+async def first_of(*work: Coroutine[Any, Any, T]) -> T:
+    """The result of whichever ends first. The others are cancelled."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return next(task for task in tasks if task in done).result()

@@ -21,17 +21,12 @@ from quickturn.server import limits
 from quickturn.server.fields import Fields, read_fields
 from quickturn.server.idempotency import Attempts
 from quickturn.server.keys import KEY_FIELDS
-from quickturn.server.schema import Schema, parsing
+from quickturn.server.schema import Schema, as_list, parsing
 from quickturn.server.streaming import while_connected
 from quickturn.translation.memory import Memory
 from quickturn.translation.service import TranslationService
 
 S = TypeVar("S", bound=Schema)
-
-
-def as_list(value: object) -> object:
-    """A form cannot tell one value from a list of one."""
-    return [value] if isinstance(value, str) else value
 
 
 def _within_limits(texts: Sequence[str]) -> Sequence[str]:

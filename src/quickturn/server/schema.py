@@ -41,3 +41,8 @@ def _voice_id(voice: object) -> object:
 VoiceName = Annotated[str, Field(max_length=256), BeforeValidator(_voice_id)]
 Speed = Annotated[float, Field(ge=0.25, le=4)]
 TokenCount = Annotated[int, Field(ge=1, lt=1 << 31)]
+
+
+def as_list(value: object) -> object:
+    """A form cannot tell one value from a list of one."""
+    return [value] if isinstance(value, str) else value

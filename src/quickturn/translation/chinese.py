@@ -4,13 +4,14 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
+from quickturn.models.language_tags import HAN
 from quickturn.translation.languages import SIMPLIFIED, TRADITIONAL
 
 if TYPE_CHECKING:
     from opencc import OpenCC
 
 # Only these go to OpenCC, which takes a C string and so cannot carry a NUL.
-_HAN = re.compile("[\u3400-\u9fff\U00020000-\U000323af]+")
+_HAN = re.compile(f"[{HAN}]+")
 _TO = {SIMPLIFIED: "tw2s", TRADITIONAL: "s2tw"}  # Taiwan's character forms, not its vocabulary
 
 

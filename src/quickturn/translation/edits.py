@@ -1,7 +1,6 @@
 """Replacing stretches of a text, and following a position through the change."""
 
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
 
@@ -18,10 +17,6 @@ def apply(text: str, edits: Sequence[Edit]) -> str:
         parts += text[position : edit.start], edit.text
         position = edit.end
     return "".join(parts) + text[position:]
-
-
-def common_start(one: str, other: str) -> int:
-    return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
 def inverse(text: str, edits: Sequence[Edit]) -> list[Edit]:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from cachetools import LRUCache
 
 from quickturn.models.translator import Link, Output, Search
+from quickturn.runtime.prefixes import shared_length
 from quickturn.runtime.scheduler import Urgency
 from quickturn.translation import chinese
-from quickturn.translation.edits import Edit, apply, common_start, moved
+from quickturn.translation.edits import Edit, apply, moved
 from quickturn.translation.flights import Flights
 from quickturn.translation.memory import Memory, PhraseCache, Terms
 from quickturn.translation.messages import Options
@@ -39,7 +40,7 @@ class Scratch:
 
     def drafts(self, text: str) -> Drafts:
         """Those of the latest sentence that starts most like this one."""
-        likeness = [common_start(text, earlier) for earlier, _ in self._drafts]
+        likeness = [shared_length(text, earlier) for earlier, _ in self._drafts]
         return self._drafts[likeness.index(max(likeness))][1] if likeness else ()
 
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field, replace
 
 from quickturn.conversation.events import Item
-from quickturn.conversation.history import MAX_ITEM_CHARACTERS, MAX_ITEMS, new_id
+from quickturn.conversation.history import new_id
+from quickturn.conversation.items import check_new, check_spoken, find, make_room, place_after
 from quickturn.conversation.upstream import spelling
 from quickturn.conversation.upstream.link import Link
 from quickturn.models.chat import Message
-from quickturn.runtime.errors import InputError, LimitError
 
 CUT = "cut"  # labels events that may find their item gone already
 _CHARACTERS_PER_S = 16
@@ -28,19 +28,14 @@ class Mirror:
 
     def note(self, entry: Entry, after: str | None = None) -> str | None:
         """For what the upstream has already. Returns the id of the item before it."""
-        index = len(self._entries) if after is None else 0
-        if after not in (None, "root"):
-            index = self._entries.index(self.entry(str(after))) + 1
+        make_room(self._entries)
+        index = place_after(after, self._entries)
         previous_id = self._entries[index - 1].item.id if index else None
         self._entries.insert(index, entry)
-        del self._entries[:-MAX_ITEMS]
         return previous_id
 
     def add(self, item: Item, after: str | None) -> str | None:
-        if any(entry.item.id == item.id for entry in self._entries):
-            raise InputError(f"There already is an item {item.id!r}.", code="item_id_in_use")
-        if len(item.text) > MAX_ITEM_CHARACTERS:
-            raise LimitError(f"An item holds at most {MAX_ITEM_CHARACTERS:,} characters.")
+        check_new(item, self._entries)
         theirs = new_id("item")  # OpenAI takes shorter ids than we do
         previous_id = self.note(entry := Entry(item, {theirs: 0}), after)
         earlier = [part for e in self._entries[: self._entries.index(entry)] for part in e.parts]
@@ -50,10 +45,7 @@ class Mirror:
         return previous_id
 
     def entry(self, item_id: str) -> Entry:
-        for entry in reversed(self._entries):
-            if entry.item.id == item_id:
-                return entry
-        raise InputError(f"There is no item {item_id!r}.", code="item_not_found")
+        return find(item_id, self._entries)
 
     def holding(self, upstream_id: str) -> Entry | None:
         return next(
@@ -71,8 +63,7 @@ class Mirror:
 
     def truncate(self, entry: Entry, played_s: float) -> None:
         """The upstream knows which words that leaves. Here they are only estimated."""
-        if entry.item.role != "assistant" or not entry.item.spoken:
-            raise InputError("Only a spoken reply can be truncated.")
+        check_spoken(entry.item)
         played_s = min(played_s, entry.duration_s)
         ends_s = [*list(entry.parts.values())[1:], entry.duration_s]
         for (part, start_s), end_s in zip(entry.parts.items(), ends_s, strict=False):

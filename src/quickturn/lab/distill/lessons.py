@@ -9,9 +9,9 @@ from quickturn.models.chat_template import ChatTemplate
 from quickturn.models.chat_translator import prompt
 from quickturn.models.llama import Llama
 from quickturn.models.local_chat import MAX_CHARACTERS_PER_TOKEN
-from quickturn.models.prefix_cache import shared_length
 from quickturn.models.translator import Pair
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.prefixes import shared_length
 
 # Training keeps about 1 MB a token for SmolLM2-135M.
 MAX_EXAMPLE_TOKENS = 2048

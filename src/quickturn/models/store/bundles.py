@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import uuid
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from quickturn.models.store.cache import Cache, Manifest
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.files import replacing
 
 FORMAT = 1
 INDEX = "bundle.json"
@@ -36,21 +36,16 @@ class _Index(_Version):
 
 
 def write_bundle(cache: Cache, manifests: Sequence[Manifest], target: Path) -> None:
-    draft = target.parent / f".{target.name}.{uuid.uuid4().hex[:8]}"
     index = _Index(format=FORMAT, models=[_Model(manifest=found, sha256={}) for found in manifests])
-    try:
-        with zipfile.ZipFile(draft, "x") as archive:  # weights do not compress
-            for number, model in enumerate(index.models):
-                for name in model.manifest.sizes:
-                    with (
-                        (cache.files(model.manifest.id) / name).open("rb") as file,
-                        archive.open(f"{number}/{name}", "w", force_zip64=True) as member,
-                    ):
-                        model.sha256[name] = _copy(file, member)
-            archive.writestr(INDEX, index.model_dump_json(indent=2))
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(target) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for number, model in enumerate(index.models):
+            for name in model.manifest.sizes:
+                with (
+                    (cache.files(model.manifest.id) / name).open("rb") as file,
+                    archive.open(f"{number}/{name}", "w", force_zip64=True) as member,
+                ):
+                    model.sha256[name] = _copy(file, member)
+        archive.writestr(INDEX, index.model_dump_json(indent=2))
 
 
 def read_bundle(cache: Cache, bundle: Path, stamps: dict[str, str]) -> list[Manifest]:

@@ -16,13 +16,13 @@ from quickturn.interpreting.hot_words import hot_words
 from quickturn.interpreting.options import Interpreting
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.store import in_store_thread
+from quickturn.runtime.tasks import first_of
 from quickturn.runtime.telemetry.record import Api
 from quickturn.server.errors import FieldError
 from quickturn.server.interpreting.exchange import answer_each
 from quickturn.server.interpreting.transcription_protocol import Session
 from quickturn.server.realtime import client_events as client
 from quickturn.server.realtime import sockets
-from quickturn.server.realtime.circuit import first_of
 from quickturn.server.realtime.microphone import Microphone
 from quickturn.server.realtime.server_events import event, spell
 from quickturn.server.realtime.session import ServerVad

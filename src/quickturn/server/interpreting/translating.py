@@ -14,11 +14,11 @@ from quickturn.interpreting.captions import Caption
 from quickturn.interpreting.events import Event, Failed, Phrase, Spoken
 from quickturn.interpreting.interpreter import Interpreter
 from quickturn.models.words import text_of
+from quickturn.runtime.tasks import first_of
 from quickturn.runtime.telemetry.record import Api
 from quickturn.server.interpreting.exchange import answer_each
 from quickturn.server.interpreting.translation_protocol import EVENT, Append, Close, Session
 from quickturn.server.realtime import client_events, sockets
-from quickturn.server.realtime.circuit import first_of
 from quickturn.server.realtime.microphone import Microphone
 from quickturn.server.realtime.server_events import ServerEvent, error_event, event
 from quickturn.server.tracing.utterances import Utterances

@@ -15,10 +15,9 @@ from quickturn.engine import Engine
 from quickturn.models.chat import MAX_TOOLS, Finish, Message, ToolCall, Tools, ToolSpec
 from quickturn.runtime.remotes import LOCAL
 from quickturn.runtime.spans import Served, current_trace
-from quickturn.server.calls import as_list
 from quickturn.server.errors import FieldError
 from quickturn.server.inputs import JSON, takes
-from quickturn.server.schema import Schema, TokenCount, parsing
+from quickturn.server.schema import Schema, TokenCount, as_list, parsing
 from quickturn.server.streaming import event_stream, while_connected
 from quickturn.server.tracing.visit import current_visit
 

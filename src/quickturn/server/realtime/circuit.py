@@ -5,16 +5,15 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.tasks import first_of
 from quickturn.server import limits
 from quickturn.server.admission import Ticket
 from quickturn.server.realtime.adapter import Adapter
 from quickturn.server.realtime.outbox import Outbox, Write
 from quickturn.server.realtime.server_events import ServerEvent
-
-T = TypeVar("T")
 
 _PICK_UP_S = 60  # for its first transport
 
@@ -99,15 +98,3 @@ class Circuit:
     def _stop_waiting(self) -> None:
         self._expiry.cancel()
         self.dropped_at_s = None
-
-
-async def first_of(*work: Coroutine[Any, Any, T]) -> T:
-    """The result of whichever ends first. The others are cancelled."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    return next(task for task in tasks if task in done).result()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from quickturn.translation.edits import common_start
+from quickturn.runtime.prefixes import shared_length
 from quickturn.translation.live.words import CLAUSE_MARKS, is_mark, split_words
 
 # Drafts of nearly the same source agree whether they are right or not.
@@ -63,7 +63,7 @@ class Policy:
         text = self._committed + "".join(draft.words)
         shared = len(text)
         for heard, earlier in self._earlier:
-            shared = min(shared, common_start(text, earlier))
+            shared = min(shared, shared_length(text, earlier))
             if heard <= heard_words - AGREE_OVER_WORDS:
                 break
         else:

@@ -1,0 +1,49 @@
+"""The rules for a conversation's list of items, whether the model is ours or an upstream's."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from quickturn.conversation.events import Item
+from quickturn.runtime.errors import InputError, LimitError
+
+MAX_ITEMS = 1000
+MAX_ITEM_CHARACTERS = 200_000
+
+
+class _Holder(Protocol):
+    item: Item
+
+
+H = TypeVar("H", bound=_Holder)
+
+
+def check_new(item: Item, entries: Sequence[_Holder]) -> None:
+    if any(entry.item.id == item.id for entry in entries):
+        raise InputError(f"There already is an item {item.id!r}.", code="item_id_in_use")
+    if len(item.text) + len(item.call.arguments if item.call else "") > MAX_ITEM_CHARACTERS:
+        raise LimitError(f"An item holds at most {MAX_ITEM_CHARACTERS:,} characters.")
+
+
+def check_spoken(item: Item) -> None:
+    if item.role != "assistant" or not item.spoken:
+        raise InputError("Only a spoken reply can be truncated.")
+
+
+def make_room(entries: list[H]) -> None:
+    """For one more. The oldest goes, a system message last."""
+    while len(entries) >= MAX_ITEMS:
+        entries.remove(min(entries, key=lambda entry: entry.item.role == "system"))
+
+
+def find(item_id: str, entries: Sequence[H]) -> H:
+    for entry in reversed(entries):
+        if entry.item.id == item_id:
+            return entry
+    raise InputError(f"There is no item {item_id!r}.", code="item_not_found")
+
+
+def place_after(item_id: str | None, entries: Sequence[_Holder]) -> int:
+    """The index that follows an id, "root", or None for the last item."""
+    if item_id is None:
+        return len(entries)
+    return 0 if item_id == "root" else entries.index(find(item_id, entries)) + 1
