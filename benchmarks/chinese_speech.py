@@ -16,9 +16,9 @@ from benchmarks.clips import MANIFEST_HELP, error_rate, read_manifest
 from benchmarks.report import Report, percentile
 from quickturn import Engine
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
-from quickturn.models.kokoro import CONFIG
-from quickturn.models.kokoro_signal import SAMPLE_RATE
-from quickturn.models.sessions import Session
+from quickturn.models.graphs.sessions import Session
+from quickturn.models.synthesis.kokoro import CONFIG
+from quickturn.models.synthesis.kokoro_signal import SAMPLE_RATE
 from quickturn.speech.spoken import spoken
 
 VOICE, ASR = "kokoro-82m", "openai/whisper-small"

@@ -27,10 +27,10 @@ from quickturn.lab.probe.network import Profile
 from quickturn.lab.probe.proxy import Proxy
 from quickturn.lab.probe.running import probe
 from quickturn.lab.probe.workload import Workload
-from quickturn.models.llama import Llama
+from quickturn.models.chat.llama import Llama
 from quickturn.server.app import create_app
-from quickturn.server.hosting import hosted
-from quickturn.server.listener import listen, local_url
+from quickturn.server.hosting.hosted import hosted
+from quickturn.server.hosting.listener import listen, local_url
 
 FAULTS = ("network", "queue", "model", "tool", "upload")
 QUESTION, TOOL_QUESTION = "Why is the sky blue?", "What is my balance?"

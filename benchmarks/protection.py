@@ -17,7 +17,7 @@ from sacrebleu.metrics.chrf import CHRF
 from benchmarks.report import Report
 from benchmarks.turns import read_turns
 from quickturn import Engine
-from quickturn.models.translator import Source
+from quickturn.models.translation.translator import Source
 from quickturn.runtime.scheduler import Urgency
 
 SEED = 3

@@ -9,7 +9,7 @@ from sacrebleu import corpus_chrf
 from benchmarks.report import Report
 from benchmarks.sentences import SAMPLE_HELP, sample_file
 from quickturn.engine import Engine
-from quickturn.models.translator import Output, Search, Source
+from quickturn.models.translation.translator import Output, Search, Source
 from quickturn.runtime.scheduler import Urgency
 
 

@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from quickturn.audio import wire
 from quickturn.audio.samples import Samples
-from quickturn.server.hosting import hosted
+from quickturn.server.hosting.hosted import hosted
 
 RATE = 24_000
 _SPEECH_LEVEL, _QUIET_S = 0.01, 0.1

@@ -10,7 +10,7 @@ from typing import TypeVar
 import httpx
 
 from benchmarks.serving import serving
-from quickturn.models.comparison import Sample, read_sample
+from quickturn.models.lineup.comparison import Sample, read_sample
 
 T = TypeVar("T")
 Translate = Callable[[Sequence[str]], list[str]]

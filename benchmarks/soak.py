@@ -30,7 +30,7 @@ from benchmarks.crowd import (
 from benchmarks.links import negotiated
 from benchmarks.report import Report, percentile
 from benchmarks.serving import Server, serving
-from quickturn.server.tidying import QUIET_S
+from quickturn.server.hosting.tidying import QUIET_S
 
 CORES, CLIENTS = 0.5, 6  # the server's pace, and the most at once
 VANISHING, HUNG_S = 0.5, 240

@@ -23,8 +23,8 @@ from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.spans import Trace
 from quickturn.runtime.telemetry.monitor import Monitor
 from quickturn.server.app import create_app
-from quickturn.server.hosting import hosted
-from quickturn.server.listener import listen, local_url
+from quickturn.server.hosting.hosted import hosted
+from quickturn.server.hosting.listener import listen, local_url
 from quickturn.server.tracing.turns import Turns
 
 ROUNDS, REQUESTS, JOBS = 9, 500, 2000

@@ -17,7 +17,7 @@ from benchmarks.report import Report, percentile
 from benchmarks.serving import VOICE
 from quickturn import Engine
 from quickturn.audio.samples import Samples
-from quickturn.models.sessions import Tensor
+from quickturn.models.graphs.sessions import Tensor
 from quickturn.speech.speaker import Speaker
 from quickturn.speech.visemes import SILENCE, Viseme, merged
 

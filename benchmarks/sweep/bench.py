@@ -20,7 +20,8 @@ from benchmarks.serving import ASR, LLM, VOICE, Server, serving
 from benchmarks.sweep.author import Author
 from quickturn import Engine
 
-Given, Answer = TypeVar("Given"), TypeVar("Answer")
+Given = TypeVar("Given")
+Answer = TypeVar("Answer")
 Interface = Literal["python", "cli", "http", "socket"]
 INTERFACES: tuple[Interface, ...] = get_args(Interface)
 PATIENCE_S = 300

@@ -22,7 +22,7 @@ from websockets.sync.client import connect
 
 from benchmarks.links import over_webrtc
 from quickturn.engine import Engine
-from quickturn.server.certificate import Certificate
+from quickturn.server.hosting.certificate import Certificate
 from tests.translating import T5
 
 Serve = Callable[..., subprocess.Popen[str]]
@@ -182,7 +182,9 @@ async def test_ctrl_c_stops_cleanly_in_the_middle_of_a_webrtc_call(serve: Serve)
 def test_a_voice_agent_imports_no_translation_api() -> None:
     script = "import sys, quickturn.server.app; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"quickturn.server.calls", "quickturn.translation.service"} & set(imported)
+    assert not {"quickturn.server.translation.requests", "quickturn.translation.service"} & set(
+        imported
+    )
 
 
 @needs_signals

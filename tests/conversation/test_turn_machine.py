@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.conversation.turn_machine import MAX_TURN_MS, Signal, TurnMachine
-from quickturn.models.silero import FRAME_MS
+from quickturn.models.recognition.silero import FRAME_MS
 
 # Speech probability and level in decibels.
 SILENCE, SPEECH, SOFT, HANGOVER, CLATTER = (0, -70), (1, -15), (1, -50), (1, -69), (0.1, -10)

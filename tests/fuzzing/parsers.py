@@ -29,14 +29,14 @@ from quickturn.lab.probe.attempt import Attempt, Failure, expecting
 from quickturn.lab.probe.gates import Gate
 from quickturn.lab.probe.network import find_profile
 from quickturn.lab.report.periods import parse_moment
-from quickturn.models.chat import Message, Sampling, ToolSpec
-from quickturn.models.connection import Connection
-from quickturn.models.marian_binary import read_checkpoint, read_lexicon
-from quickturn.models.remote_chat import RemoteChat
-from quickturn.models.remote_translator import RemoteTranslator
+from quickturn.models.chat.model import Message, Sampling, ToolSpec
+from quickturn.models.chat.remote_chat import RemoteChat
+from quickturn.models.chat.written_text import call_grammar, parse_calls
+from quickturn.models.http.connection import Connection
 from quickturn.models.store import ModelStore
-from quickturn.models.translator import Source
-from quickturn.models.written_text import call_grammar, parse_calls
+from quickturn.models.translation.marian_binary import read_checkpoint, read_lexicon
+from quickturn.models.translation.remote_translator import RemoteTranslator
+from quickturn.models.translation.translator import Source
 from quickturn.routing.masking import redact
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings

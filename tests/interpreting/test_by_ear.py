@@ -5,8 +5,8 @@ import pytest
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.interpreting.by_ear import ByEar
 from quickturn.interpreting.sayings import Saying
-from quickturn.models.recogniser import Hints, Hypothesis
-from quickturn.models.words import spread, text_of
+from quickturn.models.recognition.recogniser import Hints, Hypothesis
+from quickturn.models.recognition.words import spread, text_of
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.translation.live.policy import Policy
 

@@ -14,9 +14,9 @@ from quickturn.interpreting.caption_window import LONGEST_FRAMES, CaptionWindow
 from quickturn.interpreting.captions import Captioner
 from quickturn.interpreting.hearing import Hearing
 from quickturn.interpreting.speech_frames import FRAME_S
-from quickturn.models.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser
-from quickturn.models.silero import FRAME_SAMPLES
-from quickturn.models.words import Word, text_of
+from quickturn.models.recognition.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser
+from quickturn.models.recognition.silero import FRAME_SAMPLES
+from quickturn.models.recognition.words import Word, text_of
 from quickturn.runtime.scheduler import run_now
 from tests.interpreting.test_transcription import STORY
 from tests.support import SHARED_DATA, needs_shared, words

@@ -17,7 +17,7 @@ from quickturn.interpreting.own_voice import OwnVoice
 from quickturn.interpreting.relay import Relay
 from quickturn.interpreting.sayings import Sayings
 from quickturn.interpreting.voice_over import GIVE_UP_S, VoiceOver
-from quickturn.models.words import spread
+from quickturn.models.recognition.words import spread
 from quickturn.runtime.errors import InputError
 from quickturn.translation.live.words import tokens
 from quickturn.translation.memory.entries import Entry

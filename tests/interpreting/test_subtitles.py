@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from quickturn.documents.formats.lines import columns
 from quickturn.interpreting.subtitles import LINE_COLUMNS, Cue, cues, to_srt, to_vtt
 from quickturn.interpreting.transcription import Segment, segments_of
-from quickturn.models.words import spread
+from quickturn.models.recognition.words import spread
 
 LONG = (
     "When the parcel reaches the border, the customs office opens it, "

@@ -1,7 +1,7 @@
 import pytest
 
 from quickturn.interpreting.writing import closing_mark, script_among, written
-from quickturn.models.words import Word, spread, text_of
+from quickturn.models.recognition.words import Word, spread, text_of
 
 
 def write(text, tag, **options):

@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from quickturn.models.batching import Batcher
-from quickturn.models.check_sentences import ENGLISH
-from quickturn.models.sessions import Interruption
-from quickturn.models.translator import GREEDY, Search, Source
+from quickturn.models.graphs.sessions import Interruption
+from quickturn.models.translation.batching import Batcher
+from quickturn.models.translation.check_sentences import ENGLISH
+from quickturn.models.translation.translator import GREEDY, Search, Source
 from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Scheduler, Urgency, run_now

@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from quickturn.engine import Engine
-from quickturn.models import budget
-from quickturn.models.budget import MemoryBudget
+from quickturn.models.lineup import budget
+from quickturn.models.lineup.budget import MemoryBudget
 from tests.serving import running
 from tests.support import MODELS
 from tests.translating import T5

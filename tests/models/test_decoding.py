@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.models.decoding import Row, decode_rows
+from quickturn.models.search.greedy import Row, decode_rows
 from quickturn.runtime.scheduler import run_now
 
 END, WORDS = 0, 40

@@ -12,7 +12,7 @@ from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from quickturn.models.gguf_convert import build
+from quickturn.models.chat.gguf_convert import build
 from quickturn.runtime.errors import ModelError
 from tests.models.store.checkpoints import HEAD_SIZE, LAYERS, TEMPLATE, write_checkpoint
 

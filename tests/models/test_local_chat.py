@@ -3,9 +3,9 @@ import re
 
 import pytest
 
-from quickturn.models import parking
-from quickturn.models.chat import Finish, Message, Sampling
-from quickturn.models.local_chat import LocalChat
+from quickturn.models.chat import parking
+from quickturn.models.chat.local_chat import LocalChat
+from quickturn.models.chat.model import Finish, Message, Sampling
 from quickturn.runtime.callers import Dialogue, current_dialogue, current_owner
 from quickturn.runtime.errors import LimitError, ModelError
 from quickturn.runtime.scheduler import Urgency

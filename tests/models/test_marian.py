@@ -7,16 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.engine import Engine
-from quickturn.models import marian_build
-from quickturn.models.check_sentences import ENGLISH
-from quickturn.models.comparison import chrf
-from quickturn.models.marian import Marian
-from quickturn.models.marian_binary import read_checkpoint, read_lexicon
-from quickturn.models.marian_files import marian_models
-from quickturn.models.marian_reference import reference_engine
-from quickturn.models.sentences import SentenceModel
-from quickturn.models.sessions import Interruption
-from quickturn.models.translator import GREEDY, Source
+from quickturn.models.graphs.sessions import Interruption
+from quickturn.models.lineup.comparison import chrf
+from quickturn.models.translation import marian_build
+from quickturn.models.translation.check_sentences import ENGLISH
+from quickturn.models.translation.marian import Marian
+from quickturn.models.translation.marian_binary import read_checkpoint, read_lexicon
+from quickturn.models.translation.marian_files import marian_models
+from quickturn.models.translation.marian_reference import reference_engine
+from quickturn.models.translation.sentences import SentenceModel
+from quickturn.models.translation.translator import GREEDY, Source
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Urgency, run_now
 from tests.models.random_translators import marian_binary, write_firefox
@@ -44,7 +44,9 @@ async def test_both_real_models_agree_with_fxtranslate(firefox, firefox_pair):
 
 @pytest.mark.parametrize("code", ["zhen", "enzh"])
 def test_the_chinese_shapes_agree_with_fxtranslate(tmp_path, code, monkeypatch):
-    monkeypatch.setattr("quickturn.models.decoding.LOOP_TOKENS", 999)  # fxtranslate lets loops run
+    monkeypatch.setattr(
+        "quickturn.models.search.greedy.LOOP_TOKENS", 999
+    )  # fxtranslate lets loops run
     marian_build.build(write_firefox(tmp_path / "source", code), tmp_path)
     network = Marian(tmp_path, 1)
     expected = network.config.expected

@@ -5,8 +5,8 @@ import onnxruntime
 import pytest
 
 from quickturn.engine import Engine
-from quickturn.models import providers
-from quickturn.models.openvino_graphs import for_openvino
+from quickturn.models.graphs import providers
+from quickturn.models.graphs.openvino_graphs import for_openvino
 from quickturn.runtime.errors import InputError
 from tests.support import MODELS, words
 from tests.translating import T5
@@ -51,7 +51,7 @@ def test_graphs_rewritten_for_openvino_and_unbound_runs_change_no_result(
         return onnxruntime.InferenceSession(for_openvino(path), options), False
 
     expected = results(engine, translating)
-    monkeypatch.setattr("quickturn.models.sessions.open_session", as_a_device)
+    monkeypatch.setattr("quickturn.models.graphs.sessions.open_session", as_a_device)
     with Engine(**MODELS, translator=T5) as rewritten:
         assert results(rewritten, rewritten) == expected
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from quickturn.models.check_sentences import ENGLISH
-from quickturn.models.network import Batch
-from quickturn.models.translator import Search, Source
+from quickturn.models.translation.check_sentences import ENGLISH
+from quickturn.models.translation.network import Batch
+from quickturn.models.translation.translator import Search, Source
 from quickturn.runtime.errors import LimitError
 from quickturn.runtime.scheduler import Urgency
 

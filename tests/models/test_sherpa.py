@@ -11,9 +11,9 @@ import pytest
 
 from quickturn import Engine
 from quickturn.audio.samples import LISTENING_RATE, silence
-from quickturn.models.graph import Graph
-from quickturn.models.recogniser import Hints
-from quickturn.models.recognisers import load_recogniser
+from quickturn.models.graphs.graph import Graph
+from quickturn.models.lineup.recognisers import load_recogniser
+from quickturn.models.recognition.recogniser import Hints
 from quickturn.models.store.catalog import Wheel
 from quickturn.models.store.download import Downloader
 from quickturn.models.store.wheels import WheelSource

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from quickturn.models.chat import Message, Sampling
-from quickturn.models.speculation import RETIME_TOKENS, Lookup, Odds
+from quickturn.models.chat.model import Message, Sampling
+from quickturn.models.chat.speculation import RETIME_TOKENS, Lookup, Odds
 from quickturn.runtime.scheduler import Urgency
 
 PLAIN_S = 0.01

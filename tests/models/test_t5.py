@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from quickturn.engine import Engine
-from quickturn.models import t5_build
-from quickturn.models.decoding import Row
-from quickturn.models.sessions import Interruption
-from quickturn.models.t5 import T5
-from quickturn.models.translator import Source
+from quickturn.models.graphs.sessions import Interruption
+from quickturn.models.search.greedy import Row
+from quickturn.models.translation import t5_build
+from quickturn.models.translation.t5 import T5
+from quickturn.models.translation.translator import Source
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.scheduler import Urgency, run_now
 from tests.models.random_translators import write_madlad

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.models.chat import Message, Sampling, ToolCall, Tools, ToolSpec
-from quickturn.models.chat_template import ChatTemplate
-from quickturn.models.grammar import JsonGrammar
-from quickturn.models.written_text import WrittenText, parse_calls
+from quickturn.models.chat.chat_template import ChatTemplate
+from quickturn.models.chat.grammar import JsonGrammar
+from quickturn.models.chat.model import Message, Sampling, ToolCall, Tools, ToolSpec
+from quickturn.models.chat.written_text import WrittenText, parse_calls
 from quickturn.runtime.errors import ModelError
 
 # Calls and results in the form that Qwen3's template gives them.

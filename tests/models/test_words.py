@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.models.whisper_alignment import best_path
-from quickturn.models.words import Word, spread, text_of, words_of
+from quickturn.models.recognition.whisper_alignment import best_path
+from quickturn.models.recognition.words import Word, spread, text_of, words_of
 
 
 def test_pieces_become_words_and_the_marks_after_them():

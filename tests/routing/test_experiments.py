@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from benchmarks.routing_simulation import canary_run, split_rows
 from quickturn.cli.commands import app
 from quickturn.lab.experiments import compare
-from quickturn.models.chat_translator import ChatTranslator
+from quickturn.models.translation.chat_translator import ChatTranslator
 from quickturn.routing.candidates import offer
 from quickturn.routing.experiments import enrolment
 from quickturn.routing.experiments.book import Book

@@ -4,10 +4,10 @@ import socket
 from hypercorn.asyncio import serve
 from hypercorn.config import Config
 
-from quickturn.models.chat import Message, Sampling
-from quickturn.models.connection import Connection
-from quickturn.models.remote_chat import RemoteChat
-from quickturn.server.certificate import Certificate
+from quickturn.models.chat.model import Message, Sampling
+from quickturn.models.chat.remote_chat import RemoteChat
+from quickturn.models.http.connection import Connection
+from quickturn.server.hosting.certificate import Certificate
 from tests.routing.faulty import REPLY, Faulty
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.models.chat import ToolCall
+from quickturn.models.chat.model import ToolCall
 from quickturn.routing.breaker import LONGEST_REST_S, Breaker
 from quickturn.routing.continuation import Seam
 from quickturn.routing.masking import Mask, masked, redact

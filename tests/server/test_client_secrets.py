@@ -4,9 +4,9 @@ from starlette.requests import HTTPConnection
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 from quickturn.server import limits
-from quickturn.server.client_secrets import ENTRY_BYTES, ClientSecrets
-from quickturn.server.keys import Keys
-from quickturn.server.shared_secrets import SharedSecrets
+from quickturn.server.guards.client_secrets import ENTRY_BYTES, ClientSecrets
+from quickturn.server.guards.keys import Keys
+from quickturn.server.guards.shared_secrets import SharedSecrets
 
 
 @pytest.fixture

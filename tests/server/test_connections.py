@@ -16,12 +16,12 @@ from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 from websockets.sync.client import connect
 
-from quickturn.server import hosting
-from quickturn.server.certificate import Certificate
-from quickturn.server.hosting import hosted
+from quickturn.server.hosting import hosted as hosting
+from quickturn.server.hosting.certificate import Certificate
+from quickturn.server.hosting.hosted import hosted
+from quickturn.server.hosting.listener import local_url
+from quickturn.server.hosting.tls import Tls
 from quickturn.server.limits import HEAD_BYTES, MIB
-from quickturn.server.listener import local_url
-from quickturn.server.tls import Tls
 from tests.serving import running
 
 PIECE = bytes(1 << 16)

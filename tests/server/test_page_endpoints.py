@@ -8,8 +8,8 @@ import pysubs2
 import pytest
 
 from quickturn.server.compression import Compression
-from quickturn.server.hosting import hosted
-from quickturn.server.listener import local_url
+from quickturn.server.hosting.hosted import hosted
+from quickturn.server.hosting.listener import local_url
 from quickturn.server.streaming import event_stream
 from tests.server.dialogue import serving_with
 

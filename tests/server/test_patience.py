@@ -13,7 +13,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
 from quickturn.server import limits
-from quickturn.server.rates import BURST_S
+from quickturn.server.guards.rates import BURST_S
 from tests.server.dialogue import PATIENCE_S, serving_with, socket_url
 from tests.server.test_overload import begin
 from tests.support import until

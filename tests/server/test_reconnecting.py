@@ -11,7 +11,7 @@ from websockets.exceptions import InvalidStatus
 
 from benchmarks.links import SocketLink
 from quickturn.server import limits
-from quickturn.server.client_secrets import PREFIX
+from quickturn.server.guards.client_secrets import PREFIX
 from tests.server.dialogue import PATIENCE_S, STORY, Dialogue, serving_with, socket_url
 
 

@@ -10,8 +10,8 @@ import pytest
 
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.server import certificate
-from quickturn.server.sharing import Share, qr_code
+from quickturn.server.hosting import certificate
+from quickturn.server.hosting.sharing import Share, qr_code
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX sig
 SCRIPT = """
 import os, sys, time
 from quickturn.runtime.errors import QuickturnError
-from quickturn.server import supervisor
+from quickturn.server.hosting import supervisor
 
 def work(parent):
     if sys.argv[2] == ("fails-later" if parent.restarted else "fails"):

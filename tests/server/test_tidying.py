@@ -1,7 +1,7 @@
 from contextlib import closing
 
 from quickturn.runtime.scheduler import Scheduler, Urgency
-from quickturn.server.tidying import QUIET_S, Tidier
+from quickturn.server.hosting.tidying import QUIET_S, Tidier
 
 
 async def test_garbage_is_collected_once_after_work_has_stopped(monkeypatch):

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from quickturn.models.translator import Source
+from quickturn.models.translation.translator import Source
 from quickturn.runtime.scheduler import Urgency
 from quickturn.translation.live.policy import Policy
 from quickturn.translation.live.sentence import LiveSentence

@@ -74,7 +74,7 @@ def distill(
     from quickturn.lab.distill.run import Run
     from quickturn.routing.candidates import offer
     from quickturn.routing.experiments.book import check_name
-    from quickturn.server.keys import Keys
+    from quickturn.server.guards.keys import Keys
 
     settings = Settings.load(config)
     if canary:

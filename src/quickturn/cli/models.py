@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 from quickturn.cli.stored import read_settings
-from quickturn.models import pairs
 from quickturn.models.language_tags import base_code, spoken_code
-from quickturn.models.marian_files import marian_models
+from quickturn.models.lineup import pairs
 from quickturn.models.store import JOBS, Job, ModelStore
 from quickturn.models.store.firefox import firefox_pair
 from quickturn.models.store.sources import disk_path
+from quickturn.models.translation.marian_files import marian_models
 from quickturn.runtime.encodings import decode_text
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.settings import Settings
@@ -175,7 +175,7 @@ def compare(
     target: Annotated[str, typer.Option("--to", help="The language to translate into.")],
 ) -> None:
     """Check a translation model in int8 against float32, on your own sentences."""
-    from quickturn.models import comparison
+    from quickturn.models.lineup import comparison
 
     pair = base_code(source), base_code(target)
     try:

@@ -17,13 +17,13 @@ from quickturn.cli.rows import describe_models
 from quickturn.runtime import heap
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.settings import Settings
-from quickturn.server.listener import listen, local_url
-from quickturn.server.supervisor import POLL_S, Parent, Supervisor
-from quickturn.server.tls import Tls
+from quickturn.server.hosting.listener import listen, local_url
+from quickturn.server.hosting.supervisor import POLL_S, Parent, Supervisor
+from quickturn.server.hosting.tls import Tls
 
 if TYPE_CHECKING:
     from quickturn.engine import Engine
-    from quickturn.server.sharing import Share
+    from quickturn.server.hosting.sharing import Share
 
 
 def serve(
@@ -66,7 +66,7 @@ def serve(
     )
     shared, tls = None, Tls.of(settings)
     if share:
-        from quickturn.server.sharing import Share
+        from quickturn.server.hosting.sharing import Share
 
         shared = Share.open(settings, host)
         settings, tls = shared.settings, Tls(shared.certificate.path)
@@ -87,10 +87,10 @@ def _work(
     with Engine(settings) as engine:
         # Loading models mostly releases the GIL, so the web framework is imported meanwhile.
         warming = ThreadPoolExecutor(1).submit(_warm, engine)
-        from quickturn.server.admission import Admission
         from quickturn.server.app import create_app
-        from quickturn.server.hosting import hosted
-        from quickturn.server.tidying import Tidier
+        from quickturn.server.guards.admission import Admission
+        from quickturn.server.hosting.hosted import hosted
+        from quickturn.server.hosting.tidying import Tidier
 
         admission = Admission(engine)
         app = create_app(engine, lambda: warming.done() and not warming.exception(), admission)
@@ -118,7 +118,7 @@ def _work(
 
 
 def _invite(share: "Share", port: int) -> None:
-    from quickturn.server.sharing import qr_code
+    from quickturn.server.hosting.sharing import qr_code
 
     links = share.links(port)
     typer.echo()

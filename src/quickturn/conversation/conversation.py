@@ -21,9 +21,9 @@ from quickturn.conversation.responder import Responder
 from quickturn.conversation.tools.toolbox import Toolbox
 from quickturn.conversation.tools.use import ToolUse
 from quickturn.conversation.turn import Turn
-from quickturn.models.chat import ChatModel
-from quickturn.models.lineup import Ears, Lineup
-from quickturn.models.recogniser import language_code
+from quickturn.models.chat.model import ChatModel
+from quickturn.models.lineup.lineup import Ears, Lineup
+from quickturn.models.recognition.recogniser import language_code
 from quickturn.runtime.drafts import Gate
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import Tasks

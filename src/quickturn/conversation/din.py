@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from quickturn.models.silero import FRAME_MS
+from quickturn.models.recognition.silero import FRAME_MS
 
 WORDLESS_MS = 1200  # a sound that has gone on this long without a word is the background
 MARGIN_DB = 6

@@ -18,9 +18,9 @@ from quickturn.conversation.turn import Turn
 from quickturn.conversation.turn_machine import Signal, TurnMachine
 from quickturn.conversation.waiting import UNFINISHED_MS, wait_for_statement, wait_for_words
 from quickturn.interpreting.transcription import Transcriber, Transcript
-from quickturn.models.lineup import Ears
-from quickturn.models.silero import FRAME_MS, FRAME_SAMPLES
-from quickturn.models.smart_turn import WINDOW_SAMPLES
+from quickturn.models.lineup.lineup import Ears
+from quickturn.models.recognition.silero import FRAME_MS, FRAME_SAMPLES
+from quickturn.models.recognition.smart_turn import WINDOW_SAMPLES
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.tasks import Tasks

@@ -8,7 +8,7 @@ from quickturn.audio.samples import Samples
 from quickturn.conversation.history import new_id
 from quickturn.interpreting.speech_frames import SPEECH_PROBABILITY
 from quickturn.interpreting.transcription import Transcriber, Transcript
-from quickturn.models.silero import FRAME_MS
+from quickturn.models.recognition.silero import FRAME_MS
 from quickturn.runtime.drafts import Gate
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Trace

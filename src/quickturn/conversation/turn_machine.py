@@ -5,7 +5,7 @@ from collections import deque
 from enum import Enum, auto
 from statistics import median_low
 
-from quickturn.models.silero import FRAME_MS
+from quickturn.models.recognition.silero import FRAME_MS
 
 START_MS = 96
 SETTLE_MS = 192  # of silence after a sound that was too short to start a turn

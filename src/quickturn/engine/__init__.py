@@ -8,7 +8,7 @@ from quickturn.conversation.assistant import Assistant
 from quickturn.engine.files import Files
 from quickturn.engine.hearing import Interpretation
 from quickturn.engine.talking import Talk
-from quickturn.models.pairs import warms_translation
+from quickturn.models.lineup.pairs import warms_translation
 from quickturn.runtime.settings import Settings
 
 
@@ -67,8 +67,8 @@ class Engine(Talk, Interpretation, Files):
         self.models.close()
         if "monitor" in vars(self):
             self.monitor.close()
-        if "jobs" in vars(self):
-            self.jobs.close()
+        if self._jobs:
+            self._jobs.close()
         if "translation" in vars(self):
             self.translation.close()
 

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from quickturn.documents.images.messages import ImageSource, Paragraph, Region, TranslatedImage
@@ -16,8 +17,12 @@ if TYPE_CHECKING:
     from quickturn.documents.messages import TranslatedFile
     from quickturn.documents.service import DocumentService, OnProgress
 
+_STARTING_JOBS = Lock()
+
 
 class Files(Text):
+    _jobs: "Jobs | None" = None
+
     @cached_property
     def documents(self) -> "DocumentService":
         from quickturn.documents.service import DocumentService
@@ -48,12 +53,15 @@ class Files(Text):
         destination = Path(output) if output else None
         return await self.documents.translate_path(Path(path), destination, order, on_progress)
 
-    @cached_property
+    @property
     def jobs(self) -> "Jobs":
         """Files that are translated in the background. Its first use resumes unfinished ones."""
-        from quickturn.documents.jobs.queue import Jobs
+        if self._jobs is None:
+            from quickturn.documents.jobs.queue import Jobs
 
-        return Jobs(self.documents, self._loop)
+            with _STARTING_JOBS:  # two queues would both resume them
+                self._jobs = self._jobs or Jobs(self.documents, self._loop)
+        return self._jobs
 
     def resume_jobs(self) -> None:
         """Goes on with stored jobs, and expires them. Where there are none it loads nothing."""

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from quickturn.models.lineup import Lineup
+from quickturn.models.lineup.lineup import Lineup
 from quickturn.routing.dispatcher import Dispatcher
 from quickturn.runtime.background import BackgroundLoop
 from quickturn.runtime.errors import InputError

@@ -8,8 +8,8 @@ import numpy as np
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.interpreting.sayings import Saying
 from quickturn.interpreting.transcription import with_punctuation
-from quickturn.models.recogniser import Hints, Hypothesis, Recogniser
-from quickturn.models.words import Word
+from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser
+from quickturn.models.recognition.words import Word
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.translation.live.policy import Draft
 from quickturn.translation.live.words import is_mark, tokens

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from quickturn.audio.samples import Samples
 from quickturn.interpreting.captions import Caption
-from quickturn.models.words import Word
+from quickturn.models.recognition.words import Word
 from quickturn.runtime.errors import QuickturnError
 
 

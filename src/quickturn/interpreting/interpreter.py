@@ -16,7 +16,7 @@ from quickturn.interpreting.events import Event, Phrase
 from quickturn.interpreting.options import Interpreting
 from quickturn.interpreting.relay import Relay
 from quickturn.interpreting.voice_over import VoiceOver
-from quickturn.models.lineup import Lineup
+from quickturn.models.lineup.lineup import Lineup
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import explained
 

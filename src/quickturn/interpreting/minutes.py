@@ -6,7 +6,7 @@ from quickturn.interpreting.captions import Caption
 from quickturn.interpreting.events import Event, Phrase
 from quickturn.interpreting.subtitling import Subtitles
 from quickturn.interpreting.transcription import Segment, segments_of, with_punctuation
-from quickturn.models.words import Word, text_of
+from quickturn.models.recognition.words import Word, text_of
 
 
 class Minutes:

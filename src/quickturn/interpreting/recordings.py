@@ -17,12 +17,12 @@ from quickturn.interpreting.speech_frames import (
     SpeechFrames,
 )
 from quickturn.interpreting.transcription import Segment, Transcript, segments_of
-from quickturn.models.lineup import Lineup
-from quickturn.models.recogniser import Hints, Hypothesis, Recogniser
-from quickturn.models.sessions import Interruption
-from quickturn.models.side_by_side import side_by_side
-from quickturn.models.silero import FRAME_SAMPLES, SpeechDetector
-from quickturn.models.words import Word, spread, text_of
+from quickturn.models.graphs.sessions import Interruption
+from quickturn.models.graphs.side_by_side import side_by_side
+from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser
+from quickturn.models.recognition.silero import FRAME_SAMPLES, SpeechDetector
+from quickturn.models.recognition.words import Word, spread, text_of
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import count
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from quickturn.interpreting.captions import Caption
-from quickturn.models.words import Word
+from quickturn.models.recognition.words import Word
 from quickturn.runtime.scheduler import Urgency
 from quickturn.speech.abbreviations import ends_sentence
 from quickturn.translation.live.sentence_ends import sentence_end

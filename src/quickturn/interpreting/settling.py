@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
-from quickturn.models.words import Word
+from quickturn.models.recognition.words import Word
 
 # By a word's probability, the seconds of audio that must have been heard after it.
 PROBABILITIES, WAITS_S = (0.6, 0.8, 0.95), (1.1, 0.7, 0.25)

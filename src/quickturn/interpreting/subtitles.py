@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 from quickturn.documents.formats.lines import columns
 from quickturn.interpreting.transcription import Segment, with_punctuation
-from quickturn.models.words import Word, spread, text_of
+from quickturn.models.recognition.words import Word, spread, text_of
 
 LINE_COLUMNS = 42  # a Chinese character takes two
 LONGEST_S, SHORTEST_S = 7.0, 1.0

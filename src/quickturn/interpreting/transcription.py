@@ -9,8 +9,8 @@ from quickturn.audio.samples import Samples
 from quickturn.interpreting import writing
 from quickturn.interpreting.speech_frames import FRAME_S, SpeechFrames
 from quickturn.models.language_tags import is_spaced
-from quickturn.models.recogniser import Hints, Hypothesis, Recogniser, language_code
-from quickturn.models.words import Word, joined, spread, text_of
+from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser, language_code
+from quickturn.models.recognition.words import Word, joined, spread, text_of
 from quickturn.runtime.scheduler import Priority, Scheduler
 from quickturn.speech.abbreviations import ends_sentence
 

@@ -12,12 +12,12 @@ import numpy as np
 from quickturn.interpreting.events import Phrase, Spoken
 from quickturn.interpreting.own_voice import OwnVoice
 from quickturn.models.language_tags import is_spaced
-from quickturn.models.lineup import Lineup
+from quickturn.models.lineup.lineup import Lineup
 from quickturn.speech.speaker import Speaker
 from quickturn.translation.live.words import is_mark
 
 if TYPE_CHECKING:
-    from quickturn.models.voice import Voice
+    from quickturn.models.synthesis.voice import Voice
 
 BEHIND_S, SPEEDS = (1.0, 5.0), (1.0, 1.3)
 # Someone who talks faster than that for minutes on end is still translated, but in text alone.

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from quickturn.interpreting.directions import ENGLISH, Directions
 from quickturn.interpreting.options import Interpreting
 from quickturn.interpreting.sayings import Saying
-from quickturn.models import checks
 from quickturn.models.language_tags import base_code
-from quickturn.models.lineup import Lineup
-from quickturn.models.recogniser import language_code
-from quickturn.models.sample_speech import sample_speech
+from quickturn.models.lineup import checks
+from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.recognition.recogniser import language_code
+from quickturn.models.recognition.sample_speech import sample_speech
 from quickturn.models.store import SelfCheck
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.scheduler import Urgency

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from quickturn.models.language_tags import HAN, base_code
-from quickturn.models.words import Word, text_of
+from quickturn.models.recognition.words import Word, text_of
 from quickturn.translation import chinese
 from quickturn.translation.languages import SIMPLIFIED, TRADITIONAL, canonical
 

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
-from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, Sampling, Tools
+from quickturn.models.chat.model import NO_TOOLS, ChatModel, Finish, Message, Sampling, Tools
 from quickturn.routing.contest import Contest
 from quickturn.routing.continuation import continued
 from quickturn.routing.dispatcher import Dispatcher

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
-from quickturn.models.chat import ChatModel, Finish, Message, Sampling, Tools
+from quickturn.models.chat.model import ChatModel, Finish, Message, Sampling, Tools
 from quickturn.runtime.prefixes import shared_length
 from quickturn.runtime.scheduler import Priority
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
-from quickturn.models.lineup import Lineup
-from quickturn.models.pairs import OWN_CHAT, is_url
-from quickturn.models.translator import Pair
+from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.pairs import OWN_CHAT, is_url
+from quickturn.models.translation.translator import Pair
 from quickturn.routing.experiments.enrolment import Enrolment
 from quickturn.routing.plan import Plan, matching
 from quickturn.routing.recording import Recorder

@@ -3,12 +3,12 @@
 import json
 from contextlib import aclosing
 
-from quickturn.models.chat import NO_TOOLS, Message, Sampling
-from quickturn.models.chat_translator import ChatTranslator
-from quickturn.models.connection import Connection, RemoteFailure
-from quickturn.models.remote_chat import RemoteChat
-from quickturn.models.remote_translator import RemoteTranslator
-from quickturn.models.translator import Pair, Source, Translator
+from quickturn.models.chat.model import NO_TOOLS, Message, Sampling
+from quickturn.models.chat.remote_chat import RemoteChat
+from quickturn.models.http.connection import Connection, RemoteFailure
+from quickturn.models.translation.chat_translator import ChatTranslator
+from quickturn.models.translation.remote_translator import RemoteTranslator
+from quickturn.models.translation.translator import Pair, Source, Translator
 from quickturn.runtime.remotes import RemoteApi, RemoteServer, Task
 from quickturn.runtime.scheduler import Urgency
 

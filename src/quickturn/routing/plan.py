@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from quickturn.models.translator import Pair
+from quickturn.models.translation.translator import Pair
 from quickturn.routing.masking import find_personal
 from quickturn.runtime.remotes import Rule, StreamPolicy, Task, covers
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from contextvars import Context
 from typing import TypeAlias, get_args
 
-from quickturn.models.connection import RemoteFailure, RemoteTimeout
-from quickturn.models.translator import Pair
+from quickturn.models.http.connection import RemoteFailure, RemoteTimeout
+from quickturn.models.translation.translator import Pair
 from quickturn.routing.breaker import BAD_REQUESTS, Breaker, Latency
 from quickturn.routing.endpoint import Endpoint
 from quickturn.runtime.errors import UpstreamError

@@ -10,10 +10,10 @@ from starlette.types import ASGIApp
 from quickturn.engine import Engine
 from quickturn.runtime.errors import QuickturnError
 from quickturn.server import description, routing
-from quickturn.server.admission import Admission
 from quickturn.server.compression import Compression
 from quickturn.server.errors import answer_error
-from quickturn.server.guard import Guard
+from quickturn.server.guards.admission import Admission
+from quickturn.server.guards.guard import Guard
 from quickturn.server.images import image_router
 from quickturn.server.interpreting import routes as interpreting
 from quickturn.server.openai import chat, models, speech, transcriptions

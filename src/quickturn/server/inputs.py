@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -11,7 +11,7 @@ JSON, FORM, UPLOAD = "application/json", "application/x-www-form-urlencoded", "m
 
 @dataclass(frozen=True)
 class Inputs:
-    fields: object = None  # a model, or a union of models
+    fields: Any = None  # a model, or a union of models
     bodies: Sequence[str] = ()
     headers: Sequence[str] = ()
     file: bool = False  # the form also has the field `file`

@@ -1,6 +1,6 @@
 """A client's model and voice names only ever select among ours. None of them reaches a loader."""
 
-from quickturn.models.lineup import Lineup
+from quickturn.models.lineup.lineup import Lineup
 
 
 def listed_voice(models: Lineup, name: str | None) -> str | None:

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from quickturn.models.sessions import Tensor
-from quickturn.models.voice import Phonemes, Plan, Voice
+from quickturn.models.graphs.sessions import Tensor
+from quickturn.models.synthesis.voice import Phonemes, Plan, Voice
 from quickturn.speech.spoken import spoken
 from quickturn.speech.visemes import SILENCE, Viseme, merged, visemes
 

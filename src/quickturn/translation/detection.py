@@ -6,9 +6,9 @@ import math
 import threading
 from collections.abc import MutableMapping, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from cachetools import TTLCache
-from py3langid.langid import LanguageIdentifier
 
 from quickturn.models.language_names import NAMES
 from quickturn.models.language_tags import base_code
@@ -16,10 +16,12 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 from quickturn.translation import chinese
 from quickturn.translation.evidence import Scores, Wording
-from quickturn.translation.identifier import load_identifier
 from quickturn.translation.languages import CHINESE, SIMPLIFIED, canonical
 from quickturn.translation.messages import Detection
 from quickturn.translation.routes import Routes
+
+if TYPE_CHECKING:
+    from py3langid.langid import LanguageIdentifier
 
 SAMPLE_CHARACTERS = 400
 MAX_CONVERSATIONS, CONVERSATION_TTL_S, REMEMBERED_MESSAGES = 20_000, 24 * 3600, 6
@@ -49,8 +51,10 @@ class Detector:
         self._expected: Scores = {}
         self._identifier: LanguageIdentifier | None = None
 
-    async def warm(self) -> LanguageIdentifier:
+    async def warm(self) -> "LanguageIdentifier":
         if not self._identifier:
+            from quickturn.translation.identifier import load_identifier
+
             self._identifier = await asyncio.to_thread(load_identifier, self._cache)
         return self._identifier
 

@@ -3,12 +3,15 @@
 import re
 from collections import defaultdict
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 import regex
-from py3langid.langid import LanguageIdentifier
 
 from quickturn.models.language_names import NAMES
 from quickturn.translation.protection.spans import blanked, find_spans
+
+if TYPE_CHECKING:
+    from py3langid.langid import LanguageIdentifier
 
 Scores = dict[str, float]
 
@@ -59,7 +62,7 @@ class Wording:
     def needs_model(self) -> bool:
         return self.by_script is None and bool(self._words)
 
-    def scores(self, identifier: LanguageIdentifier) -> Scores:
+    def scores(self, identifier: "LanguageIdentifier") -> Scores:
         """A language that is left out is ruled out."""
         # Latin letters among another script are mostly brands and sizes.
         others = [word for word in self._words if not _LATIN.match(word)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from quickturn.models.language_tags import base_code
-from quickturn.models.translator import Link
+from quickturn.models.translation.translator import Link
 
 _NARROW = str.maketrans(
     {"，": ", ", "、": ", ", "；": "; ", "：": ": ", "。": ". ", "！": "! ", "？": "? "}

@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import pairwise, permutations
 
 from quickturn.models.language_tags import base_code
-from quickturn.models.lineup import Lineup
-from quickturn.models.translator import Link, Output, Search, Source, Translator
+from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.translation.translator import Link, Output, Search, Source, Translator
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.translation import chinese

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
-from quickturn.models.translator import Link, Output, Search
+from quickturn.models.translation.translator import Link, Output, Search
 from quickturn.runtime.prefixes import shared_length
 from quickturn.runtime.scheduler import Urgency
 from quickturn.translation import chinese

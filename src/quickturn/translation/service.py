@@ -6,7 +6,7 @@ from contextlib import aclosing
 from functools import partial
 
 from quickturn.models.language_tags import base_code
-from quickturn.models.lineup import Lineup
+from quickturn.models.lineup.lineup import Lineup
 from quickturn.routing.dispatcher import Dispatcher
 from quickturn.runtime.drafts import Gate
 from quickturn.runtime.store import in_store_thread

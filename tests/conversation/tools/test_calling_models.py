@@ -7,7 +7,7 @@ import re
 import pytest
 
 from quickturn import Assistant, action, lookup
-from quickturn.models.remote_chat import RemoteChat
+from quickturn.models.chat.remote_chat import RemoteChat
 
 
 @pytest.fixture

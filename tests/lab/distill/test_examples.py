@@ -11,8 +11,8 @@ from quickturn.lab.distill.examples import Example, split
 from quickturn.lab.distill.logs import read_log
 from quickturn.lab.distill.recipe import Recipe
 from quickturn.lab.distill.sources import gather
-from quickturn.models.chat import Message
-from quickturn.models.chat_translator import prompt
+from quickturn.models.chat.model import Message
+from quickturn.models.translation.chat_translator import prompt
 from quickturn.routing import recording
 from quickturn.runtime.errors import InputError
 from quickturn.translation.memory import Memory

@@ -3,7 +3,7 @@ import pytest
 from quickturn.lab.distill.answers import Answer, Answers, Candidate, ask
 from quickturn.lab.distill.examples import Example
 from quickturn.lab.distill.verdict import judge
-from quickturn.models.chat import Message
+from quickturn.models.chat.model import Message
 from quickturn.runtime.settings import Settings
 
 

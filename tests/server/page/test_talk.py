@@ -8,8 +8,8 @@ from benchmarks.page.bursty import PROSE, bursty
 from quickturn.engine import Engine
 from quickturn.lab.probe.proxy import Proxy
 from quickturn.server import limits
-from quickturn.server.certificate import Certificate
-from quickturn.server.tls import Tls
+from quickturn.server.hosting.certificate import Certificate
+from quickturn.server.hosting.tls import Tls
 from tests.server.page.using import Frames, button, send, until
 from tests.serving import running
 from tests.support import MODELS

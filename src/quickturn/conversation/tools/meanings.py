@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from cachetools import LRUCache
 
-from quickturn.models.lineup import Lineup
-from quickturn.models.sessions import Tensor
+from quickturn.models.graphs.sessions import Tensor
+from quickturn.models.lineup.lineup import Lineup
 from quickturn.runtime.callers import current_owner
 from quickturn.runtime.scheduler import Urgency
 

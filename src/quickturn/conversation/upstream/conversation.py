@@ -22,9 +22,9 @@ from quickturn.conversation.upstream.mirror import CUT, Mirror
 from quickturn.conversation.upstream.responder import Responder
 from quickturn.conversation.upstream.tools import UpstreamTools
 from quickturn.conversation.upstream.turns import Turns
-from quickturn.models.chat import Message
-from quickturn.models.lineup import Lineup
-from quickturn.models.silero import Silero
+from quickturn.models.chat.model import Message
+from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.recognition.silero import Silero
 from quickturn.runtime.drafts import Gate
 from quickturn.runtime.errors import InputError, UpstreamError
 from quickturn.runtime.tasks import Tasks

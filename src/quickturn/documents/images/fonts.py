@@ -12,7 +12,7 @@ import regex
 from PIL import ImageFont
 
 from quickturn.models.language_tags import base_code
-from quickturn.models.lineup import Lineup
+from quickturn.models.lineup.lineup import Lineup
 from quickturn.runtime.errors import InputError, ModelError
 
 # File names on Linux, Windows and macOS, regular and then bold.

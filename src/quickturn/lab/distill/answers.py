@@ -11,11 +11,11 @@ from typing import Self
 from pydantic import SecretStr, ValidationError
 
 from quickturn.lab.distill.examples import Example
-from quickturn.models.chat import ChatModel, Sampling
-from quickturn.models.lineup import Lineup
-from quickturn.models.loader import public_id
-from quickturn.models.pairs import is_url
-from quickturn.models.translator import Pair, Source, Translator
+from quickturn.models.chat.model import ChatModel, Sampling
+from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.loader import public_id
+from quickturn.models.lineup.pairs import is_url
+from quickturn.models.translation.translator import Pair, Source, Translator
 from quickturn.routing.dispatcher import Dispatcher
 from quickturn.routing.masking import Mask
 from quickturn.runtime.errors import InputError

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from quickturn.models.chat import Message
+from quickturn.models.chat.model import Message
 from quickturn.routing.masking import Mask
 from quickturn.runtime.errors import InputError
 from quickturn.translation.memory.entries import fold

@@ -8,9 +8,10 @@ import torch
 from safetensors.torch import save_file
 
 from quickturn.lab.distill.student import Student
-from quickturn.models import gguf_convert, tuned_pair
-from quickturn.models.llama_config import read_json
-from quickturn.models.translator import Pair
+from quickturn.models.chat import gguf_convert
+from quickturn.models.chat.llama_config import read_json
+from quickturn.models.translation import tuned_pair
+from quickturn.models.translation.translator import Pair
 
 
 def export(

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from quickturn.lab.distill.examples import Example
 from quickturn.lab.distill.packing import Lesson
-from quickturn.models.chat import Message
-from quickturn.models.chat_template import ChatTemplate
-from quickturn.models.chat_translator import prompt
-from quickturn.models.llama import Llama
-from quickturn.models.local_chat import MAX_CHARACTERS_PER_TOKEN
-from quickturn.models.translator import Pair
+from quickturn.models.chat.chat_template import ChatTemplate
+from quickturn.models.chat.llama import Llama
+from quickturn.models.chat.local_chat import MAX_CHARACTERS_PER_TOKEN
+from quickturn.models.chat.model import Message
+from quickturn.models.translation.chat_translator import prompt
+from quickturn.models.translation.translator import Pair
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.prefixes import shared_length
 

@@ -16,9 +16,9 @@ from pydantic import (
 )
 
 from quickturn.lab.distill.examples import Example
-from quickturn.models.chat import Message
-from quickturn.models.chat_translator import prompt
-from quickturn.models.translator import Pair
+from quickturn.models.chat.model import Message
+from quickturn.models.translation.chat_translator import prompt
+from quickturn.models.translation.translator import Pair
 from quickturn.runtime.encodings import decode_text
 from quickturn.runtime.errors import InputError, LimitError
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from quickturn.models.language_tags import base_code
-from quickturn.models.translator import Pair
+from quickturn.models.translation.translator import Pair
 from quickturn.translation.languages import canonical
 
 _Language = Annotated[str, AfterValidator(canonical)]

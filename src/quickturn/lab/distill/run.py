@@ -15,10 +15,10 @@ from quickturn.lab.distill.lessons import MAX_EXAMPLE_TOKENS, Lessons
 from quickturn.lab.distill.recipe import Recipe
 from quickturn.lab.distill.sources import gather
 from quickturn.lab.distill.verdict import Verdict, judge
-from quickturn.models import gguf_convert
-from quickturn.models.llama_config import LlamaConfig
-from quickturn.models.loader import public_id
-from quickturn.models.pairs import offered_pairs
+from quickturn.models.chat import gguf_convert
+from quickturn.models.chat.llama_config import LlamaConfig
+from quickturn.models.lineup.loader import public_id
+from quickturn.models.lineup.pairs import offered_pairs
 from quickturn.models.store import ModelStore
 from quickturn.runtime.cores import usable_cores
 from quickturn.runtime.errors import InputError

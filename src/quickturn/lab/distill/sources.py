@@ -7,7 +7,7 @@ from contextlib import closing
 from quickturn.lab.distill.examples import Example, distinct
 from quickturn.lab.distill.logs import read_log
 from quickturn.lab.distill.recipe import Recipe
-from quickturn.models.chat import Message
+from quickturn.models.chat.model import Message
 from quickturn.routing import recording
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings

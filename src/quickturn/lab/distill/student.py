@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from quickturn.lab.distill.packing import Pack
-from quickturn.models.llama_config import LlamaConfig
+from quickturn.models.chat.llama_config import LlamaConfig
 
 Tensor: TypeAlias = torch.Tensor
 

@@ -100,7 +100,7 @@ class HubSource:
         return [into]
 
     def _check_conversion(self, folder: Path) -> None:
-        from quickturn.models.gguf_convert import check
+        from quickturn.models.chat.gguf_convert import check
 
         try:
             check(folder)

@@ -8,13 +8,13 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Protocol
 
-from quickturn.models.marian_files import marian_models
 from quickturn.models.store.catalog import Entry, Job
 from quickturn.models.store.download import Downloader
 from quickturn.models.store.firefox import FirefoxSource, firefox_pair
 from quickturn.models.store.hub import HubSource
 from quickturn.models.store.npm import NpmSource
 from quickturn.models.store.wheels import WheelSource
+from quickturn.models.translation.marian_files import marian_models
 from quickturn.runtime.errors import ModelError
 
 

@@ -8,8 +8,8 @@ import time
 from contextlib import suppress
 from contextvars import Context
 
-from quickturn.models.lineup import Lineup
-from quickturn.models.translator import Pair
+from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.translation.translator import Pair
 from quickturn.routing.experiments.book import Book
 from quickturn.routing.experiments.canary import Canary
 from quickturn.routing.experiments.experiment import Arm, Experiment

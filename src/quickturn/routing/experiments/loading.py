@@ -5,9 +5,9 @@ import logging
 from collections.abc import Set
 from contextvars import Context
 
-from quickturn.models.chat import Message, Sampling
-from quickturn.models.lineup import Lineup
-from quickturn.models.translator import Pair, Source
+from quickturn.models.chat.model import Message, Sampling
+from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.translation.translator import Pair, Source
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import explained
 

@@ -6,11 +6,11 @@ from starlette.responses import Response
 
 from quickturn.documents.jobs.messages import Job
 from quickturn.runtime.store import in_store_thread
-from quickturn.server.calls import Call, Name, json_response, route
 from quickturn.server.deepl.text import Order
 from quickturn.server.inputs import takes, takes_upload
 from quickturn.server.schema import Schema
 from quickturn.server.translation.files import download, jobs_of, submit
+from quickturn.server.translation.requests import Call, Name, json_response, route
 
 # The official client sleeps 5 s after any status but the last, so a short file is waited for.
 STATUS_WAIT_S = 2.0

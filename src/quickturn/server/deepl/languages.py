@@ -5,9 +5,9 @@ from typing import Literal
 from starlette.responses import Response
 
 from quickturn.models.language_tags import base_code
-from quickturn.server.calls import Call, json_response, route
 from quickturn.server.inputs import takes
 from quickturn.server.schema import Schema
+from quickturn.server.translation.requests import Call, json_response, route
 from quickturn.translation.languages import name
 
 # The official clients refuse a bare EN or PT as a target. One model serves both variants.

@@ -13,7 +13,7 @@ from quickturn.engine import Engine
 from quickturn.interpreting.captions import Caption
 from quickturn.interpreting.events import Event, Failed, Phrase, Spoken
 from quickturn.interpreting.interpreter import Interpreter
-from quickturn.models.words import text_of
+from quickturn.models.recognition.words import text_of
 from quickturn.runtime.tasks import first_of
 from quickturn.runtime.telemetry.record import Api
 from quickturn.server.interpreting.exchange import answer_each

@@ -8,10 +8,10 @@ from starlette.responses import Response
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.spans import traced
 from quickturn.runtime.store import in_store_thread
-from quickturn.server.calls import Call, json_response, route
 from quickturn.server.inputs import takes_upload
 from quickturn.server.libretranslate.messages import FileFields
 from quickturn.server.translation.files import download, jobs_of, note_served, submit
+from quickturn.server.translation.requests import Call, json_response, route
 
 
 @takes_upload(FileFields)

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from quickturn.documents.names import SUFFIXES
 from quickturn.server import limits
-from quickturn.server.calls import Call, json_response, route
+from quickturn.server.translation.requests import Call, json_response, route
 from quickturn.translation.languages import name
 
 _TYPING_PAUSE_MS = 100  # how long a front end waits after a keystroke

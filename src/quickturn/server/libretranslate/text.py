@@ -4,11 +4,19 @@ from pydantic import Field
 from starlette.responses import Response
 
 from quickturn.server import limits
-from quickturn.server.calls import Call, Context, Name, Texts, blocking, json_response, route
 from quickturn.server.etags import cacheable
 from quickturn.server.inputs import takes
 from quickturn.server.libretranslate.messages import Languages, TextOrder, detection
 from quickturn.server.schema import Schema
+from quickturn.server.translation.requests import (
+    Call,
+    Context,
+    Name,
+    Texts,
+    blocking,
+    json_response,
+    route,
+)
 
 
 class _CacheableOrder(TextOrder):

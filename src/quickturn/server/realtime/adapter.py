@@ -7,7 +7,7 @@ from typing import Any, assert_never
 from quickturn.audio.samples import Samples
 from quickturn.conversation.options import Replying
 from quickturn.conversation.upstream import AnyConversation
-from quickturn.models.lineup import Lineup
+from quickturn.models.lineup.lineup import Lineup
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.server.errors import FieldError, logger
 from quickturn.server.names import chat_model

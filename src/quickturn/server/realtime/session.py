@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field
 from quickturn.audio.wire import Encoding
 from quickturn.conversation.items import MAX_ITEM_CHARACTERS
 from quickturn.conversation.options import Listening, Replying
-from quickturn.models.chat import Tools, ToolSpec
-from quickturn.models.lineup import Lineup
+from quickturn.models.chat.model import Tools, ToolSpec
+from quickturn.models.lineup.lineup import Lineup
 from quickturn.server.errors import FieldError
 from quickturn.server.names import listed_voice
 from quickturn.server.schema import Schema, Speed, TokenCount, VoiceName, parsing

@@ -1,1 +1,1 @@
-"""What quickturn adds to the translation APIs, in LibreTranslate's field names."""
+"""What the translation APIs share, and what quickturn adds to them in LibreTranslate's names."""

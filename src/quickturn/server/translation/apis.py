@@ -31,8 +31,8 @@ class TranslationApis(BaseRoute):
 
     def _start(self) -> Router:
         from quickturn.server import deepl, libretranslate
-        from quickturn.server.calls import Translating
         from quickturn.server.translation import jobs, live, memory, stream
+        from quickturn.server.translation.requests import Translating
 
         self._translating = Translating(self._engine.translation)
         apis = libretranslate, deepl, stream, live, memory, jobs

@@ -9,9 +9,9 @@ from quickturn.documents.messages import FileOrder
 from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.spans import Served, current_trace
 from quickturn.runtime.store import in_store_thread
-from quickturn.server.calls import Call
 from quickturn.server.errors import FieldError
 from quickturn.server.fields import Upload
+from quickturn.server.translation.requests import Call
 from quickturn.translation.messages import Options
 
 if TYPE_CHECKING:

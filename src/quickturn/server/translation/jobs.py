@@ -9,12 +9,12 @@ from starlette.responses import Response
 
 from quickturn.documents.jobs.messages import Job
 from quickturn.runtime.store import in_store_thread
-from quickturn.server.calls import Call, Name, json_response, route
 from quickturn.server.inputs import takes, takes_upload
 from quickturn.server.libretranslate.messages import FileFields
 from quickturn.server.schema import Schema
 from quickturn.server.streaming import event_stream
 from quickturn.server.translation.files import download, jobs_of, submit
+from quickturn.server.translation.requests import Call, Name, json_response, route
 
 MAX_WAIT_S = 300
 MAX_LISTED = 1000

@@ -7,11 +7,11 @@ from pydantic_core import to_json
 from starlette.responses import Response
 
 from quickturn.runtime.tasks import explained
-from quickturn.server.calls import Call, route
 from quickturn.server.errors import FieldError
 from quickturn.server.inputs import takes
 from quickturn.server.libretranslate.messages import Order, TextOrder
 from quickturn.server.streaming import Streamed
+from quickturn.server.translation.requests import Call, route
 from quickturn.server.translation.resuming import DONE_ID, Reset, resumed
 from quickturn.translation.job import Event
 from quickturn.translation.messages import Correction, Draft, Fact, Part, Translation

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 
 import regex
 
-from quickturn.models.translator import Link
+from quickturn.models.translation.translator import Link
 from quickturn.translation.languages import UNSPACED_SCRIPTS
 from quickturn.translation.markup.paragraphs import Mark
 from quickturn.translation.markup.stretches import Stretch

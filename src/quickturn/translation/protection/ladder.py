@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from quickturn.models.language_tags import base_code
-from quickturn.models.translator import Link, Output
+from quickturn.models.translation.translator import Link, Output
 from quickturn.runtime.errors import UpstreamError
 from quickturn.translation.edits import Edit, apply
 from quickturn.translation.pacing import together

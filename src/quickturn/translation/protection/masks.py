@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count, pairwise, takewhile
 from typing import NamedTuple
 
-from quickturn.models.translator import Link
+from quickturn.models.translation.translator import Link
 from quickturn.translation.edits import Edit, apply, inverse, moved
 from quickturn.translation.protection.number_check import number_edits
 from quickturn.translation.protection.spans import Span, blanked

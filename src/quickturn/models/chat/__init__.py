@@ -1,0 +1,1 @@
+"""Chat models, on llama.cpp or behind a URL."""

@@ -1,0 +1,139 @@
+"""Chat through any OpenAI-compatible server."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, suppress
+from typing import Any, Literal
+
+from pydantic_core import from_json
+
+from quickturn.models.chat.model import NO_TOOLS, Finish, Message, Sampling, ToolCall, Tools
+from quickturn.models.http.connection import Connection, RemoteFailure
+from quickturn.runtime.callers import current_owner
+from quickturn.runtime.event_streams import event_data
+from quickturn.runtime.scheduler import Priority, Urgency
+
+BYTES_PER_TOKEN = 4
+TRAILER_S = 0.4
+_MAX_COUNT = (1 << 31) - 1
+_DEFAULTS = vars(Sampling())
+
+
+class RemoteChat:
+    context_tokens = None
+    calls_tools = True
+
+    def __init__(self, server: str | Connection, model: str | None, api_key: str | None = None):
+        self._server = Connection(server, api_key) if isinstance(server, str) else server
+        self.model = model
+
+    def count_tokens(self, text: str) -> int:
+        return len(text.encode(errors="replace")) // BYTES_PER_TOKEN + 1
+
+    async def list_models(self) -> list[tuple[str, str]]:
+        """Each model's id and its owner."""
+        async with self._server.request("GET", f"{self._server.openai_path}/models") as response:
+            cards = from_json(await response.aread())["data"]
+            return [(str(card["id"]), str(card.get("owned_by"))) for card in cards]
+
+    async def find_model(self) -> str:
+        """The model that was named, or else the server's first."""
+        if self.model is None:
+            if not (listed := await self.list_models()):
+                raise RemoteFailure(f"{self._server.name} lists no model")
+            self.model = listed[0][0]
+        return self.model
+
+    async def read_ahead(
+        self, messages: Sequence[Message], urgency: Urgency, tools: Tools = NO_TOOLS
+    ) -> None:
+        """The protocol has no way to ask for this."""
+
+    async def confidence(self, messages: Sequence[Message], urgency: Priority) -> None:
+        """Asking would cost as much as the reply."""
+
+    async def reply(
+        self,
+        messages: Sequence[Message],
+        sampling: Sampling,
+        urgency: Priority = Urgency.REQUEST,
+        tools: Tools = NO_TOOLS,
+    ) -> AsyncGenerator[str | Finish]:
+        async with aclosing(self.progress(messages, sampling, tools)) as pieces:
+            async for piece in pieces:
+                if piece:
+                    yield piece
+
+    async def progress(
+        self, messages: Sequence[Message], sampling: Sampling, tools: Tools
+    ) -> AsyncGenerator[str | Finish]:
+        """As `reply`, with an empty piece for each part of a tool call."""
+        body = {name: value for name, value in vars(sampling).items() if value != _DEFAULTS[name]}
+        body |= {
+            "model": await self.find_model(),
+            "messages": [message.spelled() for message in messages],
+            "temperature": sampling.temperature,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        if tools.specs:
+            body |= {"tools": [spec.spelled() for spec in tools.specs], "tool_choice": tools.choice}
+        server, calls = self._server, dict[object, dict[str, str]]()
+        reason: Literal["stop", "length"] | None = None
+        counts = 0, 0, 0
+        try:
+            path = f"{server.openai_path}/chat/completions"
+            async with server.request("POST", path, body) as response:
+                events = (data.decode() async for data in event_data(response.aiter_bytes()))
+                while data := await (_last_of(events) if reason else anext(events, "")):
+                    if data == "[DONE]":
+                        reason = reason or "stop"
+                        continue
+                    chunk = from_json(data)  # unlike `json`, it refuses half a surrogate pair
+                    if chunk.get("error"):
+                        raise RemoteFailure(f"{server.name} failed", server.quoted(data))
+                    counts = _counts(chunk["usage"]) if chunk.get("usage") else counts
+                    for choice in chunk.get("choices") or ():
+                        if text := (choice.get("delta") or {}).get("content"):
+                            yield "" + text  # which refuses anything but a string
+                        for part in (choice.get("delta") or {}).get("tool_calls") or ():
+                            _add_call_part(calls, part)
+                            yield ""
+                        if ending := choice.get("finish_reason"):
+                            reason = "length" if ending == "length" else "stop"
+        except RemoteFailure:
+            if reason is None:  # else only the counts are lost
+                raise
+        if reason is None:
+            raise RemoteFailure(f"{server.name} stopped before the end of its reply")
+        whole = (ToolCall(**call) for call in calls.values() if reason == "stop" and call["name"])
+        yield Finish(reason, *counts, tuple(whole))
+
+
+async def _last_of(events: AsyncIterator[str]) -> str:
+    """The reply is whole, so only its counts are worth a short wait."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(TRAILER_S):
+            return await anext(events, "")
+    return ""
+
+
+def _counts(usage: dict[str, Any]) -> tuple[int, int, int]:
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    read, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    # The server takes all of our keys for one, so its cache would tell each of the others' prompts.
+    return _count(read), _count(written), 0 if current_owner.get() else _count(cached)
+
+
+def _count(tokens: Any) -> int:
+    return min(max(int(tokens or 0), 0), _MAX_COUNT)
+
+
+def _add_call_part(calls: dict[object, dict[str, str]], part: dict[str, Any]) -> None:
+    """Some servers send each call whole, without an index."""
+    call = calls.setdefault(part.get("index", part.get("id")), {"name": "", "arguments": ""})
+    function = part.get("function") or {}
+    call["name"] = call["name"] or str(function.get("name") or "")
+    call["arguments"] += function.get("arguments") or ""
+    if part.get("id"):
+        call["id"] = str(part["id"])

@@ -1,0 +1,1 @@
+"""The model that compares sentences by meaning."""

@@ -1,0 +1,1 @@
+"""Which model does each job, and when it is loaded and unloaded."""

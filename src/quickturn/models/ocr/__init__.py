@@ -1,0 +1,1 @@
+"""The models that find and read text in images."""

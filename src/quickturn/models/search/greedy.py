@@ -1,0 +1,102 @@
+"""Greedy decoding that verifies drafts in one pass, and stops a loop as soon as it shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from quickturn.models.graphs.sessions import Tensor
+from quickturn.runtime.scheduler import Steps
+
+# People repeat themselves too, so only this much of one pattern counts as a loop.
+LOOP_REPEATS = 4
+LOOP_TOKENS = 20
+REJOIN_TOKENS = 5
+
+
+@dataclass(eq=False)
+class Row:
+    """One output in the making."""
+
+    end: int
+    limit: int
+    draft: list[int] = field(default_factory=list)
+    slot: int = 0  # where the decoder keeps its state
+    shortlist: Tensor | None = None  # the token of each column of logits, if not its number
+    tokens: list[int] = field(default_factory=list)
+    guesses: list[int] = field(default_factory=list)  # the part of the draft to verify next
+    copies: dict[int, list[int]] = field(default_factory=dict)  # what to guess after a token
+    log_probabilities: list[float] | None = None  # of each token, and then of the end
+    finished: bool = False
+    looped: bool = False
+
+    def add(self, column: int) -> int:
+        token = column if self.shortlist is None else self.shortlist.item(column)
+        if token == self.end:
+            self.finished = True
+            return token
+        self.tokens.append(token)
+        if (excess := _looping_tokens(self.tokens)) or len(self.tokens) >= self.limit:
+            del self.tokens[len(self.tokens) - excess :]
+            self.finished = self.looped = True
+        return token
+
+    def accept(self, columns: Sequence[int]) -> int:
+        """Take the best columns up to the first wrong guess, and say how many that is."""
+        for taken, column in enumerate(columns, 1):
+            token = self.add(column)
+            if self.finished or taken > len(self.guesses) or token != self.guesses[taken - 1]:
+                break
+            del self.draft[0]
+        else:
+            self.guesses = self.draft.copy()
+            return taken
+        # After a changed word or comma, the draft is picked up again where the output rejoins it.
+        self.guesses = []
+        if token in self.draft[:REJOIN_TOKENS]:
+            self.guesses = self.draft[self.draft.index(token) + 1 :]
+            self.draft = self.guesses.copy() or self.draft
+        elif token in self.copies:
+            self.guesses, self.draft = self.copies[token].copy(), self.copies[token].copy()
+        return taken
+
+
+class BatchDecoder(Protocol):
+    def scores(self, rows: Sequence[Row]) -> Steps[Tensor]:
+        """Logits by row, then by place: after its tokens, and after as many guesses as suit."""
+
+
+def decode_rows(decoder: BatchDecoder, rows: Sequence[Row]) -> Steps[None]:
+    """Finish each row. The result is the same for any draft; a good one makes it come sooner."""
+    live = list(rows)
+    for row in live:
+        row.guesses = row.draft.copy()
+    while live:
+        logits = yield from decoder.scores(live)
+        best = logits.argmax(-1).tolist()
+        for index in reversed(range(len(live))):
+            row = live[index]
+            taken = row.accept(best[index])
+            if row.log_probabilities is not None:
+                row.log_probabilities += log_softmax(logits[index, :taken]).max(-1).tolist()
+            if row.finished:
+                live[index] = live[-1]  # so the decoder moves one row's state, not all later ones
+                live.pop()
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    shifted: Tensor = logits - logits.max(-1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
+    return shifted
+
+
+def _looping_tokens(tokens: Sequence[int]) -> int:
+    """How many tokens at the end only repeat a pattern, or 0 if there is no loop."""
+    if len(tokens) < LOOP_TOKENS or tokens.count(tokens[-1]) < LOOP_REPEATS:
+        return 0
+    for period in range(1, len(tokens) // LOOP_REPEATS + 1):
+        span = max(period * LOOP_REPEATS, LOOP_TOKENS)
+        if tokens[-span:-period] == tokens[period - span :]:
+            return span - period
+    return 0

@@ -1,0 +1,1 @@
+"""Voices: Piper and Kokoro, and their phonemes."""

@@ -1,0 +1,1 @@
+"""Translators: Marian, T5, chat models and remote services."""

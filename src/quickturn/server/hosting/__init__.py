@@ -1,0 +1,1 @@
+"""The process around the app: its port, TLS, connections and restarts."""
