@@ -41,11 +41,11 @@ def test_the_key_is_in_its_own_file_or_the_certificate_s() -> None:
         (None, "own.key", "without tls_certificate"),
         ("own.crt", None, "own.crt holds no private key"),
         ("own.key", "own.crt", "own.key holds no certificate"),
-        ("missing.crt", "own.key", "Cannot read missing.crt"),
-        ("own.crt", "own", "Cannot read own:"),
+        ("missing.crt", "own.key", "Cannot read .*missing.crt"),
+        ("own.crt", "own", "Cannot read .*own:"),
         ("own.crt", "other.key", "does not belong"),
         ("own.crt", "locked.key", "needs a password"),
-        ("cut.crt", "own.key", "Cannot use cut.crt"),
+        ("cut.crt", "own.key", "Cannot use .*cut.crt"),
     ],
 )
 def test_a_mistake_is_named(certificate: str | None, key: str | None, cause: str) -> None:
