@@ -147,3 +147,14 @@ def test_packets_come_out_once_each_in_order_and_few_wait(first, order):
     out = [number for batch in released(first, order) for number in batch]
     assert out == sorted(set(out))
     assert len({number for number in order if number > out[-1]}) <= PATIENCE_PACKETS
+
+
+def test_a_bundle_of_an_unknown_section_is_refused(server, offer):
+    reply = httpx.post(server + CALLS, content=offer.replace("group:BUNDLE", "group:BUNDLE 7"))
+    assert (reply.status_code, reply.json()["error"]["code"]) == (400, "invalid_offer")
+
+
+def test_a_caller_may_only_listen(server, offer):
+    reply = httpx.post(server + CALLS, content=offer.replace("a=sendrecv", "a=recvonly"))
+    assert "a=sendonly" in reply.raise_for_status().text
+    httpx.post(f"{server}{reply.headers['location']}/hangup").raise_for_status()

@@ -19,6 +19,7 @@ from quickturn.server.webrtc.ice import Ice
 from quickturn.server.webrtc.jitter import PromptBuffer
 
 _MAX_SECTIONS = 4  # each may open sockets of its own
+_KINDS = ("audio", "video", "application")
 _DEFAULT_MESSAGE_BYTES = 65_536
 _UNHEARD_FRAMES = 1500  # half a minute
 
@@ -35,15 +36,12 @@ class Peer:
     async def take_offer(self, offer: str) -> None:
         offer = self._ice.vetted(offer)
         try:
-            sections = sdp.SessionDescription.parse(offer).media
-            kinds = [section.kind for section in sections]
-            if kinds.count("audio") != 1 or len(kinds) > _MAX_SECTIONS:
-                raise ValueError(f"it needs one audio section, among at most {_MAX_SECTIONS}")
+            _check(description := sdp.SessionDescription.parse(offer))
             await self.connection.setRemoteDescription(RTCSessionDescription(offer, "offer"))
         except Exception as error:  # the parser raises whatever it runs into
             cause = str(error)[:200] if isinstance(error, ValueError) else "it is malformed"
             raise InputError(f"Bad SDP offer: {cause}.", code="invalid_offer") from None
-        for section in sections:
+        for section in description.media:
             if section.sctpCapabilities:
                 self.max_message_bytes = section.sctpCapabilities.maxMessageSize or float("inf")
         for transceiver in self.connection.getTransceivers():
@@ -51,7 +49,7 @@ class Peer:
                 transceiver.direction = "inactive"  # nothing would read the decoded frames
             elif transceiver.stopped:
                 raise InputError("The offer needs Opus, G.722 or G.711.", code="invalid_offer")
-            else:
+            elif transceiver.receiver.track:  # a caller may only listen
                 self.microphone = transceiver.receiver.track
                 hurry(transceiver.receiver)
                 _bound(self.microphone)
@@ -73,6 +71,17 @@ class Peer:
             self.connected.set()
         elif self.connection.connectionState in ("failed", "closed"):
             self.ended.set()
+
+
+def _check(offer: sdp.SessionDescription) -> None:
+    kinds = [section.kind for section in offer.media]
+    if kinds.count("audio") != 1 or len(kinds) > _MAX_SECTIONS:
+        raise ValueError(f"it needs one audio section, among at most {_MAX_SECTIONS}")
+    # aiortc would leave the other sections without a transport, and then fail to close.
+    known = {each.rtp.muxId for each in offer.media if each.kind in _KINDS}
+    tags = [group.items[0] for group in offer.group if group.semantic == "BUNDLE" and group.items]
+    if not known.issuperset(tags):
+        raise ValueError("its BUNDLE group starts with no section's mid")
 
 
 def hurry(receiver: RTCRtpReceiver) -> None:
