@@ -12,14 +12,16 @@ from itertools import cycle
 from random import Random
 
 import httpx
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosedError, InvalidStatus
+from websockets.frames import CloseCode
 
 from benchmarks.caller import Caller, calling
 from benchmarks.clips import Clip, chosen_clips, clips_parser
-from benchmarks.crowd import FLAGS, Answer, Material, Visitor, configure, speak
+from benchmarks.crowd import FLAGS, PACKET_S, Answer, Material, Visitor, configure, speak
 from benchmarks.report import Report, percentile
 from benchmarks.serving import Server, serving
 from benchmarks.voice import INSTRUCTIONS
+from quickturn.runtime.tasks import first_of
 
 CLIENTS, CAPACITY_S = 8, 20  # which keep the server busy while its capacity is measured
 CALL_S = 15  # with one turn
@@ -94,11 +96,18 @@ class Flood:
         try:
             async with self._visitor.socket("/v1/realtime") as call:
                 await configure(call, max_output_tokens=48)
-                await speak(call, self._random.choice(self._speech), CALL_S)
+                talked_s = time.perf_counter() + PACKET_S
+                speaking = speak(call, self._random.choice(self._speech), CALL_S)
+                with suppress(ConnectionClosedError):
+                    await first_of(speaking, call.wait_closed())
+                ms, close_code = (time.perf_counter() - talked_s) * 1000, call.close_code
         except InvalidStatus as error:
             ms, response = (time.perf_counter() - started_s) * 1000, error.response
             return Answer(response.status_code, b"", "retry-after" in response.headers, ms, ms)
-        return Answer(101, b"", False, 0, 0)
+        if close_code == CloseCode.TRY_AGAIN_LATER:  # another took the last place meanwhile
+            self.outcomes["of the calls refused, closed at their first audio"] += 1
+            return Answer(503, b"", True, ms, ms)
+        return Answer(close_code or 101, b"", False, 0, 0)
 
 
 async def turn_ms(caller: Caller, clip: Clip, for_s: float = 0) -> float:
