@@ -46,6 +46,18 @@ def test_a_model_without_links_translates_one_sentence_and_finds_the_words():
     assert output == 'Cliquez maintenant sur <a href="/x">le bouton <b>rouge</b></a>'
 
 
+@pytest.mark.parametrize("kept", ["A-68963", "https://shop.example.com/a", "{a}"])
+def test_no_tag_lands_inside_an_id_or_a_link(kept):
+    output = through(
+        lambda text: text.replace(" a ", " "), f"Tell <b>a</b> friend {kept} now", format="html"
+    )
+    assert kept in output.text
+
+
+def test_a_tag_inside_an_id_stays_there():
+    assert "A-<b>68963</b>" in shouted("Send order A-<b>68963</b> now")
+
+
 @pytest.mark.parametrize(
     "kept",
     [

@@ -1,6 +1,6 @@
 """Decides which words of a translation each inline element goes around."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 
@@ -10,6 +10,7 @@ from quickturn.models.translation.translator import Link
 from quickturn.translation.languages import UNSPACED_SCRIPTS
 from quickturn.translation.markup.paragraphs import Mark
 from quickturn.translation.markup.stretches import Stretch
+from quickturn.translation.protection.spans import blanked, find_spans
 from quickturn.translation.rendering import Rendering
 
 _WORD = regex.compile(rf"(?V1)[\w--[{UNSPACED_SCRIPTS}]]+|\X(?<=\S)")
@@ -37,8 +38,8 @@ def place(
     """By the model's links, by each element's own translation in `phrases`, and by position."""
     if not stretch.marks:
         return []
-    words = [range(*word.span()) for word in _WORD.finditer(text)]
-    spelled = [text[word.start : word.stop].lower() for word in words]
+    whole = _uncut(stretch)
+    words, spelled = _words(text, whole), _spelled(text, whole)
     origins = {position: link.source for link in links for position in link.target}
     chosen = [range(0)] * len(stretch.marks)
 
@@ -47,7 +48,7 @@ def place(
         if len(content) >= _UNMISTAKABLE and text.count(content) == 1:  # a link, an id or a name
             first = text.index(content)
             return [1 if first < w.stop and w.start < first + len(content) else -1 for w in words]
-        copied, alone = (_WORD.findall(t.lower()) for t in (content, phrases.get(content, "")))
+        copied, alone = (_spelled(t, whole) for t in (content, phrases.get(content, "")))
         # The more of the phrase's own translation is in the sentence, the less else belongs to it.
         covered = sum(bool(_likeness(word, spelled)) for word in alone) / max(len(alone), 1)
         stranger = -0.2 - (covered if origins else 0.1)
@@ -55,7 +56,7 @@ def place(
         found = []
         for word, spelling in zip(words, spelled, strict=True):
             likeness = 1 if spelling in copied else _likeness(spelling, alone)
-            linked = _linked(word, origins, mark) if likeness or spelling.isalnum() else 0
+            linked = _linked(word, origins, mark) if likeness or spelling[-1].isalnum() else 0
             distance = abs((word.start + word.stop) / 2 / len(text) - middle)
             found.append((likeness or stranger) + linked - _POSITION_WEIGHT * distance)
         return found
@@ -79,6 +80,23 @@ def place(
     return [
         range(starts[r.start], words[r.stop - 1].stop if r else starts[r.start]) for r in chosen
     ]
+
+
+def _uncut(stretch: Stretch) -> set[str]:
+    """The ids, links and the like that have no tag inside them, and so must get none."""
+    edges = {edge for mark in stretch.marks for edge in (mark.start, mark.end)}
+    spans = (span for span in find_spans(stretch.text) if span.kind not in ("sign", "emoji"))
+    return {span.text for span in spans if edges.isdisjoint(range(span.start + 1, span.end))}
+
+
+def _words(text: str, whole: Collection[str]) -> list[range]:
+    kept = [span for span in find_spans(text) if span.text in whole] if whole else []
+    others = [word.span() for word in _WORD.finditer(blanked(text, kept))]
+    return [range(*ends) for ends in sorted([*others, *((s.start, s.end) for s in kept)])]
+
+
+def _spelled(text: str, whole: Collection[str]) -> list[str]:
+    return [text[word.start : word.stop].lower() for word in _words(text, whole)]
 
 
 def _content(stretch: Stretch, index: int) -> str:
