@@ -14,14 +14,16 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
+from websockets.client import ClientProtocol
 from websockets.sync.client import connect
+from websockets.uri import parse_uri
 
 from quickturn.server.hosting import hosted as hosting
 from quickturn.server.hosting.certificate import Certificate
 from quickturn.server.hosting.hosted import hosted
 from quickturn.server.hosting.listener import local_url
 from quickturn.server.hosting.tls import Tls
-from quickturn.server.limits import HEAD_BYTES, MIB
+from quickturn.server.limits import HEAD_BYTES, MIB, SOCKET_MESSAGE_BYTES
 from tests.serving import running
 
 PIECE = bytes(1 << 16)
@@ -177,3 +179,16 @@ def test_a_head_that_never_comes_is_not_awaited_for_ever(sent, monkeypatch):
             client.sendall(sent)
             received = client.makefile("rb").read()  # which times out unless the server closes
         assert received.count(b"200 OK") <= 1
+
+
+def test_the_sender_of_too_long_a_message_can_finish_and_gets_the_close_code(server):
+    url, size = httpx.URL(server), SOCKET_MESSAGE_BYTES + 1
+    client = ClientProtocol(parse_uri(f"ws://{url.host}:{url.port}/v1/realtime"))
+    client.send_request(client.connect())
+    with socket.create_connection((url.host, url.port), timeout=30) as raw:
+        raw.sendall(b"".join(client.data_to_send()))
+        client.receive_data(raw.recv(MIB))
+        raw.sendall(b"\x81\xff" + size.to_bytes(8) + bytes(4 + size))
+        while data := raw.recv(MIB):
+            client.receive_data(data)
+    assert client.close_rcvd.code == 1009

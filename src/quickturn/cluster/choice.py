@@ -9,7 +9,7 @@ from typing import TypedDict
 from quickturn.runtime.replicas import replica_in
 
 TARGET_LOAD = 0.6  # the rest is for what arrives while another replica warms
-_LOAD_STEPS = 4  # a report is up to a second old, so a finer difference means nothing
+_LOAD_SLACK = 0.5  # a report is up to a second old, and a burst would all follow a finer difference
 _STICKY_HEADERS = (b"x-session-id", b"idempotency-key")
 
 
@@ -27,12 +27,10 @@ def candidates(
     if sticky := next(filter(None, map(headers.get, _STICKY_HEADERS)), None):
         # The highest hash wins, so a replica that comes or goes moves only its own share.
         return [max(replicas, key=lambda name: hashlib.sha256(name.encode() + sticky).digest())]
-    ranks = {
-        name: (stats.get("is_full", False), int(stats.get("load", 0) * _LOAD_STEPS))
-        for name, stats in replicas.items()
-    }
-    best = min(ranks.values())
-    lightest = [name for name, rank in ranks.items() if rank == best]
+    roomy = {name: stats for name, stats in replicas.items() if not stats.get("is_full")}
+    loads = {name: stats.get("load", 0) for name, stats in (roomy or replicas).items()}
+    least = min(loads.values())
+    lightest = [name for name, load in loads.items() if load <= least + _LOAD_SLACK]
     return random.sample(lightest, min(len(lightest), 2))
 
 

@@ -18,14 +18,14 @@ _TAG = re.compile(r"<(?:(br)\b)?[^<>]*>")
 
 def read_file(path: Path) -> bytes:
     with suppress(OSError):  # reading it says why
-        _check_size(path.stat().st_size, str(path))
+        check_size(path.stat().st_size, str(path))
     data = read_start(path, MAX_BYTES + 1)
-    _check_size(len(data), str(path))
+    check_size(len(data), str(path))
     return data
 
 
 def check_file(data: bytes, order: FileOrder, languages: Sequence[str]) -> None:
-    _check_size(len(data), order.name)
+    check_size(len(data), order.name)
     if is_image(order.name):
         from quickturn.documents.images.files import check_image
 
@@ -56,7 +56,7 @@ def words_of(passage: str, format: str) -> str:
     return " ".join(passage.split())
 
 
-def _check_size(size: int, name: str) -> None:
+def check_size(size: int, name: str) -> None:
     if size > MAX_BYTES:
         message = f"{name} is over the limit of {MAX_BYTES // 10**6} MB."
         raise LimitError(message, code="request_too_large")

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import regex
 
+from quickturn.documents.formats.lines import is_plainly_spaced
 from quickturn.translation.languages import UNSPACED_SCRIPTS
 
 _TAG = re.compile(r'<(span|img|br) id="(\d+)">|(</span>)')
@@ -197,7 +198,8 @@ def _tidied(pieces: Sequence[Piece]) -> Iterator[Piece]:
         if not is_text:
             yield from group
             continue
-        for index, part in enumerate(_GAP.split("".join(piece.text for piece in group))):
+        text = "".join(piece.text for piece in group)
+        for index, part in enumerate([text] if is_plainly_spaced(text) else _GAP.split(text)):
             if part:
                 yield Piece("break" if index % 2 else "text", part, path)
 

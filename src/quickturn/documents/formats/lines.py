@@ -28,6 +28,11 @@ def has_words(text: str) -> bool:
     return bool(_LETTER.search(text))
 
 
+def is_plainly_spaced(text: str) -> bool:
+    """Whether its only white space is lone spaces. This is ten times quicker than a search."""
+    return text.isprintable() and "  " not in text
+
+
 def is_finished(text: str) -> bool:
     """Whether it ends as a sentence does."""
     return bool(_FINISHED.search(text[-16:]))

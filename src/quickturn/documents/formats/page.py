@@ -11,7 +11,7 @@ from quickturn.documents.formats.limits import MAX_NESTING, too_deep
 from quickturn.documents.formats.lines import has_words, is_right_to_left
 from quickturn.documents.formats.original import Target
 from quickturn.documents.formats.slots import Spliced
-from quickturn.translation.markup.paragraphs import Paragraph, read
+from quickturn.translation.markup.paragraphs import Paragraph, read_tokens
 from quickturn.translation.markup.tokens import ATTRIBUTE, Token, tokenize
 
 _CHARSET = re.compile(
@@ -51,9 +51,11 @@ class Marked(Spliced):
 
     def add_html(self, markup: str) -> None:
         attributes: dict[str, str] = {}
-        _rewritten(markup, lambda text: attributes.setdefault(text, text))
+        _rewritten(
+            markup, tokens := _tokens(markup), lambda text: attributes.setdefault(text, text)
+        )
         first, position, is_title = len(self.parts), 0, False
-        for start, end in _paragraphs(markup):
+        for start, end in _paragraphs(markup, tokens):
             self.parts.append(between := markup[position:start])
             is_title = is_title or bool(_TITLE.search(between))
             self._paragraph(markup[start:end], is_title)
@@ -78,7 +80,10 @@ class Marked(Spliced):
     def save(self, target: Target) -> bytes:
         for stretch in self._stretches:
             markup = "".join(self.parts[stretch.start : stretch.stop])
-            markup = _rewritten(markup, lambda t: self._attributes.get(t, t), target.language)
+            tokens = _tokens(markup)
+            markup = _rewritten(
+                markup, tokens, lambda t: self._attributes.get(t, t), target.language
+            )
             self.parts[stretch.start : stretch.stop] = [markup] + [""] * (len(stretch) - 1)
         self.declare()
         return super().save(target)
@@ -104,10 +109,17 @@ class Page(Marked):
         self.parts, self.marked = [text], self.marked or not declared
 
 
-def _paragraphs(markup: str) -> Iterator[tuple[int, int]]:
+def _tokens(markup: str) -> list[Token]:
+    tokens: list[Token] = []
+    for _ in tokenize(markup, tokens):
+        pass
+    return tokens
+
+
+def _paragraphs(markup: str, tokens: list[Token]) -> Iterator[tuple[int, int]]:
     """Where each paragraph with words starts and ends, without the white space around it."""
     waiting, copied = None, 0
-    for block in (*read(markup, ()), Paragraph("", len(markup))):
+    for block in (*read_tokens(markup, tokens), Paragraph("", len(markup))):
         if isinstance(block, str):
             copied += len(block)
             continue
@@ -118,11 +130,10 @@ def _paragraphs(markup: str) -> Iterator[tuple[int, int]]:
         waiting, copied = block, 0
 
 
-def _rewritten(markup: str, translate: Callable[[str], str], language: str = "") -> str:
+def _rewritten(
+    markup: str, tokens: list[Token], translate: Callable[[str], str], language: str = ""
+) -> str:
     """With other values for the attributes that people read, and for those of the language."""
-    tokens: list[Token] = []
-    for _ in tokenize(markup, tokens):
-        pass
     parts, position, depth, kept_until = list[str](), 0, 0, -1
     for index, token in enumerate(tokens):
         if token.partner is not None:

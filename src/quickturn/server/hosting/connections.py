@@ -18,6 +18,7 @@ from quickturn.server.limits import HEAD_BYTES
 # zttp offers WebSockets over HTTP/2 (SETTINGS_ENABLE_CONNECT_PROTOCOL), which uvicorn cannot
 # serve. Without the offer a browser opens them over HTTP/1.1.
 _WEBSOCKETS_ON, _WEBSOCKETS_OFF = b"\0\x08\0\0\0\1", b"\0\x08\0\0\0\0"
+_LINGER_S = 2
 _URL_BYTES = 65_535  # httptools parses no more
 _LONG_HEAD = f"The URL and headers are over the limit of {HEAD_BYTES >> 10} KiB."
 
@@ -91,6 +92,17 @@ class WebSocket(WebSocketsSansIOProtocol):
             super().handle_ping()
         else:
             self.conn.data_to_send()
+
+    def handle_parser_exception(self) -> None:
+        """Closing with the rest of a long message unread would reset it, and lose the code."""
+        if self.disconnected or not (close := self.conn.close_sent):
+            return
+        self.queue.put_nowait({"type": "websocket.disconnect", "code": close.code})
+        self.transport.write(b"".join(self.conn.data_to_send()))
+        self.close_sent = self.disconnected = True
+        if self.transport.can_write_eof():
+            self.transport.write_eof()
+        self.close_timer = self.close_timer or self.loop.call_later(_LINGER_S, self.transport.close)
 
 
 class Http2(ZttpH2Protocol):

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from starlette.responses import FileResponse
 
+from quickturn.documents.intake import check_size
 from quickturn.documents.jobs.messages import Job
 from quickturn.documents.messages import FileOrder
 from quickturn.runtime.background import in_daemon_thread
@@ -44,6 +45,7 @@ async def submit(
         message = "'file' is required. Send it as a file in a multipart form."
         raise FieldError("file", message, "missing_required_parameter")
     suffix = output_format and "." + output_format.lower().lstrip(".")
+    check_size(len(upload.data), name or upload.name)  # before the first job opens the database
     jobs, order = await jobs_of(call), FileOrder(name or upload.name, options, suffix, encoding)
     return await in_daemon_thread(lambda: jobs.add(upload.data, order))
 

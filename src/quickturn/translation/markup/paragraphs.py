@@ -48,8 +48,14 @@ class Paragraph:
 def read(markup: str, ignore_tags: Collection[str]) -> Iterator[str | Paragraph]:
     """Strings are markup to copy. An empty one marks a place where the caller may pause."""
     tokens: list[Token] = []
-    breaks, loose_text = [0], False
     yield from ("" for _ in tokenize(markup, tokens))
+    yield from read_tokens(markup, tokens, ignore_tags)
+
+
+def read_tokens(
+    markup: str, tokens: list[Token], ignore_tags: Collection[str] = ()
+) -> Iterator[str | Paragraph]:
+    breaks, loose_text = [0], False
     for token in tokens:
         breaks.append(breaks[-1] + _breaks_text(token))
         if token.kind == "text" and not token.parent:

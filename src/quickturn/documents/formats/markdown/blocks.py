@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import Any
 from urllib.parse import unquote
 
+import regex
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
@@ -37,7 +38,7 @@ _DISGUISES = (
     (re.compile(r"^(?:!!!|\?\?\?\+?) \w.*"), "-   ***"),
 )
 _CELL = re.compile(r"(?:\\\||[^|])+")
-_LINKED = re.compile(r"""(?:\]\(|\]: {0,8}|href=["'])#([^\s)"']+)""")
+_LINKED = regex.compile(r"""#(?<=(?:\]\(|\]: {0,8}|href=["'])#)([^\s)"']+)""")
 _MARGIN = re.compile(r"[\s>]*(?:(?:[-*+]|\d+[.)])\s+)?")
 
 
@@ -167,5 +168,6 @@ class Markdown(Marked):
 
 def _disguised(line: str) -> str:
     for pattern, disguise in _DISGUISES:
-        line = pattern.sub(disguise, line, count=1)
+        if found := pattern.match(line):  # `sub` would try every position
+            line = found.expand(disguise) + line[found.end() :]
     return line

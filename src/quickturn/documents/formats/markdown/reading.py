@@ -11,7 +11,7 @@ from markdown_it.token import Token
 
 from quickturn.documents.formats.inline import Piece, Wrapper
 from quickturn.documents.formats.limits import MAX_MARKDOWN_NESTING, too_deep
-from quickturn.documents.formats.lines import joint
+from quickturn.documents.formats.lines import is_plainly_spaced, joint
 
 Rule = Callable[[StateInline, bool], bool]
 Caption = tuple[list[str], str]  # an image in three parts, and the text of the middle one
@@ -27,6 +27,7 @@ _VERBATIM = re.compile(
 )
 _HTML_TAG = re.compile(r"<(/?)([A-Za-z][\w-]*)")
 _SPACING = re.compile(r"[ \t\r\n](?:[ \t\r\n]+|(?<! ))")  # any but a lone space
+_MARKUP = re.compile(r"[\\`*_~\[<&${]")  # every span starts with one of these, or with `![`
 _RECORDED = ("backticks", "link", "image", "autolink", "escape", "entity")
 
 
@@ -37,6 +38,8 @@ def parse_spans(content: str, references: dict[str, Any]) -> list[Token]:
 
 def read_spans(content: str, references: dict[str, Any]) -> tuple[list[Piece], list[Caption]]:
     """A wrapper's value is how it opens and closes, and an atom's is a list of strings."""
+    if is_plainly_spaced(content) and not _MARKUP.search(content):
+        return [Piece("text", content)], []
     tokens = parse_spans(content, references)
     closings = _closings(tokens)
     ends = set(closings.values())
