@@ -101,7 +101,7 @@ def test_requests_that_wait_for_their_clients_leave_room(door):
     assert len(door.flood()) == 3
 
 
-@pytest.mark.parametrize(("turn_s", "calls"), [(3, 4), (1, 7), (0, 24)])
+@pytest.mark.parametrize(("turn_s", "calls"), [(3, 4), (1, 6), (0, 24)])
 def test_as_many_calls_are_taken_as_their_turns_leave_time_for(door, turn_s, calls):
     (door := door()).costs(Api.VOICE, turn_s)
     assert len(door.flood("call", talking=True)) == door.admission.load().call_capacity == calls
@@ -111,7 +111,7 @@ def test_as_many_calls_are_taken_as_their_turns_leave_time_for(door, turn_s, cal
 
 def test_captions_count_for_what_they_cost_over_the_time_between_two_turns(door):
     (door := door()).engine.monitor.costs.note(Record(api=Api.CAPTION, busy_ms=250, audio_in_s=5))
-    assert door.admission.load().call_capacity == 10
+    assert door.admission.load().call_capacity == 8
 
 
 def test_another_key_has_a_reserve_of_calls(door):

@@ -27,12 +27,12 @@ BURST_REQUESTS, BURST_S = 32, 10.0  # a burst is taken up to the larger of these
 STALE_DEPTH = 128
 # A key that has overrun that keeps only a short queue, which is gone soon after its flood is.
 FLOODED_QUEUE_S, FLOOD_MEMORY_S = 2.0, 2.0
-LONG_REQUEST_S = 20.0  # one that has taken longer is a long file, and no part of a flood
+LONG_REQUEST_S = 20.0  # a key's oldest, past this, may be a long file and no part of its flood
 UNMEASURED_REQUEST_S = 0.25
 FREE_S = 0.002  # a remote's replies and remembered phrases cost less
 STALLED_S = 1.0  # a request that waits longer for its client is not waiting for the models
 
-CALLS_SHARE = 0.5  # of the models' time; beyond it, turns wait for each other
+CALLS_SHARE = 0.4  # of the models' time; beyond it, turns wait for each other
 MOST_CALLS = 24  # listening to each takes about 3.7% of the event loop's one core
 RESERVE = 1.25  # of the capacity for calls, for keys that have less than their share
 FEWEST_CALLS, OPENING_AT_ONCE = 4, 8
@@ -165,9 +165,11 @@ class Admission:
         if not given and (not self._monitor.scheduler.depth or self._mean_s(api) < FREE_S):
             return
         work, is_flooding = self._working(), now_s - self._flooded_s[owner] < FLOOD_MEMORY_S
-        if is_flooding and not given:
-            work = [ticket for ticket in work if now_s - ticket.opened_s < LONG_REQUEST_S]
         own = [ticket for ticket in work if ticket.owner == owner]
+        if is_flooding and own and not given:
+            oldest = min(own, key=lambda ticket: ticket.opened_s)
+            if now_s - oldest.opened_s > LONG_REQUEST_S:
+                own.remove(oldest)
         keys = len({owner, *(ticket.owner for ticket in work)})
         backlog_s, own_s = sum(map(self._cost_s, work)), sum(map(self._cost_s, own))
         left = 1 - self._monitor.scheduler.load(Urgency.CALL)  # by the calls
