@@ -10,8 +10,8 @@ def test_a_request_goes_to_the_least_loaded_and_last_to_a_full_one():
     assert sorted(candidates("/", {}, {"a": IDLE, "new": {}, "c": BUSY})) == ["a", "new"]
 
 
-def test_a_turn_that_has_just_ended_does_not_send_a_whole_burst_elsewhere():
-    assert sorted(candidates("/", {}, {"a": {"load": 0}, "b": {"load": 0.3}})) == ["a", "b"]
+def test_a_call_that_has_just_ended_does_not_send_a_whole_burst_elsewhere():
+    assert sorted(candidates("/", {}, {"a": {"load": 0}, "b": {"load": 0.25}})) == ["a", "b"]
 
 
 def test_an_id_leads_to_its_replica_however_full_and_anywhere_once_that_is_gone():

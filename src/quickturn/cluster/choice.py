@@ -9,12 +9,14 @@ from typing import TypedDict
 from quickturn.runtime.replicas import replica_in
 
 TARGET_LOAD = 0.6  # the rest is for what arrives while another replica warms
-_LOAD_SLACK = 0.5  # a report is up to a second old, and a burst would all follow a finer difference
+_LOAD_SLACK = (
+    0.25  # a report is up to a second old, and a burst would all follow a finer difference
+)
 _STICKY_HEADERS = (b"x-session-id", b"idempotency-key")
 
 
 class Stats(TypedDict, total=False):
-    load: float  # about 1 when the cores are always busy, or calls fill them
+    load: float  # the share of its capacity that is taken
     is_full: bool  # it would refuse something new
 
 

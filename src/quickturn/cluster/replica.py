@@ -40,9 +40,9 @@ class Replica:
         await self._engine.monitor.scheduler.call(lambda: None, Urgency.TURN)
 
     async def record_routing_stats(self) -> Stats:
-        """Jobs give way to whatever arrives, so they are no reason to send it elsewhere."""
+        """Not how busy the models are: jobs give way, and one turn fills them for a moment."""
         taken = self._admission.load().ratio
-        return Stats(load=max(taken, self._engine.monitor.scheduler.load()), is_full=taken >= 1)
+        return Stats(load=taken, is_full=taken >= 1)
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
         busy = self._engine.monitor.scheduler.load(Urgency.BULK)
