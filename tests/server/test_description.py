@@ -41,3 +41,4 @@ def test_fields_come_from_the_models_that_check_them(described):
     query = {p["name"]: p for p in described["paths"]["/translate"]["get"]["parameters"]}
     assert query["q"]["required"] and not query["beam"]["required"]
     assert query["If-None-Match"]["in"] == "header"
+    assert "content" not in described["paths"]["/translate"]["get"]["responses"]["304"]

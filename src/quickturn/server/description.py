@@ -90,10 +90,13 @@ def _spelled(operation: _Operation, schema: _Json) -> _Json:
             fields, required = schema["properties"], schema.get("required", ())
             schema = _holding({"file": _FILE} | fields) | {"required": ["file", *required]}
         extra["requestBody"] = {"content": {kind: {"schema": schema} for kind in inputs.bodies}}
+    responses = {"2XX": {"description": "The result."}, "default": _failure(path)}
+    if "If-None-Match" in headers:
+        responses["304"] = {"description": "The client's copy is still right."}
     return extra | {
         "description": sys.modules[module].__doc__,
         "parameters": parameters,
-        "responses": {"2XX": {"description": "The result."}, "default": _failure(path)},
+        "responses": responses,
     }
 
 
