@@ -2,6 +2,7 @@ import pytest
 
 from quickturn.conversation.events import Item
 from quickturn.conversation.history import MAX_FORGOTTEN_ITEMS, History
+from quickturn.conversation.items import MAX_ITEMS
 from quickturn.runtime.errors import InputError
 
 
@@ -46,3 +47,13 @@ def test_a_prompt_always_fits_the_model(history):
         "Question 9",
         "And now?",
     ]
+
+
+def test_a_full_history_loses_nothing_to_a_refused_item_and_keeps_places(history):
+    for number in range(MAX_ITEMS):
+        history.add(Item(str(number), "user", ""))
+    with pytest.raises(InputError, match="no item"):
+        history.add(Item("lost", "user", ""), after="unknown")
+    assert "0" in history
+    assert history.add(Item("new", "user", ""), after="1") == "1"
+    assert "0" not in history

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from quickturn.conversation.events import Item
-from quickturn.conversation.items import check_new, check_spoken, find, make_room, place_after
+from quickturn.conversation.items import check_new, check_spoken, find, make_room
 from quickturn.models.chat.model import ChatModel, Message, ToolCall
 from quickturn.speech.timeline import Timeline
 
@@ -48,8 +48,7 @@ class History:
     def add(self, item: Item, after: str | None = None) -> str | None:
         """Returns the id of the item before it. `after` is an id, "root", or None for the end."""
         check_new(item, self._entries)
-        make_room(self._entries)
-        index = place_after(after, self._entries)
+        index = make_room(after, self._entries)
         entry = _Entry(item, self._tokens(item.text))
         if item.role == "tool":
             calls = (e.item.call for e in reversed(self._entries) if e.item.call)

@@ -29,12 +29,6 @@ def check_spoken(item: Item) -> None:
         raise InputError("Only a spoken reply can be truncated.")
 
 
-def make_room(entries: list[H]) -> None:
-    """For one more. The oldest goes, a system message last."""
-    while len(entries) >= MAX_ITEMS:
-        entries.remove(min(entries, key=lambda entry: entry.item.role == "system"))
-
-
 def find(item_id: str, entries: Sequence[H]) -> H:
     for entry in reversed(entries):
         if entry.item.id == item_id:
@@ -42,8 +36,16 @@ def find(item_id: str, entries: Sequence[H]) -> H:
     raise InputError(f"There is no item {item_id!r}.", code="item_not_found")
 
 
-def place_after(item_id: str | None, entries: Sequence[_Holder]) -> int:
-    """The index that follows an id, "root", or None for the last item."""
-    if item_id is None:
-        return len(entries)
-    return 0 if item_id == "root" else entries.index(find(item_id, entries)) + 1
+def make_room(after: str | None, entries: list[H]) -> int:
+    """The index for a new item that follows an id, "root", or with None the last item.
+
+    In a full list the oldest goes, a system message last.
+    """
+    index = len(entries) if after is None else 0
+    if after not in (None, "root"):
+        index = entries.index(find(str(after), entries)) + 1
+    while len(entries) >= MAX_ITEMS:
+        oldest = min(range(len(entries)), key=lambda n: entries[n].item.role == "system")
+        del entries[oldest]
+        index -= oldest < index
+    return index

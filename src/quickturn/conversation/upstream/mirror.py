@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from quickturn.conversation.events import Item
 from quickturn.conversation.history import new_id
-from quickturn.conversation.items import check_new, check_spoken, find, make_room, place_after
+from quickturn.conversation.items import check_new, check_spoken, find, make_room
 from quickturn.conversation.upstream import spelling
 from quickturn.conversation.upstream.link import Link
 from quickturn.models.chat.model import Message
@@ -28,8 +28,7 @@ class Mirror:
 
     def note(self, entry: Entry, after: str | None = None) -> str | None:
         """For what the upstream has already. Returns the id of the item before it."""
-        make_room(self._entries)
-        index = place_after(after, self._entries)
+        index = make_room(after, self._entries)
         previous_id = self._entries[index - 1].item.id if index else None
         self._entries.insert(index, entry)
         return previous_id

@@ -95,7 +95,10 @@ class WebSocket(WebSocketsSansIOProtocol):
 
     def handle_parser_exception(self) -> None:
         """Closing with the rest of a long message unread would reset it, and lose the code."""
-        if self.disconnected or not (close := self.conn.close_sent):
+        if self.disconnected:
+            return
+        if not (close := self.conn.close_sent):  # the handshake has not been answered
+            self.transport.close()
             return
         self.queue.put_nowait({"type": "websocket.disconnect", "code": close.code})
         self.transport.write(b"".join(self.conn.data_to_send()))
