@@ -77,7 +77,7 @@ def test_missing_places_and_models_are_explained(
     with pytest.raises(ModelError, match=r"Cannot import .*absent\.zip: No such file"):
         store.import_bundle(tmp_path / "absent.zip")
     store.import_bundle(bundle)
-    with pytest.raises(ModelError, match="Cannot write"):
+    with pytest.raises(InputError, match="Cannot write"):
         store.export_bundle(tmp_path / "absent/models.zip")
     with pytest.raises(InputError, match="is on disk"):
         store.export_bundle(tmp_path / "own.zip", [str(tmp_path)])

@@ -146,7 +146,7 @@ class ModelStore:
             manifests += filter(None, [self._cache.find(self._source(name).id)])
         if not manifests:
             raise InputError("There is nothing to export. Run `quickturn models pull` first.")
-        with _explaining(f"write {target}"), progress(f"Writing {target}"):
+        with progress(f"Writing {target}"):
             write_bundle(self._cache, manifests, target)
         return [manifest.id for manifest in manifests]
 
