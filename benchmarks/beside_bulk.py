@@ -14,7 +14,7 @@ from benchmarks import contracts
 from benchmarks.calls import ENOUGH_S
 from benchmarks.clips import chosen_clips, clips_parser
 from benchmarks.report import Report
-from benchmarks.sentences import SAMPLE_HELP, sample_file
+from benchmarks.sentences import add_sample_and_model
 from benchmarks.serving import VOICE_AGENT, serving
 from benchmarks.voice import measure
 
@@ -58,9 +58,7 @@ def repeating(chores: Sequence[Chore]) -> Iterator[None]:
 
 def main() -> None:
     parser = clips_parser(__doc__)
-    parser.add_argument("sample", type=sample_file, help=SAMPLE_HELP)
-    parser.add_argument("model", help="a model from English, or a folder of model files")
-    parser.add_argument("--to", default="pt")
+    add_sample_and_model(parser)
     args, report = parser.parse_args(), Report()
     clips, pair = chosen_clips(args), {"source": "en", "target": args.to}
     files = {

@@ -12,7 +12,7 @@ import httpx
 
 from benchmarks import contracts
 from benchmarks.report import Report, percentile
-from benchmarks.sentences import SAMPLE_HELP, sample_file, timed
+from benchmarks.sentences import add_sample_and_model, timed
 from benchmarks.serving import serving
 
 MESSAGES, MESSAGE_CHARACTERS, PAUSE_S = 60, 60, 0.1
@@ -21,9 +21,7 @@ MESSAGES, MESSAGE_CHARACTERS, PAUSE_S = 60, 60, 0.1
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("chat", type=Path, help="a message a line")
-    parser.add_argument("sample", type=sample_file, help=SAMPLE_HELP)
-    parser.add_argument("model", help="a model from English, or a folder of model files")
-    parser.add_argument("--to", default="pt")
+    add_sample_and_model(parser)
     parser.add_argument("--pages", type=int, default=100)
     args, report = parser.parse_args(), Report()
     lines = args.chat.read_text(encoding="utf-8").splitlines()

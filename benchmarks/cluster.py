@@ -22,7 +22,7 @@ from benchmarks.caller import Caller, calling
 from benchmarks.calls import ENOUGH_S, warm
 from benchmarks.clips import Clip, chosen_clips, clips_parser
 from benchmarks.report import Report, percentile
-from benchmarks.sentences import SAMPLE_HELP, sample_file
+from benchmarks.sentences import add_sample_and_model
 from benchmarks.serving import ASR, LLM, VOICE, Server, serving
 from benchmarks.voice import INSTRUCTIONS
 from quickturn.documents.jobs.runner import AT_ONCE
@@ -107,9 +107,7 @@ async def killed(
 
 def main() -> None:
     parser = clips_parser(__doc__)
-    parser.add_argument("sample", type=sample_file, help=SAMPLE_HELP)
-    parser.add_argument("model", help="a model from English, or a folder of model files")
-    parser.add_argument("--to", default="pt")
+    add_sample_and_model(parser)
     args, report = parser.parse_args(), Report()
     if not (database := os.environ.pop("QUICKTURN_DATABASE_URL", None)):
         parser.error("set QUICKTURN_DATABASE_URL")

@@ -13,7 +13,7 @@ import httpx
 
 from benchmarks import contracts
 from benchmarks.report import Report
-from benchmarks.sentences import SAMPLE_HELP, sample_file
+from benchmarks.sentences import add_sample_and_model
 from benchmarks.serving import serving
 
 # The last quarter is under way at once and finishes together, so a later point would often find
@@ -52,9 +52,7 @@ def result(client: httpx.Client, job: str) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sample", type=sample_file, help=SAMPLE_HELP)
-    parser.add_argument("model", help="a model from English, or a folder of model files")
-    parser.add_argument("--to", default="pt")
+    add_sample_and_model(parser)
     parser.add_argument("--pages", type=int, default=100)
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)

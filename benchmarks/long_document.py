@@ -12,7 +12,7 @@ import httpx
 
 from benchmarks import contracts
 from benchmarks.report import Report
-from benchmarks.sentences import SAMPLE_HELP, sample_file, timed
+from benchmarks.sentences import add_sample_and_model, timed
 from benchmarks.serving import serving
 from quickturn import Engine
 
@@ -44,9 +44,7 @@ def as_job(texts: Sequence[str], model: str, languages: dict[str, str]) -> Run:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sample", type=sample_file, help=SAMPLE_HELP)
-    parser.add_argument("model", help="a model from English, or a folder of model files")
-    parser.add_argument("--to", default="pt")
+    add_sample_and_model(parser)
     parser.add_argument("--pages", type=int, default=100)
     args, report = parser.parse_args(), Report()
     sizes, languages = (args.pages // 10, args.pages), {"source": "en", "target": args.to}

@@ -2,6 +2,7 @@
 
 import os
 import time
+from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,12 @@ LONE_SENTENCES = 100
 
 def sample_file(name: str) -> Sample:
     return read_sample(Path(name).read_text(encoding="utf-8"))
+
+
+def add_sample_and_model(parser: ArgumentParser) -> None:
+    parser.add_argument("sample", type=sample_file, help=SAMPLE_HELP)
+    parser.add_argument("model", help="a model from English, or a folder of model files")
+    parser.add_argument("--to", default="pt")
 
 
 def spread(sentences: Sequence[str], count: int = LONE_SENTENCES) -> list[str]:

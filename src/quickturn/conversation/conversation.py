@@ -11,6 +11,7 @@ from quickturn.audio.samples import Samples
 from quickturn.conversation import events
 from quickturn.conversation.events import Event, Item
 from quickturn.conversation.history import History
+from quickturn.conversation.items import check_cancellable
 from quickturn.conversation.keypad import Keypad
 from quickturn.conversation.line import Line
 from quickturn.conversation.listener import Listener
@@ -25,7 +26,6 @@ from quickturn.models.chat.model import ChatModel
 from quickturn.models.lineup.lineup import Ears, Lineup
 from quickturn.models.recognition.recogniser import language_code
 from quickturn.runtime.drafts import Gate
-from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import Tasks
 
 # A partial transcript's last word is often cut short, and its last mark is only a guess.
@@ -157,9 +157,8 @@ class Conversation:
 
     def cancel(self, item_id: str | None = None) -> None:
         """With an `item_id`, only if that is the reply in progress."""
-        latest = self._responder.latest
-        if not (self._responder.active and item_id in (None, latest and latest[0].id)):
-            raise InputError("No reply is in progress.", code="response_cancel_not_active")
+        latest = self._responder.latest if self._responder.active else None
+        check_cancellable(item_id, latest[0] if latest else None)
         self._responder.stop("cancelled")
 
     async def close(self) -> None:

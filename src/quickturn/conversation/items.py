@@ -29,6 +29,11 @@ def check_spoken(item: Item) -> None:
         raise InputError("Only a spoken reply can be truncated.")
 
 
+def check_cancellable(item_id: str | None, in_progress: Item | None) -> None:
+    if not (in_progress and item_id in (None, in_progress.id)):
+        raise InputError("No reply is in progress.", code="response_cancel_not_active")
+
+
 def find(item_id: str, entries: Sequence[H]) -> H:
     for entry in reversed(entries):
         if entry.item.id == item_id:

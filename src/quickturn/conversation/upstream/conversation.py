@@ -11,6 +11,7 @@ from typing import Any, Self
 from quickturn.audio.samples import Samples
 from quickturn.conversation import events
 from quickturn.conversation.events import Event, Item
+from quickturn.conversation.items import check_cancellable
 from quickturn.conversation.keypad import Keypad
 from quickturn.conversation.line import Line
 from quickturn.conversation.options import Listening, Replying
@@ -138,9 +139,8 @@ class UpstreamConversation:
 
     def cancel(self, item_id: str | None = None) -> None:
         """With an `item_id`, only if that is the reply in progress."""
-        latest = self._responder.latest
-        if not (self._responder.active and item_id in (None, latest and latest.entry.item.id)):
-            raise InputError("No reply is in progress.", code="response_cancel_not_active")
+        latest = self._responder.latest if self._responder.active else None
+        check_cancellable(item_id, latest.entry.item if latest else None)
         self._responder.stop("cancelled")
 
     async def close(self) -> None:
