@@ -21,7 +21,7 @@ from quickturn import Assistant, Say, lookup
 from quickturn.audio.samples import silence
 from quickturn.engine import Engine
 from quickturn.engine.talking import Speech
-from quickturn.lab.probe.clips import Clip
+from quickturn.lab.clips import Clip
 from quickturn.lab.probe.load import Load
 from quickturn.lab.probe.network import Profile
 from quickturn.lab.probe.proxy import Proxy

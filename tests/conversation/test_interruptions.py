@@ -7,8 +7,7 @@ import pytest
 from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.conversation import events as e
-from quickturn.conversation.din import Din
-from quickturn.conversation.interruption import interrupts
+from quickturn.conversation.interruption import Playing, interrupts
 from tests.conversation.calling import PACKET
 from tests.support import SHARED_DATA, needs_shared, words
 
@@ -103,16 +102,6 @@ async def test_a_clear_word_gets_a_turn_even_if_it_is_misheard(call):
     assert (await call.until(e.TurnCommitted)).item.text
 
 
-def test_after_a_wordless_sound_only_a_louder_one_pauses_until_the_room_is_quiet():
-    din = Din()
-    assert all(din.push(-25, doubtful=True) for _ in range(40))
-    assert not din.outlasts_doubt(unheard_ms=500) and din.outlasts_doubt(unheard_ms=0)
-    assert not any(din.push(-24, doubtful=True) for _ in range(200))
-    assert din.push(-12, doubtful=True) and din.push(-40, doubtful=True)
-    assert not any(din.push(-70, doubtful=False) for _ in range(100))
-    assert din.push(-45, doubtful=True)
-
-
 async def test_a_caller_is_heard_through_the_noise_suppressor(call, say):
     await call.configure(suppress_noise=True, respond=False)
     speech = np.pad(say("Tell me the capital of France."), 2 * LISTENING_RATE)
@@ -122,17 +111,17 @@ async def test_a_caller_is_heard_through_the_noise_suppressor(call, say):
 
 @pytest.mark.parametrize("text", ["", "Mm-hmm.", "Uh-huh", "*cough*", "Hmm, oh.", "嗯嗯", "Ahem!"])
 def test_hums_and_coughs_never_interrupt(text):
-    assert not interrupts(text, answer_due=True)
+    assert not interrupts(text, Playing.END_OF_QUESTION)
 
 
 @pytest.mark.parametrize("text", ["Yeah.", "Oh, I see.", "Okay, got it.", "好的", "嗯，对"])
 def test_agreement_interrupts_only_as_an_answer(text):
-    assert interrupts(text, answer_due=True) and not interrupts(text, answer_due=False)
+    assert interrupts(text, Playing.END_OF_QUESTION) and not interrupts(text, Playing.STATEMENT)
 
 
 @pytest.mark.parametrize("text", ["No.", "Stop", "Yes, but", "What?", "Yesterday", "不对", "5"])
 def test_other_words_always_interrupt(text):
-    assert interrupts(text, answer_due=False)
+    assert interrupts(text, Playing.STATEMENT)
 
 
 @pytest.mark.parametrize(
@@ -140,4 +129,17 @@ def test_other_words_always_interrupt(text):
     [("And them on.", 700, False), ("And them on.", 1500, True), ("Wait a mint", 700, True)],
 )
 def test_a_short_mumble_interrupts_only_with_an_objection_in_it(text, length_ms, stops):
-    assert interrupts(text, answer_due=False, length_ms=length_ms, log_probability=-0.9) == stops
+    assert interrupts(text, Playing.STATEMENT, length_ms=length_ms, log_probability=-0.9) == stops
+
+
+@pytest.mark.parametrize("text", ["Emma.", "Mom.", "Miami.", "Home.", "Omar.", "M.", "O."])
+def test_a_name_or_a_letter_is_no_hum(text):
+    assert interrupts(text, Playing.STATEMENT)
+    assert interrupts(text, Playing.QUESTION, length_ms=400, log_probability=-0.9)
+
+
+@pytest.mark.parametrize("name", ["Emma.", "Mom."])
+async def test_a_name_over_the_middle_of_a_question_is_a_turn(call, say, name):
+    await start_reply(call, "Who is it that you would like me to call for you this morning?")
+    await call.conversation.hear(say(name))
+    assert (await call.until(e.TurnCommitted)).item.text

@@ -16,8 +16,8 @@ import numpy as np
 import openpyxl
 
 from quickturn.audio.files import read_audio
+from quickturn.conversation.dictation import dictation
 from quickturn.conversation.tools import dates, faq, wording
-from quickturn.conversation.waiting import wait_for_words
 from quickturn.documents.formats import Target, open_file
 from quickturn.documents.images.files import ImageFile
 from quickturn.documents.journal import Journal
@@ -253,7 +253,7 @@ OF_TEXT = {
     "numbers": (lambda text: number_edits(text[:WINDOW], text[1:WINDOW], ("zh", "en")), PROSE),
     "facts": (lambda text: find_facts(text[: 2 * WINDOW], "en"), PROSE),
     "personal data": (lambda text: redact([text]), PROSE),
-    "end of turn": (wait_for_words, PROSE),
+    "end of turn": (lambda text: (dictation(text, text), dictation("Your PIN?", text)), PROSE),
     "tool words": (tool_words, PROSE),
     "faq": (lambda text: [*faq.split_passages(text)], samples.MARKDOWN),
     "markup": (lambda text: [*paragraphs.read(text, ("b",))], samples.PAGE),

@@ -21,6 +21,7 @@ from quickturn.cli import (
     talk,
     transcribe,
     translate,
+    turns,
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -42,6 +43,7 @@ app.add_typer(models.app, name="models")
 app.add_typer(memory.app, name="memory")
 app.add_typer(glossary.app, name="glossary")
 app.add_typer(experiments.app, name="experiments")
+app.add_typer(turns.app, name="turns")
 
 
 def _print_version(asked: bool) -> None:

@@ -86,8 +86,8 @@ def probe(
     from rich.console import Console
     from rich.text import Text
 
+    from quickturn.lab.clips import find_clips
     from quickturn.lab.probe import running
-    from quickturn.lab.probe.clips import find_clips
     from quickturn.lab.probe.gates import Gate
     from quickturn.lab.probe.table import describe
     from quickturn.lab.probe.target import find_targets
@@ -184,7 +184,7 @@ def _loads(
 
 
 def _texts(given: list[str], path: Path | None) -> list[str]:
-    from quickturn.lab.probe.clips import read_file
+    from quickturn.lab.clips import read_file
 
     lines = decode_text(read_file(path), str(path)).splitlines() if path else []
     texts = [text for text in (*given, *lines) if text.strip()]

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from quickturn.conversation.options import Replying
 from quickturn.models.chat.model import Sampling
 from quickturn.runtime.errors import InputError
-from quickturn.runtime.settings import Prefetch, Settings
+from quickturn.runtime.settings import Patience, Prefetch, Settings
 
 if TYPE_CHECKING:
     from quickturn.conversation.tools.functions import Function
@@ -32,6 +32,7 @@ class Assistant:
     prefetch: float | Literal["support", "education", "medicine", "off"] | None = None
     # Lets a local model start on a lookup's result in a pause that may not be the turn's end.
     drafts_with_data: bool = False
+    patience: float | None = None  # scales the mean wait for the end of a turn
     sources: "tuple[Tool | ToolSource, ...]" = field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -39,7 +40,11 @@ class Assistant:
             ["prompt", "voice", "language", "apology"], str | None
         )
         kinds |= {"greeting": str, "drafts_with_data": bool, "tools": list[Any]}
-        kinds |= {"fillers": list[str] | None, "prefetch": Prefetch | None}
+        kinds |= {
+            "fillers": list[str] | None,
+            "prefetch": Prefetch | None,
+            "patience": Patience | None,
+        }
         for name, kind in kinds.items():
             # A default is passed over, since building its validator would slow every start.
             if (value := getattr(self, name)) is not getattr(Assistant, name):
@@ -58,13 +63,14 @@ class Assistant:
             "voice": self.voice,
             "languages": self.language and (self.language,),
             "prefetch": self.prefetch,
+            "patience": self.patience,
         }
         changes = {
             name: value
             for name, value in own.items()
             if value is not None and getattr(settings, name) == Settings.model_fields[name].default
         }
-        rest = replace(self, prompt=None, voice=None, language=None, prefetch=None)
+        rest = replace(self, prompt=None, voice=None, language=None, prefetch=None, patience=None)
         return rest, settings.model_copy(update=changes)
 
     def replying(self, settings: Settings) -> Replying:

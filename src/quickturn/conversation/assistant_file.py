@@ -28,6 +28,7 @@ class _Section(BaseModel):
     apology: Any = None
     prefetch: Any = None
     drafts_with_data: Any = False
+    patience: Any = None
 
     functions: Path | None = None
     faq: Path | Faq | None = None

@@ -11,6 +11,7 @@ from quickturn.audio.samples import Samples
 from quickturn.conversation import events
 from quickturn.conversation.events import Event, Item
 from quickturn.conversation.history import History
+from quickturn.conversation.interruption import Playing
 from quickturn.conversation.items import check_cancellable
 from quickturn.conversation.keypad import Keypad
 from quickturn.conversation.line import Line
@@ -63,7 +64,9 @@ class Conversation:
         line = Line(models.settings.playback_lead_ms / 1000)
         self._listener = Listener(ears, models.scheduler, line, self, self._tasks)
         self._toolbox, mouth = toolbox, Mouth(phrases, line)
-        self._tools = ToolUse(toolbox, models, chat, self._history, self._emit, self._tasks)
+        self._tools = ToolUse(
+            toolbox, models, chat, self._history, self._emit, self._tasks, self._listener.sure
+        )
         self.call = self._tools.call
         self._responder = Responder(
             chat, self._history, mouth, self._tools, self._emit, self._tasks
@@ -92,7 +95,7 @@ class Conversation:
         for tag in (tags := tags or [voice.language]):
             language_code(tag, ears.recogniser)
         self._listener.ears = ears
-        self._listener.configure(listening, tuple(tags))
+        self._listener.configure(listening, tuple(tags), self._toolbox.patience)
         self.replying = replying
         self._tools.prepare(replying)
         self._responder.read_ahead(replying)
@@ -167,27 +170,25 @@ class Conversation:
         await self._tasks.close()
         self._emit(None)
 
-    # The rest is the listener's `Audience`.
+    # The listener's `TurnCallbacks` follow.
 
     def is_replying(self) -> bool:
-        return self._responder.audible
+        return self._responder.audible or bool(self._listener.may_reopen and self._reply_to_retract)
 
-    def awaits_answer(self, soon: bool) -> bool:
-        return bool(soon and self._ended and self._responder.barely_begun) or self._responder.asking
+    def playing(self) -> Playing:
+        return self._responder.playing
 
-    def sound_began(self) -> None:
-        self._responder.pause()
+    def retractable_items(self) -> list[str]:
+        reply_id = self._reply_to_retract
+        if not (self._ended and reply_id) or self._responder.has_asked:
+            return []
+        return [self._ended.id, reply_id]
 
-    def sound_passed(self) -> None:
-        self._responder.resume()
+    def last_prompt(self) -> str:
+        return self._history.last_reply()
 
-    def continues_last_turn(self, turn: Turn) -> bool:
-        options, reply_id = self.listening, self._responder.barely_begun
-        adaptive = options.respond and options.barge_in and options.silence_ms is None
-        if not (adaptive and self._ended and reply_id):
-            return False
-        turn.replaces = [self._ended.id, reply_id]
-        return True
+    def hold_reply(self, held: bool) -> None:
+        self._responder.hold(held)
 
     def turn_started(self, turn: Turn, audio_ms: int) -> None:
         self._emit(events.SpeechStarted(turn.id, audio_ms))
@@ -196,7 +197,7 @@ class Conversation:
         self._responder.read_ahead(self.replying, without=turn.replaces)
 
     def words_heard(self, turn: Turn, text: str) -> None:
-        if text and turn is self._listener.turn:
+        if text:
             self._emit(events.PartialTranscript(turn.id, text))
             self._responder.foresee(self.replying, turn, text)
             self._responder.read_ahead(self.replying, _UNSETTLED_END.sub("", text), turn.replaces)
@@ -216,16 +217,21 @@ class Conversation:
         if self.listening.respond:
             self._answering.hold(turn, lambda: self._tasks.start(self._answer(turn)))
 
+    @property
+    def _reply_to_retract(self) -> str | None:
+        is_ours = self.listening.respond and self.listening.barge_in and self._ended
+        return self._responder.retractable if is_ours else None
+
     async def _commit(self, turn: Turn, *, detected: bool) -> None:
         async with self._committing:
-            transcript = await turn.pause()
+            transcript = await turn.transcript()
             if detected and not transcript.text:
                 return
             self._withdraw(turn.replaces)
             item = Item(turn.id, "user", transcript.text, spoken=True)
             self._emit(events.TurnCommitted(item, self._history.add(item), transcript.duration_s))
             self._unanswered = turn
-            self._ended = turn if detected and not self._listener.turn else None
+            self._ended = turn if detected and not self._listener.in_turn else None
 
     async def _committed(self) -> None:
         if self._commit_task and not self._commit_task.done():
@@ -236,7 +242,7 @@ class Conversation:
         if not self.listening.barge_in:
             await self._responder.played()
         # If the user is talking again, the next turn's reply answers this one too.
-        if self._unanswered and not self._listener.turn:
+        if self._unanswered and not self._listener.in_turn:
             if self._responder.active:
                 self._responder.stop("barge_in")
             self._respond(self.replying, None)

@@ -80,6 +80,11 @@ class History:
     def item(self, item_id: str) -> Item:
         return self._entry(item_id).item
 
+    def last_reply(self) -> str:
+        """The text of the assistant's last message that has any."""
+        items = (entry.item for entry in reversed(self._entries))
+        return next((item.text for item in items if item.role == "assistant" and item.text), "")
+
     def delete(self, item_id: str) -> None:
         self._entries.remove(self._entry(item_id))
         self._entries = [entry for entry in self._entries if entry.goes_with != item_id]

@@ -1,6 +1,7 @@
-"""Whether what was said over a reply is meant to stop it."""
+"""Whether words spoken over a reply are a barge-in, or only a hum or a backchannel."""
 
 import re
+from enum import Enum, auto
 
 from quickturn.models.language_tags import HAN
 
@@ -9,25 +10,50 @@ from quickturn.models.language_tags import HAN
 MUMBLED_MS, MUMBLED_LOG_PROBABILITY = 1000, -0.6
 
 _ASIDE = re.compile(r"\*[^*]*\*|\[[^\]]*\]|\([^)]*\)|（[^）]*）")  # "*cough*", "[laughs]"
-# Whisper spells a hum in many ways, "Him" and "Mahaar" among them.
-_HUM = r"""[aeiouh]*m[aeiouhm]*(ar)? | [hn]+ | [uaeo]+h* | [ua]*h+[ua]+h? | e?rm* | ugh | cough\w*
-    | [嗯唔呃哦噢喔啊哼哈咳恩呵唉诶欸]"""
+# Only spellings that are no word, name or letter. Whisper's other guesses count as mumbles.
+_HUM = re.compile(
+    r"""m{2,} | m*h+m+ | [uae]+h+m* | u+m+ | o+h+ | h+u+h+ | e+r+m* | ugh | ahem | cough\w*
+    | [嗯唔呃哦噢喔啊哼哈咳恩呵唉诶欸]""",
+    re.VERBOSE,
+)
 _AGREEMENT = r"""yeah|yea|yay|yes|yep|yup|ya|ok|okay|kay|right|alright|all\ right|sure|i\ see
     | got\ it|good|great|nice|cool|fine|wow|true|exactly|i\ know|thanks|thank\ you
     | [对對好是行][的吧呀]?|明白了?|知道了|没错|沒錯|可以"""
-_HUMMING = re.compile(_HUM, re.VERBOSE)
-_LISTENING = re.compile(rf"(?<![a-z])(?:{_AGREEMENT})(?![a-z])", re.VERBOSE)
+_BACKCHANNEL = re.compile(rf"(?<![a-z])(?:{_AGREEMENT})(?![a-z])", re.VERBOSE)
 _OBJECTION = re.compile(r"\b(stop|wait|no|what|sorry|hold|hang|pardon|excuse)\b|[等停不别]")
+_YES_OR_NO = re.compile(r"\W*(yes|yeah|yep|no|nope|[对是]的?|不[对是用]?)(\W+[a-z']{2,})*\W*")
 _WORD = re.compile(rf"[{HAN}]|[^\W{HAN}]+")
 
 
+class Playing(Enum):
+    """What the reply was saying when the caller spoke."""
+
+    STATEMENT = auto()
+    QUESTION = auto()
+    END_OF_QUESTION = auto()
+
+
 def interrupts(
-    text: str, *, answer_due: bool, length_ms: float = 0, log_probability: float = 0
+    text: str, over: Playing, *, length_ms: float = 0, log_probability: float = 0
 ) -> bool:
-    """Hums and coughs never do. "Yes", "okay" and a mumble do only where an answer is due."""
+    """Hums and coughs never do, and "yes" or "okay" only at the end of a question.
+
+    A short mumble does over any part of a question, because Whisper is unsure of most names.
+    """
     text = _ASIDE.sub(" ", text.casefold())
-    if not answer_due:
-        if length_ms < MUMBLED_MS and log_probability < MUMBLED_LOG_PROBABILITY:
-            return bool(_OBJECTION.search(text))
-        text = _LISTENING.sub(" ", text)
-    return not all(_HUMMING.fullmatch(word) for word in _WORD.findall(text))
+    is_mumble = length_ms < MUMBLED_MS and log_probability < MUMBLED_LOG_PROBABILITY
+    if over is Playing.STATEMENT and is_mumble:
+        return bool(_OBJECTION.search(text))
+    if over is not Playing.END_OF_QUESTION:
+        text = _BACKCHANNEL.sub(" ", text)
+    return not all(_HUM.fullmatch(word) for word in _WORD.findall(text))
+
+
+def is_yes_or_no(text: str) -> bool:
+    """Whether it is a yes or a no, with at most a word or two more."""
+    return len(text.split()) <= 3 and bool(_YES_OR_NO.fullmatch(text.casefold()))
+
+
+def spoken_characters(text: str) -> str:
+    """Its letters and digits alone, for comparing two transcripts of the same speech."""
+    return "".join(filter(str.isalnum, _ASIDE.sub("", text.casefold())))

@@ -1,49 +1,51 @@
-"""Microphone audio in, turns out: it drives the turn machine and sets each pause's wait."""
+"""Microphone audio in, turns out: it feeds the turn machine and acts on its signals."""
 
 import asyncio
-import math
 import time
 from collections import deque
 from functools import partial
 from typing import Protocol
 
-import numpy as np
-
 from quickturn.audio.samples import LISTENING_RATE, Samples, blocks_of, level_db, silence
-from quickturn.conversation.din import Din
-from quickturn.conversation.interruption import interrupts
+from quickturn.conversation.endpointing import (
+    CHECK_SILENCES_MS,
+    PRE_ROLL_MS,
+    SMART_TURN_FRAMES,
+    TURN_WINDOW_FRAMES,
+    Endpointer,
+    next_check_is_in_time,
+)
+from quickturn.conversation.interruption import Playing, interrupts
 from quickturn.conversation.line import Line
 from quickturn.conversation.options import Listening
-from quickturn.conversation.turn import Turn
-from quickturn.conversation.turn_machine import Signal, TurnMachine
-from quickturn.conversation.waiting import UNFINISHED_MS, wait_for_statement, wait_for_words
+from quickturn.conversation.turn import FirstPart, Turn
+from quickturn.conversation.turn_detection import DEFAULT_WAIT_MS, Signal, State, TurnMachine
 from quickturn.interpreting.transcription import Transcriber, Transcript
 from quickturn.models.lineup.lineup import Ears
 from quickturn.models.recognition.silero import FRAME_MS, FRAME_SAMPLES
-from quickturn.models.recognition.smart_turn import WINDOW_SAMPLES
+from quickturn.models.recognition.turn_end import TurnEndModel
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.tasks import Tasks
 
-PRE_ROLL_MS = 320
-# Shorter than a file's, because the last window is recognised while the user waits.
-TURN_WINDOW_FRAMES = 14_000 // FRAME_MS
-SMART_TURN_SILENCE_FRAMES = 6  # it was trained on clips that end in about 200 ms of silence
-# Speech this soon after the last turn's may be that turn going on.
-CONTINUATION_MS = 1200
-# Half a hum can be taken for a word, so words stop a reply only after this long, or at a pause.
-DOUBT_MS = 450
-BACKCHANNEL_WAIT_MS = 350  # "Yes, but" goes on sooner than this
+RECENT_FRAMES = 4000 // FRAME_MS  # more than can pass between a turn's end and its reopening
 
 
-class Audience(Protocol):
+class TurnCallbacks(Protocol):
     """Whoever answers the turns."""
 
-    def is_replying(self) -> bool: ...
-    def awaits_answer(self, soon: bool) -> bool: ...
-    def sound_began(self) -> None: ...
-    def sound_passed(self) -> None: ...
-    def continues_last_turn(self, turn: Turn) -> bool: ...
+    def is_replying(self) -> bool:
+        """Whether there is a reply that speech may stop or take back."""
+
+    def playing(self) -> Playing: ...
+
+    def retractable_items(self) -> list[str]:
+        """The ids of the last turn and its reply, if both can still be taken back."""
+
+    def last_prompt(self) -> str:
+        """The assistant's last message."""
+
+    def hold_reply(self, held: bool) -> None: ...
     def turn_started(self, turn: Turn, audio_ms: int) -> None: ...
     def words_heard(self, turn: Turn, text: str) -> None: ...
     def turn_paused(self, turn: Turn, text: str) -> None: ...
@@ -52,48 +54,78 @@ class Audience(Protocol):
 
 
 class Listener:
+    """The caller's side of a conversation. It runs the models that the turn machine relies on."""
+
     def __init__(
-        self, ears: Ears, scheduler: Scheduler, line: Line, audience: Audience, tasks: Tasks
+        self, ears: Ears, scheduler: Scheduler, line: Line, callbacks: TurnCallbacks, tasks: Tasks
     ) -> None:
+        self.ears = ears
+        self.turn: Turn | None = None  # which may still be pending
+        self.sure = asyncio.Event()  # set while nothing heard so far can stop the reply
+        self.sure.set()
+        self._scheduler = scheduler
         self._line = line
+        self._callbacks = callbacks
+        self._tasks = tasks
         self._languages: tuple[str, ...] = ()
-        self.turn: Turn | None = None
-        self.ears, self._scheduler, self._audience, self._tasks = ears, scheduler, audience, tasks
         self._detector = ears.voice_activity.stream()
-        self._machine, self._din = TurnMachine(), Din()
-        self._recent: deque[tuple[Samples, float]] = deque(maxlen=WINDOW_SAMPLES // FRAME_SAMPLES)
-        self._last: Transcriber | None = None
-        self._judging: asyncio.Task[None] | None = None
-        self._answer_due = False
+        self._machine = TurnMachine()
+        self._endpointer = Endpointer()
+        self._recent: deque[tuple[Samples, float]] = deque(maxlen=RECENT_FRAMES)
+        self._last_turn: Turn | None = None
+        self._spoke_over = Playing.STATEMENT
+        self._checking: asyncio.Task[None] | None = None
 
     @property
     def options(self) -> Listening:
         return self._line.options
 
-    def configure(self, options: Listening, languages: tuple[str, ...]) -> None:
+    @property
+    def in_turn(self) -> bool:
+        return self.turn is not None and not self._machine.is_pending
+
+    @property
+    def may_reopen(self) -> bool:
+        return self._machine.may_reopen
+
+    def configure(self, options: Listening, languages: tuple[str, ...], patience: float) -> None:
+        """`patience` is the assistant's, which that of the options multiplies."""
+        machine = self._machine
         if not (options.detect_turns and options.barge_in):
-            self._dismiss()
+            self._follow(machine.dismiss())
         if options.detect_turns != self.options.detect_turns:
-            self._stop_judging()
-            self._machine.end()
+            self._stop_checking()
+            machine.reset()
             if self.turn:
                 self.turn.resume()
         # A turn that was waiting for its commit would now never get one.
         stranded = options.detect_turns and not self.options.detect_turns
-        self._line.options, self._languages = options, languages
+        self._line.options = options
+        self._languages = languages
+        self._endpointer.patience = patience * options.patience
+        machine.voice.threshold = options.threshold
+        machine.adaptive = options.silence_ms is None
+        if options.silence_ms is None:
+            machine.default_wait_ms = DEFAULT_WAIT_MS * max(self._endpointer.patience, 1)
+        else:
+            machine.default_wait_ms = options.silence_ms
         if stranded and self.turn and self.turn.transcriber.holds_speech:
-            self._machine.voice_end_ms = self._machine.now_ms
-            self._follow(Signal.ENDED)
+            machine.voice_end_ms = machine.now_ms
+            self._end_turn(self.turn)
         elif stranded:
             self.clear()
+        self._follow([])
 
     async def hear(self, samples: Samples) -> None:
         for index, piece in enumerate(blocks_of(samples)):
             if index:
                 await asyncio.sleep(0)
-            finds, cleaned = self._line.echo.finds, self._line.hear(piece)
-            if self._line.echo.finds > finds:  # what seemed to be the caller was our own voice
-                self._dismiss()
+            finds = self._line.echo.finds
+            cleaned = self._line.hear(piece)
+            if self._line.echo.finds > finds and not self.in_turn:
+                # What seemed to be the caller was our own voice.
+                self._follow(self._machine.dismiss())
+                self._recent.clear()
             self._push(cleaned)
             if self.turn:
                 await self.turn.catch_up()
@@ -105,173 +137,174 @@ class Listener:
             raise InputError("There is no audio to commit.", code="input_audio_buffer_commit_empty")
         for frame, probability in self._detector.push(silence(FRAME_SAMPLES)):
             turn.add(frame, probability)
-        turn.in_doubt = False
-        self._close_turn()
+        self._reset()
         return turn
 
     def clear(self) -> None:
         if self.turn:
             self.turn.drop()
-        self._close_turn()
+        self._reset()
 
     def _push(self, samples: Samples) -> None:
-        machine, options = self._machine, self.options
-        machine.threshold = options.threshold
-        machine.replying = options.barge_in and self._audience.is_replying()
-        adaptive_ms = UNFINISHED_MS * options.patience
-        machine.default_wait_ms = adaptive_ms if options.silence_ms is None else options.silence_ms
+        machine = self._machine
         for frame, probability in self._detector.push(samples):
             self._recent.append((frame, probability))
-            if not options.detect_turns and self.turn is None:
-                self.turn = self._new_turn()
+            if not self.options.detect_turns and self.turn is None:
+                self.turn = Turn(self._new_transcriber(), self._words_heard)
             if self.turn:
                 self.turn.add(frame, probability)
-            if options.detect_turns:
-                self._follow(machine.push(probability, level := level_db(frame)))
-                self._mind_reply(level)
-        undecided = machine.in_turn or machine.stirred_ms is not None
-        self._line.if_muted(self._push if undecided else None)
+            if self.options.detect_turns:
+                machine.replying = self.options.barge_in and self._callbacks.is_replying()
+                self._follow(machine.push(probability, level_db(frame)))
+        at_rest = machine.state is State.IDLE and machine.is_sure
+        self._line.if_muted(None if at_rest else self._push)
 
-    def _mind_reply(self, frame_db: float) -> None:
-        turn = self.turn if self.turn and self.turn.in_doubt else None
-        doubtful = bool(turn) or self._machine.stirred_ms is not None
-        holding = self._din.push(frame_db, doubtful=doubtful)
-        if turn and turn.paused:  # it is being judged
-            return
-        if holding and self._din.outlasts_doubt(turn.unheard_ms if turn else 0):
-            self._answer_due = False
-            self._audience.sound_passed()
-        elif holding:
-            self._audience.sound_began()
-        elif turn and not self._machine.replying:
-            self._confirm(turn)  # the reply has played out over it, so a "yes" would now count
-
-    def _follow(self, signal: Signal | None) -> None:
-        if signal is Signal.SETTLED:
-            self._audience.sound_passed()
-        elif signal is Signal.STARTED:
-            self._start_turn()
-        elif not (turn := self.turn):
-            return
-        elif signal is Signal.PAUSED:
-            turn.pause()
-            if turn.in_doubt:
-                self._machine.set_wait(math.inf)
-            self._judging = self._tasks.start(self._judge(turn))
-        elif signal is Signal.RESUMED:
-            self._stop_judging()
-            turn.resume()
-            self._audience.turn_resumed()
-        elif signal is Signal.ENDED and turn.in_doubt:
-            self._dismiss()
-        elif signal is Signal.ENDED:
-            self._close_turn()
-            self._last = turn.transcriber
-            self._audience.turn_ended(turn, self._client_ms(self._machine.voice_end_ms))
-
-    def _start_turn(self) -> None:
-        machine = self._machine
-        self.turn = turn = self._new_turn()
-        self._catch_up(turn, (machine.now_ms - machine.start_ms + PRE_ROLL_MS) // FRAME_MS)
-        if machine.replying:
-            turn.in_doubt, self._answer_due = True, self._audience.awaits_answer(self._soon)
+    def _follow(self, signals: list[Signal]) -> None:
+        """Act on the machine's signals, and bring the reply in line with its state."""
+        for signal in signals:
+            turn = self.turn = self.turn or self._open_turn()  # opened by SPEECH_STARTED
+            match signal:
+                case Signal.TURN_STARTED:
+                    self._start_turn(turn)
+                case Signal.DISMISSED:
+                    turn.drop()
+                    self.turn = None
+                case Signal.PAUSED:
+                    self._pause(turn)
+                case Signal.RESUMED:
+                    self._resume(turn)
+                case Signal.TURN_ENDED:
+                    self._end_turn(turn)
+        self._callbacks.hold_reply(self._machine.holds_reply)
+        if self._machine.is_sure:
+            self.sure.set()
         else:
-            self._confirm(turn)
+            self.sure.clear()
 
-    def _confirm(self, turn: Turn) -> None:
-        """Tell the audience of the turn, joined to the last one if it is that one going on."""
-        machine, joined = self._machine, self._new_turn()
-        turn.in_doubt = False
-        if self._last and self._soon and self._audience.continues_last_turn(joined):
-            turn.drop()
-            self.turn, joined.transcriber = joined, self._last.copy()
-            self._catch_up(joined, turn.transcriber.frames)
-        self._audience.turn_started(
-            self.turn or turn, self._client_ms(machine.start_ms - PRE_ROLL_MS)
-        )
-        if turn.paused:
-            self._follow(Signal.PAUSED)
-            self._follow(machine.set_wait(machine.default_wait_ms))
-
-    def _dismiss(self) -> None:
-        """The sound over the reply was not meant for us, so the reply goes on."""
-        if self._machine.stirred_ms is not None or (self.turn and self.turn.in_doubt):
-            last = self._last
-            self.clear()
-            self._last = last
-
-    @property
-    def _soon(self) -> bool:
-        return self._machine.silence_before_ms < CONTINUATION_MS
-
-    def _catch_up(self, turn: Turn, frames: int) -> None:
-        for frame, probability in list(self._recent)[-frames:]:
+    def _open_turn(self) -> Turn:
+        """Start recording the speech, after the last turn's if it may be that turn going on."""
+        machine, last = self._machine, self._last_turn
+        recent = list(self._recent)
+        replaces = self._callbacks.retractable_items() if machine.goes_on else []
+        if last and replaces:
+            turn = Turn(last.transcriber.copy(), self._words_heard)
+            turn.first_part = FirstPart(last.text, last.transcriber.frames)
+            turn.replaces = replaces
+        else:
+            turn = Turn(self._new_transcriber(), self._words_heard)
+            recent = recent[-((machine.now_ms - machine.start_ms + PRE_ROLL_MS) // FRAME_MS) :]
+        for frame, probability in recent:
             turn.transcriber.add(frame, probability)
+        if machine.is_pending:
+            turn.holds_reply = True
+            is_due = machine.goes_on
+            self._spoke_over = Playing.END_OF_QUESTION if is_due else self._callbacks.playing()
+        return turn
+
+    def _start_turn(self, turn: Turn) -> None:
+        machine = self._machine
+        turn.holds_reply = False
+        self._callbacks.turn_started(turn, self._client_ms(machine.start_ms - PRE_ROLL_MS))
+        if turn.first_part:
+            self._endpointer.note_cut_off(machine.silence_before_ms)
+        else:
+            self._endpointer.start_turn(self._callbacks.last_prompt())
+        if turn.paused:
+            self._pause(turn)
+
+    def _pause(self, turn: Turn) -> None:
+        turn.pause()
+        if not self._machine.is_pending:
+            self._checking = self._tasks.start(self._check_end(turn))
+
+    def _resume(self, turn: Turn) -> None:
+        self._stop_checking()
+        turn.resume()
+        if not self._machine.is_pending:
+            self._endpointer.note_pause(self._machine.last_pause_ms)
+            self._callbacks.turn_resumed()
+
+    def _end_turn(self, turn: Turn) -> None:
+        self._stop_checking()
+        self._recent.clear()
+        self.turn = None
+        self._last_turn = turn
+        self._callbacks.turn_ended(turn, self._client_ms(self._machine.voice_end_ms))
+
+    def _reset(self) -> None:
+        self._stop_checking()
+        self._machine.reset()
+        self._recent.clear()
+        self._line.if_muted(None)
+        self.turn = self._last_turn = None
+        self._follow([])
 
     def _words_heard(self, turn: Turn, heard: Transcript) -> None:
-        settled = heard.duration_s * 1000 >= PRE_ROLL_MS + DOUBT_MS and not turn.paused
-        if turn is self.turn and turn.in_doubt and settled and self._interrupts(heard):
-            self._confirm(turn)
-        if not turn.in_doubt:
-            self._audience.words_heard(turn, heard.text)
+        machine = self._machine
+        if turn is self.turn and machine.is_pending:
+            unheard_ms = turn.transcriber.frames * FRAME_MS - round(heard.duration_s * 1000)
+            self._follow(machine.judge(self._interrupts(turn, heard), machine.now_ms - unheard_ms))
+        if turn is self.turn and not machine.is_pending:
+            self._callbacks.words_heard(turn, heard.text)
 
-    def _interrupts(self, heard: Transcript) -> bool:
+    def _interrupts(self, turn: Turn, heard: Transcript) -> bool:
+        if turn.first_part:
+            return turn.adds_to_first_part
         return interrupts(
             heard.text,
-            answer_due=self._answer_due,
+            Playing.STATEMENT if self._machine.state is State.NOISE else self._spoke_over,
             length_ms=heard.duration_s * 1000 - PRE_ROLL_MS,
             log_probability=heard.log_probability,
         )
 
-    def _new_turn(self) -> Turn:
-        transcriber = Transcriber(
-            self.ears.recogniser, self._scheduler, self._languages, TURN_WINDOW_FRAMES
-        )
-        return Turn(transcriber, self._words_heard)
-
-    def _close_turn(self) -> None:
-        self._stop_judging()
-        self._machine.end()
-        self._recent.clear()
-        self._line.if_muted(None)
-        self.turn = self._last = None
-        self._audience.sound_passed()
-
-    def _stop_judging(self) -> None:
-        if self._judging and self._judging is not asyncio.current_task():
-            self._judging.cancel()
-
-    async def _judge(self, turn: Turn) -> None:
-        paused_at = turn.transcriber.frames
-        text = (heard := await asyncio.shield(turn.pause())).text
-        # Smart Turn and the noise level both need some of the pause, and no wait is shorter.
-        heard_s = turn.voice_end_s + SMART_TURN_SILENCE_FRAMES * FRAME_MS / 1000
-        if turn.in_doubt:
-            if self._interrupts(heard):
-                await asyncio.sleep(heard_s - time.monotonic())  # "mm-hm" dips in the middle
-                self._confirm(turn)
-            else:
-                self._follow(self._machine.set_wait(BACKCHANNEL_WAIT_MS))
+    async def _check_end(self, turn: Turn) -> None:
+        """The end-of-turn check: have the reply drafted, and set the pause's wait."""
+        heard = await asyncio.shield(turn.pause())
+        self._callbacks.turn_paused(turn, heard.text)
+        if not self._machine.adaptive:
             return
-        self._audience.turn_paused(turn, text)
-        if self.options.silence_ms is not None:
-            return
-        if (wait_ms := wait_for_words(text)) is None:
-            await asyncio.sleep(heard_s - time.monotonic())
-            turn.trace.adopt()
-            with turn.trace.span("turn_check"):
-                # Behind the reply's draft, which is needed first and fills the wait anyway.
-                check, place_s = partial(self._completeness, turn, paused_at), time.monotonic() + 1
-                completeness = await self._scheduler.call(check, Urgency.DRAFT, place_s)
-            wait_ms = wait_for_statement(text, completeness, self._machine.clarity_db)
-        self._follow(self._machine.set_wait(wait_ms * self.options.patience))
+        if model := self.ears.turn_model(heard.language):
+            await self._check_with_model(turn, model)
+        else:
+            self._follow(self._machine.set_wait(await self._wait_without_model(turn)))
 
-    def _completeness(self, turn: Turn, paused_at: int) -> float:
-        """Runs on the scheduler's thread, so that it hears the silence that has come since."""
-        heard, frames = turn.transcriber.frames, [frame for frame, _ in self._recent.copy()]
-        extra = max(heard - paused_at - SMART_TURN_SILENCE_FRAMES, 0)
-        frames = frames[-heard : len(frames) - extra] or [silence(FRAME_SAMPLES)]
-        return self.ears.turn_end.completeness(np.concatenate(frames))
+    async def _check_with_model(self, turn: Turn, model: TurnEndModel) -> None:
+        endpointer = self._endpointer
+        scores: list[float] = []
+        for number, silence_ms in enumerate(CHECK_SILENCES_MS):
+            ending = await turn.check(await turn.silence(silence_ms))
+            if number == 0 and turn.correct(ending):
+                self._callbacks.turn_paused(turn, turn.text)
+            if ending.summary is not None:
+                scores.append(model.score(ending.summary, number))
+            wait_ms = endpointer.wait_for_dictation(turn.text if scores else "")
+            is_last = wait_ms is not None or self._scheduler.is_saturated
+            if wait_ms is None:
+                wait_ms = endpointer.wait_for_scores(scores, model.curve)
+            self._follow(self._machine.set_wait(wait_ms))
+            if is_last or turn is not self.turn or not next_check_is_in_time(wait_ms, number + 1):
+                return
+
+    async def _wait_without_model(self, turn: Turn) -> float:
+        endpointer, text = self._endpointer, turn.text
+        if wait_ms := endpointer.wait_for_dictation(text) or endpointer.wait_for_punctuation(text):
+            return wait_ms
+        end = await turn.silence(CHECK_SILENCES_MS[0])
+        samples = turn.transcriber.last_samples(SMART_TURN_FRAMES, end)
+        turn.trace.adopt()
+        with turn.trace.span("turn_check"):
+            # Behind the reply's draft, which is needed first and fills the wait anyway.
+            check = partial(self.ears.smart_turn.completeness, samples)
+            completeness = await self._scheduler.call(check, Urgency.DRAFT, time.monotonic() + 1)
+        return endpointer.wait_for_smart_turn(completeness, text, self._machine.voice.clarity_db)
+
+    def _stop_checking(self) -> None:
+        if self._checking and self._checking is not asyncio.current_task():
+            self._checking.cancel()
+
+    def _new_transcriber(self) -> Transcriber:
+        recogniser = self.ears.recogniser
+        return Transcriber(recogniser, self._scheduler, self._languages, TURN_WINDOW_FRAMES)
 
     def _client_ms(self, machine_ms: int) -> int:
         """The client's clock counts only the audio that it sent."""

@@ -9,7 +9,7 @@ from quickturn.models.chat.model import NO_TOOLS, Sampling, Tools
 class Listening:
     detect_turns: bool = True  # False is push-to-talk: the client calls `commit` and `respond`
     silence_ms: int | None = None  # a fixed wait in place of the adaptive one
-    patience: float = 1.0  # scales the adaptive wait
+    patience: float = 1.0  # scales the mean adaptive wait, on top of the assistant's patience
     threshold: float = 0.5  # the speech probability at which a turn starts
     language: str | None = None
     respond: bool = True  # answer each turn unasked

@@ -16,6 +16,7 @@ from quickturn.conversation.events import (
     ReplyStarted,
 )
 from quickturn.conversation.history import History, new_id
+from quickturn.conversation.interruption import Playing
 from quickturn.conversation.mouth import Mouth
 from quickturn.conversation.options import Replying
 from quickturn.conversation.reply import Reply
@@ -33,6 +34,7 @@ from quickturn.runtime.tasks import Tasks
 FALSE_START_S = 0.7
 # A "yes" from this long before a question's end to this long after it is its answer.
 EARLY_ANSWER_S, LATE_ANSWER_S = 0.8, 1.5
+QUESTION_MARKS = ("?", "？", "؟")
 # For this many turns, dropping old ones waits for idle cores. A busy server may never have any.
 PATIENT_TURNS = 2
 
@@ -63,30 +65,41 @@ class Responder:
         return self.active or bool(self.latest and self.latest[1].sound.unplayed_s)
 
     @property
-    def barely_begun(self) -> str | None:
-        """The id of a spoken reply of which next to nothing has been played."""
-        if not (self.latest and self.audible):
+    def retractable(self) -> str | None:
+        """The id of the latest reply, if it is spoken and has had no effect but its sound."""
+        if not self.latest:
             return None
         item, reply = self.latest
-        unheard = item.spoken and reply.sound.answered_s < FALSE_START_S
-        return item.id if unheard and not reply.acted else None
+        has_acted = reply.acted or (reply.finish and reply.finish.calls)
+        return item.id if item.spoken and not has_acted else None
 
     @property
-    def asking(self) -> bool:
-        """Whether the reply's playback is at the end of a question."""
-        if not (self.latest and (timeline := (sound := self.latest[1].sound).timeline)):
+    def has_asked(self) -> bool:
+        """Whether the user has heard enough of a question to be answering it."""
+        if not self.latest or self.latest[1].sound.answered_s < FALSE_START_S:
             return False
+        return self.playing is Playing.END_OF_QUESTION
+
+    @property
+    def playing(self) -> Playing:
+        if not (self.latest and (timeline := (sound := self.latest[1].sound).timeline)):
+            return Playing.STATEMENT
         before = timeline.said(max(sound.played_s - LATE_ANSWER_S, 0))
         around = timeline.said(sound.played_s + EARLY_ANSWER_S)[len(before) :]
-        return any(mark in around for mark in "?？؟")
+        if any(mark in around for mark in QUESTION_MARKS):
+            return Playing.END_OF_QUESTION
+        is_question = timeline.sentence_at(sound.played_s).rstrip().endswith(QUESTION_MARKS)
+        return Playing.QUESTION if is_question else Playing.STATEMENT
 
-    def pause(self) -> None:
-        if self.active and self.latest and self.latest[0].spoken:
-            self.latest[1].sound.pause()
-
-    def resume(self) -> None:
-        if self.latest:
-            self.latest[1].sound.resume()
+    def hold(self, held: bool) -> None:
+        """Pause the reply's sound, or let it go on."""
+        if not self.latest:
+            return
+        item, reply = self.latest
+        if not held:
+            reply.sound.resume()
+        elif self.active and item.spoken:
+            reply.sound.pause()
 
     async def played(self) -> None:
         """Wait until the latest reply has been heard to its end."""
@@ -212,6 +225,7 @@ class Responder:
     async def _tidy(self, item: Item, reply: Reply) -> None:
         """The time that a reply takes to play is the longest that the model is ever idle."""
         await asyncio.wait([reply.made])
+        self._dialogue.drafted = []
         if self.latest != (item, reply):
             return
         if self.active:

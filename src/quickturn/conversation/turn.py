@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from quickturn.audio.samples import Samples
 from quickturn.conversation.history import new_id
+from quickturn.conversation.interruption import spoken_characters
 from quickturn.interpreting.speech_frames import SPEECH_PROBABILITY
-from quickturn.interpreting.transcription import Transcriber, Transcript
+from quickturn.interpreting.transcription import Transcriber, Transcript, TurnEnding
 from quickturn.models.recognition.silero import FRAME_MS
 from quickturn.runtime.drafts import Gate
 from quickturn.runtime.scheduler import Urgency
@@ -16,35 +18,50 @@ from quickturn.runtime.spans import Trace
 PARTIAL_FRAMES = 9  # of new speech between partial transcripts
 
 
+@dataclass(frozen=True)
+class FirstPart:
+    """What a turn held when it was cut off."""
+
+    text: str
+    frames: int
+
+
 class Turn:
+    """A turn's audio, and the drafts of its transcript."""
+
     def __init__(
         self, transcriber: Transcriber, on_words: Callable[["Turn", Transcript], None]
     ) -> None:
         self.id = new_id("item")
         self.transcriber = transcriber
         self.trace = Trace()
-        self.replaces: list[str] = []  # items of a turn that this one continues
-        self.in_doubt = False  # it began over a reply, and may be only a backchannel
+        self.text = ""  # as last recognised
+        self.first_part: FirstPart | None = None  # if it is the last turn going on
+        self.replaces: list[str] = []  # the items of that turn and its reply
+        self.holds_reply = False  # a reply is paused until its words are known
         self.voice_end_s = time.monotonic()
         self._on_words = on_words
         self._new_speech_frames = 0
-        self._heard_ms = 0.0
         self._paused_at: int | None = None  # the revision: how many frames the words are in
+        self._corrected: Transcript | None = None  # by a check later in this pause
         self._gate: Gate[asyncio.Task[Transcript]] = Gate()
         self._recognition: asyncio.Task[Transcript] | None = None
+        self._grown = asyncio.Event()
 
     @property
     def paused(self) -> bool:
         return self._paused_at is not None
 
     @property
-    def unheard_ms(self) -> float:
-        """How much of its end is waiting for recognition."""
-        busy = self._recognition and not self._recognition.done()
-        return self.transcriber.frames * FRAME_MS - self._heard_ms if busy else 0
+    def adds_to_first_part(self) -> bool:
+        """Whether the caller has said anything since the cut-off, be it a letter or an "um"."""
+        assert self.first_part
+        is_longer = len(spoken_characters(self.text)) > len(spoken_characters(self.first_part.text))
+        return is_longer or self.transcriber.is_voiced_since(self.first_part.frames)
 
     def add(self, frame: Samples, probability: float) -> None:
         self.transcriber.add(frame, probability)
+        self._grown.set()
         if self._paused_at is not None:
             return
         self._new_speech_frames += probability >= SPEECH_PROBABILITY
@@ -63,13 +80,41 @@ class Turn:
 
     def resume(self) -> None:
         """The pause's transcript goes on, at leisure, as a partial one."""
-        self._paused_at = None
+        self._paused_at = self._corrected = None
 
     def drop(self) -> None:
         self._gate.drop()
 
+    async def transcript(self) -> Transcript:
+        """The final transcript, if the turn ends here."""
+        return self._corrected or await self.pause()
+
+    async def silence(self, silence_ms: int) -> int:
+        """Wait until the pause is this long in audio time, and return the frame that it reached."""
+        assert self._paused_at is not None
+        end = self._paused_at - 1 + silence_ms // FRAME_MS
+        while self.transcriber.frames < end:
+            self._grown.clear()
+            await self._grown.wait()
+        return end
+
+    async def check(self, end: int) -> TurnEnding:
+        """Hear the turn again, with its pause up to the frame `end`."""
+        self.trace.adopt()
+        with self.trace.span("turn_check"):
+            return await self.transcriber.ending(Urgency.TURN, end)
+
+    def correct(self, ending: TurnEnding) -> bool:
+        """Take a check's words if they differ. It heard the last word whole, unlike the draft."""
+        text = ending.transcript.text
+        if ending.doubtful or spoken_characters(text) == spoken_characters(self.text):
+            return False
+        self._corrected = ending.transcript
+        self.text = text
+        return True
+
     async def catch_up(self) -> None:
-        """Holds back a sender who is far ahead of recognition."""
+        """Hold back a sender who is far ahead of recognition."""
         behind = self.transcriber.open_frames > 4 * self.transcriber.window_frames
         if behind and self._recognition:
             await asyncio.wait([self._recognition])
@@ -86,9 +131,9 @@ class Turn:
         with self.trace.span("recognition"):
             final = self._paused_at is not None
             transcript = await self.transcriber.transcript(self._urgency, final=final)
-        self._heard_ms = transcript.duration_s * 1000
+        self.text = transcript.text
         self._on_words(self, transcript)
         return transcript
 
     def _urgency(self) -> Urgency:
-        return Urgency.TURN if self.paused or self.in_doubt else Urgency.AHEAD
+        return Urgency.TURN if self.paused or self.holds_reply else Urgency.AHEAD

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from quickturn.audio.samples import Samples
 from quickturn.interpreting import writing
 from quickturn.interpreting.speech_frames import FRAME_S, SpeechFrames
+from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.language_tags import is_spaced
 from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser, language_code
 from quickturn.models.recognition.words import Word, joined, spread, text_of
@@ -40,6 +41,15 @@ class Transcript:
     duration_s: float
     segments: tuple[Segment, ...]
     log_probability: float = 0.0  # of a turn: the mean over the tokens of its last window
+
+
+@dataclass(frozen=True)
+class TurnEnding:
+    """A turn as it is heard some way into a pause."""
+
+    transcript: Transcript
+    doubtful: bool
+    summary: Tensor | None  # of the recogniser's state, if it found words
 
 
 def with_punctuation(words: Sequence[Word]) -> list[Word]:
@@ -112,9 +122,33 @@ class Transcriber:
     def copy(self) -> "Transcriber":
         return replace(self, _audio=self._audio.copy())
 
+    def last_samples(self, frames: int, end: int) -> Samples:
+        """Up to this many frames before `end`, from the open window."""
+        start = max(end - frames, self._audio.start)
+        return self._audio.samples(range(start, max(end, start + 1)))
+
+    def is_voiced_since(self, frame: int) -> bool:
+        return self._audio.is_voiced(range(frame, self.frames))
+
     async def transcript(self, urgency: Priority, *, final: bool = True) -> Transcript:
         """Everything added so far. One call at a time; cancelling one loses nothing."""
         frames = self.frames
+        await self._close_windows(urgency)
+        segments = await self._recognise(self.frames, urgency, final)
+        return self._joined(segments, frames, final)
+
+    async def ending(self, urgency: Priority, end: int) -> TurnEnding:
+        """Hear the turn once, with all of its last pause up to the frame `end`."""
+        await self._close_windows(urgency)
+        if not (clip := self._audio.spoken(end)):
+            return TurnEnding(self._joined((), end, final=True), doubtful=True, summary=None)
+        clip = range(clip.start, end)
+        hints = replace(self._hints(clip, final=True), final=False, summarised=True)
+        heard = await self._hear(clip, hints, urgency)
+        transcript = self._joined(await self._segments(heard, clip), end, final=True)
+        return TurnEnding(transcript, heard.doubtful or not heard.text, heard.summary)
+
+    async def _close_windows(self, urgency: Priority) -> None:
         while len(self._audio) > self.window_frames:
             cut = self._audio.window_end(self.window_frames)
             segments = await self._recognise(cut, urgency, final=True)
@@ -122,7 +156,9 @@ class Transcriber:
             self._audio.drop_before(cut)
             if segments and self._draft:
                 self._draft = replace(self._draft, tokens=())
-        segments = self._closed + await self._recognise(self.frames, urgency, final)
+
+    def _joined(self, last: tuple[Segment, ...], frames: int, final: bool) -> Transcript:
+        segments = self._closed + last
         language = self._draft.language if self._draft else (*self._codes(), "en")[0]
         text = (" " if is_spaced(language) else "").join(segment.text for segment in segments)
         text += writing.closing_mark(text, language) if final else ""
@@ -137,14 +173,20 @@ class Transcriber:
     async def _recognise(self, end: int, urgency: Priority, final: bool) -> tuple[Segment, ...]:
         if not (clip := self._audio.spoken(end)):
             return ()
+        heard = await self._hear(clip, self._hints(clip, final), urgency)
+        return await self._segments(heard, clip)
+
+    def _hints(self, clip: range, final: bool) -> Hints:
         codes = self._codes()
         timed = final and "zh" in codes  # its commas come from the pauses
         voiced = final and self._audio.is_voiced(clip)
-        hints = Hints(
-            codes, self.prompt, draft=self._draft, final=final, voiced=voiced, timed=timed
-        )
+        return Hints(codes, self.prompt, draft=self._draft, final=final, voiced=voiced, timed=timed)
+
+    async def _hear(self, clip: range, hints: Hints, urgency: Priority) -> Hypothesis:
         steps = self.recogniser.recognise(self._audio.samples(clip), hints)
-        heard = await self.scheduler.run(steps, urgency)
+        return await self.scheduler.run(steps, urgency)
+
+    async def _segments(self, heard: Hypothesis, clip: range) -> tuple[Segment, ...]:
         if not heard.text:
             return ()
         self._draft = heard

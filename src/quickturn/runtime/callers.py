@@ -1,7 +1,7 @@
 """Whom a task works for, which decides where its text may go and its share of the cores."""
 
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from quickturn.runtime.spans import Served, Trace, current_trace
 
@@ -36,6 +36,7 @@ class Dialogue:
 
     is_open: bool = True
     reader: object = None  # its latest use of the model
+    drafted: list[int] = field(default_factory=list)  # the tokens of this turn's last draft reply
 
 
 current_dialogue: ContextVar[Dialogue | None] = ContextVar("dialogue", default=None)

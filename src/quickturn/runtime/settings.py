@@ -42,6 +42,7 @@ _Remotes = Annotated[
 ]
 Provider = Literal["auto", "cpu", "cuda", "tensorrt", "openvino", "coreml"]
 Speculation = Literal["sampled", "always", "off"]
+Patience = Annotated[float, Field(ge=0.25, le=10)]
 Prefetch = Annotated[
     Literal["support", "education", "medicine", "off"] | Annotated[float, Field(ge=0, le=1)],
     # As a number, false would be the threshold that lets every lookup start.
@@ -101,6 +102,8 @@ class Settings(BaseSettings):
     temperature: float = Field(default=0.6, ge=0, le=2)
     fillers: bool = True
     prefetch: Prefetch = "support"
+    patience: Patience = 1.0
+    turn_model: _Place | None = None  # from `quickturn turns train`
     playback_lead_ms: int = Field(default=80, ge=40)
     context_tokens: int = Field(default=4096, ge=512)
     speculation: Speculation = "sampled"

@@ -62,6 +62,11 @@ class Timeline:
             text += sentence.text
         return text.rstrip()
 
+    def sentence_at(self, played_s: float) -> str:
+        """The text of the sentence that is being spoken, as far as it is known."""
+        now_s = played_s + self._skipped_s
+        return next((sentence.text for sentence in self._sentences if now_s < sentence.end_s), "")
+
     def visemes(self, start_s: float, end_s: float) -> tuple[Viseme, ...]:
         """The shapes that fill a stretch of the audio made so far, timed from its first sample."""
         start_ms, end_ms = start_s * 1000, end_s * 1000

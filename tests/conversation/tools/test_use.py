@@ -197,3 +197,19 @@ async def test_a_clients_tool_is_called_and_its_output_is_answered_from(dial, sh
 async def test_a_call_without_tools_needs_no_embedding_model(dial, engine, monkeypatch):
     monkeypatch.setattr(engine.models, "embedder", None)
     assert await (await dial()).type("What is the capital of France?")
+
+
+async def test_an_action_waits_until_the_turn_can_no_longer_go_on(dial, bank, say):
+    line = await dial(bank.assistant(patience=0.3), spoken=True)
+    await line.speak(np.trim_zeros(np.round(say("Please block my card."), 2)))
+    await line.until(e.ReplyStarted)
+    await line.conversation.hear(say("Actually no, where is my last order?"))
+    await line.until(e.ToolFinished)
+    assert line.used == ["last_order"] and "block" not in bank.runs
+
+
+async def test_an_action_still_runs_if_the_microphone_is_muted_after_the_request(dial, bank, say):
+    line = await dial(bank.assistant(), spoken=True)
+    await line.speak(say("Please block my card."))
+    await line.until(e.ToolFinished, microphone=False)
+    assert bank.runs == ["block"]

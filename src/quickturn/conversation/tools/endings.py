@@ -31,7 +31,14 @@ class _Ending:
 
         spec = ToolSpec(name, description)
         examples += self.examples
-        return Opened([Tool(spec, run, examples=tuple(examples), phrases=(self.words or words,))])
+        tool = Tool(
+            spec,
+            run,
+            revocable=isinstance(self.event, HungUp),
+            examples=tuple(examples),
+            phrases=(self.words or words,),
+        )
+        return Opened([tool])
 
 
 def transfer(to: str, *, say: str | None = None, examples: Sequence[str] = ()) -> _Ending:

@@ -40,6 +40,7 @@ class Tool:
     spec: ToolSpec
     run: Callable[[Mapping[str, Any], Call], Awaitable[object]] | None  # None: the client runs it
     read_only: bool = False
+    revocable: bool = False  # the caller can still call its effect off by speaking
     examples: tuple[str, ...] = ()
     unlike: tuple[str, ...] = ()  # requests that sound like the examples, and are not for this tool
     confirm: str | bool = False  # always ask first, in these words or in stock ones

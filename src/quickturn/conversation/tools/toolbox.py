@@ -46,6 +46,7 @@ class Toolbox:
         self.language = next(iter(self.languages), None)
         self.apology = assistant.apology or phrases_for(self.language).apology
         self.threshold = assistant.threshold(models.settings)
+        self.patience = assistant.patience or models.settings.patience
         self.tools: dict[str, Tool] = {}
         self.cues: dict[Tool, Cues] = {}
         self.prefetch_count = PrefetchCount()  # of all its conversations

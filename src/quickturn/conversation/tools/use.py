@@ -11,12 +11,13 @@ from quickturn.conversation.history import History
 from quickturn.conversation.options import Replying
 from quickturn.conversation.reply import Reply
 from quickturn.conversation.tools.foresight import Foresight, with_results
+from quickturn.conversation.tools.matching import only_reads
 from quickturn.conversation.tools.meanings import Meanings
 from quickturn.conversation.tools.prefetch import MASKED, Run, Runs
 from quickturn.conversation.tools.questions import doubt_about, was_asked
 from quickturn.conversation.tools.router import Decision, arguments_of
 from quickturn.conversation.tools.stock import phrases_for
-from quickturn.conversation.tools.tool import Call
+from quickturn.conversation.tools.tool import Call, Tool
 from quickturn.conversation.tools.toolbox import Outcome, Toolbox
 from quickturn.conversation.tools.wording import agrees
 from quickturn.models.chat.model import NO_TOOLS, ChatModel, Finish, Message, ToolCall, Tools
@@ -37,7 +38,10 @@ class ToolUse:
         history: History,
         emit: Callable[[Event], None],
         tasks: Tasks,
+        turn_is_over: asyncio.Event,
     ) -> None:
+        """`turn_is_over` is set while the caller can no longer be going on with their turn."""
+        self._turn_is_over = turn_is_over
         self.call = Call()
         self.runs = Runs(toolbox, self.call, emit)
         meanings = Meanings(models, toolbox.language)
@@ -74,7 +78,8 @@ class ToolUse:
             await reply.wait(asyncio.wait(pending), "lookup")
             messages = self._history.prompt(options.instructions) or messages
         decision = await self._decide(options, messages)
-        reply.on_release(partial(setattr, self, "_asked", None))
+        if not decision.calls:  # a yes may yet be taken back, and given again in the whole turn
+            reply.on_release(partial(setattr, self, "_asked", None))
         if (unheard := self._unheard) and not decision.calls:
             await reply.write(f"{unheard} ")
         reply.on_release(partial(setattr, self, "_unheard", ""))
@@ -87,6 +92,9 @@ class ToolUse:
         clients = {spec.name for spec in reply.options.tools.specs}
         early = self.runs.start_foreseen(first, too_late=not reply.is_draft)
         for _ in range(MAX_ROUNDS):
+            if any(self._is_final(call, reply.options) for call in calls):
+                await reply.wait(reply.released())
+                await reply.wait(self._until_turn_is_over())
             theirs = tuple(call for call in calls if call.name in clients)
             if ours := [call for call in calls if call.name not in clients][:MAX_CALLS]:
                 ahead = bool(early) and self.foresight.drafts_with_data
@@ -105,6 +113,16 @@ class ToolUse:
             if question := self._doubt(reply, messages, calls):
                 return await reply.say(question)
         return await reply.say(self._toolbox.apology)
+
+    def _is_final(self, call: ToolCall, options: Replying) -> bool:
+        """Whether the call does something that cannot be undone."""
+        theirs = {spec.name: Tool(spec, None) for spec in options.tools.specs}
+        tool = theirs.get(call.name) or self._toolbox.tools.get(call.name)
+        return bool(tool and not (only_reads(tool) or tool.revocable or tool.keypad))
+
+    async def _until_turn_is_over(self) -> None:
+        while not self._turn_is_over.is_set():  # it can be cleared again before a waiter wakes
+            await self._turn_is_over.wait()
 
     async def _decide(self, options: Replying, messages: Sequence[Message]) -> Decision:
         last, keypad = messages[-1], self._toolbox.keypad
@@ -178,6 +196,7 @@ class ToolUse:
         tool, run = self._toolbox.tools.get(call.name), self.runs.confirm(call)
         read_only = bool(tool and tool.read_only)
         reply.acted |= not read_only
+        self._asked = None
         self._history.add_result(call, reply.item_id, read_only=read_only, ahead=ahead)
         self._emit(ToolStarted(call))
         self._unfinished.add(task := self._tasks.start(self._keep(reply, call, run)))

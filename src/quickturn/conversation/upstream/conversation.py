@@ -53,6 +53,7 @@ class UpstreamConversation:
         self.listening, self.replying = Listening(), replying
         self._link, self._voice = link, models.settings.upstream_voice
         self._language = toolbox.language if len(toolbox.languages) == 1 else None
+        self._patience = toolbox.patience
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
         self._emit = emit = self._events.put_nowait
         self._tasks = Tasks(lambda error: emit(events.Failed(error)))
@@ -158,6 +159,7 @@ class UpstreamConversation:
             listening,
             language=listening.language or self._language,
             respond=listening.respond and not self._held,
+            patience=listening.patience * self._patience,
         )
         replying = replace(replying, voice=replying.voice or self._voice)
         session = spelling.session(listening, replying, self._tools.offered(replying))

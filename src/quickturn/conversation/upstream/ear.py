@@ -7,7 +7,7 @@ from quickturn.audio import wire
 from quickturn.audio.resampler import Resampler
 from quickturn.audio.samples import LISTENING_RATE, Samples, blocks_of, level_db
 from quickturn.conversation.line import Line
-from quickturn.conversation.turn_machine import TurnMachine
+from quickturn.conversation.turn_detection import TurnMachine
 from quickturn.conversation.upstream.link import RATE, Link
 from quickturn.models.recognition.silero import Silero
 
@@ -25,7 +25,7 @@ class Ear:
             await self._link.keep_up()
 
     def clear(self) -> None:
-        self._machine.end()
+        self._machine.reset()
         self._line.if_muted(None)
 
     def _push(self, samples: Samples) -> None:
@@ -38,5 +38,5 @@ class Ear:
         if machine.voice_end_ms != before_ms:
             self.voice_end_s = time.monotonic() - (machine.now_ms - machine.voice_end_ms) / 1000
         # The upstream ends a turn only on silence that it is sent.
-        waiting = machine.in_turn and self._line.options.detect_turns
+        waiting = machine.in_speech and self._line.options.detect_turns
         self._line.if_muted(self._push if waiting else None)

@@ -9,9 +9,9 @@ from itertools import product
 
 import numpy as np
 
+from quickturn.lab.clips import synthesise
 from quickturn.lab.probe.attempt import Attempt, Failure, printable
 from quickturn.lab.probe.chat import Chat
-from quickturn.lab.probe.clips import synthesise
 from quickturn.lab.probe.dialer import Dialer
 from quickturn.lab.probe.endpoints import DeepL, Endpoint, LibreTranslate, Speech, Transcription
 from quickturn.lab.probe.feedback import report_back

@@ -15,8 +15,8 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 
 from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
+from quickturn.lab.clips import Clip
 from quickturn.lab.probe.attempt import Attempt, Failure, expecting, refusal
-from quickturn.lab.probe.clips import Clip
 from quickturn.lab.probe.dialer import Dialer, tls_failure
 from quickturn.lab.probe.endpoints import Endpoint
 from quickturn.lab.probe.http import MAX_REPLY_BYTES

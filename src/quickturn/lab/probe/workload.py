@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from quickturn.lab.probe.clips import Clip
+from quickturn.lab.clips import Clip
 
 # Built-in texts differ from request to request, so that no cache answers in the model's place.
 _THINGS = ("lamps", "boots", "cables", "kettles", "chairs", "helmets", "blankets", "watches")

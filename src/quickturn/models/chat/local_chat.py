@@ -22,6 +22,7 @@ from quickturn.runtime.scheduler import Priority, Scheduler, Steps, Urgency, urg
 from quickturn.runtime.settings import Speculation
 
 CONFIDENCE_TOKENS = 8
+OPENING_TOKENS = 4  # about what the voice needs for its first sound
 # A program's next request comes within this, and would queue 45 ms behind the reading ahead.
 FOLLOW_UP_PAUSE_S = 0.05
 # A long prompt is read this much at a time, and never ahead of another caller's turn.
@@ -103,13 +104,18 @@ class LocalChat:
         sample = self._model.sampler(sampling)
         informed = not self.calls_tools and _follows_result(messages)
         lookup = Lookup(tokens, self._odds) if self._speculates(sampling, urgency) else None
+        opening = [] if informed else self._drafted_opening(reader, sampling)[: limit - 1]
 
         def next_tokens() -> Steps[list[int]]:
             if lookup and len(tokens) > prompt_tokens:
                 guess = lookup.guess(room=prompt_tokens + limit - len(tokens) - 1)
-                picked, seconds = yield from self._cache.verify(tokens, guess, reader, sample)
-                self._odds.timed(len(guess), seconds)
+                yield from self._cache.read(tokens[:-1], reader, predict=False)
+                started_s = time.monotonic()
+                picked = yield from self._cache.verify(tokens, guess, reader, sample)
+                self._odds.timed(len(guess), time.monotonic() - started_s)
                 return picked
+            if opening and len(tokens) == prompt_tokens:
+                return (yield from self._cache.verify(tokens, opening, reader, sample))
             yield from self._cache.read(tokens, reader, predict=True)
             if informed and len(tokens) == prompt_tokens:
                 self._model.rule_out([self._model.tokenize(w)[0] for w in REFUSING_OPENINGS])
@@ -130,6 +136,8 @@ class LocalChat:
                 )
                 if lookup:
                     lookup.add(token)
+                if reader.dialogue and urgency_now(urgency) is Urgency.DRAFT:
+                    reader.dialogue.drafted = tokens[prompt_tokens:]
                 piece = text.add(self._model.piece(token))
                 ended = text.stopped or self._model.ends_reply(token)
                 if piece := piece + (text.rest() if ended or index == limit - 1 else ""):
@@ -157,6 +165,11 @@ class LocalChat:
                 return
         with suppress(RuntimeError):  # the engine has closed meanwhile
             await self.read_ahead(messages, Urgency.AHEAD, tools)
+
+    def _drafted_opening(self, reader: Reader, sampling: Sampling) -> list[int]:
+        """How the turn's last draft began. It is verified in the pass that reads the prompt."""
+        may_guess = self._model.rewinds and self._speculation != "off" and not sampling.grammar
+        return reader.dialogue.drafted[:OPENING_TOKENS] if reader.dialogue and may_guess else []
 
     def _speculates(self, sampling: Sampling, urgency: Priority) -> bool:
         # A spoken reply, whose urgency is a function of its playback, is written faster than it is

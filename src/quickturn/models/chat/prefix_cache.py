@@ -39,8 +39,8 @@ class PrefixCache:
     def holds(self, reader: Reader) -> bool:
         return any(each.reader is reader for each in self._held.values())
 
-    def read(self, tokens: Sequence[int], reader: Reader, *, predict: bool) -> Steps[None]:
-        """With `predict`, the caller must sample before it yields again."""
+    def read(self, tokens: Sequence[int], reader: Reader, *, predict: int) -> Steps[None]:
+        """The caller may sample after the last `predict` tokens, before it yields again."""
         first = self._held.get(0)
         if not predict and first and self._usable(first, tokens, reader) == len(tokens):
             return
@@ -49,9 +49,9 @@ class PrefixCache:
         while (done := len(held)) < len(tokens):
             left = len(tokens) - done
             last_step = min(self._step_tokens * (LAST_STEPS if predict else 1), MAX_BATCH_TOKENS)
-            count = left if left <= last_step else self._step_tokens
+            count = left if left <= last_step else min(self._step_tokens, left - predict)
             started = time.monotonic()
-            self._model.read(tokens[done : done + count], predict=predict and count == left)
+            self._model.read(tokens[done : done + count], predict=predict if count == left else 0)
             held += tokens[done : done + count]
             if count >= self._step_tokens:
                 tiles = round(STEP_S * count / max(time.monotonic() - started, 1e-3) / TILE_TOKENS)
@@ -62,21 +62,17 @@ class PrefixCache:
 
     def verify(
         self, tokens: Sequence[int], guess: Sequence[int], reader: Reader, sample: Sampler
-    ) -> Steps[tuple[list[int], float]]:
-        """The tokens that follow, up to the first that was not guessed, and the pass's seconds."""
-        yield from self.read(tokens[:-1], reader, predict=False)
-        held = self._hold_alone(tokens[:-1], reader)
-        started = time.monotonic()
-        self._model.read(batch := [tokens[-1], *guess], predict=len(batch))
-        held += batch
-        picked = [sample(0)]
-        for row, guessed in enumerate(guess, 1):
+    ) -> Steps[list[int]]:
+        """The tokens that follow, up to the first that was not guessed."""
+        yield from self.read([*tokens, *guess], reader, predict=len(guess) + 1)
+        picked = [sample(-len(guess) - 1)]  # rows are counted from the end
+        for row, guessed in enumerate(guess, -len(guess)):
             if picked[-1] != guessed or self._model.ends_reply(guessed):
                 break
             picked.append(sample(row))
         self._model.rewind(keep := len(tokens) + len(picked) - 1)
-        del held[keep:]
-        return picked, time.monotonic() - started
+        del self._held[0].tokens[keep:]
+        return picked
 
     def read_together(self, readings: Sequence[R]) -> list[R]:
         """Read the last token of each in one pass. Returns those that got a row, in its order.

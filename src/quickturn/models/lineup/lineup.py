@@ -1,15 +1,15 @@
 """The models that an engine uses. Each is chosen, loaded and run once on first use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
 from quickturn.models.chat.model import ChatModel, Message
 from quickturn.models.embedding.embedder import Embedder
 from quickturn.models.graphs import providers
-from quickturn.models.language_tags import base_code
+from quickturn.models.language_tags import base_code, spoken_code
 from quickturn.models.lineup import checks
 from quickturn.models.lineup.budget import MemoryBudget
 from quickturn.models.lineup.loader import Check, Chosen, InUse, Loader, public_id
@@ -21,6 +21,7 @@ from quickturn.models.ocr.ppocr import PpOcr
 from quickturn.models.recognition.recogniser import Recogniser, language_code
 from quickturn.models.recognition.silero import Silero
 from quickturn.models.recognition.smart_turn import SmartTurn
+from quickturn.models.recognition.turn_end import TurnEndModel, shipped_models
 from quickturn.models.store import Choice, Job, ModelStore, SelfCheck
 from quickturn.models.synthesis.voice import Voice
 from quickturn.models.translation.translator import Pair, Translator
@@ -38,7 +39,11 @@ class Ears:
 
     recogniser: Recogniser
     voice_activity: Silero
-    turn_end: SmartTurn
+    smart_turn: SmartTurn
+    turn_models: tuple[TurnEndModel, ...]  # those that fit the recogniser, the user's own first
+
+    def turn_model(self, language: str) -> TurnEndModel | None:
+        return next((model for model in self.turn_models if language in model.languages), None)
 
 
 class Lineup:
@@ -66,8 +71,10 @@ class Lineup:
         if self.settings.voice and not (languages or self.settings.languages):
             languages = ((await self.voice()).language,)
         load = partial(SmartTurn, threads=self.threads)
-        turn_end = await self._model("turn_end", None, load, checks.turn_end)
-        return Ears(await self.recogniser(*languages), await self.voice_activity(), turn_end)
+        smart_turn = await self._model("turn_end", None, load, checks.turn_end)
+        recogniser = await self.recogniser(*languages)
+        turn_models = self._turn_models(recogniser, languages or self.settings.languages)
+        return Ears(recogniser, await self.voice_activity(), smart_turn, turn_models)
 
     async def voice(self, name: str | None = None) -> Voice:
         """`name` is one of `voices`, so that a request can never pick a file or a download."""
@@ -148,6 +155,21 @@ class Lineup:
         self._translators.close()
         self._others.clear()
 
+    @cached_property
+    def _own_turn_model(self) -> TurnEndModel | None:
+        return TurnEndModel.load(self.settings.turn_model) if self.settings.turn_model else None
+
+    def _turn_models(self, recogniser: Recogniser, tags: Sequence[str]) -> tuple[TurnEndModel, ...]:
+        own, shipped = self._own_turn_model, shipped_models(recogniser.fingerprint)
+        if own and own.fingerprint == recogniser.fingerprint:
+            return (own, *shipped)
+        if own and (not tags or set(map(spoken_code, tags)) & set(own.languages)):
+            raise InputError(
+                f"{self.settings.turn_model} was trained for {own.recogniser}, and another "
+                "recogniser is in use. Set asr to that one, or train it again."
+            )
+        return shipped
+
     def _translators_of(self, named: str | None) -> Translators:
         if not named or named == self.settings.translator:
             return self._translators
@@ -164,7 +186,7 @@ class Lineup:
         for tag in self.settings.languages:
             language_code(tag, ears.recogniser)
         await checks.recognition(ears.recogniser, SelfCheck(), self.scheduler)
-        await checks.turn_end(ears.turn_end, SelfCheck(), self.scheduler)
+        await checks.turn_end(ears.smart_turn, SelfCheck(), self.scheduler)
         for each in filter(None, [voice, await self.second_voice(voice)]):
             await checks.speech(each, SelfCheck(input="1, 2."), self.scheduler)
         opening = [Message("system", self.settings.instructions), Message("user", "")]

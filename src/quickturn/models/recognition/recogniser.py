@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from quickturn.audio.samples import Samples
+from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.language_tags import spoken_code
 from quickturn.models.recognition.words import Word
 from quickturn.runtime.errors import InputError
@@ -20,6 +21,8 @@ class Hypothesis:
     language_probability: float = 1.0
     log_probability: float = 0.0  # the mean over its tokens
     state: object = field(default=None, compare=False, repr=False)  # see `Hints.growing`
+    doubtful: bool = False  # it looped or is unlikely
+    summary: Tensor | None = field(default=None, compare=False, repr=False)  # of the clip's end
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Hints:
     voiced: bool = False  # the detector is sure that it is speech, so its words are kept
     timed: bool = False  # its words are wanted, with their times
     growing: bool = False  # it will be heard again, longer, with this result's state in the draft
+    summarised: bool = False  # a vector of the model's state is wanted, for the end-of-turn model
     to_english: bool = False  # only for a recogniser that `translates`
 
 
@@ -44,6 +48,7 @@ NO_HINTS = Hints()
 class Recogniser(Protocol):
     languages: tuple[str, ...]
     translates: bool = False
+    fingerprint: str = ""  # tells its weights from others', if it gives summaries
 
     def recognise(self, samples: Samples, hints: Hints = NO_HINTS) -> Steps[Hypothesis]:
         """Up to 30 s of speech."""

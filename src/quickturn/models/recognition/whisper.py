@@ -1,5 +1,6 @@
 """Whisper: up to 30 seconds of speech in, words out, guarded against loops and invented text."""
 
+import hashlib
 import json
 import math
 from collections.abc import Sequence
@@ -29,6 +30,9 @@ NO_SPEECH_PROBABILITY, LOW_LOG_PROBABILITY = 0.6, -1.0
 STOCK_TOKENS, STOCK_DOUBT = 12, 0.45
 # Byte-level scripts such as Tamil come close to this; English takes about five.
 MAX_TOKENS_PER_SECOND = 30
+# People repeat themselves too. On the full window, repetition is a loop only once it has outrun
+# the fastest speech: four words a second, each with a comma.
+REPEATED_TOKENS_PER_SECOND = 8
 # Among a hundred languages a word or two is easily mistaken, and speakers seldom change theirs.
 SAME_LANGUAGE_LOG_ODDS = 3.0
 # A short first word at a clip's very start was dropped one time in four, and never after a lead.
@@ -77,6 +81,7 @@ class Whisper(Recogniser):
         self._graph = DecoderGraph(folder, threads)
         self._aligner = Aligner(folder, threads)
         self._vocabulary = Vocabulary(folder)
+        self.fingerprint = hashlib.sha256(self._graph.positions.tobytes()).hexdigest()[:16]
         self.languages = tuple(self._vocabulary.languages) or ("en",)
         # The turbo and distilled models, with their short decoders, were not taught to translate.
         whole = config["decoder_layers"] == config["encoder_layers"]
@@ -96,8 +101,7 @@ class Whisper(Recogniser):
         heard = []
         attempts = yield from self._attempts(clips, TAIL_S, hints)
         for samples, best in zip(clips, attempts, strict=True):
-            doubtful = best.looped or best.hypothesis.log_probability < DOUBTFUL_LOG_PROBABILITY
-            if hints.final and doubtful and not best.is_noise:
+            if hints.final and best.hypothesis.doubtful and not best.is_noise:
                 best = yield from self._second_attempt(samples, best, hints)
             wordless = best.is_empty if hints.voiced else best.is_invented and not hints.settled
             heard.append(Hypothesis("", best.hypothesis.language) if wordless else best.hypothesis)
@@ -129,7 +133,7 @@ class Whisper(Recogniser):
             clips.append(_Clip(len(samples), lead, encoded, *self._language(encoded, hints)))
         for language in {clip.language for clip in clips}:
             batch = {n: clip for n, clip in enumerate(clips) if clip.language == language}
-            decoded = yield from self._decode(list(batch.values()), hints)
+            decoded = yield from self._decode(list(batch.values()), hints, tail_s)
             attempts |= dict(zip(batch, decoded, strict=True))
         return [attempts[n] for n in range(len(clips))]
 
@@ -144,7 +148,7 @@ class Whisper(Recogniser):
             scores[languages.index(hints.likely_language)] += SAME_LANGUAGE_LOG_ODDS
         return languages[int(scores.argmax())], math.exp(log_softmax(scores).max())
 
-    def _decode(self, clips: Sequence[_Clip], hints: Hints) -> Steps[list[_Attempt]]:
+    def _decode(self, clips: Sequence[_Clip], hints: Hints, tail_s: float) -> Steps[list[_Attempt]]:
         words, language = self._vocabulary, clips[0].language
         settled = [token for word in hints.settled for token in word.tokens]
         task = words.prefix(language, hints)
@@ -156,7 +160,10 @@ class Whisper(Recogniser):
         for slot, clip in enumerate(clips):
             unsaid_s = max((clip.samples - clip.lead) / LISTENING_RATE - said_s, 0)
             limit = min((4 if said_s else 16) + int(unsaid_s * MAX_TOKENS_PER_SECOND), room)
-            rows.append(Row(words.end, limit, list(guess), slot, log_probabilities=[]))
+            row = Row(words.end, limit, list(guess), slot, log_probabilities=[])
+            if tail_s == LOOPED_TAIL_S:
+                row.may_repeat = int(unsaid_s * REPEATED_TOKENS_PER_SECOND)
+            rows.append(row)
         decoder = ClipDecoder(self._graph, words, [c.encoded for c in clips], task + settled)
         yield from decode_rows(decoder, rows)
         attempts = []
@@ -169,9 +176,14 @@ class Whisper(Recogniser):
             text = " ".join(text_of(timed).split()) if timed else words.text(tokens)
             mean = float(np.mean(scores + [math.log(word.probability) for word in hints.settled]))
             state = clip.encoded if hints.growing else None
+            doubtful = row.looped or mean < DOUBTFUL_LOG_PROBABILITY
             heard = Hypothesis(
-                text, language, tokens, timed, clip.language_probability, mean, state
+                text, language, tokens, timed, clip.language_probability, mean, state, doubtful
             )
+            if hints.summarised and len(clips) == 1:
+                last_tokens = decoder.last_values(len(task) + len(tokens))
+                summary = np.concatenate([last_tokens, clip.encoded.ending(clip.samples)])
+                heard = replace(heard, summary=summary)
             attempts.append(_Attempt(heard, row.looped, no_speech))
         return attempts
 

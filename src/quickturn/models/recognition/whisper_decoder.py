@@ -12,6 +12,8 @@ from quickturn.models.search.greedy import Row, log_softmax
 from quickturn.runtime.scheduler import Steps
 
 UNSEEN = -1e9  # the bias of a position that only fills out a batch
+SUMMARY_LAYERS = 3
+SUMMARY_TOKENS = 2  # the last word and its mark
 
 
 class DecoderGraph:
@@ -68,6 +70,13 @@ class ClipDecoder:
                 logits[:, 0, words.never_first] = -np.inf
         logits[..., words.never] = -np.inf
         return logits[..., : words.end + 1]
+
+    def last_values(self, length: int) -> Tensor:
+        """A lone clip's self-attention values in the last layers, where its `length` tokens end."""
+        layers = self._history[1::2][-SUMMARY_LAYERS:]
+        return np.concatenate(
+            [values[0, :, :length][:, -SUMMARY_TOKENS:].ravel() for values in layers]
+        )
 
     def _follow(self, rows: Sequence[Row]) -> None:
         """When a row finishes, the last one takes its place."""

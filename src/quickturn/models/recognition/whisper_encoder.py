@@ -11,7 +11,7 @@ seconds are kept from the time before, so a caption's update costs little more f
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,8 @@ PEAK = 0.5
 STEM_REACH = 2  # positions, of its convolutions
 # A position is final once it has been encoded with this much after it, unless the level jumps.
 FINAL_AFTER_SAMPLES, PEAK_GROWTH = int(1.6 * LISTENING_RATE), 1.5
+# The stretches that sum up a clip's ending, in positions from its last sample.
+ENDING_EDGES = (-60, -36, -24, -12, 0, 20)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,15 @@ class Encoded:
     layers: list[Tensor]  # keys, then values, of each encoder layer, if they were kept
     samples: Samples
     peak: float
+
+    def ending(self, samples: int) -> Tensor:
+        """Means of the output: over a clip of this many `samples`, and over its last stretches."""
+        values = self.memory[-1][0, :, self.stored :]
+        end = samples // POSITION_SAMPLES
+        edges = np.clip(np.add(ENDING_EDGES, end), 0, values.shape[1] - 1)
+        stretches = [(0, end), *pairwise(edges)]
+        means = [values[:, start : max(stop, start + 1)].mean(axis=1) for start, stop in stretches]
+        return np.concatenate(means, axis=None)
 
     def reusable_positions(self, samples: Samples) -> int:
         final = max(min(len(self.samples), len(samples)) - FINAL_AFTER_SAMPLES, 0)

@@ -28,6 +28,7 @@ class Row:
     guesses: list[int] = field(default_factory=list)  # the part of the draft to verify next
     copies: dict[int, list[int]] = field(default_factory=dict)  # what to guess after a token
     log_probabilities: list[float] | None = None  # of each token, and then of the end
+    may_repeat: int = 0  # up to this many tokens, repetition is not taken for a loop
     finished: bool = False
     looped: bool = False
 
@@ -37,7 +38,8 @@ class Row:
             self.finished = True
             return token
         self.tokens.append(token)
-        if (excess := _looping_tokens(self.tokens)) or len(self.tokens) >= self.limit:
+        excess = _looping_tokens(self.tokens) if len(self.tokens) > self.may_repeat else 0
+        if excess or len(self.tokens) >= self.limit:
             del self.tokens[len(self.tokens) - excess :]
             self.finished = self.looped = True
         return token
@@ -98,5 +100,7 @@ def _looping_tokens(tokens: Sequence[int]) -> int:
     for period in range(1, len(tokens) // LOOP_REPEATS + 1):
         span = max(period * LOOP_REPEATS, LOOP_TOKENS)
         if tokens[-span:-period] == tokens[period - span :]:
+            while span < len(tokens) and tokens[-span - 1] == tokens[period - span - 1]:
+                span += 1
             return span - period
     return 0

@@ -3,9 +3,10 @@
 import csv
 import io
 import math
+import re
 import wave
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ class Clip:
     source: Path | bytes  # bytes are a WAV file
     speech_end_s: float | None = None
     language: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)  # of its table's row
 
     @property
     def name(self) -> str:
@@ -79,12 +81,16 @@ def find_clips(paths: Sequence[Path]) -> list[Clip]:
     return clips
 
 
-def _listed(path: Path) -> list[Clip]:
-    lines = decode_text(read_file(path), str(path)).strip().splitlines() or [""]
-    delimiter = max("\t,;", key=lines[0].count)
-    clips = []
+def read_table(path: Path, column: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """The line number and cells of each row of a TSV or CSV file that has something in `column`."""
+    lines = decode_text(read_file(path), str(path)).splitlines()
+    headings = (re.split("[\t,;]", line.lower().replace('"', "")) for line in lines)
+    first = next((n for n, names in enumerate(headings) if column in map(str.strip, names)), None)
+    if first is None:
+        raise InputError(f"{path} has no column called '{column}'.")
+    delimiter = max("\t,;", key=lines[first].count)
     rows = csv.DictReader(
-        [lines[0].lower(), *lines[1:]],
+        [lines[first].lower(), *lines[first + 1 :]],
         delimiter=delimiter,
         quoting=csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL,
     )
@@ -93,18 +99,23 @@ def _listed(path: Path) -> list[Clip]:
             cells = {
                 str(name).strip(' "'): str(cell or "").strip(' "') for name, cell in row.items()
             }
+            if cells.get(column):
+                yield first + rows.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"Cannot read line {first + rows.line_num} of {path}: {error}.") from None
+
+
+def _listed(path: Path) -> list[Clip]:
+    clips = []
+    for number, cells in read_table(path, "file"):
+        try:
             end_s = float(cells.get("speech_end_s", "").replace(",", ".") or 0)
-            if not 0 <= end_s < math.inf:
-                raise ValueError
-            if cells["file"]:
-                clips.append(
-                    Clip(path.parent / cells["file"], end_s or None, cells.get("language"))
-                )
-    except KeyError:
-        raise InputError(f"{path} has no column called 'file'.") from None
-    except (ValueError, csv.Error):
-        line = f"Line {rows.line_num} of {path}"
-        raise InputError(f"{line} needs a file, and a speech_end_s in seconds or none.") from None
+        except ValueError:
+            end_s = math.nan
+        if not 0 <= end_s < math.inf:
+            line = f"Line {number} of {path}"
+            raise InputError(f"{line} needs a file, and a speech_end_s in seconds or none.")
+        clips.append(Clip(path.parent / cells["file"], end_s or None, cells.get("language"), cells))
     return clips
 
 

@@ -1,0 +1,103 @@
+"""Recognises dictation: a name being spelled, a number, or an e-mail address.
+
+Each piece of it sounds like a whole turn, so what was asked for decides the wait instead.
+"""
+
+import re
+from enum import Enum, auto
+
+from quickturn.conversation.interruption import is_yes_or_no
+
+MAX_CHARACTERS = 400  # of each text's end
+MISHEARD_WORDS = 2  # a digit said alone is often written as a word, such as "to" or "for"
+
+_SPELLING = re.compile(r"\bspel[lt]|\bletters?\b|\bhow\b.*\bwrit(e|ten)\b|拼|怎么写", re.IGNORECASE)
+_EMAIL = re.compile(r"\be-?mail|邮箱|邮件", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"\b(number(?! of)|digits?|code|postcode|reference|id|pin|zip|cv[vc])\b|号|码|邮编|电话",
+    re.IGNORECASE,
+)
+_STATED_LENGTH = re.compile(r"(\d+)[ -]?(?:digits?\b|位)|\blast (\d+)\b", re.IGNORECASE)
+_USUAL_LENGTHS = {
+    r"\bpin\b": 4,
+    r"\bzip\b": 5,
+    r"\bcv[vc]\b": 3,
+    r"\bsocial security\b": 9,
+    r"\b(verification|one-time) code\b|验证码|密码|邮编": 6,
+    r"\bcard number\b": 16,
+    r"身份证": 18,
+}
+_TELEPHONE = re.compile(r"phone|\b(mobile|cell|(my|your) number)\b|手机|电话", re.IGNORECASE)
+_ENDS_IN_LETTERS = re.compile(r"(^|(?<!\d )\b[A-Z][\s,.-]+)[A-Z]\W*$")
+_OWN_EMAIL = re.compile(r"\be-?mail( address)? is\b|\bdot\b|@|邮箱是", re.IGNORECASE)
+# "co" and "ac" are followed by a country.
+_WHOLE_EMAIL = re.compile(r"(@|\bat\b).*(\w\.|\bdot\W+)(?!(co|ac)\b)[a-z]{2,}\W*$", re.IGNORECASE)
+_SENTENCE = re.compile(r".+?(?:[.!?](?=\s|$)|[。！？]|$)", re.DOTALL)
+
+
+class Dictation(Enum):
+    UNFINISHED = auto()
+    COMPLETE = auto()
+
+
+def dictation(prompt: str, text: str) -> Dictation | None:
+    """How far the caller's `text` has got, or None if it is not dictation.
+
+    `prompt` is the assistant's last message.
+    """
+    request, text = _request(prompt[-MAX_CHARACTERS:]), text[-MAX_CHARACTERS:]
+    if is_yes_or_no(text):
+        return None
+    if _EMAIL.search(request) or _OWN_EMAIL.search(text):
+        return Dictation.COMPLETE if _WHOLE_EMAIL.search(text) else Dictation.UNFINISHED
+    if _SPELLING.search(request) or _ENDS_IN_LETTERS.search(text):
+        return Dictation.UNFINISHED
+    if (cue := _SPELLING.search(text)) and len(text[cue.start() :].split()) <= MISHEARD_WORDS + 1:
+        return None if text.endswith("?") else Dictation.UNFINISHED
+    return _number(_in_figures(request), _in_figures(text))
+
+
+def _request(prompt: str) -> str:
+    """The sentences that ask for something: from the last question on, or else the last two."""
+    sentences = _SENTENCE.findall(prompt)
+    questions = [n for n, sentence in enumerate(sentences) if sentence.endswith(("?", "？"))]
+    return "".join(sentences[questions[-1] :] if questions else sentences[-2:])
+
+
+def _number(request: str, text: str) -> Dictation | None:
+    was_asked = bool(_NUMBER.search(request))
+    own_cue = _NUMBER.search(text)
+    if not (was_asked or own_cue):
+        return None
+    start = own_cue.end() if own_cue else 0
+    places = [n for n in range(start, len(text)) if text[n].isnumeric()]
+    if not places:
+        is_short = len(text.split()) <= MISHEARD_WORDS and text.isascii()
+        return Dictation.UNFINISHED if was_asked and is_short else None
+    rest = re.findall(r"[a-zA-Z']+|\w", text[places[-1] + 1 :])
+    if len(rest) > MISHEARD_WORDS:
+        return None
+    length = _length(f"{request} {text[: places[0]]}", first_digit=text[places[0]])
+    if length is None or len(places) < length:
+        return Dictation.UNFINISHED
+    if len(places) > length:  # it is longer than usual, so nobody knows how long
+        return Dictation.UNFINISHED
+    return None if rest else Dictation.COMPLETE
+
+
+def _length(description: str, first_digit: str) -> int | None:
+    """How many digits the number has, if that is stated or usual."""
+    if stated := _STATED_LENGTH.search(description):
+        return int(stated[1] or stated[2])
+    for pattern, length in _USUAL_LENGTHS.items():
+        if re.search(pattern, description, re.IGNORECASE):
+            return length
+    if _TELEPHONE.search(description):
+        return 11 if first_digit in "01零一幺" else 10
+    return None
+
+
+def _in_figures(text: str) -> str:
+    from text_to_num import alpha2digit
+
+    return str(alpha2digit(text, "en", threshold=0))

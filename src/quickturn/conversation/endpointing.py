@@ -1,0 +1,137 @@
+"""Endpointing: how long each pause must last to end the turn.
+
+The end-of-turn model sets the wait, helped by what the call has shown of this caller. Where there
+is no such model for the recogniser and the language, the punctuation and Smart Turn do.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from quickturn.conversation.dictation import Dictation, dictation
+from quickturn.models.recognition.silero import FRAME_MS, FRAME_SAMPLES
+from quickturn.models.recognition.smart_turn import WINDOW_SAMPLES
+from quickturn.models.recognition.turn_end import WaitCurve
+
+PRE_ROLL_MS = 320  # of sound before a turn's speech, which the recogniser hears too
+# Shorter than a file's, because the last window is recognised while the user waits.
+TURN_WINDOW_FRAMES = 14_000 // FRAME_MS
+SMART_TURN_FRAMES = WINDOW_SAMPLES // FRAME_SAMPLES
+
+# How far into a pause the turn is judged. The first check hears the last word fade, and the second
+# a breath. Smart Turn makes only the first, as it was trained on about 200 ms of silence.
+CHECK_SILENCES_MS = (192, 480)
+CHECK_MS = 64  # about what a check takes
+
+WORDLESS_MS = 1100
+UNFINISHED_MS = 1500
+COMPLETE_CODE_MS = 256
+AFTER_CUT_OFF = 1.25  # times the pause that was cut off, as the least wait for the rest of the turn
+
+# A caller is scored as further from finishing the more of their recent turns held a long pause.
+LONG_PAUSE_MS = 400
+USUAL_HESITANT_SHARE = 0.2
+USUAL_SHARE_TURNS = 2  # that share counts for as much as this many of the caller's own turns
+TURN_MEMORY = 0.85
+HESITANCY_WEIGHT = 0.6
+
+QUESTION_MS = 220
+# Smart Turn's probability that a statement is over, and the wait at each.
+COMPLETENESS = (0.3, 0.7, 0.95)
+STATEMENT_MS = (1000, 600, 260)
+# A long statement often only sets the scene for a request.
+LONG_WORDS, LONG_MS = 7, 520
+# With the voice this little above the background, a soft word could hide in the pause.
+NOISY_DB, NOISY_MS = 20, 700
+_TRAILS_OFF = re.compile(
+    r"(\.\.\.|[…,，、:：—-]|(然后|而且|但是|因为|所以|如果|就是|那个|还有|和)\.?)$"
+)
+_CHINESE_GREETING = re.compile(r"(你好|您好|喂)\W*")
+_BARE_DIGITS = re.compile(r"\W*([\d零幺一二三四五六七八九]\W*){3,9}")
+
+
+class Endpointer:
+    """Sets the waits of one call."""
+
+    def __init__(self) -> None:
+        self.patience = 1.0
+        self._prompt = ""
+        self._turns = 0.0  # these two fade with each turn
+        self._hesitant_turns = 0.0
+        self._longest_pause_ms: float | None = None  # in this turn; None before the first
+        self._least_wait_ms = 0.0
+
+    def start_turn(self, prompt: str) -> None:
+        """`prompt` is the assistant's last message."""
+        if self._longest_pause_ms is not None:
+            self._turns = TURN_MEMORY * self._turns + 1
+            self._hesitant_turns = TURN_MEMORY * self._hesitant_turns + self._is_hesitant
+        self._prompt = prompt
+        self._longest_pause_ms = self._least_wait_ms = 0
+
+    def note_pause(self, length_ms: float) -> None:
+        """The caller went on after a pause."""
+        self._longest_pause_ms = max(self._longest_pause_ms or 0, length_ms)
+
+    def note_cut_off(self, length_ms: float) -> None:
+        """The caller went on after a pause that had been taken for the turn's end."""
+        self.note_pause(length_ms)
+        wanted_ms = min(length_ms * AFTER_CUT_OFF, UNFINISHED_MS)
+        self._least_wait_ms = max(self._least_wait_ms, wanted_ms)
+
+    def wait_for_dictation(self, text: str) -> float | None:
+        """The wait in milliseconds if the words are dictation, or are missing. Otherwise None."""
+        if not text:
+            return self._scaled(WORDLESS_MS)
+        match dictation(self._prompt, text):
+            case Dictation.UNFINISHED:
+                return UNFINISHED_MS * max(self.patience, 1)
+            case Dictation.COMPLETE:
+                return COMPLETE_CODE_MS * self.patience
+        return None
+
+    def wait_for_scores(self, scores: Sequence[float], curve: WaitCurve) -> float:
+        """The wait after the end-of-turn model's checks of this pause so far."""
+        score = fmean(scores) - HESITANCY_WEIGHT * self._hesitancy()
+        return max(curve.wait_ms(score, self.patience), self._least_wait_ms)
+
+    def wait_for_punctuation(self, text: str) -> float | None:
+        """The wait without an end-of-turn model, or None if that is left to Smart Turn."""
+        if _CHINESE_GREETING.fullmatch(text):
+            return self._scaled(WORDLESS_MS)
+        if text.endswith(("?", "？", "؟")):
+            return None if _TRAILS_OFF.search(text[:-1]) else self._scaled(QUESTION_MS)
+        if _TRAILS_OFF.search(text) or _BARE_DIGITS.fullmatch(text):
+            return self._scaled(UNFINISHED_MS)
+        return None
+
+    def wait_for_smart_turn(self, completeness: float, text: str, clarity_db: float) -> float:
+        wait_ms = float(np.interp(completeness, COMPLETENESS, STATEMENT_MS))
+        if len(text.split()) >= LONG_WORDS:
+            wait_ms = max(wait_ms, LONG_MS)
+        if clarity_db < NOISY_DB:
+            wait_ms = max(wait_ms, NOISY_MS)
+        return self._scaled(wait_ms)
+
+    @property
+    def _is_hesitant(self) -> bool:
+        return (self._longest_pause_ms or 0) > LONG_PAUSE_MS
+
+    def _hesitancy(self) -> float:
+        """The log odds that a turn of this caller's holds a long pause, less anyone's."""
+        usual = USUAL_HESITANT_SHARE
+        hesitant = self._hesitant_turns + self._is_hesitant + usual * USUAL_SHARE_TURNS
+        fluent = self._turns - self._hesitant_turns + (1 - usual) * USUAL_SHARE_TURNS
+        return math.log(hesitant / fluent) - math.log(usual / (1 - usual))
+
+    def _scaled(self, wait_ms: float) -> float:
+        return max(wait_ms * self.patience, self._least_wait_ms)
+
+
+def next_check_is_in_time(wait_ms: float, checks_made: int) -> bool:
+    """Whether the pause has another check, which would be done before this wait runs out."""
+    later_ms = CHECK_SILENCES_MS[checks_made:]
+    return bool(later_ms) and later_ms[0] + CHECK_MS < wait_ms

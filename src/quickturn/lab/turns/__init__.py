@@ -1,0 +1,1 @@
+"""`quickturn turns`: replay recorded turns, measure cut-offs, and train an end-of-turn model."""
