@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from text_to_num import alpha2digit
 
-from benchmarks.interruptions import ROOM_NOISE, sounding
+from benchmarks.interruptions import RATE, ROOM_NOISE, sounding
 from benchmarks.report import Report, percentile
 from benchmarks.serving import ASR, LLM, VOICE
 from quickturn import Engine
-from quickturn.audio.samples import LISTENING_RATE, silence
+from quickturn.audio.samples import LISTENING_RATE, resample, silence
 from quickturn.conversation import events
 from quickturn.conversation.events import Item
 
@@ -62,14 +62,15 @@ def make_case(number: int, chance: random.Random) -> Case:
         return Case(prompt, parts, sum(sizes), has_known_length="order" not in prompt)
     host = chance.choice(("example", "outlook", "university"))
     parts = [f"{name},", f"at {host},", "dot com."]
-    return Case("What is your e-mail address?", parts, len(f"{host}com") + 2)
+    return Case("What is your e-mail address?", parts, len(f"at{host}com"))
 
 
 async def dictate(engine: Engine, case: Case, chance: random.Random) -> Result:
     voice, pieces = chance.choice(VOICES), []
     for part in case.parts:
         stream = engine.aspeak(part, voice=voice, sample_rate=LISTENING_RATE)
-        sound = sounding(np.concatenate([chunk async for chunk in stream]))
+        said = np.concatenate([chunk async for chunk in stream])
+        sound = resample(sounding(said), RATE, LISTENING_RATE)
         pieces += [silence(int(chance.uniform(0.3, 1.2) * LISTENING_RATE)), sound]
     speech = np.concatenate(pieces)
     audio = np.pad(speech, (0, 3 * LISTENING_RATE))
@@ -106,7 +107,9 @@ async def run(engine: Engine, count: int, seed: int) -> list[Result]:
         chance = random.Random(f"{seed} {number}")
         async with lines:
             result = await dictate(engine, make_case(number, chance), chance)
-        print(" ".join(result.case.parts), "->", result.turns, flush=True)
+        print(
+            " ".join(result.case.parts), "->", result.turns, f"{result.wait_ms:.0f} ms", flush=True
+        )
         return result
 
     return await asyncio.gather(*map(take, range(count)))

@@ -52,6 +52,8 @@ def test_a_caller_is_not_cut_off_twice_in_a_turn_by_the_same_pause():
         ("", "It's K. R."),
         ("What is your PIN?", "4, 8, 2."),
         ("What is your PIN?", "For."),
+        ("What is your PIN?", ""),
+        ("Could I have your order number?", "Yeah."),
         ("What is your PIN?", "Four eight to"),
         ("Read me the six-digit code.", "4821"),
         ("And your account number?", "12345678."),
@@ -70,6 +72,7 @@ def test_part_of_what_was_asked_for_is_unfinished(prompt, text):
     ("prompt", "text"),
     [
         ("What is your PIN?", "4821."),
+        ("Read me the six-digit code.", "52 12 24."),
         ("What's your ZIP code?", "Nine four one one zero."),
         ("What are the last four digits of your card number?", "It's 4-8-2-1."),
         ("", "My number is 415-555-0142."),

@@ -9,7 +9,8 @@ from tests.support import words
 
 
 def trimmed(samples):
-    return np.trim_zeros(np.round(samples, 2))
+    loud = np.flatnonzero(np.abs(samples) > 0.03)
+    return samples[max(loud[0] - 800, 0) : loud[-1] + 800]
 
 
 def history(call):
@@ -37,7 +38,7 @@ async def test_even_a_letter_said_over_the_start_of_the_reply_joins_the_turn(cal
 
 async def test_a_click_over_the_start_of_the_reply_does_not_take_it_back(call, say):
     await call.configure(max_tokens=12, patience=0.3)
-    await call.speak(trimmed(say("What is the capital of France?")))
+    await call.speak(trimmed(say("Name the capital of France.")))
     await call.until(e.ReplyStarted)
     await call.speak(np.random.default_rng(0).normal(0, 0.2, 1600).astype(np.float32))
     assert (await call.until(e.ReplyEnded)).outcome != "barge_in"

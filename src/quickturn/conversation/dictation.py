@@ -6,8 +6,6 @@ Each piece of it sounds like a whole turn, so what was asked for decides the wai
 import re
 from enum import Enum, auto
 
-from quickturn.conversation.interruption import is_yes_or_no
-
 MAX_CHARACTERS = 400  # of each text's end
 MISHEARD_WORDS = 2  # a digit said alone is often written as a word, such as "to" or "for"
 
@@ -32,6 +30,11 @@ _ENDS_IN_LETTERS = re.compile(r"(^|(?<!\d )\b[A-Z][\s,.-]+)[A-Z]\W*$")
 _OWN_EMAIL = re.compile(r"\be-?mail( address)? is\b|\bdot\b|@|邮箱是", re.IGNORECASE)
 # "co" and "ac" are followed by a country.
 _WHOLE_EMAIL = re.compile(r"(@|\bat\b).*(\w\.|\bdot\W+)(?!(co|ac)\b)[a-z]{2,}\W*$", re.IGNORECASE)
+_YES_OR_NO_QUESTION = re.compile(
+    r"^\W*((and|so)\W+)?(is|are|was|did|shall|should|do you want|would you like)\b|[对是]吗",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"[a-zA-Z']+|\w")
 _SENTENCE = re.compile(r".+?(?:[.!?](?=\s|$)|[。！？]|$)", re.DOTALL)
 
 
@@ -46,15 +49,15 @@ def dictation(prompt: str, text: str) -> Dictation | None:
     `prompt` is the assistant's last message.
     """
     request, text = _request(prompt[-MAX_CHARACTERS:]), text[-MAX_CHARACTERS:]
-    if is_yes_or_no(text):
-        return None
+    if _YES_OR_NO_QUESTION.search(request):  # "Is your number 555 0142?"
+        request = ""
     if _EMAIL.search(request) or _OWN_EMAIL.search(text):
         return Dictation.COMPLETE if _WHOLE_EMAIL.search(text) else Dictation.UNFINISHED
     if _SPELLING.search(request) or _ENDS_IN_LETTERS.search(text):
         return Dictation.UNFINISHED
     if (cue := _SPELLING.search(text)) and len(text[cue.start() :].split()) <= MISHEARD_WORDS + 1:
         return None if text.endswith("?") else Dictation.UNFINISHED
-    return _number(_in_figures(request), _in_figures(text))
+    return _number(_in_figures(request.replace("-digit", " digit")), _in_figures(text))
 
 
 def _request(prompt: str) -> str:
@@ -71,18 +74,16 @@ def _number(request: str, text: str) -> Dictation | None:
         return None
     start = own_cue.end() if own_cue else 0
     places = [n for n in range(start, len(text)) if text[n].isnumeric()]
-    if not places:
-        is_short = len(text.split()) <= MISHEARD_WORDS and text.isascii()
-        return Dictation.UNFINISHED if was_asked and is_short else None
-    rest = re.findall(r"[a-zA-Z']+|\w", text[places[-1] + 1 :])
-    if len(rest) > MISHEARD_WORDS:
+    rest = text[places[-1] + 1 :] if places else text
+    last_sentence = "".join(_SENTENCE.findall(rest)[-1:])
+    if len(_WORD.findall(last_sentence)) > MISHEARD_WORDS:
         return None
+    if not places:
+        return Dictation.UNFINISHED if was_asked else None
     length = _length(f"{request} {text[: places[0]]}", first_digit=text[places[0]])
-    if length is None or len(places) < length:
+    if len(places) != length:  # one that is longer than usual could be any length
         return Dictation.UNFINISHED
-    if len(places) > length:  # it is longer than usual, so nobody knows how long
-        return Dictation.UNFINISHED
-    return None if rest else Dictation.COMPLETE
+    return None if _WORD.search(rest) else Dictation.COMPLETE
 
 
 def _length(description: str, first_digit: str) -> int | None:

@@ -84,14 +84,12 @@ class Endpointer:
 
     def wait_for_dictation(self, text: str) -> float | None:
         """The wait in milliseconds if the words are dictation, or are missing. Otherwise None."""
-        if not text:
-            return self._scaled(WORDLESS_MS)
         match dictation(self._prompt, text):
             case Dictation.UNFINISHED:
                 return UNFINISHED_MS * max(self.patience, 1)
             case Dictation.COMPLETE:
                 return COMPLETE_CODE_MS * self.patience
-        return None
+        return None if text else self._scaled(WORDLESS_MS)
 
     def wait_for_scores(self, scores: Sequence[float], curve: WaitCurve) -> float:
         """The wait after the end-of-turn model's checks of this pause so far."""

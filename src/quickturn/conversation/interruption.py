@@ -21,7 +21,6 @@ _AGREEMENT = r"""yeah|yea|yay|yes|yep|yup|ya|ok|okay|kay|right|alright|all\ righ
     | [对對好是行][的吧呀]?|明白了?|知道了|没错|沒錯|可以"""
 _BACKCHANNEL = re.compile(rf"(?<![a-z])(?:{_AGREEMENT})(?![a-z])", re.VERBOSE)
 _OBJECTION = re.compile(r"\b(stop|wait|no|what|sorry|hold|hang|pardon|excuse)\b|[等停不别]")
-_YES_OR_NO = re.compile(r"\W*(yes|yeah|yep|no|nope|[对是]的?|不[对是用]?)(\W+[a-z']{2,})*\W*")
 _WORD = re.compile(rf"[{HAN}]|[^\W{HAN}]+")
 
 
@@ -47,11 +46,6 @@ def interrupts(
     if over is not Playing.END_OF_QUESTION:
         text = _BACKCHANNEL.sub(" ", text)
     return not all(_HUM.fullmatch(word) for word in _WORD.findall(text))
-
-
-def is_yes_or_no(text: str) -> bool:
-    """Whether it is a yes or a no, with at most a word or two more."""
-    return len(text.split()) <= 3 and bool(_YES_OR_NO.fullmatch(text.casefold()))
 
 
 def spoken_characters(text: str) -> str:

@@ -18,6 +18,7 @@ SURE_PROBABILITY, SURE_SHARE, MIN_SURE_FRAMES = 0.9, 0.7, 6
 MARGIN_FRAMES = 10  # kept either side of speech, for soft first and last sounds
 SKIPPED_FRAMES = round(3 / FRAME_S)  # of speech with no words
 GAP_FRAMES = 4  # no word holds a silence this long
+PART_GAP_FRAMES = 6  # between two things that are said apart, such as dictated letters
 PAUSE_FRAMES = 9  # a window is cut in the middle of its quietest stretch of this length
 LONG_PAUSE_FRAMES = 41
 
@@ -67,6 +68,15 @@ class SpeechFrames:
         speech = np.array(self._probabilities)[frames[frames >= clip.start] - self.start]
         sure = int((speech >= SURE_PROBABILITY).sum())
         return sure >= max(SURE_SHARE * len(speech), MIN_SURE_FRAMES)
+
+    def stretches(self, clip: range) -> list[range]:
+        """The stretches of clear speech in it, between its pauses."""
+        frames = self.speech(clip.stop)
+        frames = frames[frames >= clip.start]
+        runs = np.split(frames, np.flatnonzero(np.diff(frames) > PART_GAP_FRAMES) + 1)
+        sure = np.array(self._probabilities) >= SURE_PROBABILITY
+        clear = (run for run in runs if sure[run - self.start].sum() >= MIN_SPEECH_FRAMES)
+        return [range(int(run[0]), int(run[-1]) + 1) for run in clear]
 
     def spoken(self, end: int) -> range:
         """What is worth recognising before `end`, which may be nothing."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from quickturn.audio.samples import Samples
 from quickturn.interpreting import writing
-from quickturn.interpreting.speech_frames import FRAME_S, SpeechFrames
+from quickturn.interpreting.speech_frames import FRAME_S, MARGIN_FRAMES, SpeechFrames
 from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.language_tags import is_spaced
+from quickturn.models.language_tags import HAN, is_spaced
 from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser, language_code
 from quickturn.models.recognition.words import Word, joined, spread, text_of
 from quickturn.runtime.scheduler import Priority, Scheduler
@@ -18,6 +18,7 @@ from quickturn.speech.abbreviations import ends_sentence
 SENTENCE_PAUSE_S = 1.5
 LONG_SENTENCE_S, LONGEST_SENTENCE_S = 20.0, 30.0  # it ends at any pause; at any word
 _SENTENCE_END = re.compile(r"""([.?!…。？！؟।]+)['"”’»)）」』]*$""")
+_WORD = re.compile(rf"[\d\u3040-\u30ff{HAN}]|[A-Z](?![a-z])|[^\W\d{HAN}]+")
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,11 @@ def _ends_before(word: Word, sentence: Sequence[Word]) -> bool:
     return mark[1] != "." or ends_sentence(last.text[: mark.start()].strip(), f"{word.text} ")
 
 
+def _count_words(text: str) -> int:
+    """Each digit, spelled letter and Chinese character counts as one."""
+    return len(_WORD.findall(text))
+
+
 @dataclass
 class Transcriber:
     """Audio that keeps growing. Only the open window at its end is ever recognised again."""
@@ -146,7 +152,8 @@ class Transcriber:
         hints = replace(self._hints(clip, final=True), final=False, summarised=True)
         heard = await self._hear(clip, hints, urgency)
         transcript = self._joined(await self._segments(heard, clip), end, final=True)
-        return TurnEnding(transcript, heard.doubtful or not heard.text, heard.summary)
+        lacks_words = _count_words(heard.text) < max(len(self._audio.stretches(clip)), 1)
+        return TurnEnding(transcript, heard.doubtful or lacks_words, heard.summary)
 
     async def _close_windows(self, urgency: Priority) -> None:
         while len(self._audio) > self.window_frames:
@@ -173,7 +180,25 @@ class Transcriber:
     async def _recognise(self, end: int, urgency: Priority, final: bool) -> tuple[Segment, ...]:
         if not (clip := self._audio.spoken(end)):
             return ()
+        return await self._recognise_clip(clip, urgency, final)
+
+    async def _recognise_clip(
+        self, clip: range, urgency: Priority, final: bool
+    ) -> tuple[Segment, ...]:
+        """Whisper can skip what is said between long pauses. Then each half is heard alone."""
         heard = await self._hear(clip, self._hints(clip, final), urgency)
+        stretches = self._audio.stretches(clip) if final else []
+        if len(stretches) < 2 or _count_words(heard.text) >= len(stretches):
+            return await self._segments(heard, clip)
+        half = len(stretches) // 2
+        before, after = stretches[half - 1].stop, stretches[half].start
+        middle = (before + after) // 2
+        first = range(clip.start, min(before + MARGIN_FRAMES, middle))
+        second = range(max(after - MARGIN_FRAMES, middle), clip.stop)
+        halves = await self._recognise_clip(first, urgency, final)
+        halves += await self._recognise_clip(second, urgency, final)
+        if sum(_count_words(segment.text) for segment in halves) > _count_words(heard.text):
+            return halves
         return await self._segments(heard, clip)
 
     def _hints(self, clip: range, final: bool) -> Hints:
