@@ -4,6 +4,7 @@ import pytest
 
 from quickturn.models.chat.model import Message, Sampling
 from quickturn.models.chat.speculation import RETIME_TOKENS, Lookup, Odds
+from quickturn.runtime.callers import Dialogue, current_dialogue
 from quickturn.runtime.scheduler import Urgency
 
 PLAIN_S = 0.01
@@ -93,3 +94,28 @@ async def test_by_default_only_typed_replies_that_need_not_repeat_are_guessed(ch
     assert not chat.passes
     await ask(chat, messages, temperature=0.1, max_tokens=4)
     assert chat.passes
+
+
+@pytest.mark.parametrize("fruit", ["apple", "melon"])
+async def test_a_dropped_drafts_opening_is_verified_with_the_next_prompt(
+    engine, monkeypatch, fruit
+):
+    chat, passes = await engine.models.chat(), []
+
+    async def draft(messages):
+        stream = chat.reply(messages, Sampling(max_tokens=5), Urgency.DRAFT)
+        return "".join([piece async for piece in stream if isinstance(piece, str)])
+
+    def counted(tokens, *, predict):
+        passes.append(predict)
+        read(tokens, predict=predict)
+
+    again = listing(fruit, "pear", "plum", "fig", "lime")
+    expected = await draft(again)
+    current_dialogue.set(Dialogue())
+    await draft(listing("apple", "pear", "plum", "fig", "date"))
+    read = chat._model.read
+    monkeypatch.setattr(chat._model, "read", counted)
+    assert await draft(again) == expected
+    predicting = [rows for rows in passes if rows]
+    assert predicting[0] == 5 and (len(predicting) == 1) == (fruit == "apple")

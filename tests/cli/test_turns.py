@@ -1,0 +1,83 @@
+import asyncio
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from quickturn import Engine, InputError
+from quickturn.models.recognition.turn_end import SHIPPED, TurnEndModel
+from tests.support import MODELS, SHARED_DATA, needs_shared
+
+ASR = f"--asr={MODELS['asr']}"
+
+
+def manifest_of(path, corpus, rows):
+    """Some of a corpus's rows, with a title above them as a spreadsheet might have."""
+    heading, *lines = (SHARED_DATA / corpus / "manifest.tsv").read_text("utf-8").splitlines()
+    chosen = [f"{SHARED_DATA / corpus}/{line}" for line in lines[rows]]
+    path.write_text("\n".join(["Our callers", heading, *chosen]), "utf-8")
+    return path
+
+
+@needs_shared
+def test_evaluate_beats_a_timer_on_turns_that_the_model_has_not_heard(command, tmp_path):
+    manifest = manifest_of(tmp_path / "turns.tsv", "questions", slice(0, 40, 2))
+    arguments = manifest, ASR, "--plot", tmp_path / "plot.svg", "--keep", tmp_path / "kept"
+    status, printed, _ = command("turns", "evaluate", *arguments, "--json")
+    result = json.loads(printed)
+    assert (status, result["turns"], result["trained_on"]) == (0, 20, 0)
+    ours = result["model"]["1.0"]
+    as_safe = [p for p in result["timer"] if p["cut_off_share"] <= ours["cut_off_share"]]
+    assert ours["mean_ms"] < min(point["mean_ms"] for point in as_safe)
+    assert result["model"]["0.7"]["mean_ms"] < ours["mean_ms"] < result["model"]["1.5"]["mean_ms"]
+    assert len(ElementTree.parse(tmp_path / "plot.svg").findall("{*}polyline")) == 3
+    assert f"{ours['mean_ms']:,.0f}" in command("turns", "evaluate", *arguments)[1]
+
+
+@needs_shared
+@pytest.mark.slow
+async def test_a_trained_model_is_loaded_by_its_setting(command, tmp_path):
+    manifest = manifest_of(tmp_path / "turns.tsv", "questions", slice(None))
+    (dialogue := tmp_path / "said.csv").write_text("text\nI need a <pause> new card\nThank you.")
+    output = tmp_path / "own.npz"
+    arguments = "turns", "train", manifest, ASR, "-o", output, "--dialogue", dialogue
+    status, printed, _ = await asyncio.to_thread(command, *arguments)
+    assert status == 0 and "Default model" in printed
+    with Engine(**MODELS, turn_model=output) as engine:
+        own, shipped = (await engine.models.ears()).turn_models
+    assert len(own.checksums - shipped.checksums) == 73
+    assert not np.array_equal(own.network.output_weights, shipped.network.output_weights)
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("name\nx.wav", "no column called 'file'"),
+        ("file\nmissing.wav", "missing.wav"),
+        ("file,speaker\nturns.csv,a\nturns.csv,a", "two or more groups"),
+    ],
+)
+def test_a_bad_manifest_is_refused_with_its_cause(command, tmp_path, table, cause):
+    (manifest := tmp_path / "turns.csv").write_text(table)
+    status, _, errors = command("turns", "train", manifest, "-o", tmp_path / "own.npz")
+    assert status == 1 and cause in errors
+
+
+async def test_a_model_for_another_recogniser_is_refused():
+    engine = Engine(**MODELS, turn_model=SHIPPED / "whisper-tiny.npz")
+    with engine, pytest.raises(InputError, match="trained for openai/whisper-tiny"):
+        await engine.models.ears()
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 100, 200_000])
+def test_a_damaged_model_is_refused(tmp_path, kept_bytes):
+    whole = (SHIPPED / "whisper-base.npz").read_bytes()
+    (path := tmp_path / "own.npz").write_bytes(whole[:kept_bytes])
+    with pytest.raises(InputError, match="not a model"):
+        TurnEndModel.load(path)
+
+
+def test_each_whisper_in_the_catalog_has_a_model(engine):
+    listed = {e.id for e in engine.models.store.entries("recognition") if "whisper" in e.id}
+    assert {TurnEndModel.load(path).recogniser for path in SHIPPED.glob("*.npz")} == listed
