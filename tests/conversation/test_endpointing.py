@@ -31,16 +31,28 @@ def test_the_wait_grows_with_doubt_and_with_patience(score, doubt, patience, fac
 
 def test_a_caller_who_has_paused_a_lot_is_given_longer_than_one_who_has_not():
     fluent, new, hesitant = in_turn(100, 0, 200), in_turn(), in_turn(900, 100, 700)
-    waits = [each.wait_for_scores([2.5], CURVE) for each in (fluent, new, hesitant)]
+    waits = [each.wait_for_scores([2.5], "", CURVE) for each in (fluent, new, hesitant)]
     assert waits == sorted(set(waits))
+
+
+@pytest.mark.parametrize("text", ["Stop.", "Stop, stop!", "Hello?"])
+def test_a_demand_for_attention_is_answered_at_once(text):
+    assert in_turn().wait_for_scores([0], text, CURVE) == endpointing.AT_ONCE_MS
+    assert in_turn().wait_for_scores([0], "Hello.", CURVE) > 1000
+
+
+def test_a_short_answer_to_a_question_is_answered_sooner():
+    (asked := Endpointer()).start_turn("Who shall I call?")
+    waits = [each.wait_for_scores([2], "Mom.", CURVE) for each in (asked, in_turn())]
+    assert waits[0] < waits[1]
 
 
 def test_a_caller_is_not_cut_off_twice_in_a_turn_by_the_same_pause():
     endpointer = in_turn()
     endpointer.note_cut_off(900)
-    assert endpointer.wait_for_scores([20], CURVE) > 900
+    assert endpointer.wait_for_scores([20], "", CURVE) > 900
     endpointer.start_turn("")
-    assert endpointer.wait_for_scores([20], CURVE) < 300
+    assert endpointer.wait_for_scores([20], "", CURVE) < 300
 
 
 @pytest.mark.parametrize(
@@ -94,6 +106,14 @@ def test_a_whole_code_is_complete(prompt, text):
         ("What is your PIN?", "I have forgotten what it is."),
         ("", "It costs 415."),
         ("", "At 8 A.M."),
+        ("I've sent the receipt to your email.", "Thank you."),
+        ("Your order number is 5512.", "Thank you."),
+        ("Please spell your name.", "Why do you need that?"),
+        ("", "Which is the number one song?"),
+        ("今天是5月3号。", "谢谢。"),
+        ("拼多多是一家电商公司。", "好的。"),
+        ("", "2号线到哪一站？"),
+        ("", "我要买一张拼车票"),
         ("", "Send me an email."),
         ("", "How do you spell necessary?"),
     ],

@@ -8,6 +8,8 @@ from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.conversation import events as e
 from quickturn.conversation.interruption import Playing, interrupts
+from quickturn.models.recognition.whisper import Whisper
+from quickturn.runtime.errors import ModelError
 from tests.conversation.calling import PACKET
 from tests.support import SHARED_DATA, needs_shared, words
 
@@ -143,3 +145,14 @@ async def test_a_name_over_the_middle_of_a_question_is_a_turn(call, say, name):
     await start_reply(call, "Who is it that you would like me to call for you this morning?")
     await call.conversation.hear(say(name))
     assert (await call.until(e.TurnCommitted)).item.text
+
+
+async def test_a_reply_goes_on_if_the_speech_over_it_cannot_be_recognised(call, say, monkeypatch):
+    await start_reply(call)
+
+    def broken(*_):
+        raise ModelError("It is out of order.")
+
+    monkeypatch.setattr(Whisper, "recognise", broken)
+    await call.speak(np.pad(say("Okay."), (0, LISTENING_RATE // 2)))
+    assert call.all(e.Failed) and call.all(e.ReplyResumed)

@@ -192,7 +192,7 @@ class Conversation:
 
     def turn_started(self, turn: Turn, audio_ms: int) -> None:
         self._emit(events.SpeechStarted(turn.id, audio_ms))
-        if self.listening.barge_in:
+        if self.listening.barge_in or self._responder.waits_to_act:
             self._responder.stop("barge_in")
         self._responder.read_ahead(self.replying, without=turn.replaces)
 
@@ -212,6 +212,8 @@ class Conversation:
 
     def turn_ended(self, turn: Turn, audio_ms: int) -> None:
         self._emit(events.SpeechStopped(turn.id, audio_ms))
+        if self._responder.waits_to_act:  # on a turn that this one may have taken back
+            self._responder.stop("barge_in")
         self._ended = None
         self._commit_task = self._tasks.start(self._commit(turn, detected=True))
         if self.listening.respond:

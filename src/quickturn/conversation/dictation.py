@@ -7,12 +7,16 @@ import re
 from enum import Enum, auto
 
 MAX_CHARACTERS = 400  # of each text's end
+QUESTION_WORDS = 3  # a caller's question with more is no dictation that Whisper has misheard
 MISHEARD_WORDS = 2  # a digit said alone is often written as a word, such as "to" or "for"
 
-_SPELLING = re.compile(r"\bspel[lt]|\bletters?\b|\bhow\b.*\bwrit(e|ten)\b|拼|怎么写", re.IGNORECASE)
-_EMAIL = re.compile(r"\be-?mail|邮箱|邮件", re.IGNORECASE)
+_SPELLING = re.compile(
+    r"\bspel[lt]|\bletters?\b|\bhow\b.*\bwrit(e|ten)\b|拼写|拼一下|怎么[拼写]", re.IGNORECASE
+)
+_EMAIL = re.compile(r"\be-?mail|邮箱", re.IGNORECASE)
 _NUMBER = re.compile(
-    r"\b(number(?! of)|digits?|code|postcode|reference|id|pin|zip|cv[vc])\b|号|码|邮编|电话",
+    r"\b(number(?! of)|digits?|code|postcode|reference|id|pin|zip|cv[vc])\b"
+    r"|号码|[单卡账帐机证]号|验证码|密码|邮编|电话",
     re.IGNORECASE,
 )
 _STATED_LENGTH = re.compile(r"(\d+)[ -]?(?:digits?\b|位)|\blast (\d+)\b", re.IGNORECASE)
@@ -34,6 +38,10 @@ _YES_OR_NO_QUESTION = re.compile(
     r"^\W*((and|so)\W+)?(is|are|was|did|shall|should|do you want|would you like)\b|[对是]吗",
     re.IGNORECASE,
 )
+_ASKS = re.compile(
+    r"[?？]$|\b(please|say|tell|give|read|enter|spell|need|go ahead)\b|请|告诉|提供", re.IGNORECASE
+)
+_DIGITS = re.compile(r"\d\W*$")
 _WORD = re.compile(r"[a-zA-Z']+|\w")
 _SENTENCE = re.compile(r".+?(?:[.!?](?=\s|$)|[。！？]|$)", re.DOTALL)
 
@@ -51,20 +59,30 @@ def dictation(prompt: str, text: str) -> Dictation | None:
     request, text = _request(prompt[-MAX_CHARACTERS:]), text[-MAX_CHARACTERS:]
     if _YES_OR_NO_QUESTION.search(request):  # "Is your number 555 0142?"
         request = ""
+    if (
+        text.endswith(("?", "？"))
+        and len(_WORD.findall(text)) > QUESTION_WORDS
+        and not _DIGITS.search(text)
+    ):
+        return None
     if _EMAIL.search(request) or _OWN_EMAIL.search(text):
         return Dictation.COMPLETE if _WHOLE_EMAIL.search(text) else Dictation.UNFINISHED
     if _SPELLING.search(request) or _ENDS_IN_LETTERS.search(text):
         return Dictation.UNFINISHED
     if (cue := _SPELLING.search(text)) and len(text[cue.start() :].split()) <= MISHEARD_WORDS + 1:
-        return None if text.endswith("?") else Dictation.UNFINISHED
+        return Dictation.UNFINISHED
     return _number(_in_figures(request.replace("-digit", " digit")), _in_figures(text))
 
 
 def _request(prompt: str) -> str:
-    """The sentences that ask for something: from the last question on, or else the last two."""
+    """The prompt from its last sentence that asks for something."""
     sentences = _SENTENCE.findall(prompt)
-    questions = [n for n, sentence in enumerate(sentences) if sentence.endswith(("?", "？"))]
-    return "".join(sentences[questions[-1] :] if questions else sentences[-2:])
+    asking = [n for n, sentence in enumerate(sentences) if _ASKS.search(sentence)]
+    if not asking:
+        return ""
+    # "What is your PIN? Please take your time."
+    questions = [n for n in asking if sentences[n].endswith(("?", "？"))]
+    return "".join(sentences[(questions or asking[-2:][:1])[-1] :])
 
 
 def _number(request: str, text: str) -> Dictation | None:

@@ -28,7 +28,7 @@ CHECK_MS = 64  # about what a check takes
 
 WORDLESS_MS = 1100
 UNFINISHED_MS = 1500
-COMPLETE_CODE_MS = 256
+AT_ONCE_MS = 256
 AFTER_CUT_OFF = 1.25  # times the pause that was cut off, as the least wait for the rest of the turn
 
 # A caller is scored as further from finishing the more of their recent turns held a long pause.
@@ -37,6 +37,12 @@ USUAL_HESITANT_SHARE = 0.2
 USUAL_SHARE_TURNS = 2  # that share counts for as much as this many of the caller's own turns
 TURN_MEMORY = 0.85
 HESITANCY_WEIGHT = 0.6
+
+# The model does not hear the assistant, whose question makes a word or two likelier to be all.
+_SHORT_ANSWER = re.compile(r"(\S+ )?\S*\w[.!]")
+SHORT_ANSWER_LOG_ODDS = 1.0
+# Nor has it heard callers demand attention. In its recordings, "hello" mostly leads on.
+_URGENT = re.compile(r"((stop|hello\?)[ ,.!]*)+", re.IGNORECASE)
 
 QUESTION_MS = 220
 # Smart Turn's probability that a statement is over, and the wait at each.
@@ -88,12 +94,16 @@ class Endpointer:
             case Dictation.UNFINISHED:
                 return UNFINISHED_MS * max(self.patience, 1)
             case Dictation.COMPLETE:
-                return COMPLETE_CODE_MS * self.patience
+                return AT_ONCE_MS * self.patience
         return None if text else self._scaled(WORDLESS_MS)
 
-    def wait_for_scores(self, scores: Sequence[float], curve: WaitCurve) -> float:
+    def wait_for_scores(self, scores: Sequence[float], text: str, curve: WaitCurve) -> float:
         """The wait after the end-of-turn model's checks of this pause so far."""
+        if _URGENT.fullmatch(text):
+            return self._scaled(AT_ONCE_MS)
         score = fmean(scores) - HESITANCY_WEIGHT * self._hesitancy()
+        if self._prompt.endswith("?") and _SHORT_ANSWER.fullmatch(text):
+            score += SHORT_ANSWER_LOG_ODDS
         return max(curve.wait_ms(score, self.patience), self._least_wait_ms)
 
     def wait_for_punctuation(self, text: str) -> float | None:

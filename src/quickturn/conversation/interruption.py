@@ -48,6 +48,12 @@ def interrupts(
     return not all(_HUM.fullmatch(word) for word in _WORD.findall(text))
 
 
+def without_hums(text: str) -> str:
+    """The text in lower case, without its hums and coughs."""
+    text = _ASIDE.sub(" ", text.casefold())
+    return _WORD.sub(lambda word: "" if _HUM.fullmatch(word[0]) else word[0], text)
+
+
 def spoken_characters(text: str) -> str:
     """Its letters and digits alone, for comparing two transcripts of the same speech."""
     return "".join(filter(str.isalnum, _ASIDE.sub("", text.casefold())))

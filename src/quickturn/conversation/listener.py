@@ -167,6 +167,7 @@ class Listener:
                 case Signal.TURN_STARTED:
                     self._start_turn(turn)
                 case Signal.DISMISSED:
+                    self._stop_checking()
                     turn.drop()
                     self.turn = None
                 case Signal.PAUSED:
@@ -214,8 +215,9 @@ class Listener:
 
     def _pause(self, turn: Turn) -> None:
         turn.pause()
-        if not self._machine.is_pending:
-            self._checking = self._tasks.start(self._check_end(turn))
+        check = self._await_words if self._machine.is_pending else self._check_end
+        self._stop_checking()
+        self._checking = self._tasks.start(check(turn))
 
     def _resume(self, turn: Turn) -> None:
         self._stop_checking()
@@ -257,6 +259,14 @@ class Listener:
             log_probability=heard.log_probability,
         )
 
+    async def _await_words(self, turn: Turn) -> None:
+        """If pending speech cannot be recognised, the reply must not stay paused for it."""
+        try:
+            await asyncio.shield(turn.pause())
+        except Exception:
+            self._follow(self._machine.dismiss())
+            raise
+
     async def _check_end(self, turn: Turn) -> None:
         """The end-of-turn check: have the reply drafted, and set the pause's wait."""
         heard = await asyncio.shield(turn.pause())
@@ -280,7 +290,7 @@ class Listener:
             wait_ms = endpointer.wait_for_dictation(turn.text if scores else "")
             is_last = wait_ms is not None or self._scheduler.is_saturated
             if wait_ms is None:
-                wait_ms = endpointer.wait_for_scores(scores, model.curve)
+                wait_ms = endpointer.wait_for_scores(scores, turn.text, model.curve)
             self._follow(self._machine.set_wait(wait_ms))
             if is_last or turn is not self.turn or not next_check_is_in_time(wait_ms, number + 1):
                 return

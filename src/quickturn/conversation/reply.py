@@ -37,6 +37,7 @@ class Reply:
         self.options = options
         self.text = self.item_id = ""
         self.acted = False  # it has had a side effect, so its turn cannot be taken back
+        self.waits_to_act = False  # until the turn is over for good
         self.cancelled = False
         self.finish: Finish | None = None
         self.error: QuickturnError | None = None

@@ -74,6 +74,10 @@ class Responder:
         return item.id if item.spoken and not has_acted else None
 
     @property
+    def waits_to_act(self) -> bool:
+        return bool(self.latest and self.latest[1].waits_to_act)
+
+    @property
     def has_asked(self) -> bool:
         """Whether the user has heard enough of a question to be answering it."""
         if not self.latest or self.latest[1].sound.answered_s < FALSE_START_S:

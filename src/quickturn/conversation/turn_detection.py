@@ -214,7 +214,7 @@ class TurnMachine:
     @property
     def may_reopen(self) -> bool:
         """Whether the last turn may yet turn out not to be over."""
-        if self.is_pending and self.goes_on:
+        if self.in_speech and self.goes_on:
             return True
         # Speech is noticed a little after its start, which is what counts.
         start_ms = self.now_ms if self.in_speech else self.now_ms - self.voice.speech_ms
@@ -348,7 +348,9 @@ class TurnMachine:
         unheard_ms = self.now_ms - self._wordless_until_ms if self.is_pending else 0
         if self._noise_gate.open_ms - unheard_ms >= WORDLESS_MS:
             self._noise_gate.shut_out_the_room()
-            self.goes_on = False
+            if self.is_pending and self.goes_on:  # it was not the last turn going on, after all
+                self._reopen_until_ms = 0
+                return self.dismiss()
             if self.is_pending:
                 self.state = State.NOISE
         return []

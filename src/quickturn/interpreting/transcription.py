@@ -15,6 +15,7 @@ from quickturn.models.recognition.words import Word, joined, spread, text_of
 from quickturn.runtime.scheduler import Priority, Scheduler
 from quickturn.speech.abbreviations import ends_sentence
 
+REWORDED = 1  # words that the same speech may lose by being heard again, as in "all right"
 SENTENCE_PAUSE_S = 1.5
 LONG_SENTENCE_S, LONGEST_SENTENCE_S = 20.0, 30.0  # it ends at any pause; at any word
 _SENTENCE_END = re.compile(r"""([.?!…。？！؟।]+)['"”’»)）」』]*$""")
@@ -97,6 +98,10 @@ def _count_words(text: str) -> int:
     return len(_WORD.findall(text))
 
 
+def _count_words_in(segments: Sequence[Segment]) -> int:
+    return sum(_count_words(segment.text) for segment in segments)
+
+
 @dataclass
 class Transcriber:
     """Audio that keeps growing. Only the open window at its end is ever recognised again."""
@@ -109,6 +114,7 @@ class Transcriber:
     _audio: SpeechFrames = field(default_factory=SpeechFrames)
     _closed: tuple[Segment, ...] = ()
     _draft: Hypothesis | None = None
+    _at_last_pause: tuple[int, int] = (0, 0)  # the open window's stretches of speech, and its words
 
     @property
     def frames(self) -> int:
@@ -152,7 +158,7 @@ class Transcriber:
         hints = replace(self._hints(clip, final=True), final=False, summarised=True)
         heard = await self._hear(clip, hints, urgency)
         transcript = self._joined(await self._segments(heard, clip), end, final=True)
-        lacks_words = _count_words(heard.text) < max(len(self._audio.stretches(clip)), 1)
+        lacks_words = _count_words(heard.text) < max(self._fewest_words(clip), 1)
         return TurnEnding(transcript, heard.doubtful or lacks_words, heard.summary)
 
     async def _close_windows(self, urgency: Priority) -> None:
@@ -160,6 +166,7 @@ class Transcriber:
             cut = self._audio.window_end(self.window_frames)
             segments = await self._recognise(cut, urgency, final=True)
             self._closed += segments
+            self._at_last_pause = (0, 0)
             self._audio.drop_before(cut)
             if segments and self._draft:
                 self._draft = replace(self._draft, tokens=())
@@ -180,24 +187,37 @@ class Transcriber:
     async def _recognise(self, end: int, urgency: Priority, final: bool) -> tuple[Segment, ...]:
         if not (clip := self._audio.spoken(end)):
             return ()
-        return await self._recognise_clip(clip, urgency, final)
+        if not final:
+            heard = await self._hear(clip, self._hints(clip, final=False), urgency)
+            return await self._segments(heard, clip)
+        segments = await self._recognise_whole(clip, urgency, self._fewest_words(clip))
+        self._at_last_pause = (len(self._audio.stretches(clip)), _count_words_in(segments))
+        return segments
 
-    async def _recognise_clip(
-        self, clip: range, urgency: Priority, final: bool
+    def _fewest_words(self, clip: range) -> int:
+        """Each stretch of speech has a word, and one that is new adds to those heard before."""
+        stretches = len(self._audio.stretches(clip))
+        stretches_before, words_before = self._at_last_pause
+        if stretches > stretches_before:
+            return max(stretches, words_before + 1)
+        return max(stretches, words_before - REWORDED)
+
+    async def _recognise_whole(
+        self, clip: range, urgency: Priority, fewest_words: int = 0
     ) -> tuple[Segment, ...]:
         """Whisper can skip what is said between long pauses. Then each half is heard alone."""
-        heard = await self._hear(clip, self._hints(clip, final), urgency)
-        stretches = self._audio.stretches(clip) if final else []
-        if len(stretches) < 2 or _count_words(heard.text) >= len(stretches):
+        heard = await self._hear(clip, self._hints(clip, final=True), urgency)
+        stretches = self._audio.stretches(clip)
+        if len(stretches) < 2 or _count_words(heard.text) >= max(fewest_words, len(stretches)):
             return await self._segments(heard, clip)
         half = len(stretches) // 2
         before, after = stretches[half - 1].stop, stretches[half].start
         middle = (before + after) // 2
         first = range(clip.start, min(before + MARGIN_FRAMES, middle))
         second = range(max(after - MARGIN_FRAMES, middle), clip.stop)
-        halves = await self._recognise_clip(first, urgency, final)
-        halves += await self._recognise_clip(second, urgency, final)
-        if sum(_count_words(segment.text) for segment in halves) > _count_words(heard.text):
+        halves = await self._recognise_whole(first, urgency)
+        halves += await self._recognise_whole(second, urgency)
+        if _count_words_in(halves) > _count_words(heard.text):
             return halves
         return await self._segments(heard, clip)
 

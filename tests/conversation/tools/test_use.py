@@ -199,8 +199,10 @@ async def test_a_call_without_tools_needs_no_embedding_model(dial, engine, monke
     assert await (await dial()).type("What is the capital of France?")
 
 
-async def test_an_action_waits_until_the_turn_can_no_longer_go_on(dial, bank, say):
+@pytest.mark.parametrize("barge_in", [True, False])
+async def test_an_action_waits_until_the_turn_can_no_longer_go_on(dial, bank, say, barge_in):
     line = await dial(bank.assistant(patience=0.3), spoken=True)
+    await line.set(Listening(barge_in=barge_in))
     await line.speak(np.trim_zeros(np.round(say("Please block my card."), 2)))
     await line.until(e.ReplyStarted)
     await line.conversation.hear(say("Actually no, where is my last order?"))
@@ -213,3 +215,13 @@ async def test_an_action_still_runs_if_the_microphone_is_muted_after_the_request
     await line.speak(say("Please block my card."))
     await line.until(e.ToolFinished, microphone=False)
     assert bank.runs == ["block"]
+
+
+async def test_a_hum_after_a_yes_leaves_it_a_yes(dial):
+    @action("Book a table", confirm="Shall I book it?")
+    def book():
+        return Say("Booked.")
+
+    line = await dial(Assistant(tools=[book]))
+    assert await line.type("Book a table.") == "Shall I book it?"
+    assert await line.type("Yes please. Um. *cough*") == "Booked."

@@ -93,8 +93,7 @@ class ToolUse:
         early = self.runs.start_foreseen(first, too_late=not reply.is_draft)
         for _ in range(MAX_ROUNDS):
             if any(self._is_final(call, reply.options) for call in calls):
-                await reply.wait(reply.released())
-                await reply.wait(self._until_turn_is_over())
+                await self._until_turn_is_over(reply)
             theirs = tuple(call for call in calls if call.name in clients)
             if ours := [call for call in calls if call.name not in clients][:MAX_CALLS]:
                 ahead = bool(early) and self.foresight.drafts_with_data
@@ -120,9 +119,12 @@ class ToolUse:
         tool = theirs.get(call.name) or self._toolbox.tools.get(call.name)
         return bool(tool and not (only_reads(tool) or tool.revocable or tool.keypad))
 
-    async def _until_turn_is_over(self) -> None:
+    async def _until_turn_is_over(self, reply: Reply) -> None:
+        reply.waits_to_act = True
+        await reply.wait(reply.released())
         while not self._turn_is_over.is_set():  # it can be cleared again before a waiter wakes
-            await self._turn_is_over.wait()
+            await reply.wait(self._turn_is_over.wait())
+        reply.waits_to_act = False
 
     async def _decide(self, options: Replying, messages: Sequence[Message]) -> Decision:
         last, keypad = messages[-1], self._toolbox.keypad

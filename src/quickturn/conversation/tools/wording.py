@@ -6,6 +6,8 @@ Embeddings cannot tell: "don't block my card" is as close to "block my card" as 
 import re
 from dataclasses import dataclass
 
+from quickturn.conversation.interruption import without_hums
+
 MAX_CHARACTERS = 1000  # of a long turn, the end is what counts
 HAN = "\u3040-\u9fff"
 WORD = re.compile(rf"[{HAN}]|[^\W_{HAN}]+(?:['.:-][^\W_{HAN}]+)*")
@@ -145,7 +147,8 @@ def wonders(sentence: str) -> bool:
 
 def agrees(text: str, question: str) -> bool:
     """A yes, with at most the question's own words: "yes, but not today" is none."""
-    said, asked = words(text), {*content(question), "my", "the"}
+    said = words(without_hums(text))
+    asked = {*content(question), "my", "the"}
     plain = all(_YES_WORD.fullmatch(word) or stem(word) in asked for word in said)
     return plain and bool(_YES_ITSELF.search(" ".join(said)))
 

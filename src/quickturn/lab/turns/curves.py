@@ -64,14 +64,15 @@ def by_model(curve: WaitCurve, patience: float = 1.0) -> Rule:
 
     def rule(pause: Pause, endpointer: Endpointer) -> float:
         endpointer.patience = patience
+        text = pause.checks[0].text
         scores: list[float] = []
         for number, check in enumerate(pause.checks):
             if check.score is not None:
                 scores.append(check.score)
-            wait_ms = endpointer.wait_for_dictation(pause.checks[0].text if scores else "")
+            wait_ms = endpointer.wait_for_dictation(text if scores else "")
             is_last = wait_ms is not None
             if wait_ms is None:
-                wait_ms = endpointer.wait_for_scores(scores, curve)
+                wait_ms = endpointer.wait_for_scores(scores, text, curve)
             end_ms = max(_end_ms(pause, wait_ms), CHECK_SILENCES_MS[number] + CHECK_MS)
             if is_last or not next_check_is_in_time(wait_ms, number + 1):
                 break

@@ -40,6 +40,10 @@ def show_training(training: Training) -> None:
     others = {"Default model": training.earlier} if training.earlier else {}
     console.print(_table(training.turns, training.model, others | {"Timer": training.timer}))
     console.print("Each turn was judged by a model that had not heard its group.")
+    default = training.model[1.0]
+    for name, curve in (others | {"Timer": training.timer}).items():
+        if mean_wait_at(curve, default.cut_off_share) < default.mean_ms:
+            console.print(f"The {name.lower()} did better. More recordings may help.")
 
 
 def draw(evaluation: Evaluation, path: Path) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+import zlib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -107,7 +108,7 @@ class TurnEndModel:
                 )
         except OSError as error:
             raise InputError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
             raise InputError(f"{path} is not a model from `quickturn turns train`.") from None
 
 
