@@ -11,7 +11,7 @@ from benchmarks.serving import serving
 from quickturn.runtime.settings import Settings
 
 INSTRUCTIONS: str = Settings.model_fields["instructions"].default
-CUT_OFF_SHARE = 5 / 73
+CUT_OFF_SHARE = 0.06
 
 
 async def first_turns(

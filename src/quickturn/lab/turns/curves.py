@@ -48,12 +48,13 @@ def measure(replays: Sequence[Replay], rule: Rule, *, as_calls: bool = False) ->
             end_ms = rule(pause, endpointer)
             if end_ms > pause.length_ms:
                 endpointer.note_pause(pause.length_ms)
-            elif pause.start_ms + end_ms < 0 and not pause.is_end:
-                was_cut_off = True
-                endpointer.note_cut_off(pause.length_ms)
-            else:
-                waits_ms.append(max(pause.start_ms + end_ms, 0))
+                continue
+            wait_ms = pause.start_ms + end_ms
+            if wait_ms >= 0:
+                waits_ms.append(wait_ms)
                 break
+            was_cut_off = True  # even if what followed was too faint for the detector
+            endpointer.note_cut_off(pause.length_ms)
         cut_offs += was_cut_off
     median_ms, p95_ms = np.percentile(waits_ms or [math.nan], [50, 95]).tolist()
     return Point(cut_offs / len(replays), float(np.mean(waits_ms or math.nan)), median_ms, p95_ms)
