@@ -5,8 +5,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from quickturn import Engine, InputError
+from quickturn import Engine
 from quickturn.models.recognition.turn_end import SHIPPED, TurnEndModel
+from quickturn.runtime.errors import InputError
 from tests.support import MODELS, SHARED_DATA, needs_shared
 
 ASR = f"--asr={MODELS['asr']}"
