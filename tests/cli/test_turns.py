@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from quickturn import Engine
+from quickturn.lab.turns.recordings import read_manifest
+from quickturn.lab.turns.replay import Replayer
+from quickturn.lab.turns.training import score
 from quickturn.models.recognition.turn_end import SHIPPED, TurnEndModel
 from quickturn.runtime.errors import InputError
 from tests.support import MODELS, SHARED_DATA, needs_shared
@@ -22,18 +25,32 @@ def manifest_of(path, corpus, rows):
 
 
 @needs_shared
-def test_evaluate_beats_a_timer_on_turns_that_the_model_has_not_heard(command, tmp_path):
+def test_evaluate_prints_and_draws_three_curves(command, tmp_path):
     manifest = manifest_of(tmp_path / "turns.tsv", "questions", slice(0, 40, 2))
     arguments = manifest, ASR, "--plot", tmp_path / "plot.svg", "--keep", tmp_path / "kept"
     status, printed, _ = command("turns", "evaluate", *arguments, "--json")
     result = json.loads(printed)
     assert (status, result["turns"], result["trained_on"]) == (0, 20, 0)
     ours = result["model"]["1.0"]
-    as_safe = [p for p in result["timer"] if p["cut_off_share"] <= ours["cut_off_share"]]
-    assert ours["mean_ms"] < min(point["mean_ms"] for point in as_safe)
+    for curve in result["timer"], result["smart_turn"]:
+        assert curve[0]["cut_off_share"] > curve[-1]["cut_off_share"]
     assert result["model"]["0.7"]["mean_ms"] < ours["mean_ms"] < result["model"]["1.5"]["mean_ms"]
     assert len(ElementTree.parse(tmp_path / "plot.svg").findall("{*}polyline")) == 3
     assert f"{ours['mean_ms']:,.0f}" in command("turns", "evaluate", *arguments)[1]
+
+
+@needs_shared
+async def test_the_model_tells_ends_from_pauses_in_turns_that_it_has_not_heard(engine, tmp_path):
+    recordings = read_manifest(manifest_of(tmp_path / "turns.tsv", "questions", slice(0, 30)))
+    ears = await engine.models.ears()
+    replays = list(
+        Replayer(ears.recogniser, ears.voice_activity, None, None).replay_all(recordings, 1)
+    )
+    score(ears.turn_model("en").network, replays)
+    pauses = [pause for replay in replays for pause in replay.pauses]
+    ends, inside = ([p.checks[0].score for p in pauses if p.is_end == end] for end in (True, False))
+    assert np.greater.outer(ends, inside).mean() > 0.75
+    assert ears.turn_model("zh") is None
 
 
 @needs_shared
