@@ -237,6 +237,12 @@ async def test_a_stop_lets_a_call_go_on_and_leaves_no_process_and_no_secret_in_a
 
 
 def test_load_adds_a_replica_which_shares_sqlite(firefox_pair, tmp_path):
+    # With short sentences, a fast processor's model is busy for only about the target share.
+    sentence = (
+        "The seller has promised to send parcel {} to the buyer before the end of the week, "
+        "together with the invoice and all the papers that the customs office is likely to ask for."
+    )
+    busy_work = text_file(1000, words=sentence)
     with (
         launched(1, only="translate", translator=firefox_pair, home=tmp_path) as cluster,
         httpx.Client(base_url=cluster.url, params={"api_key": KEY}, timeout=PATIENCE_S) as http,
@@ -245,6 +251,6 @@ def test_load_adds_a_replica_which_shares_sqlite(firefox_pair, tmp_path):
         deadline_s = time.monotonic() + PATIENCE_S
         while len(cluster.replicas()) < 2:
             assert time.monotonic() < deadline_s
-            upload = {"files": {"file": ("in.txt", text_file(500))}, "data": {"target": "pt"}}
+            upload = {"files": {"file": ("in.txt", busy_work)}, "data": {"target": "pt"}}
             job = http.post("/jobs", params={"wait": PATIENCE_S, "api_key": KEY}, **upload).json()
             assert job["status"] == "done"
