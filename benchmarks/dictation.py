@@ -62,6 +62,7 @@ def make_case(number: int, chance: random.Random) -> Case:
         return Case(prompt, parts, sum(sizes), has_known_length="order" not in prompt)
     host = chance.choice(("example", "outlook", "university"))
     parts = [f"{name},", f"at {host},", "dot com."]
+    # Names are too often misheard to count their letters, so a dropped one shows only in print.
     return Case("What is your e-mail address?", parts, len(f"at{host}com"))
 
 

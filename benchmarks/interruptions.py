@@ -5,6 +5,7 @@ import asyncio
 import base64
 import csv
 import json
+import os
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
@@ -205,6 +206,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with Engine(voice=CALLER_VOICE) as caller:
         said = [caller.speak(text, sample_rate=LISTENING_RATE) for text in BACKCHANNELS]
+    os.environ["QUICKTURN_MAX_CALLS"] = "24"  # the echo and noise runs hold many calls at once
     with serving("--asr", ASR, "--llm", LLM, "--voice", VOICE, "--temperature", "0") as server:
         hums = [sounding(speech.samples) for speech in said]
         asyncio.run(measure(server.realtime_url, arguments, hums)).exit()
