@@ -75,14 +75,15 @@ def dictation(prompt: str, text: str) -> Dictation | None:
 
 
 def _request(prompt: str) -> str:
-    """The prompt from its last sentence that asks for something."""
+    """The prompt from its last question or, without one, from its last two requests."""
     sentences = _SENTENCE.findall(prompt)
     asking = [n for n, sentence in enumerate(sentences) if _ASKS.search(sentence)]
     if not asking:
         return ""
     # "What is your PIN? Please take your time."
     questions = [n for n in asking if sentences[n].endswith(("?", "？"))]
-    return "".join(sentences[(questions or asking[-2:][:1])[-1] :])
+    first = questions[-1] if questions else min(asking[-2:])
+    return "".join(sentences[first:])
 
 
 def _number(request: str, text: str) -> Dictation | None:

@@ -88,6 +88,20 @@ class Endpointer:
         wanted_ms = min(length_ms * AFTER_CUT_OFF, UNFINISHED_MS)
         self._least_wait_ms = max(self._least_wait_ms, wanted_ms)
 
+    def wait_after_check(
+        self, number: int, scores: Sequence[float], text: str, curve: WaitCurve
+    ) -> tuple[float, bool]:
+        """The wait after this check of a pause, and whether another would be done within it.
+
+        `scores` are those of the pause's checks that found words.
+        """
+        wait_ms = self.wait_for_dictation(text if scores else "")
+        if wait_ms is not None:
+            return wait_ms, False
+        wait_ms = self.wait_for_scores(scores, text, curve)
+        later_ms = CHECK_SILENCES_MS[number + 1 :]
+        return wait_ms, bool(later_ms) and later_ms[0] + CHECK_MS < wait_ms
+
     def wait_for_dictation(self, text: str) -> float | None:
         """The wait in milliseconds if the words are dictation, or are missing. Otherwise None."""
         match dictation(self._prompt, text):
@@ -137,9 +151,3 @@ class Endpointer:
 
     def _scaled(self, wait_ms: float) -> float:
         return max(wait_ms * self.patience, self._least_wait_ms)
-
-
-def next_check_is_in_time(wait_ms: float, checks_made: int) -> bool:
-    """Whether the pause has another check, which would be done before this wait runs out."""
-    later_ms = CHECK_SILENCES_MS[checks_made:]
-    return bool(later_ms) and later_ms[0] + CHECK_MS < wait_ms

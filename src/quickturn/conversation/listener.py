@@ -13,7 +13,6 @@ from quickturn.conversation.endpointing import (
     SMART_TURN_FRAMES,
     TURN_WINDOW_FRAMES,
     Endpointer,
-    next_check_is_in_time,
 )
 from quickturn.conversation.interruption import Playing, interrupts
 from quickturn.conversation.line import Line
@@ -279,20 +278,18 @@ class Listener:
             self._follow(self._machine.set_wait(await self._wait_without_model(turn)))
 
     async def _check_with_model(self, turn: Turn, model: TurnEndModel) -> None:
-        endpointer = self._endpointer
         scores: list[float] = []
         for number, silence_ms in enumerate(CHECK_SILENCES_MS):
             ending = await turn.check(await turn.silence(silence_ms))
             if number == 0 and turn.correct(ending):
                 self._callbacks.turn_paused(turn, turn.text)
             if ending.summary is not None:
-                scores.append(model.score(ending.summary, number))
-            wait_ms = endpointer.wait_for_dictation(turn.text if scores else "")
-            is_last = wait_ms is not None or self._scheduler.is_saturated
-            if wait_ms is None:
-                wait_ms = endpointer.wait_for_scores(scores, turn.text, model.curve)
+                scores.append(model.network.score(ending.summary, number))
+            wait_ms, has_time = self._endpointer.wait_after_check(
+                number, scores, turn.text, model.curve
+            )
             self._follow(self._machine.set_wait(wait_ms))
-            if is_last or turn is not self.turn or not next_check_is_in_time(wait_ms, number + 1):
+            if not has_time or turn is not self.turn or self._scheduler.is_saturated:
                 return
 
     async def _wait_without_model(self, turn: Turn) -> float:

@@ -10,12 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from quickturn.conversation.endpointing import (
-    CHECK_MS,
-    CHECK_SILENCES_MS,
-    Endpointer,
-    next_check_is_in_time,
-)
+from quickturn.conversation.endpointing import CHECK_MS, CHECK_SILENCES_MS, Endpointer
 from quickturn.lab.turns.replay import Pause, Replay
 from quickturn.models.recognition.silero import FRAME_MS
 from quickturn.models.recognition.turn_end import SHORTEST_WAIT_MS, WaitCurve
@@ -70,12 +65,9 @@ def by_model(curve: WaitCurve, patience: float = 1.0) -> Rule:
         for number, check in enumerate(pause.checks):
             if check.score is not None:
                 scores.append(check.score)
-            wait_ms = endpointer.wait_for_dictation(text if scores else "")
-            is_last = wait_ms is not None
-            if wait_ms is None:
-                wait_ms = endpointer.wait_for_scores(scores, text, curve)
+            wait_ms, has_time = endpointer.wait_after_check(number, scores, text, curve)
             end_ms = max(_end_ms(pause, wait_ms), CHECK_SILENCES_MS[number] + CHECK_MS)
-            if is_last or not next_check_is_in_time(wait_ms, number + 1):
+            if not has_time:
                 break
         return end_ms
 

@@ -25,7 +25,7 @@ from quickturn.interpreting.transcription import Transcriber
 from quickturn.lab.turns.recordings import Recording
 from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.recognition.recogniser import Recogniser
-from quickturn.models.recognition.silero import FRAME_MS, Silero
+from quickturn.models.recognition.silero import FRAME_MS, FRAME_SAMPLES, Silero
 from quickturn.models.recognition.smart_turn import SmartTurn
 from quickturn.runtime.files import replacing
 from quickturn.runtime.scheduler import Scheduler, Urgency
@@ -186,11 +186,10 @@ def _find_pauses(probabilities: Tensor, levels_db: Tensor, end_ms: float) -> lis
 
 def _judge(smart_turn: SmartTurn, recording: Recording, pauses: Sequence[Pause]) -> Arrays:
     samples, _ = _on_a_line(recording)
-    frame_samples = FRAME_MS * LISTENING_RATE // 1000
     completeness = []
     for pause in pauses:
         end = pause.checks[0].frame
         start = max(pause.start_frame, end - SMART_TURN_FRAMES)
-        clip = samples[start * frame_samples : end * frame_samples]
+        clip = samples[start * FRAME_SAMPLES : end * FRAME_SAMPLES]
         completeness.append(smart_turn.completeness(clip))
     return {"completeness": np.array(completeness)}

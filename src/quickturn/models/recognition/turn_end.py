@@ -68,9 +68,6 @@ class TurnEndModel:
     languages: tuple[str, ...]
     checksums: frozenset[int]  # of the recordings that it was trained on
 
-    def score(self, summary: Tensor, check: int) -> float:
-        return self.network.score(summary, check)
-
     def save(self, path: Path) -> None:
         # A byte a weight is enough, with a scale for each row.
         weights = self.network.hidden_weights
