@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from quickturn.documents.jobs import queue, rows, runner
-from quickturn.documents.jobs.folder import INPUT, OUTPUT
+from quickturn.documents.jobs.folder import INPUT, OUTPUT, JobFolder
 from quickturn.documents.journal import Journal
 from quickturn.documents.messages import FileOrder
 from quickturn.documents.pipeline import Pipeline
@@ -202,3 +203,24 @@ async def test_a_watcher_hears_of_the_end_without_waiting_for_its_next_look(
     held.go.set()
     async with asyncio.timeout(PATIENCE_S):
         assert [job.status async for job in changes] == ["done"]
+
+
+@in_sqlite
+def test_an_engine_that_closes_while_it_takes_up_a_job_leaves_it_to_others(
+    start, held, monkeypatch
+):
+    claimed, claim = [], JobFolder.claim
+
+    def slowly(folder):
+        is_claimed = claim(folder)
+        claimed.append(folder)  # which also keeps the collector from freeing its lock
+        time.sleep(0.3)
+        return is_claimed
+
+    with monkeypatch.context() as patch, start() as engine:
+        patch.setattr(JobFolder, "claim", slowly)
+        engine.jobs.add(text_file(2), order())
+        until(lambda: claimed)
+    other = JobFolder(claimed[0].path)
+    assert other.claim()
+    other.release()

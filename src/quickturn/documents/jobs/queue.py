@@ -167,6 +167,7 @@ class Jobs:
     def close(self) -> None:
         """After the loop has closed. Unfinished jobs go on when a process next starts."""
         self._checks.shutdown(wait=False, cancel_futures=True)
+        self._runner.close()
         self._database.close()
 
     def _with_preview(self, job: Job) -> Job:

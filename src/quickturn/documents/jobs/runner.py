@@ -1,6 +1,7 @@
 """Takes up the jobs that no living process holds, and deletes those that have expired."""
 
 import asyncio
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -27,6 +28,9 @@ class Runner:
         self._tasks = Tasks(lambda _: None)  # the store failed, and the next look tries again
         self._changed = asyncio.Event()
         self._swept_s = -SWEEP_S
+        self._claims: dict[str, ExitStack] = {}
+        self._claiming = threading.Lock()
+        self._is_closed = False
         self._watchers = set[tuple[str, asyncio.AbstractEventLoop, asyncio.Event]]()
 
     async def start(self) -> None:
@@ -35,6 +39,16 @@ class Runner:
 
     async def wake(self) -> None:
         self._changed.set()
+
+    def close(self) -> None:
+        """Release every job that is still claimed, after the loop has closed.
+
+        Claims are made on a thread, which can finish one after its task has been cancelled.
+        """
+        with self._claiming:
+            self._is_closed = True
+            for id in list(self._claims):
+                self._release(id)
 
     @contextmanager
     def ending(self, id: str) -> Iterator[asyncio.Event]:
@@ -50,16 +64,24 @@ class Runner:
             self._changed.clear()
             try:
                 await in_store_thread(self._sweep)
-                while claim := await in_store_thread(self._claim, dict(self._attempts)):
-                    self._attempts[claim[0].job.id] = claim[0]
-                    self._tasks.start(self._attempt(*claim))
+                while attempt := await in_store_thread(self._claim, dict(self._attempts)):
+                    self._attempts[attempt.job.id] = attempt
+                    self._tasks.start(self._attempt(attempt))
             except Exception as error:
                 explained(error)  # which logs one that we did not expect
             with suppress(TimeoutError):
                 async with asyncio.timeout(LOOK_S):
                     await self._changed.wait()
 
-    def _claim(self, running: dict[str, Attempt]) -> tuple[Attempt, ExitStack] | None:
+    def _claim(self, running: dict[str, Attempt]) -> Attempt | None:
+        with self._claiming:
+            return None if self._is_closed else self._claim_next(running)
+
+    def _release(self, id: str) -> None:
+        if claim := self._claims.pop(id, None):
+            claim.close()
+
+    def _claim_next(self, running: dict[str, Attempt]) -> Attempt | None:
         """A job that was there at a crash runs alone, so that it takes no other down with it."""
         if len(running) >= AT_ONCE or any(a.strikes >= HANDLING_STRIKES for a in running.values()):
             return None
@@ -75,11 +97,13 @@ class Runner:
                 if running and row.strikes >= HANDLING_STRIKES:
                     return None
                 if (job := self._rows.get(row.id)) and job.is_active:
-                    return Attempt(job, folder, self._rows, self._documents), claim.pop_all()
+                    attempt = Attempt(job, folder, self._rows, self._documents)
+                    self._claims[row.id] = claim.pop_all()
+                    return attempt
             self._tidy(row.id)
         return None
 
-    async def _attempt(self, attempt: Attempt, claim: ExitStack) -> None:
+    async def _attempt(self, attempt: Attempt) -> None:
         id = attempt.job.id
         current_owner.set(attempt.job.order.options.owner)
         try:
@@ -90,7 +114,7 @@ class Runner:
                 if watched == id:
                     with suppress(RuntimeError):  # the watcher's loop has closed
                         loop.call_soon_threadsafe(ended.set)
-            await in_store_thread(claim.close)
+            await in_store_thread(self._release, id)
         self.adopted.discard(id)
         self._changed.set()
         await in_store_thread(self._tidy, id)
