@@ -3,7 +3,7 @@ import asyncio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.runtime.event_streams import event_data
+from quickturn.runtime.http import event_data
 
 
 @settings(derandomize=True, max_examples=30, deadline=None)

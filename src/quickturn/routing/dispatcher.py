@@ -13,9 +13,9 @@ from quickturn.routing.experiments.enrolment import Enrolment
 from quickturn.routing.plan import Plan, matching
 from quickturn.routing.recording import Recorder
 from quickturn.routing.tally import Tally
-from quickturn.runtime.addresses import host_of, is_loopback
 from quickturn.runtime.callers import Caller
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.http import host_of, is_loopback
 from quickturn.runtime.remotes import LOCAL, RemoteServer, StreamPolicy, Task
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.spans import Served

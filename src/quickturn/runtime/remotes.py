@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from quickturn.runtime.addresses import host_of
+from quickturn.runtime.http import host_of
 
 LOCAL = "local"
 

@@ -13,8 +13,8 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from quickturn.conversation.history import new_id
-from quickturn.runtime.addresses import is_loopback
 from quickturn.runtime.errors import UpstreamError
+from quickturn.runtime.http import is_loopback
 from quickturn.runtime.settings import Settings
 
 Frame: TypeAlias = dict[str, Any]

@@ -9,7 +9,7 @@ import numpy as np
 from quickturn.lab.probe.attempt import Attempt, Failure, expecting, message_of
 from quickturn.lab.probe.endpoints import HttpEndpoint
 from quickturn.lab.probe.http import Connection
-from quickturn.runtime.event_streams import event_data
+from quickturn.runtime.http import event_data
 
 MAX_TOKENS = 64
 _PROMPT = "{} Write a long and polite letter to the supplier about it."

@@ -18,8 +18,8 @@ import httpx
 from quickturn.lab.probe.attempt import Failure
 from quickturn.lab.probe.network import Network, Profile
 from quickturn.lab.probe.target import Target
-from quickturn.runtime.addresses import is_loopback
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.http import is_loopback
 
 CONNECT_S = 5
 _TUNNEL_REPLY_BYTES = 16_384

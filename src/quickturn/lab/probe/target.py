@@ -9,8 +9,8 @@ import httpx
 
 from quickturn.lab.probe.proxy import DEFAULT_PORTS
 from quickturn.lab.probe.results import Kind
-from quickturn.runtime.addresses import is_loopback
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.http import is_loopback
 
 KEY_VARIABLE = "QUICKTURN_PROBE_API_KEY"
 

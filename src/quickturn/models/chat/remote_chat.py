@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from quickturn.models.chat.model import NO_TOOLS, Finish, Message, Sampling, ToolCall, Tools
 from quickturn.models.http.connection import Connection, RemoteFailure
 from quickturn.runtime.callers import current_owner
-from quickturn.runtime.event_streams import event_data
+from quickturn.runtime.http import event_data
 from quickturn.runtime.scheduler import Priority, Urgency
 
 BYTES_PER_TOKEN = 4

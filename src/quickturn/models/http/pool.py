@@ -13,7 +13,7 @@ from h2.exceptions import ProtocolError
 from httpcore import Request, WriteError, WriteTimeout
 from httpcore._async.http2 import AsyncHTTP2Connection
 
-from quickturn.runtime.addresses import is_loopback
+from quickturn.runtime.http import is_loopback
 
 LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=60)
 _WITHIN_A_SECOND = Request("GET", "http://localhost", extensions={"timeout": {"write": 1}})

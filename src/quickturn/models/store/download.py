@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from quickturn.models.store.progress import progress
-from quickturn.runtime.addresses import host_of
 from quickturn.runtime.errors import ModelError
+from quickturn.runtime.http import host_of
 
 if TYPE_CHECKING:
     import httpx

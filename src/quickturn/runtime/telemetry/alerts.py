@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import Literal
 from urllib.parse import urlsplit
 
-from quickturn.runtime.addresses import is_loopback
+from quickturn.runtime.http import is_loopback
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.telemetry.objectives import Objective
 from quickturn.runtime.telemetry.record import Outcome, Record

@@ -13,9 +13,9 @@ import psutil
 import segno
 from pydantic import SecretStr
 
-from quickturn.runtime.addresses import is_loopback
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
+from quickturn.runtime.http import is_loopback
 from quickturn.runtime.settings import Settings
 from quickturn.server.hosting.certificate import Certificate
 

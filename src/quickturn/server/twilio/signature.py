@@ -6,8 +6,8 @@ from base64 import b64encode
 from starlette.datastructures import URL
 from starlette.requests import Request
 
-from quickturn.runtime.addresses import is_loopback
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.http import is_loopback
 from quickturn.runtime.settings import Settings
 from quickturn.server.fields import Fields
 
