@@ -1,8 +1,17 @@
 """Errors whose message is written for the user and is shown without a traceback."""
 
+import os
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
 
 class QuickturnError(Exception):
-    """`code` is stable and machine-readable; the message names the cause and the way out."""
+    """The base of quickturn's errors.
+
+    `code` is stable and machine-readable. The message names the cause and the way out.
+    """
 
     code = "server_error"
 
@@ -53,3 +62,38 @@ class StoreError(QuickturnError):
 
 class OutageError(StoreError):
     """The database's server does not answer for now."""
+
+
+def describe_os_error(error: OSError) -> str:
+    """Return the cause of an OS error as part of a sentence, such as "permission denied".
+
+    It leaves out the path, which the caller names only where the reader may see it.
+    """
+    if error.strerror:
+        return error.strerror.lower()
+    if error.errno:
+        return os.strerror(error.errno).lower()
+    return str(error) or type(error).__name__
+
+
+class InvalidField(NamedTuple):
+    """One problem that pydantic found. It never holds the input, which may be private."""
+
+    path: tuple[str | int, ...]
+    cause: str  # with no full stop
+    kind: str  # pydantic's type of error, such as "missing"
+
+    @property
+    def name(self) -> str:
+        """The dotted path, which is empty for a problem with the whole value."""
+        return ".".join(map(str, self.path))
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.cause}" if self.path else self.cause
+
+
+def describe_invalid(error: "ValidationError", index: int = 0) -> InvalidField:
+    """Return the first problem of a validation error, or the one at `index`."""
+    problem = error.errors(include_input=False)[index]
+    cause = problem["msg"].removeprefix("Value error, ")
+    return InvalidField(problem["loc"], cause, problem["type"])
