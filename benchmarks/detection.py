@@ -9,13 +9,13 @@ import time
 from pathlib import Path
 
 from benchmarks.report import Report
-from benchmarks.turns import Turn, read_turns
+from benchmarks.turns import ParallelTurn, read_turns
 from quickturn import Engine
 
 SHORT_WORDS = 3
 
 
-async def measure(engine: Engine, turns: list[Turn], report: Report) -> None:
+async def measure(engine: Engine, turns: list[ParallelTurn], report: Report) -> None:
     service = engine.translation
     started_s = time.perf_counter()
     await service.detect("the first call loads the model")

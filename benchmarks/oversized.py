@@ -16,13 +16,15 @@ _TYPES = f'<Types><Override PartName="/word/document.xml" ContentType="{_MAIN}"/
 
 
 def sentences(characters: int, form: Callable[[str], str]) -> bytes:
-    """All different, since a passage that recurs counts once."""
+    """Make about `characters` of passages, all different, since one that recurs counts once."""
     words = "The seller delivers the goods to the warehouse of the buyer within thirty days. " * 4
     return "".join(form(f"{words}Clause {n}.") for n in range(characters // len(words))).encode()
 
 
 def word_file(body: bytes, *, parts: int = 0, padding_mb: int = 0) -> bytes:
-    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as made:
+    """Make a DOCX file with this XML in its body, empty `parts` and a part full of zeros."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as made:
         made.writestr("[Content_Types].xml", _TYPES)
         made.writestr("word/document.xml", b"<document><body>%b</body></document>" % body)
         for number in range(parts):
@@ -34,6 +36,7 @@ def word_file(body: bytes, *, parts: int = 0, padding_mb: int = 0) -> bytes:
 
 
 def pdf(pages: int, drawing: bytes = b"", layers: int = 1) -> bytes:
+    """Make a PDF whose pages share one content stream, deflated `layers` times."""
     for _ in range(layers):
         drawing = zlib.compress(drawing, 1)
     kids = b" ".join(b"%d 0 R" % (4 + number) for number in range(pages))
@@ -49,7 +52,9 @@ def pdf(pages: int, drawing: bytes = b"", layers: int = 1) -> bytes:
 
 
 def blank(width: int, height: int, pages: int = 1) -> bytes:
-    image, file = Image.new("1", (width, height)), io.BytesIO()
+    """Make a black PNG, or a TIFF if there are several pages."""
+    image = Image.new("1", (width, height))
+    file = io.BytesIO()
     if pages == 1:
         image.save(file, "PNG")
     else:
@@ -59,8 +64,11 @@ def blank(width: int, height: int, pages: int = 1) -> bytes:
 
 
 def lines_of_print(count: int) -> bytes:
-    image, file = Image.new("L", (1300, 30 * (count // 10 + 1)), "white"), io.BytesIO()
-    ImageDraw.Draw(word := Image.new("L", (130, 30), "white")).text((4, 1), "Tea", font_size=22)
+    """Make a PNG with `count` separate words, ten to a row."""
+    image = Image.new("L", (1300, 30 * (count // 10 + 1)), "white")
+    word = Image.new("L", (130, 30), "white")
+    ImageDraw.Draw(word).text((4, 1), "Tea", font_size=22)
+    file = io.BytesIO()
     for number in range(count):
         image.paste(word, (number % 10 * 130, number // 10 * 30))
     image.save(file, "PNG")
@@ -68,13 +76,17 @@ def lines_of_print(count: int) -> bytes:
 
 
 def silent_flac(hours: int, stated_s: int) -> bytes:
-    """Its header may state any length, or with 0 none."""
-    rate, block = 8000, 32_768
+    """Make a FLAC file whose header states a length of `stated_s`, or with 0 no length."""
+    rate = 8000
+    block = 32_768
     frame = av.AudioFrame.from_ndarray(np.zeros((1, block), np.int16), "s16", "mono")
-    frame.sample_rate, frame.time_base = rate, Fraction(1, rate)
-    with av.open(file := io.BytesIO(), "w", "flac") as container:
+    frame.sample_rate = rate
+    frame.time_base = Fraction(1, rate)
+    file = io.BytesIO()
+    with av.open(file, "w", "flac") as container:
         stream = container.add_stream("flac", rate, {"frame_size": str(block)}, layout="mono")
-        for frame.pts in range(0, hours * 3600 * rate, block):
+        for start in range(0, hours * 3600 * rate, block):
+            frame.pts = start
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
     data = bytearray(file.getvalue())
@@ -83,14 +95,17 @@ def silent_flac(hours: int, stated_s: int) -> bytes:
 
 
 def silent_webm(hours: int) -> bytes:
-    """As a browser records it: Opus in packets of 60 ms, with no length in the header."""
+    """Make a WebM file as a browser does: Opus packets of 60 ms, and no length in the header."""
     frame = av.AudioFrame.from_ndarray(np.zeros((1, 48_000), np.int16), "s16", "mono")
     frame.sample_rate = 48_000
-    with av.open(file := io.BytesIO(), "w", "webm", {"live": "1"}) as container:
+    file = io.BytesIO()
+    with av.open(file, "w", "webm", {"live": "1"}) as container:
         stream = container.add_stream("libopus", 48_000, {"frame_duration": "60"}, layout="mono")
         silence = bytes(stream.encode(frame)[-1])
         for at_ms in range(0, hours * 3_600_000, 60):
             packet = av.Packet(silence)
-            packet.stream, packet.time_base, packet.pts = stream, Fraction(1, 1000), at_ms
+            packet.stream = stream
+            packet.time_base = Fraction(1, 1000)
+            packet.pts = at_ms
             container.mux(packet)
     return file.getvalue()

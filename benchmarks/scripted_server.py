@@ -17,11 +17,12 @@ from quickturn.audio.samples import Samples
 from quickturn.server.hosting.hosted import hosted
 
 RATE = 24_000
-_SPEECH_LEVEL, _QUIET_S = 0.01, 0.1
+_SPEECH_LEVEL = 0.01
+_QUIET_S = 0.1
 
 
 async def _until(due_s: float) -> None:
-    """Timers are a millisecond late, which would count against the probe."""
+    """Sleep until exactly `due_s`. The loop's timers are a millisecond late."""
     await asyncio.sleep(due_s - time.perf_counter() - 0.002)
     time.sleep(max(due_s - time.perf_counter(), 0))  # noqa: ASYNC251
 
@@ -35,8 +36,12 @@ async def _models() -> Response:
 
 
 async def _chat(request: Request) -> Response:
-    started_s, script, state = time.perf_counter(), request.query_params, request.app.state
-    state.seen.append((request.headers, body := await request.json()))
+    """Refuse, or stream "word " chunks, as the URL's query says."""
+    started_s = time.perf_counter()
+    script = request.query_params
+    state = request.app.state
+    body = await request.json()
+    state.seen.append((request.headers, body))
     if "key" in script and request.headers.get("authorization") != f"Bearer {script['key']}":
         said = request.headers.get("authorization")
         return JSONResponse({"error": {"message": f"Wrong key \x1b[2J{said}"}}, 401)
@@ -51,7 +56,8 @@ async def _chat(request: Request) -> Response:
         due_s = started_s + float(script.get("first_ms", 0)) / 1000
         yield _event(choices=[{"delta": {"role": "assistant", "content": ""}}])
         for chunk in range(int(script.get("chunks", 5))):
-            due_s += float(script.get("each_ms", 0)) / 1000 * (chunk > 0)
+            if chunk > 0:
+                due_s += float(script.get("each_ms", 0)) / 1000
             await _until(due_s)
             yield _event(choices=[{"delta": {"content": "word "}}])
         match script.get("fault"):
@@ -71,16 +77,19 @@ async def _chat(request: Request) -> Response:
 
 
 async def _realtime(call: WebSocket) -> None:
-    """Answers with a tone, `answer_ms` after the last loud sample was spoken."""
+    """Answer with a tone, `answer_ms` after the last loud sample was spoken."""
     await call.accept()
     await call.send_json({"type": "session.created"})
-    ended_s, quiet_s = None, 0.0
+    ended_s = None
+    quiet_s = 0.0
     with suppress(WebSocketDisconnect):
         while ended_s is None or quiet_s < _QUIET_S:
-            event, now_s = await call.receive_json(), time.perf_counter()
+            event = await call.receive_json()
+            now_s = time.perf_counter()
             samples = wire.decode(b64decode(event.get("audio", "")), "pcm16")
             quiet_s += len(samples) / RATE
-            if len(loud := np.flatnonzero(np.abs(samples) > _SPEECH_LEVEL)):
+            loud = np.flatnonzero(np.abs(samples) > _SPEECH_LEVEL)
+            if len(loud):
                 quiet_s = (len(samples) - 1 - loud[-1]) / RATE
                 ended_s = now_s - quiet_s
         if "hang_up" in call.query_params:
@@ -105,7 +114,7 @@ def tone(seconds: float, rate: int) -> Samples:
 
 @contextmanager
 def scripted() -> Iterator[tuple[str, list[object]]]:
-    """Its `/v1` URL, and the headers and body of each chat request."""
+    """Run the server. Yield its `/v1` URL, and a list of each chat request's headers and body."""
     app = FastAPI(telemetry={"tracing": False})
     app.state.seen = []
     app.get("/v1/models")(_models)

@@ -8,7 +8,9 @@ from quickturn.runtime.spans import STAGES
 from quickturn.runtime.telemetry.record import Api, Outcome
 from quickturn.runtime.telemetry.store import DAY_S, Rows, blank_rows
 
-DAYS, TURNS_IN_CALL, REQUESTS_OF_USER = 60, 5, 20
+DAYS = 60
+TURNS_IN_CALL = 5
+REQUESTS_OF_USER = 20
 # Each API's share of the requests, and the median of each of its stages in milliseconds.
 _MIX = {
     Api.VOICE: (0.4, {"turn_wait": 130, "recognition": 60, "model": 170, "speech": 35}),
@@ -20,10 +22,12 @@ _MIX = {
 
 
 def traffic(count: int, seed: int = 0) -> Rows:
-    random, rows = np.random.default_rng(seed), blank_rows(count)
+    """Make `count` rows for a trace store, spread over the last `DAYS` days."""
+    random = np.random.default_rng(seed)
+    rows = blank_rows(count)
     for name in ("trace_high", "trace_low", "span"):
         rows[name] = random.integers(1, 1 << 63, count)
-    rows["api"] = random.choice([*_MIX], count, p=[share for share, _ in _MIX.values()])
+    rows["api"] = random.choice(list(_MIX), count, p=[share for share, _ in _MIX.values()])
     ages_s = random.uniform(0, DAYS * DAY_S, count)
     rows["time_s"] = time.time() - np.sort(ages_s)[::-1]
     joined = np.arange(count) - random.exponential(count / 8, count)  # newer users are keener
@@ -42,7 +46,8 @@ def traffic(count: int, seed: int = 0) -> Rows:
     rows["server_ms"] = rows["perceived_ms"] = rows["wait_ms"] - rows["network_ms"]
     rows["total_ms"] = rows["server_ms"] + random.exponential(600, count)
     rows["busy_ms"] = rows["inference_ms"] + rows["model_ms"] * 3
-    rows["bytes_in"], rows["tokens_out"] = 300 + rows["upload_ms"] * 600, 30 * spoken
+    rows["bytes_in"] = 300 + rows["upload_ms"] * 600
+    rows["tokens_out"][spoken] = 30
     impatience = np.minimum(rows["wait_ms"] / 10_000, 0.5)
     rows["outcome"][random.random(count) < impatience] = Outcome.CANCELLED
     rows["outcome"][random.random(count) < 0.002] = Outcome.FAILED

@@ -6,16 +6,24 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Turn:
+class ParallelTurn:
+    """One message or sentence in several languages."""
+
     texts: dict[str, str]  # by language, the one that it was written in first
     conversation: str
 
 
-def read_turns(path: Path) -> list[Turn]:
-    """Either a column for each language, or source, target, source_language and target_language."""
+def read_turns(path: Path) -> list[ParallelTurn]:
+    """Read a table with a column for each language, or with source and target columns.
+
+    The second kind names each row's languages in `source_language` and `target_language`.
+    """
     with path.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
-    return [Turn(_texts(row), row.get("conversation") or row.get("document", "")) for row in rows]
+    return [
+        ParallelTurn(_texts(row), row.get("conversation") or row.get("document", ""))
+        for row in rows
+    ]
 
 
 def _texts(row: dict[str, str]) -> dict[str, str]:

@@ -35,8 +35,14 @@ _TOKENS_IN_BURST = 8, 16
 
 async def _chat(request: Request) -> Response:
     asked = (await request.json())["messages"][-1]["content"]
-    text = CORRECTION if "Portuguese" in asked else BLOCKS if "ways" in asked else PROSE
-    tokens, sizes = re.findall(r"\s*\S{1,6}", text), random.Random(0)
+    if "Portuguese" in asked:
+        text = CORRECTION
+    elif "ways" in asked:
+        text = BLOCKS
+    else:
+        text = PROSE
+    tokens = re.findall(r"\s*\S{1,6}", text)
+    sizes = random.Random(0)
 
     def event(**choice: object) -> str:
         return f"data: {json.dumps({'choices': [choice]})}\n\n"
@@ -54,7 +60,11 @@ async def _chat(request: Request) -> Response:
 
 @contextmanager
 def bursty(pause_s: float = 0.5) -> Iterator[str]:
-    """Its `/v1` URL. Asked for "ways" it gives `BLOCKS`, and for a translation `CORRECTION`."""
+    """Run the model's server, and yield its `/v1` URL.
+
+    It answers a question about "ways" with `BLOCKS`, a request for a Portuguese translation with
+    `CORRECTION`, and anything else with `PROSE`.
+    """
     app = FastAPI(telemetry={"tracing": False})
     app.state.pause_s = pause_s
     app.get("/v1/models")(lambda: JSONResponse({"data": [{"id": "bursty"}]}))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from playwright.sync_api import Browser, Page, sync_playwright
 
-from benchmarks.caller import ROOM_NOISE
+from benchmarks.links import with_room_noise
 from quickturn.audio.encoder import write_audio
 from quickturn.audio.samples import LISTENING_RATE, Samples
 
@@ -27,7 +27,7 @@ _QUIET = (
 
 @contextmanager
 def chromium(microphone: Path, *flags: str) -> Iterator[Browser]:
-    """The file is read, and played once, each time that a page opens the microphone."""
+    """Launch the browser. It plays the file once each time that a page opens the microphone."""
     fake = (
         "--use-fake-device-for-media-stream",
         f"--use-file-for-fake-audio-capture={microphone}%noloop",
@@ -43,13 +43,13 @@ def chromium(microphone: Path, *flags: str) -> Iterator[Browser]:
 
 
 def gauged(browser: Browser, **options: Any) -> Page:
-    """A page in a fresh profile, with the instruments of `gauges.js`."""
+    """Open a page in a fresh profile, with the instruments of `gauges.js`."""
     page = browser.new_page(**{"locale": "en-US", "permissions": ["microphone"], **options})
     page.add_init_script(path=Path(__file__).with_name("gauges.js"))
     return page
 
 
 def put_on_microphone(file: Path, speech: Samples, before_s: float = 0.5) -> None:
+    """Write the microphone's file: the speech, with room noise before and after it."""
     sound = np.pad(speech, (int(before_s * LISTENING_RATE), _AFTER_S * LISTENING_RATE))
-    noise = np.random.default_rng(0).normal(0, ROOM_NOISE, len(sound)).astype(np.float32)
-    write_audio(file, sound + noise, LISTENING_RATE)
+    write_audio(file, with_room_noise(sound), LISTENING_RATE)

@@ -74,21 +74,11 @@ WebSocket.prototype.send = function (text) {
   send.call(this, text);
 };
 
-const getUserMedia = MediaDevices.prototype.getUserMedia;
-MediaDevices.prototype.getUserMedia = async function (wanted) {
-  const stream = await getUserMedia.call(this, wanted);
-  gauges.microphoneMs = stream.getAudioTracks()[0].getSettings().latency * 1000;
-  return stream;
-};
-
 const start = AudioBufferSourceNode.prototype.start;
 AudioBufferSourceNode.prototype.start = function (when) {
-  const { contextTime, performanceTime } = this.context.getOutputTimestamp();
-  const [samples, perMs] = [this.buffer.getChannelData(0), this.buffer.sampleRate / 1000];
+  const samples = this.buffer.getChannelData(0);
+  const perMs = this.buffer.sampleRate / 1000;
   gauges.played.push({
-    arrivedAt: performance.now(),
-    heardAt: performanceTime + (Math.max(when, this.context.currentTime) - contextTime) * 1000,
-    startMs: when * 1000,
     lengthMs: samples.length / perMs,
     onsetMs: samples.findIndex((sample) => Math.abs(sample) > 0.02) / perMs,
   });
