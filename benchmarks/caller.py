@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from benchmarks.clips import Clip
-from benchmarks.links import Link, over_socket
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample
 from quickturn.lab.probe.playback import Playback
+from tests.harness.realtime_client import RealtimeClient, over_socket
 
 PACKETS_PER_S = 50
 ROOM_NOISE = 3e-4
@@ -40,7 +40,7 @@ class Exchange:
 
 
 class Caller:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RealtimeClient) -> None:
         self._link, self.send = link, link.send
         self._replies: set[str] = set()
 
@@ -103,7 +103,7 @@ async def calling(
     url: str,
     instructions: str,
     language: str,
-    dial: Callable[[str], AbstractAsyncContextManager[Link]] = over_socket,
+    dial: Callable[[str], AbstractAsyncContextManager[RealtimeClient]] = over_socket,
 ) -> AsyncIterator[Caller]:
     async with dial(url) as link:
         listening = {"transcription": {"model": "whisper-1", "language": language}}

@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from benchmarks.report import Report
-from benchmarks.turns import ParallelTurn, read_turns
 from quickturn import Engine
+from tests.harness.parallel_text import ParallelTurn, read_turns
 
 SHORT_WORDS = 3
 
@@ -40,7 +40,7 @@ async def measure(engine: Engine, turns: list[ParallelTurn], report: Report) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("text", type=Path, help="a TSV file (benchmarks/turns.py)")
+    parser.add_argument("text", type=Path, help="a TSV file (tests/harness/parallel_text.py)")
     parser.add_argument("--translator", required=True, help="its languages are likelier")
     parser.add_argument("--languages", help="the setting, such as en,de")
     arguments, report = parser.parse_args(), Report()

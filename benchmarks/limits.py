@@ -21,10 +21,10 @@ import psutil
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import ClientConnection, connect
 
-from benchmarks import oversized
 from benchmarks.report import Report
 from benchmarks.serving import VOICE_AGENT, serving
 from quickturn.server.limits import MIB
+from tests.harness import oversized
 
 SPARE_MIB = 512  # that the server may allocate beyond what it holds when warm
 # Lowered for a second server, so that a few requests reach them.

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.report import Report, percentile
-from benchmarks.scripted_server import scripted, tone
 from benchmarks.serving import serving
 from benchmarks.voice import INSTRUCTIONS
 from quickturn.audio.encoder import write_audio
 from quickturn.lab.probe.workload import Workload
+from tests.harness.scripted_server import scripted, tone
 
 CHAT_REQUESTS, CHAT_TOKENS = 30, 24
 

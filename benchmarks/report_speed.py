@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.report import Report, percentile
-from benchmarks.traffic import traffic
 from quickturn.runtime.telemetry.store import FILE_NAME, TraceStore
+from tests.harness.traffic import traffic
 
 TARGET_MS = 3000
 EVERYTHING = (

@@ -27,10 +27,10 @@ from benchmarks.crowd import (
     speak,
     until,
 )
-from benchmarks.links import negotiated
 from benchmarks.report import Report, percentile
 from benchmarks.serving import Server, serving
 from quickturn.server.hosting.tidying import QUIET_S
+from tests.harness.realtime_client import negotiated
 
 CORES, CLIENTS = 0.5, 6  # the server's pace, and the most at once
 VANISHING, HUNG_S = 0.5, 240

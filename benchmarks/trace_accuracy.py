@@ -13,10 +13,10 @@ import httpx
 
 from benchmarks.caller import BEFORE_S, calling
 from benchmarks.clips import Clip, chosen_clips, clips_parser
-from benchmarks.links import Event, Link, over_socket
 from benchmarks.report import Report, percentile
 from benchmarks.serving import VOICE_AGENT, serving
 from benchmarks.voice import INSTRUCTIONS
+from tests.harness.realtime_client import Event, RealtimeClient, over_socket
 
 TARGET_PERCENT = 5
 Pair = tuple[float, float]  # the server's and the client's milliseconds
@@ -54,7 +54,7 @@ async def spoken(url: str, clip: Clip) -> tuple[Pair, Pair] | None:
     seen: dict[str, Event] = {}
 
     @asynccontextmanager
-    async def tapped(url: str) -> AsyncIterator[Link]:
+    async def tapped(url: str) -> AsyncIterator[RealtimeClient]:
         async def receive() -> Event:
             event = await untapped()
             seen[event["type"]] = event

@@ -7,12 +7,12 @@ from functools import partial
 
 from benchmarks.caller import Exchange, calling
 from benchmarks.clips import Clip, chosen_clips, clips_parser, error_rate
-from benchmarks.links import Link, over_socket, over_webrtc
 from benchmarks.report import Report, percentile
 from benchmarks.serving import serving
 from benchmarks.voice import INSTRUCTIONS, latencies
+from tests.harness.realtime_client import RealtimeClient, over_socket, over_webrtc
 
-DIALS: dict[str, Callable[[str], AbstractAsyncContextManager[Link]]] = {
+DIALS: dict[str, Callable[[str], AbstractAsyncContextManager[RealtimeClient]]] = {
     "WebSocket": over_socket,
     "G.711": partial(over_socket, encoding="pcmu"),
     "WebRTC": over_webrtc,

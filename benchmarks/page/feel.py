@@ -10,13 +10,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from playwright.sync_api import Browser, Page, expect
 
-from benchmarks.page.bursty import bursty
-from benchmarks.page.chromium import chromium, gauged, put_on_microphone
 from benchmarks.page.feedback import tour
 from benchmarks.report import Report, percentile
 from benchmarks.serving import ASR, LLM, VOICE, serving
 from quickturn.audio.files import read_audio
 from quickturn.lab.probe.proxy import Proxy
+from tests.harness.browser import chromium, gauged, put_on_microphone
+from tests.harness.bursty_server import bursty
 
 SCREENS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 390, "height": 700}}
 MESSAGES = (  # shorter than their correction, as long, and longer

@@ -14,13 +14,13 @@ import numpy as np
 import pytest
 from numpy.typing import NDArray
 
-from benchmarks import oversized
 from quickturn.audio.encoder import StreamEncoder, write_audio
 from quickturn.audio.files import read_audio
 from quickturn.audio.resampler import to_frame
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.runtime.errors import InputError, LimitError
 from tests.audio.signals import LEVEL, pitch, tone
+from tests.harness import oversized
 
 RECORDINGS = Path(__file__).parents[3] / "shared/data/formats/audio"
 

@@ -20,9 +20,9 @@ import pytest
 from websockets.exceptions import ConnectionClosedError
 from websockets.sync.client import connect
 
-from benchmarks.links import over_webrtc
 from quickturn.engine import Engine
 from quickturn.server.hosting.certificate import Certificate
+from tests.harness.realtime_client import over_webrtc
 from tests.translating import T5
 
 Serve = Callable[..., subprocess.Popen[str]]

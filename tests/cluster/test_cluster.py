@@ -19,9 +19,9 @@ import pytest
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from benchmarks.links import SocketLink, negotiated
 from quickturn.runtime.replicas import replica_in
 from tests.documents.numbered import is_whole, text_file
+from tests.harness.realtime_client import SocketClient, negotiated
 from tests.postgres import PASSWORD
 from tests.server.dialogue import Dialogue, socket_url
 from tests.server.twilio_phone import TOKEN, Phone
@@ -54,7 +54,7 @@ class Cluster:
         headers = {"authorization": f"Bearer {key}"}
         url = socket_url(self.url, query)
         async with connect(url, max_queue=None, additional_headers=headers, open_timeout=60) as ws:
-            call = Dialogue(SocketLink(ws, "pcm16"))
+            call = Dialogue(SocketClient(ws, "pcm16"))
             call.session = (await call.until("session.created"))["session"]
             call.replica = replica_in(call.session["id"])
             yield call

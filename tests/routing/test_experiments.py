@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks.routing_simulation import canary_run, split_rows
 from quickturn.cli.commands import app
 from quickturn.lab.experiments import compare
 from quickturn.models.translation.chat_translator import ChatTranslator
@@ -14,6 +13,7 @@ from quickturn.routing.experiments.book import Book
 from quickturn.routing.experiments.experiment import Arm, Design, Experiment
 from quickturn.runtime.errors import InputError, StoreError
 from quickturn.runtime.settings import Settings
+from tests.harness.experiment_traffic import canary_run, split_rows
 from tests.support import MODELS, until
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}

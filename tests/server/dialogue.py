@@ -9,9 +9,9 @@ import pytest
 from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 
-from benchmarks.links import AUDIO
 from quickturn.audio.samples import LISTENING_RATE, resample, silence
 from quickturn.engine import Engine
+from tests.harness.realtime_client import AUDIO
 from tests.serving import running
 
 SDK_EVENT = TypeAdapter(RealtimeServerEvent)

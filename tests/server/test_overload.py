@@ -12,13 +12,13 @@ import pytest
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
-from benchmarks.links import WebRtcLink, over_webrtc
 from quickturn.audio.samples import silence
 from quickturn.runtime.scheduler import Urgency
 from quickturn.server.app import create_app
 from quickturn.server.guards.admission import Admission
 from quickturn.server.hosting.hosted import hosted
 from quickturn.server.hosting.listener import listen, local_url
+from tests.harness.realtime_client import WebRtcClient, over_webrtc
 from tests.server.dialogue import PATIENCE_S, serving_with, socket_url
 from tests.server.test_reconnecting import dial, greeted
 from tests.server.twilio_phone import TOKEN, Phone
@@ -123,7 +123,7 @@ async def test_a_call_takes_the_room_of_every_transport_and_can_come_back(small)
             response = refusal.value.response
             assert (response.status_code, response.headers["retry-after"]) == (503, "5")
         async with httpx.AsyncClient(base_url=small, headers=OURS) as http:
-            offer = await (link := WebRtcLink()).offer()
+            offer = await (link := WebRtcClient()).offer()
             await link.connection.close()
             assert (await http.post("/v1/realtime/calls", content=offer)).status_code == 503
         await (phone := Phone(small)).webhook()  # the telephone has a share of its own

@@ -9,9 +9,9 @@ import pytest
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
-from benchmarks.links import SocketLink
 from quickturn.server import limits
 from quickturn.server.guards.client_secrets import PREFIX
+from tests.harness.realtime_client import SocketClient
 from tests.server.dialogue import PATIENCE_S, STORY, Dialogue, serving_with, socket_url
 
 
@@ -27,7 +27,7 @@ async def dial(server, key="ours", session_id=None):
     async with connect(
         url, max_queue=None, additional_headers={"authorization": f"Bearer {key}"}
     ) as socket:
-        yield Dialogue(SocketLink(socket, "pcm16"))
+        yield Dialogue(SocketClient(socket, "pcm16"))
 
 
 async def greeted(call):

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
-from benchmarks.links import AUDIO
 from quickturn.audio.samples import silence
 from quickturn.runtime.errors import InputError
 from quickturn.server import limits
 from quickturn.server.twilio import twiml
 from quickturn.server.twilio.messages import parse_message
+from tests.harness.realtime_client import AUDIO
 from tests.server.dialogue import HEARD, QUESTION, STORY, serving_with
 from tests.server.help_line import help_line
 from tests.server.twilio_phone import KEY, TOKEN, Phone, ringing, signature

@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 import pytest
 from websockets.asyncio.server import serve
 
-from benchmarks.links import AUDIO, over_socket, over_webrtc
 from quickturn import Engine
 from quickturn.audio.samples import silence
 from quickturn.conversation import events
 from quickturn.runtime.errors import UpstreamError
+from tests.harness.realtime_client import AUDIO, over_socket, over_webrtc
 from tests.server.dialogue import (
     HEARD,
     QUESTION,

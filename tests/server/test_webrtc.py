@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from websockets.asyncio.client import connect
 
-from benchmarks.links import AUDIO, SocketLink, WebRtcLink, negotiated, over_webrtc
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.settings import Settings
 from quickturn.server.webrtc.ice import Ice
 from quickturn.server.webrtc.jitter import PATIENCE_PACKETS, PromptBuffer
+from tests.harness.realtime_client import AUDIO, SocketClient, WebRtcClient, negotiated, over_webrtc
 from tests.server.dialogue import HEARD, PATIENCE_S, QUESTION, STORY, Dialogue, socket_url
 
 CALLS = "/v1/realtime/calls"
@@ -21,7 +21,7 @@ CALLS = "/v1/realtime/calls"
 
 @pytest.fixture
 async def offer():
-    link = WebRtcLink()
+    link = WebRtcClient()
     yield await link.offer()
     await link.connection.close()
 
@@ -57,7 +57,7 @@ async def test_the_sdk_starts_watches_and_ends_a_call(server):
         negotiated(exchange) as link,
         connect(socket_url(server, f"?call_id={call_ids[0]}"), max_queue=None) as side,
     ):
-        call, watcher = Dialogue(link), Dialogue(SocketLink(side, "pcm16"))
+        call, watcher = Dialogue(link), Dialogue(SocketClient(side, "pcm16"))
         for each in (call, watcher):
             assert (await each.until("session.created"))["session"]["instructions"] == "Tell tales."
         await watcher.write(STORY, max_output_tokens=60)

@@ -13,8 +13,8 @@ from xml.etree import ElementTree
 import httpx
 from websockets.asyncio.client import connect
 
-from benchmarks.links import AUDIO, SocketLink
 from quickturn.audio import wire
+from tests.harness.realtime_client import AUDIO, SocketClient
 from tests.server.dialogue import Dialogue, socket_url
 
 KEY = {"authorization": "Bearer a-key"}
@@ -97,6 +97,6 @@ async def ringing(exchange, phone=None):
     phone = phone or Phone(exchange)
     url = socket_url(exchange, f"?call_id={phone.sid}")
     async with phone.stream(), connect(url, additional_headers=KEY, max_queue=None) as socket:
-        watcher = Dialogue(SocketLink(socket, "pcm16"))
+        watcher = Dialogue(SocketClient(socket, "pcm16"))
         await watcher.until("session.created")
         yield phone, Dialogue(phone), watcher

@@ -1,8 +1,8 @@
 import pytest
 
-from benchmarks.turns import read_turns
 from quickturn.runtime.errors import InputError
 from quickturn.translation.messages import Options
+from tests.harness.parallel_text import read_turns
 from tests.support import SHARED_DATA, needs_shared
 from tests.translation.scripted import Scripted, service_over
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.protection import is_kept, seeded
-from benchmarks.turns import read_turns
 from quickturn.translation.protection.spans import find_spans
+from tests.harness.parallel_text import read_turns
+from tests.harness.seeded_text import is_kept, seeded
 from tests.support import SHARED_DATA, needs_shared
 from tests.translation.scripted import through
 

@@ -9,7 +9,6 @@ from fpdf import FPDF
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import oversized
 from quickturn.documents.formats import limits, open_file
 from quickturn.runtime.errors import InputError
 from tests.documents.formats.samples import (
@@ -21,6 +20,7 @@ from tests.documents.formats.samples import (
     word_file,
 )
 from tests.documents.formats.structure import structure
+from tests.harness import oversized
 from tests.support import SHARED_DATA, needs_shared
 
 WORD = word_file(run("Hello"))

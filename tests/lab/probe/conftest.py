@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from benchmarks.scripted_server import scripted, tone
 from quickturn.audio.encoder import write_audio
 from tests.cli.conftest import command  # noqa: F401
+from tests.harness.scripted_server import scripted, tone
 
 
 @pytest.fixture(scope="package")

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.scripted_server import RATE, tone
 from quickturn.audio import wire
 from quickturn.lab.clips import Clip, find_clips, speech_end_s
 from quickturn.lab.probe.attempt import Attempt, Failure
 from quickturn.lab.probe.playback import Playback
 from quickturn.lab.probe.turn import Turn
 from quickturn.runtime.errors import InputError
+from tests.harness.scripted_server import RATE, tone
 
 DONE = {"type": "response.done"}
 

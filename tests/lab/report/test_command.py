@@ -7,8 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import html
 
-from benchmarks.scripted_server import scripted
-from benchmarks.traffic import traffic
 from quickturn.lab.report.findings import examine
 from quickturn.lab.report.page import fragment
 from quickturn.lab.report.periods import Period, parse_moment
@@ -16,6 +14,8 @@ from quickturn.lab.report.sources import from_rows
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.telemetry.record import Api, Outcome
 from quickturn.runtime.telemetry.store import FILE_NAME, TraceStore
+from tests.harness.scripted_server import scripted
+from tests.harness.traffic import traffic
 
 NOON_S = datetime(2026, 3, 10, 12).timestamp()
 

@@ -3,14 +3,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from benchmarks.faults import FAULTS, Saboteur
 from quickturn.runtime.telemetry.store import FILE_NAME, TraceStore
+from tests.harness.faults import FAULTS, FaultInjector
 from tests.server.dialogue import PATIENCE_S, serving_with
 
 
 @pytest.fixture(scope="module")
 def sabotaged(engine, tmp_path_factory):
-    saboteur = Saboteur(home := tmp_path_factory.mktemp("faults"))
+    saboteur = FaultInjector(home := tmp_path_factory.mktemp("faults"))
     with serving_with(engine, assistant=saboteur.assistant, home=home) as url:
         yield saboteur, url, home
 

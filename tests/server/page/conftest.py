@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.page.chromium import CHROMIUM, chromium, gauged, put_on_microphone
 from quickturn.engine import Engine
 from quickturn.models.store.catalog import NpmPackage
 from quickturn.models.store.download import Downloader
 from quickturn.models.store.npm import NpmSource
 from quickturn.runtime.settings import Settings
+from tests.harness.browser import CHROMIUM, chromium, gauged, put_on_microphone
 from tests.serving import running
 from tests.support import MODELS
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from benchmarks.page.bursty import BLOCKS, PROSE
+from tests.harness.bursty_server import BLOCKS, PROSE
 from tests.server.dialogue import serving_with
 
 IMPORT = "const client = await import('/assets/client/quickturn.js');"

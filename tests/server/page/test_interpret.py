@@ -8,10 +8,10 @@ import pysubs2
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.page.chromium import put_on_microphone
 from quickturn.audio.files import read_audio
 from quickturn.interpreting.interpreter import Interpreter
 from quickturn.lab.probe.proxy import Proxy
+from tests.harness.browser import put_on_microphone
 from tests.server.page.using import Frames, button, downloaded, until
 from tests.support import SHARED_DATA, needs_shared
 

@@ -4,12 +4,12 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.page.bursty import PROSE, bursty
 from quickturn.engine import Engine
 from quickturn.lab.probe.proxy import Proxy
 from quickturn.server import limits
 from quickturn.server.hosting.certificate import Certificate
 from quickturn.server.hosting.tls import Tls
+from tests.harness.bursty_server import PROSE, bursty
 from tests.server.page.using import Frames, button, send, until
 from tests.serving import running
 from tests.support import MODELS

@@ -7,10 +7,10 @@ import pytest
 from PIL import ExifTags
 from playwright.sync_api import expect
 
-from benchmarks.page.bursty import CORRECTION, bursty
 from quickturn.lab.probe.proxy import Proxy
 from quickturn.translation.routes import Route
 from tests import pictures
+from tests.harness.bursty_server import CORRECTION, bursty
 from tests.server.dialogue import serving_with
 from tests.server.page.using import button, downloaded, send, until
 

@@ -5,10 +5,10 @@ import httpx
 import numpy as np
 import pytest
 
-from benchmarks.links import over_socket, over_webrtc
 from quickturn import Assistant, Say, lookup, transfer
 from quickturn.audio.samples import LISTENING_RATE
 from quickturn.runtime.telemetry.store import FILE_NAME, TraceStore
+from tests.harness.realtime_client import over_socket, over_webrtc
 from tests.server.dialogue import PATIENCE_S, WEATHER, Dialogue, serving_with, socket_url
 
 TIMING = "quickturn.turn.timing"

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from unittest.mock import patch
 
-from benchmarks.links import over_socket
 from quickturn import Assistant, Engine, Say, lookup
 from quickturn.audio.encoder import write_audio
 from quickturn.audio.samples import silence
@@ -17,6 +16,7 @@ from quickturn.lab.probe.proxy import Proxy
 from quickturn.lab.probe.running import probe
 from quickturn.lab.probe.workload import Workload
 from quickturn.models.chat.llama import Llama
+from tests.harness.realtime_client import over_socket
 
 FAULTS = ("network", "queue", "model", "tool", "upload")
 _QUESTION = "Why is the sky blue?"
@@ -28,7 +28,7 @@ _USERS_PER_SECOND_OF_QUEUE = 20
 _WORDS_BEFORE_SPEECH = 5
 
 
-class Saboteur:
+class FaultInjector:
     """Injects the `FAULTS` into a server that runs this object's `assistant`."""
 
     def __init__(self, folder: Path) -> None:

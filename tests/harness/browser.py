@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from playwright.sync_api import Browser, Page, sync_playwright
 
-from benchmarks.links import with_room_noise
 from quickturn.audio.encoder import write_audio
 from quickturn.audio.samples import LISTENING_RATE, Samples
+from tests.harness.realtime_client import with_room_noise
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 _AFTER_S = 10

@@ -38,7 +38,7 @@ def with_room_noise(samples: Samples) -> Samples:
     return (samples + noise).astype(np.float32)
 
 
-class Link(ABC):
+class RealtimeClient(ABC):
     """One Realtime session. `rate` is the sample rate of its audio in both directions."""
 
     rate: int
@@ -83,7 +83,7 @@ class Link(ABC):
         return events
 
 
-class SocketLink(Link):
+class SocketClient(RealtimeClient):
     """A session over an open WebSocket."""
 
     def __init__(self, socket: ClientConnection, encoding: wire.Encoding) -> None:
@@ -109,11 +109,11 @@ class SocketLink(Link):
 
 
 @asynccontextmanager
-async def over_socket(url: str, encoding: wire.Encoding = "pcm16") -> AsyncIterator[SocketLink]:
+async def over_socket(url: str, encoding: wire.Encoding = "pcm16") -> AsyncIterator[SocketClient]:
     """Open a session on a WebSocket, and take its `session.created` event."""
     async with connect(url, max_size=None, max_queue=None, close_timeout=1) as socket:
         await socket.recv()
-        client = SocketLink(socket, encoding)
+        client = SocketClient(socket, encoding)
         if encoding != "pcm16":
             side = {"format": {"type": f"audio/{encoding}"}}
             await client.send("session.update", session={"audio": {"input": side, "output": side}})
@@ -136,7 +136,7 @@ class _MicrophoneTrack(MediaStreamTrack):
         return frame
 
 
-class WebRtcLink(Link):
+class WebRtcClient(RealtimeClient):
     """A session over WebRTC. Like a socket, it takes audio as it comes, with no playout buffer."""
 
     rate = TRACK_RATE
@@ -188,9 +188,9 @@ class WebRtcLink(Link):
 
 
 @asynccontextmanager
-async def negotiated(exchange: Callable[[str], Awaitable[str]]) -> AsyncIterator[WebRtcLink]:
+async def negotiated(exchange: Callable[[str], Awaitable[str]]) -> AsyncIterator[WebRtcClient]:
     """Open a WebRTC session. `exchange` turns the SDP offer into the answer."""
-    client = WebRtcLink()
+    client = WebRtcClient()
     listening = None
     try:
         answer = await exchange(await client.offer())
@@ -205,7 +205,7 @@ async def negotiated(exchange: Callable[[str], Awaitable[str]]) -> AsyncIterator
 
 
 @asynccontextmanager
-async def over_webrtc(url: str) -> AsyncIterator[WebRtcLink]:
+async def over_webrtc(url: str) -> AsyncIterator[WebRtcClient]:
     """Open a WebRTC session on the server whose Realtime socket is at `url`."""
 
     async def exchange(offer: str) -> str:
