@@ -19,7 +19,7 @@ from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
 from quickturn.models.graphs.sessions import Session
 from quickturn.models.synthesis.kokoro import CONFIG
 from quickturn.models.synthesis.kokoro_signal import SAMPLE_RATE
-from quickturn.speech.spoken import spoken
+from quickturn.tts.spoken import spoken
 
 VOICE, ASR = "kokoro-82m", "openai/whisper-small"
 

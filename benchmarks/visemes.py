@@ -18,8 +18,8 @@ from benchmarks.serving import VOICE
 from quickturn import Engine
 from quickturn.audio.samples import Samples
 from quickturn.models.graphs.sessions import Tensor
-from quickturn.speech.speaker import Speaker
-from quickturn.speech.visemes import SILENCE, Viseme, merged
+from quickturn.tts.speaker import Speaker
+from quickturn.tts.visemes import SILENCE, Viseme, merged
 
 RATE = 24_000
 WINDOW, HOP_MS = 240, 1

@@ -15,8 +15,8 @@ from quickturn import Engine
 from quickturn.audio.samples import LISTENING_RATE, resample, silence
 from quickturn.conversation import events as e
 from quickturn.conversation.options import Listening
-from quickturn.speech.speaker import Speaker
-from quickturn.speech.spoken import spoken
+from quickturn.tts.speaker import Speaker
+from quickturn.tts.spoken import spoken
 from tests.cli.conftest import command  # noqa: F401
 from tests.conversation.calling import calling
 from tests.serving import running

@@ -43,16 +43,16 @@ from quickturn.runtime.settings import Settings
 from quickturn.runtime.telemetry.objectives import Objective
 from quickturn.server.fields import form_fields, json_fields
 from quickturn.server.tracing.wait import parse_traceparent
-from quickturn.speech import clauses
-from quickturn.speech.spoken import spoken
+from quickturn.text.languages import canonical
 from quickturn.translation import layout
 from quickturn.translation.facts import find_facts
-from quickturn.translation.languages import canonical
 from quickturn.translation.layout import WINDOW
 from quickturn.translation.markup import paragraphs
 from quickturn.translation.memory.files import parse_terms, read_file
 from quickturn.translation.protection.number_check import number_edits
 from quickturn.translation.protection.spans import find_spans
+from quickturn.tts import clauses
+from quickturn.tts.spoken import spoken
 from tests.documents.formats.samples import contract, orders, saved, shouted
 from tests.fuzzing import samples
 from tests.fuzzing.samples import PROSE, lines, picture, recording

@@ -19,7 +19,7 @@ from quickturn.interpreting.sayings import Sayings
 from quickturn.interpreting.voice_over import GIVE_UP_S, VoiceOver
 from quickturn.models.recognition.words import spread
 from quickturn.runtime.errors import InputError
-from quickturn.translation.live.words import tokens
+from quickturn.translation.live.words import folded_words
 from quickturn.translation.memory.entries import Entry
 from tests.support import SHARED_DATA, needs_shared
 from tests.translation.scripted import Scripted, service_over
@@ -233,5 +233,5 @@ async def test_speech_is_interpreted_by_ear_and_its_echo_is_not_heard(engine):
         await listening
 
     english = {"he", "it", "the", "a", "even", "everything", "big", "water", "dinosaur", "what"}
-    assert len(english & set(tokens(text_of(events, Phrase)))) >= 2
-    assert len(english & set(tokens(text_of(events, Caption)))) <= 2
+    assert len(english & set(folded_words(text_of(events, Phrase)))) >= 2
+    assert len(english & set(folded_words(text_of(events, Caption)))) <= 2

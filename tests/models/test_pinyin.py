@@ -12,7 +12,7 @@ from pypinyin.pinyin_dict import pinyin_dict
 from quickturn.models.lineup.voices import load_voice
 from quickturn.models.synthesis import pinyin
 from quickturn.models.synthesis.voice import WORD_GAP
-from quickturn.speech.visemes import visemes
+from quickturn.tts.visemes import visemes
 from tests.support import MODELS
 
 

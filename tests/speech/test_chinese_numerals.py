@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.speech.chinese_numerals import number
-from quickturn.speech.spoken import is_chinese, spoken
+from quickturn.tts.chinese_numerals import number
+from quickturn.tts.spoken import is_chinese, spoken
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.speech.clauses import Piece, settled
+from quickturn.tts.clauses import Piece, settled
 
 FRAGMENTS = [
     *(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from quickturn.audio.samples import LISTENING_RATE, silence
-from quickturn.speech.speaker import Speaker
+from quickturn.tts.speaker import Speaker
 from tests.support import words
 
 

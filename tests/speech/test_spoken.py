@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.speech.spoken import spoken
+from quickturn.tts.spoken import spoken
 
 FRAGMENTS = [
     *("0", "1", "12", "2024", "555", "٣", "½", "am", "km", "May", "Dr", "St", "million", "word"),

@@ -3,7 +3,7 @@ from itertools import accumulate, pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.speech.visemes import NAMES, visemes
+from quickturn.tts.visemes import NAMES, visemes
 
 
 def shapes(phonemes, each_ms=100):

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.runtime.errors import InputError
-from quickturn.translation.languages import CODES, canonical, name
+from quickturn.text.languages import CODES, canonical, language_name
 from quickturn.translation.messages import Options
 from tests.translation.scripted import Scripted, service_over, through
 
@@ -31,7 +31,7 @@ def test_a_tag_is_a_named_language_or_a_clear_error(tag):
     except InputError as error:
         assert "is not a language code" in str(error)
     else:
-        assert code in CODES and canonical(code) == code and name(code)
+        assert code in CODES and canonical(code) == code and language_name(code)
 
 
 @pytest.mark.parametrize(("source", "target"), [("de", "en"), ("en", "ja"), ("en", "klingon")])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from quickturn.documents.names import SUFFIXES, suffix_of, translated_name
 from quickturn.runtime.errors import InputError
-from quickturn.translation.languages import CODES
+from quickturn.text.languages import CODES
 
 
 @dataclass

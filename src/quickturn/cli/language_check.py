@@ -11,8 +11,8 @@ import numpy as np
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.cli.rows import row, timed
-from quickturn.models.language_tags import spoken_code
 from quickturn.runtime.errors import InputError, QuickturnError
+from quickturn.text.languages import spoken_code
 
 if TYPE_CHECKING:
     from quickturn.engine import Engine
@@ -98,7 +98,7 @@ class LanguageCheck:
 
     def _in_language(self, text: str) -> str:
         """Only the script is checked: a few words are too few to tell more."""
-        from quickturn.speech.spoken import is_chinese
+        from quickturn.tts.spoken import is_chinese
 
         _expect(text, any(map(str.isalpha, text)), "has no words")
         return _expect(text, spoken_code(self._tag) != "zh" or is_chinese(text), "is not Chinese")

@@ -6,15 +6,15 @@ from typing import Annotated
 import typer
 
 from quickturn.cli.stored import read_settings
-from quickturn.models.language_tags import base_code, spoken_code
 from quickturn.models.lineup import pairs
 from quickturn.models.store import JOBS, Job, ModelStore
 from quickturn.models.store.firefox import firefox_pair
 from quickturn.models.store.sources import disk_path
 from quickturn.models.translation.marian_files import marian_models
-from quickturn.runtime.encodings import decode_text
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.settings import Settings
+from quickturn.text.encoding import decode_text
+from quickturn.text.languages import base_code, spoken_code
 
 app = typer.Typer(help="List, download, remove and carry models.", no_args_is_help=True)
 app.callback()(read_settings)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from typer import Option
 
-from quickturn.runtime.encodings import decode_text
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
+from quickturn.text.encoding import decode_text
 
 if TYPE_CHECKING:
     from quickturn.lab.probe.gates import Gate

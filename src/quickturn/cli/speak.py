@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from quickturn.cli import flags
-from quickturn.runtime.encodings import decode_text
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
+from quickturn.text.encoding import decode_text
 
 if TYPE_CHECKING:
     from quickturn.audio.samples import Samples

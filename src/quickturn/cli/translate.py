@@ -11,10 +11,10 @@ import typer
 from typer import Option
 
 from quickturn.cli import flags
-from quickturn.runtime.encodings import decode_text
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.translation.languages import canonical
+from quickturn.text.encoding import decode_text
+from quickturn.text.languages import canonical
 from quickturn.translation.messages import Options
 
 

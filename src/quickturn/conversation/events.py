@@ -9,7 +9,7 @@ from quickturn.conversation.options import Replying
 from quickturn.models.chat.model import Finish, Role, ToolCall
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.spans import Timing, Trace
-from quickturn.speech.visemes import Viseme
+from quickturn.tts.visemes import Viseme
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-from quickturn.models.language_tags import HAN
+from quickturn.text.languages import HAN_RANGE
 
 # Whisper also turns hums into words, with a mean log probability of -0.65 or lower. Words that are
 # spoken clearly get about -0.3.
@@ -21,7 +21,7 @@ _AGREEMENT = r"""yeah|yea|yay|yes|yep|yup|ya|ok|okay|kay|right|alright|all\ righ
     | [对對好是行][的吧呀]?|明白了?|知道了|没错|沒錯|可以"""
 _BACKCHANNEL = re.compile(rf"(?<![a-z])(?:{_AGREEMENT})(?![a-z])", re.VERBOSE)
 _OBJECTION = re.compile(r"\b(stop|wait|no|what|sorry|hold|hang|pardon|excuse)\b|[等停不别]")
-_WORD = re.compile(rf"[{HAN}]|[^\W{HAN}]+")
+_WORD = re.compile(rf"[{HAN_RANGE}]|[^\W{HAN_RANGE}]+")
 
 
 class Playing(Enum):

@@ -16,8 +16,8 @@ from quickturn.conversation.options import Replying
 from quickturn.conversation.phrases import Phrasebook
 from quickturn.conversation.playout import Playout
 from quickturn.runtime.spans import Trace
-from quickturn.speech.speaker import Speaker
-from quickturn.speech.timeline import Timeline
+from quickturn.tts.speaker import Speaker
+from quickturn.tts.timeline import Timeline
 
 MAX_LEAD_S = 60  # bounds the audio that a rambling model can pile up
 

@@ -13,8 +13,8 @@ from quickturn.models.lineup.lineup import Lineup
 from quickturn.models.synthesis.voice import Voice
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Trace
-from quickturn.speech.speaker import Speaker
-from quickturn.speech.timeline import Timeline
+from quickturn.tts.speaker import Speaker
+from quickturn.tts.timeline import Timeline
 
 MAX_SAMPLES = 4_000_000  # 16 MB, or nearly three minutes at 24 kHz
 _Key: TypeAlias = tuple[str, str | None, str | None, float, int]

@@ -17,7 +17,7 @@ from quickturn.conversation.events import (
     ReplyVisemes,
 )
 from quickturn.conversation.line import Line
-from quickturn.speech.visemes import Viseme
+from quickturn.tts.visemes import Viseme
 
 PACKET_S = 0.02
 FADE_S = 0.005  # a wave that is cut anywhere clicks

@@ -11,7 +11,7 @@ from quickturn.documents.messages import FileOrder
 from quickturn.documents.names import SUFFIXES, image_output, is_image, output_suffix, suffix_of
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.files import read_start
-from quickturn.translation.languages import canonical
+from quickturn.text.languages import canonical
 
 _TAG = re.compile(r"<(?:(br)\b)?[^<>]*>")
 

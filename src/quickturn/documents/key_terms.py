@@ -9,7 +9,7 @@ import regex
 from stopwordsiso import stopwords
 
 from quickturn.documents.messages import Figure
-from quickturn.models.language_tags import base_code
+from quickturn.text.languages import base_code
 from quickturn.translation.facts import find_facts
 from quickturn.translation.layout import WINDOW
 

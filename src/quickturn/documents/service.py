@@ -20,7 +20,7 @@ from quickturn.models.lineup.lineup import Lineup
 from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
-from quickturn.translation.languages import canonical
+from quickturn.text.languages import canonical
 from quickturn.translation.service import TranslationService
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from quickturn.models.language_tags import base_code
+from quickturn.text.languages import base_code
 from quickturn.translation.job import REFUSED_FROM
 from quickturn.translation.service import TranslationService
 

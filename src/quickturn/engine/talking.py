@@ -107,8 +107,8 @@ class Talk(Parts):
         sample_rate: int = 24_000,
     ) -> AsyncGenerator[Samples]:
         """With neither `voice` nor `language`, Chinese sentences get a Chinese voice."""
-        from quickturn.speech.speaker import Speaker
-        from quickturn.speech.spoken import is_chinese
+        from quickturn.tts.speaker import Speaker
+        from quickturn.tts.spoken import is_chinese
 
         first, second = await self.models.voice_to_read(voice, language), None
         if not (voice or language):

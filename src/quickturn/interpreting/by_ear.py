@@ -12,7 +12,7 @@ from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recognise
 from quickturn.models.recognition.words import Word
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.translation.live.policy import Draft
-from quickturn.translation.live.words import is_mark, tokens
+from quickturn.translation.live.words import folded_words, is_punctuation
 
 # A draft hears the whole sentence again, on the cores that the captions need too.
 DRAFT_EVERY_S = 1.2
@@ -44,13 +44,13 @@ class ByEar:
         self._drafted = self._drafted[words:]
 
     async def finish(self, saying: Saying, audio: Sequence[Samples], urgency: Urgency) -> str:
-        if is_mark(saying.settled):
+        if is_punctuation(saying.settled):
             return ""
-        pause, said = self._pause, tokens(saying.settled)
-        if pause and said == tokens(pause.settled):
+        pause, said = self._pause, folded_words(saying.settled)
+        if pause and said == folded_words(pause.settled):
             return "".join(word.text for word in self._drafted)  # the mark that was held back
         rest = "".join(await self._hear(saying, audio, urgency))
-        if not (pause and is_mark(rest) and len(said) > len(tokens(pause.settled))):
+        if not (pause and is_punctuation(rest) and len(said) > len(folded_words(pause.settled))):
             return rest
         # Held to what reads as a whole sentence, Whisper can ignore what follows it.
         after = _joined(audio)[round((pause.end_s - saying.start_s) * LISTENING_RATE) :]

@@ -18,9 +18,9 @@ from quickturn.interpreting.speech_frames import (
     SKIPPED_FRAMES,
     SpeechFrames,
 )
-from quickturn.models.language_tags import is_spaced
 from quickturn.models.recognition.recogniser import Hints, Hypothesis
 from quickturn.models.recognition.words import Word, spread
+from quickturn.text.languages import is_spaced
 
 # The silence that ends an utterance: as a rule, and when its sentence may be going on.
 GAP_S, DOUBTFUL_GAP_S = 0.64, 1.2

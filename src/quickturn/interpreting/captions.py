@@ -17,13 +17,13 @@ from quickturn.interpreting.caption_window import (
 )
 from quickturn.interpreting.hearing import Hearing
 from quickturn.interpreting.speech_frames import FRAME_S
-from quickturn.models.language_tags import is_spaced
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.models.recognition.recogniser import NO_HINTS, Recogniser
 from quickturn.models.recognition.silero import FRAME_SAMPLES, SpeechDetector
 from quickturn.models.recognition.words import Word, text_of
 from quickturn.runtime import heap
 from quickturn.runtime.scheduler import Scheduler, Urgency
+from quickturn.text.languages import is_spaced
 
 STEP_S = 0.19  # of audio between updates, at least
 # When updates are slow they are made less often, and so leave a share of the cores to others.

@@ -11,12 +11,11 @@ from quickturn.interpreting.hearing import Hearing
 from quickturn.interpreting.hot_words import glossary_for, hot_words
 from quickturn.interpreting.options import Interpreting
 from quickturn.interpreting.sayings import Saying
-from quickturn.models.language_tags import base_code
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.runtime.errors import ModelError, QuickturnError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
-from quickturn.translation.languages import CHINESE
+from quickturn.text.languages import CHINESE, base_code
 from quickturn.translation.live.policy import Draft
 from quickturn.translation.live.sentence import Direction, LiveSentence
 

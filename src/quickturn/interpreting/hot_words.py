@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from quickturn.interpreting.options import Interpreting
-from quickturn.models.language_tags import base_code
 from quickturn.runtime.errors import InputError
+from quickturn.text.languages import base_code
 from quickturn.translation.memory import Memory
 from quickturn.translation.memory.entries import Pair
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from quickturn.interpreting.hearing import listed, spoken_languages
-from quickturn.models.language_tags import base_code
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.translation.languages import canonical
+from quickturn.text.languages import base_code, canonical
 
 MAX_WAIT_K = 50
 SAMPLE_RATES = range(8_000, 192_001)

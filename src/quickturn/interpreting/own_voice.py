@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 from quickturn.interpreting.captions import Caption
-from quickturn.models.language_tags import base_code
-from quickturn.translation.live.words import tokens
+from quickturn.text.languages import base_code
+from quickturn.translation.live.words import folded_words
 
 LATEST_ECHO_S = 1.0  # the network, the player's buffer and the room
 MATCHED_SHARE = 0.6
@@ -31,13 +31,13 @@ class OwnVoice:
 
     def begin(self, text: str, language: str, start_s: float) -> Said:
         """The caller moves `end_s` on as the audio goes out."""
-        self._said.append(said := Said(tokens(text), base_code(language), start_s, start_s))
+        self._said.append(said := Said(folded_words(text), base_code(language), start_s, start_s))
         return said
 
     def remove(self, caption: Caption) -> Caption:
         start_s = caption.committed[0].start_s if caption.committed else caption.heard_s - 1
-        committed = tokens(caption.text)
-        heard = (self._recent + committed + tokens(caption.tentative))[-COMPARED_TOKENS:]
+        committed = folded_words(caption.text)
+        heard = (self._recent + committed + folded_words(caption.tentative))[-COMPARED_TOKENS:]
         self._recent = [] if caption.utterance_ended else self._recent + committed
         del self._recent[:-COMPARED_TOKENS]
         ours = [said for said in self._said if said.language == caption.language]

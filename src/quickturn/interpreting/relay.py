@@ -12,8 +12,8 @@ from quickturn.interpreting.captions import Caption
 from quickturn.interpreting.directions import Directions, Drafter
 from quickturn.interpreting.events import Failed, Phrase
 from quickturn.interpreting.sayings import Saying, Sayings
-from quickturn.models.language_tags import is_spaced
 from quickturn.runtime.errors import QuickturnError
+from quickturn.text.languages import is_spaced
 from quickturn.translation.live.policy import Draft, Policy
 from quickturn.translation.live.words import split_words
 

@@ -8,9 +8,9 @@ from itertools import accumulate
 from quickturn.interpreting.captions import Caption
 from quickturn.models.recognition.words import Word
 from quickturn.runtime.scheduler import Urgency
-from quickturn.speech.abbreviations import ends_sentence
 from quickturn.translation.live.sentence_ends import sentence_end
-from quickturn.translation.live.words import CLAUSE_MARKS, is_mark
+from quickturn.translation.live.words import CLAUSE_MARKS, is_punctuation
+from quickturn.tts.abbreviations import ends_sentence
 
 HESITATION_S = 1.2  # a sentence that is not finished survives a pause this long
 LONGEST_S = 20.0
@@ -34,7 +34,7 @@ class Saying:
     def paused(self) -> bool:
         """The captions commit the newest word only in a pause, and this one follows a clause."""
         text = (self.settled + self.tentative).rstrip()
-        return is_mark(self.tentative) and text.endswith(tuple(CLAUSE_MARKS))
+        return is_punctuation(self.tentative) and text.endswith(tuple(CLAUSE_MARKS))
 
     @property
     def urgency(self) -> Urgency:

@@ -9,17 +9,17 @@ from quickturn.audio.samples import Samples
 from quickturn.interpreting import writing
 from quickturn.interpreting.speech_frames import FRAME_S, MARGIN_FRAMES, SpeechFrames
 from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.language_tags import HAN, is_spaced
 from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser, language_code
 from quickturn.models.recognition.words import Word, joined, spread, text_of
 from quickturn.runtime.scheduler import Priority, Scheduler
-from quickturn.speech.abbreviations import ends_sentence
+from quickturn.text.languages import HAN_RANGE, is_spaced
+from quickturn.tts.abbreviations import ends_sentence
 
 REWORDED = 1  # words that the same speech may lose by being heard again, as in "all right"
 SENTENCE_PAUSE_S = 1.5
 LONG_SENTENCE_S, LONGEST_SENTENCE_S = 20.0, 30.0  # it ends at any pause; at any word
 _SENTENCE_END = re.compile(r"""([.?!…。？！؟।]+)['"”’»)）」』]*$""")
-_WORD = re.compile(rf"[\d\u3040-\u30ff{HAN}]|[A-Z](?![a-z])|[^\W\d{HAN}]+")
+_WORD = re.compile(rf"[\d\u3040-\u30ff{HAN_RANGE}]|[A-Z](?![a-z])|[^\W\d{HAN_RANGE}]+")
 
 
 @dataclass(frozen=True)

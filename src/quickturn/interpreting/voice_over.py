@@ -11,10 +11,10 @@ import numpy as np
 
 from quickturn.interpreting.events import Phrase, Spoken
 from quickturn.interpreting.own_voice import OwnVoice
-from quickturn.models.language_tags import is_spaced
 from quickturn.models.lineup.lineup import Lineup
-from quickturn.speech.speaker import Speaker
-from quickturn.translation.live.words import is_mark
+from quickturn.text.languages import is_spaced
+from quickturn.translation.live.words import is_punctuation
+from quickturn.tts.speaker import Speaker
 
 if TYPE_CHECKING:
     from quickturn.models.synthesis.voice import Voice
@@ -89,7 +89,7 @@ class VoiceOver:
         if not self._in_sentence:
             self._skipping = behind_s > GIVE_UP_S
         self._in_sentence = not take.sentence_ended
-        if self._skipping or is_mark(text):
+        if self._skipping or is_punctuation(text):
             return
         if not (voice := await self.voice(take.language)):
             return

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from quickturn.interpreting.directions import ENGLISH, Directions
 from quickturn.interpreting.options import Interpreting
 from quickturn.interpreting.sayings import Saying
-from quickturn.models.language_tags import base_code
 from quickturn.models.lineup import checks
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.models.recognition.recogniser import language_code
@@ -15,6 +14,7 @@ from quickturn.models.recognition.sample_speech import sample_speech
 from quickturn.models.store import SelfCheck
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.scheduler import Urgency
+from quickturn.text.languages import base_code
 
 if TYPE_CHECKING:
     from quickturn.translation.service import TranslationService

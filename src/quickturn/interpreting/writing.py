@@ -6,12 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from quickturn.models.language_tags import HAN, base_code
 from quickturn.models.recognition.words import Word, text_of
-from quickturn.translation import chinese
-from quickturn.translation.languages import SIMPLIFIED, TRADITIONAL, canonical
+from quickturn.text import scripts
+from quickturn.text.languages import HAN_RANGE, SIMPLIFIED, TRADITIONAL, base_code, canonical
 
-_HAN = re.compile(f"[{HAN}]")
+_HAN = re.compile(f"[{HAN_RANGE}]")
 _WIDE_MARKS = "，。？！：；、"
 _WIDEN = str.maketrans(",.?!:;﹐﹑﹔﹖﹗", "，。？！：；，、；？！")
 _ELLIPSIS = re.compile(r"\.{2,}")
@@ -29,7 +28,7 @@ async def prepare(language: str) -> None:
     """Call it before `written`, whose first use would otherwise hold up the event loop."""
     if language == "zh":
         for script in (SIMPLIFIED, TRADITIONAL):
-            await asyncio.to_thread(chinese.load, script)
+            await asyncio.to_thread(scripts.load_chinese_converter, script)
 
 
 def written(words: Sequence[Word], language: str, script: str, after: Word = NOTHING) -> list[Word]:
@@ -38,11 +37,13 @@ def written(words: Sequence[Word], language: str, script: str, after: Word = NOT
         return list(words)
     punctuated, before = _punctuated(words, after), after.text[-_CONTEXT_CHARACTERS:]
     # Whisper mixes the scripts, and converting straight to Simplified spoils words such as 显著.
-    text = chinese.to_script(before + text_of(punctuated), TRADITIONAL)
-    text = text if script == TRADITIONAL else chinese.to_script(text, SIMPLIFIED)
+    text = scripts.to_chinese_script(before + text_of(punctuated), TRADITIONAL)
+    text = text if script == TRADITIONAL else scripts.to_chinese_script(text, SIMPLIFIED)
     ends = list(accumulate((len(word.text) for word in punctuated), initial=len(before)))
     if len(text) != ends[-1]:
-        return [replace(word, text=chinese.to_script(word.text, script)) for word in punctuated]
+        return [
+            replace(word, text=scripts.to_chinese_script(word.text, script)) for word in punctuated
+        ]
     return [replace(word, text=text[ends[n] : ends[n + 1]]) for n, word in enumerate(punctuated)]
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from quickturn.audio import wire
 from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, Samples
-from quickturn.runtime.encodings import decode_text
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.files import read_start
+from quickturn.text.encoding import decode_text
 
 MAX_TURN_S = 120
 MAX_FILE_BYTES = 100 << 20

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from quickturn.models.language_tags import base_code
 from quickturn.routing.experiments.book import Book, check_name
 from quickturn.routing.experiments.experiment import CANARY_SHARE, Arm, Design, Experiment
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 from quickturn.runtime.settings import Settings
+from quickturn.text.languages import base_code
 
 
 def offer(

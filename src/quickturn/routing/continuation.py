@@ -5,8 +5,8 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from quickturn.models.chat.model import ChatModel, Finish, Message, Sampling, Tools
-from quickturn.runtime.prefixes import shared_length
 from quickturn.runtime.scheduler import Priority
+from quickturn.text.sentences import shared_length
 
 ECHO_CHARACTERS = 16  # a shorter likeness to the reply's opening may be chance
 

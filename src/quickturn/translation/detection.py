@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING
 
 from cachetools import TTLCache
 
-from quickturn.models.language_names import NAMES
-from quickturn.models.language_tags import base_code
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.translation import chinese
+from quickturn.text import scripts
+from quickturn.text.languages import CHINESE, NAMES, SIMPLIFIED, base_code, canonical
 from quickturn.translation.evidence import Scores, Wording
-from quickturn.translation.languages import CHINESE, SIMPLIFIED, canonical
 from quickturn.translation.messages import Detection
 from quickturn.translation.routes import Routes
 
@@ -119,7 +117,7 @@ class Detector:
     async def _script(self, text: str, history: Sequence[str]) -> str:
         await self._routes.load_scripts(SIMPLIFIED)
         usual = (code for code in [*reversed(history), *self._configured] if code in CHINESE)
-        return chinese.script_of(text) or next(usual, SIMPLIFIED)
+        return scripts.chinese_script_of(text) or next(usual, SIMPLIFIED)
 
 
 def _key(conversation: str, owner: str) -> bytes:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import regex
 
-from quickturn.models.language_names import NAMES
+from quickturn.text.languages import NAMES
 from quickturn.translation.protection.spans import blanked, find_spans
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from quickturn.routing.dispatcher import Dispatcher
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import count
-from quickturn.translation import chinese
+from quickturn.text import scripts
+from quickturn.text.languages import CHINESE
 from quickturn.translation.detection import SAMPLE_CHARACTERS, Detector
 from quickturn.translation.document import Document, Sentence
-from quickturn.translation.languages import CHINESE
 from quickturn.translation.limits import check_options
 from quickturn.translation.markup.placement import phrases_to_match, tagged
 from quickturn.translation.memory import Memory, Terms
@@ -253,7 +253,10 @@ async def _rendered(
 
 def _is_in_other_script(text: str, target: str) -> bool:
     """Clients say "zh" of either script, and the one that they ask for must come out."""
-    return target in CHINESE and chinese.script_of(text[:SAMPLE_CHARACTERS]) not in (None, target)
+    return target in CHINESE and scripts.chinese_script_of(text[:SAMPLE_CHARACTERS]) not in (
+        None,
+        target,
+    )
 
 
 def _is_ready(queued: _Queued) -> bool:

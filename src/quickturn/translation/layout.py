@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import sentencex
 
-from quickturn.models.language_tags import base_code
+from quickturn.text.languages import base_code
 from quickturn.translation.protection.spans import Span, blanked, find_spans
 
 # No step looks at more than this, so time grows with the text and each step is short.

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
-from quickturn.models.language_tags import base_code
 from quickturn.routing.dispatcher import Dispatcher
 from quickturn.routing.plan import Plan
 from quickturn.runtime.callers import Caller, current_caller
 from quickturn.runtime.spans import Served
+from quickturn.text.languages import CHINESE, SIMPLIFIED, base_code
 from quickturn.translation.document import Document
-from quickturn.translation.languages import CHINESE, SIMPLIFIED
 from quickturn.translation.memory import Terms
 from quickturn.translation.messages import Options
 from quickturn.translation.pacing import Pacer

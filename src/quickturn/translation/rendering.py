@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from quickturn.models.language_tags import base_code
 from quickturn.models.translation.translator import Link
+from quickturn.text.languages import base_code
 
 _NARROW = str.maketrans(
     {"，": ", ", "、": ", ", "；": "; ", "：": ": ", "。": ". ", "！": "! ", "？": "? "}

@@ -7,19 +7,19 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise, permutations
 
-from quickturn.models.language_tags import base_code
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.models.translation.translator import Link, Output, Search, Source, Translator
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
-from quickturn.translation import chinese
-from quickturn.translation.languages import (
+from quickturn.text import scripts as chinese
+from quickturn.text.languages import (
     CHINESE,
     CODES,
     SIMPLIFIED,
     TRADITIONAL,
+    base_code,
     canonical,
-    name,
+    language_name,
 )
 
 PIVOT = "en"
@@ -67,7 +67,7 @@ class Route:
                 output = replace(output, confidence=min(first.confidence, output.confidence))
         if self.target == TRADITIONAL:
             best, *others = (
-                chinese.to_script(t, TRADITIONAL) for t in (text, *output.alternatives)
+                chinese.to_chinese_script(t, TRADITIONAL) for t in (text, *output.alternatives)
             )
             output = replace(output, text=best, alternatives=tuple(others))
         return output, tuple(output.text for output in outputs)
@@ -75,9 +75,9 @@ class Route:
     def _readable(self, text: str) -> str:
         """Clients say "zh" of either script, so the text decides."""
         if self.source in CHINESE and (
-            self.source == TRADITIONAL or chinese.script_of(text) == TRADITIONAL
+            self.source == TRADITIONAL or chinese.chinese_script_of(text) == TRADITIONAL
         ):
-            return chinese.to_script(text, SIMPLIFIED)
+            return chinese.to_chinese_script(text, SIMPLIFIED)
         return text
 
 
@@ -105,8 +105,8 @@ class Routes:
 
     def check(self, source: str, target: str, *, detected: bool) -> None:
         if not self.connects(source, target):
-            guess = f"The text seems to be in {name(source)}; if not, name its language. "
-            pair = f"{name(source)} ({source}) to {name(target)} ({target})"
+            guess = f"The text seems to be in {language_name(source)}; if not, name its language. "
+            pair = f"{language_name(source)} ({source}) to {language_name(target)} ({target})"
             raise self._refusal(f"{guess * detected}There is no model from {pair}.")
 
     async def find(self, source: str, target: str, named: str | None = None) -> Route:
@@ -122,7 +122,7 @@ class Routes:
 
     async def load_scripts(self, *scripts: str) -> None:
         for script in set(scripts) - self._loaded:
-            await asyncio.to_thread(chinese.load, script)
+            await asyncio.to_thread(chinese.load_chinese_converter, script)
             self._loaded.add(script)
 
     def _refusal(self, cause: str) -> InputError:

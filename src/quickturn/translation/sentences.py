@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from cachetools import LRUCache
 
 from quickturn.models.translation.translator import Link, Output, Search
-from quickturn.runtime.prefixes import shared_length
 from quickturn.runtime.scheduler import Urgency
-from quickturn.translation import chinese
+from quickturn.text import scripts
+from quickturn.text.sentences import shared_length
 from quickturn.translation.edits import Edit, apply, moved
 from quickturn.translation.flights import Flights
 from quickturn.translation.memory import Memory, PhraseCache, Terms
@@ -131,7 +131,11 @@ def _search_and_key(text: str, order: Order, align: bool) -> tuple[Search, Key]:
 
 def _in_other_script(text: str, script: str, terms: Terms) -> Rendering:
     kept = [Edit(span.start, span.end, span.text) for span in with_terms(text, terms)]
-    converted = text if chinese.script_of(text) == script else chinese.to_script(text, script)
+    converted = (
+        text
+        if scripts.chinese_script_of(text) == script
+        else scripts.to_chinese_script(text, script)
+    )
     links = (Link(range(i, i + 1), moved(range(i, i + 1), kept)) for i in range(len(text)))
     return Rendering(apply(converted, kept), links=tuple(links))
 

@@ -5,14 +5,13 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from functools import partial
 
-from quickturn.models.language_tags import base_code
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.routing.dispatcher import Dispatcher
 from quickturn.runtime.drafts import Gate
 from quickturn.runtime.store import in_store_thread
+from quickturn.text.languages import CHINESE, CODES, base_code
 from quickturn.translation.detection import Detector
 from quickturn.translation.job import Event, Job, Resources
-from quickturn.translation.languages import CHINESE, CODES
 from quickturn.translation.limits import check_options, check_texts
 from quickturn.translation.live.sentence import Direction
 from quickturn.translation.memory import Memory, PhraseCache

@@ -20,7 +20,7 @@ from quickturn.conversation.tools.slots import slot_values, without_slots
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import HAN, WORD, content, is_filler, name_words, stem
 from quickturn.models.chat.grammar import listed, properties, resolved
-from quickturn.models.language_tags import base_code
+from quickturn.text.languages import base_code
 
 Kind = Literal[
     "choice", "switch", "number", "code", "date", "request", "name", "words", "structure"

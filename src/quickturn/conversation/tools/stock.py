@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from quickturn.models.language_tags import base_code
+from quickturn.text.languages import base_code
 
 
 @dataclass(frozen=True)

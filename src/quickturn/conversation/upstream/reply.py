@@ -23,7 +23,7 @@ from quickturn.conversation.upstream.mirror import Entry
 from quickturn.conversation.upstream.tools import UpstreamTools
 from quickturn.models.chat.model import Finish, ToolCall
 from quickturn.runtime.spans import Served, Trace
-from quickturn.speech.visemes import Viseme
+from quickturn.tts.visemes import Viseme
 
 
 @dataclass(frozen=True)

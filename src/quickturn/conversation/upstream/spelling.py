@@ -4,7 +4,7 @@ from quickturn.conversation.events import Item
 from quickturn.conversation.options import Listening, Replying
 from quickturn.conversation.upstream.link import RATE, Frame
 from quickturn.models.chat.model import Tools
-from quickturn.models.language_tags import base_code
+from quickturn.text.languages import base_code
 
 _FORMAT = {"type": "audio/pcm", "rate": RATE}
 _VERBATIM = "Say exactly the following, word for word, and nothing else:\n"

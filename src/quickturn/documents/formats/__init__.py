@@ -7,8 +7,8 @@ from pathlib import PurePath
 from quickturn.documents.formats import limits
 from quickturn.documents.formats.limits import MAX_BYTES
 from quickturn.documents.formats.original import Original, ScannedParagraph, Target
-from quickturn.runtime.encodings import decode, detect_encoding
 from quickturn.runtime.errors import InputError
+from quickturn.text.encoding import decode, detect_encoding
 
 __all__ = ["MAX_BYTES", "SUFFIXES", "Original", "ScannedParagraph", "Target", "open_file"]
 

@@ -6,7 +6,7 @@ from unicodedata import combining, east_asian_width
 
 import regex
 
-from quickturn.translation.languages import UNSPACED_SCRIPTS, scripts
+from quickturn.text.languages import UNSPACED_SCRIPTS, scripts_of
 
 BULLET = re.compile(
     r"(?:[-*+–—](?=\s|$)|[•◦▪■□●○·‣➢✓\ue000-\uf8ff]"
@@ -43,7 +43,7 @@ def is_unspaced(character: str) -> bool:
 
 
 def is_right_to_left(language: str) -> bool:
-    return bool({"Arabic", "Hebrew"} & set(scripts(language)))
+    return bool({"Arabic", "Hebrew"} & set(scripts_of(language)))
 
 
 def split_lines(text: str) -> list[tuple[str, str]]:

@@ -11,9 +11,9 @@ from pathlib import Path
 import regex
 from PIL import ImageFont
 
-from quickturn.models.language_tags import base_code
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.runtime.errors import InputError, ModelError
+from quickturn.text.languages import base_code
 
 # File names on Linux, Windows and macOS, regular and then bold.
 _GENERAL = (

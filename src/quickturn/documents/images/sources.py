@@ -6,10 +6,9 @@ from typing import Generic, TypeVar
 import regex
 
 from quickturn.documents.images.paragraphs import IDEOGRAPH
-from quickturn.models.language_tags import base_code
 from quickturn.runtime.errors import InputError
+from quickturn.text.languages import base_code, canonical, language_name, scripts_of
 from quickturn.translation.detection import SAMPLE_CHARACTERS
-from quickturn.translation.languages import canonical, name, scripts
 from quickturn.translation.messages import Detection, Options
 from quickturn.translation.service import TranslationService
 
@@ -28,9 +27,9 @@ class Sources(Generic[T]):
         self.target = canonical(options.target)
         named = (options.source or "auto").lower() != "auto"
         self._named = canonical(options.source or "") if named else None
-        if self._named and set(scripts(self._named)) - READABLE_SCRIPTS:
+        if self._named and set(scripts_of(self._named)) - READABLE_SCRIPTS:
             raise InputError(
-                f"{name(self._named)} cannot be read in images. "
+                f"{language_name(self._named)} cannot be read in images. "
                 "Chinese, Japanese, Greek and languages in Latin letters can.",
                 code="unsupported_language",
             )
@@ -64,7 +63,7 @@ class Sources(Generic[T]):
 
     async def _usual(self, ideographic: bool, text: str = "") -> Detection:
         if self._named:  # text in the other script is not what the caller asked for
-            matches = ideographic == ("Han" in scripts(self._named))
+            matches = ideographic == ("Han" in scripts_of(self._named))
             return Detection(self._named if matches else "", 1)
         if not ideographic and self._samples[True]:  # brands, codes and units, beside ideographs
             return Detection("en", 1)

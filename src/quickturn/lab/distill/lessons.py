@@ -11,7 +11,7 @@ from quickturn.models.chat.model import Message
 from quickturn.models.translation.chat_translator import prompt
 from quickturn.models.translation.translator import Pair
 from quickturn.runtime.errors import InputError
-from quickturn.runtime.prefixes import shared_length
+from quickturn.text.sentences import shared_length
 
 # Training keeps about 1 MB a token for SmolLM2-135M.
 MAX_EXAMPLE_TOKENS = 2048

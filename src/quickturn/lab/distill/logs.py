@@ -19,8 +19,8 @@ from quickturn.lab.distill.examples import Example
 from quickturn.models.chat.model import Message
 from quickturn.models.translation.chat_translator import prompt
 from quickturn.models.translation.translator import Pair
-from quickturn.runtime.encodings import decode_text
 from quickturn.runtime.errors import InputError, LimitError
+from quickturn.text.encoding import decode_text
 
 MAX_LOG_MB = 500
 MAX_MESSAGES = 1000

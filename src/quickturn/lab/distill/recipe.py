@@ -5,9 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from quickturn.models.language_tags import base_code
 from quickturn.models.translation.translator import Pair
-from quickturn.translation.languages import canonical
+from quickturn.text.languages import base_code, canonical
 
 _Language = Annotated[str, AfterValidator(canonical)]
 

@@ -11,8 +11,8 @@ from quickturn.models.chat.model import Message
 from quickturn.routing import recording
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.translation.chinese import to_script
-from quickturn.translation.languages import SIMPLIFIED, TRADITIONAL
+from quickturn.text.languages import SIMPLIFIED, TRADITIONAL
+from quickturn.text.scripts import to_chinese_script
 from quickturn.translation.memory import Memory
 from quickturn.translation.memory.entries import SHARED
 
@@ -57,7 +57,9 @@ def _remembered(
     """A line at a time and in Simplified Chinese, as a translator is asked."""
     for entry in memory.entries(source, target, owner):
         sides = (source, entry.text), (target, entry.translation)
-        texts = (to_script(t, SIMPLIFIED) if code == TRADITIONAL else t for code, t in sides)
+        texts = (
+            to_chinese_script(t, SIMPLIFIED) if code == TRADITIONAL else t for code, t in sides
+        )
         lines, translated = ([*filter(None, map(str.strip, t.splitlines()))] for t in texts)
         if len(lines) != len(translated):
             skipped["with unequal numbers of lines"] += 1

@@ -10,8 +10,8 @@ from typing import Any, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from quickturn.lab.statistics import RANKS, summarise
-from quickturn.runtime.encodings import decode_text
 from quickturn.runtime.errors import InputError
+from quickturn.text.encoding import decode_text
 
 Kind: TypeAlias = Literal["chat", "transcription", "speech", "realtime", "libretranslate", "deepl"]
 

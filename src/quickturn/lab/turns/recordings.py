@@ -13,10 +13,10 @@ from numpy.random import Generator
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
 from quickturn.lab.clips import Clip, find_clips, read_table, speech_end_s
-from quickturn.models.language_tags import spoken_code
 from quickturn.models.synthesis.voice import WORD_GAP, Voice
 from quickturn.runtime.errors import InputError
-from quickturn.speech.spoken import spoken
+from quickturn.text.languages import spoken_code
+from quickturn.tts.spoken import spoken
 
 Speech: TypeAlias = tuple[Samples, float]  # and when it ends, in seconds
 

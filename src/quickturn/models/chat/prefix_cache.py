@@ -11,8 +11,8 @@ from typing import TypeVar
 
 from quickturn.models.chat.llama import MAX_BATCH_TOKENS, SEQUENCES, Llama, Sampler
 from quickturn.models.chat.parking import Parked, Parking, Reader, Reading
-from quickturn.runtime.prefixes import shared_length
 from quickturn.runtime.scheduler import Steps
+from quickturn.text.sentences import shared_length
 
 R = TypeVar("R", bound=Reading)
 

@@ -9,7 +9,6 @@ from typing import TypeVar
 from quickturn.models.chat.model import ChatModel, Message
 from quickturn.models.embedding.embedder import Embedder
 from quickturn.models.graphs import providers
-from quickturn.models.language_tags import base_code, spoken_code
 from quickturn.models.lineup import checks
 from quickturn.models.lineup.budget import MemoryBudget
 from quickturn.models.lineup.loader import Check, Chosen, InUse, Loader, public_id
@@ -29,6 +28,7 @@ from quickturn.runtime.cores import default_threads
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
+from quickturn.text.languages import base_code, spoken_code
 
 T = TypeVar("T")
 

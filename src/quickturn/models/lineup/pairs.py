@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from itertools import permutations
 
-from quickturn.models.language_tags import base_code
 from quickturn.models.store import ModelStore
 from quickturn.models.store.firefox import firefox_pair
 from quickturn.models.store.sources import disk_path
@@ -13,6 +12,7 @@ from quickturn.models.translation.translator import Pair
 from quickturn.models.translation.tuned_pair import tuned_pair
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
+from quickturn.text.languages import base_code
 
 OWN_CHAT = "llm"  # as `translator`: the engine's chat model
 PIVOT = "en"

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from quickturn.models.language_tags import spoken_code
 from quickturn.models.lineup import checks
 from quickturn.models.lineup.loader import Loader, shared
 from quickturn.models.recognition.recogniser import Recogniser
 from quickturn.models.recognition.sherpa_files import sherpa_files
 from quickturn.models.recognition.whisper import Whisper
 from quickturn.runtime.settings import Settings
+from quickturn.text.languages import spoken_code
 
 
 class Recognisers:

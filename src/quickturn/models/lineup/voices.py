@@ -6,13 +6,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from quickturn.models.language_tags import spoken_code
 from quickturn.models.lineup import checks
 from quickturn.models.lineup.loader import Loader, public_id, shared
 from quickturn.models.synthesis.piper import Piper
 from quickturn.models.synthesis.voice import Voice
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.settings import Settings
+from quickturn.text.languages import spoken_code
 
 RETRY_S = 60  # a voice that could not be had is not sought again for every sentence
 

@@ -6,10 +6,10 @@ from typing import Protocol
 
 from quickturn.audio.samples import Samples
 from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.language_tags import spoken_code
 from quickturn.models.recognition.words import Word
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Steps
+from quickturn.text.languages import spoken_code
 
 
 @dataclass(frozen=True)

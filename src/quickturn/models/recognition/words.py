@@ -5,10 +5,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from quickturn.models.language_tags import HAN
+from quickturn.text.languages import HAN_RANGE
 
 # Han and kana, where each character stands alone, and Thai, Lao, Tibetan, Myanmar and Khmer.
-_UNSPACED = f"\u3040-\u30ff{HAN}\u0e00-\u109f\u1780-\u17ff"
+_UNSPACED = f"\u3040-\u30ff{HAN_RANGE}\u0e00-\u109f\u1780-\u17ff"
 _STARTS_WORD = re.compile(rf"[\s{_UNSPACED}]")
 _PIECES = re.compile(rf"\s*(?:[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S)")
 

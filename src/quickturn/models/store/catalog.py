@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from pydantic import TypeAdapter
 
-from quickturn.models.language_tags import spoken_code
+from quickturn.text.languages import spoken_code
 
 Job = Literal[
     "recognition",

@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
-from quickturn.models.language_tags import spoken_code
 from quickturn.models.store.bundles import read_bundle, write_bundle
 from quickturn.models.store.cache import Cache, Manifest
 from quickturn.models.store.catalog import Entry, Job, SelfCheck, read_catalog
@@ -21,6 +20,7 @@ from quickturn.models.store.verdicts import Verdict, Verdicts
 from quickturn.runtime.cores import usable_cores
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.settings import Settings
+from quickturn.text.languages import spoken_code
 
 T = TypeVar("T")
 

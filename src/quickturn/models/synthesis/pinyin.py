@@ -10,12 +10,12 @@ from opencc import OpenCC
 from pypinyin import Style, lazy_pinyin
 from pypinyin.contrib.tone_convert import to_finals, to_initials
 
-from quickturn.models.language_tags import HAN
+from quickturn.text.languages import HAN_RANGE
 
 PAUSES = ",.?!:;"
 _LATIN = "0-9A-Za-zÀ-ÖØ-öø-ɏ"
 _RUNS = re.compile(
-    rf"(?P<han>[〇{HAN}]+)"
+    rf"(?P<han>[〇{HAN_RANGE}]+)"
     rf"|(?P<latin>[{_LATIN}]+(?:(?:['’ -]+|(?<=[0-9])[.,](?=[0-9]))[{_LATIN}]+)*%?)|[{PAUSES}]"
 )
 _MARKS = str.maketrans("，、。？！：；—…（）()", ",,.?!:;,,,,,,")

@@ -8,9 +8,9 @@ import numpy as np
 
 from quickturn.audio.samples import Samples
 from quickturn.models.graphs.sessions import Session, Tensor
-from quickturn.models.language_tags import spoken_code
 from quickturn.models.synthesis.espeak import espeak_phonemes
 from quickturn.models.synthesis.voice import OVERLAP_FRAMES, Phonemes, Plan, Voice, trimmed
+from quickturn.text.languages import spoken_code
 
 PAD, OPENING, CLOSING = "_", "^", "$"
 NOISE_VALUES = 16_381  # the graph repeats them; a prime, so that no two channels get the same

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import aclosing
 
 from quickturn.models.chat.model import ChatModel, Finish, Message, Sampling
-from quickturn.models.language_names import NAMES
 from quickturn.models.translation.translator import GREEDY, Output, Search, Source
 from quickturn.runtime.scheduler import Urgency
+from quickturn.text.languages import NAMES
 
 # Hy-MT2's default translation prompt (README of Tencent-Hunyuan/Hy-MT2). It is also a plain
 # instruction, so every model gets it. Hy-MT2 has no system prompt.

@@ -6,12 +6,11 @@ from typing import Any, Literal
 from pydantic import Field
 from starlette.responses import Response
 
-from quickturn.models.language_tags import base_code
 from quickturn.runtime.errors import InputError
 from quickturn.server.inputs import JSON, takes
 from quickturn.server.schema import Schema
 from quickturn.server.translation.requests import Call, Name, blocking, json_response, route
-from quickturn.translation.languages import canonical
+from quickturn.text.languages import base_code, canonical
 from quickturn.translation.memory.entries import Entry, Glossary, Pair
 from quickturn.translation.memory.files import format_terms, parse_terms
 

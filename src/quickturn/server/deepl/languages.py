@@ -4,11 +4,10 @@ from typing import Literal
 
 from starlette.responses import Response
 
-from quickturn.models.language_tags import base_code
 from quickturn.server.inputs import takes
 from quickturn.server.schema import Schema
 from quickturn.server.translation.requests import Call, json_response, route
-from quickturn.translation.languages import name
+from quickturn.text.languages import base_code, language_name
 
 # The official clients refuse a bare EN or PT as a target. One model serves both variants.
 _TARGETS = {
@@ -29,13 +28,16 @@ async def _languages(call: Call) -> Response:
     if call.parse(_Listing).type == "source":
         sources = sorted({base_code(source) for source, _ in pairs})
         return json_response(
-            [{"language": c.upper(), "name": "Chinese" if c == "zh" else name(c)} for c in sources]
+            [
+                {"language": c.upper(), "name": "Chinese" if c == "zh" else language_name(c)}
+                for c in sources
+            ]
         )
     return json_response(
         [
             {"language": spelling, "name": label, "supports_formality": False}
             for code in sorted({target for _, target in pairs})
-            for spelling, label in _TARGETS.get(code, {code.upper(): name(code)}).items()
+            for spelling, label in _TARGETS.get(code, {code.upper(): language_name(code)}).items()
         ]
     )
 

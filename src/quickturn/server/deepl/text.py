@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 from starlette.responses import Response
 
-from quickturn.models.language_tags import base_code
 from quickturn.server.errors import FieldError
 from quickturn.server.inputs import takes
 from quickturn.server.schema import Schema, as_list
 from quickturn.server.translation.requests import Call, Context, Name, Texts, json_response, route
+from quickturn.text.languages import base_code
 from quickturn.translation.messages import Options
 
 _NO_LIMIT = 10**12  # what DeepL reports for an account that has none

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from quickturn.documents.names import SUFFIXES
 from quickturn.server import limits
 from quickturn.server.translation.requests import Call, json_response, route
-from quickturn.translation.languages import name
+from quickturn.text.languages import language_name
 
 _TYPING_PAUSE_MS = 100  # how long a front end waits after a keystroke
 
@@ -44,7 +44,7 @@ async def _settings(call: Call) -> Response:
 
 
 def _language(code: str) -> dict[str, object]:
-    return {"code": code, "name": name(code)}
+    return {"code": code, "name": language_name(code)}
 
 
 routes = [route("/languages", get=_languages), route("/frontend/settings", get=_settings)]

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from quickturn.interpreting.subtitles import cues, to_srt, to_vtt
 from quickturn.interpreting.transcription import Segment, Transcript
-from quickturn.models.language_tags import is_spaced
+from quickturn.text.languages import is_spaced
 
 if TYPE_CHECKING:
     from quickturn.interpreting.subtitling import Subtitles

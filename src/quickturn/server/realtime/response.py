@@ -19,7 +19,7 @@ from quickturn.server.realtime.server_events import (
     spell_call,
 )
 from quickturn.server.realtime.session import Session
-from quickturn.speech.visemes import Viseme
+from quickturn.tts.visemes import Viseme
 
 ReplyEvent: TypeAlias = (
     events.ReplyAudio

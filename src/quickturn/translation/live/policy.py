@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from quickturn.runtime.prefixes import shared_length
-from quickturn.translation.live.words import CLAUSE_MARKS, is_mark, split_words
+from quickturn.text.sentences import shared_length
+from quickturn.translation.live.words import CLAUSE_MARKS, is_punctuation, split_words
 
 # Drafts of nearly the same source agree whether they are right or not.
 AGREE_OVER_WORDS = 2
@@ -28,7 +28,7 @@ class Draft:
     @property
     def spoken(self) -> int:
         """How many words, without that mark."""
-        return len(self.words) - (bool(self.words) and is_mark(self.words[-1]))
+        return len(self.words) - (bool(self.words) and is_punctuation(self.words[-1]))
 
 
 class Policy:

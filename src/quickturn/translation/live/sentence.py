@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from quickturn.models.language_tags import is_spaced
 from quickturn.models.translation.translator import GREEDY, Link, Output
 from quickturn.runtime.scheduler import Urgency
+from quickturn.text.languages import is_spaced
 from quickturn.translation.live.policy import Draft
 from quickturn.translation.live.words import CLAUSE_MARKS, rest_of, split_words
 from quickturn.translation.memory import Terms

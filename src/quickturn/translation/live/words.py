@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 
 import regex
 
-from quickturn.translation.languages import UNSPACED_SCRIPTS
+from quickturn.text.languages import UNSPACED_SCRIPTS
 
 CLAUSE_MARKS = ",;:.!?…，、；：。！？،؟।"
 
@@ -23,11 +23,11 @@ def split_words(text: str) -> list[str]:
     return words
 
 
-def is_mark(text: str) -> bool:
+def is_punctuation(text: str) -> bool:
     return not any(map(str.isalnum, text))
 
 
-def tokens(text: str) -> list[str]:
+def folded_words(text: str) -> list[str]:
     """For comparing two wordings, whatever their case and punctuation."""
     found: list[str] = _TOKEN.findall(text.casefold())
     return found
@@ -39,10 +39,10 @@ def rest_of(whole: str, shown: str, needed: Sequence[str] = ()) -> str:
     It repeats some words rather than leave out a number, or anything else that is `needed`.
     """
     words = split_words(" " * bool(shown) + whole)
-    matcher = SequenceMatcher(None, b=tokens(shown), autojunk=False)
+    matcher = SequenceMatcher(None, b=folded_words(shown), autojunk=False)
 
     def likeness(count: int) -> float:
-        matcher.set_seq1(tokens("".join(words[:count])))
+        matcher.set_seq1(folded_words("".join(words[:count])))
         return matcher.ratio()
 
     text = "".join(words)

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from quickturn.models.language_tags import base_code
 from quickturn.runtime.errors import InputError, LimitError
-from quickturn.translation.languages import canonical
+from quickturn.text.languages import base_code, canonical
 
 SHARED = ""  # the owner whose entries every API key sees
 

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from cachetools import LRUCache
 
-from quickturn.models.language_tags import base_code
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store import database_file, in_store_thread
-from quickturn.translation.chinese import to_script
-from quickturn.translation.languages import CHINESE, canonical
+from quickturn.text.languages import CHINESE, base_code, canonical
+from quickturn.text.scripts import to_chinese_script
 from quickturn.translation.memory.entries import (
     SHARED,
     Entry,
@@ -266,7 +265,7 @@ def _terms(rows: Sequence[Any], indexes: Sequence[TermIndex]) -> Terms:
 
 
 def _respelled(text: str, stored_for: str, wanted: str) -> str:
-    return to_script(text, wanted) if stored_for != wanted and wanted in CHINESE else text
+    return to_chinese_script(text, wanted) if stored_for != wanted and wanted in CHINESE else text
 
 
 def _pair_of(glossary: Glossary, pair: Pair) -> Pair:

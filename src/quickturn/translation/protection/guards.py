@@ -5,7 +5,7 @@ from functools import lru_cache
 import regex
 
 from quickturn.routing.masking import find_personal
-from quickturn.translation.languages import UNSPACED_SCRIPTS, scripts
+from quickturn.text.languages import UNSPACED_SCRIPTS, scripts_of
 from quickturn.translation.memory import Terms
 from quickturn.translation.protection.numbers import find_numbers
 from quickturn.translation.protection.spans import Span, blanked, find_spans
@@ -62,7 +62,7 @@ def _with_personal(text: str, spans: list[Span]) -> list[Span]:
 @lru_cache(maxsize=256)
 def _foreign_letters(language: str) -> regex.Pattern[str]:
     """A model with byte pieces can spell any script, but garbles those it never learned."""
-    own = ("Latin", "Common", "Inherited", *scripts(language))
+    own = ("Latin", "Common", "Inherited", *scripts_of(language))
     letters = "".join(rf"\p{{{script}}}" for script in own)
     return regex.compile(rf"(?V1)[\p{{L}}--[{letters}]]")
 

@@ -11,9 +11,9 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from quickturn.models.language_tags import base_code
 from quickturn.models.translation.translator import Link, Output
 from quickturn.runtime.errors import UpstreamError
+from quickturn.text.languages import base_code
 from quickturn.translation.edits import Edit, apply
 from quickturn.translation.pacing import together
 from quickturn.translation.protection import cuts

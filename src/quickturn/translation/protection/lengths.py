@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from quickturn.models.language_tags import base_code, is_spaced
+from quickturn.text.languages import base_code, is_spaced
 
 # Characters for each one of English, with a Han character counted as three.
 _WORDINESS = {"de": 1.15, "es": 1.1, "fr": 1.15, "it": 1.1, "pt": 1.05, "ro": 1.1, "ko": 1.1}

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from quickturn.models.language_tags import base_code
+from quickturn.text.languages import base_code
 from quickturn.translation.edits import Edit
 from quickturn.translation.protection.currencies import BY_SIGN
 from quickturn.translation.protection.number_words import spelled_readings

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from text_to_num import alpha2digit
 
-from quickturn.models.language_tags import base_code
+from quickturn.text.languages import base_code
 from quickturn.translation.protection.numbers import find_numbers
 
 _TEXT2NUM = ("de", "en", "es", "fr", "it", "nl", "pt")

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from decimal import Decimal
 
-from quickturn.models.language_tags import base_code
+from quickturn.text.languages import base_code
 
 # A language in neither set (Spanish, Arabic) is written both ways, depending on the country.
 _DECIMAL_POINT = "bn en ga gu he hi ja kn ko ml mr ms mt sw ta te th tl ur yue zh".split()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.files import replacing
-from quickturn.translation.languages import canonical
+from quickturn.text.languages import canonical
 from quickturn.translation.memory.entries import Entry
 from quickturn.translation.memory.files import delimited
 from quickturn.translation.memory.files.columns import table

@@ -8,9 +8,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import BinaryIO
 
-from quickturn.runtime.encodings import UNICODE, decode, detect_encoding
 from quickturn.runtime.errors import InputError, LimitError
-from quickturn.translation.languages import canonical
+from quickturn.text.encoding import UNICODE, decode, detect_encoding
+from quickturn.text.languages import canonical
 from quickturn.translation.memory.entries import MAX_TERMS, Entry, Pair
 from quickturn.translation.memory.files import columns
 from quickturn.translation.memory.files.columns import Header, NotText, Row

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from quickturn.runtime.errors import InputError
-from quickturn.translation.languages import CHINESE, CODES, TRADITIONAL, canonical, name
+from quickturn.text.languages import CHINESE, CODES, TRADITIONAL, canonical, language_name
 from quickturn.translation.memory.entries import fold
 
 _LONGEST = 60
@@ -37,7 +37,7 @@ _OTHER_NAMES = {
     "vi": "越南文 越南语",
 }
 _ROLE_OF = {word: role for role, words in _ROLES.items() for word in words.split()}
-_CODE_OF = {name(code).casefold(): code for code in CODES} | {
+_CODE_OF = {language_name(code).casefold(): code for code in CODES} | {
     word: code for code, words in _OTHER_NAMES.items() for word in words.split()
 }
 _FILLERS = {"text", "name", "simplified", "traditional"}

@@ -5,9 +5,8 @@ from itertools import islice
 
 import regex
 
-from quickturn.models.language_tags import base_code
 from quickturn.runtime.errors import InputError, LimitError
-from quickturn.translation.languages import name, scripts
+from quickturn.text.languages import base_code, language_name, scripts_of
 from quickturn.translation.memory.entries import (
     MAX_TERMS,
     Entry,
@@ -65,14 +64,14 @@ class Reading:
         if len(swapped) > len(sample) / 2:
             place, entry = swapped[0]
             raise InputError(
-                f"{place}: This and most entries look like {name(entry.target)} to "
-                f"{name(entry.source)}. Swap the languages."
+                f"{place}: This and most entries look like {language_name(entry.target)} to "
+                f"{language_name(entry.source)}. Swap the languages."
             )
 
 
 def _is_swapped(entry: Entry) -> bool:
     """Whether a script that only one of the languages has turns up only on the other's side."""
-    ours, theirs = set(scripts(entry.source)), set(scripts(entry.target))
+    ours, theirs = set(scripts_of(entry.source)), set(scripts_of(entry.target))
     for script in sorted(ours ^ theirs):
         in_text, in_translation = (bool(regex.search(rf"\p{{{script}}}", t)) for t in entry[2:])
         if in_text != in_translation:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from lxml import etree
 
 from quickturn.runtime.errors import InputError
-from quickturn.translation.languages import canonical
+from quickturn.text.languages import canonical
 from quickturn.translation.memory.entries import Entry
 from quickturn.translation.memory.files.reading import Reading, closest, fits
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.synthesis.voice import Phonemes, Plan, Voice
-from quickturn.speech.spoken import spoken
-from quickturn.speech.visemes import SILENCE, Viseme, merged, visemes
+from quickturn.tts.spoken import spoken
+from quickturn.tts.visemes import SILENCE, Viseme, merged, visemes
 
 _WORD = re.compile(r"[\u3040-\u9fff][^\w\s]*|[^\s\u3040-\u9fff]+")
 

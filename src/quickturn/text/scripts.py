@@ -4,24 +4,23 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
-from quickturn.models.language_tags import HAN
-from quickturn.translation.languages import SIMPLIFIED, TRADITIONAL
+from quickturn.text.languages import HAN_RANGE, SIMPLIFIED, TRADITIONAL
 
 if TYPE_CHECKING:
     from opencc import OpenCC
 
 # Only these go to OpenCC, which takes a C string and so cannot carry a NUL.
-_HAN = re.compile(f"[{HAN}]+")
+_HAN = re.compile(f"[{HAN_RANGE}]+")
 _TO = {SIMPLIFIED: "tw2s", TRADITIONAL: "s2tw"}  # Taiwan's character forms, not its vocabulary
 
 
-def load(script: str) -> None:
+def load_chinese_converter(script: str) -> None:
     """Takes 0.1 s a direction, so it is called off the event loop."""
     _converter("t2s")
     _converter(_TO[script])
 
 
-def script_of(text: str) -> str | None:
+def chinese_script_of(text: str) -> str | None:
     """None where every character is the same in both."""
     han = "".join(_HAN.findall(text))
     traditional = sum(a != b for a, b in zip(han, _converter("t2s").convert(han), strict=False))
@@ -32,7 +31,7 @@ def script_of(text: str) -> str | None:
     return TRADITIONAL if traditional > simplified else SIMPLIFIED
 
 
-def to_script(text: str, script: str) -> str:
+def to_chinese_script(text: str, script: str) -> str:
     converter = _converter(_TO[script])
     return _HAN.sub(lambda run: converter.convert(run[0]), text)
 

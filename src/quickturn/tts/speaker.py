@@ -19,9 +19,9 @@ from quickturn.models.synthesis.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes,
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.spans import Trace
-from quickturn.speech.clauses import settled
-from quickturn.speech.spoken import is_chinese, spoken
-from quickturn.speech.timeline import Timeline
+from quickturn.tts.clauses import settled
+from quickturn.tts.spoken import is_chinese, spoken
+from quickturn.tts.timeline import Timeline
 
 MIN_SPEED, MAX_SPEED = 0.25, 4.0
 # A take of unfinished text must add this many phonemes: about 400 ms, time enough to write more.

@@ -3,8 +3,8 @@
 import html
 import re
 
-from quickturn.models.language_tags import HAN
-from quickturn.speech import abbreviations, chinese_numerals, markdown, numerals
+from quickturn.text.languages import HAN_RANGE
+from quickturn.tts import abbreviations, chinese_numerals, markdown, numerals
 
 _ENTITY = re.compile(r"&#?\w{2,8};")
 _INVISIBLE = re.compile(
@@ -34,7 +34,7 @@ _CHINESE_ADDRESS_WORDS = str.maketrans(
     {".": "点", "/": "斜杠", "@": " at ", "-": "杠", "_": "下划线"}
 )
 
-_HAN = re.compile(f"[{HAN}]")
+_HAN = re.compile(f"[{HAN_RANGE}]")
 _KANA = re.compile("[\u3041-\u30fa]")
 _LATIN_WORD = re.compile("[A-Za-z][a-z]+")
 MIN_FOREIGN_WORDS = 3  # fewer may be a name that opens a Chinese sentence

@@ -6,7 +6,7 @@ Rules run in order, most specific first, and the last leaves no digit behind.
 import re
 import unicodedata
 
-from quickturn.speech.rules import Match, Rules, any_of
+from quickturn.tts.rules import Match, Rules, any_of
 
 _DIGITS = "零一二三四五六七八九"
 _SPELL = str.maketrans("0123456789.", _DIGITS + "点")

@@ -7,9 +7,9 @@ espeak reads plain cardinals, ordinals, decimals and percentages well, so those 
 import re
 import unicodedata
 
-from quickturn.speech.abbreviations import MONTHS
-from quickturn.speech.rules import Match, Rules, any_of
-from quickturn.speech.units import CURRENCIES, MAGNITUDES, PERIODS, UNITS
+from quickturn.tts.abbreviations import MONTHS
+from quickturn.tts.rules import Match, Rules, any_of
+from quickturn.tts.units import CURRENCIES, MAGNITUDES, PERIODS, UNITS
 
 _START = r"(?<![\w.])(?<!\d[,:/])"  # not inside a word or a longer number
 _END = r"(?!\w|[.,:/]\d)"

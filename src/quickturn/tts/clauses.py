@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from quickturn.models.language_tags import HAN
-from quickturn.speech.abbreviations import ends_sentence
+from quickturn.text.languages import HAN_RANGE
+from quickturn.tts.abbreviations import ends_sentence
 
 _MAX_LEAD = 40  # spaces and marks before the first word, often left from the sentence before
 _MAX_SENTENCE = 240
@@ -13,7 +13,7 @@ _MIN_CLAUSE = 80  # a run-on sentence is not cut at an earlier comma
 # Chinese is cut at its commas: a character takes four times as long to say as a letter.
 _MIN_CHINESE_CLAUSE, _MAX_CHINESE_RUN = 5, 48
 
-_UNSPACED = f"\u3001-\u30ff{HAN}\uf900-\ufaff\uff01-\uff9f"
+_UNSPACED = f"\u3001-\u30ff{HAN_RANGE}\uf900-\ufaff\uff01-\uff9f"
 _CLOSERS = r"""["'”’»)*_~）」』】》]*"""
 _WORD_START = re.compile(r"[^\W_]")
 _LANDMARK = re.compile(
@@ -24,8 +24,8 @@ _LANDMARK = re.compile(
     | (?: :// | www\. | \.[a-z]{{2,}}/ ) (?: [!-~]*\Z | [!-~]*[A-Za-z0-9/] )
     | (?<!\S) ! (?= \[ | \Z )
     | \.{{2,}}
-    | (?P<end> \n | [?!。？！؟۔।]+ {_CLOSERS} | [{HAN}]{{{_MAX_CHINESE_RUN}}} )
-    | (?P<clause> (?<=[{HAN}]) [，；：,;] | (?<=[%A-Za-z）”》]) [，；] )
+    | (?P<end> \n | [?!。？！؟۔।]+ {_CLOSERS} | [{HAN_RANGE}]{{{_MAX_CHINESE_RUN}}} )
+    | (?P<clause> (?<=[{HAN_RANGE}]) [，；：,;] | (?<=[%A-Za-z）”》]) [，；] )
     | (?P<stop> \. {_CLOSERS} (?= [\s{_UNSPACED}] )
         | (?<=[a-z]{{2}}) \. (?= [A-Z][a-z]* (?: [\s,?!'’] | \.\s ) ) )
     """,
