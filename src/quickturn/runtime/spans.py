@@ -1,10 +1,9 @@
-"""Where the time of a request or a turn went. A trace holds times and counts, never content."""
+"""Traces: where the time of a request or a turn went. They hold times and counts, never content."""
 
 import random
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
@@ -36,7 +35,7 @@ TURN_STAGES: tuple[Stage, ...] = (
     "lip_sync",
 )
 Count = Literal["tokens_in", "tokens_out", "characters", "audio_in_s", "audio_out_s"]
-Stretch: TypeAlias = tuple[Stage, float, float]
+Stretch: TypeAlias = tuple[Stage, float, float]  # a stage, with its start and its end
 
 _RANKS = {stage: rank for rank, stage in enumerate(STAGES)}
 _SCHEDULED = ("queue", "inference")
@@ -44,11 +43,14 @@ _random = random.Random()  # a program that seeds the shared one must not repeat
 
 
 def random_id(bits: int) -> int:
+    """Return a random id that is never 0, which trace headers treat as invalid."""
     return _random.getrandbits(bits) or 1
 
 
 @dataclass(slots=True)
 class Span:
+    """One stage at work, in monotonic seconds. `end_s` is None while it runs."""
+
     stage: Stage
     start_s: float
     end_s: float | None = None
@@ -56,7 +58,10 @@ class Span:
 
 @dataclass(frozen=True)
 class Timing:
-    """`stages_ms` adds up to `latency_ms`. Span times count from the end of the input."""
+    """The latency of a turn, split by stage.
+
+    `stages_ms` adds up to `latency_ms`. Span times count from the end of the input.
+    """
 
     latency_ms: float
     stages_ms: dict[Stage, float]
@@ -65,13 +70,19 @@ class Timing:
 
 @dataclass(frozen=True)
 class Served:
+    """Which backend and model produced a reply."""
+
     by: str  # "local", a remote's name, or several joined by "+"
     model: str = ""
 
 
 class Trace:
+    """The spans and counts of one request or turn. Spans may overlap."""
+
     def __init__(self) -> None:
-        self.id, self.span_id, self.sampled = random_id(128), random_id(64), True
+        self.id = random_id(128)
+        self.span_id = random_id(64)
+        self.sampled = True
         self.busy_s = 0.0  # of the scheduler's time
         self.counts: dict[Count, float] = {}
         self.served: Served | None = None
@@ -81,13 +92,17 @@ class Trace:
 
     @property
     def traceparent(self) -> str:
-        return f"00-{self.id:032x}-{self.span_id:016x}-0{self.sampled:d}"
+        """The W3C Trace Context header that names this trace."""
+        flags = "01" if self.sampled else "00"
+        return f"00-{self.id:032x}-{self.span_id:016x}-{flags}"
 
-    def adopt(self) -> None:
-        """Charge this task's model work, and that of the tasks it starts, to this trace."""
-        current_trace.set(self)
+    def adopt(self) -> None:  # OLD
+        from quickturn.runtime.context import set_trace
+
+        set_trace(self)
 
     def begin(self, stage: Stage, start_s: float, end_s: float | None = None) -> Span:
+        """Add a span. Without `end_s` it runs until the caller sets that field."""
         span = Span(stage, start_s, end_s)
         if not self._closed:
             self._spans.append(span)
@@ -95,6 +110,7 @@ class Trace:
 
     @contextmanager
     def span(self, stage: Stage) -> Iterator[None]:
+        """Time a block as a span."""
         span = self.begin(stage, time.monotonic())
         try:
             yield
@@ -105,23 +121,27 @@ class Trace:
         self.counts[name] = self.counts.get(name, 0) + amount
 
     def forget(self, before_s: float) -> None:
+        """Drop the spans that ended before a moment."""
         # In place and from the front, as the scheduler's thread appends meanwhile.
         old = self._spans[:]
         self._spans[: len(old)] = [span for span in old if (span.end_s or before_s) >= before_s]
 
     def close(self) -> None:
-        """The wait is over. A task that outlives it must not pile up spans."""
-        self._closed, self._spans = True, []
+        """Drop all spans and take no more, so that a task that outlives the wait adds none."""
+        self._closed = True
+        self._spans = []
 
     def path(self, start_s: float, end_s: float, idle: Stage) -> list[Stretch]:
-        """The critical path: one stage for each instant, and `idle` where none was at work."""
+        """Return the critical path: one stage for each instant, or `idle` if none was at work."""
         edges: list[tuple[float, int, Stage]] = [(end_s, 0, idle)]
         for span in self._spans:
-            left, right = max(span.start_s, start_s), min(span.end_s or end_s, end_s)
+            left = max(span.start_s, start_s)
+            right = min(span.end_s or end_s, end_s)
             if left < right:
-                edges += (left, 1, span.stage), (right, -1, span.stage)
+                edges.append((left, 1, span.stage))
+                edges.append((right, -1, span.stage))
         path: list[Stretch] = []
-        active: dict[Stage, int] = {}
+        active: dict[Stage, int] = {}  # how many spans of each stage are open
         for moment, change, stage in sorted(edges):
             if moment > start_s:
                 charged = _charged(active, idle)
@@ -129,16 +149,20 @@ class Trace:
                     start_s = path.pop()[1]
                 path.append((charged, start_s, moment))
                 start_s = moment
-            if depth := active.pop(stage, 0) + change:
+            depth = active.pop(stage, 0) + change
+            if depth:
                 active[stage] = depth
         return path
 
     def turn_path(self, start_s: float, end_s: float) -> list[Stretch]:
-        """In a turn, model work outside any stage is the chat model reading ahead."""
-        path = self.path(start_s, end_s, "turn_wait")
-        return [("model" if stage == "inference" else stage, a, b) for stage, a, b in path]
+        """Return a turn's critical path. Model work outside any stage is the chat's prefill."""
+        return [
+            ("model" if stage == "inference" else stage, left, right)
+            for stage, left, right in self.path(start_s, end_s, "turn_wait")
+        ]
 
     def timing(self, start_s: float, end_s: float) -> Timing:
+        """Summarise the turn that ran between two moments."""
         stages_ms = dict.fromkeys(TURN_STAGES, 0.0)
         for stage, left, right in self.turn_path(start_s, end_s):
             stages_ms[stage] += (right - left) * 1000
@@ -151,17 +175,23 @@ class Trace:
 
 
 def _charged(active: dict[Stage, int], idle: Stage) -> Stage:
-    """The latest stage at work, unless all of the model work is waiting for the cores."""
+    """Pick the latest stage at work, unless all of the model work is waiting for the cores."""
     if "queue" in active and "inference" not in active:
         return "queue"
     return max(active, key=_RANKS.__getitem__, default=idle)
 
 
-current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
+class _CurrentTrace:  # OLD
+    def get(self) -> Trace | None:
+        from quickturn.runtime.context import current_context
+
+        return current_context().trace
+
+
+current_trace = _CurrentTrace()
 
 
 def traced(stage: Stage) -> AbstractContextManager[None]:
-    """A span in the trace of whoever this task works for."""
     trace = current_trace.get()
     return trace.span(stage) if trace else nullcontext()
 
