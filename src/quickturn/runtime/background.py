@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -75,3 +75,28 @@ async def in_daemon_thread(work: Callable[[], T]) -> T:
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+class PerLoop(Generic[T]):
+    """A value for each event loop, made on first use and forgotten once its loop has closed.
+
+    An engine serves blocking calls on its own loop and asynchronous ones on the caller's, and
+    futures, semaphores and connections each belong to one loop.
+    """
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._values: dict[asyncio.AbstractEventLoop, T] = {}
+        self._lock = threading.Lock()
+
+    def get(self) -> T:
+        """Return the running loop's value."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._values:
+            with self._lock:
+                self._values = dict(self.items()) | {loop: self._make()}
+        return self._values[loop]
+
+    def items(self) -> list[tuple[asyncio.AbstractEventLoop, T]]:
+        """Return every open loop with its value."""
+        return [(loop, value) for loop, value in self._values.items() if not loop.is_closed()]
