@@ -14,8 +14,8 @@ from quickturn.conversation import events
 from quickturn.conversation.keypad import KEYS, MAX_KEYS
 from quickturn.conversation.upstream import AnyConversation
 from quickturn.engine import Engine
-from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.errors import InputError, QuickturnError
+from quickturn.runtime.tasks import in_daemon_thread
 
 _ECHO_S = 0.25  # how long after a reply the room and the microphone's buffer still hold it
 

@@ -16,11 +16,11 @@ from quickturn.documents.messages import FileOrder, Phrase, Preview, Progress, T
 from quickturn.documents.names import output_suffix
 from quickturn.documents.source_language import Source, detect_source, is_in
 from quickturn.models.lineup.lineup import Lineup
-from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.remotes import served_by_all
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
+from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.translation.messages import Options
 from quickturn.translation.pacing import Pacer
 from quickturn.translation.service import TranslationService

@@ -17,9 +17,9 @@ from quickturn.documents.messages import FileOrder, Progress, TranslatedFile
 from quickturn.documents.names import SUFFIXES, image_output, is_image, suffix_of, translated_name
 from quickturn.documents.pipeline import Pipeline, Watcher
 from quickturn.models.lineup.lineup import Lineup
-from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
+from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.text.languages import canonical
 from quickturn.translation.service import TranslationService
 

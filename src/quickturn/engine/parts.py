@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.routing.dispatcher import Dispatcher
-from quickturn.runtime.background import BackgroundLoop
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.tasks import BackgroundLoop
 
 if TYPE_CHECKING:
     from quickturn.runtime.telemetry.monitor import Monitor

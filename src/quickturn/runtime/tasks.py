@@ -1,13 +1,109 @@
-"""Background tasks that end with their owner, and whose failures are never silent."""
+"""Event loops and their tasks: the engine's own loop, state for each loop, and background work."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from typing import Any, Generic, TypeVar
 
 from quickturn.runtime.errors import QuickturnError
 
 T = TypeVar("T")
+
+
+class BackgroundLoop:
+    """An event loop on its own thread, for callers that have none."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(
+            target=self._loop.run_forever, name="quickturn-loop", daemon=True
+        )
+        self._thread.start()
+
+    def run(self, work: Awaitable[T]) -> T:
+        async def wait() -> T:
+            return await work
+
+        future = asyncio.run_coroutine_threadsafe(wait(), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # Ctrl-C in the caller stops the work too
+
+    async def submit(self, work: Coroutine[Any, Any, T]) -> T:
+        """For a caller on another event loop."""
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    def iterate(self, stream: AsyncGenerator[T]) -> Iterator[T]:
+        """The loop's own finalizer closes a stream that the caller abandons."""
+
+        async def advance() -> T:
+            return await anext(stream)
+
+        while True:
+            try:
+                yield self.run(advance())
+            except StopAsyncIteration:
+                return
+
+    def close(self) -> None:
+        if self._loop.is_closed():
+            return
+
+        async def wind_down() -> None:
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
+            await self._loop.shutdown_asyncgens()
+
+        self.run(wind_down())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
+async def in_daemon_thread(work: Callable[[], T]) -> T:
+    """Like `asyncio.to_thread`, but Ctrl-C does not have to wait for a download to finish."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+class PerLoop(Generic[T]):
+    """A value for each event loop, made on first use and forgotten once its loop has closed.
+
+    An engine serves blocking calls on its own loop and asynchronous ones on the caller's, and
+    futures, semaphores and connections each belong to one loop.
+    """
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._values: dict[asyncio.AbstractEventLoop, T] = {}
+        self._lock = threading.Lock()
+
+    def get(self) -> T:
+        """Return the running loop's value."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._values:
+            with self._lock:
+                self._values = dict(self.items()) | {loop: self._make()}
+        return self._values[loop]
+
+    def items(self) -> list[tuple[asyncio.AbstractEventLoop, T]]:
+        """Return every open loop with its value."""
+        return [(loop, value) for loop, value in self._values.items() if not loop.is_closed()]
+
 
 _log = logging.getLogger("quickturn")
 

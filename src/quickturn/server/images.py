@@ -15,7 +15,7 @@ from starlette.responses import Response
 
 from quickturn.documents.images.messages import OutputFormat, Region, TranslatedImage
 from quickturn.engine import Engine
-from quickturn.runtime.background import in_daemon_thread
+from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.server.errors import FieldError
 from quickturn.server.inputs import takes_upload
 from quickturn.server.limits import NAME_CHARACTERS

@@ -10,8 +10,8 @@ from pydantic import ConfigDict, PydanticUserError, create_model
 
 from quickturn.conversation.tools.tool import DEFAULT_LIMIT_S, Call, Tool, listed
 from quickturn.models.chat.model import ToolSpec
-from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.tasks import in_daemon_thread
 
 Function: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Function)

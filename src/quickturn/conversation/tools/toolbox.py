@@ -20,8 +20,8 @@ from quickturn.conversation.tools.stock import phrases_for
 from quickturn.conversation.tools.tool import Call, Say, Tool
 from quickturn.models.chat.model import ToolCall, Tools, ToolSpec
 from quickturn.models.lineup.lineup import Lineup
-from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.tasks import in_daemon_thread
 
 MAX_OUTPUT_CHARACTERS = 4000
 FAILED = "The tool failed."

@@ -24,11 +24,11 @@ from quickturn.documents.journal import Passage
 from quickturn.documents.messages import FileOrder
 from quickturn.documents.names import plain_name
 from quickturn.documents.service import DocumentService
-from quickturn.runtime.background import BackgroundLoop
 from quickturn.runtime.errors import InputError, OutageError, QuickturnError
 from quickturn.runtime.store import JOBS_FOLDER, in_store_thread
 from quickturn.runtime.store.database import open_database
 from quickturn.runtime.store.postgres import Postgres
+from quickturn.runtime.tasks import BackgroundLoop
 from quickturn.translation.messages import Options
 
 CHECK_S = 6  # DeepL's client gives up on an upload after 10 s, and sends it again

@@ -11,8 +11,8 @@ from weakref import WeakValueDictionary, ref
 from quickturn.models.graphs.providers import placement
 from quickturn.models.lineup.budget import MemoryBudget
 from quickturn.models.store import Choice, Job, ModelStore, SelfCheck
-from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.scheduler import Scheduler
+from quickturn.runtime.tasks import in_daemon_thread
 
 T = TypeVar("T")
 Check: TypeAlias = Callable[[T, SelfCheck, Scheduler], Awaitable[float]]

@@ -19,10 +19,10 @@ from quickturn.models.lineup.pairs import (
 )
 from quickturn.models.store import Choice
 from quickturn.models.translation.translator import Pair, Source, Translator
-from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.tasks import in_daemon_thread
 
 if TYPE_CHECKING:
     from quickturn.models.translation.batching import Batcher

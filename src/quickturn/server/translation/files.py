@@ -7,9 +7,9 @@ from starlette.responses import FileResponse
 from quickturn.documents.intake import check_size
 from quickturn.documents.jobs.messages import Job
 from quickturn.documents.messages import FileOrder
-from quickturn.runtime.background import in_daemon_thread
 from quickturn.runtime.spans import Served, current_trace
 from quickturn.runtime.store import in_store_thread
+from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.server.errors import FieldError
 from quickturn.server.fields import Upload
 from quickturn.server.translation.requests import Call
