@@ -19,7 +19,7 @@ from quickturn.interpreting.sayings import Sayings
 from quickturn.interpreting.voice_over import GIVE_UP_S, VoiceOver
 from quickturn.models.recognition.words import spread
 from quickturn.runtime.errors import InputError
-from quickturn.translation.live.words import folded_words
+from quickturn.text.sentences import folded_words
 from quickturn.translation.memory.entries import Entry
 from tests.support import SHARED_DATA, needs_shared
 from tests.translation.scripted import Scripted, service_over

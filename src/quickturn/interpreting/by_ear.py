@@ -11,8 +11,8 @@ from quickturn.interpreting.transcription import with_punctuation
 from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser
 from quickturn.models.recognition.words import Word
 from quickturn.runtime.scheduler import Scheduler, Urgency
+from quickturn.text.sentences import folded_words, is_punctuation
 from quickturn.translation.live.policy import Draft
-from quickturn.translation.live.words import folded_words, is_punctuation
 
 # A draft hears the whole sentence again, on the cores that the captions need too.
 DRAFT_EVERY_S = 1.2

@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 
 from quickturn.interpreting.captions import Caption
 from quickturn.text.languages import base_code
-from quickturn.translation.live.words import folded_words
+from quickturn.text.sentences import folded_words
 
 LATEST_ECHO_S = 1.0  # the network, the player's buffer and the room
 MATCHED_SHARE = 0.6

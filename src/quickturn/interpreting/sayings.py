@@ -8,9 +8,8 @@ from itertools import accumulate
 from quickturn.interpreting.captions import Caption
 from quickturn.models.recognition.words import Word
 from quickturn.runtime.scheduler import Urgency
+from quickturn.text.sentences import CLAUSE_MARKS, ends_sentence, is_punctuation
 from quickturn.translation.live.sentence_ends import sentence_end
-from quickturn.translation.live.words import CLAUSE_MARKS, is_punctuation
-from quickturn.tts.abbreviations import ends_sentence
 
 HESITATION_S = 1.2  # a sentence that is not finished survives a pause this long
 LONGEST_S = 20.0

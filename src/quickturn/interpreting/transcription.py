@@ -13,7 +13,7 @@ from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recognise
 from quickturn.models.recognition.words import Word, joined, spread, text_of
 from quickturn.runtime.scheduler import Priority, Scheduler
 from quickturn.text.languages import HAN_RANGE, is_spaced
-from quickturn.tts.abbreviations import ends_sentence
+from quickturn.text.sentences import ends_sentence
 
 REWORDED = 1  # words that the same speech may lose by being heard again, as in "all right"
 SENTENCE_PAUSE_S = 1.5

@@ -13,7 +13,7 @@ from quickturn.interpreting.events import Phrase, Spoken
 from quickturn.interpreting.own_voice import OwnVoice
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.text.languages import is_spaced
-from quickturn.translation.live.words import is_punctuation
+from quickturn.text.sentences import is_punctuation
 from quickturn.tts.speaker import Speaker
 
 if TYPE_CHECKING:

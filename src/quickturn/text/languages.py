@@ -46,7 +46,6 @@ def spoken_code(tag: str) -> str:
 
 SIMPLIFIED, TRADITIONAL = "zh-Hans", "zh-Hant"
 CHINESE = (SIMPLIFIED, TRADITIONAL)
-UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 
 _NAMES = {code: language_name for code, language_name in NAMES.items() if code != "zh"} | {
     SIMPLIFIED: "Chinese (Simplified)",

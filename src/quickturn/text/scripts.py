@@ -9,6 +9,7 @@ from quickturn.text.languages import HAN_RANGE, SIMPLIFIED, TRADITIONAL
 if TYPE_CHECKING:
     from opencc import OpenCC
 
+
 # Only these go to OpenCC, which takes a C string and so cannot carry a NUL.
 _HAN = re.compile(f"[{HAN_RANGE}]+")
 _TO = {SIMPLIFIED: "tw2s", TRADITIONAL: "s2tw"}  # Taiwan's character forms, not its vocabulary
@@ -41,3 +42,6 @@ def _converter(config: str) -> "OpenCC":
     from opencc import OpenCC
 
     return OpenCC(config)
+
+
+UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"

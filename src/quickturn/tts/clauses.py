@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from quickturn.text.languages import HAN_RANGE
-from quickturn.tts.abbreviations import ends_sentence
+from quickturn.text.sentences import ends_sentence
 
 _MAX_LEAD = 40  # spaces and marks before the first word, often left from the sentence before
 _MAX_SENTENCE = 240

@@ -7,7 +7,7 @@ espeak reads plain cardinals, ordinals, decimals and percentages well, so those 
 import re
 import unicodedata
 
-from quickturn.tts.abbreviations import MONTHS
+from quickturn.text.sentences import MONTHS
 from quickturn.tts.rules import Match, Rules, any_of
 from quickturn.tts.units import CURRENCIES, MAGNITUDES, PERIODS, UNITS
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import regex
 
 from quickturn.documents.formats.lines import is_plainly_spaced
-from quickturn.text.languages import UNSPACED_SCRIPTS
+from quickturn.text.scripts import UNSPACED_SCRIPTS
 
 _TAG = re.compile(r'<(span|img|br) id="(\d+)">|(</span>)')
 # Three spaces, or a tab or line end. A plain class first lets the engine skip ahead.

@@ -6,7 +6,8 @@ from unicodedata import combining, east_asian_width
 
 import regex
 
-from quickturn.text.languages import UNSPACED_SCRIPTS, scripts_of
+from quickturn.text.languages import scripts_of
+from quickturn.text.scripts import UNSPACED_SCRIPTS
 
 BULLET = re.compile(
     r"(?:[-*+–—](?=\s|$)|[•◦▪■□●○·‣➢✓\ue000-\uf8ff]"

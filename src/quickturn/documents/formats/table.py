@@ -8,7 +8,7 @@ from functools import partial
 from quickturn.documents.formats.limits import corrupt
 from quickturn.documents.formats.lines import has_words
 from quickturn.documents.formats.slots import Spliced
-from quickturn.translation.memory.files.delimited import DECLARED_SEPARATOR, FORMULA, SEPARATORS
+from quickturn.text.tables import DECLARED_SEPARATOR, FORMULA, SEPARATORS
 
 _SAMPLE_CHARACTERS = 100_000
 # Formulas, and the values that a spreadsheet or a database writes in words.

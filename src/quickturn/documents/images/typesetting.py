@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, features
 
 from quickturn.documents.images.fonts import NARROW, Face
 from quickturn.runtime.errors import ModelError
-from quickturn.text.languages import UNSPACED_SCRIPTS
+from quickturn.text.scripts import UNSPACED_SCRIPTS
 
 MEASURED_PX = 64  # widths are measured once at this size, and scaled
 SMALLEST_PX, SHRINK = 5, 0.95

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from quickturn.text.sentences import shared_length
-from quickturn.translation.live.words import CLAUSE_MARKS, is_punctuation, split_words
+from quickturn.text.sentences import CLAUSE_MARKS, is_punctuation, shared_length
+from quickturn.translation.live.words import split_words
 
 # Drafts of nearly the same source agree whether they are right or not.
 AGREE_OVER_WORDS = 2

@@ -10,8 +10,9 @@ from itertools import accumulate, pairwise
 from quickturn.models.translation.translator import GREEDY, Link, Output
 from quickturn.runtime.scheduler import Urgency
 from quickturn.text.languages import is_spaced
+from quickturn.text.sentences import CLAUSE_MARKS
 from quickturn.translation.live.policy import Draft
-from quickturn.translation.live.words import CLAUSE_MARKS, rest_of, split_words
+from quickturn.translation.live.words import rest_of, split_words
 from quickturn.translation.memory import Terms
 from quickturn.translation.protection.guards import Guards
 from quickturn.translation.protection.ladder import MAX_MASKS, Ladder

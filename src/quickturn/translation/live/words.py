@@ -5,32 +5,20 @@ from difflib import SequenceMatcher
 
 import regex
 
-from quickturn.text.languages import UNSPACED_SCRIPTS
-
-CLAUSE_MARKS = ",;:.!?…，、；：。！？،؟।"
+from quickturn.text.scripts import UNSPACED_SCRIPTS
+from quickturn.text.sentences import folded_words
 
 # Where there are no spaces, two characters are about a word.
 _WORD = regex.compile(
     rf"\s*(?:(?:[{UNSPACED_SCRIPTS}]\p{{M}}*){{1,2}}|[^\s{UNSPACED_SCRIPTS}]+)"
     r"(?:\s*[\p{Pe}\p{Pf}.,;:!?…，、；：。！？](?![\p{Latin}\d]))*"
 )
-_TOKEN = regex.compile(rf"(?V1)[{UNSPACED_SCRIPTS}]|[\w--[{UNSPACED_SCRIPTS}]]+")
 
 
 def split_words(text: str) -> list[str]:
     """Each with the space before it and the marks after it."""
     words: list[str] = _WORD.findall(text)
     return words
-
-
-def is_punctuation(text: str) -> bool:
-    return not any(map(str.isalnum, text))
-
-
-def folded_words(text: str) -> list[str]:
-    """For comparing two wordings, whatever their case and punctuation."""
-    found: list[str] = _TOKEN.findall(text.casefold())
-    return found
 
 
 def rest_of(whole: str, shown: str, needed: Sequence[str] = ()) -> str:

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 import regex
 
 from quickturn.models.translation.translator import Link
-from quickturn.text.languages import UNSPACED_SCRIPTS
+from quickturn.text.scripts import UNSPACED_SCRIPTS
 from quickturn.translation.markup.paragraphs import Mark
 from quickturn.translation.markup.stretches import Stretch
 from quickturn.translation.protection.spans import blanked, find_spans

@@ -5,7 +5,8 @@ from functools import lru_cache
 import regex
 
 from quickturn.routing.masking import find_personal
-from quickturn.text.languages import UNSPACED_SCRIPTS, scripts_of
+from quickturn.text.languages import scripts_of
+from quickturn.text.scripts import UNSPACED_SCRIPTS
 from quickturn.translation.memory import Terms
 from quickturn.translation.protection.numbers import find_numbers
 from quickturn.translation.protection.spans import Span, blanked, find_spans

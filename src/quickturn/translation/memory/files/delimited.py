@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -11,17 +10,13 @@ from typing import BinaryIO
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.text.encoding import UNICODE, decode, detect_encoding
 from quickturn.text.languages import canonical
+from quickturn.text.tables import DECLARED_SEPARATOR, FORMULA, SEPARATORS, SPREADSHEET_ERROR
 from quickturn.translation.memory.entries import MAX_TERMS, Entry, Pair
 from quickturn.translation.memory.files import columns
 from quickturn.translation.memory.files.columns import Header, NotText, Row
 from quickturn.translation.memory.files.reading import Reading
 
-SEPARATORS = "\t,;"
-DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?(?=[\r\n])', re.IGNORECASE)  # Excel's
 _SAMPLE_CHARACTERS = 100_000
-_ERROR = re.compile(r"#(?:N/A|(?:REF|VALUE|DIV/0|NULL|NUM|SPILL|CALC)!|NAME\?)")
-# A spreadsheet would run these as a formula, or show them as an error, but for an apostrophe.
-FORMULA = re.compile(rf"'*(?:[=+\-@＝＋－＠]|{_ERROR.pattern}\Z)")
 
 
 def read_delimited(data: bytes, reading: Reading, encoding: str | None) -> None:
@@ -120,6 +115,6 @@ def _rows(text: str, separator: str, *, quoted: bool, strict: bool = True) -> It
 
 
 def _unguarded(cell: str) -> str:
-    if _ERROR.fullmatch(cell):
+    if SPREADSHEET_ERROR.fullmatch(cell):
         return NotText(f"the error {cell}")
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
