@@ -29,7 +29,7 @@ from benchmarks.crowd import (
 )
 from benchmarks.report import Report, percentile
 from benchmarks.serving import Server, serving
-from quickturn.server.hosting.tidying import QUIET_S
+from quickturn.server.hosting.idle import QUIET_S
 from tests.harness.realtime_client import negotiated
 
 CORES, CLIENTS = 0.5, 6  # the server's pace, and the most at once

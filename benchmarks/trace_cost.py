@@ -23,9 +23,9 @@ from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.spans import Trace
 from quickturn.runtime.telemetry.monitor import Monitor
 from quickturn.server.app import create_app
-from quickturn.server.hosting.hosted import hosted
 from quickturn.server.hosting.listener import listen, local_url
-from quickturn.server.tracing.turns import Turns
+from quickturn.server.hosting.runner import hosted
+from quickturn.server.tracing import TurnTracer
 
 ROUNDS, REQUESTS, JOBS = 9, 500, 2000
 PLAYING = "Counting the reply's audio"
@@ -92,7 +92,7 @@ def voice_cost(engine: Engine, clips: Sequence[Clip], report: Report) -> None:
     pairs = [[asyncio.run(job_ms(scheduler, on)) for on in (True, False)] for _ in range(5)]
     step_ms = max(percentile([on - off for on, off in pairs], 50), 0)
     with ExitStack() as stack:
-        for kind, name in (Turns, "note"), (Trace, "timing"), (Monitor, "flush"):
+        for kind, name in (TurnTracer, "note"), (Trace, "timing"), (Monitor, "flush"):
             stack.enter_context(patch.object(kind, name, timed(getattr(kind, name))))
         stack.enter_context(patch.object(Scheduler, "_advance", counted))
         url = stack.enter_context(running(engine, create_app(engine)))

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 
 from quickturn.engine import Engine
 from quickturn.server.app import create_app
-from quickturn.server.hosting.hosted import hosted
-from quickturn.server.hosting.listener import listen, local_url
-from quickturn.server.hosting.tls import Tls
+from quickturn.server.hosting.listener import Tls, listen, local_url
+from quickturn.server.hosting.runner import hosted
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from websockets.exceptions import ConnectionClosedError
 from websockets.sync.client import connect
 
 from quickturn.engine import Engine
-from quickturn.server.hosting.certificate import Certificate
+from quickturn.server.hosting.sharing import Certificate
 from tests.harness.realtime_client import over_webrtc
 from tests.translating import T5
 

@@ -41,8 +41,8 @@ from quickturn.routing.masking import redact
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.telemetry.objectives import Objective
-from quickturn.server.fields import form_fields, json_fields
-from quickturn.server.tracing.wait import parse_traceparent
+from quickturn.server.requests import form_fields, json_fields
+from quickturn.server.tracing import parse_traceparent
 from quickturn.text.languages import canonical
 from quickturn.translation import layout
 from quickturn.translation.facts import find_facts

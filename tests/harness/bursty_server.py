@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from fastapi import FastAPI, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from quickturn.server.hosting.hosted import hosted
+from quickturn.server.hosting.runner import hosted
 
 PROSE = (
     "Your parcel left our warehouse on Monday morning and reached the port the same evening. It "

@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from quickturn.audio import wire
 from quickturn.audio.samples import Samples
-from quickturn.server.hosting.hosted import hosted
+from quickturn.server.hosting.runner import hosted
 
 RATE = 24_000
 _SPEECH_LEVEL = 0.01

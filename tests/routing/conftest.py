@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from quickturn.engine import Engine
-from quickturn.server.hosting.hosted import hosted
+from quickturn.server.hosting.runner import hosted
 from tests.routing.faulty import Faulty
 from tests.serving import running
 from tests.support import MODELS

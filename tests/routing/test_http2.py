@@ -7,7 +7,7 @@ from hypercorn.config import Config
 from quickturn.models.chat.model import Message, Sampling
 from quickturn.models.chat.remote_chat import RemoteChat
 from quickturn.models.http.connection import Connection
-from quickturn.server.hosting.certificate import Certificate
+from quickturn.server.hosting.sharing import Certificate
 from tests.routing.faulty import REPLY, Faulty
 
 

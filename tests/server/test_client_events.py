@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from quickturn.conversation.options import Listening
 from quickturn.runtime.errors import InputError
-from quickturn.server.errors import describe
+from quickturn.server.errors import describe_error
 from quickturn.server.realtime import client_events as client
 from quickturn.server.realtime.session import Session
 
@@ -68,7 +68,7 @@ def test_any_message_is_an_event_or_an_error_that_can_be_sent(text: str) -> None
             case client.CreateItem(item=item):
                 assert item.plain().id
     except InputError as error:
-        assert len(to_json([describe(error), client.event_id(text)])) < 2000
+        assert len(to_json([describe_error(error), client.event_id(text)])) < 2000
     RealtimeSessionCreateRequest.model_validate_json(to_json(session.spelled()))
 
 

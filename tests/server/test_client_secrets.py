@@ -4,8 +4,8 @@ from starlette.requests import HTTPConnection
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 from quickturn.server import limits
-from quickturn.server.guards.client_secrets import ENTRY_BYTES, ClientSecrets
-from quickturn.server.guards.keys import Keys
+from quickturn.server.auth import Authenticator
+from quickturn.server.client_secrets import ENTRY_BYTES, ClientSecrets
 from quickturn.server.guards.shared_secrets import SharedSecrets
 
 
@@ -48,7 +48,7 @@ async def test_a_client_secret_ends_with_the_key_that_made_it(tmp_path, database
         headers = [(b"authorization", f"Bearer {key}".encode())]
         scope = {"type": "websocket", "path": "/v1/realtime", "headers": headers}
         settings = Settings.load(home=tmp_path, database_url=database_url, replica="a", **keys)
-        await Keys(settings).identify(HTTPConnection(scope))
+        await Authenticator(settings).identify(HTTPConnection(scope))
         return scope
 
     for minted_with in {"api_keys": "ann,bob"}, {"api_keys": "bob", "admin_keys": "ann"}, {}:

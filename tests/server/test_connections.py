@@ -18,11 +18,10 @@ from websockets.client import ClientProtocol
 from websockets.sync.client import connect
 from websockets.uri import parse_uri
 
-from quickturn.server.hosting import hosted as hosting
-from quickturn.server.hosting.certificate import Certificate
-from quickturn.server.hosting.hosted import hosted
-from quickturn.server.hosting.listener import local_url
-from quickturn.server.hosting.tls import Tls
+from quickturn.server.hosting import runner as hosting
+from quickturn.server.hosting.listener import Tls, local_url
+from quickturn.server.hosting.runner import hosted
+from quickturn.server.hosting.sharing import Certificate
 from quickturn.server.limits import HEAD_BYTES, MIB, SOCKET_MESSAGE_BYTES
 from tests.serving import running
 

@@ -14,10 +14,10 @@ from websockets.exceptions import InvalidStatus
 
 from quickturn.audio.samples import silence
 from quickturn.runtime.scheduler import Urgency
+from quickturn.server.admission import Admission
 from quickturn.server.app import create_app
-from quickturn.server.guards.admission import Admission
-from quickturn.server.hosting.hosted import hosted
 from quickturn.server.hosting.listener import listen, local_url
+from quickturn.server.hosting.runner import hosted
 from tests.harness.realtime_client import WebRtcClient, over_webrtc
 from tests.server.dialogue import PATIENCE_S, serving_with, socket_url
 from tests.server.test_reconnecting import dial, greeted
@@ -135,7 +135,7 @@ async def test_a_call_takes_the_room_of_every_transport_and_can_come_back(small)
 
 
 async def test_a_socket_that_opened_early_needs_room_when_it_first_talks(small, monkeypatch):
-    monkeypatch.setattr("quickturn.server.guards.admission.OPENING_S", 0)
+    monkeypatch.setattr("quickturn.server.admission.OPENING_S", 0)
     async with dial(small) as early, dial(small) as late:
         await late.link.speak(silence(480))
         await late.update()

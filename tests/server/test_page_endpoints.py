@@ -8,9 +8,9 @@ import pysubs2
 import pytest
 
 from quickturn.server.compression import Compression
-from quickturn.server.hosting.hosted import hosted
 from quickturn.server.hosting.listener import local_url
-from quickturn.server.streaming import event_stream
+from quickturn.server.hosting.runner import hosted
+from quickturn.server.responses import event_stream
 from tests.server.dialogue import serving_with
 
 SUBTITLES = "/v1/realtime/translations/subtitles"

@@ -13,7 +13,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
 from quickturn.server import limits
-from quickturn.server.guards.rates import BURST_S
+from quickturn.server.admission import BUCKET_S
 from tests.server.dialogue import PATIENCE_S, serving_with, socket_url
 from tests.server.test_overload import begin
 from tests.support import until
@@ -137,7 +137,7 @@ async def test_pongs_do_not_pile_up(url):
 
 async def test_a_fast_sender_is_slowed_and_loses_nothing(engine):
     with serving_with(engine, socket_events_per_s=20) as url:
-        started_s, count = time.monotonic(), 20 * BURST_S + 11
+        started_s, count = time.monotonic(), 20 * BUCKET_S + 11
         async with connect(socket_url(url), max_queue=None) as call:
             for _ in range(count):
                 await call.send('{"type": "input_audio_buffer.clear"}')

@@ -10,7 +10,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 from quickturn.server import limits
-from quickturn.server.guards.client_secrets import PREFIX
+from quickturn.server.client_secrets import PREFIX
 from tests.harness.realtime_client import SocketClient
 from tests.server.dialogue import PATIENCE_S, STORY, Dialogue, serving_with, socket_url
 

@@ -10,7 +10,7 @@ import pytest
 
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.server.hosting import certificate
+from quickturn.server.hosting import sharing
 from quickturn.server.hosting.sharing import Share, qr_code
 
 
@@ -60,7 +60,7 @@ def test_the_key_lasts_and_the_certificate_does_while_it_is_sound(settings, monk
     moved.certificate.path.write_bytes(moved.certificate.path.read_bytes()[100:])
     mended = Share.open(settings, "shop.local")
     ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(mended.certificate.path)
-    monkeypatch.setattr(certificate, "_RENEWAL", timedelta(days=366))
+    monkeypatch.setattr(sharing, "_RENEWAL", timedelta(days=366))
     shares = first, moved, mended, Share.open(settings, "shop.local")
     assert len({share.certificate.fingerprint for share in shares}) == 4
     assert len({share.key for share in shares}) == 1

@@ -15,8 +15,8 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from quickturn.engine import Engine
 from quickturn.runtime.settings import Settings
-from quickturn.server.hosting.hosted import hosted
 from quickturn.server.hosting.listener import listen, local_url
+from quickturn.server.hosting.runner import hosted
 from tests.serving import running
 
 WAIT_S = 20

@@ -5,8 +5,8 @@ from cryptography.hazmat.primitives import serialization
 
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.server.hosting.certificate import Certificate
-from quickturn.server.hosting.tls import Tls
+from quickturn.server.hosting.listener import Tls
+from quickturn.server.hosting.sharing import Certificate
 
 OPENING = b"-----BEGIN CERTIFICATE"
 

@@ -14,8 +14,7 @@ from quickturn.cluster.local import local_ray
 from quickturn.runtime.cores import MAX_DEFAULT_THREADS, usable_cores
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.settings import Settings
-from quickturn.server.hosting.listener import listen, local_url
-from quickturn.server.hosting.tls import Tls
+from quickturn.server.hosting.listener import Tls, listen, local_url
 
 
 def cluster(

@@ -74,7 +74,7 @@ def distill(
     from quickturn.lab.distill.run import Run
     from quickturn.routing.candidates import offer
     from quickturn.routing.experiments.book import check_name
-    from quickturn.server.guards.keys import Keys
+    from quickturn.server.auth import Authenticator
 
     settings = Settings.load(config)
     if canary:
@@ -98,7 +98,7 @@ def distill(
     with (work := Folder(folder.expanduser().absolute())).held():
         recipe = work.recipe({name: value for name, value in options.items() if value is not None})
         run = Run(work, recipe, settings)
-        verdict = run.finish(named, Keys(settings).owners)
+        verdict = run.finish(named, Authenticator(settings).owners)
     show(verdict, translates=bool(recipe.pair))
     if verdict.failures:
         raise InputError(

@@ -17,9 +17,8 @@ from quickturn.cli.rows import describe_models
 from quickturn.runtime import heap
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.settings import Settings
-from quickturn.server.hosting.listener import listen, local_url
-from quickturn.server.hosting.supervisor import POLL_S, Parent, Supervisor
-from quickturn.server.hosting.tls import Tls
+from quickturn.server.hosting.listener import Tls, listen, local_url
+from quickturn.server.hosting.supervisor import POLL_S, Supervisor, SupervisorLink
 
 if TYPE_CHECKING:
     from quickturn.engine import Engine
@@ -80,17 +79,17 @@ def _work(
     shared: "Share | None",
     listener: socket.socket,
     tls: Tls | None,
-    parent: Parent,
+    parent: SupervisorLink,
 ) -> None:
     from quickturn.engine import Engine
 
     with Engine(settings) as engine:
         # Loading models mostly releases the GIL, so the web framework is imported meanwhile.
         warming = ThreadPoolExecutor(1).submit(_warm, engine)
+        from quickturn.server.admission import Admission
         from quickturn.server.app import create_app
-        from quickturn.server.guards.admission import Admission
-        from quickturn.server.hosting.hosted import hosted
-        from quickturn.server.hosting.tidying import Tidier
+        from quickturn.server.hosting.idle import IdleCollector
+        from quickturn.server.hosting.runner import hosted
 
         admission = Admission(engine)
         app = create_app(engine, lambda: warming.done() and not warming.exception(), admission)
@@ -104,7 +103,7 @@ def _work(
                 if shared:
                     _invite(shared, listener.getsockname()[1])
                 typer.echo(f"Ready at {local_url(listener, 'https' if tls else 'http')}")
-            tidier = Tidier(engine.monitor.scheduler)
+            tidier = IdleCollector(engine.monitor.scheduler)
             while not parent.stop_signal:
                 tidier.look()
                 if not server.is_alive():

@@ -16,8 +16,8 @@ from quickturn.cluster.choice import Stats
 from quickturn.engine import Engine
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
+from quickturn.server.admission import Admission
 from quickturn.server.app import create_app
-from quickturn.server.guards.admission import Admission
 
 
 class Replica:

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute
 
-from quickturn.server.dialects import dialect_of
+from quickturn.server.errors import dialect_of
 from quickturn.server.inputs import INPUTS, Inputs
 from quickturn.server.translation.apis import TranslationApis
 

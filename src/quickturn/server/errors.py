@@ -1,6 +1,9 @@
-"""Every failure in its API's shape, for HTTP responses and socket events alike."""
+"""Errors."""
 
 import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,7 +19,60 @@ from quickturn.runtime.errors import (
     StoreError,
     UpstreamError,
 )
-from quickturn.server.dialects import dialect_of
+
+
+@dataclass(frozen=True)
+class Dialect:
+    paths: re.Pattern[str]
+    field: str  # the one that holds the message
+    statuses: Mapping[str, int]  # by error code; else 400 for bad input, and 500
+
+    def response(self, error: QuickturnError) -> JSONResponse:
+        status = self.statuses.get(error.code, 400 if isinstance(error, InputError) else 500)
+        return JSONResponse({self.field: str(error)}, status)
+
+
+_COMMON = {
+    "invalid_api_key": 403,
+    "host_not_allowed": 403,
+    "origin_not_allowed": 403,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "request_timeout": 408,
+    "job_cancelled": 410,
+    "too_many_requests": 429,
+    "server_busy": 503,
+    "store_unavailable": 503,
+}
+_DIALECTS = (
+    Dialect(
+        re.compile(
+            r"/(translate|(translate|download)_file|detect|suggest|languages|frontend|memory|jobs)"
+            r"(/|$)"
+        ),
+        "error",
+        _COMMON | {"missing_api_key": 400, "job_not_ready": 409},
+    ),
+    Dialect(
+        re.compile(r"/v[23]/"),
+        "message",
+        _COMMON
+        | {
+            "missing_api_key": 403,
+            "glossary_read_only": 403,
+            "glossary_not_found": 404,
+            "request_too_large": 413,
+            "job_not_ready": 503,
+            "model_unavailable": 503,
+            "upstream_error": 503,
+        },
+    ),
+)
+
+
+def dialect_of(path: str) -> Dialect | None:
+    return next((dialect for dialect in _DIALECTS if dialect.paths.match(path)), None)
+
 
 logger = logging.getLogger("uvicorn.error")
 
@@ -68,7 +124,7 @@ def _public(error: Exception) -> QuickturnError:
     return QuickturnError("The server failed. Its log has the cause.")
 
 
-def describe(error: Exception) -> dict[str, Any]:
+def describe_error(error: Exception) -> dict[str, Any]:
     error = _public(error)
     return {
         "message": str(error),
@@ -91,7 +147,7 @@ def error_response(error: Exception, path: str) -> JSONResponse:
 
 
 def _openai_response(error: Exception) -> JSONResponse:
-    body = describe(error)
+    body = describe_error(error)
     by_type = next((s for kind, s in _STATUS_BY_TYPE.items() if isinstance(error, kind)), 500)
     status = _STATUS_BY_CODE.get(body["code"], by_type)
     challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None

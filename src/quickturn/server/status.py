@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse
 
 from quickturn.engine import Engine
 from quickturn.models.store.progress import under_way
-from quickturn.server.guards.admission import Admission
+from quickturn.server.admission import Admission
 
 
 def status_router(engine: Engine, is_warm: Callable[[], bool], admission: Admission) -> APIRouter:

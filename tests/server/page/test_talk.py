@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 from quickturn.engine import Engine
 from quickturn.lab.probe.proxy import Proxy
 from quickturn.server import limits
-from quickturn.server.hosting.certificate import Certificate
-from quickturn.server.hosting.tls import Tls
+from quickturn.server.hosting.listener import Tls
+from quickturn.server.hosting.sharing import Certificate
 from tests.harness.bursty_server import PROSE, bursty
 from tests.server.page.using import Frames, button, send, until
 from tests.serving import running

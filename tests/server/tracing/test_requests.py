@@ -15,7 +15,7 @@ from websockets.sync.client import connect
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.telemetry.record import Api, Outcome
 from quickturn.runtime.telemetry.store import FILE_NAME, TraceStore
-from quickturn.server.tracing.wait import parse_traceparent
+from quickturn.server.tracing import parse_traceparent
 from tests.server.dialogue import PATIENCE_S, serving_with
 from tests.serving import running
 from tests.support import until

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.runtime.errors import InputError
-from quickturn.server.fields import form_fields, json_fields
+from quickturn.server.requests import form_fields, json_fields
 
 quick = settings(derandomize=True, max_examples=100, deadline=None)
 FORM = "application/x-www-form-urlencoded"

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.server.translation.resuming import Reset, resumed
+from quickturn.server.translation.stream import Reset, resumed
 from quickturn.translation.messages import Fact, Part, Translation
 
 WAIT_S = 20

@@ -8,7 +8,7 @@ from quickturn.documents.jobs.messages import Job
 from quickturn.runtime.store import in_store_thread
 from quickturn.server.deepl.text import Order
 from quickturn.server.inputs import takes, takes_upload
-from quickturn.server.schema import Schema
+from quickturn.server.requests import Schema
 from quickturn.server.translation.files import download, jobs_of, submit
 from quickturn.server.translation.requests import Call, Name, json_response, route
 

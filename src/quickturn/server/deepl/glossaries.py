@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from quickturn.runtime.errors import InputError
 from quickturn.server.inputs import JSON, takes
-from quickturn.server.schema import Schema
+from quickturn.server.requests import Schema
 from quickturn.server.translation.requests import Call, Name, blocking, json_response, route
 from quickturn.text.languages import base_code, canonical
 from quickturn.translation.memory.entries import Entry, Glossary, Pair

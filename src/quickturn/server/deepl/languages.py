@@ -5,7 +5,7 @@ from typing import Literal
 from starlette.responses import Response
 
 from quickturn.server.inputs import takes
-from quickturn.server.schema import Schema
+from quickturn.server.requests import Schema
 from quickturn.server.translation.requests import Call, json_response, route
 from quickturn.text.languages import base_code, language_name
 

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from quickturn.server.errors import FieldError
 from quickturn.server.inputs import takes
-from quickturn.server.schema import Schema, as_list
+from quickturn.server.requests import Schema, as_list
 from quickturn.server.translation.requests import Call, Context, Name, Texts, json_response, route
 from quickturn.text.languages import base_code
 from quickturn.translation.messages import Options

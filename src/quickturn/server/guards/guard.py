@@ -12,9 +12,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quickturn.runtime.errors import BusyError, InputError, LimitError, StoreError
 from quickturn.runtime.settings import Settings
+from quickturn.server.admission import Admission, Ticket
+from quickturn.server.auth import Authenticator
 from quickturn.server.errors import error_response, logger
-from quickturn.server.guards.admission import Admission, Ticket
-from quickturn.server.guards.keys import Keys
 from quickturn.server.guards.patience import Patience
 from quickturn.server.guards.tickets import ticket_for
 from quickturn.server.limits import MIB, SMALL_BODY_BYTES, UPLOAD_BYTES, body_limit
@@ -28,7 +28,7 @@ class Guard:
     def __init__(self, app: ASGIApp, settings: Settings, admission: Admission) -> None:
         self._app, self._admission = app, admission
         self._events_per_s = settings.socket_events_per_s
-        self._keys = Keys(settings)
+        self._keys = Authenticator(settings)
         self._hosts = {_host_name(host) for host in (settings.host, *settings.allowed_hosts)}
         self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
         # CORS sits between the two sets of checks: a preflight carries no key, and an allowed

@@ -11,8 +11,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from quickturn.runtime.errors import InputError
 from quickturn.server import limits
-from quickturn.server.guards.admission import Admission, Ticket
-from quickturn.server.guards.rates import Rate
+from quickturn.server.admission import Admission, Ticket, TokenBucket
 
 # A socket without these is only a page that was left open.
 _TALK = re.compile(r'buffer\.append"|"response\.create"')
@@ -26,7 +25,7 @@ class Patience:
         self.receive = self._body if scope["type"] == "http" else self._event
         self._scope, self._receive, self._send = scope, receive, send
         self._admission: Admission = scope["app"].state.admission
-        self._events = Rate(events_per_s)
+        self._events = TokenBucket(events_per_s)
         self._upload_s: float | None = limits.UPLOAD_STALL_SECONDS  # None once it is complete
         self._deadline = asyncio.timeout(None)
 

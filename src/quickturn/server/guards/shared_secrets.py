@@ -12,7 +12,7 @@ from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.store.database import Database, open_database
 from quickturn.runtime.store.schema import client_secrets as table
 from quickturn.server import limits
-from quickturn.server.guards.client_secrets import ENTRY_BYTES, ClientSecrets, Grant
+from quickturn.server.client_secrets import ENTRY_BYTES, ClientSecrets, Grant
 
 
 class SharedSecrets(ClientSecrets):

@@ -3,8 +3,8 @@
 from starlette.requests import HTTPConnection
 
 from quickturn.runtime.telemetry.record import Api
-from quickturn.server.guards.admission import Admission, Ticket
-from quickturn.server.tracing.middleware import api_of
+from quickturn.server.admission import Admission, Ticket
+from quickturn.server.tracing import api_of
 
 _ALWAYS_OPEN = ("/metrics", "/status")
 

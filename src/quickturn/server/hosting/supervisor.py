@@ -28,7 +28,7 @@ CLOSING_S = 15  # after the drain, for a worker that hangs
 _SIGKILL = 9  # Windows has no name for it
 
 
-class Parent:
+class SupervisorLink:
     """The supervisor, as the worker sees it."""
 
     def __init__(self, pipe: Any, restarted: bool) -> None:
@@ -38,7 +38,7 @@ class Parent:
     def report_ready(self) -> None:
         self._pipe.send(None)
 
-    def run(self, work: Callable[["Parent"], None]) -> NoReturn:
+    def run(self, work: Callable[["SupervisorLink"], None]) -> NoReturn:
         # Not SIG_IGN, which a model's builder would inherit.
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda number, _: self._stop(number))
@@ -69,10 +69,10 @@ class Parent:
 
 
 class _Worker:
-    def __init__(self, work: Callable[[Parent], None], restarted: bool) -> None:
+    def __init__(self, work: Callable[[SupervisorLink], None], restarted: bool) -> None:
         context: Any = multiprocessing.get_context(START_METHOD)
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=Parent(theirs, restarted).run, args=[work])
+        self._process = context.Process(target=SupervisorLink(theirs, restarted).run, args=[work])
         self._process.start()
         theirs.close()
         self.started_s = time.monotonic()
@@ -110,7 +110,7 @@ class _Worker:
 
 
 class Supervisor:
-    def __init__(self, work: Callable[[Parent], None], drain_s: float) -> None:
+    def __init__(self, work: Callable[[SupervisorLink], None], drain_s: float) -> None:
         """`work` can be pickled. It reports when it is ready, and returns on `stop_signal`."""
         self._work, self._drain_s = work, drain_s
         self._signals: list[tuple[int, float]] = []

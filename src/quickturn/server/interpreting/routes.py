@@ -11,7 +11,7 @@ from quickturn.server.inputs import JSON, takes
 from quickturn.server.interpreting.subtitling import SubtitleOrder, subtitle_text
 from quickturn.server.realtime import sockets
 from quickturn.server.realtime.client_secrets import SecretRequest, mint
-from quickturn.server.schema import parsing
+from quickturn.server.requests import parsing
 
 router = APIRouter()
 

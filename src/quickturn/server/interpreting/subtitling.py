@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from quickturn.interpreting.transcription import Segment
-from quickturn.server.schema import Schema, parsing
+from quickturn.server.requests import Schema, parsing
 
 MAX_SENTENCES, MAX_CHARACTERS = 20_000, 2000
 _Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]

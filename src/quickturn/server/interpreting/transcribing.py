@@ -26,7 +26,7 @@ from quickturn.server.realtime import sockets
 from quickturn.server.realtime.microphone import Microphone
 from quickturn.server.realtime.server_events import event, spell
 from quickturn.server.realtime.session import ServerVad
-from quickturn.server.tracing.utterances import Utterances
+from quickturn.server.tracing import UtteranceTracer
 
 _HEARD = "conversation.item.input_audio_transcription"
 
@@ -76,7 +76,7 @@ class _Transcribing:
         self._ended_s = 0.0
         self._buffered = False
         self._requests: list[str] = []  # for each flush that has yet to be answered, its reason
-        self._utterances = Utterances(Api.CAPTION)
+        self._utterances = UtteranceTracer(Api.CAPTION)
 
     async def run(self) -> None:
         await first_of(answer_each(self._socket, self._apply), self._narrate())

@@ -8,7 +8,7 @@ from quickturn.conversation.history import new_id
 from quickturn.server.errors import FieldError
 from quickturn.server.limits import MESSAGE_CHARACTERS, NAME_CHARACTERS, TEXTS
 from quickturn.server.realtime import session
-from quickturn.server.schema import Schema, parsing
+from quickturn.server.requests import Schema, parsing
 
 Tag = Annotated[str, Field(max_length=64)]
 _Name = Annotated[str, Field(max_length=NAME_CHARACTERS)]

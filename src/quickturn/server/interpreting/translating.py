@@ -21,7 +21,7 @@ from quickturn.server.interpreting.translation_protocol import EVENT, Append, Cl
 from quickturn.server.realtime import client_events, sockets
 from quickturn.server.realtime.microphone import Microphone
 from quickturn.server.realtime.server_events import ServerEvent, error_event, event
-from quickturn.server.tracing.utterances import Utterances
+from quickturn.server.tracing import UtteranceTracer
 
 
 class TranslationSession:
@@ -33,7 +33,7 @@ class TranslationSession:
         # Not opened until the languages are known, as they choose the recogniser.
         self._opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._interpreter: Interpreter | None = None
-        self._utterances = Utterances(Api.INTERPRETING)
+        self._utterances = UtteranceTracer(Api.INTERPRETING)
 
     async def run(self) -> None:
         await sockets.send(self._socket, event("session.created", session=self._session.spelled()))

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from quickturn.runtime.callers import is_private
-from quickturn.server.schema import Schema
+from quickturn.server.requests import Schema
 from quickturn.server.translation.requests import Context, Name, Texts
 from quickturn.translation.messages import Options, Translation
 

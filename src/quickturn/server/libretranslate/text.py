@@ -4,10 +4,10 @@ from pydantic import Field
 from starlette.responses import Response
 
 from quickturn.server import limits
-from quickturn.server.etags import cacheable
 from quickturn.server.inputs import takes
 from quickturn.server.libretranslate.messages import Languages, TextOrder, detection
-from quickturn.server.schema import Schema
+from quickturn.server.requests import Schema
+from quickturn.server.responses import cacheable
 from quickturn.server.translation.requests import (
     Call,
     Context,

@@ -17,9 +17,9 @@ from quickturn.runtime.remotes import LOCAL
 from quickturn.runtime.spans import Served, current_trace
 from quickturn.server.errors import FieldError
 from quickturn.server.inputs import JSON, takes
-from quickturn.server.schema import Schema, TokenCount, as_list, parsing
-from quickturn.server.streaming import event_stream, while_connected
-from quickturn.server.tracing.visit import current_visit
+from quickturn.server.requests import Schema, TokenCount, as_list, parsing
+from quickturn.server.responses import event_stream, while_connected
+from quickturn.server.tracing import current_visit
 
 _Reply = AsyncGenerator[str | Finish]
 _MAX_MESSAGES = 10_000  # even empty ones take the template's time, in one scheduler step

@@ -1,4 +1,4 @@
-"""`GET /v1/models`."""
+"""Models."""
 
 import re
 
@@ -6,8 +6,19 @@ from fastapi import APIRouter, Request
 from starlette.responses import JSONResponse
 
 from quickturn.engine import Engine
+from quickturn.models.lineup.lineup import Lineup
 from quickturn.server.errors import FieldError
-from quickturn.server.names import chat_model
+
+
+def listed_voice(models: Lineup, name: str | None) -> str | None:
+    """Any other name, such as OpenAI's `alloy`, gets the default voice."""
+    return name if name in models.voices()[1:] else None
+
+
+def chat_model(models: Lineup) -> str:
+    others = (model.id for model in models.in_use() if model.job == "chat")
+    return models.chat_id() or next(others, "quickturn")
+
 
 router = APIRouter()
 

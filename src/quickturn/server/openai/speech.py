@@ -15,9 +15,9 @@ from quickturn.audio.samples import Samples
 from quickturn.engine import Engine
 from quickturn.server.inputs import JSON, takes
 from quickturn.server.limits import SPEECH_CHARACTERS
-from quickturn.server.names import listed_voice
-from quickturn.server.schema import Schema, Speed, VoiceName, parsing
-from quickturn.server.streaming import Streamed, event_stream
+from quickturn.server.openai.models import listed_voice
+from quickturn.server.requests import Schema, Speed, VoiceName, parsing
+from quickturn.server.responses import StreamedResponse, event_stream
 
 router = APIRouter()
 
@@ -43,7 +43,7 @@ async def speak(request: Request) -> Response:
     chunks = _encoded(speech, body.response_format)
     if body.stream_format == "sse":
         return event_stream(_events(chunks))
-    return Streamed(chunks, FORMATS[body.response_format])
+    return StreamedResponse(chunks, FORMATS[body.response_format])
 
 
 async def _encoded(speech: AsyncGenerator[Samples], format: str) -> AsyncGenerator[bytes]:

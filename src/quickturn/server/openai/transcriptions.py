@@ -19,8 +19,8 @@ from quickturn.server.errors import FieldError
 from quickturn.server.inputs import takes_upload
 from quickturn.server.limits import NAME_CHARACTERS, UPLOAD_SECONDS
 from quickturn.server.openai.transcript_formats import Format, of_transcript, of_translation
-from quickturn.server.schema import Schema, parsing
-from quickturn.server.streaming import event_stream, while_connected
+from quickturn.server.requests import Schema, parsing
+from quickturn.server.responses import event_stream, while_connected
 
 router = APIRouter()
 

@@ -10,7 +10,7 @@ from quickturn.conversation.upstream import AnyConversation
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.server.errors import FieldError, logger
-from quickturn.server.names import chat_model
+from quickturn.server.openai.models import chat_model
 from quickturn.server.realtime import client_events as client
 from quickturn.server.realtime.microphone import Microphone
 from quickturn.server.realtime.narrator import Narrator
@@ -23,7 +23,7 @@ from quickturn.server.realtime.server_events import (
     truncated_event,
 )
 from quickturn.server.realtime.session import Session
-from quickturn.server.tracing.reports import ReportEvent
+from quickturn.server.traces import ReportEvent
 
 
 class Adapter:

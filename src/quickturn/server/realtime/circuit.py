@@ -10,7 +10,7 @@ from typing import Any
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import first_of
 from quickturn.server import limits
-from quickturn.server.guards.admission import Ticket
+from quickturn.server.admission import Ticket
 from quickturn.server.realtime.adapter import Adapter
 from quickturn.server.realtime.outbox import Outbox, Write
 from quickturn.server.realtime.server_events import ServerEvent

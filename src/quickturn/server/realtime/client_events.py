@@ -12,8 +12,8 @@ from quickturn.models.chat.model import ToolCall
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.server.errors import FieldError, first_problem
 from quickturn.server.limits import APPEND_BYTES, JSON_BYTES, MIB, SPEECH_CHARACTERS
-from quickturn.server.schema import Schema
-from quickturn.server.tracing.reports import ReportEvent
+from quickturn.server.requests import Schema
+from quickturn.server.traces import ReportEvent
 
 T = TypeVar("T")
 E = TypeVar("E")

@@ -6,11 +6,11 @@ from fastapi import APIRouter, Request
 from pydantic import Field
 
 from quickturn.conversation.history import new_id
-from quickturn.server.guards.client_secrets import ClientSecrets
+from quickturn.server.client_secrets import ClientSecrets
 from quickturn.server.inputs import JSON, takes
 from quickturn.server.limits import SECRET_SECONDS
 from quickturn.server.realtime.session import Session
-from quickturn.server.schema import Schema, parsing
+from quickturn.server.requests import Schema, parsing
 
 router = APIRouter()
 

@@ -16,7 +16,7 @@ from quickturn.server.realtime.server_events import (
     truncated_event,
 )
 from quickturn.server.realtime.session import Session
-from quickturn.server.tracing.turns import Turns
+from quickturn.server.tracing import TurnTracer
 
 
 class Narrator:
@@ -28,7 +28,7 @@ class Narrator:
         self.recent_reply_ids: deque[str] = deque(maxlen=16)
         self._conversation_id = new_id("conv")
         self._response: Response | None = None
-        self._turns = Turns()
+        self._turns = TurnTracer()
 
     @property
     def response_id(self) -> str | None:

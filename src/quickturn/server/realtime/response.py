@@ -10,7 +10,7 @@ from quickturn.conversation import events
 from quickturn.conversation.history import new_id
 from quickturn.models.chat.model import Finish
 from quickturn.runtime.remotes import LOCAL
-from quickturn.server.errors import describe
+from quickturn.server.errors import describe_error
 from quickturn.server.realtime.server_events import (
     ServerEvent,
     content_part,
@@ -164,7 +164,11 @@ class Response:
             yield from self._call(called, len(output))
             output.append(spell(called.item))
         status, reason = _STATUS_AND_REASON[ended.outcome]
-        details = {"type": status, "reason": reason, "error": ended.error and describe(ended.error)}
+        details = {
+            "type": status,
+            "reason": reason,
+            "error": ended.error and describe_error(ended.error),
+        }
         outcome = {"status": status, "status_details": None if status == "completed" else details}
         results = {"output": output, "usage": _usage(ended.finish or Finish("stop"))}
         served = {"served_by": self._trace.served.by if self._trace.served else LOCAL}

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 from quickturn.conversation.events import Item
 from quickturn.conversation.history import new_id
 from quickturn.models.chat.model import ToolCall
-from quickturn.server.errors import describe
+from quickturn.server.errors import describe_error
 
 ServerEvent: TypeAlias = dict[str, Any]
 
@@ -15,7 +15,7 @@ def event(kind: str, /, **fields: object) -> ServerEvent:
 
 
 def error_event(error: Exception, client_event_id: str | None = None) -> ServerEvent:
-    return event("error", error=describe(error) | {"event_id": client_event_id})
+    return event("error", error=describe_error(error) | {"event_id": client_event_id})
 
 
 def truncated_event(item_id: str, audio_end_ms: int) -> ServerEvent:

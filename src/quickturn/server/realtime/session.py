@@ -11,8 +11,8 @@ from quickturn.conversation.options import Listening, Replying
 from quickturn.models.chat.model import Tools, ToolSpec
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.server.errors import FieldError
-from quickturn.server.names import listed_voice
-from quickturn.server.schema import Schema, Speed, TokenCount, VoiceName, parsing
+from quickturn.server.openai.models import listed_voice
+from quickturn.server.requests import Schema, Speed, TokenCount, VoiceName, parsing
 
 _PATIENCE = {"low": 2.0, "medium": 1.0, "auto": 1.0, "high": 0.6}
 

@@ -10,8 +10,8 @@ from quickturn.engine import Engine
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import Tasks, explained
 from quickturn.server import limits
+from quickturn.server.admission import Admission
 from quickturn.server.errors import logger
-from quickturn.server.guards.admission import Admission
 from quickturn.server.realtime.adapter import Adapter
 from quickturn.server.realtime.circuit import Circuit
 

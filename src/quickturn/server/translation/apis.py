@@ -6,7 +6,7 @@ from starlette.routing import BaseRoute, Match, Router
 from starlette.types import Receive, Scope, Send
 
 from quickturn.engine import Engine
-from quickturn.server.dialects import dialect_of
+from quickturn.server.errors import dialect_of
 
 
 class TranslationApis(BaseRoute):

@@ -11,7 +11,7 @@ from quickturn.runtime.spans import Served, current_trace
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.server.errors import FieldError
-from quickturn.server.fields import Upload
+from quickturn.server.requests import Upload
 from quickturn.server.translation.requests import Call
 from quickturn.translation.messages import Options
 

@@ -11,8 +11,8 @@ from quickturn.documents.jobs.messages import Job
 from quickturn.runtime.store import in_store_thread
 from quickturn.server.inputs import takes, takes_upload
 from quickturn.server.libretranslate.messages import FileFields
-from quickturn.server.schema import Schema
-from quickturn.server.streaming import event_stream
+from quickturn.server.requests import Schema
+from quickturn.server.responses import event_stream
 from quickturn.server.translation.files import download, jobs_of, submit
 from quickturn.server.translation.requests import Call, Name, json_response, route
 

@@ -13,9 +13,9 @@ from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.tasks import explained
 from quickturn.runtime.telemetry.record import Api
 from quickturn.server import limits
-from quickturn.server.fields import Fields, json_fields, query_fields
 from quickturn.server.libretranslate.messages import Order
-from quickturn.server.tracing.messages import traced_message
+from quickturn.server.requests import Fields, json_fields, query_fields
+from quickturn.server.tracing import traced_message
 from quickturn.server.translation.requests import parse
 from quickturn.translation.messages import Options
 from quickturn.translation.service import TranslationService, Typing

@@ -7,7 +7,7 @@ from quickturn.runtime.errors import InputError
 from quickturn.server import limits
 from quickturn.server.inputs import JSON, takes
 from quickturn.server.libretranslate.messages import Languages
-from quickturn.server.schema import Schema
+from quickturn.server.requests import Schema
 from quickturn.server.translation.requests import Call, Name, blocking, json_response, route
 from quickturn.translation.memory.entries import Entry, checked_phrase
 

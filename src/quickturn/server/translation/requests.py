@@ -18,10 +18,9 @@ from starlette.routing import Route
 from quickturn.runtime.errors import LimitError
 from quickturn.runtime.store import in_store_thread
 from quickturn.server import limits
-from quickturn.server.fields import Fields, read_fields
-from quickturn.server.guards.keys import KEY_FIELDS
-from quickturn.server.schema import Schema, as_list, parsing
-from quickturn.server.streaming import while_connected
+from quickturn.server.auth import KEY_FIELDS
+from quickturn.server.requests import Fields, Schema, as_list, parsing, read_fields
+from quickturn.server.responses import while_connected
 from quickturn.server.translation.idempotency import Attempts
 from quickturn.translation.memory import Memory
 from quickturn.translation.service import TranslationService

@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.server.limits import JSON_BYTES, MIB
-from quickturn.server.schema import parsing
+from quickturn.server.requests import parsing
 
 
 class Webhook(BaseModel):

@@ -16,13 +16,12 @@ from quickturn.conversation.events import Transferred
 from quickturn.runtime.errors import BusyError, InputError
 from quickturn.runtime.replicas import located
 from quickturn.server import limits
-from quickturn.server.fields import form_fields
 from quickturn.server.inputs import FORM, takes
 from quickturn.server.realtime import sockets
 from quickturn.server.realtime.circuit import Circuit
 from quickturn.server.realtime.earpiece import Ending, Relay
 from quickturn.server.realtime.switchboard import Switchboard
-from quickturn.server.schema import parsing
+from quickturn.server.requests import form_fields, parsing
 from quickturn.server.twilio import signature, twiml
 from quickturn.server.twilio.messages import Webhook
 from quickturn.server.twilio.stream import FORMAT, Stream

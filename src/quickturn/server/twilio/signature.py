@@ -9,7 +9,7 @@ from starlette.requests import Request
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.http import is_loopback
 from quickturn.runtime.settings import Settings
-from quickturn.server.fields import Fields
+from quickturn.server.requests import Fields
 
 
 def public_url(request: Request, settings: Settings) -> URL:

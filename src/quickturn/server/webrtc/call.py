@@ -16,8 +16,8 @@ from quickturn.server.realtime.circuit import Circuit
 from quickturn.server.realtime.earpiece import Relay
 from quickturn.server.realtime.server_events import error_event
 from quickturn.server.realtime.switchboard import Switchboard
-from quickturn.server.tracing.media import measure_media
 from quickturn.server.webrtc.ice import Ice
+from quickturn.server.webrtc.media import measure_media
 from quickturn.server.webrtc.peer import Peer
 from quickturn.server.webrtc.tracks import TRACK_RATE, ReplyTrack, heard
 

@@ -9,12 +9,11 @@ from fastapi import APIRouter, Request, Response
 from quickturn.conversation.history import new_id
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.replicas import located
-from quickturn.server.fields import json_fields
 from quickturn.server.inputs import UPLOAD, takes
 from quickturn.server.limits import JSON_BYTES, OFFER_CHARACTERS
 from quickturn.server.realtime.session import merged
 from quickturn.server.realtime.switchboard import Switchboard, find
-from quickturn.server.schema import Schema, parsing
+from quickturn.server.requests import Schema, json_fields, parsing
 
 router = APIRouter()
 

@@ -1,19 +1,28 @@
-"""Uvicorn's HTTP/1.1, HTTP/2 and WebSocket connections, with the bounds that they lack.
-
-Its own `http2` option would move HTTP/1.1 to zttp as well, which refuses a URL of 20 kB.
-"""
+"""Uvicorn."""
 
 import asyncio
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from starlette.types import Message, Receive, Scope
+import uvicorn
+from starlette.types import ASGIApp, Message, Receive, Scope
 from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.http.zttp_h2_impl import RequestResponseCycle, ZttpH2Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
-from quickturn.server.limits import HEAD_BYTES
+from quickturn.server.errors import logger
+from quickturn.server.hosting.listener import Tls
+from quickturn.server.limits import HEAD_BYTES, KEEP_ALIVE_SECONDS, SOCKET_MESSAGE_BYTES
+
+# was: Uvicorn's HTTP/1.1, HTTP/2 and WebSocket connections, with the bounds that they lack.
+#
+# Its own `http2` option would move HTTP/1.1 to zttp as well, which refuses a URL of 20 kB.
+
 
 # zttp offers WebSockets over HTTP/2 (SETTINGS_ENABLE_CONNECT_PROTOCOL), which uvicorn cannot
 # serve. Without the offer a browser opens them over HTTP/1.1.
@@ -145,3 +154,39 @@ class _PacedStream:
 
 async def _paced(app: Any, news: asyncio.Event, scope: Scope, receive: Receive, send: Any) -> None:
     await app(scope, receive, _PacedStream(send.__self__, news).send)
+
+
+@contextmanager
+def hosted(
+    app: ASGIApp, listener: socket.socket, tls: Tls | None = None
+) -> Iterator[threading.Thread]:
+    """With `tls`, the port speaks HTTPS, and HTTP/2 to the clients that ask for it."""
+    context = tls and tls.context()
+    config = uvicorn.Config(
+        app,
+        http=Http1,
+        ws=WebSocket,
+        ssl_context_factory=(lambda *_: context) if context else None,
+        lifespan="auto",
+        log_level="warning",
+        access_log=False,  # a query string may hold a key
+        server_header=False,
+        ws_max_size=SOCKET_MESSAGE_BYTES,
+        ws_per_message_deflate=False,  # audio barely shrinks, and every frame would pay for it
+        ws_ping_interval=2,  # each measures the round trip
+        ws_ping_timeout=120,  # a client that plays audio as it reads sees our pings late
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=1,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(
+        target=server.run, args=[[listener]], name="quickturn-server", daemon=True
+    )
+    thread.start()
+    try:
+        yield thread
+    finally:
+        # Uvicorn would print a traceback for each request that outlasts the grace period.
+        server.should_exit = logger.disabled = True
+        thread.join()
+        logger.disabled = False

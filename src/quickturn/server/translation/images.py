@@ -19,8 +19,8 @@ from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.server.errors import FieldError
 from quickturn.server.inputs import takes_upload
 from quickturn.server.limits import NAME_CHARACTERS
-from quickturn.server.schema import Schema, parsing
-from quickturn.server.streaming import event_stream, while_connected
+from quickturn.server.requests import Schema, parsing
+from quickturn.server.responses import event_stream, while_connected
 from quickturn.translation.messages import Options
 
 # More would be no quicker, as they share the cores, and each holds its pixels.

@@ -14,7 +14,7 @@ QUIET_S = RECONNECT_SECONDS + 5  # so that dropped calls have ended
 WORKING_BYTES = 128 * MIB  # a lone caller's next turn would have to fault them in again
 
 
-class Tidier:
+class IdleCollector:
     def __init__(self, scheduler: Scheduler, clock: Callable[[], float] = time.monotonic) -> None:
         self._scheduler, self._clock = scheduler, clock
         self._busy_s, self._due_s = scheduler.busy_s, float("inf")

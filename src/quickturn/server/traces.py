@@ -9,8 +9,8 @@ from quickturn.runtime.spans import random_id
 from quickturn.runtime.telemetry.archive import user_number
 from quickturn.runtime.telemetry.monitor import Monitor
 from quickturn.runtime.telemetry.record import Api, Outcome, Record
-from quickturn.server.schema import Schema
-from quickturn.server.tracing.visit import current_visit
+from quickturn.server.requests import Schema
+from quickturn.server.tracing import current_visit
 
 
 def _known_api(name: str) -> str:
@@ -22,7 +22,7 @@ def _known_api(name: str) -> str:
 _Milliseconds = Annotated[float, Field(ge=0, le=86_400_000)]
 
 
-class Report(Schema):
+class ClientReport(Schema):
     trace_id: str = Field(pattern="^[0-9a-fA-F]{32}$")
     first_token_ms: _Milliseconds | None = None
     first_sound_ms: _Milliseconds | None = None
@@ -70,7 +70,7 @@ class Report(Schema):
         record.reported = True
 
 
-class ReportEvent(Report):
+class ReportEvent(ClientReport):
     """On a Realtime connection, which is all that a client secret opens."""
 
     type: Literal["quickturn.report"]

@@ -1,8 +1,4 @@
-"""What is in progress, and whether there is room for more. It does no I/O.
-
-Room is counted in the models' time, as measured, so it follows the machine. `docs/load.md` has
-the rules.
-"""
+"""Admission control."""
 
 import math
 import time
@@ -17,10 +13,31 @@ from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.telemetry.costs import TURN_EVERY_S
 from quickturn.runtime.telemetry.record import Api
 from quickturn.server import limits
-from quickturn.server.guards.rates import Rate
+
+BUCKET_S = 10  # this many seconds' worth may come at once
+
+
+class TokenBucket:
+    def __init__(self, per_s: float) -> None:
+        self._interval_s = 1 / per_s
+        self._paid_s = -math.inf  # when all that was taken will have been earned
+
+    def wait_s(self, now_s: float) -> float:
+        """Until one more is allowed."""
+        return max(self._paid_s + self._interval_s - max(BUCKET_S, self._interval_s) - now_s, 0)
+
+    def take(self, now_s: float) -> None:
+        self._paid_s = max(self._paid_s, now_s) + self._interval_s
+
+
+# was: What is in progress, and whether there is room for more. It does no I/O.
+#
+# Room is counted in the models' time, as measured, so it follows the machine. `docs/load.md` has
+# the rules.
+
 
 # Work is for the models. A socket is one that carries no call. Reads and writes are the rest.
-Kind: TypeAlias = Literal["call", "socket", "work", "read", "write"]
+TicketKind: TypeAlias = Literal["call", "socket", "work", "read", "write"]
 Owner: TypeAlias = str | None  # None for the telephone
 
 BURST_REQUESTS, BURST_S = 32, 10.0  # a burst is taken up to the larger of these
@@ -42,7 +59,7 @@ LONGEST_RETRY_S, CALL_RETRY_S = 30, 5
 
 
 @dataclass(frozen=True)
-class Load:
+class ServerLoad:
     calls: int  # not counting idle sockets
     call_capacity: int
     requests: int  # that use the models
@@ -81,11 +98,13 @@ class Admission:
     def __init__(self, engine: Engine, clock: Callable[[], float] = time.monotonic) -> None:
         self.is_draining = False
         self._settings, self._monitor, self._clock = engine.settings, engine.monitor, clock
-        self._open = defaultdict[tuple[Kind, Owner], set[Ticket]](set)
+        self._open = defaultdict[tuple[TicketKind, Owner], set[Ticket]](set)
         self._flooded_s = defaultdict[Owner, float](lambda: -math.inf)
         usual = limits.REQUESTS_PER_SECOND if self._settings.api_keys else math.inf
         self._per_s = self._settings.key_requests_per_s or usual
-        self._rates = defaultdict[tuple[Kind, Owner], Rate](lambda: Rate(self._per_s))
+        self._rates = defaultdict[tuple[TicketKind, Owner], TokenBucket](
+            lambda: TokenBucket(self._per_s)
+        )
 
     def drain(self) -> None:
         """Refuse all new work and calls from now on."""
@@ -96,13 +115,13 @@ class Admission:
         """Whether stopping now would cut nothing short."""
         return not (self._all("work") or self._all("write") or self._calls(opening=True))
 
-    def load(self) -> Load:
+    def load(self) -> ServerLoad:
         work = self._working()
         calls = len(self._calls(opening=True))
-        return Load(calls, self._call_capacity(), len(work), sum(map(self._cost_s, work)))
+        return ServerLoad(calls, self._call_capacity(), len(work), sum(map(self._cost_s, work)))
 
     def admit(
-        self, kind: Kind, owner: Owner, api: Api = Api.OTHER, *, returning: bool = False
+        self, kind: TicketKind, owner: Owner, api: Api = Api.OTHER, *, returning: bool = False
     ) -> Ticket:
         """Enter the ticket at once. What is `returning` belongs to a call that was let in."""
         now_s, held = self._clock(), self._open[kind, owner]
@@ -136,7 +155,7 @@ class Admission:
                 most = limits.BODIES_BYTES // limits.MIB
                 self._refuse("open", f"This key's requests in progress would hold over {most} MiB.")
 
-    def _check_count(self, kind: Kind, count: int, returning: bool) -> None:
+    def _check_count(self, kind: TicketKind, count: int, returning: bool) -> None:
         most, what = self._settings.key_requests, "requests in progress"
         if kind in ("call", "socket"):
             # The socket that a call comes back from may not have closed yet.
@@ -197,7 +216,7 @@ class Admission:
         is_stale = self._monitor.scheduler.depth > STALE_DEPTH
         return max(mean_s, UNMEASURED_REQUEST_S) if is_stale else mean_s
 
-    def _all(self, kind: Kind) -> list[Ticket]:
+    def _all(self, kind: TicketKind) -> list[Ticket]:
         held = [tickets for (each, _), tickets in self._open.copy().items() if each == kind]
         return [ticket for tickets in held for ticket in tickets.copy()]
 

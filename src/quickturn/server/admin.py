@@ -15,7 +15,7 @@ from quickturn.routing.experiments.experiment import Design, Experiment
 from quickturn.routing.status import describe
 from quickturn.runtime.errors import InputError
 from quickturn.server.inputs import JSON, takes
-from quickturn.server.schema import parsing
+from quickturn.server.requests import parsing
 
 router = APIRouter()
 

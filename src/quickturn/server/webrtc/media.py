@@ -7,7 +7,7 @@ from typing import NoReturn
 from aiortc import RTCPeerConnection
 from aiortc.stats import RTCInboundRtpStreamStats, RTCRemoteInboundRtpStreamStats
 
-from quickturn.server.tracing.visit import current_visit
+from quickturn.server.tracing import current_visit
 
 EVERY_S = 1  # as often as RTCP reports come
 

@@ -16,9 +16,9 @@ from quickturn.runtime.spans import STAGES
 from quickturn.runtime.telemetry.monitor import RECENT, Monitor
 from quickturn.runtime.telemetry.record import COLUMNS
 from quickturn.server.inputs import JSON, takes
-from quickturn.server.schema import Schema, parsing
-from quickturn.server.tracing.recent import overview
-from quickturn.server.tracing.reports import Report
+from quickturn.server.recent import overview
+from quickturn.server.requests import Schema, parsing
+from quickturn.server.traces import ClientReport
 
 router = APIRouter()
 
@@ -26,9 +26,9 @@ MAX_REPORTS = 1000
 _UNSHOWN = {"trace_high", "trace_low", "span", "session", "user", *(f"{s}_ms" for s in STAGES)}
 
 
-class _Reports(RootModel[list[Report]]):
+class _Reports(RootModel[list[ClientReport]]):
     root: Annotated[
-        list[Report],
+        list[ClientReport],
         Field(max_length=MAX_REPORTS, fail_fast=True),
         BeforeValidator(lambda value: [value] if isinstance(value, dict) else value),
     ]
@@ -53,7 +53,7 @@ async def alerts(request: Request) -> Response:
 
 
 @router.post("/traces/reports")
-@takes(Report | _Reports, JSON)
+@takes(ClientReport | _Reports, JSON)
 async def report(request: Request) -> Response:
     with parsing():
         reports = _Reports.model_validate_json(await request.body()).root

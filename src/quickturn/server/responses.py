@@ -1,16 +1,18 @@
-"""HTTP work that stops when its client leaves, and responses that are sent as they are made."""
+"""Responses."""
 
 import asyncio
+import hashlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
 from pydantic_core import to_json
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
-from starlette.responses import StreamingResponse
+from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from quickturn.runtime.errors import QuickturnError
-from quickturn.server.errors import describe
+from quickturn.server.errors import describe_error
 
 
 @asynccontextmanager
@@ -35,7 +37,7 @@ async def while_connected(receive: Receive) -> AsyncIterator[None]:
         watcher.cancel()
 
 
-class Streamed(StreamingResponse):
+class StreamedResponse(StreamingResponse):
     """The status waits for the first chunk, so that an early failure is an HTTP error."""
 
     def __init__(self, chunks: AsyncGenerator[bytes], media_type: str) -> None:
@@ -55,7 +57,7 @@ class Streamed(StreamingResponse):
             yield chunk
 
 
-def event_stream(events: AsyncGenerator[object], last: bytes = b"") -> Streamed:
+def event_stream(events: AsyncGenerator[object], last: bytes = b"") -> StreamedResponse:
     """Server-sent events. A failure after the first one is an event that the SDKs raise."""
 
     async def lines() -> AsyncGenerator[bytes]:
@@ -69,6 +71,22 @@ def event_stream(events: AsyncGenerator[object], last: bytes = b"") -> Streamed:
         except QuickturnError as error:
             if not started:
                 raise
-            yield b"data: %b\n\n" % to_json({"error": describe(error)})
+            yield b"data: %b\n\n" % to_json({"error": describe_error(error)})
 
-    return Streamed(lines(), "text/event-stream")
+    return StreamedResponse(lines(), "text/event-stream")
+
+
+def cacheable(response: Response, asked: Headers, max_age: int, *, keyed: bool) -> Response:
+    """The tag is the body's digest, so any change of memory, glossary or model changes it."""
+    tag = f'"{hashlib.blake2b(response.body, digest_size=16).hexdigest()}"'
+    # A cache that must ask each time passes on its client's key and sees every correction.
+    # One that need not ask may also ignore Vary, as some CDNs do, and so gets no keyed answer.
+    control = "public, no-cache"
+    if max_age:
+        control = f"{'private' if keyed else 'public'}, max-age={max_age}"
+    # A CDN that compresses the body makes the tag weak.
+    held = {t.strip().removeprefix("W/") for t in asked.get("if-none-match", "").split(",")}
+    if held & {tag, "*"}:
+        response = Response(status_code=304)
+    response.headers.update({"ETag": tag, "Cache-Control": control, "Vary": "Authorization"})
+    return response

@@ -11,9 +11,9 @@ from starlette.requests import HTTPConnection, Request
 from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.server.dialects import dialect_of
-from quickturn.server.fields import query_fields, read_fields
-from quickturn.server.guards.client_secrets import PREFIX, ClientSecrets
+from quickturn.server.client_secrets import PREFIX, ClientSecrets
+from quickturn.server.errors import dialect_of
+from quickturn.server.requests import query_fields, read_fields
 
 KEY_FIELDS = ("api_key", "auth_key")
 
@@ -22,7 +22,7 @@ _SUBPROTOCOL = "openai-insecure-api-key."
 _OPEN_TO_SECRETS = re.compile(r"/v1/realtime(/translations|/calls(/[^/]+/hangup)?)?")
 
 
-class Keys:
+class Authenticator:
     def __init__(self, settings: Settings) -> None:
         self._digests = [_digest(key.get_secret_value().encode()) for key in settings.api_keys]
         self._admins = [_digest(key.get_secret_value().encode()) for key in settings.admin_keys]

@@ -1,1 +1,0 @@
-"""Turns requests, socket messages and conversation events into records."""
