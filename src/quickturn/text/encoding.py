@@ -1,4 +1,4 @@
-"""The text in a file's bytes."""
+"""Decoding a file's bytes as text, in the encoding that the user names or one that is detected."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -27,8 +27,26 @@ _CODE_PAGES = {
 }
 
 
-def detect_encoding(data: bytes, languages: Collection[str] = (), otherwise: str = "") -> str:
-    # By letter frequency, English with a few Chinese words in UTF-8 was taken for cp1252.
+def decode_text(
+    data: bytes, name: str = "", encoding: str | None = None, languages: Collection[str] = ()
+) -> str:
+    """Return a file's text without its byte-order mark, or raise `InputError`.
+
+    `languages` are those that the file may be in, which tell legacy encodings apart. With a
+    `name`, an error starts with "Cannot read NAME."
+    """
+    try:
+        return decode(data, encoding or detect_encoding(data, languages))
+    except InputError as error:
+        if not name:
+            raise
+        raise InputError(f"Cannot read {name}. {error}") from None
+
+
+def detect_encoding(data: bytes, languages: Collection[str] = ()) -> str:
+    """Return the name of the encoding that `decode_text` would choose."""
+    # The library goes by letter frequency, and takes some valid UTF-8, such as "±2°;µm", for a
+    # code page. UTF-16 can be valid UTF-8 too, but has NULs.
     with suppress(UnicodeDecodeError):
         if "\0" not in data.decode():
             return "utf_8"
@@ -38,9 +56,9 @@ def detect_encoding(data: bytes, languages: Collection[str] = (), otherwise: str
     candidates = [*UNICODE, *(pages or ["gb18030", "cp1252"])]
     # Part numbers and signs look like noise to its test of how messy a text is.
     best = from_bytes(data, cp_isolation=candidates, threshold=1e9).best()
-    if not (best or otherwise):
+    if not best:
         raise InputError("Its encoding is unknown. Save it as UTF-8, or pass --encoding.")
-    return best.encoding if best else otherwise
+    return best.encoding
 
 
 def decode(data: bytes, encoding: str) -> str:
@@ -57,12 +75,3 @@ def decode(data: bytes, encoding: str) -> str:
             f"Line {line}: There is a NUL byte. If the file is UTF-16, pass --encoding utf-16-le."
         )
     return text
-
-
-def decode_text(
-    data: bytes, name: str, encoding: str | None = None, languages: Collection[str] = ()
-) -> str:
-    try:
-        return decode(data, encoding or detect_encoding(data, languages))
-    except InputError as error:
-        raise InputError(f"Cannot read {name}. {error}") from None

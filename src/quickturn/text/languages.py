@@ -1,9 +1,13 @@
-"""Languages."""
+"""Language codes: one for each language however a client spells it, and how each is written."""
 
 import re
 from functools import lru_cache
 
 from quickturn.runtime.errors import InputError
+
+SIMPLIFIED = "zh-Hans"
+TRADITIONAL = "zh-Hant"
+CHINESE = (SIMPLIFIED, TRADITIONAL)
 
 _TABLE = """
 af Afrikaans, am Amharic, ar Arabic, as Assamese, az Azerbaijani, be Belarusian, bg Bulgarian,
@@ -20,42 +24,21 @@ so Somali, sq Albanian, sr Serbian, sv Swedish, sw Swahili, ta Tamil, te Telugu,
 tk Turkmen, tl Filipino, tr Turkish, tt Tatar, ug Uyghur, uk Ukrainian, ur Urdu, uz Uzbek,
 vi Vietnamese, xh Xhosa, yi Yiddish, yo Yoruba, yue Cantonese, zh Chinese, zu Zulu
 """
-
+# The English name of each base code.
 NAMES: dict[str, str] = dict(entry.strip().split(" ", 1) for entry in _TABLE.split(","))
-
-
-HAN_RANGE = "\u3400-\u9fff\U00020000-\U000323af"  # for a class in a regular expression
-
-
-@lru_cache(maxsize=256)
-def base_code(tag: str) -> str:
-    """`zh` from `ZH`, `zh-CN` or `zh_Hans`."""
-    return re.split("[-_]", tag.strip().lower())[0]
-
-
-def is_spaced(tag: str) -> bool:
-    """Whether the language puts spaces between its words."""
-    return base_code(tag) not in ("zh", "zt", "yue", "ja", "th", "lo", "my", "km", "bo")
-
-
-def spoken_code(tag: str) -> str:
-    """As `base_code`, but the same for every way of writing one spoken language."""
-    code = base_code(tag)
-    return {"zt": "zh", "cmn": "zh", "pb": "pt", "nb": "no"}.get(code, code)
-
-
-SIMPLIFIED, TRADITIONAL = "zh-Hans", "zh-Hant"
-CHINESE = (SIMPLIFIED, TRADITIONAL)
-
-_NAMES = {code: language_name for code, language_name in NAMES.items() if code != "zh"} | {
-    SIMPLIFIED: "Chinese (Simplified)",
-    TRADITIONAL: "Chinese (Traditional)",
-}
-CODES = frozenset(_NAMES)
+_CHINESE_NAMES = {SIMPLIFIED: "Chinese (Simplified)", TRADITIONAL: "Chinese (Traditional)"}
+# Every code that `canonical` can return.
+CODES = frozenset(NAMES.keys() - {"zh"} | set(CHINESE))
 
 # "zt" and "pb" are LibreTranslate's; the rest are older or wider ISO 639 codes.
-_ALIASES = {"zt": TRADITIONAL, "pb": "pt", "no": "nb", "iw": "he", "in": "id", "fil": "tl"}
+ALIASES = {
+    "zt": TRADITIONAL, "cmn": SIMPLIFIED, "pb": "pt", "no": "nb",
+    "iw": "he", "in": "id", "fil": "tl",
+}  # fmt: skip
+HAN_RANGE = "\u3400-\u9fff\U00020000-\U000323af"  # for a class in a pattern of `re`
 _TAG = re.compile(r"[a-z]{2,3}(?:[-_][a-z0-9]{2,8}){0,3}")
+_TRADITIONAL_SUBTAGS = {"hant", "tw", "hk", "mo"}
+_UNSPACED_LANGUAGES = ("zh", "yue", "ja", "th", "lo", "my", "km", "bo")
 
 # Unicode's names for the scripts of the languages that are not written in Latin letters.
 _SCRIPTS = {
@@ -68,16 +51,27 @@ _SCRIPTS = {
 }  # fmt: skip
 
 
+@lru_cache(maxsize=256)
+def base_code(tag: str) -> str:
+    """Return a tag's first part in lower case: `zh` from `ZH`, `zh-CN` or `zh_Hans`."""
+    return re.split("[-_]", tag.strip().lower())[0]
+
+
 @lru_cache(maxsize=512)
 def canonical(tag: str) -> str:
-    """Regions are dropped: EN-US is en, and zh-TW is zh-Hant."""
+    """Return the code that translation uses for a tag, or raise `InputError` if it has none.
+
+    Regions are dropped, and Chinese keeps its script: EN-US is en, and zh-TW is zh-Hant.
+    """
     spelling = tag.strip().lower()
     if _TAG.fullmatch(spelling):
         language, *subtags = re.split("[-_]", spelling)
-        if language == "zh":
-            traditional = "hans" not in subtags and {"hant", "tw", "hk", "mo"} & set(subtags)
-            return TRADITIONAL if traditional else SIMPLIFIED
-        if (code := _ALIASES.get(language, language)) in CODES:
+        if language in ("zh", "cmn"):
+            if "hans" not in subtags and _TRADITIONAL_SUBTAGS.intersection(subtags):
+                return TRADITIONAL
+            return SIMPLIFIED
+        code = ALIASES.get(language, language)
+        if code in CODES:
             return code
     raise InputError(
         f"{tag[:40]!r} is not a language code such as en, de or zh-Hant.",
@@ -85,10 +79,34 @@ def canonical(tag: str) -> str:
     )
 
 
-def language_name(code: str) -> str:
-    return _NAMES[canonical(code)]
+@lru_cache(maxsize=256)
+def spoken_code(tag: str) -> str:
+    """Return the code that speech models use for a tag: the same however the language is written.
+
+    Both Chinese scripts are `zh`, and Bokmål is `no`. An unknown tag gives its base code.
+    """
+    code = base_code(tag)
+    code = base_code(ALIASES.get(code, code))
+    return "no" if code == "nb" else code
 
 
-def scripts_of(code: str) -> tuple[str, ...]:
-    """The scripts of a language besides Latin, which turns up in all of them."""
-    return tuple(script for script, codes in _SCRIPTS.items() if base_code(code) in codes.split())
+def language_name(tag: str) -> str:
+    """Return a language's English name, such as "German" or "Chinese (Traditional)"."""
+    code = canonical(tag)
+    return _CHINESE_NAMES.get(code) or NAMES[code]
+
+
+def is_spaced(tag: str) -> bool:
+    """Whether the language puts spaces between its words."""
+    return spoken_code(tag) not in _UNSPACED_LANGUAGES
+
+
+def scripts_of(tag: str) -> tuple[str, ...]:
+    """Return Unicode's names for a language's scripts, except Latin, which all of them use."""
+    code = base_code(tag)
+    return tuple(script for script, codes in _SCRIPTS.items() if code in codes.split())
+
+
+def is_right_to_left(tag: str) -> bool:
+    """Whether the language is written from right to left."""
+    return any(script in ("Arabic", "Hebrew") for script in scripts_of(tag))

@@ -23,7 +23,10 @@ def read_delimited(data: bytes, reading: Reading, encoding: str | None) -> None:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError("It is a workbook, not text. Save it as .xlsx.")
     if not encoding:
-        rough = decode(data, detect_encoding(data, otherwise="latin_1"))
+        try:
+            rough = decode(data, detect_encoding(data))
+        except InputError:
+            rough = decode(data, "latin_1")
         languages = columns.languages(_layout(rough, reading)[2], reading)
         encoding = detect_encoding(data, languages)
         if encoding not in UNICODE:
