@@ -12,7 +12,7 @@ import httpx
 from benchmarks.clips import MANIFEST_HELP, Clip, error_rate, read_manifest
 from benchmarks.report import Report, percentile
 from benchmarks.serving import ASR, serving
-from quickturn.runtime.cores import default_threads
+from quickturn.runtime.machine import default_threads
 
 PEER = Path(__file__).parent / "peers" / "faster_whisper_peer.py"
 Results = list[tuple[str, float]]  # each clip's text and milliseconds

@@ -10,7 +10,7 @@ from subprocess import PIPE
 from benchmarks.report import Report, percentile
 from benchmarks.sentences import over_http, sample_file, spread, timed
 from quickturn.models.lineup.comparison import chrf
-from quickturn.runtime.cores import default_threads
+from quickturn.runtime.machine import default_threads
 
 PEER = Path(__file__).parent / "peers" / "ctranslate2_peer.py"
 ROUNDS = 5  # taken in turn, so that a drift in the machine's speed falls on both

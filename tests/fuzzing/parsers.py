@@ -30,12 +30,11 @@ from quickturn.lab.probe.gates import Gate
 from quickturn.lab.probe.network import find_profile
 from quickturn.lab.report.periods import parse_moment
 from quickturn.models.chat.model import Message, Sampling, ToolSpec
-from quickturn.models.chat.remote_chat import RemoteChat
 from quickturn.models.chat.written_text import call_grammar, parse_calls
-from quickturn.models.http.connection import Connection
+from quickturn.models.remote import RemoteChat, RemoteTranslator
+from quickturn.models.remote_connection import RemoteConnection
 from quickturn.models.store import ModelStore
 from quickturn.models.translation.marian_binary import read_checkpoint, read_lexicon
-from quickturn.models.translation.remote_translator import RemoteTranslator
 from quickturn.models.translation.translator import Source
 from quickturn.routing.masking import redact
 from quickturn.runtime.scheduler import Urgency
@@ -129,7 +128,7 @@ def remote(ask, body):
     """What it returns goes on to a client, so it must have a form in JSON."""
 
     async def answer():
-        server = Connection("http://127.0.0.1", None)
+        server = RemoteConnection("http://127.0.0.1", None)
         server._pools[asyncio.get_running_loop()] = Answering(body)
         json.dumps(await ask(server), ensure_ascii=False, default=vars).encode()
 

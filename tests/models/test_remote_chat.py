@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from quickturn import Engine
 from quickturn.models.chat.model import Message, Sampling
-from quickturn.models.chat.remote_chat import RemoteChat
+from quickturn.models.remote import RemoteChat
 from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import UpstreamError
 
@@ -75,7 +75,7 @@ def test_text_survives_however_the_stream_is_cut(texts, size):
     ids=len,
 )
 async def test_a_failing_server_is_explained(answer, cause, monkeypatch):
-    monkeypatch.setattr("quickturn.models.http.connection.MAX_REPLY_BYTES", 1 << 20)
+    monkeypatch.setattr("quickturn.models.remote_connection.MAX_REPLY_BYTES", 1 << 20)
     async with answering(answer) as url:
         with pytest.raises(UpstreamError, match=cause):
             await ask(url)

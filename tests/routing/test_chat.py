@@ -11,8 +11,8 @@ from quickturn.cli import doctor
 from quickturn.conversation import events
 from quickturn.lab.probe.proxy import Proxy
 from quickturn.models.chat.model import Message, Tools, ToolSpec
-from quickturn.routing import breaker
-from quickturn.routing.status import describe
+from quickturn.routing import remote
+from quickturn.routing.router import describe_routing
 from quickturn.runtime.errors import InputError, UpstreamError
 from quickturn.runtime.scheduler import Urgency
 from tests.routing.faulty import REPLY
@@ -32,7 +32,7 @@ def by(engine, prompt=QUESTION, **options):
 
 
 def state(engine):
-    return describe(engine.routing)["remotes"][0]
+    return describe_routing(engine.routing)["remotes"][0]
 
 
 def test_a_second_quickturn_answers_and_the_reply_says_so(serve, server):
@@ -95,7 +95,7 @@ def test_a_late_remote_loses_and_is_cancelled(edge, far, policy):
 
 
 def test_the_breaker_opens_after_five_failures_and_recovers_by_itself(edge, far, monkeypatch):
-    monkeypatch.setattr(breaker, "FIRST_REST_S", 0.01)
+    monkeypatch.setattr(remote, "FIRST_REST_S", 0.01)
     engine, far.fault = edge(), (500, "Broken")
     assert [by(engine) for _ in range(7)] == ["local"] * 7
     assert len(far.asked) == 5
@@ -150,7 +150,7 @@ def test_a_whole_reply_is_not_continued_if_its_stream_stays_open(edge, far):
 async def test_a_private_request_is_refused_where_no_model_is_on_this_machine(
     edge, far, monkeypatch
 ):
-    monkeypatch.setattr("quickturn.routing.dispatcher.is_loopback", lambda _: False)
+    monkeypatch.setattr("quickturn.routing.router.is_loopback", lambda _: False)
     engine = edge(remote=(), llm=far.url, translator="llm", upstream=far.url)
     for work in (
         anext(engine.achat("Hi", private=True)),

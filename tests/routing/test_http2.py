@@ -5,8 +5,8 @@ from hypercorn.asyncio import serve
 from hypercorn.config import Config
 
 from quickturn.models.chat.model import Message, Sampling
-from quickturn.models.chat.remote_chat import RemoteChat
-from quickturn.models.http.connection import Connection
+from quickturn.models.remote import RemoteChat
+from quickturn.models.remote_connection import RemoteConnection
 from quickturn.server.hosting.sharing import Certificate
 from tests.routing.faulty import REPLY, Faulty
 
@@ -21,7 +21,7 @@ async def test_an_abandoned_reply_is_reset_and_its_connection_is_used_again(tmp_
         await remote.app(scope, receive, send)
 
     listener = socket.create_server(("127.0.0.1", 0))
-    line = Connection(f"https://127.0.0.1:{listener.getsockname()[1]}/1/v1", None)
+    line = RemoteConnection(f"https://127.0.0.1:{listener.getsockname()[1]}/1/v1", None)
     config.bind, config.certfile = [f"fd://{listener.detach()}"], str(certificate)
     config.keyfile, config.errorlog, config.graceful_timeout = config.certfile, None, 0
     serving = asyncio.create_task(serve(app, config, shutdown_trigger=stop.wait))

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.models.chat.model import ToolCall
-from quickturn.routing.breaker import LONGEST_REST_S, Breaker
-from quickturn.routing.continuation import Seam
-from quickturn.routing.masking import Mask, masked, redact
+from quickturn.routing.chat import RepeatFilter
+from quickturn.routing.masking import Mask, mask_messages, redact
+from quickturn.routing.remote import LONGEST_REST_S, CircuitBreaker
 
 PERSONAL = {
     "ann.o'neil+shop@mail.example.co.uk": "EMAIL",
@@ -54,7 +54,7 @@ def test_a_masked_text_comes_back_however_the_stream_is_cut(parts, gap, size):
 
 def test_a_tool_calls_json_stays_valid():
     call = ToolCall("dial", '{"to": 13812345678, "note": "a\\nann@example.com", "n": 2}')
-    hidden, _ = masked(call.answered("Rang 13812345678"))
+    hidden, _ = mask_messages(call.answered("Rang 13812345678"))
     expected = {"to": "[PHONE_1]", "note": "a\n[EMAIL_1]", "n": 2}
     assert (json.loads(hidden[0].calls[0].arguments), hidden[1].content) == (
         expected,
@@ -78,12 +78,12 @@ def test_a_tool_calls_json_stays_valid():
 )
 def test_nothing_is_repeated_at_the_seam(written, local, whole):
     for pieces in (local, [local]):
-        seam = Seam(written)
+        seam = RepeatFilter(written)
         assert written + "".join(map(seam.add, pieces)) + seam.rest() == whole
 
 
 def test_the_breaker_needs_five_failures_in_a_row_and_rests_ever_longer():
-    breaker = Breaker()
+    breaker = CircuitBreaker()
     assert not any(breaker.failed(0) for _ in range(4))
     breaker.succeeded()
     assert [breaker.failed(0) for _ in range(6)] == [False] * 4 + [True, False]

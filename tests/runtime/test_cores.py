@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from quickturn.runtime import cores
+from quickturn.runtime import machine as cores
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,8 @@ from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import StoreError
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store import THREADS, in_store_thread
-from quickturn.runtime.store.database import MIGRATIONS, open_database
+from quickturn.runtime.store.database import MIGRATIONS, Sqlite, open_database
 from quickturn.runtime.store.schema import VERSION, jobs, metadata, revisions
-from quickturn.runtime.store.sqlite import Sqlite
 from quickturn.runtime.telemetry.metrics import _POOLED
 from quickturn.translation.memory import Memory
 

@@ -11,8 +11,8 @@ from typer import Option
 
 from quickturn.cli import flags
 from quickturn.cluster.local import local_ray
-from quickturn.runtime.cores import MAX_DEFAULT_THREADS, usable_cores
 from quickturn.runtime.errors import InputError, QuickturnError
+from quickturn.runtime.machine import MAX_DEFAULT_THREADS, usable_cores
 from quickturn.runtime.settings import Settings
 from quickturn.server.hosting.listener import Tls, listen, local_url
 

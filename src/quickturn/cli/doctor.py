@@ -62,7 +62,7 @@ def doctor(
     import psutil
 
     from quickturn.engine import Engine
-    from quickturn.runtime.cores import usable_cores
+    from quickturn.runtime.machine import usable_cores
 
     # The local models are timed by themselves, and each remote afterwards.
     with Engine(settings, chat_policy="local", translation_policy="local", rules=()) as engine:

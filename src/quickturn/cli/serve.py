@@ -14,7 +14,7 @@ from typer import Option
 
 from quickturn.cli import flags
 from quickturn.cli.rows import describe_models
-from quickturn.runtime import heap
+from quickturn.runtime import machine
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.settings import Settings
 from quickturn.server.hosting.listener import Tls, listen, local_url
@@ -69,7 +69,7 @@ def serve(
 
         shared = Share.open(settings, host)
         settings, tls = shared.settings, Tls(shared.certificate.path)
-    heap.share_arenas()
+    machine.share_arenas()
     with listen(settings) as listener:
         Supervisor(partial(_work, settings, shared, listener, tls), settings.drain_s).run()
 

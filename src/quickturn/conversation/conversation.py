@@ -26,7 +26,7 @@ from quickturn.conversation.turn import Turn
 from quickturn.models.chat.model import ChatModel
 from quickturn.models.lineup.lineup import Ears, Lineup
 from quickturn.models.recognition.recogniser import language_code
-from quickturn.runtime.drafts import Gate
+from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.tasks import Tasks
 
 # A partial transcript's last word is often cut short, and its last mark is only a guess.
@@ -72,10 +72,10 @@ class Conversation:
             chat, self._history, mouth, self._tools, self._emit, self._tasks
         )
         self._keypad = Keypad(self, self._tasks)
-        self._recording: Gate[asyncio.Task[None]] = Gate()
+        self._recording: DraftGate[asyncio.Task[None]] = DraftGate()
         self._committing = asyncio.Lock()  # turns join the history in the order they were spoken
         self._commit_task: asyncio.Task[None] | None = None
-        self._answering: Gate[asyncio.Task[None]] = Gate()
+        self._answering: DraftGate[asyncio.Task[None]] = DraftGate()
         self._ended: Turn | None = None  # the last detected turn
         self._unanswered: Turn | None = None
         self._greeted = False

@@ -24,7 +24,7 @@ from quickturn.conversation.tools.use import ToolUse
 from quickturn.conversation.turn import Turn
 from quickturn.models.chat.model import ChatModel, Finish, Message, Tools
 from quickturn.runtime.callers import Dialogue, current_dialogue
-from quickturn.runtime.drafts import Gate
+from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Trace
@@ -52,8 +52,8 @@ class Responder:
         self._chat, self._history = chat, history
         self._mouth, self._emit, self._tasks = mouth, emit, tasks
         self._tools, self._dialogue = tools, Dialogue()
-        self._gate: Gate[Reply] = Gate()
-        self._reading: Gate[asyncio.Task[None]] = Gate()
+        self._gate: DraftGate[Reply] = DraftGate()
+        self._reading: DraftGate[asyncio.Task[None]] = DraftGate()
         self._read_again: Callable[[], None] | None = None
         self._surplus: set[str] = set()
         self._room_tries = 0

@@ -11,7 +11,7 @@ from quickturn.conversation.interruption import spoken_characters
 from quickturn.interpreting.speech_frames import SPEECH_PROBABILITY
 from quickturn.interpreting.transcription import Transcriber, Transcript, TurnEnding
 from quickturn.models.recognition.silero import FRAME_MS
-from quickturn.runtime.drafts import Gate
+from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Trace
 
@@ -44,7 +44,7 @@ class Turn:
         self._new_speech_frames = 0
         self._paused_at: int | None = None  # the revision: how many frames the words are in
         self._corrected: Transcript | None = None  # by a check later in this pause
-        self._gate: Gate[asyncio.Task[Transcript]] = Gate()
+        self._gate: DraftGate[asyncio.Task[Transcript]] = DraftGate()
         self._recognition: asyncio.Task[Transcript] | None = None
         self._grown = asyncio.Event()
 

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from quickturn.models.lineup.lineup import Lineup
-from quickturn.routing.dispatcher import Dispatcher
+from quickturn.routing.router import Router
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler
 from quickturn.runtime.settings import Settings
@@ -21,7 +21,7 @@ class Parts:
         self._loop = BackgroundLoop()
         try:
             self.models = Lineup(settings, self._scheduler)
-            self.routing = Dispatcher(self.models)
+            self.routing = Router(self.models)
         except InputError:
             self._loop.close()
             self._scheduler.close()

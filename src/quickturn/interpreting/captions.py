@@ -21,7 +21,7 @@ from quickturn.models.lineup.lineup import Lineup
 from quickturn.models.recognition.recogniser import NO_HINTS, Recogniser
 from quickturn.models.recognition.silero import FRAME_SAMPLES, SpeechDetector
 from quickturn.models.recognition.words import Word, text_of
-from quickturn.runtime import heap
+from quickturn.runtime import machine
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.text.languages import is_spaced
 
@@ -119,7 +119,7 @@ class Captioner:
                     yield caption
                     if caption.utterance_ended and caption.heard_s > self._trimmed_s + TRIM_EVERY_S:
                         self._trimmed_s = caption.heard_s
-                        await asyncio.to_thread(heap.trim)
+                        await asyncio.to_thread(machine.trim_heap)
                 self._room.set()
                 if not (self._stops or self._finished):
                     await self._more_audio()

@@ -1,4 +1,4 @@
-"""A chat model that is the remote or the local one, reply by reply."""
+"""Routed chat."""
 
 import asyncio
 import time
@@ -8,18 +8,74 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from quickturn.models.chat.model import NO_TOOLS, ChatModel, Finish, Message, Sampling, Tools
-from quickturn.routing.contest import Contest
-from quickturn.routing.continuation import continued
-from quickturn.routing.dispatcher import Dispatcher
-from quickturn.routing.masking import masked, texts_of
-from quickturn.routing.plan import Plan
+from quickturn.routing.hedging import HedgedRequest
+from quickturn.routing.masking import mask_messages, texts_of
+from quickturn.routing.router import Router, RoutingPlan
 from quickturn.runtime.callers import Caller
 from quickturn.runtime.errors import UpstreamError
 from quickturn.runtime.scheduler import Priority, Urgency
 from quickturn.runtime.spans import Served, random_id
+from quickturn.text.sentences import shared_length
 
 if TYPE_CHECKING:
     from quickturn.routing.remote import Remote
+
+
+ECHO_CHARACTERS = 16  # a shorter likeness to the reply's opening may be chance
+
+
+async def continue_reply(
+    chat: ChatModel,
+    messages: Sequence[Message],
+    written: str,
+    sampling: Sampling,
+    urgency: Priority,
+    tools: Tools,
+) -> AsyncGenerator[str | Finish]:
+    spent = chat.count_tokens(written)
+    if sampling.max_tokens:
+        if spent >= sampling.max_tokens:
+            yield Finish("length", completion_tokens=spent)
+            return
+        sampling = replace(sampling, max_tokens=sampling.max_tokens - spent)
+    # A token starts with its space, so a prompt that ends in one would derail the model.
+    begun, seam = Message("assistant", written.rstrip(" "), unfinished=True), RepeatFilter(written)
+    async with aclosing(chat.reply([*messages, begun], sampling, urgency, tools)) as pieces:
+        async for piece in pieces:
+            if text := seam.rest() if isinstance(piece, Finish) else seam.add(piece):
+                yield text
+            if isinstance(piece, Finish):
+                read, count = max(piece.prompt_tokens - spent, 0), piece.completion_tokens + spent
+                cached = min(piece.cached_tokens, read)
+                yield Finish(piece.reason, read, count, cached, piece.calls)
+
+
+class RepeatFilter:
+    """Drops what a model repeats if it starts over, as small ones and some servers do."""
+
+    def __init__(self, written: str) -> None:
+        self._written, self._spaced = written.strip(), written.endswith(" ")
+        self._held: str | None = ""  # None once the seam is passed
+
+    def add(self, piece: str) -> str:
+        if self._held is not None:
+            self._held += piece
+            return "" if self._written.startswith(self._held.strip()) else self.rest()
+        if self._spaced:
+            piece = piece.lstrip(" ")
+            self._spaced = not piece
+        return piece
+
+    def rest(self) -> str:
+        held, self._held = self._held or "", None
+        bare = held.lstrip()
+        same = shared_length(bare, self._written)
+        if same == len(self._written):
+            held = bare[same:]
+        elif same >= ECHO_CHARACTERS:
+            held = bare[max(bare.rfind(" ", 0, same + 1), 0) or same :] if bare[same:] else ""
+        return self.add(held)
+
 
 Stream: TypeAlias = AsyncGenerator[str | Finish]
 Opened: TypeAlias = tuple[str | Finish, Stream]  # the first piece, and the rest
@@ -32,7 +88,7 @@ class RoutedChat:
     """For one conversation. Its limits and its way with tools are the local model's, which has to
     be able to take over at any moment."""
 
-    def __init__(self, dispatcher: Dispatcher, local: ChatModel, caller: Caller) -> None:
+    def __init__(self, dispatcher: Router, local: ChatModel, caller: Caller) -> None:
         self._dispatcher, self._local, self._caller = dispatcher, local, caller
         self._session = random_id(64)
         self.may_leave = bool(dispatcher.remotes) and caller.may_leave
@@ -76,7 +132,7 @@ class RoutedChat:
 class RoutedReply:
     def __init__(
         self,
-        dispatcher: Dispatcher,
+        dispatcher: Router,
         messages: Sequence[Message],
         sampling: Sampling,
         urgency: Priority,
@@ -99,11 +155,13 @@ class RoutedReply:
         )
         if plan.temperature is not None:
             self._sampling = replace(self._sampling, temperature=plan.temperature)
-        if plan.doubts:
+        if plan.confidence_rules:
             chat = await self._models.chat(plan.model)
             plan = plan.given(await chat.confidence(messages, self._urgency))
         try:
-            won = await Contest(plan, dispatcher.tally, self._ask, lambda: self._start(plan)).run()
+            won = await HedgedRequest(
+                plan, dispatcher.tally, self._ask, lambda: self._start(plan)
+            ).run()
             (piece, rest), remote = won.output, won.remote
             await self._close(but=rest)
             waited_s, written = time.monotonic() - started_s, ""
@@ -135,16 +193,16 @@ class RoutedReply:
             for asked in self._asked:
                 asked.released()
 
-    def _own(self, plan: Plan) -> Served:
+    def _own(self, plan: RoutingPlan) -> Served:
         return self._dispatcher.own("chat", plan.model)
 
-    async def _start(self, plan: Plan, written: str = "") -> Opened:
+    async def _start(self, plan: RoutingPlan, written: str = "") -> Opened:
         chat, started_s = await self._models.chat(plan.model), time.monotonic()
         if written.strip():
             how = self._sampling, self._urgency, self._tools
-            return await self._open(continued(chat, self._messages, written, *how))
+            return await self._open(continue_reply(chat, self._messages, written, *how))
         opened = await self._open(self._locally(chat, self._sampling))
-        self._dispatcher.tally.timed_local("chat", time.monotonic() - started_s)
+        self._dispatcher.tally.record_local_time("chat", time.monotonic() - started_s)
         return opened
 
     async def _ask(self, remote: "Remote") -> Opened:
@@ -158,7 +216,7 @@ class RoutedReply:
         self._opened.append(stream)
         return first, stream
 
-    async def _next(self, remote: "Remote", plan: Plan, rest: Stream) -> list[str | Finish]:
+    async def _next(self, remote: "Remote", plan: RoutingPlan, rest: Stream) -> list[str | Finish]:
         """Nothing if the remote has died or stalled."""
         stall_s = STALL_BUDGETS * plan.budget_s if plan.policy != "remote" else plan.patience_s
         try:
@@ -198,7 +256,7 @@ def _as_it_is(
 async def _behind_mask(
     remote: "Remote", messages: Sequence[Message], sampling: Sampling, tools: Tools
 ) -> Stream:
-    hidden, mask = masked(messages)
+    hidden, mask = mask_messages(messages)
     async with aclosing(_as_it_is(remote, hidden, sampling, tools)) as pieces:
         async for piece in pieces:
             if isinstance(piece, str):

@@ -31,20 +31,20 @@ _BEGUN = re.compile(r"(?:\[|\[?(?<![A-Za-z])[ECP][A-Z]{0,4}\\?_?\d{0,6})\Z")
 _CARD_DIGITS = 13
 
 
-class Personal(NamedTuple):
+class PersonalData(NamedTuple):
     start: int
     end: int
     kind: Literal["EMAIL", "CARD", "PHONE"]
 
 
-def find_personal(text: str) -> Iterator[Personal]:
+def find_personal(text: str) -> Iterator[PersonalData]:
     """Any other run of seven digits or more counts too: hiding too much costs little."""
     for found in _PERSONAL.finditer(text):
         if found["EMAIL"]:
-            yield Personal(*found.span(), "EMAIL")
+            yield PersonalData(*found.span(), "EMAIL")
         elif digits := found["DIGITS"]:
             is_card = sum(map(str.isdigit, digits)) >= _CARD_DIGITS and digits[0] not in "+＋(（0"
-            yield Personal(*found.span(), "CARD" if is_card else "PHONE")
+            yield PersonalData(*found.span(), "CARD" if is_card else "PHONE")
 
 
 class Mask:
@@ -98,7 +98,7 @@ def redact(texts: Sequence[str]) -> list[str]:
     return [mask.hide(text) for text in texts]
 
 
-def masked(messages: Sequence[Message]) -> tuple[list[Message], Mask]:
+def mask_messages(messages: Sequence[Message]) -> tuple[list[Message], Mask]:
     mask = Mask(texts_of(messages))
 
     def hidden(message: Message) -> Message:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from quickturn.models.chat.model import Message
-from quickturn.routing.masking import masked
+from quickturn.routing.masking import mask_messages
 from quickturn.runtime.remotes import Task
 from quickturn.runtime.settings import Settings
 
@@ -18,15 +18,15 @@ VERSION = 1
 _log = logging.getLogger("quickturn")
 
 
-def folder(settings: Settings) -> Path:
+def recordings_folder(settings: Settings) -> Path:
     return settings.home / "recordings"
 
 
-class Recorder:
+class ReplyRecorder:
     """It redacts and writes on a thread of its own. A failure costs recordings, and no reply."""
 
     def __init__(self, settings: Settings) -> None:
-        self._folder, self._limit_bytes = folder(settings), settings.record_mb * 1e6
+        self._folder, self._limit_bytes = recordings_folder(settings), settings.record_mb * 1e6
         self._writer = ThreadPoolExecutor(1, "quickturn-recorder")
         self._failure = ""
 
@@ -38,7 +38,7 @@ class Recorder:
         self._writer.shutdown()
 
     def _write(self, task: Task, messages: Sequence[Message], facts: dict[str, object]) -> None:
-        spelled = [message.spelled() for message in masked(messages)[0]]
+        spelled = [message.spelled() for message in mask_messages(messages)[0]]
         line = {"version": VERSION, "task": task, "messages": spelled} | facts
         path = self._folder / f"{task}-{time.strftime('%Y-%m-%d', time.gmtime())}.jsonl"
         try:

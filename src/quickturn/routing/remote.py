@@ -1,20 +1,182 @@
-"""One remote: whether to ask it now, how near it is, and the upkeep that keeps both current."""
+"""One remote."""
 
 import asyncio
+import json
 import logging
 import math
 import time
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from contextvars import Context
-from typing import TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
-from quickturn.models.http.connection import RemoteFailure, RemoteTimeout
-from quickturn.models.translation.translator import Pair
-from quickturn.routing.breaker import BAD_REQUESTS, Breaker, Latency
-from quickturn.routing.endpoint import Endpoint
+from quickturn.models.chat.model import NO_TOOLS, Message, Sampling
+from quickturn.models.remote import RemoteChat, RemoteTranslator
+from quickturn.models.remote_connection import RemoteConnection, RemoteFailure, RemoteTimeout
+from quickturn.models.translation.chat_translator import ChatTranslator
+from quickturn.models.translation.translator import Pair, Source, Translator
 from quickturn.runtime.errors import UpstreamError
-from quickturn.runtime.remotes import RemoteServer, Task, covers
+from quickturn.runtime.remotes import RemoteApi, RemoteServer, Task, covers
+from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
+
+FAILURES = 5
+BAD_REQUESTS = (400, 413, 422)  # statuses that say nothing of a remote's health
+FIRST_REST_S, LONGEST_REST_S = 1.0, 15.0
+SMOOTHING = 0.25
+FRESH_S = 60  # an older estimate is dropped, so that a remote that was slow once is tried again
+
+
+class CircuitBreaker:
+    """It opens after `FAILURES` in a row, and no user's request waits on it while it is open.
+
+    After a rest, a request of our own tries the remote. If that passes, the breaker is on trial:
+    the next real success closes it, and one failure opens it for twice as long.
+    """
+
+    def __init__(self) -> None:
+        self.state: Literal["up", "open", "trial"] = "up"
+        self.retry_s = math.inf
+        self._failures, self._rest_s = 0, FIRST_REST_S
+        self._blamed: object = None
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._failures)
+
+    def failed(self, now_s: float, request: object = None) -> bool:
+        """Whether this opened it. The sentences of one `request` count once."""
+        if self.state == "open" or (request is not None and request is self._blamed):
+            return False
+        self._failures, self._blamed = self._failures + 1, request
+        if self.state == "up" and self._failures < FAILURES:
+            return False
+        self.rest(now_s)
+        return True
+
+    def rest(self, now_s: float) -> None:
+        self.state, self.retry_s = "open", now_s + self._rest_s
+        self._rest_s = min(2 * self._rest_s, LONGEST_REST_S)
+
+    def passed_trial(self) -> None:
+        if self.state == "open":
+            self.state, self.retry_s = "trial", math.inf
+
+    def succeeded(self) -> None:
+        self.state, self.retry_s = "up", math.inf
+        self._failures, self._rest_s, self._blamed = 0, FIRST_REST_S, None
+
+
+class MovingAverage:
+    """A moving average, in seconds."""
+
+    def __init__(self) -> None:
+        self.last: float | None = None
+        self._seen_s = -math.inf
+
+    def note(self, seconds: float, now_s: float) -> None:
+        earlier = self.fresh(now_s)
+        self.last = seconds if earlier is None else earlier + SMOOTHING * (seconds - earlier)
+        self._seen_s = now_s
+
+    def fresh(self, now_s: float) -> float | None:
+        return self.last if now_s - self._seen_s < FRESH_S else None
+
+
+_NOT_THERE = (200, 400, 404, 405, 501)  # 200 is an answer in another shape
+ANY_MODEL = "default"  # for a server that lists none, and so probably has one
+
+
+class RemoteEndpoint:
+    def __init__(self, server: RemoteServer, api_key: str | None) -> None:
+        self.connection = line = RemoteConnection(server.url.get_secret_value(), api_key, "remote")
+        self.chat = RemoteChat(line, server.model)
+        self.api: RemoteApi | None = server.api
+        if not self.api and line.host.endswith(".deepl.com"):
+            self.api = "deepl"
+        self._server, self._name, self._guessed = server, server.label, False
+        self._translators: dict[Pair, Translator] = {}
+
+    @property
+    def is_known(self) -> bool:
+        return self.api is not None and (self.api != "openai" or self.chat.model is not None)
+
+    @property
+    def chats(self) -> bool:
+        return self.api in (None, "openai", "quickturn")
+
+    @property
+    def bundles(self) -> bool:
+        """Whether one request translates many sentences."""
+        return self.api not in (None, "openai")
+
+    @property
+    def translator_id(self) -> str:
+        return f"{self._name}/{self.chat.model}" if self.api == "openai" else self._name
+
+    async def identify(self) -> None:
+        """Asks only what the settings left open."""
+        if self.api is None:
+            self.api = await self._find_api()
+        if self.api == "openai":
+            await self.chat.find_model()
+
+    async def ping(self) -> float:
+        line = self.connection
+        own = {"quickturn": "/health", "deepl": "/v2/usage", "libretranslate": "/languages"}
+        path = line.root + own[self.api] if self.api in own else f"{line.openai_path}/models"
+        return await line.ping(path)
+
+    def translator(self, pair: Pair) -> Translator:
+        """After `identify`."""
+        if pair not in self._translators:
+            id, is_deepl = self.translator_id, self.api == "deepl"
+            self._translators[pair] = (
+                RemoteTranslator(self.connection, id, pair, is_deepl=is_deepl)
+                if self.bundles
+                else ChatTranslator(self.chat, id, *pair)
+            )
+        return self._translators[pair]
+
+    async def rehearse(self, task: Task, pair: Pair) -> None:
+        """The smallest request of a task, with no user's words."""
+        if self._guessed:  # it may only have been starting up
+            self.api, self.chat.model, self._translators = None, self._server.model, {}
+        await self.identify()
+        if task == "translation":
+            await self.translator(pair).translate([Source("OK.")], Urgency.REQUEST)
+        elif self.chats:
+            stream = self.chat.progress([Message("user", "Hi")], Sampling(max_tokens=2), NO_TOOLS)
+            async with aclosing(stream):
+                async for _ in stream:
+                    pass
+
+    async def _find_api(self) -> RemoteApi:
+        self._guessed = False
+        try:
+            listed = await self.chat.list_models()
+        except RemoteFailure as failure:
+            if failure.status in _NOT_THERE:
+                if await self._has("/languages", "targets"):
+                    return "libretranslate"
+                if await self._has("/v2/usage", "character_count"):
+                    return "deepl"
+            elif not (failure.status in (401, 403) and self.chat.model):  # it may chat, not list
+                raise
+            listed, self._guessed = [], True
+        model, owner = listed[0] if listed else (ANY_MODEL, "")
+        self.chat.model = self.chat.model or model
+        return "quickturn" if owner == "quickturn" else "openai"
+
+    async def _has(self, path: str, field: str) -> bool:
+        try:
+            async with self.connection.request("GET", self.connection.root + path) as response:
+                found = json.loads(await response.aread())
+                return field in (found[0] if isinstance(found, list) else found)
+        except RemoteFailure as failure:
+            if not failure.status:
+                raise
+            return False
+
 
 PING_S, PING_AGAIN_S = 20, 3
 COLD_CHECK_S = 2  # many servers close a connection that has been idle for 5 s
@@ -27,11 +189,15 @@ _log = logging.getLogger("quickturn")
 
 class Remote:
     def __init__(self, server: RemoteServer, api_key: str | None, settings: Settings) -> None:
-        self.server, self.name, self.endpoint = server, server.label, Endpoint(server, api_key)
+        self.server, self.name, self.endpoint = (
+            server,
+            server.label,
+            RemoteEndpoint(server, api_key),
+        )
         self.masks = settings.mask_remote if server.mask is None else server.mask
-        self.breakers = {task: Breaker() for task in get_args(Task)}
-        self.round_trip, self.error = Latency(), ""
-        self._working = {task: Latency() for task in self.breakers}  # beyond the round trip
+        self.breakers = {task: CircuitBreaker() for task in get_args(Task)}
+        self.round_trip, self.error = MovingAverage(), ""
+        self._working = {task: MovingAverage() for task in self.breakers}  # beyond the round trip
         self._patience_s = settings.remote_patience_ms / 1000
         # A trial has to meet the limit that the remote last missed.
         self._trial_s = dict.fromkeys(self.breakers, self._patience_s)

@@ -11,7 +11,7 @@ class Draft(Protocol):
 D = TypeVar("D", bound=Draft)
 
 
-class Gate(Generic[D]):
+class DraftGate(Generic[D]):
     """Holds one draft, tagged with the revision of the input that it was made from.
 
     A revision is any value that is equal only for equal inputs.

@@ -67,11 +67,11 @@ def covers(patterns: tuple[str, ...], pair: tuple[str, str] | None) -> bool:
     return any(f"{a}-{b}" in patterns for a in (pair[0], "*") for b in (pair[1], "*"))
 
 
-class Strict(BaseModel):
+class StrictModel(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class RemoteServer(Strict):
+class RemoteServer(StrictModel):
     url: Annotated[SecretStr, AfterValidator(_address)]  # it may hold a token
     name: RemoteName | None = None
     api: RemoteApi | None = None  # else the server is asked
@@ -97,19 +97,19 @@ class RemoteServer(Strict):
         return self.name or self.host.encode("ascii", "backslashreplace").decode()
 
 
-def several(value: object) -> object:
+def table_as_list(value: object) -> object:
     """`[remote]` is one table, where `[[remote]]` is a list of them."""
     return [value] if isinstance(value, dict) else value
 
 
-def told_apart(remotes: tuple[RemoteServer, ...]) -> tuple[RemoteServer, ...]:
+def check_distinct_names(remotes: tuple[RemoteServer, ...]) -> tuple[RemoteServer, ...]:
     labels = [remote.label for remote in remotes]
     if twice := {label for label in labels if labels.count(label) > 1}:
         raise ValueError(f"two remotes are called {min(twice)!r}, so give each its own name")
     return remotes
 
 
-class Rule(Strict):
+class RoutingRule(StrictModel):
     """It applies where all of its conditions hold."""
 
     task: Task | None = None

@@ -7,6 +7,7 @@ jobs, those of the owner who has had the least of the cores lately go first.
 
 import asyncio
 import bisect
+import math
 import threading
 import time
 from collections.abc import Callable, Collection, Generator
@@ -14,11 +15,36 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from operator import attrgetter
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from quickturn.runtime.callers import current_owner
 from quickturn.runtime.spans import Span, Trace, current_trace
-from quickturn.runtime.usage import FADE_S, Usage
+
+K = TypeVar("K")
+
+FADE_S = 2.0  # after this long, a step counts for 37% of its time
+FORGOTTEN_S = 1e-4
+
+
+class FadingUsage(Generic[K]):
+    """One thread charges it, and any may read it."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._latest: tuple[float, dict[K, float]] = clock(), {}
+
+    def charge(self, account: K, seconds: float) -> None:
+        """For work that has just ended."""
+        used_s = self.used_s()
+        used_s[account] = used_s.get(account, 0) - FADE_S * math.expm1(-seconds / FADE_S)
+        self._latest = self._clock(), used_s
+
+    def used_s(self) -> dict[K, float]:
+        """They add up to `FADE_S` on cores that never rest."""
+        charged_s, used_s = self._latest
+        kept = math.exp((charged_s - self._clock()) / FADE_S)
+        return {key: left for key, each in used_s.items() if (left := each * kept) > FORGOTTEN_S}
+
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[None, None, T]
@@ -55,7 +81,7 @@ def urgency_now(priority: Priority) -> Urgency:
 
 
 @dataclass(eq=False)
-class _Job:
+class _QueuedSteps:
     steps: Steps[Any]
     priority: Priority
     owner: str
@@ -89,9 +115,9 @@ class Scheduler:
         self.busy_s = 0.0
         self.depth = 0  # the jobs that are waiting or running
         # Each is in order, so only its first job is ranked, however long it grows.
-        self._queues: dict[tuple[Priority, str], list[_Job]] = {}
-        self._usage: Usage[_Account] = Usage()
-        self._running: _Job | None = None
+        self._queues: dict[tuple[Priority, str], list[_QueuedSteps]] = {}
+        self._usage: FadingUsage[_Account] = FadingUsage()
+        self._running: _QueuedSteps | None = None
         self._changed = threading.Condition()
         self._closed = False
         self._worker = threading.Thread(target=self._work, name="quickturn-models", daemon=True)
@@ -126,7 +152,7 @@ class Scheduler:
             traces = [trace] if (trace := current_trace.get()) else []
         now_s, owner = time.monotonic(), current_owner.get()
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        job = _Job(steps, urgency, owner, queued_s or now_s, result, interrupt, traces)
+        job = _QueuedSteps(steps, urgency, owner, queued_s or now_s, result, interrupt, traces)
         with self._changed:
             if self._closed:
                 raise RuntimeError("The engine is closed.")
@@ -178,7 +204,7 @@ class Scheduler:
             self._step(job)
             del job  # an idle worker must not keep the last job's audio and tensors alive
 
-    def _step(self, job: _Job) -> None:
+    def _step(self, job: _QueuedSteps) -> None:
         try:
             if job.error or job.result.cancelled() or self._closed:
                 job.steps.close()
@@ -194,7 +220,7 @@ class Scheduler:
         except BaseException as error:  # a `SystemExit` would end the caller's whole event loop
             self._finish(job, job.result.set_exception, RuntimeError(f"A job raised {error!r}."))
 
-    def _advance(self, job: _Job) -> None:
+    def _advance(self, job: _QueuedSteps) -> None:
         started_s = time.monotonic()
         job.spans = job.spans or [trace.begin("inference", started_s) for trace in job.traces]
         for span in job.spans:
@@ -209,7 +235,7 @@ class Scheduler:
                 trace.busy_s += (ended_s - started_s) / len(job.spans)
                 span.end_s = ended_s
 
-    def _finish(self, job: _Job, settle: Callable[[Any], object], outcome: object) -> None:
+    def _finish(self, job: _QueuedSteps, settle: Callable[[Any], object], outcome: object) -> None:
         with self._changed:
             (queue := self._queues[job.priority, job.owner]).remove(job)
             if not queue:

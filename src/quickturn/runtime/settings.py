@@ -10,7 +10,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from quickturn.runtime.errors import InputError
-from quickturn.runtime.remotes import Policy, RemoteServer, Rule, StreamPolicy, several, told_apart
+from quickturn.runtime.remotes import (
+    Policy,
+    RemoteServer,
+    RoutingRule,
+    StreamPolicy,
+    check_distinct_names,
+    table_as_list,
+)
 from quickturn.runtime.telemetry.objectives import Objective
 
 DEFAULT_CONFIG = Path("quickturn.toml")
@@ -38,7 +45,10 @@ _Place = Annotated[Path, AfterValidator(_absolute)]
 _Objective = Annotated[str, AfterValidator(lambda text: Objective.parse(text).text)]
 _SecretUrl = Annotated[SecretStr, AfterValidator(_web_address)]  # it may hold a token
 _Remotes = Annotated[
-    tuple[RemoteServer, ...], BeforeValidator(several), _Commas, AfterValidator(told_apart)
+    tuple[RemoteServer, ...],
+    BeforeValidator(table_as_list),
+    _Commas,
+    AfterValidator(check_distinct_names),
 ]
 Provider = Literal["auto", "cpu", "cuda", "tensorrt", "openvino", "coreml"]
 Speculation = Literal["sampled", "always", "off"]
@@ -92,7 +102,7 @@ class Settings(BaseSettings):
     remote_budget_ms: float = Field(default=800, gt=0, le=600_000)
     remote_patience_ms: float = Field(default=5000, gt=0, le=600_000)
     hedge_ms: float = Field(default=150, ge=0, le=600_000)
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[RoutingRule, ...] = ()
     mask_remote: bool = False
     record_remote: bool = False
     record_mb: float = Field(default=1000, gt=0)

@@ -12,7 +12,7 @@ from quickturn.engine import Engine
 from quickturn.lab.experiments import Results
 from quickturn.routing.experiments.book import Book
 from quickturn.routing.experiments.experiment import Design, Experiment
-from quickturn.routing.status import describe
+from quickturn.routing.router import describe_routing
 from quickturn.runtime.errors import InputError
 from quickturn.server.inputs import JSON, takes
 from quickturn.server.requests import parsing
@@ -30,7 +30,7 @@ async def connecting(app: FastAPI) -> AsyncIterator[None]:
 
 @router.get("/remotes")
 async def remotes(request: Request) -> Response:
-    return JSONResponse(describe(_engine(request).routing))
+    return JSONResponse(describe_routing(_engine(request).routing))
 
 
 @router.get("/experiments")

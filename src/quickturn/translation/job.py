@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
-from quickturn.routing.dispatcher import Dispatcher
+from quickturn.routing.router import Router
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import count
@@ -49,7 +49,7 @@ class Resources:
     routes: Routes
     detector: Detector
     sentences: Sentences
-    dispatcher: Dispatcher
+    dispatcher: Router
     routed: RoutedSentences
 
 
@@ -229,7 +229,7 @@ class Job:
 
         async def draft() -> Rendering:
             try:
-                local = replace(order, plan=order.plan.kept_local())
+                local = replace(order, plan=order.plan.local_only())
                 return await _rendered(sentence, partial(routed, routed=local))
             except ModelError:
                 return await final

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from quickturn.routing.dispatcher import Dispatcher
-from quickturn.routing.plan import Plan
+from quickturn.routing.router import Router, RoutingPlan
 from quickturn.runtime.callers import Caller, current_caller
 from quickturn.runtime.spans import Served
 from quickturn.text.languages import CHINESE, SIMPLIFIED, base_code
@@ -24,7 +23,7 @@ class Orders:
     def __init__(
         self,
         routes: Routes,
-        dispatcher: Dispatcher,
+        dispatcher: Router,
         options: Options,
         pacer: Pacer,
         scratch: Scratch | None,
@@ -44,10 +43,10 @@ class Orders:
 
     async def plan(
         self, source: str, document: Document, *, streamed: bool, detected: bool
-    ) -> Plan:
+    ) -> RoutingPlan:
         """Raises if nothing can translate it."""
         pair = base_code(source), base_code(self._target)
-        plan, texts = Plan("translation", pair), [document.text]
+        plan, texts = RoutingPlan("translation", pair), [document.text]
         self._dispatcher.check_privacy("translation", self._caller)
         if (
             document.is_markup and self._dispatcher.models.settings.rules
@@ -58,12 +57,12 @@ class Orders:
                 "translation", pair, texts, len(texts[-1]), self._caller, streamed=streamed
             )
         if self._options.alternatives and self._has_local(source, plan):
-            plan = plan.kept_local()  # which alone has any
+            plan = plan.local_only()  # which alone has any
         if not (plan.may_leave or plan.model or (source, None) in self._local):
             self._routes.check(source, self._target, detected=detected)
         return plan
 
-    async def order(self, source: str, terms: Terms, plan: Plan) -> Order | RoutedOrder:
+    async def order(self, source: str, terms: Terms, plan: RoutingPlan) -> Order | RoutedOrder:
         local = partial(self._local_order, source, terms, plan.model)
         if not plan.may_leave:
             return await local()
@@ -86,7 +85,7 @@ class Orders:
             if not self._scratch:
                 self._dispatcher.tally.served("translation", served_by.split("+")[0], waited_s)
 
-    def _has_local(self, source: str, plan: Plan) -> bool:
+    def _has_local(self, source: str, plan: RoutingPlan) -> bool:
         return bool(plan.model) or self._routes.connects(source, self._target)
 
     async def _local_order(self, source: str, terms: Terms, model: str | None) -> Order:

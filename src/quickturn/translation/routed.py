@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from quickturn.models.chat.model import Message
 from quickturn.models.translation.chat_translator import REMOTE_REPLIES, prompt
-from quickturn.routing.contest import Contest
-from quickturn.routing.dispatcher import Dispatcher
-from quickturn.routing.plan import Plan
+from quickturn.routing.hedging import HedgedRequest
+from quickturn.routing.router import Router, RoutingPlan
 from quickturn.runtime.scheduler import Urgency
 from quickturn.translation.rendering import Rendering
 from quickturn.translation.routes import Route
@@ -25,14 +24,14 @@ BUNDLED_SENTENCES = 32
 
 @dataclass(frozen=True)
 class RoutedOrder:
-    plan: Plan
+    plan: RoutingPlan
     order: Order  # its route names the languages, and has no models
     # The local models load only when they are needed. None where they lack the pair.
     local: Callable[[], Awaitable[Order]] | None
 
 
 class RoutedSentences:
-    def __init__(self, sentences: Sentences, dispatcher: Dispatcher) -> None:
+    def __init__(self, sentences: Sentences, dispatcher: Router) -> None:
         self._sentences, self._dispatcher = sentences, dispatcher
         self._places: dict[object, asyncio.Semaphore] = {}
 
@@ -50,13 +49,15 @@ class RoutedSentences:
                 text, order, lambda _: urgency, align=align
             )
             if urgency is not Urgency.BULK:
-                self._dispatcher.tally.timed_local("translation", time.monotonic() - started_s)
+                self._dispatcher.tally.record_local_time(
+                    "translation", time.monotonic() - started_s
+                )
             return done
 
-        if plan.doubts and routed.local:
+        if plan.confidence_rules and routed.local:
             draft = await locally(scored=True)
             plan = plan.given(draft.confidence)
-        elif plan.doubts:
+        elif plan.confidence_rules:
             plan = next(option for option in plan.options if option.remotes)
         for remote in plan.remotes:
             order = _order_at(remote, routed) if remote.endpoint.is_known else None
@@ -75,7 +76,7 @@ class RoutedSentences:
             return replace(done, remote=remote.name)
 
         local, bulk = locally if routed.local else None, urgency is Urgency.BULK
-        contest = Contest(plan, self._dispatcher.tally, ask, local, bulk=bulk)
+        contest = HedgedRequest(plan, self._dispatcher.tally, ask, local, bulk=bulk)
         if bulk and (remotes := plan.available()):
             # The clock starts when it is the sentence's turn. If the remote has failed by then,
             # the place is given up, or the local model's batches would stay small.
@@ -88,7 +89,9 @@ class RoutedSentences:
         size = BUNDLED_SENTENCES if remote.endpoint.bundles else REMOTE_REPLIES
         return self._places.setdefault((asyncio.get_running_loop(), size), asyncio.Semaphore(size))
 
-    def _record(self, remote: "Remote", plan: Plan, text: str, written: str, took_s: float) -> None:
+    def _record(
+        self, remote: "Remote", plan: RoutingPlan, text: str, written: str, took_s: float
+    ) -> None:
         if (recorder := self._dispatcher.recorder) and plan.pair:
             source, target = plan.pair
             recorder.add(

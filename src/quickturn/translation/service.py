@@ -6,8 +6,8 @@ from contextlib import aclosing
 from functools import partial
 
 from quickturn.models.lineup.lineup import Lineup
-from quickturn.routing.dispatcher import Dispatcher
-from quickturn.runtime.drafts import Gate
+from quickturn.routing.router import Router
+from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.store import in_store_thread
 from quickturn.text.languages import CHINESE, CODES, base_code
 from quickturn.translation.detection import Detector
@@ -32,7 +32,7 @@ class Typing:
     def __init__(self, resources: Resources, options: Options) -> None:
         self._resources, self._options = resources, options
         self._scratch = Scratch()
-        self._gate = Gate[asyncio.Task[list[Translation]]]()
+        self._gate = DraftGate[asyncio.Task[list[Translation]]]()
 
     async def edit(self, text: str) -> Translation:
         """An edit that is still running when the next arrives raises `CancelledError`."""
@@ -44,13 +44,13 @@ class Typing:
 
 
 class TranslationService:
-    def __init__(self, models: Lineup, dispatcher: Dispatcher | None = None) -> None:
+    def __init__(self, models: Lineup, dispatcher: Router | None = None) -> None:
         self.memory, self._cache = Memory(models.settings), PhraseCache(models.settings)
         routes = Routes(models)
         detector = Detector(routes, models.settings)
         sentences, dispatcher = (
             Sentences(self.memory, self._cache),
-            dispatcher or Dispatcher(models),
+            dispatcher or Router(models),
         )
         routed = RoutedSentences(sentences, dispatcher)
         self._resources = Resources(self.memory, routes, detector, sentences, dispatcher, routed)

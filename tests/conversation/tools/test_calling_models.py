@@ -7,7 +7,7 @@ import re
 import pytest
 
 from quickturn import Assistant, action, lookup
-from quickturn.models.chat.remote_chat import RemoteChat
+from quickturn.models.remote import RemoteChat
 
 
 @pytest.fixture

@@ -132,7 +132,7 @@ def test_a_correction_replaces_a_recording_and_a_keys_is_taken_only_on_request(s
         chat(prompt(text, to), "remote", version=1, task="translation", source="en", target=to)
         for text, to in [("Hello", "de"), ("Thanks", "de"), ("Yes", "fr")]
     ]
-    write_log(recording.folder(settings) / "translation-2027-01-01.jsonl", recorded)
+    write_log(recording.recordings_folder(settings) / "translation-2027-01-01.jsonl", recorded)
     with closing(Memory(settings)) as memory:
         memory.remember("en", "de", "Hello\nBye", "Hallo\nTschüss")
         memory.remember("en", "de", "Thanks", "Danke", owner="key")

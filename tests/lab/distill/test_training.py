@@ -97,7 +97,7 @@ def test_a_stopped_run_ends_as_a_whole_one_does(folder, monkeypatch):
 
 def test_recordings_become_a_canary_that_does_the_task(distill, settings, tmp_path):
     lines = desk_lines(version=1, task="chat", first_ms=60_000)
-    write_log(recording.folder(settings) / "chat-2027-01-01.jsonl", [*lines, lines[0]])
+    write_log(recording.recordings_folder(settings) / "chat-2027-01-01.jsonl", [*lines, lines[0]])
     first = distill("--recordings", "--epochs", 3)
     assert "duplicates: 1" in first.stderr and "48 examples to train on" in first.stderr
     assert "passed" in first.stdout and not (settings.home / "candidates").exists()

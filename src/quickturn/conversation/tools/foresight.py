@@ -10,7 +10,7 @@ from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.toolbox import Toolbox
 from quickturn.models.chat.model import ChatModel, Message, ToolCall, Tools
 from quickturn.routing.chat import RoutedChat
-from quickturn.runtime.drafts import Gate
+from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.tasks import Tasks
 
 
@@ -25,7 +25,7 @@ class Foresight:
         stays_here = bool(chat.context_tokens) and not may_leave
         self.drafts_with_data = toolbox.assistant.drafts_with_data and stays_here
         self._routing: tuple[Tools, Router] | None = None
-        self._working: Gate[asyncio.Task[None]] = Gate()
+        self._working: DraftGate[asyncio.Task[None]] = DraftGate()
         self._foreseen: list[tuple[ToolCall, Run]] = []
 
     def router(self, theirs: Tools) -> Router | None:

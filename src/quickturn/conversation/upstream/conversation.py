@@ -26,7 +26,7 @@ from quickturn.conversation.upstream.turns import Turns
 from quickturn.models.chat.model import Message
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.models.recognition.silero import Silero
-from quickturn.runtime.drafts import Gate
+from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.errors import InputError, UpstreamError
 from quickturn.runtime.tasks import Tasks
 
@@ -66,7 +66,7 @@ class UpstreamConversation:
             link, self._line, self._mirror, self._tools, emit, self._turns.said, self._tasks
         )
         self._keypad = Keypad(self, self._tasks)
-        self._foreseeing: Gate[asyncio.Task[None]] = Gate()
+        self._foreseeing: DraftGate[asyncio.Task[None]] = DraftGate()
         self._updates: dict[str, asyncio.Future[UpstreamError | None]] = {}
         self._since_s: float | None = None  # the end of a turn that has no reply yet
         self._held = False  # the upstream has been told to leave the next turn to us

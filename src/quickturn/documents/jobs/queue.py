@@ -26,8 +26,7 @@ from quickturn.documents.names import plain_name
 from quickturn.documents.service import DocumentService
 from quickturn.runtime.errors import InputError, OutageError, QuickturnError
 from quickturn.runtime.store import JOBS_FOLDER, in_store_thread
-from quickturn.runtime.store.database import open_database
-from quickturn.runtime.store.postgres import Postgres
+from quickturn.runtime.store.database import Postgres, open_database
 from quickturn.runtime.tasks import BackgroundLoop
 from quickturn.translation.messages import Options
 

@@ -16,7 +16,7 @@ from quickturn.documents.jobs.folder import (
 )
 from quickturn.documents.jobs.rows import now
 from quickturn.documents.journal import Journal
-from quickturn.runtime.store.postgres import Hold, Postgres
+from quickturn.runtime.store.database import AdvisoryLock, Postgres
 from quickturn.runtime.store.schema import job_files
 
 _PART_BYTES = 1 << 20  # the driver holds several copies of a row
@@ -29,7 +29,7 @@ class SharedFolder(JobFolder):
     def __init__(self, path: Path, database: Postgres) -> None:
         super().__init__(path)
         self._database, self._id = database, path.name
-        self._hold: Hold
+        self._hold: AdvisoryLock
         self.journal = _SharedJournal(self)
 
     def create(self, data: bytes) -> None:

@@ -16,8 +16,8 @@ from quickturn.models.lineup.lineup import Lineup
 from quickturn.models.lineup.loader import public_id
 from quickturn.models.lineup.pairs import is_url
 from quickturn.models.translation.translator import Pair, Source, Translator
-from quickturn.routing.dispatcher import Dispatcher
 from quickturn.routing.masking import Mask
+from quickturn.routing.router import Router
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.remotes import RemoteServer
 from quickturn.runtime.scheduler import Scheduler, Urgency
@@ -88,7 +88,7 @@ def ask(
         return await _reply(await models.chat(), example)
 
     async def of_remote() -> None:
-        (remote,) = Dispatcher(models).remotes
+        (remote,) = Router(models).remotes
 
         async def answer(example: Example) -> Answer:
             mask = Mask(example.texts)

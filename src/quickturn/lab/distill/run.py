@@ -20,8 +20,8 @@ from quickturn.models.chat.llama_config import LlamaConfig
 from quickturn.models.lineup.loader import public_id
 from quickturn.models.lineup.pairs import offered_pairs
 from quickturn.models.store import ModelStore
-from quickturn.runtime.cores import usable_cores
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.machine import usable_cores
 from quickturn.runtime.settings import Settings
 
 _LOCAL_TRANSLATOR = "the local translator"

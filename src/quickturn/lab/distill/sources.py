@@ -30,7 +30,10 @@ def gather(
                 "Recordings mix the text of all API keys, and a model can repeat it to any of "
                 "them. Pass --all-keys to accept that."
             )
-        task, folder = "translation" if recipe.pair else "chat", recording.folder(settings)
+        task, folder = (
+            "translation" if recipe.pair else "chat",
+            recording.recordings_folder(settings),
+        )
         if not (recorded := sorted(folder.glob(f"{task}-*.jsonl"))):
             raise InputError(
                 f"There are no {task} recordings in {folder}. "

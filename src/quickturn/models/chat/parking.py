@@ -8,7 +8,7 @@ from mmap import mmap
 from typing import Self
 
 from quickturn.runtime.callers import Dialogue, current_dialogue, current_owner
-from quickturn.runtime.cores import usable_memory_bytes
+from quickturn.runtime.machine import usable_memory_bytes
 
 PARKED_BYTES = 96 << 20
 # Conversations in progress may go over that, or they would evict each other at every turn.

@@ -12,8 +12,8 @@ from operator import itemgetter
 
 import psutil
 
-from quickturn.runtime import heap
-from quickturn.runtime.cores import usable_memory_bytes
+from quickturn.runtime import machine
+from quickturn.runtime.machine import usable_memory_bytes
 
 DEFAULT_SHARE = 0.8
 # A model grows in its first runs, and one that was in use comes free. A look that finds the
@@ -86,7 +86,7 @@ class MemoryBudget:
         del kept
         if (model := reference()) is None:
             self.unloads += 1
-            heap.trim()
+            machine.trim_heap()
         else:
             self.keep(model)
 
@@ -98,4 +98,4 @@ def _collect() -> None:
     gc.collect()
     if frozen:
         gc.freeze()
-    heap.trim()
+    machine.trim_heap()

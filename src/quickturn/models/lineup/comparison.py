@@ -16,8 +16,8 @@ from quickturn.models.translation import translation_build
 from quickturn.models.translation.batching import BatchedTranslator, Batcher
 from quickturn.models.translation.translation_load import load_translation
 from quickturn.models.translation.translator import Pair, Source
-from quickturn.runtime.cores import default_threads
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.machine import default_threads
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
 

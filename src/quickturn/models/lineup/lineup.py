@@ -24,8 +24,8 @@ from quickturn.models.recognition.turn_end import TurnEndModel, shipped_models
 from quickturn.models.store import Choice, Job, ModelStore, SelfCheck
 from quickturn.models.synthesis.voice import Voice
 from quickturn.models.translation.translator import Pair, Translator
-from quickturn.runtime.cores import default_threads
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.machine import default_threads
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
 from quickturn.text.languages import base_code, spoken_code
@@ -209,7 +209,7 @@ class Lineup:
             )
             return await self._loader.choose("chat", named, self._language, load, checks.chat)
         if ("chat", named) not in loaded:
-            from quickturn.models.chat.remote_chat import RemoteChat  # httpx is slow to import
+            from quickturn.models.remote import RemoteChat  # httpx is slow to import
 
             model, key = settings.llm_model, settings.llm_api_key
             if is_url(settings.llm) and settings.llm != named:  # they are the other server's

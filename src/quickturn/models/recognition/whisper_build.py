@@ -12,8 +12,8 @@ from quickturn.models.graphs.graph import CONTRIB, Graph
 from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.recognition.whisper_alignment import alignment_heads
 from quickturn.models.recognition.whisper_encoder import HEAD_WIDTH, Encoder
-from quickturn.runtime.cores import default_threads
 from quickturn.runtime.errors import ModelError
+from quickturn.runtime.machine import default_threads
 
 Weights = dict[str, Tensor]
 

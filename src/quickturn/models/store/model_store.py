@@ -17,8 +17,8 @@ from quickturn.models.store.families import builder_for, expect_job, job_of
 from quickturn.models.store.progress import progress
 from quickturn.models.store.sources import DiskSource, Source, disk_path, find_source, suggest
 from quickturn.models.store.verdicts import Verdict, Verdicts
-from quickturn.runtime.cores import usable_cores
 from quickturn.runtime.errors import InputError, ModelError
+from quickturn.runtime.machine import usable_cores
 from quickturn.runtime.settings import Settings
 from quickturn.text.languages import spoken_code
 

@@ -16,8 +16,8 @@ from quickturn.models.graphs.sessions import Session, Tensor
 from quickturn.models.synthesis.kokoro import CONFIG, MAX_PHONEMES, Planner
 from quickturn.models.synthesis.kokoro_signal import STEPS_PER_FRAME, excitation
 from quickturn.models.synthesis.kokoro_vocoder import Layer, Vocoder
-from quickturn.runtime.cores import default_threads
 from quickturn.runtime.errors import ModelError
+from quickturn.runtime.machine import default_threads
 
 # Each speaker's statistics are those of this sentence, which has all four tones and a pause.
 SAMPLE = "您好，请把发票放在桌子上。"

@@ -23,7 +23,7 @@ from quickturn.routing.experiments.experiment import (
 )
 from quickturn.runtime.errors import InputError, LimitError, StoreError
 from quickturn.runtime.files import replacing
-from quickturn.runtime.remotes import Strict, Task
+from quickturn.runtime.remotes import StrictModel, Task
 from quickturn.runtime.settings import Settings
 
 MAX_EXPERIMENTS = 100
@@ -31,7 +31,7 @@ DEFAULT_OBJECTIVES = ("p95 wait under 1 s", "errors under 1%")
 _LOCK_WAIT_S = 10
 
 
-class _Stored(Strict):
+class _Stored(StrictModel):
     version: Literal[1] = 1
     experiments: tuple[Experiment, ...]
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, Field, model_validator
 
-from quickturn.runtime.remotes import Pairs, RemoteName, StreamPolicy, Strict, Task
+from quickturn.runtime.remotes import Pairs, RemoteName, StreamPolicy, StrictModel, Task
 from quickturn.runtime.spans import random_id
 from quickturn.runtime.telemetry.objectives import Objective
 from quickturn.runtime.telemetry.record import Api
@@ -22,7 +22,7 @@ SPLIT_SHARE, CANARY_SHARE = 0.5, 0.1
 State: TypeAlias = Literal["running", "promoted", "stopped", "rolled_back"]
 
 
-class Arm(Strict):
+class Arm(StrictModel):
     """What it leaves out is as in the settings. Names only select among what the server has."""
 
     policy: StreamPolicy | None = None
@@ -40,7 +40,7 @@ class Arm(Strict):
         return earlier.model_copy(update=given)
 
 
-class Design(Strict):
+class Design(StrictModel):
     task: Task = "chat"
     pairs: Pairs = ()
     control: Arm = Arm()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from quickturn.runtime.cores import cpu_quota
+from quickturn.runtime.machine import cpu_quota
 from quickturn.runtime.scheduler import Scheduler
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.telemetry.alerts import Alerts

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import psutil
 
-from quickturn.runtime import heap
+from quickturn.runtime import machine
 from quickturn.runtime.scheduler import Scheduler
 from quickturn.server.limits import MIB, RECONNECT_SECONDS
 
@@ -27,4 +27,4 @@ class IdleCollector:
             self._due_s = float("inf")
             gc.collect()  # an ended WebRTC call is a cycle, which holds its codecs' threads
             if psutil.Process().memory_info().rss > self._warm_bytes + WORKING_BYTES:
-                heap.trim()
+                machine.trim_heap()

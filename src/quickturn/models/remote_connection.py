@@ -1,4 +1,4 @@
-"""Pooled HTTP to one model server, and its failures in words that hold no key."""
+"""Pooled HTTP to one model server."""
 
 import asyncio
 import json
@@ -9,13 +9,50 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
+from h2.errors import ErrorCodes
+from h2.exceptions import ProtocolError
+from httpcore import Request, WriteError, WriteTimeout
+from httpcore._async.http2 import AsyncHTTP2Connection
 
-from quickturn.models.http.pool import new_pool
 from quickturn.runtime.callers import HOPS_HEADER, current_caller
 from quickturn.runtime.errors import InputError, UpstreamError
+from quickturn.runtime.http import is_loopback
 from quickturn.runtime.spans import current_trace, traced
+
+# was: A pool of HTTP/2 or HTTP/1.1 connections to one server.
+#
+# It is httpx's transport without its client, which would take a fifth of routing's time, carry one
+# user's cookies into another's request, and log an address that may hold a token.
+
+
+LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=60)
+_WITHIN_A_SECOND = Request("GET", "http://localhost", extensions={"timeout": {"write": 1}})
+_forget = AsyncHTTP2Connection._response_closed
+
+
+def new_pool(address: httpx.URL) -> httpx.AsyncHTTPTransport:
+    AsyncHTTP2Connection._response_closed = _reset_and_forget  # type: ignore[method-assign]
+    proxies, proxy = getproxies(), None
+    if not (is_loopback(address.host) or proxy_bypass(address.netloc.decode())):
+        proxy = proxies.get(address.scheme) or proxies.get("all")
+    proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy
+    return httpx.AsyncHTTPTransport(http2=True, limits=LIMITS, proxy=proxy)
+
+
+async def _reset_and_forget(self: AsyncHTTP2Connection, stream_id: int) -> None:
+    """httpcore only stops reading a stream that we give up, so the server would write, and charge
+    for, the whole reply."""
+    try:
+        if (stream := self._h2_state.streams.get(stream_id)) and stream.open:
+            with suppress(ProtocolError, WriteError, WriteTimeout):  # the connection has ended
+                self._h2_state.reset_stream(stream_id, ErrorCodes.CANCEL)
+                await self._write_outgoing_data(_WITHIN_A_SECOND)
+    finally:
+        await _forget(self, stream_id)
+
 
 _USUAL = {"timeout": httpx.Timeout(120, connect=5).as_dict()}
 _PINGING = {"timeout": httpx.Timeout(5).as_dict()}
@@ -56,7 +93,7 @@ class _Bounded(httpx.AsyncByteStream):
         await self._stream.aclose()
 
 
-class Connection:
+class RemoteConnection:
     def __init__(self, url: str, api_key: str | None, kind: str = "chat server") -> None:
         try:
             address = httpx.URL(url)

@@ -6,9 +6,8 @@ from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
-from quickturn.routing.breaker import BAD_REQUESTS
-from quickturn.routing.plan import Plan
-from quickturn.routing.tally import Tally
+from quickturn.routing.remote import BAD_REQUESTS
+from quickturn.routing.router import RoutingPlan, RoutingStatistics
 from quickturn.runtime.errors import LimitError, ModelError, UpstreamError
 
 if TYPE_CHECKING:
@@ -20,16 +19,16 @@ Work: TypeAlias = Coroutine[Any, Any, T]
 
 
 @dataclass(frozen=True)
-class Won(Generic[T]):
+class Winner(Generic[T]):
     output: T
     remote: "Remote | None"  # None for the local model
 
 
-class Contest(Generic[T]):
+class HedgedRequest(Generic[T]):
     def __init__(
         self,
-        plan: Plan,
-        tally: Tally,
+        plan: RoutingPlan,
+        tally: RoutingStatistics,
         ask: "Callable[[Remote], Work[T]]",
         local: Callable[[], Work[T]] | None,
         *,
@@ -40,7 +39,7 @@ class Contest(Generic[T]):
         self._bulk, self._request = bulk, None if bulk else plan
         self._asking: tuple[Remote, float] | None = None
 
-    async def run(self) -> Won[T]:
+    async def run(self) -> Winner[T]:
         remotes = self._plan.available()
         if not (self._local and remotes):
             return await self._unopposed(remotes)
@@ -70,7 +69,7 @@ class Contest(Generic[T]):
                 if not task.cancel() and not task.cancelled():
                     task.exception()  # or asyncio would log it as never retrieved
 
-    async def _unopposed(self, remotes: "Sequence[Remote]") -> Won[T]:
+    async def _unopposed(self, remotes: "Sequence[Remote]") -> Winner[T]:
         """Where the local model cannot answer, a remote that may well fail is better than none."""
         remotes = remotes or [remote for remote in self._plan.remotes if not remote.paused_s]
         if not self._local:
@@ -110,11 +109,11 @@ class Contest(Generic[T]):
             if (waited_s := time.monotonic() - since_s) >= allowed_s / 2:  # else it came in late
                 remote.missed(plan.task, plan.pair, waited_s, self._request)
 
-    async def _locally(self) -> Won[T]:
+    async def _locally(self) -> Winner[T]:
         assert self._local
-        return Won(await self._local(), None)
+        return Winner(await self._local(), None)
 
-    async def _remotely(self, remotes: "Sequence[Remote]") -> Won[T]:
+    async def _remotely(self, remotes: "Sequence[Remote]") -> Winner[T]:
         plan = self._plan
         failure = UpstreamError("The remote has asked to be left alone for now. Try again later.")
         for remote in remotes:
@@ -132,7 +131,7 @@ class Contest(Generic[T]):
             else:
                 remote.heard_s = time.monotonic()
                 remote.answered(plan.task, remote.heard_s - since_s)
-                return Won(output, remote)
+                return Winner(output, remote)
         raise failure
 
 
