@@ -11,8 +11,8 @@ from benchmarks.sweep.author import Author, is_transcript, is_translation
 from benchmarks.sweep.bench import Bench, Feature
 from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample
-from quickturn.interpreting.captions import Caption
 from quickturn.interpreting.events import Phrase
+from quickturn.stt.captions import Caption
 
 SOCKET_RATE, PACKET_SAMPLES = 24_000, 2400
 

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.audio.tape import LEAD_S, Tape
-from quickturn.interpreting.captions import Caption
 from quickturn.interpreting.directions import Directions
 from quickturn.interpreting.events import Failed, Phrase, Spoken
 from quickturn.interpreting.minutes import Minutes
@@ -19,6 +18,7 @@ from quickturn.interpreting.sayings import Sayings
 from quickturn.interpreting.voice_over import GIVE_UP_S, VoiceOver
 from quickturn.models.recognition.words import spread
 from quickturn.runtime.errors import InputError
+from quickturn.stt.captions import Caption
 from quickturn.text.sentences import folded_words
 from quickturn.translation.memory.entries import Entry
 from tests.support import SHARED_DATA, needs_shared

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from quickturn.documents.formats.lines import columns
 from quickturn.interpreting.subtitles import LINE_COLUMNS, Cue, cues, to_srt, to_vtt
-from quickturn.interpreting.transcription import Segment, segments_of
 from quickturn.models.recognition.words import spread
+from quickturn.stt.transcriber import TranscriptSegment, split_into_sentences
 
 LONG = (
     "When the parcel reaches the border, the customs office opens it, "
@@ -24,7 +24,7 @@ texts = st.lists(
 
 
 def sentences(text, length_s):
-    return segments_of(spread(text, 0, length_s), "en")
+    return split_into_sentences(spread(text, 0, length_s), "en")
 
 
 def test_sentences_end_at_full_stops_but_not_after_titles_or_in_numbers():
@@ -47,20 +47,20 @@ def test_two_languages_take_a_line_each():
 
 
 def test_a_sentence_with_no_translation_keeps_its_own_words():
-    spoken = [Segment(0, 1, "Hello."), Segment(2, 3, "Danke.")]
+    spoken = [TranscriptSegment(0, 1, "Hello."), TranscriptSegment(2, 3, "Danke.")]
     made = cues(spoken, ["Hallo.", ""], original=False)
     assert [cue.lines for cue in made] == [("Hallo.",), ("Danke.",)]
 
 
 def test_a_brief_cue_stays_to_be_read_unless_the_next_is_due():
-    made = cues([Segment(0, 0.2, "Yes."), Segment(0.5, 0.7, "No.")])
+    made = cues([TranscriptSegment(0, 0.2, "Yes."), TranscriptSegment(0.5, 0.7, "No.")])
     assert [(cue.start_s, cue.end_s) for cue in made] == [(0, 0.5), (0.5, 1.5)]
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(texts, st.none() | texts, st.floats(1, 40))
 def test_cues_hold_every_character_in_order_and_never_overlap(text, translation, length_s):
-    made = cues([Segment(0, length_s, text)], translation and [translation])
+    made = cues([TranscriptSegment(0, length_s, text)], translation and [translation])
     shown = "".join(cue.lines[0] if translation else "".join(cue.lines) for cue in made)
     assert shown.replace(" ", "") == text.replace(" ", "")
     assert all(cue.start_s < cue.end_s and 0 < len(cue.lines) <= 2 for cue in made)

@@ -11,11 +11,11 @@ from rich.text import Text
 from quickturn.audio.devices import Loudspeaker, Microphone
 from quickturn.documents.names import visible
 from quickturn.engine import Engine
-from quickturn.interpreting.captions import Caption
 from quickturn.interpreting.events import Failed, Phrase, Spoken
 from quickturn.interpreting.interpreter import Interpreter
 from quickturn.interpreting.minutes import Minutes
 from quickturn.runtime.errors import QuickturnError
+from quickturn.stt.captions import Caption
 
 _LINE_CHARACTERS = 200  # someone who never pauses gets a new line at the next full stop
 

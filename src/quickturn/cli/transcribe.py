@@ -27,7 +27,7 @@ def transcribe(
     """Print one line of text for each file."""
     from quickturn.audio.samples import silence
     from quickturn.engine import Engine
-    from quickturn.interpreting.hearing import spoken_languages
+    from quickturn.stt.options import spoken_languages
 
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # on Windows a pipe could not hold Chinese

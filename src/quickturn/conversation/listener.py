@@ -19,13 +19,13 @@ from quickturn.conversation.line import Line
 from quickturn.conversation.options import Listening
 from quickturn.conversation.turn import FirstPart, Turn
 from quickturn.conversation.turn_detection import DEFAULT_WAIT_MS, Signal, State, TurnMachine
-from quickturn.interpreting.transcription import Transcriber, Transcript
 from quickturn.models.lineup.lineup import Ears
 from quickturn.models.recognition.silero import FRAME_MS, FRAME_SAMPLES
 from quickturn.models.recognition.turn_end import TurnEndModel
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.tasks import Tasks
+from quickturn.stt.transcriber import Transcriber, Transcript
 
 RECENT_FRAMES = 4000 // FRAME_MS  # more than can pass between a turn's end and its reopening
 

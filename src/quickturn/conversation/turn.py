@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from quickturn.audio.samples import Samples
 from quickturn.conversation.history import new_id
 from quickturn.conversation.interruption import spoken_characters
-from quickturn.interpreting.speech_frames import SPEECH_PROBABILITY
-from quickturn.interpreting.transcription import Transcriber, Transcript, TurnEnding
 from quickturn.models.recognition.silero import FRAME_MS
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Trace
+from quickturn.stt.speech_frames import SPEECH_PROBABILITY
+from quickturn.stt.transcriber import Transcriber, Transcript, TurnEnding
 
 PARTIAL_FRAMES = 9  # of new speech between partial transcripts
 

@@ -14,9 +14,9 @@ from quickturn.engine.text import Text
 if TYPE_CHECKING:
     from quickturn.interpreting.events import Event
     from quickturn.interpreting.interpreter import Interpreter
-    from quickturn.interpreting.recordings import Progress
     from quickturn.interpreting.subtitling import OnStage, Subtitles
-    from quickturn.interpreting.transcription import Transcript
+    from quickturn.stt.recordings import TranscriptionProgress
+    from quickturn.stt.transcriber import Transcript
 
 AudioSource = str | Path | bytes | BinaryIO | Samples
 
@@ -34,16 +34,18 @@ class Interpretation(Text):
         hot_words: Sequence[str] = (),
         prompt: str = "",
         to_english: bool = False,
-        on_progress: Callable[["Progress"], None] | None = None,
+        on_progress: Callable[["TranscriptionProgress"], None] | None = None,
         name: str = "the audio",
         max_seconds: float | None = None,
     ) -> "Transcript":
         """`language` may list several, as `zh-TW,en`. `name` is what errors call the input."""
-        from quickturn.interpreting.hearing import Hearing, listed, spoken_languages
-        from quickturn.interpreting.recordings import transcribe
+        from quickturn.stt.options import RecognitionOptions, parse_list, spoken_languages
+        from quickturn.stt.recordings import transcribe
 
         blocks = _blocks(audio, name, max_seconds)
-        hearing = Hearing(spoken_languages(language), listed(hot_words), prompt, to_english)
+        hearing = RecognitionOptions(
+            spoken_languages(language), parse_list(hot_words), prompt, to_english
+        )
         return await transcribe(blocks, self.models, hearing, on_progress)
 
     def subtitle(self, audio: AudioSource, **options: Any) -> "Subtitles":

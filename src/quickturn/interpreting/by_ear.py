@@ -7,10 +7,10 @@ import numpy as np
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.interpreting.sayings import Saying
-from quickturn.interpreting.transcription import with_punctuation
 from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser
 from quickturn.models.recognition.words import Word
 from quickturn.runtime.scheduler import Scheduler, Urgency
+from quickturn.stt.transcriber import attach_punctuation
 from quickturn.text.sentences import folded_words, is_punctuation
 from quickturn.translation.live.policy import Draft
 
@@ -67,7 +67,7 @@ class ByEar:
         new = heard.words[len(known) :]
         # The closing mark stands alone, so that a pause can commit the words without it.
         spoken = max((n for n, word in enumerate(new, 1) if not word.is_punctuation), default=0)
-        self._drafted = [*with_punctuation(new[:spoken]), *with_punctuation(new[spoken:])]
+        self._drafted = [*attach_punctuation(new[:spoken]), *attach_punctuation(new[spoken:])]
         words = [word.text for word in self._drafted]
         return words if known else [word.lstrip() for word in words[:1]] + words[1:]
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Protocol, Self
 
 from quickturn.audio.samples import Samples
 from quickturn.interpreting.by_ear import ByEar
-from quickturn.interpreting.hearing import Hearing
 from quickturn.interpreting.hot_words import glossary_for, hot_words
 from quickturn.interpreting.options import Interpreting
 from quickturn.interpreting.sayings import Saying
@@ -15,6 +14,7 @@ from quickturn.models.lineup.lineup import Lineup
 from quickturn.runtime.errors import ModelError, QuickturnError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
+from quickturn.stt.options import RecognitionOptions
 from quickturn.text.languages import CHINESE, base_code
 from quickturn.translation.live.policy import Draft
 from quickturn.translation.live.sentence import Direction, LiveSentence
@@ -57,7 +57,7 @@ class Directions:
     models: Lineup
     translation: "TranslationService"
     options: Interpreting
-    hearing: Hearing
+    hearing: RecognitionOptions
     _by_text: dict[str, Direction] = field(default_factory=dict)
     _drafters: dict[str, Callable[[], Drafter] | None] = field(default_factory=dict)
 
@@ -71,7 +71,9 @@ class Directions:
         recogniser = await models.recogniser(*languages)
         terms = await in_store_thread(hot_words, translation.memory, options, languages)
         script = options.target if options.target in CHINESE else ""
-        hearing = Hearing(languages, (*options.hot_words, *terms), options.prompt, script=script)
+        hearing = RecognitionOptions(
+            languages, (*options.hot_words, *terms), options.prompt, script=script
+        )
         hearing.hints(recogniser)
         directions = cls(models, translation, options, hearing)
         for language in directions._expected():
@@ -121,7 +123,9 @@ class Directions:
         recogniser = await self.models.recogniser(language, to_english=True)
         if failure and not recogniser.translates:
             raise failure
-        hints = Hearing((language,), self.options.hot_words, to_english=True).hints(recogniser)
+        hints = RecognitionOptions((language,), self.options.hot_words, to_english=True).hints(
+            recogniser
+        )
         return partial(ByEar, recogniser, self.models.scheduler, hints)
 
     async def _direction(self, language: str, target: str) -> Direction:

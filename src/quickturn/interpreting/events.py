@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from quickturn.audio.samples import Samples
-from quickturn.interpreting.captions import Caption
 from quickturn.models.recognition.words import Word
 from quickturn.runtime.errors import QuickturnError
+from quickturn.stt.captions import Caption
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import numpy as np
 from quickturn.audio.echo import EchoRemover
 from quickturn.audio.noise import NoiseRemover
 from quickturn.audio.samples import Samples, blocks_of, silence
-from quickturn.interpreting.captions import Captioner
 from quickturn.interpreting.directions import Directions
 from quickturn.interpreting.events import Event, Phrase
 from quickturn.interpreting.options import Interpreting
@@ -19,6 +18,7 @@ from quickturn.interpreting.voice_over import VoiceOver
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import explained
+from quickturn.stt.captions import Captioner
 
 if TYPE_CHECKING:
     from quickturn.translation.service import TranslationService

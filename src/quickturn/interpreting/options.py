@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from quickturn.interpreting.hearing import listed, spoken_languages
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
+from quickturn.stt.options import parse_list, spoken_languages
 from quickturn.text.languages import base_code, canonical
 
 MAX_WAIT_K = 50
@@ -52,7 +52,7 @@ class Interpreting:
             among=among,
             wait_k=self.wait_k or settings.wait_k,
             path=self.path or settings.interpreting_path,
-            hot_words=listed(self.hot_words),
+            hot_words=parse_list(self.hot_words),
         )
 
     @property

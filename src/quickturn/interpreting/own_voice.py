@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
-from quickturn.interpreting.captions import Caption
+from quickturn.stt.captions import Caption
 from quickturn.text.languages import base_code
 from quickturn.text.sentences import folded_words
 

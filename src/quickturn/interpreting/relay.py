@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from quickturn.audio.samples import Samples
 from quickturn.audio.tape import Tape
-from quickturn.interpreting.captions import Caption
 from quickturn.interpreting.directions import Directions, Drafter
 from quickturn.interpreting.events import Failed, Phrase
 from quickturn.interpreting.sayings import Saying, Sayings
 from quickturn.runtime.errors import QuickturnError
+from quickturn.stt.captions import Caption
 from quickturn.text.languages import is_spaced
 from quickturn.translation.live.policy import Draft, Policy
 from quickturn.translation.live.words import split_words

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from quickturn.interpreting.captions import Caption
 from quickturn.models.recognition.words import Word
 from quickturn.runtime.scheduler import Urgency
+from quickturn.stt.captions import Caption
 from quickturn.text.sentences import CLAUSE_MARKS, ends_sentence, is_punctuation
 from quickturn.translation.live.sentence_ends import sentence_end
 

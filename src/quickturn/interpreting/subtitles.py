@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 from quickturn.documents.formats.lines import columns
-from quickturn.interpreting.transcription import Segment, with_punctuation
 from quickturn.models.recognition.words import Word, spread, text_of
+from quickturn.stt.transcriber import TranscriptSegment, attach_punctuation
 
 LINE_COLUMNS = 42  # a Chinese character takes two
 LONGEST_S, SHORTEST_S = 7.0, 1.0
@@ -28,7 +28,10 @@ class Cue:
 
 
 def cues(
-    segments: Sequence[Segment], translations: Sequence[str] | None = None, *, original: bool = True
+    segments: Sequence[TranscriptSegment],
+    translations: Sequence[str] | None = None,
+    *,
+    original: bool = True,
 ) -> list[Cue]:
     """Two lines at most: of one language, or of the original above its translation."""
     made: list[Cue] = []
@@ -54,8 +57,8 @@ def to_vtt(cues: Sequence[Cue]) -> str:
     return "WEBVTT\n\n" + "".join(blocks)
 
 
-def _words(text: str, segment: Segment) -> Sequence[Word]:
-    return with_punctuation(spread(text, segment.start_s, segment.end_s))
+def _words(text: str, segment: TranscriptSegment) -> Sequence[Word]:
+    return attach_punctuation(spread(text, segment.start_s, segment.end_s))
 
 
 def _sentence_cues(tracks: Sequence[Sequence[Word]]) -> list[Cue]:

@@ -14,13 +14,13 @@ from quickturn.audio.tape import Tape
 from quickturn.interpreting import subtitles
 from quickturn.interpreting.directions import Directions
 from quickturn.interpreting.hot_words import glossary_for
-from quickturn.interpreting.recordings import Progress, transcribe
 from quickturn.interpreting.sayings import Saying
-from quickturn.interpreting.transcription import Segment
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.files import replacing
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
+from quickturn.stt.recordings import TranscriptionProgress, transcribe
+from quickturn.stt.transcriber import TranscriptSegment
 from quickturn.translation.messages import Options
 
 Stage: TypeAlias = Literal["transcribing", "translating"]
@@ -36,7 +36,7 @@ _log = logging.getLogger("quickturn")
 
 @dataclass(frozen=True)
 class Subtitles:
-    sentences: Sequence[Segment]
+    sentences: Sequence[TranscriptSegment]
     translations: Sequence[str]  # empty for a sentence that stays as it is
     duration_s: float = 0.0
 
@@ -58,7 +58,7 @@ async def subtitle(
 ) -> Subtitles:
     """The recording is read a second time only if some of it is translated by ear."""
 
-    def report(progress: Progress) -> None:
+    def report(progress: TranscriptionProgress) -> None:
         on_progress("transcribing", progress.done_s)
 
     transcript = await transcribe(read(), directions.models, directions.hearing, report)
@@ -79,7 +79,7 @@ async def subtitle(
     return Subtitles(sentences, translations, transcript.duration_s)
 
 
-async def _load_directions(sentences: Sequence[Segment], directions: Directions) -> None:
+async def _load_directions(sentences: Sequence[TranscriptSegment], directions: Directions) -> None:
     """A song or a mistaken language in an hour of speech is no reason to fail it all."""
     for language, count in Counter(sentence.language for sentence in sentences).most_common():
         try:
@@ -102,7 +102,7 @@ class _Reel:
         return self._tape.around(start_s, end_s)
 
 
-async def _by_text(sentences: Sequence[Segment], directions: Directions) -> list[str]:
+async def _by_text(sentences: Sequence[TranscriptSegment], directions: Directions) -> list[str]:
     options, service, source = directions.options, directions.translation, sentences[0].language
     target = str(options.target_of(source))
     glossary = await in_store_thread(glossary_for, service.memory, options, source, target)
@@ -110,7 +110,7 @@ async def _by_text(sentences: Sequence[Segment], directions: Directions) -> list
     return [done.text for done in await service.translate([s.text for s in sentences], asked)]
 
 
-async def _by_ear(sentence: Segment, reel: _Reel, directions: Directions) -> str:
+async def _by_ear(sentence: TranscriptSegment, reel: _Reel, directions: Directions) -> str:
     if not (drafter := await directions.drafter(sentence.language)):
         return ""
     saying = Saying(sentence.text, "", sentence.language, sentence.start_s, sentence.end_s, True)

@@ -17,7 +17,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.conversation import events
-from quickturn.interpreting.captions import Caption
 from quickturn.interpreting.events import Event, Failed, Phrase, Spoken
 from quickturn.routing.experiments.experiment import ARMS
 from quickturn.runtime.callers import HOPS_HEADER, Caller, current_caller
@@ -27,6 +26,7 @@ from quickturn.runtime.telemetry.archive import user_number
 from quickturn.runtime.telemetry.monitor import Monitor
 from quickturn.runtime.telemetry.record import Api, Outcome, Record
 from quickturn.server.realtime.server_events import ServerEvent, event
+from quickturn.stt.captions import Caption
 
 MAX_STRETCHES = 32  # past this, a record's path has each stage once, with its sum
 _TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")

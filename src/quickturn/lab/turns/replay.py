@@ -21,7 +21,6 @@ from quickturn.conversation.endpointing import (
     TURN_WINDOW_FRAMES,
 )
 from quickturn.conversation.turn_detection import Signal, TurnMachine
-from quickturn.interpreting.transcription import Transcriber
 from quickturn.lab.turns.recordings import Recording
 from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.recognition.recogniser import Recogniser
@@ -29,6 +28,7 @@ from quickturn.models.recognition.silero import FRAME_MS, FRAME_SAMPLES, Silero
 from quickturn.models.recognition.smart_turn import SmartTurn
 from quickturn.runtime.files import replacing
 from quickturn.runtime.scheduler import Scheduler, Urgency
+from quickturn.stt.transcriber import Transcriber
 
 LEAD_S = 0.5
 TAIL_S = 3.0

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from quickturn.interpreting.transcription import Segment
 from quickturn.server.requests import Schema, parsing
+from quickturn.stt.transcriber import TranscriptSegment
 
 MAX_SENTENCES, MAX_CHARACTERS = 20_000, 2000
 _Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
@@ -18,9 +18,9 @@ class _Sentence(Schema):
     text: _Text
     translation: _Text = ""
 
-    def segment(self) -> Segment:
+    def segment(self) -> TranscriptSegment:
         end_ms, one_line = max(self.end_ms, self.start_ms), " ".join(self.text.split())
-        return Segment(self.start_ms / 1000, end_ms / 1000, one_line, "", ())
+        return TranscriptSegment(self.start_ms / 1000, end_ms / 1000, one_line, "", ())
 
 
 class SubtitleOrder(Schema):

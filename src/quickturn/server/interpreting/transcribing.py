@@ -10,8 +10,6 @@ from quickturn.audio.noise import NoiseRemover
 from quickturn.conversation.events import Item
 from quickturn.conversation.history import new_id
 from quickturn.engine import Engine
-from quickturn.interpreting.captions import Caption, Captioner
-from quickturn.interpreting.hearing import Hearing, spoken_languages
 from quickturn.interpreting.hot_words import hot_words
 from quickturn.interpreting.options import Interpreting
 from quickturn.runtime.errors import InputError
@@ -27,6 +25,8 @@ from quickturn.server.realtime.microphone import Microphone
 from quickturn.server.realtime.server_events import event, spell
 from quickturn.server.realtime.session import ServerVad
 from quickturn.server.tracing import UtteranceTracer
+from quickturn.stt.captions import Caption, Captioner
+from quickturn.stt.options import RecognitionOptions, spoken_languages
 
 _HEARD = "conversation.item.input_audio_transcription"
 
@@ -42,7 +42,7 @@ async def transcription_session(
     await _Transcribing(socket, engine, session, hearing).run()
 
 
-async def _hearing(session: Session, engine: Engine, owner: str) -> Hearing:
+async def _hearing(session: Session, engine: Engine, owner: str) -> RecognitionOptions:
     asked = session.audio.input.transcription
     languages = spoken_languages(asked.language or asked.languages)
     languages = languages or engine.settings.languages
@@ -50,7 +50,9 @@ async def _hearing(session: Session, engine: Engine, owner: str) -> Hearing:
     terms = await in_store_thread(lambda: hot_words(engine.translation.memory, options, languages))
     vad = session.audio.input.turn_detection
     pause_ms = vad.silence_duration_ms if isinstance(vad, ServerVad) else None
-    hearing = Hearing(languages, (*asked.keywords, *terms), asked.prompt, pause_ms=pause_ms)
+    hearing = RecognitionOptions(
+        languages, (*asked.keywords, *terms), asked.prompt, pause_ms=pause_ms
+    )
     hearing.hints(await engine.models.recogniser(*languages))
     return hearing
 
@@ -64,7 +66,7 @@ class _Turn:
 
 class _Transcribing:
     def __init__(
-        self, socket: WebSocket, engine: Engine, session: Session, hearing: Hearing
+        self, socket: WebSocket, engine: Engine, session: Session, hearing: RecognitionOptions
     ) -> None:
         self._socket, self._engine, self._session, self._hearing = socket, engine, session, hearing
         self._microphone = Microphone(session.audio.input.format)

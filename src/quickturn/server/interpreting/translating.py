@@ -10,7 +10,6 @@ from starlette.websockets import WebSocket
 import quickturn.translation.service  # noqa: F401  (loaded with this module, off the event loop)
 from quickturn.audio import wire
 from quickturn.engine import Engine
-from quickturn.interpreting.captions import Caption
 from quickturn.interpreting.events import Event, Failed, Phrase, Spoken
 from quickturn.interpreting.interpreter import Interpreter
 from quickturn.models.recognition.words import text_of
@@ -22,6 +21,7 @@ from quickturn.server.realtime import client_events, sockets
 from quickturn.server.realtime.microphone import Microphone
 from quickturn.server.realtime.server_events import ServerEvent, error_event, event
 from quickturn.server.tracing import UtteranceTracer
+from quickturn.stt.captions import Caption
 
 
 class TranslationSession:

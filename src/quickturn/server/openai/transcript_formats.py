@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from quickturn.interpreting.subtitles import cues, to_srt, to_vtt
-from quickturn.interpreting.transcription import Segment, Transcript
+from quickturn.stt.transcriber import Transcript, TranscriptSegment
 from quickturn.text.languages import is_spaced
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def _respond(
     return JSONResponse({"text": transcript.text} | extra)
 
 
-def _segments(segments: Sequence[Segment]) -> list[dict[str, object]]:
+def _segments(segments: Sequence[TranscriptSegment]) -> list[dict[str, object]]:
     return [
         {
             "id": index,

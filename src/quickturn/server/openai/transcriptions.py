@@ -13,14 +13,14 @@ from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
 from quickturn.engine import Engine
-from quickturn.interpreting.recordings import Progress
-from quickturn.interpreting.transcription import Transcript
 from quickturn.server.errors import FieldError
 from quickturn.server.inputs import takes_upload
 from quickturn.server.limits import NAME_CHARACTERS, UPLOAD_SECONDS
 from quickturn.server.openai.transcript_formats import Format, of_transcript, of_translation
 from quickturn.server.requests import Schema, parsing
 from quickturn.server.responses import event_stream, while_connected
+from quickturn.stt.recordings import TranscriptionProgress
+from quickturn.stt.transcriber import Transcript
 
 router = APIRouter()
 
@@ -113,7 +113,7 @@ async def _events(
     work: Callable[..., Awaitable[Transcript]], upload: AsyncExitStack
 ) -> AsyncGenerator[object]:
     """A long recording's text comes as it is recognised."""
-    news = asyncio.Queue[Progress | None]()
+    news = asyncio.Queue[TranscriptionProgress | None]()
     async with upload:
         task = asyncio.ensure_future(work(on_progress=news.put_nowait))
         task.add_done_callback(lambda _: news.put_nowait(None))

@@ -10,19 +10,19 @@ from quickturn.runtime.errors import InputError
 HOT_WORD_CHARACTERS = 240
 
 
-def listed(items: str | Sequence[str] | None) -> tuple[str, ...]:
+def parse_list(items: str | Sequence[str] | None) -> tuple[str, ...]:
     """One string is a list with commas, not a sequence of letters."""
     items = items.split(",") if isinstance(items, str) else items or ()
     return tuple(filter(None, map(str.strip, items)))
 
 
 def spoken_languages(tags: str | Sequence[str] | None) -> tuple[str, ...]:
-    named = listed(tags)
+    named = parse_list(tags)
     return () if named == ("auto",) else named
 
 
 @dataclass(frozen=True)
-class Hearing:
+class RecognitionOptions:
     languages: Sequence[str] = ()  # tags such as en or zh-TW; with none, it may be any language
     hot_words: Sequence[str] = ()  # names and terms to spell this way, the most important first
     prompt: str = ""  # text in the style and on the subject to expect

@@ -8,28 +8,23 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, blocks_of, silence
-from quickturn.interpreting import writing
-from quickturn.interpreting.caption_window import (
-    LONGEST_FRAMES,
-    PAUSE_FRAMES,
-    CaptionWindow,
-    Moment,
-)
-from quickturn.interpreting.hearing import Hearing
-from quickturn.interpreting.speech_frames import FRAME_S
 from quickturn.models.lineup.lineup import Lineup
 from quickturn.models.recognition.recogniser import NO_HINTS, Recogniser
 from quickturn.models.recognition.silero import FRAME_SAMPLES, SpeechDetector
 from quickturn.models.recognition.words import Word, text_of
 from quickturn.runtime import machine
 from quickturn.runtime.scheduler import Scheduler, Urgency
+from quickturn.stt import transcriber
+from quickturn.stt.options import RecognitionOptions
+from quickturn.stt.speech_frames import FRAME_S
+from quickturn.stt.stability import MAX_WINDOW_FRAMES, PAUSE_FRAMES, CaptionWindow, Moment
 from quickturn.text.languages import is_spaced
 
 STEP_S = 0.19  # of audio between updates, at least
 # When updates are slow they are made less often, and so leave a share of the cores to others.
 BUSY_SHARE, LONGEST_STEP_S = 0.6, 3.0
 PATIENCE_S = 0.3  # an update in mid-speech takes its turn among text requests for this long
-BACKLOG_FRAMES = 2 * LONGEST_FRAMES
+BACKLOG_FRAMES = 2 * MAX_WINDOW_FRAMES
 # When no audio has come for this long after the last was due, the microphone is muted.
 MUTED_S, LONGEST_PACKET_S = 1.0, 5.0
 TAIL_CHARACTERS = 16
@@ -58,7 +53,7 @@ class Captioner:
         recogniser: Recogniser,
         detector: SpeechDetector,
         scheduler: Scheduler,
-        hearing: Hearing,
+        hearing: RecognitionOptions,
     ) -> None:
         self._recogniser, self._detector, self._scheduler = recogniser, detector, scheduler
         self._window = CaptionWindow(NO_HINTS)
@@ -70,21 +65,21 @@ class Captioner:
         self._samples = 0
         self._owed_samples = 0  # silence that filled out a frame, which is not the stream's own
         self._packet_s = self._cost_s = self._trimmed_s = 0.0
-        self._last = writing.NOTHING  # the end of the committed text
+        self._last = transcriber.NO_WORD  # the end of the committed text
         self._tentative = ""
         self._in_utterance = self._spoke = False  # words of it have been shown; committed
 
     @classmethod
-    async def open(cls, models: Lineup, hearing: Hearing) -> Self:
+    async def open(cls, models: Lineup, hearing: RecognitionOptions) -> Self:
         recogniser = await models.recogniser(*hearing.languages)
         detector = (await models.voice_activity()).stream_of_anyone()
         return cls(recogniser, detector, models.scheduler, hearing)
 
-    def configure(self, hearing: Hearing) -> None:
+    def configure(self, hearing: RecognitionOptions) -> None:
         """An utterance that has committed words keeps its language."""
         self._window.hints = replace(hearing, to_english=False).hints(self._recogniser)
         self._window.gap_s = None if hearing.pause_ms is None else hearing.pause_ms / 1000
-        self._script = writing.script_among([hearing.script, *hearing.languages])
+        self._script = transcriber.chinese_script([hearing.script, *hearing.languages])
 
     async def hear(self, samples: Samples) -> None:
         """Holds back a sender who is far ahead of recognition."""
@@ -176,7 +171,7 @@ class Captioner:
     async def _recognise(self, moment: Moment) -> None:
         clip, samples, hints = self._window.question(moment)
         waiting = moment.ends_utterance or moment.pause_frames >= PAUSE_FRAMES
-        behind = self._window.audio.end - moment.end > LONGEST_FRAMES // 2
+        behind = self._window.audio.end - moment.end > MAX_WINDOW_FRAMES // 2
         started_s = time.monotonic()
 
         def urgency() -> Urgency:
@@ -186,7 +181,7 @@ class Captioner:
 
         heard = await self._scheduler.run(self._recogniser.recognise(samples, hints), urgency)
         self._cost_s += (time.monotonic() - started_s - self._cost_s) / 2
-        await writing.prepare(heard.language)
+        await transcriber.load_script_converters(heard.language)
         self._window.answer(clip, heard)
         self._changed.set()  # it may be due again at once
 
@@ -207,7 +202,7 @@ class Captioner:
     def _written(self, words: Sequence[Word], ended: bool) -> tuple[tuple[Word, ...], str]:
         language = self._window.language
         committed: list[Word] = []
-        for word in writing.written(words, language, self._script, self._last):
+        for word in transcriber.write_words(words, language, self._script, self._last):
             word = word.shifted(-self._owed_samples / LISTENING_RATE)
             start_s = round(max(word.start_s, self._last.end_s), 3)
             text = word.text if self._last.text else word.text.lstrip()
@@ -222,8 +217,8 @@ class Captioner:
             committed.append(word)
             self._last = replace(word, text=(self._last.text + text)[-TAIL_CHARACTERS:])
         self._spoke |= bool(committed)
-        if ended and self._spoke and (mark := writing.closing_mark(self._last.text, language)):
+        if ended and self._spoke and (mark := transcriber.closing_mark(self._last.text, language)):
             committed.append(Word(mark, self._last.end_s, self._last.end_s))
             self._last = replace(self._last, text=self._last.text + mark)
-        tail = writing.written(self._window.tentative, language, self._script, self._last)
+        tail = transcriber.write_words(self._window.tentative, language, self._script, self._last)
         return tuple(committed), text_of(tail) if self._last.text else text_of(tail).lstrip()

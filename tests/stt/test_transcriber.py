@@ -1,11 +1,13 @@
+"""How recognised words are written."""
+
 import pytest
 
-from quickturn.interpreting.writing import closing_mark, script_among, written
 from quickturn.models.recognition.words import Word, spread, text_of
+from quickturn.stt.transcriber import chinese_script, closing_mark, write_words
 
 
 def write(text, tag, **options):
-    return text_of(written(spread(text, 0, 0), "zh", script_among(["en", tag]), **options))
+    return text_of(write_words(spread(text, 0, 0), "zh", chinese_script(["en", tag]), **options))
 
 
 @pytest.mark.parametrize(
@@ -34,7 +36,7 @@ def test_marks_are_chinese_ones_but_not_inside_numbers_and_names():
 
 def test_a_pause_between_characters_is_a_comma():
     heard = [Word("好", 0, 0.2), Word("的", 0.2, 0.4), Word("再", 0.9, 1), Word("见", 1, 1.2)]
-    assert text_of(written(heard, "zh", "zh-Hans")) == "好的，再见"
+    assert text_of(write_words(heard, "zh", "zh-Hans")) == "好的，再见"
 
 
 def test_only_an_unmarked_chinese_sentence_is_closed():

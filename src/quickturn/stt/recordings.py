@@ -8,15 +8,6 @@ from dataclasses import dataclass, replace
 from itertools import cycle, groupby, islice
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
-from quickturn.interpreting import writing
-from quickturn.interpreting.hearing import Hearing
-from quickturn.interpreting.speech_frames import (
-    FRAME_S,
-    LONG_PAUSE_FRAMES,
-    PAUSE_FRAMES,
-    SpeechFrames,
-)
-from quickturn.interpreting.transcription import Segment, Transcript, segments_of
 from quickturn.models.graphs.sessions import Interruption
 from quickturn.models.graphs.side_by_side import side_by_side
 from quickturn.models.lineup.lineup import Lineup
@@ -25,6 +16,10 @@ from quickturn.models.recognition.silero import FRAME_SAMPLES, SpeechDetector
 from quickturn.models.recognition.words import Word, spread, text_of
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import count
+from quickturn.stt import transcriber
+from quickturn.stt.options import RecognitionOptions
+from quickturn.stt.speech_frames import FRAME_S, LONG_PAUSE_FRAMES, PAUSE_FRAMES, SpeechFrames
+from quickturn.stt.transcriber import Transcript, TranscriptSegment, split_into_sentences
 
 # A recording up to the first length is heard whole. A longer one is cut into windows of 5 to 12 s:
 # attention makes them a fifth cheaper than ones of 12 to 23 s, for no more word errors.
@@ -36,7 +31,7 @@ STEP_S = 0.6  # the cores wait for each other after every step
 
 
 @dataclass(frozen=True)
-class Progress:
+class TranscriptionProgress:
     done_s: float
     text: str  # what is new, with the space before it
 
@@ -44,14 +39,16 @@ class Progress:
 async def transcribe(
     blocks: Iterator[Samples],
     models: Lineup,
-    hearing: Hearing,
-    on_progress: Callable[[Progress], None] | None = None,
+    hearing: RecognitionOptions,
+    on_progress: Callable[[TranscriptionProgress], None] | None = None,
 ) -> Transcript:
     recogniser = await models.recogniser(*hearing.languages, to_english=hearing.to_english)
     hints = replace(hearing.hints(recogniser), timed=True)
-    script = writing.script_among([hearing.script, *hearing.languages, *models.settings.languages])
+    script = transcriber.chinese_script(
+        [hearing.script, *hearing.languages, *models.settings.languages]
+    )
     windows = _Windows(blocks, (await models.voice_activity()).stream_of_anyone())
-    spoken, segments, text = Counter[str](), list[Segment](), ""
+    spoken, segments, text = Counter[str](), list[TranscriptSegment](), ""
     async with aclosing(windows.batches(WINDOWS_PER_CORE * models.threads)) as batches:
         async for batch, done_s in batches:
             passages = await _recognise(batch, recogniser, hints, models)
@@ -60,16 +57,18 @@ async def transcribe(
                 words = [word for _, passage in run for word in passage]
                 spoken[language] += len(words)
                 language = "en" if hints.to_english else language
-                await writing.prepare(language)
-                after = segments[-1].words[-1] if segments else writing.NOTHING
-                sentences = segments_of(writing.written(words, language, script, after), language)
+                await transcriber.load_script_converters(language)
+                after = segments[-1].words[-1] if segments else transcriber.NO_WORD
+                sentences = split_into_sentences(
+                    transcriber.write_words(words, language, script, after), language
+                )
                 segments += sentences
                 new += "".join(text_of(sentence.words) for sentence in sentences)
             if spoken:
                 hints = replace(hints, likely_language=spoken.most_common(1)[0][0])
             text += (new := new if text else new.lstrip())
             if on_progress:
-                on_progress(Progress(done_s, new))
+                on_progress(TranscriptionProgress(done_s, new))
     language = hints.likely_language or (*hints.languages, "en")[0]
     count("audio_in_s", windows.samples / LISTENING_RATE)
     return Transcript(text, language, windows.samples / LISTENING_RATE, tuple(segments))

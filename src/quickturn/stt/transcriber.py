@@ -1,19 +1,96 @@
-"""Transcripts and their sentences, and the transcript of a turn that is still being spoken."""
+"""Transcripts."""
 
+import asyncio
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 from quickturn.audio.samples import Samples
-from quickturn.interpreting import writing
-from quickturn.interpreting.speech_frames import FRAME_S, MARGIN_FRAMES, SpeechFrames
 from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser, language_code
 from quickturn.models.recognition.words import Word, joined, spread, text_of
 from quickturn.runtime.scheduler import Priority, Scheduler
-from quickturn.text.languages import HAN_RANGE, is_spaced
+from quickturn.stt.speech_frames import FRAME_S, MARGIN_FRAMES, SpeechFrames
+from quickturn.text import scripts
+from quickturn.text.languages import (
+    HAN_RANGE,
+    SIMPLIFIED,
+    TRADITIONAL,
+    base_code,
+    canonical,
+    is_spaced,
+)
 from quickturn.text.sentences import ends_sentence
+
+_HAN = re.compile(f"[{HAN_RANGE}]")
+_WIDE_MARKS = "，。？！：；、"
+_WIDEN = str.maketrans(",.?!:;﹐﹑﹔﹖﹗", "，。？！：；，、；？！")
+_ELLIPSIS = re.compile(r"\.{2,}")
+_CLAUSE_PAUSE_S = 0.25
+_ASKING = ("吗", "嗎")
+_CONTEXT_CHARACTERS = 8  # 发 is 髮 after 头, and 發 after 出
+NO_WORD = Word("", 0, 0)
+
+
+def chinese_script(tags: Iterable[str]) -> str:
+    return next((canonical(tag) for tag in tags if base_code(tag) in ("zh", "zt")), SIMPLIFIED)
+
+
+async def load_script_converters(language: str) -> None:
+    """Call it before `write_words`, whose first use would otherwise hold up the event loop."""
+    if language == "zh":
+        for script in (SIMPLIFIED, TRADITIONAL):
+            await asyncio.to_thread(scripts.load_chinese_converter, script)
+
+
+def write_words(
+    words: Sequence[Word], language: str, script: str, after: Word = NO_WORD
+) -> list[Word]:
+    """`after` is the end of the text that they follow. Other languages are left as they are."""
+    if language != "zh":
+        return list(words)
+    punctuated, before = _punctuated(words, after), after.text[-_CONTEXT_CHARACTERS:]
+    # Whisper mixes the scripts, and converting straight to Simplified spoils words such as 显著.
+    text = scripts.to_chinese_script(before + text_of(punctuated), TRADITIONAL)
+    text = text if script == TRADITIONAL else scripts.to_chinese_script(text, SIMPLIFIED)
+    ends = list(accumulate((len(word.text) for word in punctuated), initial=len(before)))
+    if len(text) != ends[-1]:
+        return [
+            replace(word, text=scripts.to_chinese_script(word.text, script)) for word in punctuated
+        ]
+    return [replace(word, text=text[ends[n] : ends[n + 1]]) for n, word in enumerate(punctuated)]
+
+
+def closing_mark(text: str, language: str) -> str:
+    """What a finished sentence still lacks. Whisper leaves it out only in Chinese."""
+    if language != "zh" or not text[-1:].isalnum():
+        return ""
+    return "？" if text.endswith(_ASKING) else "。"
+
+
+def _punctuated(words: Sequence[Word], last: Word) -> list[Word]:
+    """Whisper learnt Chinese from subtitles, which part their clauses with a space or nothing.
+
+    A punctuated prompt does make it write commas, but cost 0.8 points of character errors.
+    """
+    punctuated = []
+    for word in words:
+        text, edge = word.text, last.text[-1:]
+        between_han = _HAN.match(edge) and _HAN.match(text.lstrip())
+        if word.is_punctuation:
+            text = _ELLIPSIS.sub("……", text.strip()).translate(_WIDEN)
+            text = "" if edge in _WIDE_MARKS and text in _WIDE_MARKS else text
+        elif between_han and (text[0] == " " or word.start_s - last.end_s >= _CLAUSE_PAUSE_S):
+            punctuated.append(Word("，", last.end_s, last.end_s))
+            text = text.lstrip()
+        elif edge in _WIDE_MARKS:
+            text = text.lstrip()
+        if text:
+            punctuated.append(last := replace(word, text=text))
+    return punctuated
+
 
 REWORDED = 1  # words that the same speech may lose by being heard again, as in "all right"
 SENTENCE_PAUSE_S = 1.5
@@ -23,7 +100,7 @@ _WORD = re.compile(rf"[\d\u3040-\u30ff{HAN_RANGE}]|[A-Z](?![a-z])|[^\W\d{HAN_RAN
 
 
 @dataclass(frozen=True)
-class Segment:
+class TranscriptSegment:
     start_s: float
     end_s: float
     text: str
@@ -41,7 +118,7 @@ class Transcript:
     text: str
     language: str
     duration_s: float
-    segments: tuple[Segment, ...]
+    segments: tuple[TranscriptSegment, ...]
     log_probability: float = 0.0  # of a turn: the mean over the tokens of its last window
 
 
@@ -54,7 +131,7 @@ class TurnEnding:
     summary: Tensor | None  # of the recogniser's state, if it found words
 
 
-def with_punctuation(words: Sequence[Word]) -> list[Word]:
+def attach_punctuation(words: Sequence[Word]) -> list[Word]:
     """Each word with the marks that follow it. An opening mark goes with the next word."""
     runs: list[list[Word]] = []
     for word in words:
@@ -65,18 +142,20 @@ def with_punctuation(words: Sequence[Word]) -> list[Word]:
     return [joined(run) for run in runs]
 
 
-def segments_of(words: Sequence[Word], language: str) -> list[Segment]:
+def split_into_sentences(words: Sequence[Word], language: str) -> list[TranscriptSegment]:
     """Sentences, as the punctuation and the longer pauses divide them."""
     sentences: list[list[Word]] = []
-    for word in with_punctuation(words):
+    for word in attach_punctuation(words):
         if not sentences or _ends_before(word, sentences[-1]):
             sentences.append([])
         sentences[-1].append(word)
     for sentence in sentences:
         last = sentence[-1]
-        sentence[-1] = replace(last, text=last.text + writing.closing_mark(last.text, language))
+        sentence[-1] = replace(last, text=last.text + closing_mark(last.text, language))
     return [
-        Segment(each[0].start_s, each[-1].end_s, text_of(each).strip(), language, tuple(each))
+        TranscriptSegment(
+            each[0].start_s, each[-1].end_s, text_of(each).strip(), language, tuple(each)
+        )
         for each in sentences
     ]
 
@@ -98,7 +177,7 @@ def _count_words(text: str) -> int:
     return len(_WORD.findall(text))
 
 
-def _count_words_in(segments: Sequence[Segment]) -> int:
+def _count_words_in(segments: Sequence[TranscriptSegment]) -> int:
     return sum(_count_words(segment.text) for segment in segments)
 
 
@@ -112,7 +191,7 @@ class Transcriber:
     window_frames: int
     prompt: str = ""
     _audio: SpeechFrames = field(default_factory=SpeechFrames)
-    _closed: tuple[Segment, ...] = ()
+    _closed: tuple[TranscriptSegment, ...] = ()
     _draft: Hypothesis | None = None
     _at_last_pause: tuple[int, int] = (0, 0)  # the open window's stretches of speech, and its words
 
@@ -171,11 +250,11 @@ class Transcriber:
             if segments and self._draft:
                 self._draft = replace(self._draft, tokens=())
 
-    def _joined(self, last: tuple[Segment, ...], frames: int, final: bool) -> Transcript:
+    def _joined(self, last: tuple[TranscriptSegment, ...], frames: int, final: bool) -> Transcript:
         segments = self._closed + last
         language = self._draft.language if self._draft else (*self._codes(), "en")[0]
         text = (" " if is_spaced(language) else "").join(segment.text for segment in segments)
-        text += writing.closing_mark(text, language) if final else ""
+        text += closing_mark(text, language) if final else ""
         confidence = self._draft.log_probability if self._draft else 0.0
         return Transcript(text, language, frames * FRAME_S, segments, confidence)
 
@@ -184,7 +263,9 @@ class Transcriber:
             return [self._closed[0].language]
         return [language_code(tag, self.recogniser) for tag in self.languages]
 
-    async def _recognise(self, end: int, urgency: Priority, final: bool) -> tuple[Segment, ...]:
+    async def _recognise(
+        self, end: int, urgency: Priority, final: bool
+    ) -> tuple[TranscriptSegment, ...]:
         if not (clip := self._audio.spoken(end)):
             return ()
         if not final:
@@ -204,7 +285,7 @@ class Transcriber:
 
     async def _recognise_whole(
         self, clip: range, urgency: Priority, fewest_words: int = 0
-    ) -> tuple[Segment, ...]:
+    ) -> tuple[TranscriptSegment, ...]:
         """Whisper can skip what is said between long pauses. Then each half is heard alone."""
         heard = await self._hear(clip, self._hints(clip, final=True), urgency)
         stretches = self._audio.stretches(clip)
@@ -231,12 +312,12 @@ class Transcriber:
         steps = self.recogniser.recognise(self._audio.samples(clip), hints)
         return await self.scheduler.run(steps, urgency)
 
-    async def _segments(self, heard: Hypothesis, clip: range) -> tuple[Segment, ...]:
+    async def _segments(self, heard: Hypothesis, clip: range) -> tuple[TranscriptSegment, ...]:
         if not heard.text:
             return ()
         self._draft = heard
-        await writing.prepare(heard.language)
-        script = writing.script_among(self.languages)
+        await load_script_converters(heard.language)
+        script = chinese_script(self.languages)
         words = self._audio.placed(heard.words, clip) or spread(heard.text, 0, 0)
-        text = text_of(writing.written(words, heard.language, script)).strip()
-        return (Segment(clip.start * FRAME_S, clip.stop * FRAME_S, text, heard.language),)
+        text = text_of(write_words(words, heard.language, script)).strip()
+        return (TranscriptSegment(clip.start * FRAME_S, clip.stop * FRAME_S, text, heard.language),)

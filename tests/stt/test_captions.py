@@ -9,19 +9,19 @@ from hypothesis import strategies as st
 
 from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, silence
-from quickturn.interpreting import captions, settling
-from quickturn.interpreting.caption_window import LONGEST_FRAMES, CaptionWindow
-from quickturn.interpreting.captions import Captioner
-from quickturn.interpreting.hearing import Hearing
-from quickturn.interpreting.speech_frames import FRAME_S
 from quickturn.models.recognition.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser
 from quickturn.models.recognition.silero import FRAME_SAMPLES
 from quickturn.models.recognition.words import Word, text_of
 from quickturn.runtime.scheduler import run_now
-from tests.interpreting.test_transcription import STORY
+from quickturn.stt import captions, stability
+from quickturn.stt.captions import Captioner
+from quickturn.stt.options import RecognitionOptions
+from quickturn.stt.speech_frames import FRAME_S
+from quickturn.stt.stability import MAX_WINDOW_FRAMES, CaptionWindow
+from tests.stt.test_recordings import STORY
 from tests.support import SHARED_DATA, needs_shared, words
 
-ENGLISH = Hearing(["en"])
+ENGLISH = RecognitionOptions(["en"])
 
 
 def seconds(length_s):
@@ -84,7 +84,7 @@ def live(window, frames, recogniser, step_frames):
                 clip, samples, hints = window.question(moment)
                 window.answer(clip, run_now(recogniser.recognise(samples, hints)))
             committed += [(word, window.audio.end * FRAME_S) for word in window.settle(moment)[0]]
-        assert len(window.audio) <= LONGEST_FRAMES
+        assert len(window.audio) <= MAX_WINDOW_FRAMES
     return committed
 
 
@@ -140,7 +140,7 @@ def test_the_last_words_come_though_the_microphone_is_muted(engine, say, monkeyp
 
 
 def test_hot_words_guide_spelling(engine, say):
-    hearing = Hearing(["en"], hot_words=["Kathryn Smyth"])
+    hearing = RecognitionOptions(["en"], hot_words=["Kathryn Smyth"])
     assert "Smyth" in "".join(
         utterances(captioned(engine, [say("I am Catherine Smith.")], hearing)[0])
     )
@@ -150,7 +150,7 @@ def test_hot_words_guide_spelling(engine, say):
 def test_each_utterance_is_in_one_of_the_two_languages(engine, say):
     chinese = np.concatenate(list(read_audio(SHARED_DATA / "speech-zh" / "SSB00050112.flac")))
     script = [say(STORY[0]), seconds(1), chinese, seconds(1), say(STORY[2])]
-    heard, _ = captioned(engine, script, Hearing(["en", "zh-TW"]))
+    heard, _ = captioned(engine, script, RecognitionOptions(["en", "zh-TW"]))
     languages = [caption.language for caption in heard if caption.committed]
     assert (languages[0], languages[-1]) == ("en", "en")
     text = "".join(caption.text for caption in heard if caption.language == "zh")
@@ -160,9 +160,9 @@ def test_each_utterance_is_in_one_of_the_two_languages(engine, say):
 
 def test_other_languages_wait_longer_than_english_for_a_word_and_a_full_stop():
     said = [Word(" no", 0, 0.5, 0.5), Word(" si", 0.5, 1), Word(".", 1, 1, 0.9)]
-    guesses = [settling.Guess(word, steady_s=0.2) for word in said]
-    assert [settling.settled_count(guesses, 1.65, 0, code) for code in ("en", "es")] == [1, 0]
-    assert [settling.settled_count(guesses, 1.3, 0.3, code) for code in ("en", "es")] == [3, 2]
+    guesses = [stability.TentativeWord(word, steady_s=0.2) for word in said]
+    assert [stability.count_stable(guesses, 1.65, 0, code) for code in ("en", "es")] == [1, 0]
+    assert [stability.count_stable(guesses, 1.3, 0.3, code) for code in ("en", "es")] == [3, 2]
 
 
 WORD_FRAMES = 10

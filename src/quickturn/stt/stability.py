@@ -1,26 +1,125 @@
-"""The last seconds of a stream and the words in them. It runs on audio time, with no I/O.
-
-Words are far better recognised after the speaker's earlier ones than alone, so the window outlasts
-an utterance, unless a long silence follows or the language changes.
-"""
+"""Which words of a live caption are stable enough to commit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 
 import numpy as np
 
 from quickturn.audio.samples import Samples
-from quickturn.interpreting import settling
-from quickturn.interpreting.speech_frames import (
+from quickturn.models.recognition.recogniser import Hints, Hypothesis
+from quickturn.models.recognition.words import Word, spread
+from quickturn.stt.speech_frames import (
     FRAME_S,
     MARGIN_FRAMES,
     MIN_SPEECH_FRAMES,
     SKIPPED_FRAMES,
     SpeechFrames,
 )
-from quickturn.models.recognition.recogniser import Hints, Hypothesis
-from quickturn.models.recognition.words import Word, spread
 from quickturn.text.languages import is_spaced
+
+# was: When a tentative word is safe to commit.
+#
+# A word that the recogniser is sure of seldom changes once the next has begun, and a doubtful one
+# gains most from what follows it. So the wait depends on the doubt.
+
+
+# By a word's probability, the seconds of audio that must have been heard after it.
+PROBABILITIES, WAITS_S = (0.6, 0.8, 0.95), (1.1, 0.7, 0.25)
+LONGEST_WAIT_S = 1.2  # even for a word that is new or has just changed
+# In the shorter pause the words that are this sure are committed, and in the longer all of them.
+SHORT_PAUSE_S, SURE_WORD, PAUSE_S = 0.15, 0.8, 0.25
+# In read English, full stops score over 0.9 at the ends of sentences, and under 0.8 elsewhere.
+SURE_MARK = 0.8
+# Whisper knows other languages less well. Their words gain from waiting this many times as long,
+# and a full stop at a comma's pause scores up to 0.93.
+FOREIGN_PATIENCE, FOREIGN_SURE_MARK = 1.5, 0.97
+CRAMMED_WORDS, CRAMMED_S, OVERLAP_S = 3, 0.1, 0.1
+# For a recogniser that neither times its words nor scores them.
+UNTIMED_STEADY_S, UNTIMED_HELD_WORDS, UNTIMED_PAUSE_S = 0.5, 2, 0.2
+
+
+@dataclass(frozen=True)
+class TentativeWord:
+    word: Word
+    steady_s: float = 0.0  # how much audio has come since it, or a word before it, last changed
+
+
+def after_settled(settled: Sequence[Word], words: Sequence[Word]) -> Sequence[Word]:
+    """A recogniser that cannot be told how the clip begins may have heard those words anew."""
+    if [word.text for word in settled] == [word.text for word in words[: len(settled)]]:
+        return words[len(settled) :]
+    old = [word.text.strip().lower() for word in settled if not word.is_punctuation]
+    places = [n for n, word in enumerate(words) if not word.is_punctuation]
+    new = [words[n].text.strip().lower() for n in places[: len(old) + 3]]
+    blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
+    count = len(old) + (blocks[-2].b - blocks[-2].a if len(blocks) > 1 else 0)
+    if settled[-1].is_punctuation or count > len(places):
+        return words[places[count] :] if count < len(places) else ()
+    return words[places[count - 1] + 1 :] if count else words
+
+
+def plausible(words: Sequence[Word], settled: Sequence[Word]) -> Sequence[Word]:
+    """Those before any that were made up or said again, for which the audio has no room."""
+    earliest_s = settled[-1].start_s - OVERLAP_S if settled else 0
+    spoken = [n for n, word in enumerate(words) if not word.is_punctuation]
+    for index, first in enumerate(spoken):
+        run = [words[n] for n in spoken[index : index + CRAMMED_WORDS]]
+        crammed = len(run) == CRAMMED_WORDS and run[-1].end_s - run[0].start_s < CRAMMED_S
+        if crammed or run[0].end_s < earliest_s:
+            return words[:first]
+    return words
+
+
+def carried_over(
+    old: Sequence[TentativeWord], words: Sequence[Word], new_audio_s: float
+) -> list[TentativeWord]:
+    guesses: list[TentativeWord] = []
+    for guess, word in zip(old, words, strict=False):
+        if guess.word.text != word.text:
+            break
+        guesses.append(TentativeWord(word, guess.steady_s + new_audio_s))
+    return guesses + [TentativeWord(word) for word in words[len(guesses) :]]
+
+
+def count_stable(
+    guesses: Sequence[TentativeWord], heard_s: float, pause_s: float, language: str
+) -> int:
+    """How many to commit. `pause_s` is the silence after them, if they are all that was said."""
+    patience, sure_mark = (
+        (1, SURE_MARK) if language == "en" else (FOREIGN_PATIENCE, FOREIGN_SURE_MARK)
+    )
+    count = 0
+    last = max((n for n, guess in enumerate(guesses) if not guess.word.is_punctuation), default=-1)
+    for index, guess in enumerate(guesses):
+        word, after_s = guess.word, (heard_s - guess.word.end_s) / patience
+        if word.is_punctuation:  # the end of a clip is easily taken for that of a sentence
+            followed = index < last and (guess.steady_s > 0 or pause_s >= SHORT_PAUSE_S)
+            ready = followed or (pause_s >= SHORT_PAUSE_S and word.probability >= sure_mark)
+        elif pause_s >= (SHORT_PAUSE_S if word.probability >= SURE_WORD else PAUSE_S):
+            ready = True
+        else:
+            wait_s = float(np.interp(word.probability, PROBABILITIES, WAITS_S))
+            ready = guess.steady_s > 0 and index < last and after_s >= wait_s
+        overdue = not word.is_punctuation and after_s >= LONGEST_WAIT_S
+        if overdue or (ready and count == index):
+            count = index + 1
+    return count
+
+
+def settled_count_untimed(guesses: Sequence[TentativeWord], pause_s: float) -> int:
+    if pause_s >= UNTIMED_PAUSE_S:
+        return len(guesses)
+    spoken = [n for n, guess in enumerate(guesses) if not guess.word.is_punctuation]
+    held = spoken[-UNTIMED_HELD_WORDS] if len(spoken) >= UNTIMED_HELD_WORDS else 0
+    return sum(guess.steady_s >= UNTIMED_STEADY_S for guess in guesses[:held])
+
+
+# was: The last seconds of a stream and the words in them. It runs on audio time, with no I/O.
+#
+# Words are far better recognised after the speaker's earlier ones than alone, so the window outlasts
+# an utterance, unless a long silence follows or the language changes.
+
 
 # The silence that ends an utterance: as a rule, and when its sentence may be going on.
 GAP_S, DOUBTFUL_GAP_S = 0.64, 1.2
@@ -30,7 +129,7 @@ PAUSE_FRAMES = 2  # the words are wanted at once after this much silence, as the
 # Past the first length the oldest words are cut off, down to the second. The short pair is for a
 # recogniser that hears it all again each time, and for catching up.
 LENGTHS_S, SHORT_LENGTHS_S = (14.0, 7.0), (8.0, 3.0)
-LONGEST_FRAMES = round(22 / FRAME_S)  # reached only when behind, or when words have no times
+MAX_WINDOW_FRAMES = round(22 / FRAME_S)  # reached only when behind, or when words have no times
 MOST_TOKENS = 120  # each is read again in every update; only a byte-level script takes so many
 CHOICE_S = 2.0  # how far back a better place to cut is looked for
 UNPUNCTUATED_WORDS = 25  # Whisper keeps to the style that it began in
@@ -58,7 +157,7 @@ class CaptionWindow:
         self.hints, self.gap_s = hints, gap_s
         self.language = ""
         self._settled: list[Word] = []
-        self._guesses: list[settling.Guess] = []
+        self._guesses: list[TentativeWord] = []
         self._earlier = 0  # how many of the settled words belong to earlier utterances
         self._earlier_language = ""
         self._ended = self._begun = 0  # frames: of the last utterance, and of this one
@@ -85,15 +184,15 @@ class CaptionWindow:
             self._begin((int(speech[0]) if len(speech) else known) - MARGIN_FRAMES)
             if not len(speech):
                 return None
-        end = min(known, audio.start + LONGEST_FRAMES)
+        end = min(known, audio.start + MAX_WINDOW_FRAMES)
         if not len(speech := speech[speech < end]):
             return Moment(end, end, 0, True)
         gap = round(self._gap_s() / FRAME_S)
         if len(gaps := np.flatnonzero(np.diff(speech, append=end) > gap)):
             speech_end = int(speech[gaps[0]]) + 1
             return Moment(speech_end + gap, speech_end, int(gaps[0]) + 1, True)
-        if end - audio.start == LONGEST_FRAMES and not self._timed:
-            earliest = max(audio.start + LONGEST_FRAMES // 2, min(self._heard, end) - 30)
+        if end - audio.start == MAX_WINDOW_FRAMES and not self._timed:
+            earliest = max(audio.start + MAX_WINDOW_FRAMES // 2, min(self._heard, end) - 30)
             end = audio.quietest(earliest, end)
             return Moment(end, end, len(speech), True)
         return Moment(end, int(speech[-1]) + 1, len(speech), end == stop)
@@ -102,7 +201,7 @@ class CaptionWindow:
         """Whether to recognise it. Silence, once it has been heard to begin, is never due."""
         if self._is_complete(moment) or moment.speech_frames < MIN_SPEECH_FRAMES:
             return False
-        full = moment.end - self.audio.start == LONGEST_FRAMES
+        full = moment.end - self.audio.start == MAX_WINDOW_FRAMES
         waited = moment.end - max(self._heard, self._begun + MARGIN_FRAMES) >= step_frames
         return waited or full or moment.ends_utterance or moment.pause_frames >= PAUSE_FRAMES
 
@@ -140,11 +239,11 @@ class CaptionWindow:
         if not self._apart:
             self._state = heard.state
             self._resumes |= heard.state is not None
-            words = settling.after_settled(self._settled, words)
-        kept = settling.plausible(words, self._settled) if self._timed else words
+            words = after_settled(self._settled, words)
+        kept = plausible(words, self._settled) if self._timed else words
         self._derailed = len(kept) < len(words)
         new_audio_s = (clip.stop - self._heard) * FRAME_S
-        self._guesses = settling.carried_over(self._guesses, kept, new_audio_s)
+        self._guesses = carried_over(self._guesses, kept, new_audio_s)
         self._heard = clip.stop
 
     def settle(self, moment: Moment) -> tuple[list[Word], bool]:
@@ -171,11 +270,11 @@ class CaptionWindow:
         if self._timed:
             # In a pause nothing more is recognised, but time goes on.
             heard_s = (moment.end if complete else self._heard) * FRAME_S
-            count = settling.settled_count(self._guesses, heard_s, pause_s, self.language)
-            if not count and self._heard - self.audio.start == LONGEST_FRAMES:
+            count = count_stable(self._guesses, heard_s, pause_s, self.language)
+            if not count and self._heard - self.audio.start == MAX_WINDOW_FRAMES:
                 return self._end_utterance(self._heard), True  # no more can be heard
             return self._commit(count), False
-        words = self._commit(settling.settled_count_untimed(self._guesses, pause_s))
+        words = self._commit(settled_count_untimed(self._guesses, pause_s))
         if pause_s and not self._guesses and self._settled:
             self._clean_cut = (moment.speech_end + PAUSE_FRAMES, len(self._settled))
         return words, False
@@ -220,7 +319,7 @@ class CaptionWindow:
         if self.gap_s is not None:
             return min(max(self.gap_s, GAP_LIMITS_S[0]), GAP_LIMITS_S[1])
         last = self._guesses[-1].word if self._guesses else None
-        doubtful = last and last.is_punctuation and last.probability < settling.SURE_MARK
+        doubtful = last and last.is_punctuation and last.probability < SURE_MARK
         # Where two languages are spoken, the other person may be about to start.
         return DOUBTFUL_GAP_S if doubtful and len(self.hints.languages) < 2 else GAP_S
 
@@ -245,7 +344,7 @@ class CaptionWindow:
         return self.audio.skipped_from(words[-1], self._heard, least)
 
     def _shorten(self) -> None:
-        behind = self.audio.end - self._heard > LONGEST_FRAMES // 2
+        behind = self.audio.end - self._heard > MAX_WINDOW_FRAMES // 2
         wordy = sum(len(word.tokens) for word in self._settled) > MOST_TOKENS
         roomy = self._resumes and not (behind or wordy)
         longest_s, kept_s = LENGTHS_S if roomy else SHORT_LENGTHS_S
