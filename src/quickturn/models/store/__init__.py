@@ -1,7 +1,11 @@
 """The catalog, and the cache that its models are downloaded and built into."""
 
-from quickturn.models.store.catalog import JOBS, Entry, Job, SelfCheck
-from quickturn.models.store.choice import Choice
+from quickturn.models.store import catalog, choice
+from quickturn.models.store.catalog import JOBS, SelfCheck
 from quickturn.models.store.model_store import ModelStore
 
-__all__ = ["JOBS", "Choice", "Entry", "Job", "ModelStore", "SelfCheck"]
+Job = catalog.Job
+Entry = catalog.Entry
+Choice = choice.Choice
+
+__all__ = ["JOBS", "ModelStore", "SelfCheck"]
