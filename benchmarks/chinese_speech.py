@@ -16,7 +16,7 @@ from benchmarks.clips import MANIFEST_HELP, error_rate, read_manifest
 from benchmarks.report import Report, percentile
 from quickturn import Engine
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
-from quickturn.models.graphs.sessions import Session
+from quickturn.models.graphs.sessions import OnnxSession
 from quickturn.models.synthesis.kokoro import CONFIG
 from quickturn.models.synthesis.kokoro_signal import SAMPLE_RATE
 from quickturn.tts.spoken import spoken
@@ -43,7 +43,7 @@ async def whole(engine: Engine, export: Path, texts: list[str]) -> list[Take]:
     voice, folder = await engine.models.voice(), engine.models.store.path(VOICE)
     config, styles = json.loads((folder / CONFIG).read_bytes()), np.load(folder / "styles.npy")
     speaker = config["speakers"].index(engine.models.store.speaker(str(engine.settings.voice)))
-    session, takes = Session(export, engine.models.threads), []
+    session, takes = OnnxSession(export, engine.models.threads), []
     for text in texts:
         started = time.perf_counter()
         ids = [config["ids"][phoneme] for phoneme in voice.phonemes(spoken(text, "zh"))]

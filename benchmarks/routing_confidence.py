@@ -9,13 +9,17 @@ from sacrebleu import corpus_chrf
 from benchmarks.report import Report
 from benchmarks.sentences import SAMPLE_HELP, sample_file
 from quickturn.engine import Engine
-from quickturn.models.translation.translator import Output, Search, Source
+from quickturn.models.translation.translator import SearchOptions, SourceSentence, TranslatorOutput
 from quickturn.runtime.scheduler import Urgency
 
 
-async def translate(engine: Engine, source: str, target: str, texts: list[str]) -> list[Output]:
+async def translate(
+    engine: Engine, source: str, target: str, texts: list[str]
+) -> list[TranslatorOutput]:
     model = await engine.models.translator(source, target)
-    return await model.translate([*map(Source, texts)], Urgency.BULK, Search(score=True))
+    return await model.translate(
+        [*map(SourceSentence, texts)], Urgency.BULK, SearchOptions(score=True)
+    )
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from typing import TypeVar
 import httpx
 
 from benchmarks.serving import serving
-from quickturn.models.lineup.comparison import Sample, read_sample
+from quickturn.models.lineup.comparison import ComparisonSample, read_sample
 
 T = TypeVar("T")
 Translate = Callable[[Sequence[str]], list[str]]
@@ -20,7 +20,7 @@ SAMPLE_HELP = "a sentence a line, and after a tab its translation if known"
 LONE_SENTENCES = 100
 
 
-def sample_file(name: str) -> Sample:
+def sample_file(name: str) -> ComparisonSample:
     return read_sample(Path(name).read_text(encoding="utf-8"))
 
 

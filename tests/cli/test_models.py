@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner, Result
 
 from quickturn.cli.models import app
-from quickturn.models.store import Entry, model_store
+from quickturn.models.store import CatalogEntry, model_store
 from tests.models.store.mirror import Mirror, isolated_mirror
 
 
@@ -46,9 +46,9 @@ def test_bare_pull_fetches_what_serve_would_use(
 ) -> None:
     wheel = mirror.add_wheel("net.onnx", b"net")
     catalog = [
-        Entry("acme/absent", "chat", "MIT", 9, 1),
-        Entry("acme/chat", "chat", "MIT", 6, 1),
-        Entry("turn", "turn_end", "MIT", 1, 1, wheel=wheel),
+        CatalogEntry("acme/absent", "chat", "MIT", 9, 1),
+        CatalogEntry("acme/chat", "chat", "MIT", 6, 1),
+        CatalogEntry("turn", "turn_end", "MIT", 1, 1, wheel=wheel),
     ]
     monkeypatch.setattr(model_store, "read_catalog", lambda: catalog)
     Path("remote.toml").write_text(f'llm = "{mirror.url}/v1"')

@@ -42,15 +42,17 @@ def test_evaluate_prints_and_draws_three_curves(command, tmp_path):
 @needs_shared
 async def test_the_model_tells_ends_from_pauses_in_turns_that_it_has_not_heard(engine, tmp_path):
     recordings = read_manifest(manifest_of(tmp_path / "turns.tsv", "questions", slice(0, 30)))
-    ears = await engine.models.ears()
+    input_models = await engine.models.input_models()
     replays = list(
-        Replayer(ears.recogniser, ears.voice_activity, None, None).replay_all(recordings, 1)
+        Replayer(input_models.recogniser, input_models.voice_activity, None, None).replay_all(
+            recordings, 1
+        )
     )
-    score(ears.turn_model("en").network, replays)
+    score(input_models.turn_model("en").network, replays)
     pauses = [pause for replay in replays for pause in replay.pauses]
     ends, inside = ([p.checks[0].score for p in pauses if p.is_end == end] for end in (True, False))
     assert np.greater.outer(ends, inside).mean() > 0.75
-    assert ears.turn_model("zh") is None
+    assert input_models.turn_model("zh") is None
 
 
 @needs_shared
@@ -63,7 +65,7 @@ async def test_a_trained_model_is_loaded_by_its_setting(command, tmp_path):
     status, printed, _ = await asyncio.to_thread(command, *arguments)
     assert status == 0 and "Default model" in printed
     with Engine(**MODELS, turn_model=output) as engine:
-        own, shipped = (await engine.models.ears()).turn_models
+        own, shipped = (await engine.models.input_models()).turn_models
     assert len(own.checksums - shipped.checksums) == 73
     assert not np.array_equal(own.network.output_weights, shipped.network.output_weights)
 
@@ -85,7 +87,7 @@ def test_a_bad_manifest_is_refused_with_its_cause(command, tmp_path, table, caus
 async def test_a_model_for_another_recogniser_is_refused():
     engine = Engine(**MODELS, turn_model=SHIPPED / "whisper-tiny.npz")
     with engine, pytest.raises(InputError, match="trained for openai/whisper-tiny"):
-        await engine.models.ears()
+        await engine.models.input_models()
 
 
 @pytest.mark.parametrize("kept_bytes", [0, 100, 200_000])

@@ -35,7 +35,7 @@ from quickturn.models.remote import RemoteChat, RemoteTranslator
 from quickturn.models.remote_connection import RemoteConnection
 from quickturn.models.store import ModelStore
 from quickturn.models.translation.marian_binary import read_checkpoint, read_lexicon
-from quickturn.models.translation.translator import Source
+from quickturn.models.translation.translator import SourceSentence
 from quickturn.routing.masking import redact
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
@@ -141,7 +141,10 @@ async def remote_reply(server):
 
 async def remote_translation(server, is_deepl=False):
     translator = RemoteTranslator(server, "id", ("en", "pt"), is_deepl=is_deepl)
-    return [output.text for output in await translator.translate([Source("Hi")], Urgency.REQUEST)]
+    return [
+        output.text
+        for output in await translator.translate([SourceSentence("Hi")], Urgency.REQUEST)
+    ]
 
 
 def as_events(data):

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from quickturn.models.graphs.sessions import Interruption
-from quickturn.models.translation.batching import Batcher
+from quickturn.models.translation.batching import SentenceBatcher
 from quickturn.models.translation.check_sentences import ENGLISH
-from quickturn.models.translation.translator import GREEDY, Search, Source
+from quickturn.models.translation.translator import GREEDY, SearchOptions, SourceSentence
 from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Scheduler, Urgency, run_now
@@ -44,10 +44,10 @@ async def model(firefox):
 @pytest.fixture
 def ask(model):
     with closing(Scheduler()) as scheduler:
-        batcher = Batcher(model, scheduler)
+        batcher = SentenceBatcher(model, scheduler)
 
         def ask(*texts, urgency=Urgency.REQUEST, search=GREEDY):
-            sources = list(map(Source, texts))
+            sources = list(map(SourceSentence, texts))
             return asyncio.create_task(batcher.translate(PAIR, sources, urgency, search))
 
         yield ask
@@ -81,7 +81,7 @@ async def test_another_owners_sentence_is_in_the_next_batch_however_many_wait(mo
 
 
 async def test_a_short_message_does_not_wait_for_a_long_one_or_a_beam(model, ask):
-    await asyncio.gather(ask("Hi"), ask(ENGLISH[13]), ask("Yes", search=Search(beam=2)))
+    await asyncio.gather(ask("Hi"), ask(ENGLISH[13]), ask("Yes", search=SearchOptions(beam=2)))
     assert sorted(model.finished) == [["Hi"], [ENGLISH[13]], ["Yes"]]
 
 
@@ -101,7 +101,7 @@ async def test_a_request_interrupts_bulk_work_which_then_ends_the_same(model, as
 
 
 def test_a_step_that_is_always_interrupted_still_ends(model):
-    sources, stop = [(PAIR, Source("Yes"))], Interruption()
+    sources, stop = [(PAIR, SourceSentence("Yes"))], Interruption()
     steps = model.model.translate(sources, GREEDY, stop)
     with pytest.raises(StopIteration) as end:
         for _ in range(10_000):

@@ -2,7 +2,7 @@ import pytest
 
 from quickturn.models.chat.model import Finish
 from quickturn.models.translation.chat_translator import ChatTranslator
-from quickturn.models.translation.translator import Output, Source
+from quickturn.models.translation.translator import SourceSentence, TranslatorOutput
 from quickturn.runtime.scheduler import Urgency
 from quickturn.translation.messages import Options
 from tests.translation.scripted import service_over
@@ -24,7 +24,9 @@ class Wordy:
 
 
 async def ask(chat, text):
-    return (await ChatTranslator(chat, "id", "en", "fr").translate([Source(text)], Urgency.BULK))[0]
+    return (
+        await ChatTranslator(chat, "id", "en", "fr").translate([SourceSentence(text)], Urgency.BULK)
+    )[0]
 
 
 @pytest.fixture
@@ -45,7 +47,7 @@ async def test_even_a_tiny_chat_model_loses_nothing(service):
     ["Bonjour", ' "Bonjour"\n', "Here it is:\n\nBonjour\nA note.", "<think>a\nb</think>Bonjour"],
 )
 async def test_what_a_model_says_around_the_translation_is_left_out(reply):
-    assert await ask(Wordy(reply), "Hello") == Output("Bonjour")
+    assert await ask(Wordy(reply), "Hello") == TranslatorOutput("Bonjour")
 
 
 async def test_the_text_follows_the_instruction_as_it_is_and_a_cut_reply_is_a_runaway():

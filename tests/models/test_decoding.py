@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.models.search.greedy import Row, decode_rows
+from quickturn.models.search.greedy import DecodeRow, decode_rows
 from quickturn.runtime.scheduler import run_now
 
 END, WORDS = 0, 40
@@ -25,7 +25,7 @@ class Reciter:
 
 
 def decode(decoder, draft, end, limit):
-    yield from decode_rows(decoder, [row := Row(end, limit, list(draft))])
+    yield from decode_rows(decoder, [row := DecodeRow(end, limit, list(draft))])
     return row
 
 

@@ -47,7 +47,7 @@ async def test_reading_ahead_gives_way_to_a_request_that_follows_at_once(chat, m
     async def note(messages, *_):
         read.append(messages[0].content)
 
-    monkeypatch.setattr(chat, "read_ahead", note)
+    monkeypatch.setattr(chat, "prefill", note)
     follow_ups = []
     for text in ("Hello", "Goodbye"):
         await ask(chat, [Message("user", text)], max_tokens=1)
@@ -58,7 +58,7 @@ async def test_reading_ahead_gives_way_to_a_request_that_follows_at_once(chat, m
 
 async def test_words_read_ahead_are_not_read_again(chat):
     start = "I ordered a blue kettle last week and it has not"
-    await chat.read_ahead([shop("kettle"), Message("user", start)], Urgency.AHEAD)
+    await chat.prefill([shop("kettle"), Message("user", start)], Urgency.AHEAD)
     _, finish = await ask(chat, [shop("kettle"), Message("user", f"{start} come.")], max_tokens=1)
     assert finish.prompt_tokens - finish.cached_tokens <= 8
 
@@ -117,7 +117,7 @@ async def test_owners_share_no_prefix_but_the_servers_instructions(engine):
 
 
 async def test_a_call_is_remembered_between_its_turns_and_not_after_its_end(chat, monkeypatch):
-    monkeypatch.setattr(parking, "PARKED_BYTES", 0)
+    monkeypatch.setattr(parking, "SWAP_BYTES", 0)
     monkeypatch.setattr(parking, "RECENT_S", 0.001)
     dialogue, cached, ours = Dialogue(), [], [Message("user", "Do you sell tulips? " * 5)]
     for is_open in True, True, False:

@@ -15,8 +15,8 @@ from quickturn.models.translation.marian import Marian
 from quickturn.models.translation.marian_binary import read_checkpoint, read_lexicon
 from quickturn.models.translation.marian_files import marian_models
 from quickturn.models.translation.marian_reference import reference_engine
-from quickturn.models.translation.sentences import SentenceModel
-from quickturn.models.translation.translator import GREEDY, Source
+from quickturn.models.translation.sentences import Seq2SeqModel
+from quickturn.models.translation.translator import GREEDY, SourceSentence
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Urgency, run_now
 from tests.models.random_translators import marian_binary, write_firefox
@@ -25,7 +25,7 @@ from tests.support import SHARED_DATA, needs_shared
 
 async def translate(engine, pair, texts):
     translator = await engine.models.translator(*pair)
-    outputs = await translator.translate(list(map(Source, texts)), Urgency.REQUEST)
+    outputs = await translator.translate(list(map(SourceSentence, texts)), Urgency.REQUEST)
     return [output.text for output in outputs]
 
 
@@ -50,8 +50,8 @@ def test_the_chinese_shapes_agree_with_fxtranslate(tmp_path, code, monkeypatch):
     marian_build.build(write_firefox(tmp_path / "source", code), tmp_path)
     network = Marian(tmp_path, 1)
     expected = network.config.expected
-    sources = [(("", ""), Source(text)) for text in expected]
-    outputs = run_now(SentenceModel(network).translate(sources, GREEDY, Interruption()))
+    sources = [(("", ""), SourceSentence(text)) for text in expected]
+    outputs = run_now(Seq2SeqModel(network).translate(sources, GREEDY, Interruption()))
     # A random model has no clear favourites, so rounding parts the engines sooner or later.
     pairs = [[ours.text, theirs] for ours, theirs in zip(outputs, expected.values(), strict=True)]
     agreed = [ours[:6] for ours, theirs in pairs if ours[:6] == theirs[:6]]

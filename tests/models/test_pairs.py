@@ -7,7 +7,7 @@ import pytest
 from quickturn.engine import Engine
 from quickturn.models.lineup.pairs import starting_pairs
 from quickturn.models.store import ModelStore
-from quickturn.models.translation.translator import Source
+from quickturn.models.translation.translator import SourceSentence
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
@@ -75,7 +75,7 @@ async def test_a_chat_model_takes_any_pair(server, kind):
     with Engine(translator=named, llm=f"{server}/v1" if kind == "llm" else None) as engine:
         assert engine.models.translation_pairs() is None
         translator = await engine.models.translator("fr", "en")
-        [output] = await translator.translate([Source("Bonjour")], Urgency.REQUEST)
+        [output] = await translator.translate([SourceSentence("Bonjour")], Urgency.REQUEST)
         assert output.text
         assert [used.job for used in engine.models.in_use()] == ["chat"]
 

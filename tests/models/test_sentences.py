@@ -3,8 +3,8 @@
 import pytest
 
 from quickturn.models.translation.check_sentences import ENGLISH
-from quickturn.models.translation.network import Batch
-from quickturn.models.translation.translator import Search, Source
+from quickturn.models.translation.network import EncodedBatch
+from quickturn.models.translation.translator import SearchOptions, SourceSentence
 from quickturn.runtime.errors import LimitError
 from quickturn.runtime.scheduler import Urgency
 
@@ -23,8 +23,8 @@ async def translator(family):
 
 
 async def run(translator, sources, **search):
-    sources = [Source(source) if isinstance(source, str) else source for source in sources]
-    return await translator.translate(sources, Urgency.REQUEST, Search(**search))
+    sources = [SourceSentence(source) if isinstance(source, str) else source for source in sources]
+    return await translator.translate(sources, Urgency.REQUEST, SearchOptions(**search))
 
 
 @pytest.mark.parametrize("search", [{}, {"beam": 3, "alternatives": 2, "align": True}])
@@ -40,15 +40,15 @@ async def test_no_draft_changes_a_result(translator):
     right = [output.text for output in plain]
     edited = [text.replace(" ", " blue ", 2) for text in right]
     for drafts in right, edited, right[::-1], [text[:20] for text in right[:5]] + [""] * 6:
-        assert await run(translator, map(Source, TEXTS, drafts)) == plain
+        assert await run(translator, map(SourceSentence, TEXTS, drafts)) == plain
 
 
 async def test_a_right_draft_saves_most_steps(translator, monkeypatch):
-    steps, scores = [], Batch.scores
-    monkeypatch.setattr(Batch, "scores", lambda *call: steps.append(1) or scores(*call))
+    steps, scores = [], EncodedBatch.scores
+    monkeypatch.setattr(EncodedBatch, "scores", lambda *call: steps.append(1) or scores(*call))
     [plain] = await run(translator, [LONG])
     without = len(steps)
-    await run(translator, [Source(LONG, plain.text)])
+    await run(translator, [SourceSentence(LONG, plain.text)])
     assert len(steps) - without < without / 4
 
 

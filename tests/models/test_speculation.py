@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from quickturn.models.chat.model import Message, Sampling
-from quickturn.models.chat.speculation import RETIME_TOKENS, Lookup, Odds
+from quickturn.models.chat.speculation import RETIME_TOKENS, AcceptanceRates, PromptLookup
 from quickturn.runtime.callers import Dialogue, current_dialogue
 from quickturn.runtime.scheduler import Urgency
 
@@ -12,7 +12,7 @@ TEXT = list(range(100, 300))
 
 
 def copying(odds, tokens=60):
-    lookup = Lookup(TEXT, odds)
+    lookup = PromptLookup(TEXT, odds)
     odds.timed(0, PLAIN_S)
     for token in TEXT[:tokens]:
         lookup.add(token)
@@ -20,8 +20,8 @@ def copying(odds, tokens=60):
 
 
 def test_it_guesses_once_a_copy_has_gone_on_and_stops_when_it_ends():
-    assert copying(Odds(), 3).guess(room=99) == []
-    lookup = copying(Odds())
+    assert copying(AcceptanceRates(), 3).guess(room=99) == []
+    lookup = copying(AcceptanceRates())
     assert lookup.guess(room=99) == TEXT[60:71]
     assert lookup.guess(room=5) == TEXT[60:63]
     lookup.add(7)
@@ -29,14 +29,14 @@ def test_it_guesses_once_a_copy_has_gone_on_and_stops_when_it_ends():
 
 
 def test_it_does_not_guess_where_guesses_fail():
-    lookup = copying(odds := Odds())
+    lookup = copying(odds := AcceptanceRates())
     for hit in [True, False] * 30:
         odds.scored(16, hit)
     assert lookup.guess(room=99) == []
 
 
 def test_it_does_not_guess_where_checking_is_slow_but_tries_again_later():
-    lookup = copying(odds := Odds())
+    lookup = copying(odds := AcceptanceRates())
     while guess := lookup.guess(room=99):
         odds.timed(len(guess), PLAIN_S * (len(guess) + 1))
     for _ in range(RETIME_TOKENS):
@@ -49,8 +49,10 @@ def test_it_does_not_guess_where_checking_is_slow_but_tries_again_later():
 async def chat(engine, monkeypatch):
     """It guesses wherever there is a match, whatever the speed of this machine."""
     chat, passes = await engine.models.chat(), []
-    monkeypatch.setattr(Odds, "best_length", lambda _, match, room: min(room, 7))
-    monkeypatch.setattr(Odds, "timed", lambda _, guessed, seconds: passes.append(guessed))
+    monkeypatch.setattr(AcceptanceRates, "best_length", lambda _, match, room: min(room, 7))
+    monkeypatch.setattr(
+        AcceptanceRates, "timed", lambda _, guessed, seconds: passes.append(guessed)
+    )
     monkeypatch.setattr(chat, "passes", passes, raising=False)
     return chat
 

@@ -5,10 +5,10 @@ import pytest
 
 from quickturn.engine import Engine
 from quickturn.models.graphs.sessions import Interruption
-from quickturn.models.search.greedy import Row
+from quickturn.models.search.greedy import DecodeRow
 from quickturn.models.translation import t5_build
 from quickturn.models.translation.t5 import T5
-from quickturn.models.translation.translator import Source
+from quickturn.models.translation.translator import SourceSentence
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.scheduler import Urgency, run_now
 from tests.models.random_translators import write_madlad
@@ -17,7 +17,7 @@ from tests.models.random_translators import write_madlad
 @pytest.mark.parametrize(("target", "word"), [("de", "Haus"), ("fr", "maison"), ("ro", "Casa")])
 async def test_one_model_serves_three_pairs(translating, target, word):
     translator = await translating.models.translator("en", target)
-    [output] = await translator.translate([Source("The house is small.")], Urgency.REQUEST)
+    [output] = await translator.translate([SourceSentence("The house is small.")], Urgency.REQUEST)
     assert word in output.text
     loaded = [used.id for used in translating.models.in_use() if used.job == "translation"]
     assert loaded == ["google-t5/t5-small"]
@@ -88,7 +88,7 @@ def test_madlad_shapes_match_a_plain_forward_pass(tmp_path, int8, tolerance):
     source, target = np.random.default_rng(1).integers(3, 300, (2, 140)).tolist()
     target = target[:96]
     batch = run_now(T5(tmp_path, 1).read([source], Interruption()))
-    [logits] = run_now(batch.scores([Row(2, 999, guesses=target)]))
+    [logits] = run_now(batch.scores([DecodeRow(2, 999, guesses=target)]))
     assert np.abs(logits - reference_logits(weights, source, target)).mean() < tolerance
 
 
@@ -96,7 +96,9 @@ async def test_madlad_takes_any_source_and_the_targets_that_it_has_a_tag_for(tmp
     write_madlad(tmp_path / "madlad")
     with Engine(translator=str(tmp_path / "madlad"), cache=tmp_path) as engine:
         translators = [await engine.models.translator("sw", target) for target in ("de", "zh")]
-        texts = [await t.translate([Source("See you.")], Urgency.REQUEST) for t in translators]
+        texts = [
+            await t.translate([SourceSentence("See you.")], Urgency.REQUEST) for t in translators
+        ]
         assert texts[0] != texts[1]
         assert engine.models.translation_pairs() is None
         with pytest.raises(InputError, match="does not translate sw to fr"):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from quickturn.models.chat.chat_template import ChatTemplate
 from quickturn.models.chat.grammar import JsonGrammar
 from quickturn.models.chat.model import Message, Sampling, ToolCall, Tools, ToolSpec
-from quickturn.models.chat.written_text import WrittenText, parse_calls
+from quickturn.models.chat.written_text import ReplyDecoder, parse_calls
 from quickturn.runtime.errors import ModelError
 
 # Calls and results in the form that Qwen3's template gives them.
@@ -82,6 +82,6 @@ async def test_a_bad_grammar_is_an_error(chat):
 def test_calls_are_kept_out_of_the_text_however_it_is_cut(words, value, size):
     call = json.dumps({"name": "say", "arguments": {"text": value}}, ensure_ascii=False)
     data = (words + f"<tool_call>\n{call}\n</tool_call>" * 2 + '<tool_call>{"name": "cut').encode()
-    text = WrittenText((), takes_calls=True)
+    text = ReplyDecoder((), takes_calls=True)
     assert "".join(text.add(data[i : i + size]) for i in range(0, len(data), size)) == words
     assert [json.loads(c.arguments) for c in parse_calls(text.calls_text)] == [{"text": value}] * 2

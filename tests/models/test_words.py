@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.models.recognition.whisper_alignment import best_path
-from quickturn.models.recognition.words import Word, spread, text_of, words_of
+from quickturn.models.recognition.words import TimedWord, spread, text_of, words_of
 
 
 def test_pieces_become_words_and_the_marks_after_them():
     pieces = [" Don", "'t", " pay", " $", "3", ".", "5", '."', "你", "好", "，", "OK"]
-    found = words_of(Word(piece, n, n + 1) for n, piece in enumerate(pieces))
+    found = words_of(TimedWord(piece, n, n + 1) for n, piece in enumerate(pieces))
     assert [w.text for w in found] == [" Don't", " pay", " $3.5", '."', "你", "好", "，", "OK"]
     assert (found[2].start_s, found[2].end_s) == (3, 7)
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from quickturn.cli.commands import app
-from quickturn.models.translation.translator import Search, Source
+from quickturn.models.translation.translator import SearchOptions, SourceSentence
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
 from tests.pictures import notice
@@ -126,8 +126,10 @@ def test_masking_covers_what_protection_would_show(edge, far):
 
 async def test_rules_route_by_pair_and_confidence(edge, far, translating):
     easy, odd = "The house is small.", "Yo bruv that whip is proper peng innit."
-    model, scored = await translating.models.translator("en", "de"), Search(score=True)
-    sure, unsure = await model.translate([Source(easy), Source(odd)], Urgency.REQUEST, scored)
+    model, scored = await translating.models.translator("en", "de"), SearchOptions(score=True)
+    sure, unsure = await model.translate(
+        [SourceSentence(easy), SourceSentence(odd)], Urgency.REQUEST, scored
+    )
     assert 0 < unsure.confidence < sure.confidence <= 1
     rules = [
         {"pairs": "*-fr", "policy": "remote"},

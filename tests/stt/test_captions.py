@@ -11,7 +11,7 @@ from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.models.recognition.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser
 from quickturn.models.recognition.silero import FRAME_SAMPLES
-from quickturn.models.recognition.words import Word, text_of
+from quickturn.models.recognition.words import TimedWord, text_of
 from quickturn.runtime.scheduler import run_now
 from quickturn.stt import captions, stability
 from quickturn.stt.captions import Captioner
@@ -159,7 +159,7 @@ def test_each_utterance_is_in_one_of_the_two_languages(engine, say):
 
 
 def test_other_languages_wait_longer_than_english_for_a_word_and_a_full_stop():
-    said = [Word(" no", 0, 0.5, 0.5), Word(" si", 0.5, 1), Word(".", 1, 1, 0.9)]
+    said = [TimedWord(" no", 0, 0.5, 0.5), TimedWord(" si", 0.5, 1), TimedWord(".", 1, 1, 0.9)]
     guesses = [stability.TentativeWord(word, steady_s=0.2) for word in said]
     assert [stability.count_stable(guesses, 1.65, 0, code) for code in ("en", "es")] == [1, 0]
     assert [stability.count_stable(guesses, 1.3, 0.3, code) for code in ("en", "es")] == [3, 2]
@@ -182,9 +182,11 @@ class Reader(Recogniser):
         numbers, heard = samples[::FRAME_SAMPLES].astype(int), []
         for number in np.unique(numbers[numbers > 0]):
             if len(frames := np.flatnonzero(numbers == number)) > WORD_FRAMES // 2:
-                heard.append(Word(f" w{number}", frames[0] * FRAME_S, (frames[-1] + 1) * FRAME_S))
+                heard.append(
+                    TimedWord(f" w{number}", frames[0] * FRAME_S, (frames[-1] + 1) * FRAME_S)
+                )
         if self.rambles and heard:
-            heard += [Word(word.text, *[len(numbers) * FRAME_S] * 2) for word in heard[:1] * 5]
+            heard += [TimedWord(word.text, *[len(numbers) * FRAME_S] * 2) for word in heard[:1] * 5]
         words = tuple(heard) if self.timed else ()
         state = object() if self.resumes else None
         return Hypothesis(text_of(heard).strip(), "en", words=words, state=state)

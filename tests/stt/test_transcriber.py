@@ -2,7 +2,7 @@
 
 import pytest
 
-from quickturn.models.recognition.words import Word, spread, text_of
+from quickturn.models.recognition.words import TimedWord, spread, text_of
 from quickturn.stt.transcriber import chinese_script, closing_mark, write_words
 
 
@@ -24,7 +24,7 @@ def test_mixed_scripts_come_out_in_the_one_asked_for(tag, expected):
 
 
 def test_a_character_is_converted_in_the_light_of_the_committed_ones():
-    assert write("发", "zh-Hant", after=Word("头", 0, 0)) == "髮"
+    assert write("发", "zh-Hant", after=TimedWord("头", 0, 0)) == "髮"
 
 
 def test_marks_are_chinese_ones_but_not_inside_numbers_and_names():
@@ -35,7 +35,12 @@ def test_marks_are_chinese_ones_but_not_inside_numbers_and_names():
 
 
 def test_a_pause_between_characters_is_a_comma():
-    heard = [Word("好", 0, 0.2), Word("的", 0.2, 0.4), Word("再", 0.9, 1), Word("见", 1, 1.2)]
+    heard = [
+        TimedWord("好", 0, 0.2),
+        TimedWord("的", 0.2, 0.4),
+        TimedWord("再", 0.9, 1),
+        TimedWord("见", 1, 1.2),
+    ]
     assert text_of(write_words(heard, "zh", "zh-Hans")) == "好的，再见"
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from types import SimpleNamespace
 
-from quickturn.models.translation.translator import GREEDY, Output
+from quickturn.models.translation.translator import GREEDY, TranslatorOutput
 from quickturn.runtime.settings import Settings
 from quickturn.translation.messages import Options
 from quickturn.translation.service import TranslationService
@@ -32,7 +32,7 @@ class Scripted:
         except asyncio.CancelledError:
             self.cancelled += sources
             raise
-        return [Output(self.script(source.text)) for source in sources]
+        return [TranslatorOutput(self.script(source.text)) for source in sources]
 
     @property
     def texts(self):

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from quickturn.models.translation.translator import Source
+from quickturn.models.translation.translator import SourceSentence
 from quickturn.runtime.scheduler import Urgency
 from quickturn.translation.live.policy import Policy
 from quickturn.translation.live.sentence import LiveSentence
@@ -32,7 +32,7 @@ def test_a_model_goes_on_from_a_prefix_whatever_the_draft(
     async def translate():
         model = await request.getfixturevalue(fixture).models.translator("en", target)
         drafts = "", f"{prefix} was blue.", "Something else"
-        sources = [Source("The car is red.", draft, prefix) for draft in drafts]
+        sources = [SourceSentence("The car is red.", draft, prefix) for draft in drafts]
         return {output.text for output in await model.translate(sources, Urgency.REQUEST)}
 
     request.getfixturevalue(fixture)
@@ -44,7 +44,9 @@ def test_a_model_goes_on_from_a_prefix_whatever_the_draft(
 def test_a_committed_word_is_never_made_longer(firefox):
     async def translate():
         model = await firefox.models.translator("en", "pt")
-        return await model.translate([Source("Unfortunately not.", "", "Infeliz")], Urgency.REQUEST)
+        return await model.translate(
+            [SourceSentence("Unfortunately not.", "", "Infeliz")], Urgency.REQUEST
+        )
 
     assert not asyncio.run(translate())[0].text.removeprefix("Infeliz")[:1].isalpha()
 

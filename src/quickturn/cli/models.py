@@ -7,7 +7,7 @@ import typer
 
 from quickturn.cli.stored import read_settings
 from quickturn.models.lineup import pairs
-from quickturn.models.store import JOBS, Job, ModelStore
+from quickturn.models.store import JOBS, ModelJob, ModelStore
 from quickturn.models.store.firefox import firefox_pair
 from quickturn.models.store.sources import disk_path
 from quickturn.models.translation.marian_files import marian_models
@@ -82,7 +82,7 @@ def pull(
 
 def _pull_speech(store: ModelStore, settings: Settings) -> None:
     codes = list(map(spoken_code, settings.languages))
-    wanted: list[tuple[Job, str | None, str | None]] = [
+    wanted: list[tuple[ModelJob, str | None, str | None]] = [
         ("recognition", settings.asr, store.deciding("recognition", codes)),
         ("voice_activity", None, None),
     ]
@@ -97,7 +97,7 @@ def _pull_speech(store: ModelStore, settings: Settings) -> None:
             _pull_choice(store, job, named, language)
 
 
-def _pull_choice(store: ModelStore, job: Job, named: str | None, language: str | None) -> None:
+def _pull_choice(store: ModelStore, job: ModelJob, named: str | None, language: str | None) -> None:
     choice = store.choose(job, named, language, load=Path, check=None)
     if choice.fallback:
         typer.echo(choice.fallback, err=True)

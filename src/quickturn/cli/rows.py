@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
-    from quickturn.models.lineup.lineup import Lineup
+    from quickturn.models.lineup.lineup import ModelRegistry
 
 
 def row(label: str, value: str) -> None:
@@ -23,7 +23,7 @@ def timed(label: str) -> Iterator[list[str]]:
     row(label, ", ".join([f"{(time.perf_counter() - started) * 1000:.0f} ms", *notes]))
 
 
-def describe_models(models: "Lineup", *, providers: bool = False) -> list[str]:
+def describe_models(models: "ModelRegistry", *, providers: bool = False) -> list[str]:
     in_use = models.in_use()
     names = [f"{model.job.replace('_', ' '):<16}{model.id}" for model in in_use]
     if providers:

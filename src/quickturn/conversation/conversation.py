@@ -24,7 +24,7 @@ from quickturn.conversation.tools.toolbox import Toolbox
 from quickturn.conversation.tools.use import ToolUse
 from quickturn.conversation.turn import Turn
 from quickturn.models.chat.model import ChatModel
-from quickturn.models.lineup.lineup import Ears, Lineup
+from quickturn.models.lineup.lineup import InputModels, ModelRegistry
 from quickturn.models.recognition.recogniser import language_code
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.tasks import Tasks
@@ -38,18 +38,18 @@ class Conversation:
 
     @classmethod
     async def open(
-        cls, models: Lineup, chat: ChatModel, phrases: Phrasebook, toolbox: Toolbox
+        cls, models: ModelRegistry, chat: ChatModel, phrases: Phrasebook, toolbox: Toolbox
     ) -> Self:
         replying = toolbox.assistant.replying(models.settings)
-        ears = await models.ears(*toolbox.languages)
-        conversation = cls(models, ears, chat, phrases, replying, toolbox)
+        input_models = await models.input_models(*toolbox.languages)
+        conversation = cls(models, input_models, chat, phrases, replying, toolbox)
         await conversation.configure(Listening(), replying)
         return conversation
 
     def __init__(
         self,
-        models: Lineup,
-        ears: Ears,
+        models: ModelRegistry,
+        input_models: InputModels,
         chat: ChatModel,
         phrases: Phrasebook,
         replying: Replying,
@@ -62,7 +62,7 @@ class Conversation:
         self._tasks = Tasks(lambda error: self._emit(events.Failed(error)))
         self._history = History(chat, models.settings.history_tokens)
         line = Line(models.settings.playback_lead_ms / 1000)
-        self._listener = Listener(ears, models.scheduler, line, self, self._tasks)
+        self._listener = Listener(input_models, models.scheduler, line, self, self._tasks)
         self._toolbox, mouth = toolbox, Mouth(phrases, line)
         self._tools = ToolUse(
             toolbox, models, chat, self._history, self._emit, self._tasks, self._listener.sure
@@ -90,15 +90,15 @@ class Conversation:
         )
         voice = await self._phrases.voice(replying)
         tags = [listening.language] if listening.language else self._toolbox.languages
-        ears = await self._models.ears(*tags)
+        input_models = await self._models.input_models(*tags)
         # A word or two says too little to detect a language among a hundred.
         for tag in (tags := tags or [voice.language]):
-            language_code(tag, ears.recogniser)
-        self._listener.ears = ears
+            language_code(tag, input_models.recogniser)
+        self._listener.input_models = input_models
         self._listener.configure(listening, tuple(tags), self._toolbox.patience)
         self.replying = replying
         self._tools.prepare(replying)
-        self._responder.read_ahead(replying)
+        self._responder.prefill(replying)
         record = partial(self._phrases.record, replying, *self._toolbox.phrases)
         self._recording.hold(replying, lambda: self._tasks.start(record()))
 
@@ -129,7 +129,7 @@ class Conversation:
         self._emit(events.ItemAdded(item, self._history.add(item, after)))
         self._ended = self._unanswered = None
         if item.role not in ("user", "tool"):  # those are about to be answered
-            self._responder.read_ahead(self.replying)
+            self._responder.prefill(self.replying)
 
     def item(self, item_id: str) -> Item:
         return self._history.item(item_id)
@@ -194,13 +194,13 @@ class Conversation:
         self._emit(events.SpeechStarted(turn.id, audio_ms))
         if self.listening.barge_in or self._responder.waits_to_act:
             self._responder.stop("barge_in")
-        self._responder.read_ahead(self.replying, without=turn.replaces)
+        self._responder.prefill(self.replying, without=turn.replaces)
 
     def words_heard(self, turn: Turn, text: str) -> None:
         if text:
             self._emit(events.PartialTranscript(turn.id, text))
             self._responder.foresee(self.replying, turn, text)
-            self._responder.read_ahead(self.replying, _UNSETTLED_END.sub("", text), turn.replaces)
+            self._responder.prefill(self.replying, _UNSETTLED_END.sub("", text), turn.replaces)
 
     def turn_paused(self, turn: Turn, text: str) -> None:
         is_wanted = text and self.listening.respond and not self._responder.active

@@ -13,13 +13,13 @@ import numpy as np
 
 from quickturn.conversation.dictation import Dictation, dictation
 from quickturn.models.recognition.silero import FRAME_MS, FRAME_SAMPLES
-from quickturn.models.recognition.smart_turn import WINDOW_SAMPLES
+from quickturn.models.recognition.smart_turn import SMART_TURN_SAMPLES
 from quickturn.models.recognition.turn_end import WaitCurve
 
 PRE_ROLL_MS = 320  # of sound before a turn's speech, which the recogniser hears too
 # Shorter than a file's, because the last window is recognised while the user waits.
 TURN_WINDOW_FRAMES = 14_000 // FRAME_MS
-SMART_TURN_FRAMES = WINDOW_SAMPLES // FRAME_SAMPLES
+SMART_TURN_FRAMES = SMART_TURN_SAMPLES // FRAME_SAMPLES
 
 # How far into a pause the turn is judged. The first check hears the last word fade, and the second
 # a breath. Smart Turn makes only the first, as it was trained on about 200 ms of silence.

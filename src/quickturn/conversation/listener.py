@@ -19,7 +19,7 @@ from quickturn.conversation.line import Line
 from quickturn.conversation.options import Listening
 from quickturn.conversation.turn import FirstPart, Turn
 from quickturn.conversation.turn_detection import DEFAULT_WAIT_MS, Signal, State, TurnMachine
-from quickturn.models.lineup.lineup import Ears
+from quickturn.models.lineup.lineup import InputModels
 from quickturn.models.recognition.silero import FRAME_MS, FRAME_SAMPLES
 from quickturn.models.recognition.turn_end import TurnEndModel
 from quickturn.runtime.errors import InputError
@@ -56,9 +56,14 @@ class Listener:
     """The caller's side of a conversation. It runs the models that the turn machine relies on."""
 
     def __init__(
-        self, ears: Ears, scheduler: Scheduler, line: Line, callbacks: TurnCallbacks, tasks: Tasks
+        self,
+        input_models: InputModels,
+        scheduler: Scheduler,
+        line: Line,
+        callbacks: TurnCallbacks,
+        tasks: Tasks,
     ) -> None:
-        self.ears = ears
+        self.input_models = input_models
         self.turn: Turn | None = None  # which may still be pending
         self.sure = asyncio.Event()  # set while nothing heard so far can stop the reply
         self.sure.set()
@@ -67,7 +72,7 @@ class Listener:
         self._callbacks = callbacks
         self._tasks = tasks
         self._languages: tuple[str, ...] = ()
-        self._detector = ears.voice_activity.stream()
+        self._detector = input_models.voice_activity.stream()
         self._machine = TurnMachine()
         self._endpointer = Endpointer()
         self._recent: deque[tuple[Samples, float]] = deque(maxlen=RECENT_FRAMES)
@@ -272,7 +277,7 @@ class Listener:
         self._callbacks.turn_paused(turn, heard.text)
         if not self._machine.adaptive:
             return
-        if model := self.ears.turn_model(heard.language):
+        if model := self.input_models.turn_model(heard.language):
             await self._check_with_model(turn, model)
         else:
             self._follow(self._machine.set_wait(await self._wait_without_model(turn)))
@@ -301,7 +306,7 @@ class Listener:
         turn.trace.adopt()
         with turn.trace.span("turn_check"):
             # Behind the reply's draft, which is needed first and fills the wait anyway.
-            check = partial(self.ears.smart_turn.completeness, samples)
+            check = partial(self.input_models.smart_turn.completeness, samples)
             completeness = await self._scheduler.call(check, Urgency.DRAFT, time.monotonic() + 1)
         return endpointer.wait_for_smart_turn(completeness, text, self._machine.voice.clarity_db)
 
@@ -310,7 +315,7 @@ class Listener:
             self._checking.cancel()
 
     def _new_transcriber(self) -> Transcriber:
-        recogniser = self.ears.recogniser
+        recogniser = self.input_models.recogniser
         return Transcriber(recogniser, self._scheduler, self._languages, TURN_WINDOW_FRAMES)
 
     def _client_ms(self, machine_ms: int) -> int:

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from quickturn.audio.samples import Samples, silence
 from quickturn.conversation.fillers import BUILT_IN, Delays
 from quickturn.conversation.options import Replying
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.synthesis.voice import Voice
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Trace
@@ -31,7 +31,7 @@ class Phrase:
 class Phrasebook:
     """One serves all of an engine's conversations."""
 
-    def __init__(self, models: Lineup) -> None:
+    def __init__(self, models: ModelRegistry) -> None:
         self.delays = Delays()
         self._models = models
         self._phrases: LRUCache[_Key, Phrase] = LRUCache(MAX_SAMPLES, lambda p: len(p.samples) + 1)

@@ -110,11 +110,11 @@ class Responder:
         if self.latest:
             await self.latest[1].played()
 
-    def read_ahead(self, options: Replying, words: str = "", without: Collection[str] = ()) -> None:
+    def prefill(self, options: Replying, words: str = "", without: Collection[str] = ()) -> None:
         """Have the model read the history and the start of the user's next message."""
         if not self.active:
             messages = self._history.prompt(options.instructions, then=words, without=without)
-            self._read_again = partial(self.read_ahead, options, words, without)
+            self._read_again = partial(self.prefill, options, words, without)
             tools = self._tools.offered(options)
             informed = self._tools.foresight.informed(messages)
             read = partial(self._read, informed, Urgency.AHEAD, tools)
@@ -189,7 +189,7 @@ class Responder:
 
     async def _read(self, messages: Sequence[Message], urgency: Urgency, tools: Tools) -> None:
         current_dialogue.set(self._dialogue)
-        await self._chat.read_ahead(messages, urgency, tools)
+        await self._chat.prefill(messages, urgency, tools)
 
     def _data_came(self) -> None:
         if self._read_again:

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.routing.router import Router
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler
@@ -20,7 +20,7 @@ class Parts:
         self._scheduler = Scheduler()
         self._loop = BackgroundLoop()
         try:
-            self.models = Lineup(settings, self._scheduler)
+            self.models = ModelRegistry(settings, self._scheduler)
             self.routing = Router(self.models)
         except InputError:
             self._loop.close()

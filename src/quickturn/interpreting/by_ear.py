@@ -8,7 +8,7 @@ import numpy as np
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.interpreting.sayings import Saying
 from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser
-from quickturn.models.recognition.words import Word
+from quickturn.models.recognition.words import TimedWord
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.stt.transcriber import attach_punctuation
 from quickturn.text.sentences import folded_words, is_punctuation
@@ -23,8 +23,8 @@ class ByEar:
     def __init__(self, recogniser: Recogniser, scheduler: Scheduler, hints: Hints) -> None:
         self._recogniser, self._scheduler = recogniser, scheduler
         self._hints = replace(hints, timed=True)
-        self._committed: list[Word] = []
-        self._drafted: Sequence[Word] = ()
+        self._committed: list[TimedWord] = []
+        self._drafted: Sequence[TimedWord] = ()
         self._drafted_s = 0.0
         self._saying: Saying | None = None  # that of the last draft
         self._pause: Saying | None = None  # the one in which words were last committed, if any

@@ -10,7 +10,7 @@ from quickturn.interpreting.by_ear import ByEar
 from quickturn.interpreting.hot_words import glossary_for, hot_words
 from quickturn.interpreting.options import Interpreting
 from quickturn.interpreting.sayings import Saying
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.runtime.errors import ModelError, QuickturnError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
@@ -54,7 +54,7 @@ class _ByText:
 
 @dataclass
 class Directions:
-    models: Lineup
+    models: ModelRegistry
     translation: "TranslationService"
     options: Interpreting
     hearing: RecognitionOptions
@@ -63,7 +63,7 @@ class Directions:
 
     @classmethod
     async def open(
-        cls, models: Lineup, translation: "TranslationService", options: Interpreting
+        cls, models: ModelRegistry, translation: "TranslationService", options: Interpreting
     ) -> Self:
         """Loads what is sure to be needed, and raises if that cannot be had."""
         options = options.under(models.settings)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from quickturn.audio.samples import Samples
-from quickturn.models.recognition.words import Word
+from quickturn.models.recognition.words import TimedWord
 from quickturn.runtime.errors import QuickturnError
 from quickturn.stt.captions import Caption
 
@@ -18,7 +18,7 @@ class Phrase:
     language: str
     sentence_ended: bool
     heard_s: float  # how much of the speech it was made from
-    source: tuple[Word, ...] = ()  # once the sentence has ended, what was said in it
+    source: tuple[TimedWord, ...] = ()  # once the sentence has ended, what was said in it
 
 
 @dataclass(frozen=True)

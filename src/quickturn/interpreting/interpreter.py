@@ -15,7 +15,7 @@ from quickturn.interpreting.events import Event, Phrase
 from quickturn.interpreting.options import Interpreting
 from quickturn.interpreting.relay import Relay
 from quickturn.interpreting.voice_over import VoiceOver
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import explained
 from quickturn.stt.captions import Captioner
@@ -28,7 +28,7 @@ MAX_UNREAD_EVENTS = 4096
 
 
 class Interpreter:
-    def __init__(self, models: Lineup, captioner: Captioner, directions: Directions) -> None:
+    def __init__(self, models: ModelRegistry, captioner: Captioner, directions: Directions) -> None:
         self._captioner, self._relay = captioner, Relay(directions)
         self._voice_over = VoiceOver(models, directions.options.sample_rate)
         self._echo = EchoRemover()
@@ -39,7 +39,7 @@ class Interpreter:
 
     @classmethod
     async def open(
-        cls, models: Lineup, translation: "TranslationService", options: Interpreting
+        cls, models: ModelRegistry, translation: "TranslationService", options: Interpreting
     ) -> Self:
         directions = await Directions.open(models, translation, options)
         interpreter = cls(models, await Captioner.open(models, directions.hearing), directions)

@@ -4,15 +4,15 @@ from itertools import groupby, pairwise
 
 from quickturn.interpreting.events import Event, Phrase
 from quickturn.interpreting.subtitling import Subtitles
-from quickturn.models.recognition.words import Word, text_of
+from quickturn.models.recognition.words import TimedWord, text_of
 from quickturn.stt.captions import Caption
 from quickturn.stt.transcriber import TranscriptSegment, attach_punctuation, split_into_sentences
 
 
 class Minutes:
     def __init__(self) -> None:
-        self._heard: list[tuple[str, Word]] = []
-        self._translated: list[tuple[tuple[Word, ...], str]] = []
+        self._heard: list[tuple[str, TimedWord]] = []
+        self._translated: list[tuple[tuple[TimedWord, ...], str]] = []
         self._translation = ""
 
     def add(self, event: Event) -> None:

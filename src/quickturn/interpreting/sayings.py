@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from quickturn.models.recognition.words import Word
+from quickturn.models.recognition.words import TimedWord
 from quickturn.runtime.scheduler import Urgency
 from quickturn.stt.captions import Caption
 from quickturn.text.sentences import CLAUSE_MARKS, ends_sentence, is_punctuation
@@ -27,7 +27,7 @@ class Saying:
     start_s: float
     end_s: float
     final: bool
-    words: tuple[Word, ...] = ()  # of a final one
+    words: tuple[TimedWord, ...] = ()  # of a final one
 
     @property
     def paused(self) -> bool:
@@ -43,7 +43,7 @@ class Saying:
 class Sayings:
     def __init__(self) -> None:
         self._hesitating = False
-        self._words: list[Word] = []
+        self._words: list[TimedWord] = []
         self._language = ""
         self._heard_s = 0.0
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 from quickturn.documents.formats.lines import columns
-from quickturn.models.recognition.words import Word, spread, text_of
+from quickturn.models.recognition.words import TimedWord, spread, text_of
 from quickturn.stt.transcriber import TranscriptSegment, attach_punctuation
 
 LINE_COLUMNS = 42  # a Chinese character takes two
@@ -57,11 +57,11 @@ def to_vtt(cues: Sequence[Cue]) -> str:
     return "WEBVTT\n\n" + "".join(blocks)
 
 
-def _words(text: str, segment: TranscriptSegment) -> Sequence[Word]:
+def _words(text: str, segment: TranscriptSegment) -> Sequence[TimedWord]:
     return attach_punctuation(spread(text, segment.start_s, segment.end_s))
 
 
-def _sentence_cues(tracks: Sequence[Sequence[Word]]) -> list[Cue]:
+def _sentence_cues(tracks: Sequence[Sequence[TimedWord]]) -> list[Cue]:
     """The fewest cues that hold the sentence. The first track sets their times."""
     rows = 2 // len(tracks)
     least = max(
@@ -83,12 +83,12 @@ def _sentence_cues(tracks: Sequence[Sequence[Word]]) -> list[Cue]:
     return made
 
 
-def _lines(words: Sequence[Word], rows: int) -> tuple[str, ...]:
+def _lines(words: Sequence[TimedWord], rows: int) -> tuple[str, ...]:
     count = min(rows, len(words)) if _width(words) > LINE_COLUMNS else 1
     return tuple(text_of(line).strip() for line in _divided(words, count, LINE_COLUMNS))
 
 
-def _divided(words: Sequence[Word], count: int, room: int) -> list[Sequence[Word]]:
+def _divided(words: Sequence[TimedWord], count: int, room: int) -> list[Sequence[TimedWord]]:
     """Parts of about one width, cut after a clause or at a pause where one is near."""
     ends, cuts = [0, *accumulate(columns(word.text) for word in words)], [0]
     for left in range(count, 1, -1):
@@ -107,7 +107,7 @@ def _divided(words: Sequence[Word], count: int, room: int) -> list[Sequence[Word
     return [words[start:end] for start, end in pairwise([*cuts, len(words)])]
 
 
-def _width(words: Sequence[Word]) -> int:
+def _width(words: Sequence[TimedWord]) -> int:
     return columns(text_of(words).strip())
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from quickturn.interpreting.events import Phrase, Spoken
 from quickturn.interpreting.own_voice import OwnVoice
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.text.languages import is_spaced
 from quickturn.text.sentences import is_punctuation
 from quickturn.tts.speaker import Speaker
@@ -31,7 +31,7 @@ def speed_at(behind_s: float) -> float:
 
 
 class VoiceOver:
-    def __init__(self, models: Lineup, sample_rate: int) -> None:
+    def __init__(self, models: ModelRegistry, sample_rate: int) -> None:
         self.sample_rate = sample_rate
         self.own_voice = OwnVoice()
         self._models = models

@@ -8,7 +8,7 @@ from quickturn.interpreting.directions import ENGLISH, Directions
 from quickturn.interpreting.options import Interpreting
 from quickturn.interpreting.sayings import Saying
 from quickturn.models.lineup import checks
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.recognition.recogniser import language_code
 from quickturn.models.recognition.sample_speech import sample_speech
 from quickturn.models.store import SelfCheck
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger("quickturn")
 
 
-async def warm_interpreter(models: Lineup, translation: "TranslationService") -> None:
+async def warm_interpreter(models: ModelRegistry, translation: "TranslationService") -> None:
     """A direction that cannot be had is reported, and the captions still work."""
     recogniser, tags = await models.recogniser(), models.settings.languages
     for tag in tags:

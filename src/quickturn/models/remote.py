@@ -9,7 +9,13 @@ from pydantic_core import from_json
 
 from quickturn.models.chat.model import NO_TOOLS, Finish, Message, Sampling, ToolCall, Tools
 from quickturn.models.remote_connection import RemoteConnection, RemoteFailure
-from quickturn.models.translation.translator import GREEDY, Output, Pair, Search, Source
+from quickturn.models.translation.translator import (
+    GREEDY,
+    Pair,
+    SearchOptions,
+    SourceSentence,
+    TranslatorOutput,
+)
 from quickturn.runtime.callers import current_owner
 from quickturn.runtime.http import event_data
 from quickturn.runtime.scheduler import Priority, Urgency
@@ -47,7 +53,7 @@ class RemoteChat:
             self.model = listed[0][0]
         return self.model
 
-    async def read_ahead(
+    async def prefill(
         self, messages: Sequence[Message], urgency: Urgency, tools: Tools = NO_TOOLS
     ) -> None:
         """The protocol has no way to ask for this."""
@@ -148,7 +154,7 @@ FITTING_CHARACTERS = 500  # which also keeps a full request under DeepL's 128 Ki
 BULK_GATHERING_S = 0.02
 _DEEPL_TARGETS = {"en": "EN-US", "pt": "PT-BR", "zh": "ZH-HANS"}
 
-_Bundle: TypeAlias = list[tuple[str, asyncio.Future[Output]]]
+_Bundle: TypeAlias = list[tuple[str, asyncio.Future[TranslatorOutput]]]
 
 
 class RemoteTranslator:
@@ -168,11 +174,11 @@ class RemoteTranslator:
         return True
 
     async def translate(
-        self, sources: Sequence[Source], urgency: Urgency, search: Search = GREEDY
-    ) -> list[Output]:
+        self, sources: Sequence[SourceSentence], urgency: Urgency, search: SearchOptions = GREEDY
+    ) -> list[TranslatorOutput]:
         return await asyncio.gather(*(self._add(source.text, urgency) for source in sources))
 
-    def _add(self, text: str, urgency: Urgency) -> asyncio.Future[Output]:
+    def _add(self, text: str, urgency: Urgency) -> asyncio.Future[TranslatorOutput]:
         loop = asyncio.get_running_loop()
         if (key := (loop, urgency)) not in self._gathering:
             bundle = self._gathering.setdefault(key, [])
@@ -194,7 +200,7 @@ class RemoteTranslator:
             return
         sending = asyncio.current_task()
 
-        def drop_if_unwanted(output: asyncio.Future[Output]) -> None:
+        def drop_if_unwanted(output: asyncio.Future[TranslatorOutput]) -> None:
             if sending and output.cancelled() and all(each.done() for _, each in wanted):
                 sending.cancel()
 
@@ -209,7 +215,7 @@ class RemoteTranslator:
         else:
             for (_, output), translation in zip(wanted, translations, strict=True):
                 if not output.done():
-                    output.set_result(Output(translation))
+                    output.set_result(TranslatorOutput(translation))
 
     async def _ask(self, texts: list[str]) -> list[str]:
         server, (source, target) = self._server, self._pair

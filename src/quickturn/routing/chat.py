@@ -109,12 +109,12 @@ class RoutedChat:
     async def confidence(self, messages: Sequence[Message], urgency: Priority) -> float | None:
         return await self._local.confidence(messages, urgency)
 
-    async def read_ahead(
+    async def prefill(
         self, messages: Sequence[Message], urgency: Urgency, tools: Tools = NO_TOOLS
     ) -> None:
         named = await self._dispatcher.experiments.model_for(self._caller, self._session)
         chat = await self._dispatcher.models.chat(named) if named else self._local
-        await chat.read_ahead(messages, urgency, tools)
+        await chat.prefill(messages, urgency, tools)
 
     def reply(
         self,

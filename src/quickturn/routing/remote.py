@@ -13,7 +13,7 @@ from quickturn.models.chat.model import NO_TOOLS, Message, Sampling
 from quickturn.models.remote import RemoteChat, RemoteTranslator
 from quickturn.models.remote_connection import RemoteConnection, RemoteFailure, RemoteTimeout
 from quickturn.models.translation.chat_translator import ChatTranslator
-from quickturn.models.translation.translator import Pair, Source, Translator
+from quickturn.models.translation.translator import Pair, SourceSentence, Translator
 from quickturn.runtime.errors import UpstreamError
 from quickturn.runtime.remotes import RemoteApi, RemoteServer, Task, covers
 from quickturn.runtime.scheduler import Urgency
@@ -143,7 +143,7 @@ class RemoteEndpoint:
             self.api, self.chat.model, self._translators = None, self._server.model, {}
         await self.identify()
         if task == "translation":
-            await self.translator(pair).translate([Source("OK.")], Urgency.REQUEST)
+            await self.translator(pair).translate([SourceSentence("OK.")], Urgency.REQUEST)
         elif self.chats:
             stream = self.chat.progress([Message("user", "Hi")], Sampling(max_tokens=2), NO_TOOLS)
             async with aclosing(stream):

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.lineup.pairs import OWN_CHAT, is_url
 from quickturn.models.translation.translator import Pair
 from quickturn.routing.experiments.enrolment import Enrolment
@@ -122,7 +122,7 @@ class RoutingStatistics:
 
 
 class Router:
-    def __init__(self, models: Lineup) -> None:
+    def __init__(self, models: ModelRegistry) -> None:
         self.models, self._settings = models, models.settings
         self.remotes = _remotes(self._settings)
         self.tally, self.experiments = RoutingStatistics(), Enrolment(models)

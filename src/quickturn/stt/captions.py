@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, blocks_of, silence
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.recognition.recogniser import NO_HINTS, Recogniser
 from quickturn.models.recognition.silero import FRAME_SAMPLES, SpeechDetector
-from quickturn.models.recognition.words import Word, text_of
+from quickturn.models.recognition.words import TimedWord, text_of
 from quickturn.runtime import machine
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.stt import transcriber
@@ -33,7 +33,7 @@ TRIM_EVERY_S = 10.0  # in a pause, as the next update takes longer for it
 
 @dataclass(frozen=True)
 class Caption:
-    committed: tuple[Word, ...]  # new since the last caption, timed from the stream's start
+    committed: tuple[TimedWord, ...]  # new since the last caption, timed from the stream's start
     tentative: str  # it replaces the last caption's
     language: str
     utterance_ended: bool
@@ -70,7 +70,7 @@ class Captioner:
         self._in_utterance = self._spoke = False  # words of it have been shown; committed
 
     @classmethod
-    async def open(cls, models: Lineup, hearing: RecognitionOptions) -> Self:
+    async def open(cls, models: ModelRegistry, hearing: RecognitionOptions) -> Self:
         recogniser = await models.recogniser(*hearing.languages)
         detector = (await models.voice_activity()).stream_of_anyone()
         return cls(recogniser, detector, models.scheduler, hearing)
@@ -155,7 +155,7 @@ class Captioner:
             window.restart(cleared)
             self._changed.set()  # audio may have come since
             return self._caption([], True, cleared, flushed=False)
-        words, ended, frame = list[Word](), self._in_utterance or stop is not None, stop
+        words, ended, frame = list[TimedWord](), self._in_utterance or stop is not None, stop
         if moment := window.moment(stop):
             step_s = min(max(STEP_S, self._cost_s / BUSY_SHARE), LONGEST_STEP_S)
             if window.is_due(moment, round(step_s / FRAME_S)):
@@ -186,7 +186,7 @@ class Captioner:
         self._changed.set()  # it may be due again at once
 
     def _caption(
-        self, words: Sequence[Word], ended: bool, frame: int, *, flushed: bool
+        self, words: Sequence[TimedWord], ended: bool, frame: int, *, flushed: bool
     ) -> Caption | None:
         committed, tentative = self._written(words, ended)
         self._in_utterance |= bool(committed or tentative)
@@ -199,9 +199,11 @@ class Captioner:
         heard_s = round(frame * FRAME_S - self._owed_samples / LISTENING_RATE, 3)
         return Caption(committed, tentative, self._window.language, ended, heard_s, flushed)
 
-    def _written(self, words: Sequence[Word], ended: bool) -> tuple[tuple[Word, ...], str]:
+    def _written(
+        self, words: Sequence[TimedWord], ended: bool
+    ) -> tuple[tuple[TimedWord, ...], str]:
         language = self._window.language
-        committed: list[Word] = []
+        committed: list[TimedWord] = []
         for word in transcriber.write_words(words, language, self._script, self._last):
             word = word.shifted(-self._owed_samples / LISTENING_RATE)
             start_s = round(max(word.start_s, self._last.end_s), 3)
@@ -218,7 +220,7 @@ class Captioner:
             self._last = replace(word, text=(self._last.text + text)[-TAIL_CHARACTERS:])
         self._spoke |= bool(committed)
         if ended and self._spoke and (mark := transcriber.closing_mark(self._last.text, language)):
-            committed.append(Word(mark, self._last.end_s, self._last.end_s))
+            committed.append(TimedWord(mark, self._last.end_s, self._last.end_s))
             self._last = replace(self._last, text=self._last.text + mark)
         tail = transcriber.write_words(self._window.tentative, language, self._script, self._last)
         return tuple(committed), text_of(tail) if self._last.text else text_of(tail).lstrip()

@@ -9,11 +9,11 @@ from itertools import cycle, groupby, islice
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.models.graphs.sessions import Interruption
-from quickturn.models.graphs.side_by_side import side_by_side
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.graphs.side_by_side import run_data_parallel
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser
 from quickturn.models.recognition.silero import FRAME_SAMPLES, SpeechDetector
-from quickturn.models.recognition.words import Word, spread, text_of
+from quickturn.models.recognition.words import TimedWord, spread, text_of
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import count
 from quickturn.stt import transcriber
@@ -38,7 +38,7 @@ class TranscriptionProgress:
 
 async def transcribe(
     blocks: Iterator[Samples],
-    models: Lineup,
+    models: ModelRegistry,
     hearing: RecognitionOptions,
     on_progress: Callable[[TranscriptionProgress], None] | None = None,
 ) -> Transcript:
@@ -110,8 +110,8 @@ class _Windows:
 
 
 async def _recognise(
-    windows: Sequence[SpeechFrames], recogniser: Recogniser, hints: Hints, models: Lineup
-) -> list[tuple[str, tuple[Word, ...]]]:
+    windows: Sequence[SpeechFrames], recogniser: Recogniser, hints: Hints, models: ModelRegistry
+) -> list[tuple[str, tuple[TimedWord, ...]]]:
     """The language and the words of each stretch of speech, in order."""
     passages = {}
     urgency = Urgency.BULK if windows[-1].start else Urgency.REQUEST
@@ -135,7 +135,11 @@ async def _recognise(
 
 
 async def _on_every_core(
-    clips: Sequence[Samples], recogniser: Recogniser, hints: Hints, models: Lineup, urgency: Urgency
+    clips: Sequence[Samples],
+    recogniser: Recogniser,
+    hints: Hints,
+    models: ModelRegistry,
+    urgency: Urgency,
 ) -> list[Hypothesis]:
     """`clips` go from short to long, so dealing them out to and fro evens the shares."""
     cores = models.threads
@@ -149,7 +153,7 @@ async def _on_every_core(
         )
         for core in range(cores)
     ]
-    steps = side_by_side(
+    steps = run_data_parallel(
         [lambda _, job=job: job for job in jobs], stop := Interruption(), step_s=STEP_S
     )
     shares = await models.scheduler.run(steps, urgency, interrupt=stop.request)

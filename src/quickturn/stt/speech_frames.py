@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from quickturn.audio.samples import Samples
 from quickturn.models.recognition.silero import FRAME_MS
-from quickturn.models.recognition.words import Word
+from quickturn.models.recognition.words import TimedWord
 
 FRAME_S = FRAME_MS / 1000
 SPEECH_PROBABILITY = 0.35
@@ -101,14 +101,14 @@ class SpeechFrames:
         latest = self.start + window_frames - 1000 // FRAME_MS
         return self.quietest(self.start + window_frames // 2, latest)
 
-    def skipped_from(self, last: Word, end: int, least: int = SKIPPED_FRAMES) -> int | None:
+    def skipped_from(self, last: TimedWord, end: int, least: int = SKIPPED_FRAMES) -> int | None:
         """Whisper sometimes stops after a sentence though the speech goes on. This is where."""
         frame = max(round(last.end_s / FRAME_S), self.start + 2 * MARGIN_FRAMES)
         return frame if (self.speech(end) >= frame).sum() > least else None
 
-    def placed(self, words: Sequence[Word], clip: range) -> tuple[Word, ...]:
+    def placed(self, words: Sequence[TimedWord], clip: range) -> tuple[TimedWord, ...]:
         """A clip's words in the stream's time, less the pauses that were counted into them."""
-        speech, placed = self.speech(clip.stop), list[Word]()
+        speech, placed = self.speech(clip.stop), list[TimedWord]()
         for index, word in enumerate(word.shifted(clip.start * FRAME_S) for word in words):
             start_s, end_s = word.start_s, word.end_s
             first, last = np.searchsorted(speech, (start_s / FRAME_S - 1, end_s / FRAME_S))

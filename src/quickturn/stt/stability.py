@@ -8,7 +8,7 @@ import numpy as np
 
 from quickturn.audio.samples import Samples
 from quickturn.models.recognition.recogniser import Hints, Hypothesis
-from quickturn.models.recognition.words import Word, spread
+from quickturn.models.recognition.words import TimedWord, spread
 from quickturn.stt.speech_frames import (
     FRAME_S,
     MARGIN_FRAMES,
@@ -41,11 +41,11 @@ UNTIMED_STEADY_S, UNTIMED_HELD_WORDS, UNTIMED_PAUSE_S = 0.5, 2, 0.2
 
 @dataclass(frozen=True)
 class TentativeWord:
-    word: Word
+    word: TimedWord
     steady_s: float = 0.0  # how much audio has come since it, or a word before it, last changed
 
 
-def after_settled(settled: Sequence[Word], words: Sequence[Word]) -> Sequence[Word]:
+def after_settled(settled: Sequence[TimedWord], words: Sequence[TimedWord]) -> Sequence[TimedWord]:
     """A recogniser that cannot be told how the clip begins may have heard those words anew."""
     if [word.text for word in settled] == [word.text for word in words[: len(settled)]]:
         return words[len(settled) :]
@@ -59,7 +59,7 @@ def after_settled(settled: Sequence[Word], words: Sequence[Word]) -> Sequence[Wo
     return words[places[count - 1] + 1 :] if count else words
 
 
-def plausible(words: Sequence[Word], settled: Sequence[Word]) -> Sequence[Word]:
+def plausible(words: Sequence[TimedWord], settled: Sequence[TimedWord]) -> Sequence[TimedWord]:
     """Those before any that were made up or said again, for which the audio has no room."""
     earliest_s = settled[-1].start_s - OVERLAP_S if settled else 0
     spoken = [n for n, word in enumerate(words) if not word.is_punctuation]
@@ -72,7 +72,7 @@ def plausible(words: Sequence[Word], settled: Sequence[Word]) -> Sequence[Word]:
 
 
 def carried_over(
-    old: Sequence[TentativeWord], words: Sequence[Word], new_audio_s: float
+    old: Sequence[TentativeWord], words: Sequence[TimedWord], new_audio_s: float
 ) -> list[TentativeWord]:
     guesses: list[TentativeWord] = []
     for guess, word in zip(old, words, strict=False):
@@ -156,7 +156,7 @@ class CaptionWindow:
         self.audio = SpeechFrames()
         self.hints, self.gap_s = hints, gap_s
         self.language = ""
-        self._settled: list[Word] = []
+        self._settled: list[TimedWord] = []
         self._guesses: list[TentativeWord] = []
         self._earlier = 0  # how many of the settled words belong to earlier utterances
         self._earlier_language = ""
@@ -171,7 +171,7 @@ class CaptionWindow:
         self._clean_cut: tuple[int, int] | None = None  # a frame, and how many words precede it
 
     @property
-    def tentative(self) -> list[Word]:
+    def tentative(self) -> list[TimedWord]:
         return [guess.word for guess in self._guesses]
 
     def moment(self, stop: int | None = None) -> Moment | None:
@@ -229,7 +229,7 @@ class CaptionWindow:
 
     def answer(self, clip: range, heard: Hypothesis) -> None:
         seconds = len(clip) * FRAME_S
-        words: Sequence[Word] = self.audio.placed(
+        words: Sequence[TimedWord] = self.audio.placed(
             heard.words or spread(heard.text, 0, seconds), clip
         )
         if words:
@@ -246,7 +246,7 @@ class CaptionWindow:
         self._guesses = carried_over(self._guesses, kept, new_audio_s)
         self._heard = clip.stop
 
-    def settle(self, moment: Moment) -> tuple[list[Word], bool]:
+    def settle(self, moment: Moment) -> tuple[list[TimedWord], bool]:
         """The words to commit now, and whether they end the utterance."""
         complete = self._is_complete(moment)
         pause_s = moment.pause_frames * FRAME_S if complete else 0
@@ -303,7 +303,7 @@ class CaptionWindow:
         self._cut(self._begun, self._earlier)
         return False
 
-    def _end_utterance(self, frame: int) -> list[Word]:
+    def _end_utterance(self, frame: int) -> list[TimedWord]:
         words = self._commit(len(self._guesses))
         if len(self._settled) > self._earlier:
             self._earlier_language = self.language
@@ -330,7 +330,7 @@ class CaptionWindow:
     def _utterance_s(self) -> float:
         return (self._heard - self._begun) * FRAME_S
 
-    def _commit(self, count: int) -> list[Word]:
+    def _commit(self, count: int) -> list[TimedWord]:
         words = self.tentative[:count]
         self._settled += words
         del self._guesses[:count]
@@ -368,7 +368,7 @@ class CaptionWindow:
 
 
 def _best_cut(
-    settled: Sequence[Word], tentative: Sequence[Word], latest_s: float
+    settled: Sequence[TimedWord], tentative: Sequence[TimedWord], latest_s: float
 ) -> tuple[int, int] | None:
     """A frame between two words, at a pause or a mark if one is near, and the words before it."""
     cuts = [

@@ -10,7 +10,7 @@ from itertools import accumulate
 from quickturn.audio.samples import Samples
 from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser, language_code
-from quickturn.models.recognition.words import Word, joined, spread, text_of
+from quickturn.models.recognition.words import TimedWord, joined, spread, text_of
 from quickturn.runtime.scheduler import Priority, Scheduler
 from quickturn.stt.speech_frames import FRAME_S, MARGIN_FRAMES, SpeechFrames
 from quickturn.text import scripts
@@ -31,7 +31,7 @@ _ELLIPSIS = re.compile(r"\.{2,}")
 _CLAUSE_PAUSE_S = 0.25
 _ASKING = ("吗", "嗎")
 _CONTEXT_CHARACTERS = 8  # 发 is 髮 after 头, and 發 after 出
-NO_WORD = Word("", 0, 0)
+NO_WORD = TimedWord("", 0, 0)
 
 
 def chinese_script(tags: Iterable[str]) -> str:
@@ -46,8 +46,8 @@ async def load_script_converters(language: str) -> None:
 
 
 def write_words(
-    words: Sequence[Word], language: str, script: str, after: Word = NO_WORD
-) -> list[Word]:
+    words: Sequence[TimedWord], language: str, script: str, after: TimedWord = NO_WORD
+) -> list[TimedWord]:
     """`after` is the end of the text that they follow. Other languages are left as they are."""
     if language != "zh":
         return list(words)
@@ -70,7 +70,7 @@ def closing_mark(text: str, language: str) -> str:
     return "？" if text.endswith(_ASKING) else "。"
 
 
-def _punctuated(words: Sequence[Word], last: Word) -> list[Word]:
+def _punctuated(words: Sequence[TimedWord], last: TimedWord) -> list[TimedWord]:
     """Whisper learnt Chinese from subtitles, which part their clauses with a space or nothing.
 
     A punctuated prompt does make it write commas, but cost 0.8 points of character errors.
@@ -83,7 +83,7 @@ def _punctuated(words: Sequence[Word], last: Word) -> list[Word]:
             text = _ELLIPSIS.sub("……", text.strip()).translate(_WIDEN)
             text = "" if edge in _WIDE_MARKS and text in _WIDE_MARKS else text
         elif between_han and (text[0] == " " or word.start_s - last.end_s >= _CLAUSE_PAUSE_S):
-            punctuated.append(Word("，", last.end_s, last.end_s))
+            punctuated.append(TimedWord("，", last.end_s, last.end_s))
             text = text.lstrip()
         elif edge in _WIDE_MARKS:
             text = text.lstrip()
@@ -105,7 +105,7 @@ class TranscriptSegment:
     end_s: float
     text: str
     language: str = ""
-    words: tuple[Word, ...] = ()  # each with the punctuation after it
+    words: tuple[TimedWord, ...] = ()  # each with the punctuation after it
 
     @property
     def log_probability(self) -> float:
@@ -131,9 +131,9 @@ class TurnEnding:
     summary: Tensor | None  # of the recogniser's state, if it found words
 
 
-def attach_punctuation(words: Sequence[Word]) -> list[Word]:
+def attach_punctuation(words: Sequence[TimedWord]) -> list[TimedWord]:
     """Each word with the marks that follow it. An opening mark goes with the next word."""
-    runs: list[list[Word]] = []
+    runs: list[list[TimedWord]] = []
     for word in words:
         opened = runs and all(mark.is_punctuation for mark in runs[-1])
         if not runs or not (opened or word.is_punctuation):
@@ -142,9 +142,9 @@ def attach_punctuation(words: Sequence[Word]) -> list[Word]:
     return [joined(run) for run in runs]
 
 
-def split_into_sentences(words: Sequence[Word], language: str) -> list[TranscriptSegment]:
+def split_into_sentences(words: Sequence[TimedWord], language: str) -> list[TranscriptSegment]:
     """Sentences, as the punctuation and the longer pauses divide them."""
-    sentences: list[list[Word]] = []
+    sentences: list[list[TimedWord]] = []
     for word in attach_punctuation(words):
         if not sentences or _ends_before(word, sentences[-1]):
             sentences.append([])
@@ -160,7 +160,7 @@ def split_into_sentences(words: Sequence[Word], language: str) -> list[Transcrip
     ]
 
 
-def _ends_before(word: Word, sentence: Sequence[Word]) -> bool:
+def _ends_before(word: TimedWord, sentence: Sequence[TimedWord]) -> bool:
     last, length_s = sentence[-1], word.end_s - sentence[0].start_s
     pause_s = word.start_s - last.end_s
     if pause_s >= SENTENCE_PAUSE_S or length_s > (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from quickturn.models.translation.translator import Link
+from quickturn.models.translation.translator import AlignmentLink
 from quickturn.text.languages import base_code
 
 _NARROW = str.maketrans(
@@ -19,7 +19,7 @@ class Rendering:
     model: str = "none"
     repaired: bool = False
     alternatives: tuple[str, ...] = ()
-    links: tuple[Link, ...] = ()
+    links: tuple[AlignmentLink, ...] = ()
     drafts: tuple[str, ...] = ()  # as the models wrote it, for them to verify after an edit
     confidence: float | None = None  # the model's own, if a rule asked for it
     remote: str = ""  # the one that made it

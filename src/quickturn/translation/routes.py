@@ -7,8 +7,14 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise, permutations
 
-from quickturn.models.lineup.lineup import Lineup
-from quickturn.models.translation.translator import Link, Output, Search, Source, Translator
+from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.translation.translator import (
+    AlignmentLink,
+    SearchOptions,
+    SourceSentence,
+    Translator,
+    TranslatorOutput,
+)
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.text import scripts as chinese
@@ -49,14 +55,19 @@ class Route:
         return all(model.knows(_plain_for(model, character)) for model in self.models)
 
     async def translate(
-        self, text: str, urgency: Urgency, search: Search, drafts: Drafts = (), prefix: str = ""
-    ) -> tuple[Output, Drafts]:
+        self,
+        text: str,
+        urgency: Urgency,
+        search: SearchOptions,
+        drafts: Drafts = (),
+        prefix: str = "",
+    ) -> tuple[TranslatorOutput, Drafts]:
         """`prefix` is the start of the last model's draft. The English of a pivot stays free."""
-        text, outputs = self._readable(text), list[Output]()
+        text, outputs = self._readable(text), list[TranslatorOutput]()
         for model, draft in zip(self.models, (*drafts, "", ""), strict=False):
             last = len(outputs) == len(self.models) - 1
             wanted = search if last else replace(search, alternatives=0)
-            source = Source(_plain_for(model, text), draft, prefix if last else "")
+            source = SourceSentence(_plain_for(model, text), draft, prefix if last else "")
             outputs += await model.translate([source], urgency, wanted)
             text = outputs[-1].text
         first, output = outputs[0], outputs[-1]
@@ -82,7 +93,7 @@ class Route:
 
 
 class Routes:
-    def __init__(self, models: Lineup) -> None:
+    def __init__(self, models: ModelRegistry) -> None:
         self._models = models
         self._loaded: set[str] = set()
 
@@ -167,10 +178,12 @@ def _stops(source: str, target: str, direct: Set[Pair] | None) -> tuple[str, ...
     return (source, PIVOT, target) if {(source, PIVOT), (PIVOT, target)} <= direct else ()
 
 
-def _through(first: Sequence[Link], second: Sequence[Link]) -> tuple[Link, ...]:
+def _through(
+    first: Sequence[AlignmentLink], second: Sequence[AlignmentLink]
+) -> tuple[AlignmentLink, ...]:
     origins = {position: link.source for link in first for position in link.target}
     return tuple(
-        Link(origins[link.source[-1]], link.target)
+        AlignmentLink(origins[link.source[-1]], link.target)
         for link in second
         if link.source and link.source[-1] in origins
     )

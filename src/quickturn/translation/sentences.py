@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
-from quickturn.models.translation.translator import Link, Output, Search
+from quickturn.models.translation.translator import AlignmentLink, SearchOptions, TranslatorOutput
 from quickturn.runtime.scheduler import Urgency
 from quickturn.text import scripts
 from quickturn.text.sentences import shared_length
@@ -97,11 +97,11 @@ class Sentences:
         return _decoded(stored) if stored else None
 
     async def _translate(
-        self, text: str, order: Order, urgency: Urgency, search: Search, drafts: Drafts
+        self, text: str, order: Order, urgency: Urgency, search: SearchOptions, drafts: Drafts
     ) -> Rendering:
         route, confidences = order.route, list[float | None]()
 
-        async def ask(masked: str, drafts: Drafts) -> tuple[Output, Drafts]:
+        async def ask(masked: str, drafts: Drafts) -> tuple[TranslatorOutput, Drafts]:
             answer = await route.translate(masked, urgency, search, drafts)
             confidences.append(answer[0].confidence)
             if urgency is Urgency.BULK:
@@ -121,12 +121,12 @@ class Sentences:
         return rendering if search.align or not rendering.links else replace(rendering, links=())
 
 
-def _search_and_key(text: str, order: Order, align: bool) -> tuple[Search, Key]:
+def _search_and_key(text: str, order: Order, align: bool) -> tuple[SearchOptions, Key]:
     options, route = order.options, order.route
     beam = max(options.beam, options.alternatives + 1)
     settings = f"{route.source} {route.target} {beam} {options.alternatives} {align} {order.scored}"
     key = route.id, order.terms.version, options.owner, settings, text
-    return Search(beam, options.alternatives, align, order.scored), key
+    return SearchOptions(beam, options.alternatives, align, order.scored), key
 
 
 def _in_other_script(text: str, script: str, terms: Terms) -> Rendering:
@@ -136,7 +136,7 @@ def _in_other_script(text: str, script: str, terms: Terms) -> Rendering:
         if scripts.chinese_script_of(text) == script
         else scripts.to_chinese_script(text, script)
     )
-    links = (Link(range(i, i + 1), moved(range(i, i + 1), kept)) for i in range(len(text)))
+    links = (AlignmentLink(range(i, i + 1), moved(range(i, i + 1), kept)) for i in range(len(text)))
     return Rendering(apply(converted, kept), links=tuple(links))
 
 
@@ -150,5 +150,5 @@ def _encoded(rendering: Rendering) -> str:
 
 def _decoded(stored: str) -> Rendering:
     text, model, repaired, alternatives, links, confidence = json.loads(stored)
-    linked = tuple(Link(range(a, b), range(c, d)) for a, b, c, d in links)
+    linked = tuple(AlignmentLink(range(a, b), range(c, d)) for a, b, c, d in links)
     return Rendering(text, model, repaired, tuple(alternatives), linked, confidence=confidence)

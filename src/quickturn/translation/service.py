@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from functools import partial
 
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.routing.router import Router
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.store import in_store_thread
@@ -44,7 +44,7 @@ class Typing:
 
 
 class TranslationService:
-    def __init__(self, models: Lineup, dispatcher: Router | None = None) -> None:
+    def __init__(self, models: ModelRegistry, dispatcher: Router | None = None) -> None:
         self.memory, self._cache = Memory(models.settings), PhraseCache(models.settings)
         routes = Routes(models)
         detector = Detector(routes, models.settings)

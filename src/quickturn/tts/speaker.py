@@ -15,7 +15,7 @@ import numpy as np
 
 from quickturn.audio.resampler import Resampler
 from quickturn.audio.samples import Samples, clipped
-from quickturn.models.synthesis.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes, Plan, Voice
+from quickturn.models.synthesis.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes, SpeechPlan, Voice
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.spans import Trace
@@ -35,7 +35,7 @@ ONSET_LEVEL, ONSET_MARGIN_S = 0.01, 0.004
 
 @dataclass
 class _Take:
-    plan: Plan
+    plan: SpeechPlan
     usable_phonemes: int  # those after these belong to a word that may still change
     complete: bool
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.synthesis.voice import Phonemes, Plan, Voice
+from quickturn.models.synthesis.voice import Phonemes, SpeechPlan, Voice
 from quickturn.tts.spoken import spoken
 from quickturn.tts.visemes import SILENCE, Viseme, merged, visemes
 
@@ -39,12 +39,12 @@ class Timeline:
         self._sentences: list[_Sentence] = []
         self._skipped_s = 0.0
 
-    def note(self, text: str, voice: Voice, plan: Plan | None, replaces_last: bool) -> None:
+    def note(self, text: str, voice: Voice, plan: SpeechPlan | None, replaces_last: bool) -> None:
         """Text with nothing to say, such as an emoji, has no plan."""
         if replaces_last:
             self._sentences.pop()
         frame_s = voice.frame_samples / voice.sample_rate
-        plan = plan or Plan((), np.zeros(1), np.zeros((1, 0, 0)))
+        plan = plan or SpeechPlan((), np.zeros(1), np.zeros((1, 0, 0)))
         start_s = self._sentences[-1].end_s if self._sentences else 0.0
         starts_s, duration_s = plan.starts * frame_s, plan.frames * frame_s
         self._sentences.append(_Sentence(text, voice, plan.phonemes, starts_s, start_s, duration_s))

@@ -4,12 +4,19 @@ from pathlib import Path
 
 import pytest
 
-from quickturn.models.store import Choice, Entry, ModelStore, SelfCheck, choice, model_store
+from quickturn.models.store import (
+    CatalogEntry,
+    ChosenModel,
+    ModelStore,
+    SelfCheck,
+    choice,
+    model_store,
+)
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.settings import Settings
 from tests.models.store.mirror import Mirror
 
-SMALL = Entry("a/small", "chat", "MIT", 10, 0.05, ("en",), SelfCheck("Capital?", "Paris"))
+SMALL = CatalogEntry("a/small", "chat", "MIT", 10, 0.05, ("en",), SelfCheck("Capital?", "Paris"))
 GOOD = replace(SMALL, id="a/good", size_mb=50, languages=("en", "zh"))
 HUGE = replace(SMALL, id="a/huge", size_mb=900, languages=("en", "fr"), min_cores=8)
 
@@ -27,12 +34,12 @@ class Model:
 class Machine:
     """Scripts what each model's self-check finds. Every `start` is a new store on one cache."""
 
-    catalog: list[Entry] = field(default_factory=lambda: [HUGE, GOOD, SMALL])
+    catalog: list[CatalogEntry] = field(default_factory=lambda: [HUGE, GOOD, SMALL])
     costs: dict[str, list[float]] = field(default_factory=dict)
     wrong: set[str] = field(default_factory=set)
     checked: list[Model] = field(default_factory=list)
 
-    def start(self, language: str | None = None, named: str | None = None) -> Choice[Model]:
+    def start(self, language: str | None = None, named: str | None = None) -> ChosenModel[Model]:
         self.store = ModelStore(Settings(), self.catalog)
         self.checked.clear()
         return self.store.choose(
@@ -48,7 +55,7 @@ class Machine:
         return costs.pop(0) if len(costs) > 1 else costs[0]
 
 
-def publish(mirror: Mirror, *entries: Entry) -> None:
+def publish(mirror: Mirror, *entries: CatalogEntry) -> None:
     mirror.pages.clear()
     for entry in entries:
         mirror.add_repo(entry.id, {"m.gguf": entry.id.encode()})
@@ -62,7 +69,7 @@ def machine(mirror: Mirror, monkeypatch: pytest.MonkeyPatch) -> Machine:
 
 
 def test_best_model_that_fits_the_cores_is_chosen(machine: Machine, mirror: Mirror) -> None:
-    assert machine.start() == Choice("a/good", Model("a/good"), fallback=None)
+    assert machine.start() == ChosenModel("a/good", Model("a/good"), fallback=None)
     assert all("a/good" in sent.path for sent in mirror.requests)
 
 
@@ -104,7 +111,7 @@ def test_fallback_is_explained_and_remembered(
     publish(mirror, GOOD)
     machine.wrong, machine.costs = set(), {}
     machine.store.pull("a/good")
-    assert machine.start() == Choice("a/good", Model("a/good"))
+    assert machine.start() == ChosenModel("a/good", Model("a/good"))
 
 
 def test_one_slow_timing_does_not_lose(machine: Machine) -> None:

@@ -8,7 +8,7 @@ from quickturn.engine import Engine
 from quickturn.models.store import ModelStore
 from quickturn.models.store.download import Downloader, DownloadError
 from quickturn.models.store.firefox import FirefoxSource
-from quickturn.models.translation.translator import Source
+from quickturn.models.translation.translator import SourceSentence
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
 
@@ -103,5 +103,7 @@ async def test_a_pair_goes_from_the_registry_through_a_bundle_to_an_offline_mach
     ModelStore(Settings(cache=tmp_path / "other")).import_bundle(tmp_path / "models.zip")
     with Engine(cache=tmp_path / "other") as engine:
         translator = await engine.models.translator("pt", "en")
-        [output] = await translator.translate([Source("A casa é pequena.")], Urgency.REQUEST)
+        [output] = await translator.translate(
+            [SourceSentence("A casa é pequena.")], Urgency.REQUEST
+        )
     assert output.text == "The house is small."

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from quickturn import Engine
-from quickturn.models.store import Entry, ModelStore, model_store
+from quickturn.models.store import CatalogEntry, ModelStore, model_store
 from quickturn.models.store.catalog import NpmPackage
 from quickturn.models.store.npm import registry_url
 from quickturn.runtime.errors import InputError, ModelError
@@ -78,7 +78,7 @@ def packaged(mirror, monkeypatch):
     package = NpmPackage("@acme/face", "1.0.0", digest, ("files/*.woff",))
 
     def pull(**changes):
-        entry = Entry("face", "font", "OFL-1.1", 1, 1, npm=replace(package, **changes))
+        entry = CatalogEntry("face", "font", "OFL-1.1", 1, 1, npm=replace(package, **changes))
         return ModelStore(Settings(), [entry]).path("face")
 
     return pull

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from quickturn.models.store.package_index import VARIABLES, index_url
+from quickturn.models.store.package_index import INDEX_VARIABLES, index_url
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses the POSIX locations")
 
@@ -13,7 +13,7 @@ UV, PIP = ".config/uv/uv.toml", ".config/pip/pip.conf"
 
 @pytest.fixture(autouse=True)
 def home(mirror: object, monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
-    for name in (*VARIABLES, "UV_CONFIG_FILE", "PIP_CONFIG_FILE", "XDG_CONFIG_HOME"):
+    for name in (*INDEX_VARIABLES, "UV_CONFIG_FILE", "PIP_CONFIG_FILE", "XDG_CONFIG_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)

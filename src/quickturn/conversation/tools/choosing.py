@@ -7,11 +7,15 @@ from quickturn.conversation.tools.meanings import Meanings
 from quickturn.conversation.tools.router import Router
 from quickturn.conversation.tools.tool import Tool
 from quickturn.models.chat.model import ChatModel, Finish, Message, Sampling, Tools
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 
 
 async def reply_with_tools(
-    models: Lineup, messages: Sequence[Message], tools: Tools, chat: ChatModel, sampling: Sampling
+    models: ModelRegistry,
+    messages: Sequence[Message],
+    tools: Tools,
+    chat: ChatModel,
+    sampling: Sampling,
 ) -> AsyncGenerator[str | Finish]:
     if tools.specs and tools.choice != "none" and not chat.calls_tools:
         meanings = Meanings(models, next(iter(models.settings.languages), None))

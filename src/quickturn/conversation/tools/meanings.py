@@ -8,7 +8,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.runtime.callers import current_owner
 from quickturn.runtime.scheduler import Urgency
 
@@ -38,7 +38,7 @@ class Cues:
 class Meanings:
     """The embedding model is loaded by the first text that needs it."""
 
-    def __init__(self, models: Lineup, language: str | None) -> None:
+    def __init__(self, models: ModelRegistry, language: str | None) -> None:
         self.language = language
         self._models = models
         self._known: LRUCache[tuple[str, str], Tensor] = LRUCache(REMEMBERED)

@@ -19,7 +19,7 @@ from quickturn.conversation.tools.meanings import Cues, Meanings
 from quickturn.conversation.tools.stock import phrases_for
 from quickturn.conversation.tools.tool import Call, Say, Tool
 from quickturn.models.chat.model import ToolCall, Tools, ToolSpec
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import in_daemon_thread
 
@@ -40,7 +40,7 @@ class Outcome:
 
 
 class Toolbox:
-    def __init__(self, assistant: Assistant, models: Lineup) -> None:
+    def __init__(self, assistant: Assistant, models: ModelRegistry) -> None:
         self.assistant = assistant
         self.languages = (assistant.language,) if assistant.language else models.settings.languages
         self.language = next(iter(self.languages), None)

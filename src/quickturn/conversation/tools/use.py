@@ -21,7 +21,7 @@ from quickturn.conversation.tools.tool import Call, Tool
 from quickturn.conversation.tools.toolbox import Outcome, Toolbox
 from quickturn.conversation.tools.wording import agrees
 from quickturn.models.chat.model import NO_TOOLS, ChatModel, Finish, Message, ToolCall, Tools
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import Tasks
 
@@ -33,7 +33,7 @@ class ToolUse:
     def __init__(
         self,
         toolbox: Toolbox,
-        models: Lineup,
+        models: ModelRegistry,
         chat: ChatModel,
         history: History,
         emit: Callable[[Event], None],
@@ -170,7 +170,7 @@ class ToolUse:
         runs: list[Run] = []
         reply.on_release(lambda: runs.extend(self._confirm(reply, c, ahead) for c in calls))
         frame = with_results(messages, calls[:1], [""], ahead=False)  # up to where data will stand
-        read = partial(self._chat.read_ahead, frame, Urgency.TURN, self.offered(reply.options))
+        read = partial(self._chat.prefill, frame, Urgency.TURN, self.offered(reply.options))
         reading = None if ahead else self._tasks.start(read())
         try:
             outcomes = await self._finished(reply, calls, early) if early and not runs else []

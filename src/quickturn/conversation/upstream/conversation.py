@@ -24,7 +24,7 @@ from quickturn.conversation.upstream.responder import Responder
 from quickturn.conversation.upstream.tools import UpstreamTools
 from quickturn.conversation.upstream.turns import Turns
 from quickturn.models.chat.model import Message
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.recognition.silero import Silero
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.errors import InputError, UpstreamError
@@ -35,7 +35,7 @@ _CROSSED_IN_FLIGHT = ("response_cancel_not_active", "conversation_already_has_ac
 
 class UpstreamConversation:
     @classmethod
-    async def open(cls, models: Lineup, toolbox: Toolbox) -> Self:
+    async def open(cls, models: ModelRegistry, toolbox: Toolbox) -> Self:
         replying = toolbox.assistant.replying(models.settings)
         voice_activity = await models.voice_activity()
         link = await Link.open(models.settings)
@@ -48,7 +48,12 @@ class UpstreamConversation:
         return conversation
 
     def __init__(
-        self, models: Lineup, link: Link, detector: Silero, replying: Replying, toolbox: Toolbox
+        self,
+        models: ModelRegistry,
+        link: Link,
+        detector: Silero,
+        replying: Replying,
+        toolbox: Toolbox,
     ) -> None:
         self.listening, self.replying = Listening(), replying
         self._link, self._voice = link, models.settings.upstream_voice

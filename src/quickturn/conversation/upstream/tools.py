@@ -16,14 +16,14 @@ from quickturn.conversation.tools.wording import agrees
 from quickturn.conversation.upstream import spelling
 from quickturn.conversation.upstream.link import Link
 from quickturn.models.chat.model import Message, ToolCall, Tools
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 
 UNCONFIRMED = "Nothing was done yet. The caller is being asked to confirm."
 
 
 class UpstreamTools:
     def __init__(
-        self, toolbox: Toolbox, models: Lineup, link: Link, emit: Callable[[Event], None]
+        self, toolbox: Toolbox, models: ModelRegistry, link: Link, emit: Callable[[Event], None]
     ) -> None:
         self.call = Call()
         self.runs = Runs(toolbox, self.call, emit)

@@ -11,7 +11,7 @@ from pathlib import Path
 import regex
 from PIL import ImageFont
 
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.text.languages import base_code
 
@@ -52,7 +52,7 @@ class Face:
         return _has(self, character)
 
 
-def faces_for(models: Lineup, text: str, language: str, *, bold: bool = False) -> list[Face]:
+def faces_for(models: ModelRegistry, text: str, language: str, *, bold: bool = False) -> list[Face]:
     """The main one first. It blocks, and may download. A sign that no font has is left out."""
     missing, faces = {c for c in text if c.isprintable() and not c.isspace()} or {"a"}, []
     missing |= {c.translate(NARROW) for c in missing}

@@ -22,8 +22,8 @@ from quickturn.documents.images.paragraphs import (
     paragraphs_of,
 )
 from quickturn.models.graphs.sessions import Interruption
-from quickturn.models.lineup.lineup import Lineup
-from quickturn.models.ocr.ppocr import COLUMN_PX, LINE_PX, Pixels, PpOcr, Reading
+from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.ocr.ppocr import COLUMN_PX, LINE_PX, Pixels, PpOcr, RecognisedLine
 from quickturn.runtime.errors import LimitError
 from quickturn.runtime.scheduler import Steps, Urgency
 
@@ -42,14 +42,14 @@ URGENT_S = 1.0  # after this, a large image gives way to other people's messages
 
 
 async def read_paragraphs(
-    models: Lineup, image: Image.Image, urgency: Urgency = Urgency.BULK
+    models: ModelRegistry, image: Image.Image, urgency: Urgency = Urgency.BULK
 ) -> list[Paragraph]:
     """In reading order."""
     return await read_pixels(models, (await asyncio.to_thread(Page.of, image)).pixels, urgency)
 
 
 async def read_pixels(
-    models: Lineup, pixels: Pixels, urgency: Urgency, area: Box | None = None
+    models: ModelRegistry, pixels: Pixels, urgency: Urgency, area: Box | None = None
 ) -> list[Paragraph]:
     """`area` is where the pixels lie in a larger image."""
     async with aclosing(read_batches(models, pixels, urgency, eager=False)) as batches:
@@ -59,7 +59,7 @@ async def read_pixels(
 
 
 async def read_batches(
-    models: Lineup, pixels: Pixels, urgency: Urgency, *, eager: bool
+    models: ModelRegistry, pixels: Pixels, urgency: Urgency, *, eager: bool
 ) -> AsyncGenerator[list[PrintedParagraph]]:
     """With `eager`, the first batches are small, so that they come sooner."""
     reader = _Reader(await models.ocr(), pixels)
@@ -150,7 +150,7 @@ class _Reader:
                 readings[index] = second
         return [PrintedLine(r.text, r.confidence, i) for r, i in zip(readings, inks, strict=True)]
 
-    def _roomy_cut(self, frame: Frame, first: Reading) -> Pixels:
+    def _roomy_cut(self, frame: Frame, first: RecognisedLine) -> Pixels:
         """Superscripts make a frame tall, which leaves its letters too few columns."""
         wanted = ROOMY_COLUMNS * len(first.text) * COLUMN_PX * frame.height / frame.width / LINE_PX
         return self._cut(frame, LINE_PX, min(max(wanted, 1), 2))
@@ -165,7 +165,7 @@ def _is_level(frame: Frame, angle: float) -> bool:
     return abs(frame.turn_to(angle)) < 45
 
 
-def _is_doubtful(reading: Reading) -> bool:
+def _is_doubtful(reading: RecognisedLine) -> bool:
     if reading.crowding > MAX_CROWDING and any(map(str.isdigit, reading.text)):
         return True  # 555 can come out as 55, with no sign of doubt
     # A short text gives the model too little to notice a slip by.

@@ -14,7 +14,7 @@ from quickturn.documents.images.ordering import in_reading_order
 from quickturn.documents.images.paragraphs import PrintedParagraph
 from quickturn.documents.images.reading import read_batches, read_pixels
 from quickturn.documents.images.sources import Sources
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.ocr.ppocr import Pixels
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.remotes import served_by_all
@@ -28,7 +28,7 @@ Area = Sequence[int]  # x, y, width and height
 
 
 class ImageService:
-    def __init__(self, models: Lineup, translation: TranslationService) -> None:
+    def __init__(self, models: ModelRegistry, translation: TranslationService) -> None:
         self._models, self._translation = models, translation
 
     async def read(
@@ -94,7 +94,7 @@ class ImageService:
 
 class _Job:
     def __init__(
-        self, models: Lineup, service: TranslationService, options: Options, urgency: Urgency
+        self, models: ModelRegistry, service: TranslationService, options: Options, urgency: Urgency
     ) -> None:
         self._models, self._service, self._urgency = models, service, urgency
         self._options = replace(options, format="text", alternatives=0)

@@ -12,10 +12,10 @@ from pydantic import SecretStr, ValidationError
 
 from quickturn.lab.distill.examples import Example
 from quickturn.models.chat.model import ChatModel, Sampling
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.lineup.loader import public_id
 from quickturn.models.lineup.pairs import is_url
-from quickturn.models.translation.translator import Pair, Source, Translator
+from quickturn.models.translation.translator import Pair, SourceSentence, Translator
 from quickturn.routing.masking import Mask
 from quickturn.routing.router import Router
 from quickturn.runtime.errors import InputError
@@ -107,7 +107,7 @@ def ask(
         finally:
             await remote.endpoint.connection.close()
 
-    models = Lineup(model.settings, scheduler := Scheduler())
+    models = ModelRegistry(model.settings, scheduler := Scheduler())
     with closing(models), closing(scheduler):  # which stops first: a job may be using a model
         asyncio.run(of_remote() if model.is_remote else in_turn(of_local))
 
@@ -127,6 +127,8 @@ async def _reply(chat: ChatModel, example: Example) -> Answer:
 
 async def _translation(translator: Translator, example: Example) -> Answer:
     started_s = time.perf_counter()
-    (output,) = await translator.translate([Source(example.messages[-1].content)], Urgency.REQUEST)
+    (output,) = await translator.translate(
+        [SourceSentence(example.messages[-1].content)], Urgency.REQUEST
+    )
     took_ms = 1000 * (time.perf_counter() - started_s)
     return Answer(output.text, took_ms, took_ms)

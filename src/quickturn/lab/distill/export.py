@@ -27,7 +27,7 @@ def export(
         # float16 keeps three more bits of a small update than bfloat16 does.
         halves = {key: value.to("cpu", torch.float16, copy=True) for key, value in shard.items()}
         save_file(halves, merged / f"model-{number:05}.safetensors")
-    notes = {tuned_pair.KEY: ">".join(pair)} if pair else {}
+    notes = {tuned_pair.TUNED_PAIR_KEY: ">".join(pair)} if pair else {}
     gguf_convert.convert(merged, merged / target.name, quantisation, notes)
     (merged / target.name).replace(target)
     shutil.rmtree(merged)

@@ -13,7 +13,7 @@ from quickturn.lab.turns import curves, training
 from quickturn.lab.turns.curves import Point
 from quickturn.lab.turns.recordings import Recording, altered_copies, read_manifest, synthesised
 from quickturn.lab.turns.replay import Replay, Replayer
-from quickturn.models.lineup.lineup import Ears, Lineup
+from quickturn.models.lineup.lineup import InputModels, ModelRegistry
 from quickturn.models.lineup.voices import load_voice
 from quickturn.models.recognition.recogniser import language_code
 from quickturn.models.recognition.smart_turn import SmartTurn
@@ -58,10 +58,10 @@ def evaluate(
 ) -> Evaluation:
     recordings = read_manifest(manifest)
     with Engine(settings) as engine:
-        ears = _ears(engine.models, recordings)
+        input_models = _ears(engine.models, recordings)
         smart_turn = SmartTurn(engine.models.store.path(_in_use(engine.models, "turn_end")), 1)
-        replays = _replay(recordings, ears, smart_turn, engine.models.threads, keep)
-    model = _model_for(recordings, ears)
+        replays = _replay(recordings, input_models, smart_turn, engine.models.threads, keep)
+    model = _model_for(recordings, input_models)
     if model:
         training.score(model.network, replays)
     return Evaluation(
@@ -84,19 +84,19 @@ def train(
     training.groups_of(originals)
     with Engine(settings.model_copy(update={"turn_model": None})) as engine:
         models = engine.models
-        ears = _ears(models, originals)
+        input_models = _ears(models, originals)
         name = _in_use(models, "recognition")
-        if not ears.recogniser.fingerprint:
+        if not input_models.recogniser.fingerprint:
             raise InputError(f"An end-of-turn model reads Whisper's state, which {name} lacks.")
         recordings = [*originals, *altered_copies(originals, recipe.altered_share)]
         if recipe.dialogues:
             names = recipe.voices or [_default_voice(models, originals[0].language)]
             voices = {name: load_voice(models.store.path(name, "speech"), 1) for name in names}
             recordings += synthesised(recipe.dialogues, voices, recipe.synthesised_turns)
-        replays = _replay(recordings, ears, None, models.threads, keep)
+        replays = _replay(recordings, input_models, None, models.threads, keep)
 
     tested = replays[: len(originals)]
-    start, earlier = _model_for(originals, ears), []
+    start, earlier = _model_for(originals, input_models), []
     if start and _trained_on(start, originals):
         start = None
     if start:
@@ -108,7 +108,7 @@ def train(
         network,
         curve,
         name,
-        ears.recogniser.fingerprint,
+        input_models.recogniser.fingerprint,
         _languages(originals),
         checksums | start.checksums if start else checksums,
     ).save(output)
@@ -119,25 +119,27 @@ def _languages(recordings: Sequence[Recording]) -> tuple[str, ...]:
     return tuple(sorted({recording.language for recording in recordings}))
 
 
-def _ears(models: Lineup, recordings: Sequence[Recording]) -> Ears:
-    ears = asyncio.run(models.ears(*_languages(recordings)))
+def _ears(models: ModelRegistry, recordings: Sequence[Recording]) -> InputModels:
+    input_models = asyncio.run(models.input_models(*_languages(recordings)))
     for language in _languages(recordings):
-        language_code(language, ears.recogniser)
-    return ears
+        language_code(language, input_models.recogniser)
+    return input_models
 
 
-def _in_use(models: Lineup, job: str) -> str:
+def _in_use(models: ModelRegistry, job: str) -> str:
     return next(model.id for model in models.in_use() if model.job == job)
 
 
-def _default_voice(models: Lineup, language: str) -> str:
+def _default_voice(models: ModelRegistry, language: str) -> str:
     asyncio.run(models.voice_to_read(None, language))
     return _in_use(models, "speech")
 
 
-def _model_for(recordings: Sequence[Recording], ears: Ears) -> TurnEndModel | None:
+def _model_for(recordings: Sequence[Recording], input_models: InputModels) -> TurnEndModel | None:
     languages = set(_languages(recordings))
-    return next((model for model in ears.turn_models if languages <= set(model.languages)), None)
+    return next(
+        (model for model in input_models.turn_models if languages <= set(model.languages)), None
+    )
 
 
 def _trained_on(model: TurnEndModel, recordings: Sequence[Recording]) -> int:
@@ -146,7 +148,7 @@ def _trained_on(model: TurnEndModel, recordings: Sequence[Recording]) -> int:
 
 def _replay(
     recordings: Sequence[Recording],
-    ears: Ears,
+    input_models: InputModels,
     smart_turn: SmartTurn | None,
     threads: int,
     keep: Path | None,
@@ -156,8 +158,10 @@ def _replay(
             keep.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make {keep}: {str(error.strerror).lower()}.") from None
-    shareable = ears.recogniser.on_one_thread()
-    replayer = Replayer(shareable or ears.recogniser, ears.voice_activity, smart_turn, keep)
+    shareable = input_models.recogniser.on_one_thread()
+    replayer = Replayer(
+        shareable or input_models.recogniser, input_models.voice_activity, smart_turn, keep
+    )
     replays = replayer.replay_all(recordings, threads if shareable else 1)
     console = Console(stderr=True)
     quiet = not console.is_terminal

@@ -11,7 +11,7 @@ from quickturn.lab.turns.curves import by_model, measure
 from quickturn.lab.turns.recordings import Recording
 from quickturn.lab.turns.replay import Replay
 from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.recognition.turn_end import Network, WaitCurve
+from quickturn.models.recognition.turn_end import TurnEndNetwork, WaitCurve
 from quickturn.runtime.errors import InputError
 
 FOLDS = 4
@@ -64,8 +64,8 @@ class _Examples:
 
 
 def train(
-    replays: Sequence[Replay], cut_off_share: float, start: Network | None
-) -> tuple[Network, WaitCurve]:
+    replays: Sequence[Replay], cut_off_share: float, start: TurnEndNetwork | None
+) -> tuple[TurnEndNetwork, WaitCurve]:
     """Returns a network fitted to all turns, and waits that cut off this share by default.
 
     It is tuned from `start`, if there is one. The original recordings are left scored by networks
@@ -82,7 +82,7 @@ def train(
     return network, _calibrate(originals, cut_off_share)
 
 
-def score(network: Network, replays: Sequence[Replay]) -> None:
+def score(network: TurnEndNetwork, replays: Sequence[Replay]) -> None:
     """Give each check its score."""
     for replay in replays:
         for pause in replay.pauses:
@@ -109,7 +109,7 @@ def _calibrate(replays: Sequence[Replay], cut_off_share: float) -> WaitCurve:
     return WaitCurve(THRESHOLDS[firsts], means_ms / default_ms)
 
 
-def _fit(examples: _Examples, rows: Tensor, start: Network | None) -> Network:
+def _fit(examples: _Examples, rows: Tensor, start: TurnEndNetwork | None) -> TurnEndNetwork:
     """AdamW, with dropout on the inputs and a learning rate that falls to nothing."""
     random = np.random.default_rng(0)
     inputs = examples.summaries[rows].astype(np.float32)
@@ -152,7 +152,9 @@ def _fit(examples: _Examples, rows: Tensor, start: Network | None) -> Network:
     hidden_weights, hidden_bias, output_weights, output_bias = parameters
     hidden_weights /= deviation[:, None]
     hidden_bias -= mean @ hidden_weights
-    return Network(hidden_weights, hidden_bias, output_weights[:checks], output_bias[:checks])
+    return TurnEndNetwork(
+        hidden_weights, hidden_bias, output_weights[:checks], output_bias[:checks]
+    )
 
 
 def _gradients(

@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from quickturn.models.chat.llama import SEQUENCES, Llama, Sampler
-from quickturn.models.chat.parking import Reading
+from quickturn.models.chat.parking import TokenSequence
 from quickturn.models.chat.prefix_cache import TILE_TOKENS, PrefixCache
 from quickturn.runtime.scheduler import Priority, Scheduler, Steps, Urgency, urgency_now
 
 # Equally urgent replies take turns of this many tokens, since a switch copies a cache.
 BURST_TOKENS = 8
 # Each row pays attention to every sequence's tokens, which at this many cancels the gain.
-MOST_TOKENS = 1536
+MAX_BATCHED_TOKENS = 1536
 
 
 @dataclass(eq=False)
-class Writing(Reading):
+class ReplySequence(TokenSequence):
     """A reply in progress. Its tokens are the prompt's and those picked so far."""
 
     sample: Sampler
@@ -29,13 +29,13 @@ class Writing(Reading):
         self.unread += picked
 
 
-class Company:
+class ContinuousBatcher:
     def __init__(self, model: Llama, cache: PrefixCache, scheduler: Scheduler) -> None:
         self._model, self._cache, self._scheduler = model, cache, scheduler
-        self._waiting: dict[Writing, None] = {}
+        self._waiting: dict[ReplySequence, None] = {}
 
     async def next_token(
-        self, writing: Writing, urgency: Priority, queued_s: float, *, may_join: bool
+        self, writing: ReplySequence, urgency: Priority, queued_s: float, *, may_join: bool
     ) -> int:
         """Only a reply that waits here is taken along, so none is written on for a slow reader."""
 
@@ -54,10 +54,10 @@ class Company:
                 self._waiting.pop(writing, None)
         return writing.unread.popleft()
 
-    def _write(self, leader: Writing) -> bool:
+    def _write(self, leader: ReplySequence) -> bool:
         """Pick its next token along with others' next ones, unless it is better off alone."""
         company, owners = [leader], Counter([leader.reader.owner])
-        room = min(MOST_TOKENS, self._model.context_tokens // 2) - len(leader.tokens)
+        room = min(MAX_BATCHED_TOKENS, self._model.context_tokens // 2) - len(leader.tokens)
         for other in sorted(self._waiting.copy(), key=lambda w: not self._cache.holds(w.reader)):
             if len(company) == SEQUENCES:
                 break
@@ -74,7 +74,7 @@ class Company:
             writing.add([writing.sample(row)])
         return leader in rows
 
-    def _has_use_for_a_token(self, writing: Writing, room: int) -> bool:
+    def _has_use_for_a_token(self, writing: ReplySequence, room: int) -> bool:
         ended = len(writing.tokens) >= writing.most_tokens
         ended |= self._model.ends_reply(writing.tokens[-1])
         return not ended and len(writing.tokens) <= room and len(writing.unread) < BURST_TOKENS

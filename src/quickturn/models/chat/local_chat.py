@@ -10,13 +10,13 @@ from functools import partial
 from pathlib import Path
 
 from quickturn.models.chat.chat_template import ChatTemplate
-from quickturn.models.chat.company import BURST_TOKENS, Company, Writing
+from quickturn.models.chat.company import BURST_TOKENS, ContinuousBatcher, ReplySequence
 from quickturn.models.chat.llama import Llama
 from quickturn.models.chat.model import NO_TOOLS, Finish, Message, Sampling, Tools
-from quickturn.models.chat.parking import Reader
+from quickturn.models.chat.parking import CacheSlot
 from quickturn.models.chat.prefix_cache import PrefixCache
-from quickturn.models.chat.speculation import Lookup, Odds
-from quickturn.models.chat.written_text import WrittenText, call_grammar, parse_calls
+from quickturn.models.chat.speculation import AcceptanceRates, PromptLookup
+from quickturn.models.chat.written_text import ReplyDecoder, call_grammar, parse_calls
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.scheduler import Priority, Scheduler, Steps, Urgency, urgency_now
 from quickturn.runtime.settings import Speculation
@@ -44,12 +44,12 @@ class LocalChat:
         instructions: str = "",
     ) -> None:
         """`instructions` are the server's own, which are read once for all owners."""
-        self._scheduler, self._speculation, self._odds = scheduler, speculation, Odds()
+        self._scheduler, self._speculation, self._odds = scheduler, speculation, AcceptanceRates()
         self._model = Llama(path, context_tokens, threads)
         self._template = ChatTemplate(self._model)
         opening = [Message("system", instructions), Message("user", "")]
         self._cache = PrefixCache(self._model, self._template.tokens(opening, unfinished=True))
-        self._company = Company(self._model, self._cache, scheduler)
+        self._company = ContinuousBatcher(self._model, self._cache, scheduler)
         self._follow_up: asyncio.Task[None] | None = None
         self._replies = 0
         self.context_tokens = self._model.context_tokens
@@ -58,18 +58,18 @@ class LocalChat:
     def count_tokens(self, text: str) -> int:
         return len(self._model.tokenize(text[: MAX_CHARACTERS_PER_TOKEN * self.context_tokens]))
 
-    async def read_ahead(
+    async def prefill(
         self, messages: Sequence[Message], urgency: Urgency, tools: Tools = NO_TOOLS
     ) -> None:
-        def steps(reader: Reader) -> Steps[None]:
+        def steps(reader: CacheSlot) -> Steps[None]:
             with suppress(InputError), reader:  # `reply` will report it
                 tokens = self._prompt(messages, tools, unfinished=True)
                 yield from self._cache.read(tokens, reader, predict=False)
 
-        await self._scheduler.run(steps(Reader()), urgency)
+        await self._scheduler.run(steps(CacheSlot()), urgency)
 
     async def confidence(self, messages: Sequence[Message], urgency: Priority) -> float | None:
-        def steps(reader: Reader) -> Steps[float]:
+        def steps(reader: CacheSlot) -> Steps[float]:
             scores: list[float] = []
             with suppress(InputError), reader:
                 tokens = self._prompt(messages, NO_TOOLS)
@@ -83,7 +83,7 @@ class LocalChat:
                     yield
             return math.exp(sum(scores) / len(scores)) if scores else 0  # 0: it does not fit
 
-        return await self._scheduler.run(steps(Reader()), urgency)
+        return await self._scheduler.run(steps(CacheSlot()), urgency)
 
     async def reply(
         self,
@@ -94,16 +94,16 @@ class LocalChat:
     ) -> AsyncGenerator[str | Finish]:
         self._replies += 1
         tokens = await self._scheduler.call(partial(self._prompt, messages, tools), urgency)
-        prompt_tokens, reader, written = len(tokens), Reader(), ""
+        prompt_tokens, reader, written = len(tokens), CacheSlot(), ""
         cached_tokens = self._cache.known(tokens[:-1], reader)
         limit = min(sampling.max_tokens or self.context_tokens, self.context_tokens - prompt_tokens)
         offered = bool(self.calls_tools and tools.specs)
-        text = WrittenText(sampling.stop, takes_calls=offered)
+        text = ReplyDecoder(sampling.stop, takes_calls=offered)
         if offered and tools.choice == "required":
             sampling = replace(sampling, grammar=call_grammar(tools.specs))
         sample = self._model.sampler(sampling)
         informed = not self.calls_tools and _follows_result(messages)
-        lookup = Lookup(tokens, self._odds) if self._speculates(sampling, urgency) else None
+        lookup = PromptLookup(tokens, self._odds) if self._speculates(sampling, urgency) else None
         opening = [] if informed else self._drafted_opening(reader, sampling)[: limit - 1]
 
         def next_tokens() -> Steps[list[int]]:
@@ -121,7 +121,7 @@ class LocalChat:
                 self._model.rule_out([self._model.tokenize(w)[0] for w in REFUSING_OPENINGS])
             return [sample(-1)]
 
-        writing = Writing(tokens, reader, sample, prompt_tokens + limit, next_tokens)
+        writing = ReplySequence(tokens, reader, sample, prompt_tokens + limit, next_tokens)
         joins, ended = self._model.rewinds and not self._must_repeat(sampling), False
         with reader:
             for end in range(cached_tokens + SHARE_TOKENS, prompt_tokens, SHARE_TOKENS):
@@ -164,9 +164,9 @@ class LocalChat:
             if replies != self._replies:
                 return
         with suppress(RuntimeError):  # the engine has closed meanwhile
-            await self.read_ahead(messages, Urgency.AHEAD, tools)
+            await self.prefill(messages, Urgency.AHEAD, tools)
 
-    def _drafted_opening(self, reader: Reader, sampling: Sampling) -> list[int]:
+    def _drafted_opening(self, reader: CacheSlot, sampling: Sampling) -> list[int]:
         """How the turn's last draft began. It is verified in the pass that reads the prompt."""
         may_guess = self._model.rewinds and self._speculation != "off" and not sampling.grammar
         return reader.dialogue.drafted[:OPENING_TOKENS] if reader.dialogue and may_guess else []

@@ -136,7 +136,7 @@ class ChatModel(Protocol):
 
     def count_tokens(self, text: str) -> int: ...
 
-    async def read_ahead(
+    async def prefill(
         self, messages: Sequence[Message], urgency: Urgency, tools: Tools = NO_TOOLS
     ) -> None:
         """Read the start of a prompt that is likely to come. Its last message is unfinished."""

@@ -10,14 +10,14 @@ from typing import Self
 from quickturn.runtime.callers import Dialogue, current_dialogue, current_owner
 from quickturn.runtime.machine import usable_memory_bytes
 
-PARKED_BYTES = 96 << 20
+SWAP_BYTES = 96 << 20
 # Conversations in progress may go over that, or they would evict each other at every turn.
 RECENT_S, BETWEEN_TURNS_S = 10.0, 120.0
 RECENT_BYTES = min(1 << 30, usable_memory_bytes() // 8)  # less than the memory budget leaves free
 
 
 @dataclass(eq=False)
-class Reader:
+class CacheSlot:
     """One use of the model. Make it in its caller's task, to learn whose it is."""
 
     owner: str = field(default_factory=current_owner.get)
@@ -38,17 +38,17 @@ class Reader:
 
 
 @dataclass(eq=False)
-class Reading:
+class TokenSequence:
     tokens: list[int]
-    reader: Reader
+    reader: CacheSlot
 
-    def continues(self, other: "Reading") -> bool:
+    def continues(self, other: "TokenSequence") -> bool:
         same_owner = self.reader.owner == other.reader.owner
         return same_owner and self.tokens[: len(other.tokens)] == other.tokens
 
 
 @dataclass(eq=False)
-class Parked(Reading):
+class SwappedSequence(TokenSequence):
     state: mmap
     used_s: float = field(default_factory=time.monotonic)
 
@@ -57,12 +57,14 @@ class Parked(Reading):
         return self.used_s + (BETWEEN_TURNS_S if self.reader.awaits_next_turn else RECENT_S)
 
 
-class Parking:
+class KvSwap:
     def __init__(self) -> None:
-        self.parked: Sequence[Parked] = ()  # replaced and never changed, so any thread may read it
+        self.parked: Sequence[
+            SwappedSequence
+        ] = ()  # replaced and never changed, so any thread may read it
         self._timer = threading.Thread()
 
-    def renew(self, reading: Reading) -> bool:
+    def renew(self, reading: TokenSequence) -> bool:
         """Whether it is here already."""
         entry = next((each for each in self.parked if each.continues(reading)), None)
         if entry:
@@ -71,12 +73,12 @@ class Parking:
                 entry.reader = reading.reader
         return bool(entry)
 
-    def add(self, new: Parked) -> None:
+    def add(self, new: SwappedSequence) -> None:
         """It replaces those that it continues."""
         self.parked = [*(old for old in self.parked if not new.continues(old)), new]
 
     def evict(self) -> None:
-        while (size := sum(len(each.state) for each in self.parked)) > PARKED_BYTES:
+        while (size := sum(len(each.state) for each in self.parked)) > SWAP_BYTES:
             first = min(self.parked, key=lambda each: each.kept_until_s)
             if size <= RECENT_BYTES and time.monotonic() < first.kept_until_s:
                 if threading.current_thread() is self._timer or not self._timer.is_alive():

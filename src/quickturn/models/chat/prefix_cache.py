@@ -10,36 +10,36 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from quickturn.models.chat.llama import MAX_BATCH_TOKENS, SEQUENCES, Llama, Sampler
-from quickturn.models.chat.parking import Parked, Parking, Reader, Reading
+from quickturn.models.chat.parking import CacheSlot, KvSwap, SwappedSequence, TokenSequence
 from quickturn.runtime.scheduler import Steps
 from quickturn.text.sentences import shared_length
 
-R = TypeVar("R", bound=Reading)
+R = TypeVar("R", bound=TokenSequence)
 
 STEP_S = 0.08
 # A token costs 9 ms in a batch of 8 and 7 ms in one of 32, so the end of a prompt that someone is
 # waiting on is read in one go, up to this many steps' worth.
 LAST_STEPS = 4
 TILE_TOKENS = 4  # llama.cpp's matrix kernels work on this many at once
-WORTH_PARKING_TOKENS = 24  # a shorter tail is a dropped draft, or quick to read again
+WORTH_SWAPPING_TOKENS = 24  # a shorter tail is a dropped draft, or quick to read again
 
 
 class PrefixCache:
     def __init__(self, model: Llama, public: Sequence[int]) -> None:
         """Owners share no tokens but the `public` ones, or a reply's speed would give them away."""
-        self._model, self._public, self._parking = model, public, Parking()
-        self._held: dict[int, Reading] = {}  # by the model's sequences
+        self._model, self._public, self._parking = model, public, KvSwap()
+        self._held: dict[int, TokenSequence] = {}  # by the model's sequences
         self._step_tokens = 2 * TILE_TOKENS
 
-    def known(self, tokens: Sequence[int], reader: Reader) -> int:
+    def known(self, tokens: Sequence[int], reader: CacheSlot) -> int:
         """How many of the first tokens need no reading."""
         readings = [*self._held.copy().values(), *self._parking.parked]
         return max((self._usable(each, tokens, reader) for each in readings), default=0)
 
-    def holds(self, reader: Reader) -> bool:
+    def holds(self, reader: CacheSlot) -> bool:
         return any(each.reader is reader for each in self._held.values())
 
-    def read(self, tokens: Sequence[int], reader: Reader, *, predict: int) -> Steps[None]:
+    def read(self, tokens: Sequence[int], reader: CacheSlot, *, predict: int) -> Steps[None]:
         """The caller may sample after the last `predict` tokens, before it yields again."""
         first = self._held.get(0)
         if not predict and first and self._usable(first, tokens, reader) == len(tokens):
@@ -61,7 +61,7 @@ class PrefixCache:
                 held = self._hold_alone(reusable, reader)  # another reader may have had a turn
 
     def verify(
-        self, tokens: Sequence[int], guess: Sequence[int], reader: Reader, sample: Sampler
+        self, tokens: Sequence[int], guess: Sequence[int], reader: CacheSlot, sample: Sampler
     ) -> Steps[list[int]]:
         """The tokens that follow, up to the first that was not guessed."""
         yield from self.read([*tokens, *guess], reader, predict=len(guess) + 1)
@@ -85,8 +85,8 @@ class PrefixCache:
                 self._release(sequence)
         places = {held.reader: sequence for sequence, held in self._held.items()}
         for reader in wanted.keys() - places.keys():
-            before = Reading(wanted[reader], reader)
-            most = len(before.tokens) + WORTH_PARKING_TOKENS  # a longer one might not fit
+            before = TokenSequence(wanted[reader], reader)
+            most = len(before.tokens) + WORTH_SWAPPING_TOKENS  # a longer one might not fit
             fitting = (e for e in self._parking.parked if len(e.tokens) <= most)
             if entry := next((e for e in fitting if e.continues(before)), None):
                 places[reader] = sequence = min({*range(SEQUENCES)} - self._held.keys())
@@ -101,14 +101,14 @@ class PrefixCache:
         self._parking.evict()
         return rows
 
-    def _hold_alone(self, tokens: Sequence[int], reader: Reader) -> list[int]:
+    def _hold_alone(self, tokens: Sequence[int], reader: CacheSlot) -> list[int]:
         """Leave the model holding the longest known prefix of `tokens`, and return that."""
         if self._held.keys() - {0}:
             for sequence in list(self._held):  # the first too, whose cells lie among the others'
                 self._release(sequence)
         if reader.dialogue:
             reader.dialogue.reader = reader
-        held = self._held.get(0) or Reading([], reader)
+        held = self._held.get(0) or TokenSequence([], reader)
         keep, best = self._usable(held, tokens, reader), None
         if keep + 1 < len(tokens):
             usable = {each: self._usable(each, tokens, reader) for each in self._parking.parked}
@@ -119,7 +119,7 @@ class PrefixCache:
         in_use = held.reader is not reader and (
             held.reader.is_active or held.reader.awaits_next_turn
         )
-        if lost >= WORTH_PARKING_TOKENS or (lost and in_use):
+        if lost >= WORTH_SWAPPING_TOKENS or (lost and in_use):
             self._park(0)
         self._held.pop(0, None)
         if best:
@@ -127,7 +127,7 @@ class PrefixCache:
             keep, best.used_s = usable[best], time.monotonic()
         if not self._model.rewind(keep):
             self._model.rewind(keep := 0)
-        self._held[0] = held = Reading(list(tokens[:keep]), reader)
+        self._held[0] = held = TokenSequence(list(tokens[:keep]), reader)
         self._parking.evict()
         return held.tokens
 
@@ -138,9 +138,11 @@ class PrefixCache:
 
     def _park(self, sequence: int) -> None:
         if (held := self._held[sequence]).tokens and not self._parking.renew(held):
-            self._parking.add(Parked(list(held.tokens), held.reader, self._model.save(sequence)))
+            self._parking.add(
+                SwappedSequence(list(held.tokens), held.reader, self._model.save(sequence))
+            )
 
-    def _usable(self, reading: Reading, tokens: Sequence[int], reader: Reader) -> int:
+    def _usable(self, reading: TokenSequence, tokens: Sequence[int], reader: CacheSlot) -> int:
         if reading.reader.owner != reader.owner:
             tokens = tokens[: shared_length(self._public, tokens)]
         return shared_length(reading.tokens, tokens)

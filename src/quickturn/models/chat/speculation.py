@@ -16,7 +16,7 @@ MEMORY = 0.98  # how much of a hit rate's evidence each new token leaves
 RETIME_TOKENS = 1000
 
 
-class Odds:
+class AcceptanceRates:
     """What guessing costs and wins with one model on this machine."""
 
     def __init__(self) -> None:
@@ -55,10 +55,10 @@ class Odds:
         return median(self._costs[length] or [1.5 + length / 4])
 
 
-class Lookup:
+class PromptLookup:
     """The guesses for one reply."""
 
-    def __init__(self, prompt: Sequence[int], odds: Odds) -> None:
+    def __init__(self, prompt: Sequence[int], odds: AcceptanceRates) -> None:
         self.odds = odds
         self._text = "".join(map(chr, prompt))  # a token a character, for str's fast search
         self._find()

@@ -15,7 +15,7 @@ from quickturn.models.chat.model import ToolCall, ToolSpec
 CALL_OPENS, CALL_CLOSES = "<tool_call>", "</tool_call>"
 
 
-class WrittenText:
+class ReplyDecoder:
     """Holds back half characters, and what may become a stop string or open a call."""
 
     def __init__(self, stops: Sequence[str], *, takes_calls: bool) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from quickturn.models.graphs.sessions import Session, Tensor
+from quickturn.models.graphs.sessions import OnnxSession, Tensor
 
 MAX_TOKENS = 128  # what the sentence-transformers models were trained on
 MAX_CHARACTERS = 16 * MAX_TOKENS
@@ -17,7 +17,7 @@ class Embedder:
         # Mapped: a multilingual vocabulary takes 190 MB, of which a call touches a few pages.
         self._tokens = np.load(folder / "tokens.npy", mmap_mode="r")
         self._positions = np.load(folder / "positions.npy")[:MAX_TOKENS]
-        self._encoder = Session(folder / "encoder.onnx", threads=1)
+        self._encoder = OnnxSession(folder / "encoder.onnx", threads=1)
 
     def embed(self, text: str) -> Tensor:
         """A unit vector, so that a dot product is the cosine similarity."""

@@ -13,7 +13,7 @@ from onnx.utils import Extractor
 from quickturn.models.graphs.sessions import Tensor
 
 
-class Writer:
+class NodeWriter:
     """Appends nodes to a graph. An array passed as an input becomes a constant."""
 
     def __init__(self, graph: onnx.GraphProto, prefix: str) -> None:
@@ -32,18 +32,18 @@ class Writer:
 
 
 def replace_nodes(
-    graph: onnx.GraphProto, kind: str, rewrite: Callable[[onnx.NodeProto, Writer], str | None]
+    graph: onnx.GraphProto, kind: str, rewrite: Callable[[onnx.NodeProto, NodeWriter], str | None]
 ) -> None:
     """`rewrite` returns the value that stands for the node's output, or None to keep the node."""
     nodes = list(graph.node)
     graph.ClearField("node")
     for node in nodes:
-        if node.op_type == kind and (value := rewrite(node, Writer(graph, node.output[0]))):
+        if node.op_type == kind and (value := rewrite(node, NodeWriter(graph, node.output[0]))):
             node = helper.make_node("Identity", [value], node.output)
         graph.node.append(node)
 
 
-def part(model: onnx.ModelProto, inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
+def subgraph(model: onnx.ModelProto, inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
     """What lies between those values. One that the export left undescribed is taken for floats."""
     graph = model.graph
     described = {value.name for value in (*graph.input, *graph.output, *graph.value_info)}

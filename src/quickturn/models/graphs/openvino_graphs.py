@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from quickturn.models.graphs.graph_parts import Writer, replace_nodes
+from quickturn.models.graphs.graph_parts import NodeWriter, replace_nodes
 from quickturn.models.graphs.sessions import Tensor
 
 
@@ -18,7 +18,7 @@ def for_openvino(path: Path) -> bytes:
     return model.SerializeToString()
 
 
-def _with_zero_point(node: onnx.NodeProto, graph: Writer) -> str | None:
+def _with_zero_point(node: onnx.NodeProto, graph: NodeWriter) -> str | None:
     """OpenVINO does not know that it is optional. Our weights are signed and centred."""
     x, weights, scales, zero, *bias = *node.input, *[""] * (4 - len(node.input))
     if zero:
@@ -37,7 +37,7 @@ def _rank_inputs(graph: onnx.GraphProto) -> None:
                 tensor.shape.dim.add()
 
 
-def _scatter_elements(node: onnx.NodeProto, graph: Writer) -> str:
+def _scatter_elements(node: onnx.NodeProto, graph: NodeWriter) -> str:
     """That build is older than TensorScatter. A cache is [row, 1, head, token, width]."""
     cache, update, starts = node.input
     shape = graph.op("Shape", update)

@@ -61,7 +61,7 @@ class Interruption:
 
 
 @dataclass(frozen=True)
-class Bound:
+class BoundRun:
     """A run that reads and writes the same arrays each time, and so converts and copies none."""
 
     inputs: list[Tensor]
@@ -69,7 +69,7 @@ class Bound:
     run: Callable[[], None]
 
 
-class Session:
+class OnnxSession:
     def __init__(
         self,
         path: Path,
@@ -108,10 +108,10 @@ class Session:
         outputs: list[Tensor] = self._session.run(self._outputs, feed, stop and stop.options)
         return outputs
 
-    def bind(self, inputs: list[Tensor], outputs: list[Tensor], stop: Interruption) -> Bound:
+    def bind(self, inputs: list[Tensor], outputs: list[Tensor], stop: Interruption) -> BoundRun:
         """The last outputs may be left out. An input that is also an output changes in place."""
         if not self._on_cpu:
-            return Bound(inputs, outputs, partial(self._run_into, inputs, outputs, stop))
+            return BoundRun(inputs, outputs, partial(self._run_into, inputs, outputs, stop))
         binding = self._session.io_binding()
         for bind, names, arrays in (
             (binding.bind_input, self.inputs, inputs),
@@ -121,7 +121,7 @@ class Session:
                 assert array.flags.c_contiguous
                 bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
         run = partial(self._session.run_with_iobinding, binding, stop.options)
-        return Bound(inputs, outputs, run)
+        return BoundRun(inputs, outputs, run)
 
     def _run_into(self, inputs: list[Tensor], outputs: list[Tensor], stop: Interruption) -> None:
         """A device copies an input when it is bound, and would miss what is written later."""

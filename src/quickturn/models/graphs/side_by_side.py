@@ -21,7 +21,7 @@ T = TypeVar("T")
 STEP_S = 0.1
 
 
-def side_by_side(
+def run_data_parallel(
     starts: Sequence[Callable[[Interruption], Steps[T]]], stop: Interruption, step_s: float = STEP_S
 ) -> Steps[list[T]]:
     jobs = [start(stop.branch()) for start in starts]

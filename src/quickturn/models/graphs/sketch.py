@@ -23,7 +23,7 @@ CLIP_DEVIATIONS = 6
 
 
 @dataclass(frozen=True)
-class Sketch:
+class LowRankShortlist:
     exact: Tensor  # [tokens, width]
     down: Tensor  # [rank, width]
     centre: Tensor  # [rank]
@@ -57,7 +57,7 @@ def _highest(g: RowGraph, scores: str, columns: int) -> str:
     return g.op("GatherElements", near, chosen, axis=-1)
 
 
-def sketch_of(projection: Tensor, states: Tensor) -> Sketch:
+def fit_shortlist(projection: Tensor, states: Tensor) -> LowRankShortlist:
     """`states` are typical inputs of the projection, one a row."""
     projection = projection - projection.mean(axis=0)  # which no probability depends on
     mean, spread = states.mean(axis=0), np.cov(states.T)
@@ -77,4 +77,4 @@ def sketch_of(projection: Tensor, states: Tensor) -> Sketch:
         "rough.bias": projection @ mean + DOUBT * missed,
     }
     floats = {name: np.asarray(tensor, np.float32) for name, tensor in weights.items()}
-    return Sketch(projection, down, (down @ mean).astype(np.float32), floats)
+    return LowRankShortlist(projection, down, (down @ mean).astype(np.float32), floats)

@@ -18,12 +18,12 @@ from quickturn.models.recognition.smart_turn import SmartTurn
 from quickturn.models.store import SelfCheck
 from quickturn.models.synthesis.voice import Voice
 from quickturn.models.translation.check_sentences import check_sentences
-from quickturn.models.translation.translator import GREEDY, Pair, Source
+from quickturn.models.translation.translator import GREEDY, Pair, SourceSentence
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Scheduler, Urgency, run_now
 
 if TYPE_CHECKING:
-    from quickturn.models.translation.batching import Batcher
+    from quickturn.models.translation.batching import SentenceBatcher
 
 T = TypeVar("T")
 
@@ -68,9 +68,9 @@ async def turn_end(model: SmartTurn, _: SelfCheck, scheduler: Scheduler) -> floa
     return seconds * LISTENING_RATE / len(clip)
 
 
-async def translation(pair: Pair, model: "Batcher", _: SelfCheck, __: Scheduler) -> float:
+async def translation(pair: Pair, model: "SentenceBatcher", _: SelfCheck, __: Scheduler) -> float:
     """Seconds a sentence. A Firefox model has had a stricter check by now: see translation_load."""
-    source, started = Source(check_sentences(pair[0])[0]), time.monotonic()
+    source, started = SourceSentence(check_sentences(pair[0])[0]), time.monotonic()
     [output] = await model.translate(pair, [source], Urgency.REQUEST, GREEDY)
     _expect(output.text, "it wrote nothing")
     return time.monotonic() - started

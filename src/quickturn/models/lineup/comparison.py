@@ -13,9 +13,9 @@ from quickturn.models.lineup.pairs import describe_missing, offered_pairs
 from quickturn.models.store import ModelStore
 from quickturn.models.store.progress import progress
 from quickturn.models.translation import translation_build
-from quickturn.models.translation.batching import BatchedTranslator, Batcher
+from quickturn.models.translation.batching import BatchedTranslator, SentenceBatcher
 from quickturn.models.translation.translation_load import load_translation
-from quickturn.models.translation.translator import Pair, Source
+from quickturn.models.translation.translator import Pair, SourceSentence
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.machine import default_threads
 from quickturn.runtime.scheduler import Scheduler, Urgency
@@ -23,20 +23,20 @@ from quickturn.runtime.settings import Settings
 
 
 @dataclass(frozen=True)
-class Sample:
+class ComparisonSample:
     sources: list[str]
     references: list[str]  # one for each source, or none
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PrecisionComparison:
     int8: list[str]
     float32: list[str]
 
 
-def read_sample(text: str) -> Sample:
+def read_sample(text: str) -> ComparisonSample:
     """A sentence a line. If one has a tab and a reference translation after it, all must."""
-    sample = Sample([], [])
+    sample = ComparisonSample([], [])
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
@@ -56,7 +56,9 @@ def chrf(outputs: Sequence[str], references: Sequence[str]) -> float:
     return float(corpus_chrf(outputs, [references]).score)
 
 
-def compare(settings: Settings, name: str, pair: Pair, sentences: Sequence[str]) -> Comparison:
+def compare(
+    settings: Settings, name: str, pair: Pair, sentences: Sequence[str]
+) -> PrecisionComparison:
     store = ModelStore(settings)
     if (offered := offered_pairs(name, store)) is not None:
         if pair not in offered:
@@ -67,8 +69,10 @@ def compare(settings: Settings, name: str, pair: Pair, sentences: Sequence[str])
         model = load_translation(folder, settings.threads or default_threads())
         model.check_pair(pair)
         with closing(Scheduler()) as scheduler, progress(f"Translating in {kind}"):
-            translator = BatchedTranslator(name, pair, Batcher(model, scheduler))
-            outputs = asyncio.run(translator.translate(list(map(Source, sentences)), Urgency.BULK))
+            translator = BatchedTranslator(name, pair, SentenceBatcher(model, scheduler))
+            outputs = asyncio.run(
+                translator.translate(list(map(SourceSentence, sentences)), Urgency.BULK)
+            )
         return [output.text for output in outputs]
 
     int8 = translate(store.path(name, "translation"), "int8")
@@ -76,4 +80,4 @@ def compare(settings: Settings, name: str, pair: Pair, sentences: Sequence[str])
     with TemporaryDirectory(dir=settings.cache, ignore_cleanup_errors=True) as folder:
         with store.original(name) as original, progress(f"Building {name} in float32"):
             translation_build.build(original, Path(folder), int8=False)
-        return Comparison(int8, translate(Path(folder), "float32"))
+        return PrecisionComparison(int8, translate(Path(folder), "float32"))

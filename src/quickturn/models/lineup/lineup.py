@@ -11,7 +11,13 @@ from quickturn.models.embedding.embedder import Embedder
 from quickturn.models.graphs import providers
 from quickturn.models.lineup import checks
 from quickturn.models.lineup.budget import MemoryBudget
-from quickturn.models.lineup.loader import Check, Chosen, InUse, Loader, public_id
+from quickturn.models.lineup.loader import (
+    CheckFunction,
+    ModelLoader,
+    ModelStatus,
+    RegisteredModel,
+    public_id,
+)
 from quickturn.models.lineup.pairs import is_url, warms_translation
 from quickturn.models.lineup.recognisers import Recognisers
 from quickturn.models.lineup.translators import Translators
@@ -21,7 +27,7 @@ from quickturn.models.recognition.recogniser import Recogniser, language_code
 from quickturn.models.recognition.silero import Silero
 from quickturn.models.recognition.smart_turn import SmartTurn
 from quickturn.models.recognition.turn_end import TurnEndModel, shipped_models
-from quickturn.models.store import Choice, Job, ModelStore, SelfCheck
+from quickturn.models.store import ChosenModel, ModelJob, ModelStore, SelfCheck
 from quickturn.models.synthesis.voice import Voice
 from quickturn.models.translation.translator import Pair, Translator
 from quickturn.runtime.errors import InputError
@@ -34,7 +40,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Ears:
+class InputModels:
     """The models that listen to a conversation."""
 
     recogniser: Recogniser
@@ -46,7 +52,7 @@ class Ears:
         return next((model for model in self.turn_models if language in model.languages), None)
 
 
-class Lineup:
+class ModelRegistry:
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self.settings, self.scheduler = settings, scheduler
         providers.use(settings.provider, settings.cache)
@@ -54,7 +60,7 @@ class Lineup:
         self.budget = MemoryBudget(settings.memory_budget_mb)
         self.threads = settings.threads or default_threads()
         self._language = next(map(base_code, settings.languages), None)
-        self._loader = Loader(self.store, scheduler, self.budget)
+        self._loader = ModelLoader(self.store, scheduler, self.budget)
         self._recognisers = Recognisers(settings, self._loader, self.threads)
         self._voices = Voices(settings, self._loader, self.threads)
         self._translators = Translators(settings, self._loader, self.threads, self._chat)
@@ -67,14 +73,14 @@ class Lineup:
     async def voice_activity(self) -> Silero:
         return await self._model("voice_activity", None, Silero, checks.voice_activity)
 
-    async def ears(self, *languages: str) -> Ears:
+    async def input_models(self, *languages: str) -> InputModels:
         if self.settings.voice and not (languages or self.settings.languages):
             languages = ((await self.voice()).language,)
         load = partial(SmartTurn, threads=self.threads)
         smart_turn = await self._model("turn_end", None, load, checks.turn_end)
         recogniser = await self.recogniser(*languages)
         turn_models = self._turn_models(recogniser, languages or self.settings.languages)
-        return Ears(recogniser, await self.voice_activity(), smart_turn, turn_models)
+        return InputModels(recogniser, await self.voice_activity(), smart_turn, turn_models)
 
     async def voice(self, name: str | None = None) -> Voice:
         """`name` is one of `voices`, so that a request can never pick a file or a download."""
@@ -140,7 +146,7 @@ class Lineup:
         """The default voice, then the catalog's other voices that have been pulled."""
         return self._voices.names()
 
-    def in_use(self) -> list[InUse]:
+    def in_use(self) -> list[ModelStatus]:
         return self._loader.in_use()
 
     async def warm(self) -> None:
@@ -182,17 +188,17 @@ class Lineup:
         if self.settings.upstream:  # which hears and speaks; we only time the turns
             await self.voice_activity()
             return
-        chat, voice, ears = await self.chat(), await self.voice(), await self.ears()
+        chat, voice, input_models = await self.chat(), await self.voice(), await self.input_models()
         for tag in self.settings.languages:
-            language_code(tag, ears.recogniser)
-        await checks.recognition(ears.recogniser, SelfCheck(), self.scheduler)
-        await checks.turn_end(ears.smart_turn, SelfCheck(), self.scheduler)
+            language_code(tag, input_models.recogniser)
+        await checks.recognition(input_models.recogniser, SelfCheck(), self.scheduler)
+        await checks.turn_end(input_models.smart_turn, SelfCheck(), self.scheduler)
         for each in filter(None, [voice, await self.second_voice(voice)]):
             await checks.speech(each, SelfCheck(input="1, 2."), self.scheduler)
         opening = [Message("system", self.settings.instructions), Message("user", "")]
-        await chat.read_ahead(opening, Urgency.AHEAD)
+        await chat.prefill(opening, Urgency.AHEAD)
 
-    async def _chat(self, named: str | None) -> Choice[ChatModel]:
+    async def _chat(self, named: str | None) -> ChosenModel[ChatModel]:
         settings, loaded = self.settings, self._loader.loaded
         if not is_url(named):
             from quickturn.models.chat.local_chat import (
@@ -215,10 +221,10 @@ class Lineup:
             if is_url(settings.llm) and settings.llm != named:  # they are the other server's
                 model, key = None, None
             remote = RemoteChat(str(named), model, key.get_secret_value() if key else None)
-            loaded["chat", named] = Chosen(await remote.find_model(), None, lambda: remote)
-        return Choice(loaded["chat", named].id, loaded["chat", named].model())
+            loaded["chat", named] = RegisteredModel(await remote.find_model(), None, lambda: remote)
+        return ChosenModel(loaded["chat", named].id, loaded["chat", named].model())
 
     async def _model(
-        self, job: Job, named: str | None, load: Callable[[Path], T], check: Check[T]
+        self, job: ModelJob, named: str | None, load: Callable[[Path], T], check: CheckFunction[T]
     ) -> T:
         return (await self._loader.choose(job, named, self._language, load, check)).model

@@ -10,18 +10,18 @@ from weakref import WeakValueDictionary, ref
 
 from quickturn.models.graphs.providers import placement
 from quickturn.models.lineup.budget import MemoryBudget
-from quickturn.models.store import Choice, Job, ModelStore, SelfCheck
+from quickturn.models.store import ChosenModel, ModelJob, ModelStore, SelfCheck
 from quickturn.runtime.scheduler import Scheduler
 from quickturn.runtime.tasks import in_daemon_thread
 
 T = TypeVar("T")
-Check: TypeAlias = Callable[[T, SelfCheck, Scheduler], Awaitable[float]]
-Key: TypeAlias = tuple[Job, str | None]  # with the model's name, or else its languages
+CheckFunction: TypeAlias = Callable[[T, SelfCheck, Scheduler], Awaitable[float]]
+ModelKey: TypeAlias = tuple[ModelJob, str | None]  # with the model's name, or else its languages
 
 
 @dataclass(frozen=True)
-class InUse:
-    job: Job
+class ModelStatus:
+    job: ModelJob
     id: str
     fallback: str | None
     loaded: bool  # or it has made room for another, until its next use
@@ -29,27 +29,27 @@ class InUse:
 
 
 @dataclass
-class Chosen:
+class RegisteredModel:
     id: str
     fallback: str | None
     model: Callable[[], Any]  # None while it is unloaded
     path: Path | None = None  # a remote model has none
 
 
-class Loader:
+class ModelLoader:
     def __init__(self, store: ModelStore, scheduler: Scheduler, budget: MemoryBudget) -> None:
         self.store, self.scheduler, self._budget = store, scheduler, budget
-        self.loaded: dict[Key, Chosen] = {}
+        self.loaded: dict[ModelKey, RegisteredModel] = {}
         self._loading = threading.Lock()
 
     async def choose(
         self,
-        job: Job,
+        job: ModelJob,
         named: str | None,
         language: str | None,
         load: Callable[[Path], T],
-        check: Check[T],
-    ) -> Choice[T]:
+        check: CheckFunction[T],
+    ) -> ChosenModel[T]:
         """`language` is as `ModelStore.choose` takes it. Keep the model only while using it."""
         loop, key = asyncio.get_running_loop(), (job, named or language)
 
@@ -59,15 +59,15 @@ class Loader:
         def check_on_loop(model: T, known: SelfCheck) -> float:
             return asyncio.run_coroutine_threadsafe(checked(model, known), loop).result()
 
-        def choose() -> Choice[T]:
+        def choose() -> ChosenModel[T]:
             with self._loading:
                 return self._in_memory(key) or self._load(key, named, language, load, check_on_loop)
 
         return self._in_memory(key) or await in_daemon_thread(choose)
 
-    def in_use(self) -> list[InUse]:
+    def in_use(self) -> list[ModelStatus]:
         models = (
-            InUse(job, public_id(c.id), c.fallback, c.model() is not None, placement(c.path))
+            ModelStatus(job, public_id(c.id), c.fallback, c.model() is not None, placement(c.path))
             for (job, _), c in list(self.loaded.items())
         )
         return list(dict.fromkeys(models))
@@ -85,20 +85,20 @@ class Loader:
         self.loaded.clear()
         self._budget.close()
 
-    def _in_memory(self, key: Key) -> Choice[Any] | None:
+    def _in_memory(self, key: ModelKey) -> ChosenModel[Any] | None:
         if (chosen := self.loaded.get(key)) and (model := chosen.model()) is not None:
             self._budget.keep(model)
-            return Choice(chosen.id, model, chosen.fallback)
+            return ChosenModel(chosen.id, model, chosen.fallback)
         return None
 
     def _load(
         self,
-        key: Key,
+        key: ModelKey,
         named: str | None,
         language: str | None,
         load: Callable[[Path], T],
         check: Callable[[T, SelfCheck], float],
-    ) -> Choice[T]:
+    ) -> ChosenModel[T]:
         paths: list[Path] = []
 
         def load_with_room(path: Path) -> T:
@@ -112,10 +112,10 @@ class Loader:
         name = earlier.id if earlier else named
         choice = self.store.choose(key[0], name, language, load_with_room, check)
         fallback = earlier.fallback if earlier else choice.fallback
-        self.loaded[key] = Chosen(choice.id, fallback, ref(choice.model), paths[-1])
+        self.loaded[key] = RegisteredModel(choice.id, fallback, ref(choice.model), paths[-1])
         self._budget.keep(choice.model)
         self._budget.look_later()
-        return Choice(choice.id, choice.model, fallback)
+        return ChosenModel(choice.id, choice.model, fallback)
 
 
 def shared(load: Callable[[Path], T]) -> Callable[[Path], T]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from quickturn.models.lineup import checks
-from quickturn.models.lineup.loader import Loader, shared
+from quickturn.models.lineup.loader import ModelLoader, shared
 from quickturn.models.recognition.recogniser import Recogniser
 from quickturn.models.recognition.sherpa_files import sherpa_files
 from quickturn.models.recognition.whisper import Whisper
@@ -13,7 +13,7 @@ from quickturn.text.languages import spoken_code
 
 
 class Recognisers:
-    def __init__(self, settings: Settings, loader: Loader, threads: int) -> None:
+    def __init__(self, settings: Settings, loader: ModelLoader, threads: int) -> None:
         self._settings, self._loader = settings, loader
         self._load = shared(lambda path: load_recogniser(path, threads))
 

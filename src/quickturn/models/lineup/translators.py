@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from quickturn.models.chat.model import ChatModel
 from quickturn.models.lineup import checks
-from quickturn.models.lineup.loader import Loader, public_id, shared
+from quickturn.models.lineup.loader import ModelLoader, public_id, shared
 from quickturn.models.lineup.pairs import (
     OWN_CHAT,
     describe_missing,
@@ -17,15 +17,15 @@ from quickturn.models.lineup.pairs import (
     offered_pairs,
     starting_pairs,
 )
-from quickturn.models.store import Choice
-from quickturn.models.translation.translator import Pair, Source, Translator
+from quickturn.models.store import ChosenModel
+from quickturn.models.translation.translator import Pair, SourceSentence, Translator
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.tasks import in_daemon_thread
 
 if TYPE_CHECKING:
-    from quickturn.models.translation.batching import Batcher
+    from quickturn.models.translation.batching import SentenceBatcher
 
 _log = logging.getLogger("quickturn")
 
@@ -34,9 +34,9 @@ class Translators:
     def __init__(
         self,
         settings: Settings,
-        loader: Loader,
+        loader: ModelLoader,
         threads: int,
-        chat: Callable[[str | None], Awaitable[Choice[ChatModel]]],
+        chat: Callable[[str | None], Awaitable[ChosenModel[ChatModel]]],
     ) -> None:
         self._settings, self._loader, self._chat = settings, loader, chat
         # How each is had again. Holding the translator itself would keep its model from unloading.
@@ -65,7 +65,7 @@ class Translators:
                 except ModelError as error:
                     failures.append(error)
                 else:
-                    await translator.translate([Source("1, 2.")], Urgency.REQUEST)
+                    await translator.translate([SourceSentence("1, 2.")], Urgency.REQUEST)
             if self.loaded:
                 for failure in failures:
                     _log.warning("%s", failure)
@@ -129,8 +129,8 @@ class Translators:
         return load
 
 
-def _batcher(threads: int, scheduler: Scheduler, folder: Path) -> "Batcher":
-    from quickturn.models.translation.batching import Batcher
+def _batcher(threads: int, scheduler: Scheduler, folder: Path) -> "SentenceBatcher":
+    from quickturn.models.translation.batching import SentenceBatcher
     from quickturn.models.translation.translation_load import load_translation
 
-    return Batcher(load_translation(folder, threads), scheduler)
+    return SentenceBatcher(load_translation(folder, threads), scheduler)

@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from quickturn.models.lineup import checks
-from quickturn.models.lineup.loader import Loader, public_id, shared
+from quickturn.models.lineup.loader import ModelLoader, public_id, shared
 from quickturn.models.synthesis.piper import Piper
 from quickturn.models.synthesis.voice import Voice
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.settings import Settings
 from quickturn.text.languages import spoken_code
 
-RETRY_S = 60  # a voice that could not be had is not sought again for every sentence
+VOICE_RETRY_S = 60  # a voice that could not be had is not sought again for every sentence
 
 _log = logging.getLogger("quickturn")
 
 
 class Voices:
-    def __init__(self, settings: Settings, loader: Loader, threads: int) -> None:
+    def __init__(self, settings: Settings, loader: ModelLoader, threads: int) -> None:
         self._loader, self._store, self._named = loader, loader.store, settings.voice
         self._languages = [spoken_code(tag) for tag in settings.languages]
         listed = self._store.first_listed("speech", self._languages)
@@ -43,7 +43,7 @@ class Voices:
             return named
         if not self._store.first_listed("speech", [language]):
             return None
-        if time.monotonic() < self._failed_s.get(language, -RETRY_S) + RETRY_S:
+        if time.monotonic() < self._failed_s.get(language, -VOICE_RETRY_S) + VOICE_RETRY_S:
             return None
         try:
             return await self._choose(None, language)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from quickturn.models.graphs.sessions import Interruption, Session
-from quickturn.models.graphs.side_by_side import side_by_side
+from quickturn.models.graphs.sessions import Interruption, OnnxSession
+from quickturn.models.graphs.side_by_side import run_data_parallel
 from quickturn.runtime.scheduler import Steps
 
 DETECTOR, RECOGNISER, CHARACTERS = "detector.onnx", "recogniser.onnx", "characters.txt"
@@ -21,7 +21,7 @@ Pixels = NDArray[np.uint8]  # rows, columns, RGB
 
 
 @dataclass(frozen=True)
-class Reading:
+class RecognisedLine:
     text: str
     confidence: float  # the mean of its characters' probabilities
     doubt: float  # the probability that its least sure character is wrong, or that one is missing
@@ -31,8 +31,8 @@ class Reading:
 class PpOcr:
     def __init__(self, folder: Path, threads: int) -> None:
         self._threads = threads
-        self._detector = Session(folder / DETECTOR, threads)
-        self._recogniser = Session(folder / RECOGNISER, 1)  # lines run side by side instead
+        self._detector = OnnxSession(folder / DETECTOR, threads)
+        self._recogniser = OnnxSession(folder / RECOGNISER, 1)  # lines run side by side instead
         listed = (folder / CHARACTERS).read_bytes().decode().split("\n")
         self._characters = ["", *listed, " "]  # the first is CTC's blank
 
@@ -41,9 +41,9 @@ class PpOcr:
         [marks] = yield from stop.step(lambda: self._detector(_planes(image), stop=stop))
         return np.asarray(marks[0, 0])
 
-    def read(self, lines: Sequence[Pixels], stop: Interruption) -> Steps[list[Reading]]:
+    def read(self, lines: Sequence[Pixels], stop: Interruption) -> Steps[list[RecognisedLine]]:
         waiting = deque(sorted(range(len(lines)), key=lambda index: -lines[index].size))
-        readings: dict[int, Reading] = {}
+        readings: dict[int, RecognisedLine] = {}
 
         def take(stop: Interruption) -> Steps[None]:
             while True:
@@ -54,10 +54,10 @@ class PpOcr:
                 readings[index] = yield from stop.step(self._read, lines[index], stop)
 
         if lines:
-            yield from side_by_side([take] * min(self._threads, len(lines)), stop)
+            yield from run_data_parallel([take] * min(self._threads, len(lines)), stop)
         return [readings[index] for index in range(len(lines))]
 
-    def _read(self, line: Pixels, stop: Interruption) -> Reading:
+    def _read(self, line: Pixels, stop: Interruption) -> RecognisedLine:
         chances = self._recogniser(_planes(line), stop=stop)[0][0]
         best = chances.argmax(axis=1)
         starts = np.flatnonzero(np.diff(best, prepend=-1))
@@ -69,7 +69,7 @@ class PpOcr:
             chances[np.arange(len(best)), same] = 0
         text = " ".join("".join(written).split())
         doubt = max(float(chances[:, 1:-1].max()), 1 - min(sure))
-        return Reading(text, sum(sure) / len(sure), doubt, len(text) / len(best))
+        return RecognisedLine(text, sum(sure) / len(sure), doubt, len(text) / len(best))
 
 
 def _planes(image: Pixels) -> Pixels:

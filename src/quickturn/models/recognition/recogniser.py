@@ -6,7 +6,7 @@ from typing import Protocol
 
 from quickturn.audio.samples import Samples
 from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.recognition.words import Word
+from quickturn.models.recognition.words import TimedWord
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Steps
 from quickturn.text.languages import spoken_code
@@ -17,7 +17,7 @@ class Hypothesis:
     text: str
     language: str
     tokens: tuple[int, ...] = ()
-    words: tuple[Word, ...] = ()  # timed from the clip's start; none if they were not timed
+    words: tuple[TimedWord, ...] = ()  # timed from the clip's start; none if they were not timed
     language_probability: float = 1.0
     log_probability: float = 0.0  # the mean over its tokens
     state: object = field(default=None, compare=False, repr=False)  # see `Hints.growing`
@@ -32,7 +32,7 @@ class Hints:
     languages: Sequence[str] = ()  # it is in one of these or, if there are none, in any
     prompt: str = ""  # words to expect
     likely_language: str = ""  # that of the speech before it
-    settled: Sequence[Word] = ()  # the words that it is known to begin with
+    settled: Sequence[TimedWord] = ()  # the words that it is known to begin with
     draft: Hypothesis | None = None  # a guess, which changes only how soon the result comes
     final: bool = True  # a doubtful result is worth a second attempt
     voiced: bool = False  # the detector is sure that it is speech, so its words are kept

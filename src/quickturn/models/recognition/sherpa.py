@@ -11,7 +11,7 @@ from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.models.graphs import providers
 from quickturn.models.recognition.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser
 from quickturn.models.recognition.sherpa_files import SherpaFiles
-from quickturn.models.recognition.words import Word, words_of
+from quickturn.models.recognition.words import TimedWord, words_of
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Steps
 
@@ -59,11 +59,11 @@ def _decode(model: Any, samples: Samples) -> Any:
     return stream.result
 
 
-def _pieces(result: Any, duration_s: float) -> Iterator[Word]:
+def _pieces(result: Any, duration_s: float) -> Iterator[TimedWord]:
     """Nothing for a model that does not time its tokens."""
     starts_s = [min(max(start_s, 0), duration_s) for start_s in result.timestamps]
     for index, start_s in enumerate(starts_s):
         text, next_s = result.tokens[index], [*starts_s[index + 1 : index + 2], duration_s][0]
         # As from any recogniser, a first word in Latin letters has its space before it.
         space = " " * (not index and text[:1].isascii() and text[:1].isalnum())
-        yield Word(space + text, start_s, min(next_s, start_s + MAX_TOKEN_S))
+        yield TimedWord(space + text, start_s, min(next_s, start_s + MAX_TOKEN_S))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-TOKENS = "tokens.txt"
+SHERPA_TOKENS = "tokens.txt"
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class SherpaFiles:
 
 def sherpa_files(path: Path) -> SherpaFiles | None:
     """`path` is the folder or its tokens. sherpa-onnx exits on a model of another family."""
-    tokens = path if path.name == TOKENS else path / TOKENS
+    tokens = path if path.name == SHERPA_TOKENS else path / SHERPA_TOKENS
     if not tokens.is_file():
         return None
 

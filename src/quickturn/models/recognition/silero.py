@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
-from quickturn.models.graphs.sessions import Session, Tensor
+from quickturn.models.graphs.sessions import OnnxSession, Tensor
 
 FRAME_SAMPLES = 512
 FRAME_MS = FRAME_SAMPLES * 1000 // LISTENING_RATE
@@ -20,7 +20,7 @@ _FRESH: list[Tensor] = [np.zeros(STATE_SHAPE, np.float32)] * 2
 class Silero:
     def __init__(self, folder: Path) -> None:
         # A frame takes about 0.1 ms: less than waking another thread would.
-        self._session = Session(folder / "silero.onnx", threads=1, tiny=True)
+        self._session = OnnxSession(folder / "silero.onnx", threads=1, tiny=True)
 
     def stream(self) -> "SpeechDetector":
         return SpeechDetector(self._session)
@@ -33,7 +33,7 @@ class Silero:
 class SpeechDetector:
     """The model's memory of one stream of audio."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: OnnxSession) -> None:
         self._session = session
         self._state = _FRESH
         self._pending = silence(CONTEXT_SAMPLES)

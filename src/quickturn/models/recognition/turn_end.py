@@ -43,7 +43,7 @@ class WaitCurve:
 
 
 @dataclass(frozen=True)
-class Network:
+class TurnEndNetwork:
     """One hidden layer, and an output for each check of a pause."""
 
     hidden_weights: Tensor  # [summary, units]
@@ -61,7 +61,7 @@ class Network:
 class TurnEndModel:
     """Scores a pause with the log odds that it is the turn's end. It fits one recogniser."""
 
-    network: Network
+    network: TurnEndNetwork
     curve: WaitCurve
     recogniser: str  # its name, for messages
     fingerprint: str
@@ -88,7 +88,7 @@ class TurnEndModel:
                     raise InputError(
                         f"{path} is from another version of quickturn. Train it again."
                     )
-                network = Network(
+                network = TurnEndNetwork(
                     saved["hidden_weights"] * saved["scales"],
                     saved["hidden_bias"],
                     saved["output_weights"],

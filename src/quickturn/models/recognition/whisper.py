@@ -12,12 +12,12 @@ import numpy as np
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.recognition.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser
-from quickturn.models.recognition.whisper_alignment import Aligner
+from quickturn.models.recognition.whisper_alignment import TokenAligner
 from quickturn.models.recognition.whisper_decoder import ClipDecoder, DecoderGraph
-from quickturn.models.recognition.whisper_encoder import WINDOW_SAMPLES, Encoded, Encoder
-from quickturn.models.recognition.whisper_vocabulary import Vocabulary
-from quickturn.models.recognition.words import Word, text_of, words_of
-from quickturn.models.search.greedy import Row, decode_rows, log_softmax
+from quickturn.models.recognition.whisper_encoder import WINDOW_SAMPLES, EncodedClip, WhisperEncoder
+from quickturn.models.recognition.whisper_vocabulary import WhisperVocabulary
+from quickturn.models.recognition.words import TimedWord, text_of, words_of
+from quickturn.models.search.greedy import DecodeRow, decode_rows, log_softmax
 from quickturn.runtime.scheduler import Steps
 
 # Seconds of computed padding: for the first attempt, after a doubtful one, and after a loop.
@@ -43,7 +43,7 @@ LEAD_SAMPLES, ABRUPT_SAMPLES, ABRUPT_LEVEL = 4800, 1600, 0.1
 class _Clip:
     samples: int  # with the lead
     lead: int
-    encoded: Encoded
+    encoded: EncodedClip
     language: str
     language_probability: float
 
@@ -77,10 +77,10 @@ class Whisper(Recogniser):
         self._threads = threads
         self._twin: Whisper | None = None
         config = json.loads((folder / "config.json").read_bytes())
-        self._encoder = Encoder(folder, config, threads)
+        self._encoder = WhisperEncoder(folder, config, threads)
         self._graph = DecoderGraph(folder, threads)
-        self._aligner = Aligner(folder, threads)
-        self._vocabulary = Vocabulary(folder)
+        self._aligner = TokenAligner(folder, threads)
+        self._vocabulary = WhisperVocabulary(folder)
         self.fingerprint = hashlib.sha256(self._graph.positions.tobytes()).hexdigest()[:16]
         self.languages = tuple(self._vocabulary.languages) or ("en",)
         # The turbo and distilled models, with their short decoders, were not taught to translate.
@@ -123,7 +123,7 @@ class Whisper(Recogniser):
     ) -> Steps[list[_Attempt]]:
         clips, attempts = [], dict[int, _Attempt]()
         state = hints.draft.state if hints.draft and hints.growing else None
-        earlier = state if isinstance(state, Encoded) else None
+        earlier = state if isinstance(state, EncodedClip) else None
         for samples in audio:
             lead = _lead(samples, hints)
             samples = np.concatenate([silence(lead), samples])
@@ -137,7 +137,7 @@ class Whisper(Recogniser):
             attempts |= dict(zip(batch, decoded, strict=True))
         return [attempts[n] for n in range(len(clips))]
 
-    def _language(self, encoded: Encoded, hints: Hints) -> tuple[str, float]:
+    def _language(self, encoded: EncodedClip, hints: Hints) -> tuple[str, float]:
         languages = hints.languages or self.languages
         if len(languages) == 1:
             return languages[0], 1.0
@@ -160,7 +160,7 @@ class Whisper(Recogniser):
         for slot, clip in enumerate(clips):
             unsaid_s = max((clip.samples - clip.lead) / LISTENING_RATE - said_s, 0)
             limit = min((4 if said_s else 16) + int(unsaid_s * MAX_TOKENS_PER_SECOND), room)
-            row = Row(words.end, limit, list(guess), slot, log_probabilities=[])
+            row = DecodeRow(words.end, limit, list(guess), slot, log_probabilities=[])
             if tail_s == LOOPED_TAIL_S:
                 row.may_repeat = int(unsaid_s * REPEATED_TOKENS_PER_SECOND)
             rows.append(row)
@@ -169,7 +169,7 @@ class Whisper(Recogniser):
         attempts = []
         for clip, row, no_speech in zip(clips, rows, decoder.no_speech, strict=True):
             tokens, scores = (*settled, *row.tokens), row.log_probabilities or []
-            timed: tuple[Word, ...] = ()
+            timed: tuple[TimedWord, ...] = ()
             if hints.timed and tokens:
                 queries = decoder.queries[row.slot][len(task) - 1 : len(task) + len(tokens)]
                 timed = self._words(clip, hints.settled, row, np.stack(queries, axis=1))
@@ -188,8 +188,8 @@ class Whisper(Recogniser):
         return attempts
 
     def _words(
-        self, clip: _Clip, settled: Sequence[Word], row: Row, queries: Tensor
-    ) -> tuple[Word, ...]:
+        self, clip: _Clip, settled: Sequence[TimedWord], row: DecodeRow, queries: Tensor
+    ) -> tuple[TimedWord, ...]:
         # The end token is aligned too: the last word stops where it starts.
         times = self._aligner.starts_s(queries, clip.encoded, clip.samples)
         times.append(clip.samples / LISTENING_RATE)  # for a row that was cut off at its limit
@@ -202,7 +202,7 @@ class Whisper(Recogniser):
         return (
             *known,
             *words_of(
-                Word(
+                TimedWord(
                     text,
                     times[span.start],
                     times[span.stop],

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from quickturn.audio.samples import LISTENING_RATE
-from quickturn.models.graphs.sessions import Session, Tensor
-from quickturn.models.recognition.whisper_encoder import HEAD_WIDTH, POSITION_SAMPLES, Encoded
+from quickturn.models.graphs.sessions import OnnxSession, Tensor
+from quickturn.models.recognition.whisper_encoder import HEAD_WIDTH, POSITION_SAMPLES, EncodedClip
 
 
 def alignment_heads(folder: Path) -> list[tuple[int, int]]:
@@ -20,12 +20,12 @@ def alignment_heads(folder: Path) -> list[tuple[int, int]]:
     return [pair for pair in every if list(pair) in (named or ())] or every[layers // 2 * heads :]
 
 
-class Aligner:
+class TokenAligner:
     def __init__(self, folder: Path, threads: int) -> None:
         self._folder, self._threads = folder, threads
         self._heads = alignment_heads(folder)
 
-    def starts_s(self, queries: Tensor, encoded: Encoded, samples: int) -> list[float]:
+    def starts_s(self, queries: Tensor, encoded: EncodedClip, samples: int) -> list[float]:
         """`queries` are by head and then by token, each from the step that chose the token."""
         first = encoded.stored
         own = slice(first, first + max(samples // POSITION_SAMPLES, 1))
@@ -36,8 +36,8 @@ class Aligner:
         return [n * POSITION_SAMPLES / LISTENING_RATE for n in best_path(attention.mean(0))]
 
     @cached_property
-    def _session(self) -> Session:
-        return Session(self._folder / "alignment.onnx", self._threads)
+    def _session(self) -> OnnxSession:
+        return OnnxSession(self._folder / "alignment.onnx", self._threads)
 
 
 def best_path(scores: Tensor) -> list[int]:

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from quickturn.models.graphs.graph import CONTRIB, Graph
 from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.recognition.whisper_alignment import alignment_heads
-from quickturn.models.recognition.whisper_encoder import HEAD_WIDTH, Encoder
+from quickturn.models.recognition.whisper_encoder import HEAD_WIDTH, WhisperEncoder
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.machine import default_threads
 
@@ -42,7 +42,9 @@ def build(source: Path, target: Path) -> None:
     _alignment(target / "alignment.onnx")
     np.save(target / "tokens.npy", weights["decoder.embed_tokens.weight"].astype(np.float16))
     np.save(target / "positions.npy", weights["decoder.embed_positions.weight"])
-    np.save(target / "padding.npy", Encoder(target, config, default_threads()).measure_padding())
+    np.save(
+        target / "padding.npy", WhisperEncoder(target, config, default_threads()).measure_padding()
+    )
 
 
 def _stem(weights: Weights, bands: int, path: Path) -> None:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from quickturn.models.graphs.sessions import Session, Tensor
-from quickturn.models.recognition.whisper_encoder import Encoded
-from quickturn.models.recognition.whisper_vocabulary import Vocabulary
-from quickturn.models.search.greedy import Row, log_softmax
+from quickturn.models.graphs.sessions import OnnxSession, Tensor
+from quickturn.models.recognition.whisper_encoder import EncodedClip
+from quickturn.models.recognition.whisper_vocabulary import WhisperVocabulary
+from quickturn.models.search.greedy import DecodeRow, log_softmax
 from quickturn.runtime.scheduler import Steps
 
 UNSEEN = -1e9  # the bias of a position that only fills out a batch
@@ -18,7 +18,7 @@ SUMMARY_TOKENS = 2  # the last word and its mark
 
 class DecoderGraph:
     def __init__(self, folder: Path, threads: int) -> None:
-        self.session = Session(folder / "decoder.onnx", threads)
+        self.session = OnnxSession(folder / "decoder.onnx", threads)
         self._embeddings_path = folder / "tokens.npy"
         self.map_embeddings()
         self.positions: Tensor = np.load(folder / "positions.npy")
@@ -38,8 +38,8 @@ class ClipDecoder:
     def __init__(
         self,
         graph: DecoderGraph,
-        vocabulary: Vocabulary,
-        clips: Sequence[Encoded],
+        vocabulary: WhisperVocabulary,
+        clips: Sequence[EncodedClip],
         prefix: list[int],
     ) -> None:
         self._graph, self._vocabulary, self._prefix = graph, vocabulary, prefix
@@ -54,7 +54,7 @@ class ClipDecoder:
         logits = self._logits([[self._vocabulary.start]], 0, [0])
         return np.asarray(logits[0, 0, [self._vocabulary.languages[code] for code in languages]])
 
-    def scores(self, rows: Sequence[Row]) -> Steps[Tensor]:
+    def scores(self, rows: Sequence[DecodeRow]) -> Steps[Tensor]:
         yield
         self._follow(rows)
         words, start = self._vocabulary, len(rows[0].tokens)
@@ -78,7 +78,7 @@ class ClipDecoder:
             [values[0, :, :length][:, -SUMMARY_TOKENS:].ravel() for values in layers]
         )
 
-    def _follow(self, rows: Sequence[Row]) -> None:
+    def _follow(self, rows: Sequence[DecodeRow]) -> None:
         """When a row finishes, the last one takes its place."""
         state = (self._bias, *self._memory, *self._history)
         for place, row in enumerate(rows):

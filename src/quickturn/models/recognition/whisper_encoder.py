@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from quickturn.audio.samples import LISTENING_RATE, Samples
-from quickturn.models.graphs.sessions import Session, Tensor
+from quickturn.models.graphs.sessions import OnnxSession, Tensor
 from quickturn.models.recognition.mel import HOP_SAMPLES, log_mel
 from quickturn.models.recognition.sample_speech import sample_speech
 from quickturn.runtime.scheduler import Steps, run_now
@@ -39,7 +39,7 @@ ENDING_EDGES = (-60, -36, -24, -12, 0, 20)
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedClip:
     memory: list[Tensor]  # keys, then values, of each decoder layer
     bias: Tensor  # added to the attention score of each position
     stored: int  # how many positions of padding come before the clip's own
@@ -63,28 +63,28 @@ class Encoded:
         return final // POSITION_SAMPLES if self.layers and same and steady else 0
 
 
-class Encoder:
+class WhisperEncoder:
     """One graph a layer, so that a long clip can be paused or dropped between them."""
 
     def __init__(self, folder: Path, config: Mapping[str, Any], threads: int) -> None:
         self._folder = folder
         self._bands: int = config["num_mel_bins"]
         self._heads: int = config["d_model"] // HEAD_WIDTH
-        self._stem = Session(folder / "stem.onnx", threads)
+        self._stem = OnnxSession(folder / "stem.onnx", threads)
         self._layers = [
-            Session(folder / f"encoder-{index}.onnx", threads)
+            OnnxSession(folder / f"encoder-{index}.onnx", threads)
             for index in range(config["encoder_layers"])
         ]
-        self._memory = Session(folder / "memory.onnx", threads)
+        self._memory = OnnxSession(folder / "memory.onnx", threads)
 
     def encode(
         self,
         samples: Samples,
         tail_s: float,
-        earlier: Encoded | None = None,
+        earlier: EncodedClip | None = None,
         *,
         growing: bool = False,
-    ) -> Steps[Encoded]:
+    ) -> Steps[EncodedClip]:
         """The first `tail_s` of padding, which still depends on what was said, is computed.
 
         A `growing` clip's result can be the `earlier` one of the same clip with more at its end.
@@ -123,7 +123,7 @@ class Encoder:
         known: Iterator[Tensor],
         *,
         keep: bool,
-    ) -> Steps[Encoded]:
+    ) -> Steps[EncodedClip]:
         """`known` gives the keys and values of `stored` padding and of the positions before."""
         # Silence is floored relative to the loudest sound, so a fixed peak keeps it as measured.
         window = np.zeros(new.stop * POSITION_SAMPLES, np.float32)
@@ -142,7 +142,7 @@ class Encoder:
             kept += own if keep else []
         yield
         memory = self._memory(x, *known)
-        return Encoded(memory, bias, stored, kept, samples, peak)
+        return EncodedClip(memory, bias, stored, kept, samples, peak)
 
 
 def _peak(samples: Samples) -> float:

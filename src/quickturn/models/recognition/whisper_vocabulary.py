@@ -12,7 +12,7 @@ MAX_PROMPT_TOKENS = 128
 MAX_CHARACTER_TOKENS = 4
 
 
-class Vocabulary:
+class WhisperVocabulary:
     def __init__(self, folder: Path) -> None:
         generation = json.loads((folder / "generation_config.json").read_bytes())
         self._tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()

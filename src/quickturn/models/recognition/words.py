@@ -14,7 +14,7 @@ _PIECES = re.compile(rf"\s*(?:[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S)")
 
 
 @dataclass(frozen=True)
-class Word:
+class TimedWord:
     """Texts join with nothing between them. The punctuation after a word may stand alone."""
 
     text: str  # with the space before it, if there is one
@@ -27,17 +27,17 @@ class Word:
     def is_punctuation(self) -> bool:
         return not any(character.isalnum() for character in self.text)
 
-    def shifted(self, seconds: float) -> "Word":
+    def shifted(self, seconds: float) -> "TimedWord":
         return replace(self, start_s=self.start_s + seconds, end_s=self.end_s + seconds)
 
 
-def text_of(words: Iterable[Word]) -> str:
+def text_of(words: Iterable[TimedWord]) -> str:
     return "".join(word.text for word in words)
 
 
-def joined(pieces: Sequence[Word]) -> Word:
+def joined(pieces: Sequence[TimedWord]) -> TimedWord:
     """It is as doubtful as its most doubtful piece."""
-    return Word(
+    return TimedWord(
         text_of(pieces),
         pieces[0].start_s,
         pieces[-1].end_s,
@@ -46,9 +46,9 @@ def joined(pieces: Sequence[Word]) -> Word:
     )
 
 
-def words_of(pieces: Iterable[Word]) -> tuple[Word, ...]:
+def words_of(pieces: Iterable[TimedWord]) -> tuple[TimedWord, ...]:
     """A model's tokens as words, and as the punctuation that follows each."""
-    runs: list[list[Word]] = []
+    runs: list[list[TimedWord]] = []
     for piece in pieces:
         if not runs or _begins_word(piece.text, after=runs[-1][-1].text):
             runs.append([])
@@ -63,12 +63,12 @@ def words_of(pieces: Iterable[Word]) -> tuple[Word, ...]:
     return tuple(words)
 
 
-def spread(text: str, start_s: float, end_s: float) -> tuple[Word, ...]:
+def spread(text: str, start_s: float, end_s: float) -> tuple[TimedWord, ...]:
     """Words at an even pace, for a recogniser that does not time them."""
     text = f" {text}" if text and not _STARTS_WORD.match(text) else text
     pace_s = (end_s - start_s) / max(len(text), 1)
     return words_of(
-        Word(piece[0], start_s + piece.start() * pace_s, start_s + piece.end() * pace_s)
+        TimedWord(piece[0], start_s + piece.start() * pace_s, start_s + piece.end() * pace_s)
         for piece in _PIECES.finditer(text)
     )
 

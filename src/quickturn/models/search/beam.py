@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.search.greedy import BatchDecoder, Row, log_softmax
+from quickturn.models.search.greedy import BatchDecoder, DecodeRow, log_softmax
 from quickturn.runtime.scheduler import Steps
 
 
@@ -15,8 +15,8 @@ class _Beam:
     """The rows of one sentence, each with the sum of its log probabilities."""
 
     width: int
-    live: dict[Row, float]
-    finished: dict[Row, float] = field(default_factory=dict)
+    live: dict[DecodeRow, float]
+    finished: dict[DecodeRow, float] = field(default_factory=dict)
 
     def advance(self, logits: Tensor) -> None:
         parents, totals = list(self.live), np.array(list(self.live.values()), np.float32)
@@ -38,12 +38,14 @@ class _Beam:
         if len(self.finished) >= self.width:
             self.live = {}
 
-    def ranked(self) -> list[Row]:
+    def ranked(self) -> list[DecodeRow]:
         """By log probability a token, or the shortest would always win."""
         return sorted(self.finished, key=lambda row: (row.looped, -self.finished[row]))
 
 
-def search_beams(decoder: BatchDecoder, rows: Sequence[Row], width: int) -> Steps[list[list[Row]]]:
+def search_beams(
+    decoder: BatchDecoder, rows: Sequence[DecodeRow], width: int
+) -> Steps[list[list[DecodeRow]]]:
     """For each row, the ways to finish it, best first."""
     beams = [_Beam(width, {row: 0.0}) for row in rows]
     while growing := [beam for beam in beams if beam.live]:

@@ -16,7 +16,7 @@ REJOIN_TOKENS = 5
 
 
 @dataclass(eq=False)
-class Row:
+class DecodeRow:
     """One output in the making."""
 
     end: int
@@ -65,11 +65,11 @@ class Row:
 
 
 class BatchDecoder(Protocol):
-    def scores(self, rows: Sequence[Row]) -> Steps[Tensor]:
+    def scores(self, rows: Sequence[DecodeRow]) -> Steps[Tensor]:
         """Logits by row, then by place: after its tokens, and after as many guesses as suit."""
 
 
-def decode_rows(decoder: BatchDecoder, rows: Sequence[Row]) -> Steps[None]:
+def decode_rows(decoder: BatchDecoder, rows: Sequence[DecodeRow]) -> Steps[None]:
     """Finish each row. The result is the same for any draft; a good one makes it come sooner."""
     live = list(rows)
     for row in live:

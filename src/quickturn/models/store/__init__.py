@@ -4,8 +4,8 @@ from quickturn.models.store import catalog, choice
 from quickturn.models.store.catalog import JOBS, SelfCheck
 from quickturn.models.store.model_store import ModelStore
 
-Job = catalog.Job
-Entry = catalog.Entry
-Choice = choice.Choice
+ModelJob = catalog.ModelJob
+CatalogEntry = catalog.CatalogEntry
+ChosenModel = choice.ChosenModel
 
 __all__ = ["JOBS", "ModelStore", "SelfCheck"]

@@ -11,19 +11,19 @@ from typing import IO
 
 from pydantic import BaseModel, ValidationError
 
-from quickturn.models.store.cache import Cache, Manifest
+from quickturn.models.store.cache import ModelCache, ModelManifest
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 
-FORMAT = 1
-INDEX = "bundle.json"
+BUNDLE_FORMAT = 1
+BUNDLE_INDEX = "bundle.json"
 _MAX_INDEX_BYTES = 1 << 20
 # No part may be empty, start with a dot or name a drive, so a file cannot leave its folder.
 _SAFE_PATH = re.compile(r"\w[\w.+ -]*(/\w[\w.+ -]*)*")
 
 
-class _Model(BaseModel):
-    manifest: Manifest
+class _BundledModel(BaseModel):
+    manifest: ModelManifest
     sha256: dict[str, str]
 
 
@@ -32,11 +32,14 @@ class _Version(BaseModel):
 
 
 class _Index(_Version):
-    models: list[_Model]
+    models: list[_BundledModel]
 
 
-def write_bundle(cache: Cache, manifests: Sequence[Manifest], target: Path) -> None:
-    index = _Index(format=FORMAT, models=[_Model(manifest=found, sha256={}) for found in manifests])
+def write_bundle(cache: ModelCache, manifests: Sequence[ModelManifest], target: Path) -> None:
+    index = _Index(
+        format=BUNDLE_FORMAT,
+        models=[_BundledModel(manifest=found, sha256={}) for found in manifests],
+    )
     with replacing(target) as draft, zipfile.ZipFile(draft, "w") as archive:
         for number, model in enumerate(index.models):
             for name in model.manifest.sizes:
@@ -45,10 +48,10 @@ def write_bundle(cache: Cache, manifests: Sequence[Manifest], target: Path) -> N
                     archive.open(f"{number}/{name}", "w", force_zip64=True) as member,
                 ):
                     model.sha256[name] = _copy(file, member)
-        archive.writestr(INDEX, index.model_dump_json(indent=2))
+        archive.writestr(BUNDLE_INDEX, index.model_dump_json(indent=2))
 
 
-def read_bundle(cache: Cache, bundle: Path, stamps: dict[str, str]) -> list[Manifest]:
+def read_bundle(cache: ModelCache, bundle: Path, stamps: dict[str, str]) -> list[ModelManifest]:
     """Verify every model before the first is published. `stamps` are those the catalog expects."""
     try:
         with zipfile.ZipFile(bundle) as archive, ExitStack() as locks:
@@ -69,17 +72,19 @@ def read_bundle(cache: Cache, bundle: Path, stamps: dict[str, str]) -> list[Mani
                 cache.publish(files, model.manifest)
     # zipfile raises RuntimeError for encryption and for compression methods that it lacks.
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError) as error:
-        cause = f"its {INDEX} is not valid" if isinstance(error, ValidationError) else error
+        cause = f"its {BUNDLE_INDEX} is not valid" if isinstance(error, ValidationError) else error
         raise InputError(f"{bundle} is damaged or is not a model bundle: {cause}.") from None
     return [model.manifest for model in models]
 
 
-def _read_index(archive: zipfile.ZipFile, bundle: Path, stamps: dict[str, str]) -> list[_Model]:
-    with archive.open(INDEX) as member:
+def _read_index(
+    archive: zipfile.ZipFile, bundle: Path, stamps: dict[str, str]
+) -> list[_BundledModel]:
+    with archive.open(BUNDLE_INDEX) as member:
         text = member.read(_MAX_INDEX_BYTES)
     advice = "Export it with the version of quickturn that imports it."
-    if (version := _Version.model_validate_json(text).format) != FORMAT:
-        raise InputError(f"{bundle} is in bundle format {version}, not {FORMAT}. {advice}")
+    if (version := _Version.model_validate_json(text).format) != BUNDLE_FORMAT:
+        raise InputError(f"{bundle} is in bundle format {version}, not {BUNDLE_FORMAT}. {advice}")
     models = _Index.model_validate_json(text).models
     for manifest in (model.manifest for model in models):
         if not manifest.current or manifest.stamp != stamps.get(manifest.id, ""):

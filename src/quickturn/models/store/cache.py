@@ -16,14 +16,14 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from quickturn.models.store.catalog import Job
+from quickturn.models.store.catalog import ModelJob
 from quickturn.models.store.families import BUILDERS
 from quickturn.models.store.progress import progress
 
 
-class Manifest(BaseModel, frozen=True):
+class ModelManifest(BaseModel, frozen=True):
     id: str
-    job: Job
+    job: ModelJob
     stamp: str
     format: int | None  # the builder's; None for a file that is kept as downloaded
     result: str  # the file to load; empty for the whole folder
@@ -40,17 +40,17 @@ def slot_name(model_id: str) -> str:
     return f"{readable}-{hashlib.sha256(os.fsencode(model_id)).hexdigest()[:8]}"
 
 
-class Cache:
+class ModelCache:
     def __init__(self, root: Path) -> None:
         self.root = root
 
     def files(self, model_id: str) -> Path:
         return self._place("models", model_id) / "files"
 
-    def find(self, model_id: str) -> Manifest | None:
+    def find(self, model_id: str) -> ModelManifest | None:
         return _read_intact(self._place("models", model_id))
 
-    def manifests(self) -> list[Manifest]:
+    def manifests(self) -> list[ModelManifest]:
         return list(filter(None, map(_read_intact, sorted(self.root.glob("models/*")))))
 
     @contextmanager
@@ -85,7 +85,7 @@ class Cache:
         files.mkdir(parents=True)
         return files
 
-    def publish(self, files: Path, manifest: Manifest) -> None:
+    def publish(self, files: Path, manifest: ModelManifest) -> None:
         found = sorted(path for path in files.rglob("*") if path.is_file())
         sizes = {path.relative_to(files).as_posix(): path.stat().st_size for path in found}
         record = files.with_name("manifest.json")
@@ -116,9 +116,9 @@ class Cache:
         return self.root / area / slot_name(model_id)
 
 
-def _read_intact(slot: Path) -> Manifest | None:
+def _read_intact(slot: Path) -> ModelManifest | None:
     with suppress(OSError, ValidationError):
-        manifest = Manifest.model_validate_json((slot / "manifest.json").read_bytes())
+        manifest = ModelManifest.model_validate_json((slot / "manifest.json").read_bytes())
         sizes = {name: (slot / "files" / name).stat().st_size for name in manifest.sizes}
         if manifest.current and sizes == manifest.sizes:
             return manifest

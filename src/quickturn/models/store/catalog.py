@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from quickturn.text.languages import spoken_code
 
-Job = Literal[
+ModelJob = Literal[
     "recognition",
     "chat",
     "speech",
@@ -20,7 +20,7 @@ Job = Literal[
     "ocr",
     "font",
 ]
-JOBS: tuple[Job, ...] = get_args(Job)
+JOBS: tuple[ModelJob, ...] = get_args(ModelJob)
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ class NpmPackage:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogEntry:
     id: str
-    job: Job
+    job: ModelJob
     licence: str
     size_mb: int
     max_cost: float
@@ -75,7 +75,7 @@ class Entry:
         return set(map(spoken_code, language.split(","))) <= set(map(spoken_code, self.languages))
 
 
-def read_catalog() -> tuple[Entry, ...]:
+def read_catalog() -> tuple[CatalogEntry, ...]:
     catalog = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
     firefox = catalog["firefox"]
     into, out_of = firefox.pop("into_english").split(), firefox.pop("from_english").split()
@@ -89,4 +89,4 @@ def read_catalog() -> tuple[Entry, ...]:
     for row in rows:
         listed = row.get("languages", "")
         row["languages"] = catalog["languages"].get(listed, listed).split()
-    return TypeAdapter(tuple[Entry, ...]).validate_python(rows)
+    return TypeAdapter(tuple[CatalogEntry, ...]).validate_python(rows)

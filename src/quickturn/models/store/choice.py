@@ -8,9 +8,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from quickturn.models.store.catalog import Entry, SelfCheck
+from quickturn.models.store.catalog import CatalogEntry, SelfCheck
 from quickturn.models.store.download import DownloadError
-from quickturn.models.store.verdicts import Verdict, Verdicts
+from quickturn.models.store.verdicts import SelfCheckResult, SelfCheckResults
 from quickturn.runtime.errors import ModelError
 
 T = TypeVar("T")
@@ -21,24 +21,24 @@ TIMINGS = 3
 
 
 @dataclass(frozen=True)
-class Choice(Generic[T]):
+class ChosenModel(Generic[T]):
     id: str
     model: T
     fallback: str | None = None
 
 
 @dataclass
-class Trial(Generic[T]):
+class Selection(Generic[T]):
     """One walk down the candidates. Without `check`, a model only has to download."""
 
-    verdicts: Verdicts
+    verdicts: SelfCheckResults
     is_cached: Callable[[str], bool]
     path: Callable[[str], Path]
     load: Callable[[Path], T]
     check: Callable[[T, SelfCheck], float] | None
-    _losses: dict[Entry, Verdict] = field(default_factory=dict)
+    _losses: dict[CatalogEntry, SelfCheckResult] = field(default_factory=dict)
 
-    def run(self, candidates: Sequence[Entry], cores: int) -> Choice[T]:
+    def run(self, candidates: Sequence[CatalogEntry], cores: int) -> ChosenModel[T]:
         fitting = [entry for entry in candidates if entry.min_cores <= cores]
         too_big = sorted(set(candidates) - set(fitting), key=lambda entry: entry.size_mb)
         queue = fitting + too_big
@@ -61,10 +61,12 @@ class Trial(Generic[T]):
         better = takewhile(lambda entry: entry.id != chosen, self._losses)
         return [entry.id for entry in better if self._losses[entry].outcome == "unreachable"]
 
-    def _slow(self) -> list[Entry]:
+    def _slow(self) -> list[CatalogEntry]:
         return [entry for entry, loss in self._losses.items() if loss.outcome == "passed"]
 
-    def _remembered_loss(self, entry: Entry, queue: Sequence[Entry]) -> Verdict | None:
+    def _remembered_loss(
+        self, entry: CatalogEntry, queue: Sequence[CatalogEntry]
+    ) -> SelfCheckResult | None:
         verdict = self.verdicts.get(entry.id)
         if verdict is None:
             return None
@@ -76,11 +78,11 @@ class Trial(Generic[T]):
         recent = time.time() - verdict.time_s < LOSS_KEPT_S
         return verdict if recent and (slow or verdict.outcome == "failed") else None
 
-    def _ready(self, entry: Entry) -> bool:
+    def _ready(self, entry: CatalogEntry) -> bool:
         verdict = self.verdicts.get(entry.id)
         return self.is_cached(entry.id) and not (verdict and verdict.outcome == "failed")
 
-    def _attempt(self, entry: Entry) -> Choice[T] | None:
+    def _attempt(self, entry: CatalogEntry) -> ChosenModel[T] | None:
         with ExitStack() as loser:
             try:
                 model = self.load(self.path(entry.id))
@@ -88,9 +90,9 @@ class Trial(Generic[T]):
                     loser.callback(close)
                 verdict = self._judge(entry, model)
             except DownloadError as error:
-                verdict = Verdict(outcome="unreachable", reason=str(error))
+                verdict = SelfCheckResult(outcome="unreachable", reason=str(error))
             except ModelError as error:
-                verdict = Verdict(outcome="failed", reason=str(error))
+                verdict = SelfCheckResult(outcome="failed", reason=str(error))
             else:
                 if verdict.cost <= entry.max_cost:
                     loser.pop_all()
@@ -99,30 +101,30 @@ class Trial(Generic[T]):
         self._losses[entry] = verdict
         return None
 
-    def _judge(self, entry: Entry, model: T) -> Verdict:
+    def _judge(self, entry: CatalogEntry, model: T) -> SelfCheckResult:
         known = self.verdicts.get(entry.id)
         if known and known.outcome == "passed" and known.cost <= entry.max_cost:
             return known
         if self.check is None:
-            return Verdict(outcome="passed")
+            return SelfCheckResult(outcome="passed")
         costs: list[float] = []
         try:
             while len(costs) < TIMINGS and all(cost > entry.max_cost for cost in costs):
                 costs.append(self.check(model, entry.check))
         except ModelError as error:
             raise ModelError(f"{entry.id} failed its self-check: {error}") from None
-        verdict = Verdict(outcome="passed", cost=min(costs))
+        verdict = SelfCheckResult(outcome="passed", cost=min(costs))
         self.verdicts.put(entry.id, verdict)
         return verdict
 
-    def _choice(self, entry: Entry, model: T) -> Choice[T]:
+    def _choice(self, entry: CatalogEntry, model: T) -> ChosenModel[T]:
         first = next(iter(self._losses), entry)
         if first == entry:
-            return Choice(entry.id, model)
+            return ChosenModel(entry.id, model)
         loss, unit = self._losses[first], "token" if first.job == "chat" else "second of audio"
         reason = loss.reason or (
             f"{first.id} is too slow here: {loss.cost * 1000:.0f} ms per {unit}, "
             f"and the limit is {first.max_cost * 1000:.0f}."
         )
         retry = f"To try it again, run `quickturn models pull {first.id}`."
-        return Choice(entry.id, model, f"Using {entry.id}. {reason.rstrip('.')}. {retry}")
+        return ChosenModel(entry.id, model, f"Using {entry.id}. {reason.rstrip('.')}. {retry}")

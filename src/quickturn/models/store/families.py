@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from quickturn.models.recognition.sherpa_files import TOKENS, sherpa_files
-from quickturn.models.store.catalog import Job
+from quickturn.models.recognition.sherpa_files import SHERPA_TOKENS, sherpa_files
+from quickturn.models.store.catalog import ModelJob
 from quickturn.models.translation.marian_files import marian_models
 from quickturn.runtime.errors import ModelError
 
@@ -17,7 +17,7 @@ class Builder:
     result: str = ""  # the file to load; empty for the whole folder
 
 
-BUILDERS: dict[Job, Builder] = {
+BUILDERS: dict[ModelJob, Builder] = {
     "recognition": Builder("quickturn.models.recognition.whisper_build", format=3),
     "speech": Builder("quickturn.models.synthesis.voice_build", format=2),
     "voice_activity": Builder("quickturn.models.recognition.silero_build", format=1),
@@ -27,7 +27,7 @@ BUILDERS: dict[Job, Builder] = {
     "translation": Builder("quickturn.models.translation.translation_build", format=3),
 }
 
-MODEL_TYPES: dict[str, Job] = {
+MODEL_TYPES: dict[str, ModelJob] = {
     "whisper": "recognition",
     "t5": "translation",
     "bert": "embedding",
@@ -38,18 +38,18 @@ MODEL_TYPES: dict[str, Job] = {
 }
 
 
-def builder_for(source: Path, job: Job) -> Builder | None:
+def builder_for(source: Path, job: ModelJob) -> Builder | None:
     """None where the file is loaded as it is."""
     ready = (source.suffix.lower() == ".gguf" and source.is_file()) or sherpa_files(source)
     return None if ready else BUILDERS.get(job)
 
 
-def job_of(name: str, source: Path, wanted: Job | None) -> Job:
+def job_of(name: str, source: Path, wanted: ModelJob | None) -> ModelJob:
     if marian_models(source):
-        found: Job = "translation"
+        found: ModelJob = "translation"
     elif sherpa_files(source):
         found = "recognition"
-    elif source.is_dir() and (source / TOKENS).is_file():
+    elif source.is_dir() and (source / SHERPA_TOKENS).is_file():
         raise ModelError(f"Of sherpa-onnx's models only SenseVoice and Moonshine work, not {name}.")
     elif source.is_dir():
         found = _job_of_config(name, source / "config.json")
@@ -70,13 +70,13 @@ def job_of(name: str, source: Path, wanted: Job | None) -> Job:
     return expect_job(name, found, wanted)
 
 
-def expect_job(name: str, found: Job, wanted: Job | None) -> Job:
+def expect_job(name: str, found: ModelJob, wanted: ModelJob | None) -> ModelJob:
     if wanted not in (None, found):
         raise ModelError(f"{name} is a {found} model, not a {wanted} model.")
     return found
 
 
-def _job_of_config(name: str, config: Path) -> Job:
+def _job_of_config(name: str, config: Path) -> ModelJob:
     try:
         model_type = str(json.loads(config.read_bytes())["model_type"])
     except (OSError, ValueError, KeyError, TypeError):

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from quickturn.models.store.catalog import Job
+from quickturn.models.store.catalog import ModelJob
 from quickturn.models.store.download import Downloader, DownloadError, RemoteFile, Site
 from quickturn.models.store.families import expect_job, job_of
 from quickturn.runtime.errors import ModelError
@@ -55,7 +55,7 @@ class HubSource:
             return cls(name, repo[1], quant=repo[2])
         return None
 
-    def fetch(self, downloader: Downloader, into: Path, job: Job | None) -> list[Path]:
+    def fetch(self, downloader: Downloader, into: Path, job: ModelJob | None) -> list[Path]:
         from huggingface_hub import constants, get_token
 
         token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()

@@ -9,14 +9,14 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from quickturn.models.store.bundles import read_bundle, write_bundle
-from quickturn.models.store.cache import Cache, Manifest
-from quickturn.models.store.catalog import Entry, Job, SelfCheck, read_catalog
-from quickturn.models.store.choice import Choice, Trial
+from quickturn.models.store.cache import ModelCache, ModelManifest
+from quickturn.models.store.catalog import CatalogEntry, ModelJob, SelfCheck, read_catalog
+from quickturn.models.store.choice import ChosenModel, Selection
 from quickturn.models.store.download import Downloader, DownloadError, offline
 from quickturn.models.store.families import builder_for, expect_job, job_of
 from quickturn.models.store.progress import progress
-from quickturn.models.store.sources import DiskSource, Source, disk_path, find_source, suggest
-from quickturn.models.store.verdicts import Verdict, Verdicts
+from quickturn.models.store.sources import DiskSource, ModelSource, disk_path, find_source, suggest
+from quickturn.models.store.verdicts import SelfCheckResult, SelfCheckResults
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.machine import usable_cores
 from quickturn.runtime.settings import Settings
@@ -26,23 +26,23 @@ T = TypeVar("T")
 
 
 class ModelStore:
-    def __init__(self, settings: Settings, catalog: Sequence[Entry] | None = None) -> None:
+    def __init__(self, settings: Settings, catalog: Sequence[CatalogEntry] | None = None) -> None:
         self._catalog = {entry.id: entry for entry in catalog or read_catalog()}
-        self._cache = Cache(settings.cache)
+        self._cache = ModelCache(settings.cache)
         self._registry = settings.firefox_registry
         self._cores = min(usable_cores(), settings.threads or usable_cores())
-        self._verdicts = Verdicts(self._cache.root, self._cores, settings.provider)
+        self._verdicts = SelfCheckResults(self._cache.root, self._cores, settings.provider)
         self._downloader = Downloader()
         self._missed: dict[str, list[str]] = {}  # by the model that is used instead
 
-    def entries(self, job: Job | None = None) -> list[Entry]:
+    def entries(self, job: ModelJob | None = None) -> list[CatalogEntry]:
         return [entry for entry in self._catalog.values() if job in (None, entry.job)]
 
-    def first_listed(self, job: Job, codes: Sequence[str]) -> str | None:
+    def first_listed(self, job: ModelJob, codes: Sequence[str]) -> str | None:
         """The first of the languages that the catalog has a model for."""
         return next((code for code in codes if self._candidates(job, code)), None)
 
-    def deciding(self, job: Job, tags: Sequence[str]) -> str | None:
+    def deciding(self, job: ModelJob, tags: Sequence[str]) -> str | None:
         """For `choose`: of the languages to serve at once, those that change the best model."""
         codes = sorted(set(map(spoken_code, tags)))
         ahead = [entry for entry in self.entries(job) if set(entry.first_for) & set(codes)]
@@ -63,16 +63,16 @@ class ModelStore:
         except (ModelError, OSError):
             return False
 
-    def cached(self, job: Job | None = None) -> list[str]:
+    def cached(self, job: ModelJob | None = None) -> list[str]:
         """Ids of the downloaded models. Builds of files on disk have no id, and are left out."""
         ids = [found.id for found in self._cache.manifests() if job in (None, found.job)]
         return [name for name in ids if not Path(name).is_absolute() and self.is_cached(name)]
 
-    def path(self, name: str, job: Job | None = None) -> Path:
+    def path(self, name: str, job: ModelJob | None = None) -> Path:
         """The file or folder to load, downloaded and built first if need be."""
         return self._path(name, job, self._downloader)
 
-    def job(self, name: str) -> Job | None:
+    def job(self, name: str) -> ModelJob | None:
         """What a model that is on disk or in the cache is for."""
         source = self._source(name)
         if isinstance(source, DiskSource):
@@ -87,21 +87,21 @@ class ModelStore:
 
     def choose(
         self,
-        job: Job,
+        job: ModelJob,
         named: str | None,
         language: str | None,
         load: Callable[[Path], T],
         check: Callable[[T, SelfCheck], float] | None,
-    ) -> Choice[T]:
+    ) -> ChosenModel[T]:
         """Load the named model, or else the best that works here. A loser's `close` is called."""
         if named:
-            return Choice(named, load(self.path(named, job)))
+            return ChosenModel(named, load(self.path(named, job)))
         if not (candidates := self._candidates(job, language)):
             raise ModelError(
                 f"No {job} model in the catalog lists the language '{language}'. "
                 "Name a model that has it."
             )
-        trial = Trial(self._verdicts, self.is_cached, self.path, load, check)
+        trial = Selection(self._verdicts, self.is_cached, self.path, load, check)
         choice = trial.run(candidates, self._cores)
         self._missed[choice.id] = trial.unreachable_before(choice.id)
         return choice
@@ -138,7 +138,7 @@ class ModelStore:
 
     def export_bundle(self, target: Path, names: Sequence[str] = ()) -> list[str]:
         """Write the named models, pulled if need be, or else every cached one."""
-        manifests: list[Manifest] = []
+        manifests: list[ModelManifest] = []
         for name in dict.fromkeys(names or self.cached()):
             if isinstance(self._source(name), DiskSource):
                 raise InputError(f"{name} is on disk, so it needs no bundle. Copy it as it is.")
@@ -160,17 +160,19 @@ class ModelStore:
             for entry in self.entries(manifest.job):
                 if not self.is_cached(entry.id):
                     reason = f"{entry.id} was not in the imported bundle."
-                    self._verdicts.put(entry.id, Verdict(outcome="unreachable", reason=reason))
+                    self._verdicts.put(
+                        entry.id, SelfCheckResult(outcome="unreachable", reason=reason)
+                    )
         return [manifest.id for manifest in manifests]
 
-    def _candidates(self, job: Job, language: str | None) -> list[Entry]:
+    def _candidates(self, job: ModelJob, language: str | None) -> list[CatalogEntry]:
         listing = [entry for entry in self.entries(job) if entry.lists(language)]
         codes = set(map(spoken_code, (language or "").split(",")))
         ahead = sorted((e for e in listing if codes & set(e.first_for)), key=lambda e: e.rank)
         others = [entry for entry in listing if entry not in ahead]
         return [replace(entry, min_cores=1) for entry in ahead] + others
 
-    def _path(self, name: str, job: Job | None, downloader: Downloader) -> Path:
+    def _path(self, name: str, job: ModelJob | None, downloader: Downloader) -> Path:
         if entry := self._catalog.get(name):
             job = expect_job(name, entry.job, job)
         with _explaining(f"prepare {name}"):
@@ -187,16 +189,16 @@ class ModelStore:
         expect_job(name, manifest.job, job)
         return self._cache.files(source.id) / manifest.result
 
-    def _source(self, name: str, job: Job | None = None) -> Source:
+    def _source(self, name: str, job: ModelJob | None = None) -> ModelSource:
         return find_source(name, self._catalog, job, self._registry)
 
-    def _find(self, source: Source) -> Manifest | None:
+    def _find(self, source: ModelSource) -> ModelManifest | None:
         manifest = self._cache.find(source.id)
         return manifest if manifest and manifest.stamp == source.stamp else None
 
     def _make(
-        self, source: Source, job: Job | None, work: Path, downloader: Downloader
-    ) -> Manifest:
+        self, source: ModelSource, job: ModelJob | None, work: Path, downloader: Downloader
+    ) -> ModelManifest:
         from quickturn.models.store.build import run_builder  # it is also run as __main__
 
         stamp = source.stamp
@@ -211,7 +213,7 @@ class ModelStore:
         else:
             for path in fetched:
                 path.rename(files / path.name)
-        manifest = Manifest(
+        manifest = ModelManifest(
             id=source.id,
             job=job,
             stamp=stamp,
@@ -223,7 +225,7 @@ class ModelStore:
         return manifest
 
     def _fetch(
-        self, source: Source, job: Job | None, into: Path, downloader: Downloader
+        self, source: ModelSource, job: ModelJob | None, into: Path, downloader: Downloader
     ) -> list[Path]:
         try:
             return source.fetch(downloader, into, job)
@@ -234,7 +236,7 @@ class ModelStore:
                 message += self._hint(source.id, job)
             raise DownloadError(message) from None
 
-    def _hint(self, name: str, job: Job | None) -> str:
+    def _hint(self, name: str, job: ModelJob | None) -> str:
         return "" if name in self._catalog else f" {suggest(name, self._catalog, job)}"
 
 

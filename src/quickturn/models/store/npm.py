@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from quickturn.models.store.catalog import Job, NpmPackage
+from quickturn.models.store.catalog import ModelJob, NpmPackage
 from quickturn.models.store.download import Downloader, RemoteFile, Site
 from quickturn.runtime.errors import ModelError
 
-VARIABLE = "NPM_CONFIG_REGISTRY"
-_SETTING = re.compile(r"""^[ \t]*registry[ \t]*=[ \t]*["']?([^\s"']+)""", re.MULTILINE)
+NPM_VARIABLE = "NPM_CONFIG_REGISTRY"
+_NPMRC_REGISTRY = re.compile(r"""^[ \t]*registry[ \t]*=[ \t]*["']?([^\s"']+)""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class NpmSource:
     def stamp(self) -> str:
         return f"{self.package.sha256}/{' '.join(self.package.members)}"
 
-    def fetch(self, downloader: Downloader, into: Path, job: Job | None) -> list[Path]:
+    def fetch(self, downloader: Downloader, into: Path, job: ModelJob | None) -> list[Path]:
         """The members, side by side, in the order of the patterns that they match."""
-        site, package = Site(registry_url(), VARIABLE), self.package
+        site, package = Site(registry_url(), NPM_VARIABLE), self.package
         name = f"{package.name.rpartition('/')[2]}-{package.version}.tgz"
         remote = RemoteFile(f"{site.url}/{package.name}/-/{name}", package.sha256)
         found: dict[str, list[Path]] = {pattern: [] for pattern in package.members}
@@ -47,9 +47,11 @@ class NpmSource:
 
 def registry_url() -> str:
     """The one that the user has set for npm."""
-    url = os.environ.get(VARIABLE) or os.environ.get(VARIABLE.lower())
+    url = os.environ.get(NPM_VARIABLE) or os.environ.get(NPM_VARIABLE.lower())
     for folder in Path.cwd(), Path.home():
         with suppress(OSError):
-            setting = _SETTING.search((folder / ".npmrc").read_text("utf-8-sig", errors="replace"))
+            setting = _NPMRC_REGISTRY.search(
+                (folder / ".npmrc").read_text("utf-8-sig", errors="replace")
+            )
             url = url or (setting and setting[1])
     return (url or "https://registry.npmjs.org").rstrip("/")

@@ -13,13 +13,15 @@ from pathlib import Path
 from platformdirs import PlatformDirs, user_config_path
 from platformdirs.unix import Unix
 
-VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
+INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 _WINDOWS = sys.platform == "win32"
 
 
 def index_url() -> str:
     urls = chain(
-        map(os.environ.get, VARIABLES), _read(_uv_files(), _uv_url), _read(_pip_files(), _pip_url)
+        map(os.environ.get, INDEX_VARIABLES),
+        _read(_uv_files(), _uv_url),
+        _read(_pip_files(), _pip_url),
     )
     url = next(filter(None, urls), "https://pypi.org/simple")
     return re.sub(r"^[\w.-]+=", "", url).rstrip("/")  # uv also takes NAME=URL

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 
 @dataclass(eq=False)
-class Step:
+class ProgressStep:
     label: str
     total_bytes: int | None
     done_bytes: int = 0
 
 
-_steps: list[Step] = []
+_steps: list[ProgressStep] = []
 
 
-def under_way() -> list[Step]:
+def under_way() -> list[ProgressStep]:
     """What this process is downloading or building now, for those who do not see its stderr."""
     return _steps.copy()
 
@@ -45,7 +45,7 @@ def progress(
         redirect_stdout=False,
     ) as bar:
         task = bar.add_task(label, total=total_bytes)
-        _steps.append(step := Step(label, total_bytes))
+        _steps.append(step := ProgressStep(label, total_bytes))
 
         def show(done_bytes: int) -> None:
             step.done_bytes = done_bytes

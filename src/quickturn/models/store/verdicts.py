@@ -15,14 +15,14 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 
 
-class Verdict(BaseModel, frozen=True):
+class SelfCheckResult(BaseModel, frozen=True):
     outcome: Literal["passed", "failed", "unreachable"]
     cost: float = 0.0
     reason: str = ""
     time_s: float = Field(default_factory=lambda: time.time())
 
 
-class Verdicts:
+class SelfCheckResults:
     def __init__(self, root: Path, cores: int, provider: str = "auto") -> None:
         self._root = root / "verdicts"
         # Not the host name: a container gets a new one at every start.
@@ -30,12 +30,12 @@ class Verdicts:
         machine += f" {provider}" * (provider != "auto")
         self._file = f"{hashlib.sha256(machine.encode()).hexdigest()[:12]}.json"
 
-    def get(self, model_id: str) -> Verdict | None:
+    def get(self, model_id: str) -> SelfCheckResult | None:
         with suppress(OSError, ValidationError):
-            return Verdict.model_validate_json(self._path(model_id).read_bytes())
+            return SelfCheckResult.model_validate_json(self._path(model_id).read_bytes())
         return None
 
-    def put(self, model_id: str, verdict: Verdict) -> None:
+    def put(self, model_id: str, verdict: SelfCheckResult) -> None:
         path = self._path(model_id)
         with suppress(OSError, InputError):  # a read-only cache still serves its models
             path.parent.mkdir(parents=True, exist_ok=True)

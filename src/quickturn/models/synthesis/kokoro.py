@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from quickturn.audio.samples import Samples
-from quickturn.models.graphs.sessions import Session, Tensor
+from quickturn.models.graphs.sessions import OnnxSession, Tensor
 from quickturn.models.synthesis import pinyin
 from quickturn.models.synthesis.espeak import espeak_phonemes
 from quickturn.models.synthesis.kokoro_signal import (
@@ -21,7 +21,7 @@ from quickturn.models.synthesis.kokoro_signal import (
     excitation,
     waveform,
 )
-from quickturn.models.synthesis.voice import WORD_GAP, Phonemes, Plan, Voice, trimmed
+from quickturn.models.synthesis.voice import WORD_GAP, Phonemes, SpeechPlan, Voice, trimmed
 
 CONFIG = "kokoro.json"
 CONTEXT_FRAMES = 11  # the vocoder's convolutions reach 10.7 frames either way
@@ -38,14 +38,14 @@ _ENGLISH_SOUND = re.compile("|".join(_ENGLISH))
 _IPA = {symbol: sounds for sounds, symbol in _ENGLISH.items() if symbol.isascii() and symbol}
 
 
-class Planner:
+class KokoroPlanner:
     def __init__(self, folder: Path, threads: int) -> None:
         config = json.loads((folder / CONFIG).read_bytes())
         self.speakers: list[str] = config["speakers"]
         self.harmonics = np.array(config["harmonics"], np.float32)
         self._ids: dict[str, int] = config["ids"]
         self._styles = np.load(folder / "styles.npy")  # [speakers, phonemes in the take, 256]
-        self._session = Session(folder / "planner.onnx", threads)
+        self._session = OnnxSession(folder / "planner.onnx", threads)
 
     def phonemes(self, text: str) -> Phonemes:
         return trimmed([phoneme for phoneme in "".join(_spelled(text)) if phoneme in self._ids])
@@ -71,8 +71,8 @@ class Kokoro(Voice):
     _whole: "Kokoro"
 
     def __init__(self, folder: Path, threads: int) -> None:
-        self._planner = Planner(folder, threads)
-        self._vocoder = Session(folder / "vocoder.onnx", threads)
+        self._planner = KokoroPlanner(folder, threads)
+        self._vocoder = OnnxSession(folder / "vocoder.onnx", threads)
         self._speaker = 0
         self.phonemes("你好")  # loads the dictionaries, which the event loop must not wait for
 
@@ -85,20 +85,20 @@ class Kokoro(Voice):
     def phonemes(self, text: str) -> Phonemes:
         return self._planner.phonemes(text)
 
-    def plan(self, phonemes: Phonemes, speed: float) -> Plan:
+    def plan(self, phonemes: Phonemes, speed: float) -> SpeechPlan:
         parts, rest = [], phonemes
         while rest:  # a long code, read digit by digit, can outgrow the model
             part, rest = rest[:MAX_PHONEMES], rest[MAX_PHONEMES:]
             parts.append(self._plan(part, speed))
         offsets = np.cumsum([0, *(latents.shape[2] for _, latents in parts[:-1])])
         starts = [each + offset for (each, _), offset in zip(parts, offsets, strict=True)]
-        return Plan(
+        return SpeechPlan(
             tuple(_IPA.get(phoneme, phoneme) for phoneme in phonemes),
             np.concatenate([*(each[:-1] for each in starts), starts[-1][-1:]]),
             np.concatenate([latents for _, latents in parts], axis=2),
         )
 
-    def render(self, plan: Plan, start: int, stop: int) -> Samples:
+    def render(self, plan: SpeechPlan, start: int, stop: int) -> Samples:
         first, last = start - CONTEXT_FRAMES, stop + CONTEXT_FRAMES
         features = plan.latents[0, :-1].take(np.arange(first, last), axis=1, mode="clip")
         steps = first * STEPS_PER_FRAME - 3, last * STEPS_PER_FRAME + 3

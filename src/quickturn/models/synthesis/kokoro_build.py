@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
-from quickturn.models.graphs.graph_parts import Writer, part, replace_nodes
-from quickturn.models.graphs.sessions import Session, Tensor
-from quickturn.models.synthesis.kokoro import CONFIG, MAX_PHONEMES, Planner
+from quickturn.models.graphs.graph_parts import NodeWriter, replace_nodes, subgraph
+from quickturn.models.graphs.sessions import OnnxSession, Tensor
+from quickturn.models.synthesis.kokoro import CONFIG, MAX_PHONEMES, KokoroPlanner
 from quickturn.models.synthesis.kokoro_signal import STEPS_PER_FRAME, excitation
-from quickturn.models.synthesis.kokoro_vocoder import Layer, Vocoder
+from quickturn.models.synthesis.kokoro_vocoder import VocoderGraph, VocoderLayer
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.machine import default_threads
 
@@ -34,10 +34,10 @@ def build(source: Path, target: Path) -> None:
         export = _Export(onnx.load(source))
         _write_config(source.parent, export, target)
         export.write_planner(target / "planner.onnx")
-        layers = export.measure(Planner(target, default_threads()), target / "measuring.onnx")
+        layers = export.measure(KokoroPlanner(target, default_threads()), target / "measuring.onnx")
     except (KeyError, ValueError, DecodeError) as error:
         raise ModelError(f"{source.name} does not have the layout of Kokoro: {error}") from None
-    Vocoder(export.convolutions, layers).write(target / "vocoder.onnx")
+    VocoderGraph(export.convolutions, layers).write(target / "vocoder.onnx")
 
 
 def _write_config(folder: Path, export: "_Export", target: Path) -> None:
@@ -68,24 +68,24 @@ class _Export:
 
     def write_planner(self, path: Path) -> None:
         inputs = [value.name for value in self._model.graph.input]
-        planner = part(self._model, inputs, [_DURATIONS, _FEATURES, _PITCH])
+        planner = subgraph(self._model, inputs, [_DURATIONS, _FEATURES, _PITCH])
         replace_nodes(planner.graph, "Conv", self._as_product)
         # Seven bits: with eight, the 16-bit sums of x86 processors without VNNI saturate.
         quantize_dynamic(
-            part(planner, inputs, [_DURATIONS, _FEATURES, _PITCH]),
+            subgraph(planner, inputs, [_DURATIONS, _FEATURES, _PITCH]),
             path,
             op_types_to_quantize=["MatMul", "LSTM"],
             per_channel=True,
             reduce_range=True,
         )
 
-    def measure(self, planner: Planner, scratch: Path) -> dict[str, Layer]:
+    def measure(self, planner: KokoroPlanner, scratch: Path) -> dict[str, VocoderLayer]:
         """Run the original vocoder for each speaker, and note what each of its layers saw."""
         names = [name for name in self._nodes if "/convs" in name]
         probes = [list(self._probes(name)) for name in names]
         wanted = list(dict.fromkeys(value for values in probes for value in values))
-        onnx.save(part(self._model, [_FEATURES, _TONE, "style"], wanted), scratch)
-        session, runs = Session(scratch, default_threads()), []
+        onnx.save(subgraph(self._model, [_FEATURES, _TONE, "style"], wanted), scratch)
+        session, runs = OnnxSession(scratch, default_threads()), []
         scratch.unlink()
         phonemes = planner.phonemes(SAMPLE)
         for speaker in range(len(planner.speakers)):
@@ -98,7 +98,7 @@ class _Export:
         for name, values in zip(names, probes, strict=True):
             gain, shift, mean, deviation, lowest, usual, highest = (seen[value] for value in values)
             alpha = f"decoder.decoder.generator.{name.replace('/convs', '.alpha')}"
-            layers[name] = Layer(
+            layers[name] = VocoderLayer(
                 gain / deviation,
                 shift - mean * gain / deviation,
                 self._weight(alpha).ravel(),
@@ -115,11 +115,11 @@ class _Export:
         gain, normal = self._makers[scaled].input
         centred, deviation = self._makers[normal].input
         yield from (gain, shift, self._makers[centred].input[1], deviation)
-        writer = Writer(self._model.graph, f"{snake}/range")
+        writer = NodeWriter(self._model.graph, f"{snake}/range")
         for kind in "Min", "Mean", "Max":
             yield writer.op(f"Reduce{kind}", snake, np.array([2]))
 
-    def _as_product(self, node: onnx.NodeProto, writer: Writer) -> str | None:
+    def _as_product(self, node: onnx.NodeProto, writer: NodeWriter) -> str | None:
         """A wide convolution as a matrix product, which is the only kind that is quick in int8."""
         weight = self._weight(node.input[1])
         outputs, inputs, kernel = weight.shape

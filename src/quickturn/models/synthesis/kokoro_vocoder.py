@@ -23,7 +23,7 @@ _END = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
-class Layer:
+class VocoderLayer:
     """A normalisation, the snake function `x + sin(ax)² / a`, and a convolution."""
 
     scale: Tensor  # [speakers, channels], of the normalisation
@@ -40,9 +40,9 @@ class _Signal:
     lost: int  # steps at each end, to the convolutions so far
 
 
-class Vocoder(Graph):
+class VocoderGraph(Graph):
     def __init__(
-        self, convolutions: Mapping[str, tuple[Tensor, Tensor]], layers: Mapping[str, Layer]
+        self, convolutions: Mapping[str, tuple[Tensor, Tensor]], layers: Mapping[str, VocoderLayer]
     ) -> None:
         """Both are by the convolution's name, such as `resblocks.0/convs1.0`."""
         super().__init__({}, independent_rows=False)

@@ -36,12 +36,12 @@ _BEFORE_NASAL = {"e": "ə", "o": "ʊ", "v": "y"}
 
 
 @dataclass(frozen=True)
-class Word:
+class PinyinWord:
     text: str  # a Chinese word, a run of Latin words, or one of PAUSES
     syllables: tuple[str, ...] = ()  # of a Chinese word, such as `lv4`; tone 5 is neutral
 
 
-def words(text: str) -> Iterator[Word]:
+def words(text: str) -> Iterator[PinyinWord]:
     """What cannot be said is left out, and so are idle pauses."""
     paused = True
     for run in _RUNS.finditer(text.translate(_MARKS)):
@@ -49,10 +49,10 @@ def words(text: str) -> Iterator[Word]:
             for before, word in pairwise(["", *rjieba.cut(_simplified(run[0]))]):
                 if syllables := _syllables(word, before):
                     paused = False
-                    yield Word(word, syllables)
+                    yield PinyinWord(word, syllables)
         elif run["latin"] or not paused:
             paused = not run["latin"]
-            yield Word(run[0])
+            yield PinyinWord(run[0])
 
 
 def ipa(syllable: str) -> tuple[str, str, str]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from quickturn.audio.samples import Samples
-from quickturn.models.graphs.sessions import Session, Tensor
+from quickturn.models.graphs.sessions import OnnxSession, Tensor
 from quickturn.models.synthesis.espeak import espeak_phonemes
-from quickturn.models.synthesis.voice import OVERLAP_FRAMES, Phonemes, Plan, Voice, trimmed
+from quickturn.models.synthesis.voice import OVERLAP_FRAMES, Phonemes, SpeechPlan, Voice, trimmed
 from quickturn.text.languages import spoken_code
 
 PAD, OPENING, CLOSING = "_", "^", "$"
@@ -21,8 +21,8 @@ class Piper(Voice):
 
     def __init__(self, folder: Path, threads: int) -> None:
         config = json.loads((folder / "voice.json").read_bytes())
-        self._planner = Session(folder / "planner.onnx", threads)
-        self._vocoder = Session(folder / "vocoder.onnx", threads)
+        self._planner = OnnxSession(folder / "planner.onnx", threads)
+        self._vocoder = OnnxSession(folder / "vocoder.onnx", threads)
         self._espeak_voice: str = config.get("espeak", {}).get("voice", "")
         self._clusters = set(map(tuple, config.get("vowel_clusters") or ()))
         self.ids: dict[str, int] = {p: ids[0] for p, ids in config["phoneme_id_map"].items()}
@@ -37,14 +37,14 @@ class Piper(Voice):
         phonemes = espeak_phonemes(text, self._espeak_voice, self._clusters)
         return trimmed([phoneme for phoneme in phonemes if phoneme in self.ids])
 
-    def plan(self, phonemes: Phonemes, speed: float) -> Plan:
+    def plan(self, phonemes: Phonemes, speed: float) -> SpeechPlan:
         symbols = [symbol for p in (OPENING, *phonemes) for symbol in (p, PAD)]
         durations, latents = self.latents([*symbols, CLOSING], speed)
         # In the sound, a phoneme starts with the pad before it.
         starts = np.cumsum(durations)[:-1:2]
-        return Plan(phonemes, starts, latents)
+        return SpeechPlan(phonemes, starts, latents)
 
-    def render(self, plan: Plan, start: int, stop: int) -> Samples:
+    def render(self, plan: SpeechPlan, start: int, stop: int) -> Samples:
         first, size = max(start - OVERLAP_FRAMES, 0), self.frame_samples
         inputs = [plan.latents[..., first : stop + OVERLAP_FRAMES], self._speaker]
         [audio] = self._vocoder(*inputs[: len(self._vocoder.inputs)])

@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper
 
-from quickturn.models.graphs.graph_parts import Writer, part, replace_nodes, save_folded
+from quickturn.models.graphs.graph_parts import NodeWriter, replace_nodes, save_folded, subgraph
 from quickturn.runtime.errors import ModelError
 
 NOISE = "noise"
@@ -36,12 +36,12 @@ def build(source: Path, target: Path) -> None:
     speaker = inputs[3:]  # in a voice of many
     graph.input.append(helper.make_tensor_value_info(NOISE, onnx.TensorProto.FLOAT, [None]))
     replace_nodes(graph, "RandomNormalLike", _given_noise)
-    save_folded(part(model, [NOISE, *inputs], durations + latents), target / "planner.onnx")
-    save_folded(part(model, latents + speaker, [graph.output[0].name]), target / "vocoder.onnx")
+    save_folded(subgraph(model, [NOISE, *inputs], durations + latents), target / "planner.onnx")
+    save_folded(subgraph(model, latents + speaker, [graph.output[0].name]), target / "vocoder.onnx")
     shutil.copyfile(config, target / "voice.json")
 
 
-def _given_noise(random: onnx.NodeProto, writer: Writer) -> str:
+def _given_noise(random: onnx.NodeProto, writer: NodeWriter) -> str:
     """The caller's noise, repeated to fill the shape that the random node would have made."""
     shape = writer.op("Shape", random.input[0])
     size = writer.op("ReduceProd", shape)

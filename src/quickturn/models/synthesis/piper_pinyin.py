@@ -8,7 +8,7 @@ from pypinyin.contrib.tone_convert import to_initials
 
 from quickturn.models.synthesis import pinyin
 from quickturn.models.synthesis.piper import CLOSING, OPENING, PAD, Piper
-from quickturn.models.synthesis.voice import WORD_GAP, Phonemes, Plan, trimmed
+from quickturn.models.synthesis.voice import WORD_GAP, Phonemes, SpeechPlan, trimmed
 
 NO_INITIAL = "Ø"
 _TONES = "12345"
@@ -39,7 +39,7 @@ class PinyinPiper(Piper):
                 symbols += parts if all(part in self.ids for part in parts) else []
         return trimmed([symbol for symbol in symbols if symbol in self.ids or symbol == WORD_GAP])
 
-    def plan(self, phonemes: Phonemes, speed: float) -> Plan:
+    def plan(self, phonemes: Phonemes, speed: float) -> SpeechPlan:
         # Words run together, and a pad follows only a whole syllable or a pause.
         groups = [
             [] if p == WORD_GAP else [p, PAD] if p in _TONES + pinyin.PAUSES else [p]
@@ -48,7 +48,7 @@ class PinyinPiper(Piper):
         symbols = [OPENING, *(symbol for group in groups for symbol in group), CLOSING]
         durations, latents = self.latents(symbols, speed)
         starts = np.cumsum(durations)[np.cumsum([0, *map(len, groups)])]
-        return Plan(_as_ipa(phonemes), starts, latents)
+        return SpeechPlan(_as_ipa(phonemes), starts, latents)
 
 
 def _spelled(text: str) -> list[str]:

@@ -20,7 +20,7 @@ _VOICELESS = frozenset("ptkfθsʃhxɕʂʦʨꭧʰ,;:")
 
 
 @dataclass(frozen=True)
-class Plan:
+class SpeechPlan:
     """One take of an utterance, not yet turned into sound."""
 
     phonemes: Phonemes  # in IPA, one for each of those that were planned
@@ -31,7 +31,7 @@ class Plan:
     def frames(self) -> int:
         return int(self.latents.shape[2])
 
-    def continued_by(self, longer: "Plan", spoken_frames: int) -> "Plan":
+    def continued_by(self, longer: "SpeechPlan", spoken_frames: int) -> "SpeechPlan":
         """Cross over to a take of more of the sentence, leaving the frames spoken as they were."""
         earliest = int(np.searchsorted(self.starts[:-1], spoken_frames + OVERLAP_FRAMES))
         earliest = min(earliest, len(self.phonemes) - 1)
@@ -48,7 +48,7 @@ class Plan:
             for plan, index in ((self, ours), (longer, theirs))
         )
         rest = np.maximum(longer.starts[theirs + 1 :] + leave - join, self.starts[ours])
-        return Plan(
+        return SpeechPlan(
             self.phonemes[:ours] + longer.phonemes[theirs:],
             np.concatenate([self.starts[: ours + 1], rest]),
             np.concatenate([self.latents[..., :leave], longer.latents[..., join:]], axis=2),
@@ -70,9 +70,9 @@ class Voice(Protocol):
     def phonemes(self, text: str) -> Phonemes:
         """`text` is as `speech.spoken` leaves it."""
 
-    def plan(self, phonemes: Phonemes, speed: float) -> Plan: ...
+    def plan(self, phonemes: Phonemes, speed: float) -> SpeechPlan: ...
 
-    def render(self, plan: Plan, start: int, stop: int) -> Samples:
+    def render(self, plan: SpeechPlan, start: int, stop: int) -> Samples:
         """The sound of the frames from `start` to `stop`."""
 
 

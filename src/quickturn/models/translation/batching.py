@@ -11,7 +11,13 @@ from typing import Protocol
 from sentencepiece import SentencePieceProcessor
 
 from quickturn.models.graphs.sessions import Interruption
-from quickturn.models.translation.translator import GREEDY, Output, Pair, Search, Source
+from quickturn.models.translation.translator import (
+    GREEDY,
+    Pair,
+    SearchOptions,
+    SourceSentence,
+    TranslatorOutput,
+)
 from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import LimitError
 from quickturn.runtime.scheduler import Scheduler, Steps, Urgency
@@ -32,30 +38,33 @@ class BatchModel(Protocol):
     def check_pair(self, pair: Pair) -> None: ...
 
     def translate(
-        self, sources: Sequence[tuple[Pair, Source]], search: Search, stop: Interruption
-    ) -> Steps[list[Output]]: ...
+        self,
+        sources: Sequence[tuple[Pair, SourceSentence]],
+        search: SearchOptions,
+        stop: Interruption,
+    ) -> Steps[list[TranslatorOutput]]: ...
 
 
 @dataclass(eq=False)
 class _Sentence:
     pair: Pair
-    source: Source
+    source: SourceSentence
     size: int
-    output: asyncio.Future[Output]
+    output: asyncio.Future[TranslatorOutput]
     trace: Trace | None = field(default_factory=current_trace.get)
 
 
 _SIZE = attrgetter("size")
 
 
-class Batcher:
+class SentenceBatcher:
     def __init__(self, model: BatchModel, scheduler: Scheduler) -> None:
         self.model, self.scheduler = model, scheduler
-        self._lanes: dict[tuple[asyncio.AbstractEventLoop, str, Urgency, Search], _Lane] = {}
+        self._lanes: dict[tuple[asyncio.AbstractEventLoop, str, Urgency, SearchOptions], _Lane] = {}
 
     async def translate(
-        self, pair: Pair, sources: Sequence[Source], urgency: Urgency, search: Search
-    ) -> list[Output]:
+        self, pair: Pair, sources: Sequence[SourceSentence], urgency: Urgency, search: SearchOptions
+    ) -> list[TranslatorOutput]:
         loop = asyncio.get_running_loop()
         if (key := (loop, current_owner.get(), urgency, search)) not in self._lanes:
             self._lanes[key] = _Lane(self, urgency, search, lambda: self._lanes.pop(key))
@@ -81,13 +90,17 @@ class _Lane:
     """
 
     def __init__(
-        self, batcher: Batcher, urgency: Urgency, search: Search, on_end: Callable[[], object]
+        self,
+        batcher: SentenceBatcher,
+        urgency: Urgency,
+        search: SearchOptions,
+        on_end: Callable[[], object],
     ) -> None:
         self._batcher, self._urgency, self._search, self._on_end = batcher, urgency, search, on_end
         self._by_age: deque[_Sentence] = deque()
         self._by_size: list[_Sentence] = []
         self._batch: list[_Sentence] = []
-        self._job: asyncio.Task[list[Output]] | None = None
+        self._job: asyncio.Task[list[TranslatorOutput]] | None = None
         asyncio.get_running_loop().call_soon(self._start)
 
     def add(self, sentence: _Sentence) -> None:
@@ -113,7 +126,7 @@ class _Lane:
         self._job = asyncio.create_task(job)
         self._job.add_done_callback(self._finish)
 
-    def _finish(self, job: asyncio.Task[list[Output]]) -> None:
+    def _finish(self, job: asyncio.Task[list[TranslatorOutput]]) -> None:
         for index, sentence in enumerate(self._batch):
             if job.cancelled() or sentence.output.done():
                 sentence.output.cancel()
@@ -153,7 +166,7 @@ class BatchedTranslator:
 
     id: str
     pair: Pair
-    batcher: Batcher
+    batcher: SentenceBatcher
 
     @property
     def continues(self) -> bool:
@@ -169,8 +182,8 @@ class BatchedTranslator:
         return not any(words.is_unknown(token) or words.is_byte(token) for token in tokens)
 
     async def translate(
-        self, sources: Sequence[Source], urgency: Urgency, search: Search = GREEDY
-    ) -> list[Output]:
+        self, sources: Sequence[SourceSentence], urgency: Urgency, search: SearchOptions = GREEDY
+    ) -> list[TranslatorOutput]:
         if not all(self._within(source.text, MAX_TOKENS) for source in sources):
             raise LimitError(f"A sentence is longer than the model's {MAX_TOKENS} tokens.")
         return await self.batcher.translate(self.pair, sources, urgency, search)

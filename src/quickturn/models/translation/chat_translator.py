@@ -7,7 +7,12 @@ from collections.abc import Sequence
 from contextlib import aclosing
 
 from quickturn.models.chat.model import ChatModel, Finish, Message, Sampling
-from quickturn.models.translation.translator import GREEDY, Output, Search, Source
+from quickturn.models.translation.translator import (
+    GREEDY,
+    SearchOptions,
+    SourceSentence,
+    TranslatorOutput,
+)
 from quickturn.runtime.scheduler import Urgency
 from quickturn.text.languages import NAMES
 
@@ -48,8 +53,8 @@ class ChatTranslator:
         return True
 
     async def translate(
-        self, sources: Sequence[Source], urgency: Urgency, search: Search = GREEDY
-    ) -> list[Output]:
+        self, sources: Sequence[SourceSentence], urgency: Urgency, search: SearchOptions = GREEDY
+    ) -> list[TranslatorOutput]:
         """A chat model has no beam, alternatives, links, drafts or prefixes to offer."""
         replies = [asyncio.create_task(self._reply(source.text, urgency)) for source in sources]
         try:
@@ -58,7 +63,7 @@ class ChatTranslator:
             for reply in replies:
                 reply.cancel()
 
-    async def _reply(self, text: str, urgency: Urgency) -> Output:
+    async def _reply(self, text: str, urgency: Urgency) -> TranslatorOutput:
         messages = [Message("user", prompt(text, self.target))]
         limit = 16 + TOKENS_OUT_PER_TOKEN_IN * self._chat.count_tokens(text)
         written, runaway = "", False
@@ -71,7 +76,7 @@ class ChatTranslator:
                     runaway = piece.reason == "length"
                 else:
                     written += piece
-        return Output(_translation(written, text), runaway=runaway)
+        return TranslatorOutput(_translation(written, text), runaway=runaway)
 
 
 def _translation(reply: str, source: str) -> str:

@@ -7,13 +7,13 @@ import numpy as np
 from sentencepiece import SentencePieceProcessor
 
 from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.search.greedy import BatchDecoder, Row
+from quickturn.models.search.greedy import BatchDecoder, DecodeRow
 from quickturn.models.translation.network import MASKED
 from quickturn.runtime.scheduler import Steps
 
 
 @dataclass(eq=False)
-class ForcedRow(Row):
+class ForcedRow(DecodeRow):
     """Its draft opens with the forced tokens, so that one pass reads them all."""
 
     forced: list[int] = field(default_factory=list)
@@ -27,10 +27,10 @@ class ForcedRow(Row):
 
 
 @dataclass(frozen=True)
-class Barring:
+class WordBoundaryDecoder:
     decoder: BatchDecoder
 
-    def scores(self, rows: Sequence[Row]) -> Steps[Tensor]:
+    def scores(self, rows: Sequence[DecodeRow]) -> Steps[Tensor]:
         logits = yield from self.decoder.scores(rows)
         for row, own in zip(rows, logits, strict=True):
             if isinstance(row, ForcedRow) and row.barred is not None:

@@ -9,8 +9,13 @@ import numpy as np
 from pydantic import BaseModel
 from sentencepiece import SentencePieceProcessor
 
-from quickturn.models.graphs.sessions import Bound, Interruption, Session, Tensor
-from quickturn.models.translation.network import MASKED, Batch, encode_by_length, whole_blocks
+from quickturn.models.graphs.sessions import BoundRun, Interruption, OnnxSession, Tensor
+from quickturn.models.translation.network import (
+    MASKED,
+    EncodedBatch,
+    encode_by_length,
+    whole_blocks,
+)
 from quickturn.models.translation.translator import Pair
 from quickturn.runtime.scheduler import Steps
 
@@ -48,21 +53,23 @@ class Marian:
         self._source_step, self.target_step = np.array(self.config.steps, "f") * self.width**0.5
         self._folder = folder
         # The fused form of adding and normalising is several times slower than its two parts.
-        self._encoder = Session(folder / "encoder.onnx", threads, fuse=False)
-        self._transpose = Session(folder / "transpose.onnx", 1)  # NumPy is slow at this on bytes
+        self._encoder = OnnxSession(folder / "encoder.onnx", threads, fuse=False)
+        self._transpose = OnnxSession(
+            folder / "transpose.onnx", 1
+        )  # NumPy is slow at this on bytes
         # A step takes 0.15 ms, too little to wake a second thread for.
-        self.decoder = Session(folder / "decoder.onnx", 1, fuse=False)
-        self.verifier = Session(folder / "verifier.onnx", 1, fuse=False)
+        self.decoder = OnnxSession(folder / "decoder.onnx", 1, fuse=False)
+        self.verifier = OnnxSession(folder / "verifier.onnx", 1, fuse=False)
 
     def on_one_thread(self) -> "Marian":
         twin = copy.copy(self)
-        twin._encoder = Session(self._folder / "encoder.onnx", 1, fuse=False)
+        twin._encoder = OnnxSession(self._folder / "encoder.onnx", 1, fuse=False)
         return twin
 
     def prefix(self, pair: Pair) -> list[int]:
         return []
 
-    def read(self, sentences: Sequence[list[int]], stop: Interruption) -> Steps[Batch]:
+    def read(self, sentences: Sequence[list[int]], stop: Interruption) -> Steps[EncodedBatch]:
         def encode(ids: Tensor) -> list[Tensor]:
             x = self._sources[ids] * self._source_step
             x += positions(whole_blocks(x.shape[1], 256), self.width)[: x.shape[1]]
@@ -96,7 +103,7 @@ class Marian:
         return np.flatnonzero(allowed)
 
 
-class _MarianBatch(Batch):
+class _MarianBatch(EncodedBatch):
     def __init__(
         self, model: Marian, memory: list[Tensor], shortlists: list[Tensor], stop: Interruption
     ) -> None:
@@ -105,12 +112,12 @@ class _MarianBatch(Batch):
         rows, layers = len(shortlists), model.config.decoder_layers
         # Where each row's last run started, and its cells after each token of that run.
         self.state = [np.full(rows, -1), *np.zeros((layers, rows, 1, model.width), np.float32)]
-        self._run: Bound | None = None
+        self._run: BoundRun | None = None
 
     def shortlist(self, sentence: int) -> Tensor:
         return self._shortlists[sentence]
 
-    def prepare(self, tokens: list[list[int]], starts: list[int], *, attention: bool) -> Bound:
+    def prepare(self, tokens: list[list[int]], starts: list[int], *, attention: bool) -> BoundRun:
         model, count = self._model, len(tokens[0])
         first, *cells = self.state
         if cells[0].shape[1] > 1:  # go back to the last token that was accepted
@@ -135,14 +142,14 @@ class _MarianBatch(Batch):
         """The first head of the last layer was trained to follow word alignments."""
         return outputs[-1][0, :-1, 0, 0]
 
-    def copy(self, sentence: int) -> Batch:
+    def copy(self, sentence: int) -> EncodedBatch:
         memory = [tensor[[sentence]] for tensor in self.memory]
         return _MarianBatch(self._model, memory, [self._shortlists[sentence]], self.stop)
 
     def moved(self) -> None:
         self._run = None
 
-    def _bind(self, rows: int, count: int, attention: bool) -> Bound:
+    def _bind(self, rows: int, count: int, attention: bool) -> BoundRun:
         model, (_, bias, mask, *_) = self._model, self.memory
         layers = model.config.decoder_layers
         x, *after = np.empty((1 + layers, rows, count, model.width), np.float32)

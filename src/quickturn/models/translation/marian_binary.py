@@ -30,13 +30,13 @@ class _Reader:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class MarianCheckpoint:
     options: dict[str, str]
     tensors: dict[str, Tensor]  # matrices are [outputs, inputs]
     steps: dict[str, Tensor]  # what one level is worth, for each tensor that was stored in int8
 
 
-def read_checkpoint(content: bytes) -> Checkpoint:
+def read_checkpoint(content: bytes) -> MarianCheckpoint:
     reader = _Reader(content, "model")
     version, count = reader.array("<u8", 2).tolist()
     reader.expect(version == 1, "its format version is not 1")
@@ -44,7 +44,7 @@ def read_checkpoint(content: bytes) -> Checkpoint:
     names = [_text(reader.take(length)) for length, *_ in headers]
     shapes = [reader.array("<u4", rank).tolist() for _, _, rank, _ in headers]
     reader.take(reader.array("<u8", 1).item())
-    found = Checkpoint({}, {}, {})
+    found = MarianCheckpoint({}, {}, {})
     for name, shape, (_, kind, _, size) in zip(names, shapes, headers, strict=True):
         item = _Reader(data := reader.take(size), "model")
         reader.expect(len(shape) in (1, 2) and all(shape), f"{name!r} has a bad shape")

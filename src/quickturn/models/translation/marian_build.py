@@ -10,7 +10,11 @@ from quickturn.models.graphs.graph import Graph
 from quickturn.models.graphs.row_graph import ZERO, RowGraph
 from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.translation.marian import MarianConfig
-from quickturn.models.translation.marian_binary import Checkpoint, read_checkpoint, read_lexicon
+from quickturn.models.translation.marian_binary import (
+    MarianCheckpoint,
+    read_checkpoint,
+    read_lexicon,
+)
 from quickturn.models.translation.marian_files import MarianFiles
 from quickturn.models.translation.marian_reference import keep_originals, reference_outputs
 from quickturn.runtime.errors import ModelError
@@ -68,7 +72,7 @@ def _vocabulary_size(path: Path) -> int:
         raise ModelError(f"{path} is not a SentencePiece vocabulary.") from None
 
 
-def _named_weights(checkpoint: Checkpoint) -> dict[str, Tensor]:
+def _named_weights(checkpoint: MarianCheckpoint) -> dict[str, Tensor]:
     """Marian's tensors under the names that `RowGraph` looks for."""
     tensors, weights = checkpoint.tensors, {}
     for name, step in checkpoint.steps.items():

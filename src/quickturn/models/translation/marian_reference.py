@@ -11,7 +11,12 @@ from sentencepiece import SentencePieceProcessor
 from quickturn.models.graphs.sessions import Interruption
 from quickturn.models.translation.check_sentences import check_sentences
 from quickturn.models.translation.marian_files import MarianFiles
-from quickturn.models.translation.translator import Output, Pair, Search, Source
+from quickturn.models.translation.translator import (
+    Pair,
+    SearchOptions,
+    SourceSentence,
+    TranslatorOutput,
+)
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Steps
 
@@ -43,7 +48,7 @@ def reference_outputs(folder: Path, model_name: str) -> dict[str, str]:
     return {text: engine.translate(text) for text in check_sentences(model_name.split(".")[1])}
 
 
-class Standby:
+class FxTranslateFallback:
     """Greedy and one sentence at a time, with no drafts, prefixes, alternatives or links."""
 
     batch_rows = 1
@@ -59,12 +64,15 @@ class Standby:
         pass
 
     def translate(
-        self, sources: Sequence[tuple[Pair, Source]], search: Search, stop: Interruption
-    ) -> Steps[list[Output]]:
+        self,
+        sources: Sequence[tuple[Pair, SourceSentence]],
+        search: SearchOptions,
+        stop: Interruption,
+    ) -> Steps[list[TranslatorOutput]]:
         if not hasattr(self._own, "engine"):
             self._own.engine = reference_engine(self._folder)
         outputs = []
         for _, source in sources:
             yield
-            outputs.append(Output(self._own.engine.translate(source.text)))
+            outputs.append(TranslatorOutput(self._own.engine.translate(source.text)))
         return outputs

@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
-from quickturn.models.graphs.sessions import Bound, Interruption, Tensor
-from quickturn.models.search.greedy import Row
+from quickturn.models.graphs.sessions import BoundRun, Interruption, Tensor
+from quickturn.models.search.greedy import DecodeRow
 from quickturn.models.translation.translator import Pair
 from quickturn.runtime.scheduler import Steps
 
@@ -20,20 +20,20 @@ MASKED = np.float32(-1e30)
 STEP_TOKENS = 128
 
 
-class Network(Protocol):
+class Seq2SeqNetwork(Protocol):
     source_words: SentencePieceProcessor
     target_words: SentencePieceProcessor
     end: int
     batch_rows: int
     guesses_copies: bool
 
-    def on_one_thread(self) -> "Network | None":
+    def on_one_thread(self) -> "Seq2SeqNetwork | None":
         """A twin for batches that run side by side, unless it would take too much memory."""
 
     def prefix(self, pair: Pair) -> list[int]:
         """The tokens that ask for this pair. It raises InputError for one that the model lacks."""
 
-    def read(self, sentences: Sequence[list[int]], stop: Interruption) -> Steps["Batch"]:
+    def read(self, sentences: Sequence[list[int]], stop: Interruption) -> Steps["EncodedBatch"]:
         """Encode sentences, which come in order of length."""
 
 
@@ -65,7 +65,7 @@ def whole_blocks(length: int, block: int = KEY_BLOCK) -> int:
     return -(-length // block) * block
 
 
-class Batch(ABC):
+class EncodedBatch(ABC):
     """The decoder over some encoded sentences. Every tensor has a slot for each row."""
 
     def __init__(self, memory: list[Tensor], start_token: int, stop: Interruption) -> None:
@@ -78,7 +78,7 @@ class Batch(ABC):
     def shortlist(self, sentence: int) -> Tensor | None:
         return None
 
-    def scores(self, rows: Sequence[Row]) -> Steps[Tensor]:
+    def scores(self, rows: Sequence[DecodeRow]) -> Steps[Tensor]:
         slots, tokens, starts, guessed = [], [], [], 0
         for row in rows:
             slots.append(row.slot)
@@ -105,14 +105,14 @@ class Batch(ABC):
         return self.alignment(bound.outputs)
 
     @abstractmethod
-    def prepare(self, tokens: list[list[int]], starts: list[int], *, attention: bool) -> Bound:
+    def prepare(self, tokens: list[list[int]], starts: list[int], *, attention: bool) -> BoundRun:
         """A run that reads each row's tokens from its start on. Its first output is the logits."""
 
     @abstractmethod
     def alignment(self, outputs: list[Tensor]) -> Tensor: ...
 
     @abstractmethod
-    def copy(self, sentence: int) -> "Batch":
+    def copy(self, sentence: int) -> "EncodedBatch":
         """One sentence of a batch that has read nothing."""
 
     def moved(self) -> None:  # noqa: B027

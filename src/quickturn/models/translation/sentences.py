@@ -7,12 +7,23 @@ from itertools import chain
 import numpy as np
 
 from quickturn.models.graphs.sessions import Interruption, Tensor
-from quickturn.models.graphs.side_by_side import side_by_side
+from quickturn.models.graphs.side_by_side import run_data_parallel
 from quickturn.models.search.beam import search_beams
-from quickturn.models.search.greedy import Row, decode_rows
-from quickturn.models.translation.forcing import Barring, ForcedRow, in_spaced_word, word_endings
-from quickturn.models.translation.network import Batch, Network
-from quickturn.models.translation.translator import Link, Output, Pair, Search, Source
+from quickturn.models.search.greedy import DecodeRow, decode_rows
+from quickturn.models.translation.forcing import (
+    ForcedRow,
+    WordBoundaryDecoder,
+    in_spaced_word,
+    word_endings,
+)
+from quickturn.models.translation.network import EncodedBatch, Seq2SeqNetwork
+from quickturn.models.translation.translator import (
+    AlignmentLink,
+    Pair,
+    SearchOptions,
+    SourceSentence,
+    TranslatorOutput,
+)
 from quickturn.runtime.scheduler import Steps
 
 # No real translation has this many tokens for each of its source's, plus a few.
@@ -21,11 +32,11 @@ COPIED_TOKENS = 3
 MIN_PART = 4  # fewer sentences on a core would spend their time reading the weights
 
 
-class SentenceModel:
+class Seq2SeqModel:
     fallback: str | None = None
     continues = True
 
-    def __init__(self, network: Network, threads: int = 1) -> None:
+    def __init__(self, network: Seq2SeqNetwork, threads: int = 1) -> None:
         self.network, self.words = network, network.source_words
         self._twin = network.on_one_thread() if threads > 1 else None
         self._cores = threads if self._twin else 1
@@ -36,8 +47,11 @@ class SentenceModel:
         self._prefix(pair)
 
     def translate(
-        self, sources: Sequence[tuple[Pair, Source]], search: Search, stop: Interruption
-    ) -> Steps[list[Output]]:
+        self,
+        sources: Sequence[tuple[Pair, SourceSentence]],
+        search: SearchOptions,
+        stop: Interruption,
+    ) -> Steps[list[TranslatorOutput]]:
         parts = min(self._cores, len(sources) // MIN_PART)
         if self._twin is None or parts < 2:
             return (yield from self._translate(self.network, sources, search, stop))
@@ -48,18 +62,18 @@ class SentenceModel:
             partial(self._translate, self._twin, [sources[index] for index in share], search)
             for share in shares
         ]
-        done = yield from side_by_side(jobs, stop)
+        done = yield from run_data_parallel(jobs, stop)
         outputs = dict(zip(chain(*shares), chain(*done), strict=True))
         return [outputs[index] for index in range(len(sources))]
 
     def _translate(
         self,
-        network: Network,
-        sources: Sequence[tuple[Pair, Source]],
-        search: Search,
+        network: Seq2SeqNetwork,
+        sources: Sequence[tuple[Pair, SourceSentence]],
+        search: SearchOptions,
         stop: Interruption,
-    ) -> Steps[list[Output]]:
-        outputs = [Output("")] * len(sources)
+    ) -> Steps[list[TranslatorOutput]]:
+        outputs = [TranslatorOutput("")] * len(sources)
         read = [self.words.encode(source.text) for _, source in sources]
         ids = [
             [*self._prefix(pair), *tokens, self.words.eos_id()]
@@ -83,28 +97,28 @@ class SentenceModel:
         else:
             for row in rows if search.score else ():
                 row.log_probabilities = []
-            yield from decode_rows(Barring(batch) if forcing else batch, rows)
+            yield from decode_rows(WordBoundaryDecoder(batch) if forcing else batch, rows)
             ranked = [[row] for row in rows]
         for slot, (index, (best, *others)) in enumerate(zip(order, ranked, strict=True)):
             text = self._text(best)
             if isinstance(best, ForcedRow):  # the vocabulary may spell the prefix another way
                 spelled = self.network.target_words.decode(self._written(best.forced))
                 text = sources[index][1].prefix + text[len(spelled) :]
-            links: tuple[Link, ...] = ()
+            links: tuple[AlignmentLink, ...] = ()
             texts = dict.fromkeys([text, *(self._text(row) for row in others if not row.looped)])
             if search.align and text:
                 links = yield from self._links(unread[slot], *sources[index], best)
             alternatives = tuple(texts)[1 : 1 + search.alternatives]
             scores = best.log_probabilities
             confidence = float(np.exp(np.mean(scores))) if scores else None
-            outputs[index] = Output(text, alternatives, links, best.looped, confidence)
+            outputs[index] = TranslatorOutput(text, alternatives, links, best.looped, confidence)
         return outputs
 
-    def _row(self, source: Source, limit: int, slot: int, batch: Batch) -> Row:
+    def _row(self, source: SourceSentence, limit: int, slot: int, batch: EncodedBatch) -> DecodeRow:
         words, end, shortlist = self.network.target_words, self.network.end, batch.shortlist(slot)
         guess = words.encode(source.draft)[:limit] if source.draft else []
         if not source.prefix:
-            return Row(end, limit, guess, slot, shortlist)
+            return DecodeRow(end, limit, guess, slot, shortlist)
         forced = words.encode(source.prefix)
         if guess[: len(forced)] != forced:
             guess = forced.copy()
@@ -140,10 +154,12 @@ class SentenceModel:
         unknown, size = words.unk_id(), words.vocab_size()
         return [token for token in tokens if token != unknown and token < size]
 
-    def _text(self, row: Row) -> str:
+    def _text(self, row: DecodeRow) -> str:
         return str(self.network.target_words.decode(self._written(row.tokens)))
 
-    def _links(self, batch: Batch, pair: Pair, source: Source, row: Row) -> Steps[tuple[Link, ...]]:
+    def _links(
+        self, batch: EncodedBatch, pair: Pair, source: SourceSentence, row: DecodeRow
+    ) -> Steps[tuple[AlignmentLink, ...]]:
         tokens = self._written(row.tokens)
         attention = yield from batch.attention(tokens)
         read = self.words.encode(source.text, out_type="offset_mapping")
@@ -160,7 +176,7 @@ class SentenceModel:
             :, : len(origins)
         ]
         best = np.where([bool(origin) for origin in origins], weights, -1).argmax(axis=1)
-        links = map(Link, (origins[index] for index in best), targets)
+        links = map(AlignmentLink, (origins[index] for index in best), targets)
         return tuple(link for link in links if link.source and link.target)
 
 

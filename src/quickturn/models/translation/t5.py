@@ -7,8 +7,13 @@ from pathlib import Path
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
-from quickturn.models.graphs.sessions import Bound, Interruption, Session, Tensor
-from quickturn.models.translation.network import MASKED, Batch, encode_by_length, whole_blocks
+from quickturn.models.graphs.sessions import BoundRun, Interruption, OnnxSession, Tensor
+from quickturn.models.translation.network import (
+    MASKED,
+    EncodedBatch,
+    encode_by_length,
+    whole_blocks,
+)
 from quickturn.models.translation.t5_config import T5Config
 from quickturn.models.translation.translator import Pair
 from quickturn.runtime.errors import InputError
@@ -54,7 +59,7 @@ class T5:
             raise InputError(f"This T5 model does not translate {pair[0]} to {pair[1]}.")
         return list(words.encode(tag))
 
-    def read(self, sentences: Sequence[list[int]], stop: Interruption) -> Steps[Batch]:
+    def read(self, sentences: Sequence[list[int]], stop: Interruption) -> Steps[EncodedBatch]:
         def encode(ids: Tensor) -> list[Tensor]:
             places = np.arange(ids.shape[1])
             bias = self.bias(places, len(places), causal=False).transpose(2, 0, 1)[None].copy()
@@ -68,20 +73,20 @@ class T5:
         return table.take(np.arange(keys) - places[..., None] + len(table) // 2, 0, mode="clip")
 
     def _open(self, threads: int) -> None:
-        self._encoder = Session(self._folder / "encoder.onnx", threads, fuse=False)
-        self.decoder = Session(
+        self._encoder = OnnxSession(self._folder / "encoder.onnx", threads, fuse=False)
+        self.decoder = OnnxSession(
             self._folder / "decoder.onnx", threads, fuse=False, brief=threads > 1
         )
 
 
-class _T5Batch(Batch):
+class _T5Batch(EncodedBatch):
     def __init__(self, model: T5, memory: list[Tensor], stop: Interruption) -> None:
         super().__init__(memory, model.config.decoder_start_token_id, stop)
         self._model = model
         self.state = [tensor[..., :0, :] for tensor in memory[1:]]
-        self._run: Bound | None = None
+        self._run: BoundRun | None = None
 
-    def prepare(self, tokens: list[list[int]], starts: list[int], *, attention: bool) -> Bound:
+    def prepare(self, tokens: list[list[int]], starts: list[int], *, attention: bool) -> BoundRun:
         model, rows, count = self._model, len(tokens), len(tokens[0])
         *outer, keys, width = self.state[0].shape
         if (needed := whole_blocks(max(starts) + count, CACHE_BLOCK)) > keys:
@@ -117,7 +122,7 @@ class _T5Batch(Batch):
         weights /= np.sqrt(early.sum(axis=0) * layers[len(layers) // 2 :].sum(axis=(0, 1)) + 1e-12)
         return weights
 
-    def copy(self, sentence: int) -> Batch:
+    def copy(self, sentence: int) -> EncodedBatch:
         return _T5Batch(self._model, [tensor[[sentence]] for tensor in self.memory], self.stop)
 
     def moved(self) -> None:

@@ -13,8 +13,8 @@ from safetensors import safe_open
 from quickturn.models.graphs.graph import CONTRIB
 from quickturn.models.graphs.row_graph import RowGraph
 from quickturn.models.graphs.sessions import Interruption, Tensor
-from quickturn.models.graphs.sketch import Sketch, sketch_of
-from quickturn.models.search.greedy import Row, decode_rows
+from quickturn.models.graphs.sketch import LowRankShortlist, fit_shortlist
+from quickturn.models.search.greedy import DecodeRow, decode_rows
 from quickturn.models.translation.check_sentences import ENGLISH
 from quickturn.models.translation.t5 import T5, is_small
 from quickturn.models.translation.t5_config import T5Config
@@ -74,7 +74,7 @@ def build(source: Path, target: Path, *, int8: bool = True) -> None:
     # In a large model the projection is too small a share to be worth an approximation.
     if int8 and is_small(target) and (pairs := [p for p in config.prefixes if p[0] == "en"]):
         projection = weights["lm_head.weight"]
-        sketch = sketch_of(projection, _typical_states(T5(target, 1), pairs, projection))
+        sketch = fit_shortlist(projection, _typical_states(T5(target, 1), pairs, projection))
         weights.derived |= sketch.weights
         _T5Graph(weights, config, int8).decoder(target / "decoder.onnx", sketch)
 
@@ -87,12 +87,14 @@ def _typical_states(model: T5, pairs: list[Pair], projection: Tensor) -> Tensor:
     seen, columns = [], 8 * projection.shape[1]
 
     class Watched:
-        def scores(self, rows: Sequence[Row]) -> Steps[Tensor]:
+        def scores(self, rows: Sequence[DecodeRow]) -> Steps[Tensor]:
             logits = yield from batch.scores(rows)
             seen.append(logits[:, 0, :columns].copy())
             return logits
 
-    run_now(decode_rows(Watched(), [Row(model.end, 40, slot=n) for n in range(len(sentences))]))
+    run_now(
+        decode_rows(Watched(), [DecodeRow(model.end, 40, slot=n) for n in range(len(sentences))])
+    )
     return np.asarray(np.linalg.lstsq(projection[:columns], np.concatenate(seen).T)[0].T)
 
 
@@ -118,7 +120,7 @@ class _T5Graph(RowGraph):
         memory = self.linears(self._rms_norm(x, "encoder.final_layer_norm"), names)
         self.save(path, [self.by_head(tensor) for tensor in memory])
 
-    def decoder(self, path: Path, sketch: Sketch | None = None) -> None:
+    def decoder(self, path: Path, sketch: LowRankShortlist | None = None) -> None:
         """Its outputs are the logits, the caches and the cross-attention."""
         x, starts = self.input([None] * 3), self.input([None], np.int64)
         bias, mask = self.input([None] * 5), self.input([None] * 5)

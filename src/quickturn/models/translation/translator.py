@@ -10,14 +10,14 @@ Pair: TypeAlias = tuple[str, str]  # source and target, in base codes
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceSentence:
     text: str  # one sentence, on one line
     draft: str = ""  # an earlier translation of similar text, to verify rather than decode again
     prefix: str = ""  # what the translation must start with, for a translator that `continues`
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchOptions:
     beam: int = 1
     alternatives: int = 0
     align: bool = False
@@ -28,11 +28,11 @@ class Search:
         return max(self.beam, self.alternatives + 1)
 
 
-GREEDY = Search()
+GREEDY = SearchOptions()
 
 
 @dataclass(frozen=True)
-class Link:
+class AlignmentLink:
     """The target characters that came mostly from these source characters."""
 
     source: range
@@ -40,10 +40,10 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Output:
+class TranslatorOutput:
     text: str
     alternatives: tuple[str, ...] = ()
-    links: tuple[Link, ...] = ()  # empty unless asked for, and from models that have none
+    links: tuple[AlignmentLink, ...] = ()  # empty unless asked for, and from models that have none
     runaway: bool = False  # it was stopped in a loop or at the length limit
     confidence: float | None = None  # its tokens' geometric mean probability, if asked for
 
@@ -63,6 +63,6 @@ class Translator(Protocol):
         """Whether the character survives the model's vocabulary."""
 
     async def translate(
-        self, sources: Sequence[Source], urgency: Urgency, search: Search = GREEDY
-    ) -> list[Output]:
+        self, sources: Sequence[SourceSentence], urgency: Urgency, search: SearchOptions = GREEDY
+    ) -> list[TranslatorOutput]:
         """Calls that wait at the same time share batches."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from quickturn.models.translation.translator import Pair
 
-KEY = "quickturn.pair"  # a string such as "en>de", among the first keys
+TUNED_PAIR_KEY = "quickturn.pair"  # a string such as "en>de", among the first keys
 _HEAD_BYTES = 1024
 _STRING_TYPE = 8
 
@@ -20,7 +20,7 @@ def tuned_pair(path: Path) -> Pair | None:
             head = file.read(_HEAD_BYTES)
     except OSError:
         return None  # loading it will give the reason
-    value = head.partition(KEY.encode() + struct.pack("<I", _STRING_TYPE))[2]
+    value = head.partition(TUNED_PAIR_KEY.encode() + struct.pack("<I", _STRING_TYPE))[2]
     text = value[8:][: int.from_bytes(value[:8], "little")].decode(errors="replace")
     found = re.fullmatch("([a-z]{2,3})>([a-z]{2,3})", text)
     return (found[1], found[2]) if found else None

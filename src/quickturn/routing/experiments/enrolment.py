@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from contextvars import Context
 
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.translation.translator import Pair
 from quickturn.routing.experiments.book import Book
 from quickturn.routing.experiments.canary import Canary
@@ -27,7 +27,7 @@ _log = logging.getLogger("quickturn")
 
 
 class Enrolment:
-    def __init__(self, models: Lineup) -> None:
+    def __init__(self, models: ModelRegistry) -> None:
         self.book, self._loads = Book(models.settings), Loads(models)
         self._live: list[Experiment] = []  # with each model's name replaced by what to load
         self._stored: dict[int, Experiment] = {}

@@ -6,8 +6,8 @@ from collections.abc import Set
 from contextvars import Context
 
 from quickturn.models.chat.model import Message, Sampling
-from quickturn.models.lineup.lineup import Lineup
-from quickturn.models.translation.translator import Pair, Source
+from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.translation.translator import Pair, SourceSentence
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import explained
 
@@ -15,7 +15,7 @@ _log = logging.getLogger("quickturn")
 
 
 class Loads:
-    def __init__(self, models: Lineup) -> None:
+    def __init__(self, models: ModelRegistry) -> None:
         self._models = models
         # True once it is warm, False for a pair that it lacks, or why it failed.
         self._outcomes: dict[tuple[str, Pair | None], bool | str] = {}
@@ -56,5 +56,5 @@ class Loads:
         if offered is not None and pair not in offered:
             return False
         translator = await self._models.translator(*pair, named)
-        await translator.translate([Source("1, 2.")], Urgency.REQUEST)
+        await translator.translate([SourceSentence("1, 2.")], Urgency.REQUEST)
         return True

@@ -6,16 +6,16 @@ from fastapi import APIRouter, Request
 from starlette.responses import JSONResponse
 
 from quickturn.engine import Engine
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.server.errors import FieldError
 
 
-def listed_voice(models: Lineup, name: str | None) -> str | None:
+def listed_voice(models: ModelRegistry, name: str | None) -> str | None:
     """Any other name, such as OpenAI's `alloy`, gets the default voice."""
     return name if name in models.voices()[1:] else None
 
 
-def chat_model(models: Lineup) -> str:
+def chat_model(models: ModelRegistry) -> str:
     others = (model.id for model in models.in_use() if model.job == "chat")
     return models.chat_id() or next(others, "quickturn")
 

@@ -7,7 +7,7 @@ from typing import Any, assert_never
 from quickturn.audio.samples import Samples
 from quickturn.conversation.options import Replying
 from quickturn.conversation.upstream import AnyConversation
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.server.errors import FieldError, logger
 from quickturn.server.openai.models import chat_model
@@ -28,7 +28,11 @@ from quickturn.server.traces import ReportEvent
 
 class Adapter:
     def __init__(
-        self, conversation: AnyConversation, models: Lineup, session_id: str, track_rate: int | None
+        self,
+        conversation: AnyConversation,
+        models: ModelRegistry,
+        session_id: str,
+        track_rate: int | None,
     ) -> None:
         """`track_rate` is given where reply audio travels on a track, and not in events."""
         self.conversation = conversation

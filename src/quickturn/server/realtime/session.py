@@ -9,7 +9,7 @@ from quickturn.audio.wire import Encoding
 from quickturn.conversation.items import MAX_ITEM_CHARACTERS
 from quickturn.conversation.options import Listening, Replying
 from quickturn.models.chat.model import Tools, ToolSpec
-from quickturn.models.lineup.lineup import Lineup
+from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.server.errors import FieldError
 from quickturn.server.openai.models import listed_voice
 from quickturn.server.requests import Schema, Speed, TokenCount, VoiceName, parsing
@@ -123,7 +123,7 @@ class Session(Schema):
     quickturn: Extras = Extras()
 
     @classmethod
-    def default(cls, models: Lineup) -> Self:
+    def default(cls, models: ModelRegistry) -> Self:
         settings = models.settings
         voice = settings.upstream_voice if settings.upstream else next(iter(models.voices()), None)
         return cls(instructions=settings.instructions, audio=Audio(output=Output(voice=voice)))
@@ -153,7 +153,7 @@ class Session(Schema):
             return replace(plain, patience=_PATIENCE[vad.eagerness])
         return replace(plain, threshold=vad.threshold, silence_ms=vad.silence_duration_ms)
 
-    def replying(self, current: Replying, models: Lineup) -> Replying:
+    def replying(self, current: Replying, models: ModelRegistry) -> Replying:
         output = self.audio.output
         return replace(
             current,

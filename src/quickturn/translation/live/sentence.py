@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from quickturn.models.translation.translator import GREEDY, Link, Output
+from quickturn.models.translation.translator import GREEDY, AlignmentLink, TranslatorOutput
 from quickturn.runtime.scheduler import Urgency
 from quickturn.text.languages import is_spaced
 from quickturn.text.sentences import CLAUSE_MARKS
@@ -68,7 +68,7 @@ class LiveSentence:
             if not is_cut_short(text, continued, self._pair):
                 return continued[len(shown) :]
 
-        async def ask(masked: str, drafts: Drafts) -> tuple[Output, Drafts]:
+        async def ask(masked: str, drafts: Drafts) -> tuple[TranslatorOutput, Drafts]:
             return await self._route.translate(masked, urgency, GREEDY, drafts)
 
         whole = whole or (await Ladder(self._route, ask).render(text, spans, self._drafts)).text
@@ -88,7 +88,9 @@ class LiveSentence:
         spoken = rest.rstrip(f"{CLAUSE_MARKS} ")
         lengths = filter(None, map(len, [*split_words(spoken), rest[len(spoken) :]]))
         ends = list(accumulate(lengths, initial=len(prefix)))[1:]
-        restored = masked.restore(output.text, [Link(range(0), range(end)) for end in ends])
+        restored = masked.restore(
+            output.text, [AlignmentLink(range(0), range(end)) for end in ends]
+        )
         if restored is None or not restored[0].startswith(shown):
             return False
         self._stops[1:] = [

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 
 import regex
 
-from quickturn.models.translation.translator import Link
+from quickturn.models.translation.translator import AlignmentLink
 from quickturn.text.scripts import UNSPACED_SCRIPTS
 from quickturn.translation.markup.paragraphs import Mark
 from quickturn.translation.markup.stretches import Stretch
@@ -33,7 +33,7 @@ def tagged(stretch: Stretch, rendering: Rendering, phrases: Mapping[str, str]) -
 
 
 def place(
-    stretch: Stretch, text: str, links: Sequence[Link], phrases: Mapping[str, str]
+    stretch: Stretch, text: str, links: Sequence[AlignmentLink], phrases: Mapping[str, str]
 ) -> list[range]:
     """By the model's links, by each element's own translation in `phrases`, and by position."""
     if not stretch.marks:

@@ -11,7 +11,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from quickturn.models.translation.translator import Link, Output
+from quickturn.models.translation.translator import AlignmentLink, TranslatorOutput
 from quickturn.runtime.errors import UpstreamError
 from quickturn.text.languages import base_code
 from quickturn.translation.edits import Edit, apply
@@ -23,7 +23,7 @@ from quickturn.translation.protection.spans import Span, blanked, within
 from quickturn.translation.rendering import Rendering, alternatives_of, respaced
 from quickturn.translation.routes import Drafts, Route
 
-Ask = Callable[[str, Drafts], Awaitable[tuple[Output, Drafts]]]
+Ask = Callable[[str, Drafts], Awaitable[tuple[TranslatorOutput, Drafts]]]
 
 MAX_MASKS = 8
 MAX_HALVINGS = 2  # smaller pieces would be translated word by word
@@ -103,7 +103,9 @@ class Ladder:
     ) -> Rendering | None:
         output, drafts = await self._ask(text, drafts)
 
-        def checked(written: str, links: Sequence[Link] = ()) -> tuple[str, list[Link]] | None:
+        def checked(
+            written: str, links: Sequence[AlignmentLink] = ()
+        ) -> tuple[str, list[AlignmentLink]] | None:
             if not written.strip() or has_looped(text, written, self._pair):
                 return None
             if fragment or text != masked.text:
@@ -137,7 +139,7 @@ class Ladder:
             self.render(*key, halvings=halvings, fragment=True) for key in distinct
         )
         renderings = dict(zip(distinct, done, strict=True))
-        parts, links, position, length = list[Rendering](), list[Link](), 0, 0
+        parts, links, position, length = list[Rendering](), list[AlignmentLink](), 0, 0
         for stretch, key in zip(stretches, keys, strict=True):
             gap, part = text[position : stretch.start], renderings[key]
             if parts and (gap or _LETTER.match(part.text) or part.text[:1].isdigit() or key[1]):
@@ -146,7 +148,7 @@ class Ladder:
                 gap = spaced or gap * (parts[-1].text[-1:] + part.text[:1]).isascii()
             length += len(gap)
             links += [
-                Link(_shifted(link.source, stretch.start), _shifted(link.target, length))
+                AlignmentLink(_shifted(link.source, stretch.start), _shifted(link.target, length))
                 for link in part.links
             ]
             parts += Rendering(gap), part
@@ -161,7 +163,7 @@ class Ladder:
 
 def _copy(text: str, spans: Sequence[Span]) -> Rendering:
     copied = apply(text, [Edit(span.start, span.end, span.text) for span in spans])
-    return Rendering(copied, links=(Link(range(len(text)), range(len(copied))),))
+    return Rendering(copied, links=(AlignmentLink(range(len(text)), range(len(copied))),))
 
 
 def _as_sentence(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count, pairwise, takewhile
 from typing import NamedTuple
 
-from quickturn.models.translation.translator import Link
+from quickturn.models.translation.translator import AlignmentLink
 from quickturn.translation.edits import Edit, apply, inverse, moved
 from quickturn.translation.protection.number_check import number_edits
 from quickturn.translation.protection.spans import Span, blanked
@@ -81,7 +81,9 @@ class Masked:
     def __len__(self) -> int:
         return len(self._masks)
 
-    def restore(self, output: str, links: Sequence[Link] = ()) -> tuple[str, list[Link]] | None:
+    def restore(
+        self, output: str, links: Sequence[AlignmentLink] = ()
+    ) -> tuple[str, list[AlignmentLink]] | None:
         """None unless every stand-in is there once, and the numbers and signs are as they were."""
         found = sorted(filter(None, (mask.find(output) for mask in self._masks)))
         if len(found) < len(self._masks) or any(a.end > b.start for a, b in pairwise(found)):
@@ -98,7 +100,10 @@ class Masked:
             kept = [m for text in self._literals for m in re.finditer(re.escape(text), rest)]
             output = _recased(output, [Span(*m.span(), "", "") for m in kept], str.upper)
         edits = sorted([*fixes, *(Edit(span.start, span.end, span.text) for span in found)])
-        links = [Link(moved(link.source, self._undo), moved(link.target, edits)) for link in links]
+        links = [
+            AlignmentLink(moved(link.source, self._undo), moved(link.target, edits))
+            for link in links
+        ]
         return apply(output, edits), links
 
 
