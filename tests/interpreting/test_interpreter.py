@@ -10,12 +10,11 @@ from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.audio.tape import LEAD_S, Tape
 from quickturn.interpreting.directions import Directions
 from quickturn.interpreting.events import Failed, Phrase, Spoken
-from quickturn.interpreting.minutes import Minutes
-from quickturn.interpreting.options import Interpreting
-from quickturn.interpreting.own_voice import OwnVoice
-from quickturn.interpreting.relay import Relay
-from quickturn.interpreting.sayings import Sayings
-from quickturn.interpreting.voice_over import GIVE_UP_S, VoiceOver
+from quickturn.interpreting.interpreter import PhraseTranslator
+from quickturn.interpreting.options import InterpreterOptions
+from quickturn.interpreting.segmenter import CaptionSegmenter
+from quickturn.interpreting.subtitles import LiveTranscript
+from quickturn.interpreting.voice_over import GIVE_UP_S, OwnVoiceFilter, VoiceOver
 from quickturn.models.recognition.words import spread
 from quickturn.runtime.errors import InputError
 from quickturn.stt.captions import Caption
@@ -33,7 +32,7 @@ def caption(text, start_s=0.0, tentative="", language="en", ended=False):
 
 
 def finals(*captions):
-    sayings = Sayings()
+    sayings = CaptionSegmenter()
     return [s.settled for each in captions for s in sayings.add(each) if s.final]
 
 
@@ -48,7 +47,7 @@ class Once(Scripted):
 def relayed(engine, models, options, captions):
     async def run():
         service = service_over(models)
-        relay = Relay(await Directions.open(engine.models, service, options))
+        relay = PhraseTranslator(await Directions.open(engine.models, service, options))
         for each in captions:
             await relay.add(each)
         relay.finish()
@@ -63,7 +62,7 @@ def test_a_full_stop_in_a_pause_ends_the_sentence_at_once():
 
 
 def test_a_pause_after_a_clause_leaves_the_sentence_open():
-    [saying] = Sayings().add(caption("It was Jerry", tentative="."))
+    [saying] = CaptionSegmenter().add(caption("It was Jerry", tentative="."))
     assert saying.paused and not saying.final
 
 
@@ -86,7 +85,7 @@ def test_a_short_hesitation_does_not_split_a_sentence():
 )
 def test_every_committed_word_is_in_exactly_one_sentence(steps):
     captions = [caption(text, 2 * n, *rest) for n, (text, *rest) in enumerate(steps)]
-    sayings = Sayings()
+    sayings = CaptionSegmenter()
     said = [*(s for each in captions for s in sayings.add(each)), *sayings.close()]
     assert [w for s in said for w in s.words] == [w for c in captions for w in c.committed]
 
@@ -94,7 +93,7 @@ def test_every_committed_word_is_in_exactly_one_sentence(steps):
 def test_two_people_are_each_translated_into_the_others_language(engine):
     models = {("en", "zh"): Once(lambda _: "多少钱？"), ("zh", "en"): Once(lambda _: "Ten yuan.")}
     heard = [caption("How much?"), caption("十块。", 3, language="zh"), caption("How much?", 6)]
-    events = relayed(engine, models, Interpreting("en", "zh", two_way=True), heard)
+    events = relayed(engine, models, InterpreterOptions("en", "zh", two_way=True), heard)
     assert [(e.language, e.text) for e in events] == [
         ("zh-Hans", "多少钱？"),
         ("en", " Ten yuan."),
@@ -104,17 +103,17 @@ def test_two_people_are_each_translated_into_the_others_language(engine):
 
 def test_a_language_without_a_model_is_reported_once_and_the_rest_goes_on(engine):
     heard = [caption("Oui.", language="fr"), caption("Non.", 2, language="fr"), caption("Yes.", 4)]
-    events = relayed(engine, {("en", "de"): Once(lambda _: "Ja.")}, Interpreting("de"), heard)
+    events = relayed(engine, {("en", "de"): Once(lambda _: "Ja.")}, InterpreterOptions("de"), heard)
     assert [type(event) for event in events] == [Failed, Phrase]
     assert "French" in str(events[0].error)
 
 
 def test_live_subtitles_keep_speech_that_was_not_translated(engine):
     heard = [caption("Yes."), caption("Danke.", 2, language="de")]
-    minutes = Minutes()
+    minutes = LiveTranscript()
     for event in (
         *heard,
-        *relayed(engine, {("en", "de"): Once(lambda _: "Ja.")}, Interpreting("de"), heard),
+        *relayed(engine, {("en", "de"): Once(lambda _: "Ja.")}, InterpreterOptions("de"), heard),
     ):
         minutes.add(event)
     lines = minutes.subtitles().text(both=True).splitlines()
@@ -122,7 +121,7 @@ def test_live_subtitles_keep_speech_that_was_not_translated(engine):
 
 
 def test_our_own_words_are_dropped_only_while_they_are_played():
-    own = OwnVoice()
+    own = OwnVoiceFilter()
     own.begin("The parcel leaves on Monday.", "en", 10).end_s = 12
     assert own.remove(caption("the parcel leaves Monday.", 10.3, ended=True)).text == ""
     assert own.remove(caption("Wait, that is too late!", 11, ended=True)).text
@@ -169,7 +168,7 @@ def test_glossary_terms_are_listened_for(engine):
     entries = [Entry("en", "de", "Zephyrix", "Zephyrix"), Entry("fr", "de", "colis", "Paket")]
     terms = memory.create_glossary("heard", entries)
     try:
-        options = Interpreting(source="en", glossary="heard")
+        options = InterpreterOptions(source="en", glossary="heard")
         directions = asyncio.run(Directions.open(engine.models, engine.translation, options))
     finally:
         memory.delete_glossary(terms.id)
@@ -199,7 +198,7 @@ def test_blocks_that_are_not_float_samples_are_refused(engine, block):
 
 
 def test_one_string_of_hot_words_is_not_taken_for_letters(engine):
-    options = Interpreting(hot_words="Shenzhen, SKU-77", among="auto").under(engine.settings)
+    options = InterpreterOptions(hot_words="Shenzhen, SKU-77", among="auto").under(engine.settings)
     assert (options.hot_words, options.languages) == (("Shenzhen", "SKU-77"), ())
 
 

@@ -13,7 +13,7 @@ from quickturn.documents.names import visible
 from quickturn.engine import Engine
 from quickturn.interpreting.events import Failed, Phrase, Spoken
 from quickturn.interpreting.interpreter import Interpreter
-from quickturn.interpreting.minutes import Minutes
+from quickturn.interpreting.subtitles import LiveTranscript
 from quickturn.runtime.errors import QuickturnError
 from quickturn.stt.captions import Caption
 
@@ -22,7 +22,7 @@ _LINE_CHARACTERS = 200  # someone who never pauses gets a new line at the next f
 
 class Booth:
     def __init__(self, microphone: Microphone, loudspeaker: Loudspeaker | None) -> None:
-        self.minutes = Minutes()
+        self.minutes = LiveTranscript()
         self.failure: QuickturnError | None = None
         self._microphone, self._loudspeaker = microphone, loudspeaker
         self._live = Live(Text(), console=Console(), transient=True, refresh_per_second=10)

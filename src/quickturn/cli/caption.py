@@ -17,7 +17,7 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 
 if TYPE_CHECKING:
-    from quickturn.interpreting.subtitling import Subtitles
+    from quickturn.interpreting.subtitles import Subtitles
 
 _WAY_OUT = "Or name an audio or video file."
 

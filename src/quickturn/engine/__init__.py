@@ -53,7 +53,7 @@ class Engine(Talk, Interpretation, Files):
         if warms_translation(self.settings):
             await self.translation.warm()
         if self.settings.only == "interpret":
-            from quickturn.interpreting.warming import warm_interpreter
+            from quickturn.interpreting.interpreter import warm_interpreter
 
             await warm_interpreter(self.models, self.translation)
 

@@ -14,7 +14,8 @@ from quickturn.engine.text import Text
 if TYPE_CHECKING:
     from quickturn.interpreting.events import Event
     from quickturn.interpreting.interpreter import Interpreter
-    from quickturn.interpreting.subtitling import OnStage, Subtitles
+    from quickturn.interpreting.subtitles import Subtitles
+    from quickturn.interpreting.subtitling import OnStage
     from quickturn.stt.recordings import TranscriptionProgress
     from quickturn.stt.transcriber import Transcript
 
@@ -62,14 +63,14 @@ class Interpretation(Text):
         max_seconds: float | None = None,
         **options: Any,
     ) -> "Subtitles":
-        """`options` takes the other fields of `Interpreting`."""
+        """`options` takes the other fields of `InterpreterOptions`."""
         from quickturn.interpreting.directions import Directions
-        from quickturn.interpreting.options import Interpreting
+        from quickturn.interpreting.options import InterpreterOptions
         from quickturn.interpreting.subtitling import subtitle
 
         if not isinstance(audio, str | Path | bytes | np.ndarray) and not audio.seekable():
             audio = await asyncio.to_thread(audio.read)  # it may be read twice
-        asked = Interpreting(to, **options)
+        asked = InterpreterOptions(to, **options)
         directions = await Directions.open(self.models, self.translation, asked)
         return await subtitle(lambda: _blocks(audio, name, max_seconds), directions, on_progress)
 
@@ -97,9 +98,9 @@ class Interpretation(Text):
     ) -> AsyncIterator["Interpreter"]:
         """Live captions, translated and spoken if `to` is given: `hear`, and read its `events`."""
         from quickturn.interpreting.interpreter import Interpreter
-        from quickturn.interpreting.options import Interpreting
+        from quickturn.interpreting.options import InterpreterOptions
 
-        asked = Interpreting(to, **options)
+        asked = InterpreterOptions(to, **options)
         interpreter = await Interpreter.open(self.models, self.translation, asked)
         try:
             yield interpreter

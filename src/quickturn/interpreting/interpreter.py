@@ -1,8 +1,12 @@
-"""A live interpreter: speech in; captions, translated phrases and their audio out."""
+"""A live interpreter."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing
+import logging
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from itertools import permutations
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -10,18 +14,143 @@ import numpy as np
 from quickturn.audio.echo import EchoRemover
 from quickturn.audio.noise import NoiseRemover
 from quickturn.audio.samples import Samples, blocks_of, silence
-from quickturn.interpreting.directions import Directions
-from quickturn.interpreting.events import Event, Phrase
-from quickturn.interpreting.options import Interpreting
-from quickturn.interpreting.relay import Relay
+from quickturn.audio.tape import Tape
+from quickturn.interpreting.directions import ENGLISH, Directions, Drafter
+from quickturn.interpreting.events import Event, Failed, Phrase
+from quickturn.interpreting.options import InterpreterOptions
+from quickturn.interpreting.segmenter import CaptionSegmenter, SourceSegment
 from quickturn.interpreting.voice_over import VoiceOver
+from quickturn.models.lineup import checks
 from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.runtime.errors import InputError
+from quickturn.models.recognition.recogniser import language_code
+from quickturn.models.recognition.sample_speech import sample_speech
+from quickturn.models.store import SelfCheck
+from quickturn.runtime.errors import InputError, QuickturnError
+from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import explained
-from quickturn.stt.captions import Captioner
+from quickturn.stt.captions import Caption, Captioner
+from quickturn.text.languages import base_code, is_spaced
+from quickturn.translation.live.policy import Draft, Policy
+from quickturn.translation.live.words import split_words
 
 if TYPE_CHECKING:
     from quickturn.translation.service import TranslationService
+
+
+MAX_WAITING = 8  # sentences; past this the captions wait too
+TAPE_S = 120
+
+
+@dataclass
+class _Sentence:
+    drafter: Drafter
+    target: str
+    policy: Policy
+    started: bool = False
+
+
+class PhraseTranslator:
+    def __init__(self, directions: Directions) -> None:
+        self.directions = directions
+        self.tape = Tape(TAPE_S)
+        self._sayings = CaptionSegmenter()
+        self._waiting = deque[tuple[SourceSegment, list[Samples]]]()
+        self._added, self._room = asyncio.Event(), asyncio.Event()
+        self._finished = False
+        self._sentence: _Sentence | None = None
+        self._drafting: asyncio.Task[Draft | None] | None = None
+        self._last_target = ""
+
+    async def add(self, caption: Caption) -> None:
+        self._queue(self._sayings.add(caption, drafted=self.directions.drafts(caption.language)))
+        while len(self._waiting) > MAX_WAITING:
+            self._room.clear()
+            await self._room.wait()
+
+    def finish(self) -> None:
+        self._finished = True
+        self._queue(self._sayings.close())
+
+    async def phrases(self) -> AsyncIterator[Phrase | Failed]:
+        while self._waiting or not self._finished:
+            if not self._waiting:
+                await self._wait()
+                continue
+            saying, audio = self._waiting.popleft()
+            self._room.set()
+            try:
+                if phrase := await self._translate(saying, audio):
+                    yield phrase
+            except QuickturnError as error:
+                yield Failed(error)
+            if saying.final:
+                self._sentence = None
+
+    def _queue(self, sayings: Iterable[SourceSegment]) -> None:
+        for saying in sayings:
+            if self._waiting and not self._waiting[-1][0].final:
+                self._waiting.pop()
+            if self._drafting and (saying.final or saying.paused):
+                self._drafting.cancel()
+            self._waiting.append((saying, self.tape.around(saying.start_s, saying.end_s)))
+        self._added.set()
+
+    async def _wait(self) -> None:
+        self._added.clear()
+        try:
+            async with asyncio.timeout(self._sayings.patience_s):
+                await self._added.wait()
+        except TimeoutError:
+            self._queue(self._sayings.close())
+
+    async def _translate(self, saying: SourceSegment, audio: list[Samples]) -> Phrase | None:
+        if not self._sentence:
+            options = self.directions.options
+            target = options.target_of(saying.language)
+            drafter = await self.directions.drafter(saying.language)
+            if not (drafter and target):
+                return None
+            self._sentence = _Sentence(drafter, target, Policy(options.wait_k))
+        sentence = self._sentence
+        if saying.final:
+            rest = await sentence.drafter.finish(saying, audio, saying.urgency)
+            return self._phrase(sentence, rest, "", saying)
+        if self._waiting or not (draft := await self._draft(sentence.drafter, saying, audio)):
+            return None
+        if saying.paused:
+            count = sentence.policy.commit_in_pause(draft)
+        else:
+            settled, heard = (len(split_words(saying.settled + t)) for t in ("", saying.tentative))
+            count = sentence.policy.commit(draft, settled, heard)
+        sentence.drafter.commit(count)
+        text, tentative = "".join(draft.words[:count]), "".join(draft.words[count:])
+        return self._phrase(sentence, text, tentative, saying)
+
+    async def _draft(
+        self, drafter: Drafter, saying: SourceSegment, audio: list[Samples]
+    ) -> Draft | None:
+        """It is dropped as soon as its sentence ends, or seems to."""
+        self._drafting = task = asyncio.create_task(drafter.draft(saying, audio))
+        try:
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        with suppress(asyncio.CancelledError):
+            return task.result()
+        return None
+
+    def _phrase(
+        self, sentence: _Sentence, text: str, tentative: str, saying: SourceSegment
+    ) -> Phrase:
+        if not sentence.started:
+            apart = is_spaced(sentence.target) or sentence.target != self._last_target
+            gap = " " * bool(self._last_target and apart)
+            if text:
+                text, sentence.started, self._last_target = gap + text, True, sentence.target
+            elif tentative:
+                tentative = gap + tentative
+        return Phrase(text, tentative, sentence.target, saying.final, saying.end_s, saying.words)
+
 
 # About ten minutes of speech, for a client that sends a whole recording before it reads.
 MAX_UNREAD_EVENTS = 4096
@@ -29,7 +158,7 @@ MAX_UNREAD_EVENTS = 4096
 
 class Interpreter:
     def __init__(self, models: ModelRegistry, captioner: Captioner, directions: Directions) -> None:
-        self._captioner, self._relay = captioner, Relay(directions)
+        self._captioner, self._relay = captioner, PhraseTranslator(directions)
         self._voice_over = VoiceOver(models, directions.options.sample_rate)
         self._echo = EchoRemover()
         self._noise: NoiseRemover | None = None
@@ -39,7 +168,7 @@ class Interpreter:
 
     @classmethod
     async def open(
-        cls, models: ModelRegistry, translation: "TranslationService", options: Interpreting
+        cls, models: ModelRegistry, translation: "TranslationService", options: InterpreterOptions
     ) -> Self:
         directions = await Directions.open(models, translation, options)
         interpreter = cls(models, await Captioner.open(models, directions.hearing), directions)
@@ -51,10 +180,10 @@ class Interpreter:
         return interpreter
 
     @property
-    def options(self) -> Interpreting:
+    def options(self) -> InterpreterOptions:
         return self._relay.directions.options
 
-    async def configure(self, options: Interpreting) -> None:
+    async def configure(self, options: InterpreterOptions) -> None:
         """From the next sentence on. If it raises, nothing has changed."""
         current = self._relay.directions
         directions = await Directions.open(current.models, current.translation, options)
@@ -145,3 +274,29 @@ class Interpreter:
         async for spoken in self._voice_over.audio():
             self._echo.play(spoken.samples, self._voice_over.sample_rate)
             await self._events.put(spoken)
+
+
+_log = logging.getLogger("quickturn")
+
+
+async def warm_interpreter(models: ModelRegistry, translation: "TranslationService") -> None:
+    """A direction that cannot be had is reported, and the captions still work."""
+    recogniser, tags = await models.recogniser(), models.settings.languages
+    for tag in tags:
+        language_code(tag, recogniser)
+    await models.voice_activity()
+    await checks.recognition(recogniser, SelfCheck(), models.scheduler)
+    languages = dict.fromkeys(map(base_code, tags if len(tags) > 1 else (*tags, ENGLISH)))
+    for source, target in permutations(languages, 2):
+        try:
+            directions = await Directions.open(
+                models, translation, InterpreterOptions(target, source)
+            )
+            if drafter := await directions.drafter(source):
+                saying = SourceSegment("One, two.", "", source, 0, 1, True)
+                await drafter.finish(saying, [sample_speech()], Urgency.REQUEST)
+        except QuickturnError as error:
+            _log.warning("%s", error)
+    for language in languages:
+        if voice := await models.voice_for(language):
+            await checks.speech(voice, SelfCheck(input="1, 2."), models.scheduler)

@@ -14,7 +14,7 @@ SAMPLE_RATES = range(8_000, 192_001)
 
 
 @dataclass(frozen=True)
-class Interpreting:
+class InterpreterOptions:
     target: str | None = None  # None gives captions alone
     source: str | None = None  # None detects it
     among: Sequence[str] = ()  # the languages to detect it among; else the settings', or any
@@ -29,7 +29,7 @@ class Interpreting:
     remove_noise: bool = False
     owner: str = ""
 
-    def under(self, settings: Settings) -> "Interpreting":
+    def under(self, settings: Settings) -> "InterpreterOptions":
         """Checked, and with the settings in place of what was left out."""
         source, target = None if self.source == "auto" else self.source, self.target
         source, target = (tag and canonical(tag) for tag in (source, target))

@@ -1,15 +1,20 @@
-"""Timed sentences as subtitles that can be read in the time that they show: SubRip and WebVTT."""
+"""Subtitles."""
 
 import html
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
+from pathlib import Path
 
 from quickturn.documents.formats.lines import columns
+from quickturn.interpreting.events import Event, Phrase
 from quickturn.models.recognition.words import TimedWord, spread, text_of
-from quickturn.stt.transcriber import TranscriptSegment, attach_punctuation
+from quickturn.runtime.errors import InputError
+from quickturn.runtime.files import replacing
+from quickturn.stt.captions import Caption
+from quickturn.stt.transcriber import TranscriptSegment, attach_punctuation, split_into_sentences
 
 LINE_COLUMNS = 42  # a Chinese character takes two
 LONGEST_S, SHORTEST_S = 7.0, 1.0
@@ -130,3 +135,60 @@ def _span(cue: Cue, point: str) -> str:
         )
 
     return f"{stamp(cue.start_s)} --> {stamp(cue.end_s)}"
+
+
+WRITERS = {"srt": to_srt, "vtt": to_vtt}
+
+
+@dataclass(frozen=True)
+class Subtitles:
+    sentences: Sequence[TranscriptSegment]
+    translations: Sequence[str]  # empty for a sentence that stays as it is
+    duration_s: float = 0.0
+
+    def text(self, format: str = "srt", *, both: bool = False) -> str:
+        """With `both`, the original stands above its translation."""
+        if format not in WRITERS:
+            raise InputError(f"Subtitles are written as srt or vtt, not {format[:20]!r}.")
+        return WRITERS[format](cues(self.sentences, self.translations, original=both))
+
+    def save(self, path: str | Path, *, both: bool = False) -> None:
+        """The suffix picks the format."""
+        text = self.text(Path(path).suffix.lower().lstrip("."), both=both)
+        with replacing(Path(path)) as file:
+            file.write(text.encode())
+
+
+class LiveTranscript:
+    def __init__(self) -> None:
+        self._heard: list[tuple[str, TimedWord]] = []
+        self._translated: list[tuple[tuple[TimedWord, ...], str]] = []
+        self._translation = ""
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Caption):
+            self._heard += ((event.language, word) for word in event.committed)
+        elif isinstance(event, Phrase):
+            self._translation += event.text
+            if event.sentence_ended:
+                self._translated.append((event.source, self._translation.strip()))
+                self._translation = ""
+
+    def subtitles(self) -> Subtitles:
+        sentence_of = {id(w): n for n, (words, _) in enumerate(self._translated) for w in words}
+        rows: list[tuple[TranscriptSegment, str]] = []
+        for (_, before), (_, word) in pairwise(self._heard):
+            if word.is_punctuation and id(before) in sentence_of:  # it may come after the end
+                sentence_of[id(word)] = sentence_of[id(before)]
+        runs = groupby(self._heard, lambda heard: (heard[0], sentence_of.get(id(heard[1]))))
+        for (language, index), run in runs:
+            words = tuple(attach_punctuation([word for _, word in run]))
+            if index is None:
+                rows += ((segment, "") for segment in split_into_sentences(words, language))
+            else:
+                text = text_of(words).strip()
+                segment = TranscriptSegment(
+                    words[0].start_s, words[-1].end_s, text, language, words
+                )
+                rows.append((segment, self._translated[index][1]))
+        return Subtitles([segment for segment, _ in rows], [text for _, text in rows])

@@ -4,19 +4,15 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 from typing import Literal, TypeAlias
 
 from quickturn.audio.samples import Samples
 from quickturn.audio.tape import Tape
-from quickturn.interpreting import subtitles
-from quickturn.interpreting.directions import Directions
-from quickturn.interpreting.hot_words import glossary_for
-from quickturn.interpreting.sayings import Saying
-from quickturn.runtime.errors import InputError, QuickturnError
-from quickturn.runtime.files import replacing
+from quickturn.interpreting.directions import Directions, glossary_for
+from quickturn.interpreting.segmenter import SourceSegment
+from quickturn.interpreting.subtitles import Subtitles
+from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
 from quickturn.stt.recordings import TranscriptionProgress, transcribe
@@ -25,32 +21,11 @@ from quickturn.translation.messages import Options
 
 Stage: TypeAlias = Literal["transcribing", "translating"]
 OnStage: TypeAlias = Callable[[Stage, float], object]  # with the seconds of audio done
-
-WRITERS = {"srt": subtitles.to_srt, "vtt": subtitles.to_vtt}
 BATCH_SENTENCES = 64
 TRAIL_S = 0.3
 MINOR_SHARE = 0.2
 
 _log = logging.getLogger("quickturn")
-
-
-@dataclass(frozen=True)
-class Subtitles:
-    sentences: Sequence[TranscriptSegment]
-    translations: Sequence[str]  # empty for a sentence that stays as it is
-    duration_s: float = 0.0
-
-    def text(self, format: str = "srt", *, both: bool = False) -> str:
-        """With `both`, the original stands above its translation."""
-        if format not in WRITERS:
-            raise InputError(f"Subtitles are written as srt or vtt, not {format[:20]!r}.")
-        return WRITERS[format](subtitles.cues(self.sentences, self.translations, original=both))
-
-    def save(self, path: str | Path, *, both: bool = False) -> None:
-        """The suffix picks the format."""
-        text = self.text(Path(path).suffix.lower().lstrip("."), both=both)
-        with replacing(Path(path)) as file:
-            file.write(text.encode())
 
 
 async def subtitle(
@@ -113,6 +88,8 @@ async def _by_text(sentences: Sequence[TranscriptSegment], directions: Direction
 async def _by_ear(sentence: TranscriptSegment, reel: _Reel, directions: Directions) -> str:
     if not (drafter := await directions.drafter(sentence.language)):
         return ""
-    saying = Saying(sentence.text, "", sentence.language, sentence.start_s, sentence.end_s, True)
+    saying = SourceSegment(
+        sentence.text, "", sentence.language, sentence.start_s, sentence.end_s, True
+    )
     audio = await asyncio.to_thread(reel.around, sentence.start_s, sentence.end_s + TRAIL_S)
     return await drafter.finish(saying, audio, Urgency.BULK)

@@ -1,23 +1,69 @@
-"""Speaks translated phrases, faster the further it is behind. It runs on the input's clock."""
+"""Speaks translated phrases."""
 
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from quickturn.interpreting.events import Phrase, Spoken
-from quickturn.interpreting.own_voice import OwnVoice
 from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.text.languages import is_spaced
-from quickturn.text.sentences import is_punctuation
+from quickturn.stt.captions import Caption
+from quickturn.text.languages import base_code, is_spaced
+from quickturn.text.sentences import folded_words, is_punctuation
 from quickturn.tts.speaker import Speaker
 
 if TYPE_CHECKING:
     from quickturn.models.synthesis.voice import Voice
+
+
+# was: Drops our own words from the captions, where some of their echo gets past the echo remover.
+#
+# Between two languages, one sentence heard back would be translated to and fro for ever.
+
+
+LATEST_ECHO_S = 1.0  # the network, the player's buffer and the room
+MATCHED_SHARE = 0.6
+COMPARED_TOKENS = 8
+
+
+@dataclass
+class Said:
+    tokens: list[str]
+    language: str
+    start_s: float
+    end_s: float
+
+
+class OwnVoiceFilter:
+    def __init__(self) -> None:
+        self._said = deque[Said](maxlen=32)
+        self._recent: list[str] = []  # of the utterance that is being heard
+
+    def begin(self, text: str, language: str, start_s: float) -> Said:
+        """The caller moves `end_s` on as the audio goes out."""
+        self._said.append(said := Said(folded_words(text), base_code(language), start_s, start_s))
+        return said
+
+    def remove(self, caption: Caption) -> Caption:
+        start_s = caption.committed[0].start_s if caption.committed else caption.heard_s - 1
+        committed = folded_words(caption.text)
+        heard = (self._recent + committed + folded_words(caption.tentative))[-COMPARED_TOKENS:]
+        self._recent = [] if caption.utterance_ended else self._recent + committed
+        del self._recent[:-COMPARED_TOKENS]
+        ours = [said for said in self._said if said.language == caption.language]
+        if not any(said.start_s - 0.5 <= start_s <= said.end_s + LATEST_ECHO_S for said in ours):
+            return caption
+        lately = [token for said in ours if said.end_s > start_s - 8 for token in said.tokens]
+        blocks = SequenceMatcher(None, heard, lately, autojunk=False).get_matching_blocks()
+        if not heard or sum(block.size for block in blocks) < MATCHED_SHARE * len(heard):
+            return caption
+        return replace(caption, committed=(), tentative="")
+
 
 BEHIND_S, SPEEDS = (1.0, 5.0), (1.0, 1.3)
 # Someone who talks faster than that for minutes on end is still translated, but in text alone.
@@ -33,7 +79,7 @@ def speed_at(behind_s: float) -> float:
 class VoiceOver:
     def __init__(self, models: ModelRegistry, sample_rate: int) -> None:
         self.sample_rate = sample_rate
-        self.own_voice = OwnVoice()
+        self.own_voice = OwnVoiceFilter()
         self._models = models
         self._voices: dict[str, Voice | None] = {}
         self._takes = deque[Phrase]()

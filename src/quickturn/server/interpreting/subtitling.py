@@ -30,7 +30,7 @@ class SubtitleOrder(Schema):
 
 
 def subtitle_text(body: bytes) -> str:
-    from quickturn.interpreting.subtitling import Subtitles  # the text libraries are slow to load
+    from quickturn.interpreting.subtitles import Subtitles  # the text libraries are slow to load
 
     with parsing():
         order = SubtitleOrder.model_validate_json(body)

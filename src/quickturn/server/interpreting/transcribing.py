@@ -10,8 +10,8 @@ from quickturn.audio.noise import NoiseRemover
 from quickturn.conversation.events import Item
 from quickturn.conversation.history import new_id
 from quickturn.engine import Engine
-from quickturn.interpreting.hot_words import hot_words
-from quickturn.interpreting.options import Interpreting
+from quickturn.interpreting.directions import glossary_hot_words
+from quickturn.interpreting.options import InterpreterOptions
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import first_of
@@ -46,8 +46,10 @@ async def _hearing(session: Session, engine: Engine, owner: str) -> RecognitionO
     asked = session.audio.input.transcription
     languages = spoken_languages(asked.language or asked.languages)
     languages = languages or engine.settings.languages
-    options = Interpreting(glossary=session.quickturn.glossary or None, owner=owner)
-    terms = await in_store_thread(lambda: hot_words(engine.translation.memory, options, languages))
+    options = InterpreterOptions(glossary=session.quickturn.glossary or None, owner=owner)
+    terms = await in_store_thread(
+        lambda: glossary_hot_words(engine.translation.memory, options, languages)
+    )
     vad = session.audio.input.turn_detection
     pause_ms = vad.silence_duration_ms if isinstance(vad, ServerVad) else None
     hearing = RecognitionOptions(

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import Field, TypeAdapter
 
 from quickturn.conversation.history import new_id
-from quickturn.interpreting.options import MAX_WAIT_K, Interpreting
+from quickturn.interpreting.options import MAX_WAIT_K, InterpreterOptions
 from quickturn.server.interpreting.transcription_protocol import Tag, Transcription
 from quickturn.server.limits import NAME_CHARACTERS
 from quickturn.server.realtime import client_events
@@ -65,9 +65,9 @@ class Session(Schema):
     def spelled(self) -> dict[str, Any]:
         return self.model_dump() | {"expires_at": int(time.time()) + LIFETIME_S}
 
-    def options(self, owner: str) -> Interpreting:
+    def options(self, owner: str) -> InterpreterOptions:
         heard = self.audio.input.transcription
-        return Interpreting(
+        return InterpreterOptions(
             self.audio.output.language or None,
             heard.language or None,
             among=heard.languages,

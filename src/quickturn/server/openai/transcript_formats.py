@@ -12,7 +12,7 @@ from quickturn.stt.transcriber import Transcript, TranscriptSegment
 from quickturn.text.languages import is_spaced
 
 if TYPE_CHECKING:
-    from quickturn.interpreting.subtitling import Subtitles
+    from quickturn.interpreting.subtitles import Subtitles
 
 Format: TypeAlias = Literal["json", "text", "verbose_json", "srt", "vtt"]
 

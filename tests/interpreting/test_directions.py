@@ -3,15 +3,15 @@ from contextlib import closing
 import pytest
 
 from quickturn.audio.samples import LISTENING_RATE, silence
-from quickturn.interpreting.by_ear import ByEar
-from quickturn.interpreting.sayings import Saying
+from quickturn.interpreting.directions import DirectSpeechTranslator
+from quickturn.interpreting.segmenter import SourceSegment
 from quickturn.models.recognition.recogniser import Hints, Hypothesis
 from quickturn.models.recognition.words import spread, text_of
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.translation.live.policy import Policy
 
-PAUSED = Saying("Er kam spät", ".", "de", 0, 1, False)
-WHOLE = Saying("Er kam spät und ging früh.", "", "de", 0, 3, True)
+PAUSED = SourceSegment("Er kam spät", ".", "de", 0, 1, False)
+WHOLE = SourceSegment("Er kam spät und ging früh.", "", "de", 0, 3, True)
 
 
 class Answering:
@@ -31,7 +31,7 @@ def scheduler():
 
 
 async def across_a_pause(recogniser, scheduler, whole=WHOLE, paused=PAUSED):
-    ear = ByEar(recogniser, scheduler, Hints(("de",)))
+    ear = DirectSpeechTranslator(recogniser, scheduler, Hints(("de",)))
     draft = await ear.draft(paused, [silence(LISTENING_RATE)])
     ear.commit(count := Policy().commit_in_pause(draft))
     rest = await ear.finish(whole, [silence(3 * LISTENING_RATE)], Urgency.TURN)
@@ -55,12 +55,15 @@ async def test_speech_that_is_ignored_after_a_pause_is_heard_again_alone(schedul
     [("Er kam spät", "Er kam spät, leider.", "de"), ("他来了", "他来了吗？", "zh")],
 )
 async def test_one_word_or_character_after_a_pause_is_not_lost(scheduler, before, whole, language):
-    sayings = Saying(whole, "", language, 0, 3, True), Saying(before, ".", language, 0, 1, False)
+    sayings = (
+        SourceSegment(whole, "", language, 0, 3, True),
+        SourceSegment(before, ".", language, 0, 1, False),
+    )
     _, rest = await across_a_pause(Answering("He came.", ".", "More."), scheduler, *sayings)
     assert rest.strip() == ". More."
 
 
 async def test_a_sentence_that_ended_at_the_pause_gets_only_its_full_stop(scheduler):
-    ended = Saying("Er kam spät.", "", "de", 0, 2, True)
+    ended = SourceSegment("Er kam spät.", "", "de", 0, 2, True)
     said = await across_a_pause(Answering("He came late."), scheduler, ended)
     assert said == ("He came late", ".")

@@ -18,7 +18,7 @@ _FINISHED = re.compile(r"""([\w.]*?)(?<!\.)([.!?。！？؟।])["'”’»」)�
 
 
 @dataclass(frozen=True)
-class Saying:
+class SourceSegment:
     """A sentence as far as it has been said."""
 
     settled: str
@@ -40,14 +40,14 @@ class Saying:
         return Urgency.TURN if self.final or self.paused else Urgency.REQUEST
 
 
-class Sayings:
+class CaptionSegmenter:
     def __init__(self) -> None:
         self._hesitating = False
         self._words: list[TimedWord] = []
         self._language = ""
         self._heard_s = 0.0
 
-    def add(self, caption: Caption, *, drafted: bool = True) -> Iterator[Saying]:
+    def add(self, caption: Caption, *, drafted: bool = True) -> Iterator[SourceSegment]:
         """The sentences that it finishes, and then the one that is left open."""
         if self._hesitating and not (caption.committed or caption.tentative):
             return
@@ -68,7 +68,9 @@ class Sayings:
             return
         settled, start_s = self._text.lstrip(), self._words[0].start_s
         self._hesitating = caption.utterance_ended
-        yield Saying(settled, caption.tentative, self._language, start_s, self._heard_s, False)
+        yield SourceSegment(
+            settled, caption.tentative, self._language, start_s, self._heard_s, False
+        )
 
     @property
     def patience_s(self) -> float | None:
@@ -77,7 +79,7 @@ class Sayings:
             return None
         return max(self._words[-1].end_s + HESITATION_S - self._heard_s, 0)
 
-    def close(self) -> Iterator[Saying]:
+    def close(self) -> Iterator[SourceSegment]:
         self._hesitating = False
         if self._words:
             yield self._take(len(self._words), "")
@@ -86,13 +88,13 @@ class Sayings:
     def _text(self) -> str:
         return "".join(word.text for word in self._words)
 
-    def _take(self, count: int, tentative: str) -> Saying:
+    def _take(self, count: int, tentative: str) -> SourceSegment:
         taken, self._words = self._words[:count], self._words[count:]
         text, end_s = "".join(word.text for word in taken).strip(), taken[-1].end_s
         if self._words or not tentative:  # the quiet after it holds the end of its last sound
             following_s = self._words[0].start_s if self._words else self._heard_s
             end_s = max(end_s, min(following_s, end_s + HESITATION_S))
-        return Saying(text, "", self._language, taken[0].start_s, end_s, True, tuple(taken))
+        return SourceSegment(text, "", self._language, taken[0].start_s, end_s, True, tuple(taken))
 
 
 def _is_finished(text: str, caption: Caption) -> bool:
