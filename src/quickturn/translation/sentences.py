@@ -13,7 +13,8 @@ from quickturn.text import scripts
 from quickturn.text.sentences import shared_length
 from quickturn.translation.edits import Edit, apply, moved
 from quickturn.translation.flights import Flights
-from quickturn.translation.memory import Memory, PhraseCache, Terms
+from quickturn.translation.memory import Memory, Terms
+from quickturn.translation.memory.phrase_cache import PhraseCache
 from quickturn.translation.messages import Options
 from quickturn.translation.pacing import Pacer
 from quickturn.translation.protection.guards import Guards, with_terms

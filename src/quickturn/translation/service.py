@@ -14,7 +14,8 @@ from quickturn.translation.detection import Detector
 from quickturn.translation.job import Event, Job, Resources
 from quickturn.translation.limits import check_options, check_texts
 from quickturn.translation.live.sentence import Direction
-from quickturn.translation.memory import Memory, PhraseCache
+from quickturn.translation.memory import Memory
+from quickturn.translation.memory.phrase_cache import PhraseCache
 from quickturn.translation.messages import Detection, Options, Part, Translation
 from quickturn.translation.protection.guards import Guards
 from quickturn.translation.routed import RoutedSentences

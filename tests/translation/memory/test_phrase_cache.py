@@ -4,7 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from quickturn.translation.memory import PhraseCache, phrase_cache
+from quickturn.translation.memory import phrase_cache
+from quickturn.translation.memory.phrase_cache import PhraseCache
 
 
 @pytest.fixture

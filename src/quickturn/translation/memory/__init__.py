@@ -2,7 +2,6 @@
 
 from quickturn.translation.memory.entries import Entry, Glossary
 from quickturn.translation.memory.memory import Memory
-from quickturn.translation.memory.phrase_cache import PhraseCache
 from quickturn.translation.memory.terms import Match, Terms
 
-__all__ = ["Entry", "Glossary", "Match", "Memory", "PhraseCache", "Terms"]
+__all__ = ["Entry", "Glossary", "Match", "Memory", "Terms"]
