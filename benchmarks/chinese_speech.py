@@ -19,7 +19,7 @@ from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
 from quickturn.models.graphs.sessions import OnnxSession
 from quickturn.models.synthesis.kokoro import CONFIG
 from quickturn.models.synthesis.kokoro_signal import SAMPLE_RATE
-from quickturn.tts.spoken import spoken
+from quickturn.tts.normalise import normalise
 
 VOICE, ASR = "kokoro-82m", "openai/whisper-small"
 
@@ -46,7 +46,7 @@ async def whole(engine: Engine, export: Path, texts: list[str]) -> list[Take]:
     session, takes = OnnxSession(export, engine.models.threads), []
     for text in texts:
         started = time.perf_counter()
-        ids = [config["ids"][phoneme] for phoneme in voice.phonemes(spoken(text, "zh"))]
+        ids = [config["ids"][phoneme] for phoneme in voice.phonemes(normalise(text, "zh"))]
         style = styles[speaker, len(ids) - 1][None]
         samples = session(np.array([[0, *ids, 0]]), style, np.ones(1, "f"))[0].ravel()
         work_s, quiet_s = time.perf_counter() - started, np.argmax(samples > 0.01) / SAMPLE_RATE
@@ -71,7 +71,7 @@ def main() -> None:
         for name, takes in runs.items():
             clips = (np.concatenate([silence(LISTENING_RATE // 3), take.samples]) for take in takes)
             # Whisper writes some numbers as digits, and the sentences have them in characters.
-            heard = [spoken(engine.transcribe(clip, language="zh").text, "zh") for clip in clips]
+            heard = [normalise(engine.transcribe(clip, language="zh").text, "zh") for clip in clips]
             errors = error_rate([(text, "zh") for text in texts], heard)
             target = 15 if name == "quickturn" else None
             report.figure(f"{name}: character errors, %", errors, at_most=target)

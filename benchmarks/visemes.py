@@ -18,7 +18,7 @@ from benchmarks.serving import VOICE
 from quickturn import Engine
 from quickturn.audio.samples import Samples
 from quickturn.models.graphs.sessions import Tensor
-from quickturn.tts.speaker import Speaker
+from quickturn.tts.synthesiser import Synthesiser
 from quickturn.tts.visemes import SILENCE, Viseme, merged
 
 RATE = 24_000
@@ -61,7 +61,7 @@ def edge_errors(shapes: list[Viseme], samples: Samples) -> list[tuple[str, float
 
 async def speak(engine: Engine, text: str) -> tuple[Samples, list[Viseme], list[float]]:
     """The sound, its shapes, and the milliseconds that each chunk's shapes took."""
-    speaker = Speaker(await engine.models.voice(), engine.models.scheduler, 1.0, RATE)
+    speaker = Synthesiser(await engine.models.voice(), engine.models.scheduler, 1.0, RATE)
     speaker.write(text)
     speaker.finish()
     chunks, shapes, delays_ms, done_s = [], list[Viseme](), [], 0.0

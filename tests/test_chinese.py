@@ -15,8 +15,8 @@ from quickturn import Engine
 from quickturn.audio.samples import LISTENING_RATE, resample, silence
 from quickturn.conversation import events as e
 from quickturn.conversation.options import Listening
-from quickturn.tts.speaker import Speaker
-from quickturn.tts.spoken import spoken
+from quickturn.tts.normalise import normalise
+from quickturn.tts.synthesiser import Synthesiser
 from tests.cli.conftest import command  # noqa: F401
 from tests.conversation.calling import calling
 from tests.serving import running
@@ -68,7 +68,7 @@ def hear(engine, samples, language="zh"):
 
 def alike(heard, said):
     """By sound: whisper-base often picks the wrong one of two characters that sound the same."""
-    sounds = (lazy_pinyin(spoken(text, "zh"), errors="ignore") for text in (heard, said))
+    sounds = (lazy_pinyin(normalise(text, "zh"), errors="ignore") for text in (heard, said))
     return SequenceMatcher(None, *sounds).ratio() > 0.6
 
 
@@ -89,7 +89,9 @@ async def test_the_agent_hears_chinese_and_answers_aloud(chinese, chat):
 
 
 async def test_sound_starts_in_mid_clause_and_the_sentence_stays_whole(chinese):
-    speaker = Speaker(await chinese.models.voice(), chinese.models.scheduler, 1.0, LISTENING_RATE)
+    speaker = Synthesiser(
+        await chinese.models.voice(), chinese.models.scheduler, 1.0, LISTENING_RATE
+    )
     speaker.write("明天早上我们")
     chunks = [await anext(stream := speaker.audio())]
     speaker.write("一起去北京。")

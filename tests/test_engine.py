@@ -80,4 +80,4 @@ def test_onnx_runtime_keeps_no_telemetry(tmp_path):
 def test_translating_text_imports_nothing_that_only_speech_needs():
     code = "import sys, quickturn.engine, quickturn.translation.service; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"av", "quickturn.tts.speaker", "quickturn.conversation.events"} & set(imported)
+    assert not {"av", "quickturn.tts.synthesiser", "quickturn.conversation.events"} & set(imported)

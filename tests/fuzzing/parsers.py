@@ -43,15 +43,15 @@ from quickturn.runtime.telemetry.objectives import Objective
 from quickturn.server.requests import form_fields, json_fields
 from quickturn.server.tracing import parse_traceparent
 from quickturn.text.languages import canonical
-from quickturn.translation import layout
+from quickturn.translation import segmentation
 from quickturn.translation.facts import find_facts
-from quickturn.translation.layout import WINDOW
-from quickturn.translation.markup import paragraphs
+from quickturn.translation.markup import parser
 from quickturn.translation.memory.files import parse_terms, read_file
-from quickturn.translation.protection.number_check import number_edits
+from quickturn.translation.protection.numbers import number_edits
 from quickturn.translation.protection.spans import find_spans
-from quickturn.tts import clauses
-from quickturn.tts.spoken import spoken
+from quickturn.translation.segmentation import WINDOW
+from quickturn.tts import synthesiser
+from quickturn.tts.normalise import normalise
 from tests.documents.formats.samples import contract, orders, saved, shouted
 from tests.fuzzing import samples
 from tests.fuzzing.samples import PROSE, lines, picture, recording
@@ -247,10 +247,10 @@ OF_BYTES = {
 }
 # Each has its function and its sample. Some never get more than a sentence's window.
 OF_TEXT = {
-    "english speech": (lambda text: spoken(text, "en"), PROSE),
-    "chinese speech": (lambda text: spoken(text, "zh"), PROSE),
-    "clauses": (lambda text: clauses.settled(text, finished=False), PROSE),
-    "sentences": (lambda text: [*layout.sentences(text, "en")], PROSE),
+    "english speech": (lambda text: normalise(text, "en"), PROSE),
+    "chinese speech": (lambda text: normalise(text, "zh"), PROSE),
+    "clauses": (lambda text: synthesiser.settled_text(text, finished=False), PROSE),
+    "sentences": (lambda text: [*segmentation.find_sentences(text, "en")], PROSE),
     "protected spans": (lambda text: find_spans(text[:WINDOW]), PROSE),
     "numbers": (lambda text: number_edits(text[:WINDOW], text[1:WINDOW], ("zh", "en")), PROSE),
     "facts": (lambda text: find_facts(text[: 2 * WINDOW], "en"), PROSE),
@@ -258,7 +258,7 @@ OF_TEXT = {
     "end of turn": (lambda text: (dictation(text, text), dictation("Your PIN?", text)), PROSE),
     "tool words": (tool_words, PROSE),
     "faq": (lambda text: [*faq.split_passages(text)], samples.MARKDOWN),
-    "markup": (lambda text: [*paragraphs.read(text, ("b",))], samples.PAGE),
+    "markup": (lambda text: [*parser.read_markup(text, ("b",))], samples.PAGE),
     "terms": (lambda text: parse_terms(text, "csv", ("en", "pt")), 'door,porta\n"a,b",c,en,pt'),
     "tool calls": (parse_calls, '<tool_call>{"name": "a", "arguments": {"b": [1]}}</tool_call>'),
     "objective": (objective, "p99.5 chat first token under 0.5 s"),

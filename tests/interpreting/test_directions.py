@@ -8,7 +8,7 @@ from quickturn.interpreting.segmenter import SourceSegment
 from quickturn.models.recognition.recogniser import Hints, Hypothesis
 from quickturn.models.recognition.words import spread, text_of
 from quickturn.runtime.scheduler import Scheduler, Urgency
-from quickturn.translation.live.policy import Policy
+from quickturn.translation.live import CommitPolicy
 
 PAUSED = SourceSegment("Er kam spät", ".", "de", 0, 1, False)
 WHOLE = SourceSegment("Er kam spät und ging früh.", "", "de", 0, 3, True)
@@ -33,7 +33,7 @@ def scheduler():
 async def across_a_pause(recogniser, scheduler, whole=WHOLE, paused=PAUSED):
     ear = DirectSpeechTranslator(recogniser, scheduler, Hints(("de",)))
     draft = await ear.draft(paused, [silence(LISTENING_RATE)])
-    ear.commit(count := Policy().commit_in_pause(draft))
+    ear.commit(count := CommitPolicy().commit_in_pause(draft))
     rest = await ear.finish(whole, [silence(3 * LISTENING_RATE)], Urgency.TURN)
     return "".join(draft.words[:count]), rest
 

@@ -10,7 +10,7 @@ from websockets.sync.client import connect
 
 from quickturn.engine import Engine
 from quickturn.runtime.telemetry import monitor
-from quickturn.translation.memory import glossary_rows, phrase_rows
+from quickturn.translation.memory import sql
 from tests.fuzzing.samples import offer
 from tests.server.dialogue import serving_with, socket_url
 from tests.serving import running
@@ -102,8 +102,8 @@ def test_a_keys_traces_are_neither_read_nor_pushed_out_by_another(translators, m
 
 def test_a_key_that_fills_its_store_is_refused_alone(translators, monkeypatch):
     ann, bob = translators
-    monkeypatch.setattr(glossary_rows, "MAX_GLOSSARIES", 1)
-    monkeypatch.setattr(phrase_rows, "MAX_PHRASES", 1)
+    monkeypatch.setattr(sql, "MAX_GLOSSARIES", 1)
+    monkeypatch.setattr(sql, "MAX_PHRASES", 1)
     made = [bob.post("/v2/glossaries", json=TERMS | {"name": "a"}) for _ in range(2)]
     assert made[0].is_success and "limit of 1 glossaries" in made[1].text
     bob.delete(f"/v2/glossaries/{made[0].json()['glossary_id']}")

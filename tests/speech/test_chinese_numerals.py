@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.tts.chinese_numerals import number
-from quickturn.tts.spoken import is_chinese, spoken
+from quickturn.tts.normalise import is_chinese, normalise
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 
@@ -27,12 +27,12 @@ READINGS = """
 
 @pytest.mark.parametrize(("written", "read"), re.findall(r"([^\s|]+) ([^\s|]+)", READINGS))
 def test_it_is_read_as_a_person_would(written, read):
-    assert spoken(written, "zh") == read
+    assert normalise(written, "zh") == read
 
 
 def test_an_english_sentence_keeps_its_english_numbers_in_a_chinese_voice():
-    assert spoken("It costs only $5.", "zh") == "It costs only 5 dollars."
-    assert spoken("iPhone 15", "zh") == "iPhone 十五"
+    assert normalise("It costs only $5.", "zh") == "It costs only 5 dollars."
+    assert normalise("iPhone 15", "zh") == "iPhone 十五"
 
 
 @pytest.mark.parametrize(
@@ -62,11 +62,11 @@ def test_a_number_keeps_its_value(digits):
 @quick
 @given(st.lists(st.sampled_from([*"0129.,:/-+%¥$ 年月个万A℃第", "2024", "138", "kg", "电话"])))
 def test_no_digit_is_left_for_the_voice(parts):
-    assert not re.search("[0-9]", spoken("好" + "".join(parts), "zh"))
+    assert not re.search("[0-9]", normalise("好" + "".join(parts), "zh"))
 
 
 @pytest.mark.parametrize("unit", ["1", "1,", "1-", "1 ", "1.", "¥1", "电话1", "-"])
 def test_hostile_text_takes_linear_time(unit):
     started = time.process_time()
-    spoken("好1" + unit * (10_000 // len(unit)), "zh")
+    normalise("好1" + unit * (10_000 // len(unit)), "zh")
     assert time.process_time() - started < 2

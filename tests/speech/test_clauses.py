@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.tts.clauses import Piece, settled
+from quickturn.tts.synthesiser import SettledText, settled_text
 
 FRAGMENTS = [
     *(
@@ -35,7 +35,7 @@ def pieces(text: str, step: int) -> list[str]:
     start = promised = 0
     for end in range(step, len(text) + step, step):
         while start < min(end, len(text)):
-            piece = settled(text[start:end], finished=end >= len(text))
+            piece = settled_text(text[start:end], finished=end >= len(text))
             assert piece.length >= promised
             promised = 0 if piece.complete else piece.length
             if not piece.complete:
@@ -82,7 +82,7 @@ def test_reply_is_cut_at_sentence_ends(marked: str) -> None:
 
 @pytest.mark.parametrize("text", ["Ready?", "Go!", "好。", "Done. ", "# Title\n"])
 def test_certain_end_is_recognised_at_once(text: str) -> None:
-    assert settled(text, finished=False) == Piece(len(text), complete=True)
+    assert settled_text(text, finished=False) == SettledText(len(text), complete=True)
 
 
 @pytest.mark.parametrize(
@@ -102,13 +102,13 @@ def test_certain_end_is_recognised_at_once(text: str) -> None:
     ],
 )
 def test_unfinished_sentence_gives_its_whole_words(marked: str) -> None:
-    piece = settled(marked.replace("|", ""), finished=False)
-    assert piece == Piece(marked.index("|"), complete=False)
+    piece = settled_text(marked.replace("|", ""), finished=False)
+    assert piece == SettledText(marked.index("|"), complete=False)
 
 
 @pytest.mark.parametrize("text", ["", " ", "Ask Dr.", "no end"])
 def test_remainder_of_a_finished_reply_is_complete(text: str) -> None:
-    assert settled(text, finished=True) == Piece(len(text), complete=True)
+    assert settled_text(text, finished=True) == SettledText(len(text), complete=True)
 
 
 def test_run_on_is_cut_at_a_comma_then_a_space_then_anywhere() -> None:
@@ -147,4 +147,6 @@ def test_token_boundaries_do_not_move_words_between_pieces(text: str, step: int)
 @pytest.mark.parametrize("unit", ["word ", " ", "a.", "A. ", "[", "](", "www.", "好"])
 def test_cost_does_not_grow_with_the_text(unit: str) -> None:
     text = unit * 1_000_000
-    assert min(timeit.repeat(lambda: settled(text, finished=False), number=1, repeat=5)) < 0.005
+    assert (
+        min(timeit.repeat(lambda: settled_text(text, finished=False), number=1, repeat=5)) < 0.005
+    )

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from quickturn.audio.samples import LISTENING_RATE, silence
-from quickturn.tts.speaker import Speaker
+from quickturn.tts.synthesiser import Synthesiser
 from tests.support import words
 
 
 @pytest.fixture
 async def speaker(engine):
-    return Speaker(await engine.models.voice(), engine.models.scheduler, 1.0, LISTENING_RATE)
+    return Synthesiser(await engine.models.voice(), engine.models.scheduler, 1.0, LISTENING_RATE)
 
 
 async def spoken_whole(speaker, text):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.tts.spoken import spoken
+from quickturn.tts.normalise import normalise
 
 FRAGMENTS = [
     *("0", "1", "12", "2024", "555", "٣", "½", "am", "km", "May", "Dr", "St", "million", "word"),
@@ -88,7 +88,7 @@ ENGLISH = {
 
 @pytest.mark.parametrize(("text", "expected"), (MARKUP | ENGLISH).items())
 def test_english_is_read_as_a_person_would(text: str, expected: str) -> None:
-    assert spoken(text, "en_US") == expected
+    assert normalise(text, "en_US") == expected
 
 
 @pytest.mark.parametrize(
@@ -101,17 +101,17 @@ def test_english_is_read_as_a_person_would(text: str, expected: str) -> None:
     ],
 )
 def test_what_espeak_reads_well_is_left_alone(text: str) -> None:
-    assert spoken(text, "en") == text
+    assert normalise(text, "en") == text
 
 
 def test_british_dates_put_the_day_first() -> None:
-    assert spoken("3/4/2005", "en-GB") == "April 3rd, 2005"
+    assert normalise("3/4/2005", "en-GB") == "April 3rd, 2005"
 
 
 def test_other_languages_lose_markup_and_keep_numbers() -> None:
-    assert spoken("**Dr.** Li: 3,50 € um 14:30 😊", "de") == "Dr. Li: 3,50 € um 14:30"
+    assert normalise("**Dr.** Li: 3,50 € um 14:30 😊", "de") == "Dr. Li: 3,50 € um 14:30"
     assert (
-        spoken("请看https://www.example.com/a?b=1，**谢谢**。", "zh")
+        normalise("请看https://www.example.com/a?b=1，**谢谢**。", "zh")
         == "请看example点com斜杠a，谢谢。"
     )
 
@@ -119,16 +119,16 @@ def test_other_languages_lose_markup_and_keep_numbers() -> None:
 @quick
 @given(texts, st.sampled_from(["en", "zh", ""]))
 def test_nothing_reaches_espeak_as_a_command(text: str, language: str) -> None:
-    result = spoken(text, language)
+    result = normalise(text, language)
     assert not set(result) & set("[]<>*`")
     assert not {unicodedata.category(character) for character in result} & {"Cc", "Cs"}
 
 
 def test_words_already_read_do_not_change_as_the_sentence_grows() -> None:
     words = "On **March 3, 2021** Dr. Lee paid $5 million for [3/4 of it](http://a.io) at 9:05 am."
-    final = spoken(words, "en")
+    final = normalise(words, "en")
     for space in (index for index, character in enumerate(words) if character == " "):
-        assert final.startswith(spoken(words[: space + 1], "en").rpartition(" ")[0])
+        assert final.startswith(normalise(words[: space + 1], "en").rpartition(" ")[0])
 
 
 @pytest.mark.parametrize(
@@ -137,10 +137,10 @@ def test_words_already_read_do_not_change_as_the_sentence_grows() -> None:
 )
 def test_hostile_text_takes_linear_time(unit: str) -> None:
     started = time.process_time()
-    spoken("1 a" + unit * (20_000 // len(unit)) + "a", "en")
+    normalise("1 a" + unit * (20_000 // len(unit)) + "a", "en")
     assert time.process_time() - started < 0.5
 
 
 def test_sentence_takes_under_a_millisecond() -> None:
     text = "Dr. Lee paid **$49.95** at 14:30 on March 3, 2021, for 3/4 of the order."
-    assert min(timeit.repeat(lambda: spoken(text, "en"), number=1, repeat=20)) < 0.001
+    assert min(timeit.repeat(lambda: normalise(text, "en"), number=1, repeat=20)) < 0.001

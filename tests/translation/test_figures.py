@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from quickturn.translation.protection.number_check import number_edits
+from quickturn.translation.protection.numbers import number_edits
 from quickturn.translation.protection.spans import find_spans
 
 

@@ -1,7 +1,7 @@
 import pytest
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-from quickturn.translation.identifier import load_identifier
+from quickturn.translation.detection import load_identifier
 
 TEXTS = ["where is my parcel", "¿dónde está mi paquete?", "где моя посылка", "paketim nerede"]
 load = load_identifier.__wrapped__
@@ -16,7 +16,7 @@ def test_the_unpacked_model_scores_as_the_shipped_one_and_is_not_unpacked_again(
     tmp_path, ranked, monkeypatch
 ):
     load(tmp_path)
-    monkeypatch.delattr("quickturn.translation.identifier.load_model")
+    monkeypatch.delattr("quickturn.translation.detection.load_model")
     assert list(map(load(tmp_path).rank, TEXTS)) == ranked
 
 

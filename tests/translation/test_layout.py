@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.translation.layout import WINDOW, sentences
+from quickturn.translation.segmentation import WINDOW, find_sentences
 from tests.translation.scripted import through
 
 PIECES = [*" \t\n.,!?。-1é好😊`\0", "\r\n", "word", "Dr.", "- ", "```\n", "http://a.b/c?d", "{x}"]
 
 
 def split(text, language="en", **options):
-    return [text[s.start : s.stop] for s in sentences(text, language, **options) if s]
+    return [text[s.start : s.stop] for s in find_sentences(text, language, **options) if s]
 
 
 @pytest.mark.parametrize(

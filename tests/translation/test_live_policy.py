@@ -1,9 +1,14 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.translation.live.policy import Draft, Policy
-from quickturn.translation.live.sentence_ends import MAX_WORDS, sentence_end
-from quickturn.translation.live.words import rest_of, split_words
+from quickturn.translation.live import (
+    MAX_WORDS,
+    CommitPolicy,
+    LiveDraft,
+    rest_of,
+    sentence_end,
+    split_words,
+)
 
 quick = settings(derandomize=True, max_examples=60, deadline=None)
 texts = st.lists(
@@ -16,7 +21,7 @@ def committed(policy, *drafts):
     shown, phrases = "", []
     for text, settled, heard in drafts:
         words = split_words(text[len(shown) :])
-        phrase = "".join(words[: policy.commit(Draft(words, len(words)), settled, heard)])
+        phrase = "".join(words[: policy.commit(LiveDraft(words, len(words)), settled, heard)])
         shown += phrase
         phrases.append(phrase)
     return phrases
@@ -27,31 +32,34 @@ def test_only_what_two_drafts_agree_on_is_committed():
         "Wir haben Ihre Bestellung erhalten.",
         "Wir haben Ihre Bestellung heute versandt.",
     )
-    assert committed(Policy(), (first, 4, 4), (second, 6, 6)) == ["", "Wir haben Ihre Bestellung"]
+    assert committed(CommitPolicy(), (first, 4, 4), (second, 6, 6)) == [
+        "",
+        "Wir haben Ihre Bestellung",
+    ]
 
 
 def test_drafts_of_nearly_the_same_source_do_not_count_as_agreement():
     text = "Wir haben Ihre Bestellung erhalten."
-    assert committed(Policy(), (text, 4, 4), (text, 5, 5)) == ["", ""]
+    assert committed(CommitPolicy(), (text, 4, 4), (text, 5, 5)) == ["", ""]
 
 
 def test_the_translation_of_tentative_words_waits():
     text = "Wir haben Ihre Bestellung heute versandt."
-    assert committed(Policy(), (text, 0, 4), (text, 1, 6)) == ["", ""]
+    assert committed(CommitPolicy(), (text, 0, 4), (text, 1, 6)) == ["", ""]
 
 
 def test_a_phrase_does_not_end_on_an_article_or_a_figure():
     text = "Wir liefern morgen an die 20 Kunden."
-    assert committed(Policy(), (text, 4, 4), (text, 7, 7))[1] == "Wir liefern morgen"
+    assert committed(CommitPolicy(), (text, 4, 4), (text, 7, 7))[1] == "Wir liefern morgen"
 
 
 def test_a_pause_commits_every_word_and_leaves_the_sentence_open():
-    assert Policy().commit_in_pause(Draft(["Es", " ist", " da", "."], safe=4)) == 3
+    assert CommitPolicy().commit_in_pause(LiveDraft(["Es", " ist", " da", "."], safe=4)) == 3
 
 
 def test_wait_k_needs_no_agreement_and_stays_behind():
     text = "Eins zwei drei vier sieben zehn zwölf hundert"
-    assert committed(Policy(wait_k=5), (text, 8, 8)) == ["Eins zwei drei vier"]
+    assert committed(CommitPolicy(wait_k=5), (text, 8, 8)) == ["Eins zwei drei vier"]
 
 
 def test_a_sentence_ends_where_the_next_begins():
@@ -93,8 +101,8 @@ def test_a_sentence_never_ends_in_tentative_text(settled, tentative, drafted):
 @quick
 @given(st.lists(st.tuples(texts, st.integers(0, 9), st.integers(0, 4))), st.none() | st.just(2))
 def test_nothing_unsafe_is_committed_and_never_the_last_word(steps, wait_k):
-    policy = Policy(wait_k)
+    policy = CommitPolicy(wait_k)
     for heard, (text, safe, tentative) in enumerate(steps):
         words = split_words(text)
-        count = policy.commit(Draft(words, safe), 2 * heard, 2 * heard + tentative)
+        count = policy.commit(LiveDraft(words, safe), 2 * heard, 2 * heard + tentative)
         assert 0 <= count <= max(min(safe, len(words) - 1), 0)

@@ -4,16 +4,14 @@ import pytest
 
 from quickturn.models.translation.translator import SourceSentence
 from quickturn.runtime.scheduler import Urgency
-from quickturn.translation.live.policy import Policy
-from quickturn.translation.live.sentence import LiveSentence
-from quickturn.translation.live.words import split_words
+from quickturn.translation.live import CommitPolicy, LiveSentence, split_words
 from quickturn.translation.memory.entries import Entry
 from tests.translation.scripted import Scripted, service_over
 
 
 async def word_by_word(service, text, source, target, glossary=None, step=2):
     sentence = LiveSentence(await service.direction(source, target, glossary))
-    words, policy, phrases = split_words(text), Policy(), []
+    words, policy, phrases = split_words(text), CommitPolicy(), []
     for heard in range(2, len(words), step):
         settled, tentative = "".join(words[: heard - 1]), words[heard - 1]
         if draft := await sentence.draft(settled, tentative, Urgency.REQUEST):

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.translation.edits import apply
-from quickturn.translation.protection.number_check import number_edits
+from quickturn.translation.protection.numbers import number_edits
+from quickturn.translation.protection.spans import apply_edits
 
 
 def cases(table):
@@ -60,7 +60,7 @@ def test_a_lost_changed_or_added_value_is_found(pair, source, output):
 
 def test_a_copied_separator_that_would_change_the_value_is_swapped():
     output = "Es kostet 1.299 €"
-    assert apply(output, number_edits(output, output, ("de", "en"))) == "Es kostet 1,299 €"
+    assert apply_edits(output, number_edits(output, output, ("de", "en"))) == "Es kostet 1,299 €"
 
 
 @settings(derandomize=True, max_examples=300)

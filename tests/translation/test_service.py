@@ -5,9 +5,8 @@ import pytest
 
 from quickturn.runtime.errors import InputError, LimitError, ModelError
 from quickturn.runtime.scheduler import Urgency
-from quickturn.translation.limits import MAX_CHARACTERS
 from quickturn.translation.memory import Entry
-from quickturn.translation.messages import Fact, Options, Part
+from quickturn.translation.messages import MAX_CHARACTERS, Fact, Options, Part
 from quickturn.translation.service import STREAM_AHEAD
 from tests.translation.scripted import Scripted, service_over
 

@@ -98,7 +98,7 @@ class LanguageCheck:
 
     def _in_language(self, text: str) -> str:
         """Only the script is checked: a few words are too few to tell more."""
-        from quickturn.tts.spoken import is_chinese
+        from quickturn.tts.normalise import is_chinese
 
         _expect(text, any(map(str.isalpha, text)), "has no words")
         return _expect(text, spoken_code(self._tag) != "zh" or is_chinese(text), "is not Chinese")

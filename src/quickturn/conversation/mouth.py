@@ -16,7 +16,7 @@ from quickturn.conversation.options import Replying
 from quickturn.conversation.phrases import Phrasebook
 from quickturn.conversation.playout import Playout
 from quickturn.runtime.spans import Trace
-from quickturn.tts.speaker import Speaker
+from quickturn.tts.synthesiser import Synthesiser
 from quickturn.tts.timeline import Timeline
 
 MAX_LEAD_S = 60  # bounds the audio that a rambling model can pile up
@@ -45,7 +45,7 @@ class Voicing(Playout):
         self.timeline: Timeline | None = None
         self.filled_s: float | None = None  # when a filler started
         self._mouth, self._options, self._trace, self._gate = mouth, options, trace, gate
-        self._speaker: Speaker | None = None
+        self._speaker: Synthesiser | None = None
         self._written = False
         self._opening_s = 0.0  # of the filler
         self._started_s = time.monotonic()
@@ -120,7 +120,7 @@ class Voicing(Playout):
         if self._covering:
             self._covering.cancel()
 
-    async def _speak(self, speaker: Speaker) -> None:
+    async def _speak(self, speaker: Synthesiser) -> None:
         async with aclosing(speaker.audio()) as stream:
             async for samples in stream:
                 if self.duration_s == self._opening_s:

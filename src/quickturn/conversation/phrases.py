@@ -13,7 +13,7 @@ from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.synthesis.voice import Voice
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Trace
-from quickturn.tts.speaker import Speaker
+from quickturn.tts.synthesiser import Synthesiser
 from quickturn.tts.timeline import Timeline
 
 MAX_SAMPLES = 4_000_000  # 16 MB, or nearly three minutes at 24 kHz
@@ -44,9 +44,9 @@ class Phrasebook:
 
     async def speaker(
         self, options: Replying, trace: Trace | None = None, urgency: Urgency | None = None
-    ) -> Speaker:
+    ) -> Synthesiser:
         models, voice = self._models, await self.voice(options)
-        return Speaker(
+        return Synthesiser(
             *(voice, models.scheduler, options.speed, options.sample_rate, trace),
             second_voice=None if options.voice else await models.second_voice(voice),
             urgency=urgency,

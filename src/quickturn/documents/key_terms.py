@@ -11,7 +11,7 @@ from stopwordsiso import stopwords
 from quickturn.documents.messages import Figure
 from quickturn.text.languages import base_code
 from quickturn.translation.facts import find_facts
-from quickturn.translation.layout import WINDOW
+from quickturn.translation.segmentation import WINDOW
 
 MAX_TERMS, MAX_FACTS = 10, 12
 TERM_SAMPLE_CHARACTERS, FACT_SAMPLE_CHARACTERS = 20_000, 10_000

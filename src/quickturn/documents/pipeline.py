@@ -17,12 +17,12 @@ from quickturn.documents.names import output_suffix
 from quickturn.documents.source_language import Source, detect_source, is_in
 from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.pacing import Pacer
 from quickturn.runtime.remotes import served_by_all
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.translation.messages import Options
-from quickturn.translation.pacing import Pacer
 from quickturn.translation.service import TranslationService
 
 T = TypeVar("T")
@@ -147,7 +147,7 @@ class Pipeline:
         for passage, text in zip(passages, words, strict=True):
             if await is_in(self._translation, text, self._order.options.target):
                 kept[passage] = passage
-            await pacer.breathe()
+            await pacer.yield_if_due()
         return kept
 
     async def _translate(

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from quickturn.text.languages import base_code
-from quickturn.translation.job import REFUSED_FROM
-from quickturn.translation.service import TranslationService
+from quickturn.translation.service import REFUSED_FROM, TranslationService
 
 MAX_SAMPLES = 32
 SAMPLE_CHARACTERS = 200

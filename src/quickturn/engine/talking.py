@@ -107,13 +107,13 @@ class Talk(Parts):
         sample_rate: int = 24_000,
     ) -> AsyncGenerator[Samples]:
         """With neither `voice` nor `language`, Chinese sentences get a Chinese voice."""
-        from quickturn.tts.speaker import Speaker
-        from quickturn.tts.spoken import is_chinese
+        from quickturn.tts.normalise import is_chinese
+        from quickturn.tts.synthesiser import Synthesiser
 
         first, second = await self.models.voice_to_read(voice, language), None
         if not (voice or language):
             second = await self.models.second_voice(first, *["zh"] * bool(is_chinese(text)))
-        speaker = Speaker(first, self._scheduler, speed, sample_rate, second_voice=second)
+        speaker = Synthesiser(first, self._scheduler, speed, sample_rate, second_voice=second)
         speaker.write(text)
         speaker.finish()
         count("characters", len(text))

@@ -20,8 +20,7 @@ from quickturn.stt.options import RecognitionOptions
 from quickturn.stt.transcriber import attach_punctuation
 from quickturn.text.languages import CHINESE, base_code
 from quickturn.text.sentences import folded_words, is_punctuation
-from quickturn.translation.live.policy import Draft
-from quickturn.translation.live.sentence import Direction, LiveSentence
+from quickturn.translation.live import LiveDirection, LiveDraft, LiveSentence
 from quickturn.translation.memory import Memory
 from quickturn.translation.memory.entries import Pair
 
@@ -88,13 +87,13 @@ class DirectSpeechTranslator:
             None  # the one in which words were last committed, if any
         )
 
-    async def draft(self, saying: SourceSegment, audio: Sequence[Samples]) -> Draft | None:
+    async def draft(self, saying: SourceSegment, audio: Sequence[Samples]) -> LiveDraft | None:
         length_s = saying.end_s - saying.start_s
         if length_s < self._drafted_s + DRAFT_EVERY_S and not saying.paused:
             return None
         self._drafted_s, self._saying = length_s, saying
         words = await self._hear(saying, audio, saying.urgency)
-        return Draft(words, len(words))
+        return LiveDraft(words, len(words))
 
     def commit(self, words: int) -> None:
         if words and self._saying:
@@ -145,7 +144,7 @@ ENGLISH = "en"
 class Drafter(Protocol):
     """The translation of one sentence."""
 
-    async def draft(self, saying: SourceSegment, audio: Sequence[Samples]) -> Draft | None: ...
+    async def draft(self, saying: SourceSegment, audio: Sequence[Samples]) -> LiveDraft | None: ...
 
     def commit(self, words: int) -> None: ...
 
@@ -156,10 +155,10 @@ class Drafter(Protocol):
 
 
 class _ByText:
-    def __init__(self, direction: Direction) -> None:
+    def __init__(self, direction: LiveDirection) -> None:
         self._sentence, self._drafts = LiveSentence(direction), direction.route.continues
 
-    async def draft(self, saying: SourceSegment, audio: Sequence[Samples]) -> Draft | None:
+    async def draft(self, saying: SourceSegment, audio: Sequence[Samples]) -> LiveDraft | None:
         if not self._drafts:
             return None
         return await self._sentence.draft(saying.settled, saying.tentative, saying.urgency)
@@ -179,7 +178,7 @@ class Directions:
     translation: "TranslationService"
     options: InterpreterOptions
     hearing: RecognitionOptions
-    _by_text: dict[str, Direction] = field(default_factory=dict)
+    _by_text: dict[str, LiveDirection] = field(default_factory=dict)
     _drafters: dict[str, Callable[[], Drafter] | None] = field(default_factory=dict)
 
     @classmethod
@@ -249,7 +248,7 @@ class Directions:
         )
         return partial(DirectSpeechTranslator, recogniser, self.models.scheduler, hints)
 
-    async def _direction(self, language: str, target: str) -> Direction:
+    async def _direction(self, language: str, target: str) -> LiveDirection:
         source = next((t for t in self.hearing.languages if base_code(t) == language), language)
         memory = self.translation.memory
         glossary = await in_store_thread(glossary_for, memory, self.options, source, target)

@@ -30,8 +30,7 @@ from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import explained
 from quickturn.stt.captions import Caption, Captioner
 from quickturn.text.languages import base_code, is_spaced
-from quickturn.translation.live.policy import Draft, Policy
-from quickturn.translation.live.words import split_words
+from quickturn.translation.live import CommitPolicy, LiveDraft, split_words
 
 if TYPE_CHECKING:
     from quickturn.translation.service import TranslationService
@@ -45,7 +44,7 @@ TAPE_S = 120
 class _Sentence:
     drafter: Drafter
     target: str
-    policy: Policy
+    policy: CommitPolicy
     started: bool = False
 
 
@@ -58,7 +57,7 @@ class PhraseTranslator:
         self._added, self._room = asyncio.Event(), asyncio.Event()
         self._finished = False
         self._sentence: _Sentence | None = None
-        self._drafting: asyncio.Task[Draft | None] | None = None
+        self._drafting: asyncio.Task[LiveDraft | None] | None = None
         self._last_target = ""
 
     async def add(self, caption: Caption) -> None:
@@ -110,7 +109,7 @@ class PhraseTranslator:
             drafter = await self.directions.drafter(saying.language)
             if not (drafter and target):
                 return None
-            self._sentence = _Sentence(drafter, target, Policy(options.wait_k))
+            self._sentence = _Sentence(drafter, target, CommitPolicy(options.wait_k))
         sentence = self._sentence
         if saying.final:
             rest = await sentence.drafter.finish(saying, audio, saying.urgency)
@@ -128,7 +127,7 @@ class PhraseTranslator:
 
     async def _draft(
         self, drafter: Drafter, saying: SourceSegment, audio: list[Samples]
-    ) -> Draft | None:
+    ) -> LiveDraft | None:
         """It is dropped as soon as its sentence ends, or seems to."""
         self._drafting = task = asyncio.create_task(drafter.draft(saying, audio))
         try:

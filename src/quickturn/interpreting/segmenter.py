@@ -9,7 +9,7 @@ from quickturn.models.recognition.words import TimedWord
 from quickturn.runtime.scheduler import Urgency
 from quickturn.stt.captions import Caption
 from quickturn.text.sentences import CLAUSE_MARKS, ends_sentence, is_punctuation
-from quickturn.translation.live.sentence_ends import sentence_end
+from quickturn.translation.live import sentence_end
 
 HESITATION_S = 1.2  # a sentence that is not finished survives a pause this long
 LONGEST_S = 20.0

@@ -15,7 +15,7 @@ from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.stt.captions import Caption
 from quickturn.text.languages import base_code, is_spaced
 from quickturn.text.sentences import folded_words, is_punctuation
-from quickturn.tts.speaker import Speaker
+from quickturn.tts.synthesiser import Synthesiser
 
 if TYPE_CHECKING:
     from quickturn.models.synthesis.voice import Voice
@@ -141,7 +141,7 @@ class VoiceOver:
             return
         if self._in_sentence and text[-1].isalnum():  # or it would sound like the end
             text += "," if is_spaced(take.language) else "，"
-        speaker = Speaker(voice, self._models.scheduler, speed_at(behind_s), self.sample_rate)
+        speaker = Synthesiser(voice, self._models.scheduler, speed_at(behind_s), self.sample_rate)
         speaker.write(text)
         speaker.finish()
         self._due_s = take.heard_s + behind_s

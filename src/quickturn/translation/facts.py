@@ -4,9 +4,8 @@ import re
 from typing import Literal
 
 from quickturn.translation.messages import Fact
-from quickturn.translation.protection.currencies import CODES, NAMES
-from quickturn.translation.protection.numbers import find_numbers
-from quickturn.translation.protection.spans import Span, blanked, find_spans
+from quickturn.translation.protection.numbers import CURRENCY_CODES, CURRENCY_NAMES, find_numbers
+from quickturn.translation.protection.spans import ProtectedSpan, blanked, find_spans
 
 _KINDS: dict[str, Literal["amount", "date", "id", "phone", "link"]] = {
     "amount": "amount", "date": "date", "id": "id", "phone": "phone", "link": "link",
@@ -21,13 +20,17 @@ _DATE = re.compile(
     rf"|(?:\b{_MONTH}\.? [0-3]?\d(?:st|nd|rd|th)?\b|{_DAY} (?:of )?{_MONTH})(?:,? \d{{4}})?)"
 )
 # Not these, which are as often a weight, a book or an adjective.
-_UNIT_AFTER = re.compile(rf" ?(?!pound|pfund|livre|libra|real)(?:{NAMES}|{CODES})(?![a-z])", re.I)
-_UNIT_BEFORE = re.compile(rf"(?:{CODES.upper()}) ?$")
+_UNIT_AFTER = re.compile(
+    rf" ?(?!pound|pfund|livre|libra|real)(?:{CURRENCY_NAMES}|{CURRENCY_CODES})(?![a-z])", re.I
+)
+_UNIT_BEFORE = re.compile(rf"(?:{CURRENCY_CODES.upper()}) ?$")
 
 
 def find_facts(text: str, language: str) -> list[Fact]:
     spans = find_spans(text)
-    dates = [Span(*m.span(), "date", m[0]) for m in _DATE.finditer(blanked(text, spans, "\0"))]
+    dates = [
+        ProtectedSpan(*m.span(), "date", m[0]) for m in _DATE.finditer(blanked(text, spans, "\0"))
+    ]
     spans = sorted(spans + dates)
     rest = blanked(text, spans, "\0")
     for number in find_numbers(rest, language):
@@ -38,5 +41,5 @@ def find_facts(text: str, language: str) -> list[Fact]:
                 before.start() if before else number.start,
                 after.end() if after else number.end,
             )
-            spans.append(Span(start, end, "amount", text[start:end]))
+            spans.append(ProtectedSpan(start, end, "amount", text[start:end]))
     return [Fact(_KINDS[s.kind], s.text, s.start) for s in sorted(spans) if s.kind in _KINDS]

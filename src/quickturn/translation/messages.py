@@ -1,8 +1,10 @@
 """What is asked of the translation service, and what it answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from quickturn.models.translation.translator import AlignmentLink
 from quickturn.runtime.callers import is_private
 
 
@@ -43,7 +45,7 @@ class Translation:
 
 
 @dataclass(frozen=True)
-class Draft:
+class DraftTranslation:
     """The local translation is complete, and a remote may yet correct it."""
 
     translation: Translation
@@ -70,3 +72,29 @@ class Part:
     """The next finished stretch of the output. Joined, the parts are the whole translation."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class SentenceTranslation:
+    text: str
+    model: str = "none"
+    repaired: bool = False
+    alternatives: tuple[str, ...] = ()
+    links: tuple[AlignmentLink, ...] = ()
+    drafts: tuple[str, ...] = ()  # as the models wrote it, for them to verify after an edit
+    confidence: float | None = None  # the model's own, if a rule asked for it
+    remote: str = ""  # the one that made it
+
+
+def alternatives_of(parts: Sequence[SentenceTranslation]) -> tuple[str, ...]:
+    """The nth takes each part's nth alternative, or its best translation where it has none."""
+    most = max((len(part.alternatives) for part in parts), default=0)
+    return tuple(
+        "".join((part.alternatives[n:] or (part.text,))[0] for part in parts) for n in range(most)
+    )
+
+
+StreamEvent = Fact | Part | DraftTranslation | Correction | Translation
+
+
+MAX_CHARACTERS = 5_000_000

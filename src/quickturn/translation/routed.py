@@ -11,9 +11,9 @@ from quickturn.models.translation.chat_translator import REMOTE_REPLIES, prompt
 from quickturn.routing.hedging import HedgedRequest
 from quickturn.routing.router import Router, RoutingPlan
 from quickturn.runtime.scheduler import Urgency
-from quickturn.translation.rendering import Rendering
+from quickturn.translation.messages import SentenceTranslation
 from quickturn.translation.routes import Route
-from quickturn.translation.sentences import Order, Sentences
+from quickturn.translation.sentence import SentenceRequest, SentenceTranslator
 
 if TYPE_CHECKING:
     from quickturn.routing.remote import Remote
@@ -25,24 +25,24 @@ BUNDLED_SENTENCES = 32
 @dataclass(frozen=True)
 class RoutedOrder:
     plan: RoutingPlan
-    order: Order  # its route names the languages, and has no models
+    order: SentenceRequest  # its route names the languages, and has no models
     # The local models load only when they are needed. None where they lack the pair.
-    local: Callable[[], Awaitable[Order]] | None
+    local: Callable[[], Awaitable[SentenceRequest]] | None
 
 
 class RoutedSentences:
-    def __init__(self, sentences: Sentences, dispatcher: Router) -> None:
+    def __init__(self, sentences: SentenceTranslator, dispatcher: Router) -> None:
         self._sentences, self._dispatcher = sentences, dispatcher
         self._places: dict[object, asyncio.Semaphore] = {}
 
     async def render(
         self, text: str, routed: RoutedOrder, urgency: Urgency, *, align: bool = False
-    ) -> Rendering:
+    ) -> SentenceTranslation:
         plan, draft = routed.plan, None
         if approved := await self._sentences.approved(text, routed.order):
             return approved
 
-        async def locally(*, scored: bool = False) -> Rendering:
+        async def locally(*, scored: bool = False) -> SentenceTranslation:
             assert routed.local
             order, started_s = replace(await routed.local(), scored=scored), time.monotonic()
             done = draft or await self._sentences.render(
@@ -64,7 +64,7 @@ class RoutedSentences:
             if order and (known := self._sentences.cached(text, order)):
                 return replace(known, remote=remote.name)
 
-        async def ask(remote: "Remote") -> Rendering:
+        async def ask(remote: "Remote") -> SentenceTranslation:
             order, started_s = _order_at(remote, routed), time.monotonic()
             done = await self._sentences.render(text, order, lambda _: urgency)
             if done.model != order.route.id:  # there were no words to send
@@ -106,7 +106,7 @@ class RoutedSentences:
             )
 
 
-def _order_at(remote: "Remote", routed: RoutedOrder) -> Order:
+def _order_at(remote: "Remote", routed: RoutedOrder) -> SentenceRequest:
     languages, pair = routed.order.route, routed.plan.pair
     assert pair
     route = Route(languages.source, languages.target, [remote.endpoint.translator(pair)])

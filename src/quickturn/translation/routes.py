@@ -92,7 +92,7 @@ class Route:
         return text
 
 
-class Routes:
+class RouteFinder:
     def __init__(self, models: ModelRegistry) -> None:
         self._models = models
         self._loaded: set[str] = set()

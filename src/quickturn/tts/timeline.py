@@ -9,7 +9,7 @@ import numpy as np
 
 from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.synthesis.voice import Phonemes, SpeechPlan, Voice
-from quickturn.tts.spoken import spoken
+from quickturn.tts.normalise import normalise
 from quickturn.tts.visemes import SILENCE, Viseme, merged, visemes
 
 _WORD = re.compile(r"[\u3040-\u9fff][^\w\s]*|[^\s\u3040-\u9fff]+")
@@ -84,7 +84,7 @@ class Timeline:
     def _part(self, sentence: _Sentence, played_s: float) -> str:
         # espeak joins and rewrites words, so each written word gets its share of the phonemes.
         words, voice = list(_WORD.finditer(sentence.text)), sentence.voice
-        sizes = np.array([len(voice.phonemes(spoken(w[0], voice.language))) + 1 for w in words])
+        sizes = np.array([len(voice.phonemes(normalise(w[0], voice.language))) + 1 for w in words])
         middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
         starts_s = sentence.phoneme_starts_s
         count = (np.interp(middles, np.linspace(0, 1, len(starts_s)), starts_s) <= played_s).sum()

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from quickturn.runtime.errors import InputError, LimitError
-from quickturn.translation.memory import Entry, glossary_rows
+from quickturn.translation.memory import Entry, sql
 from quickturn.translation.memory.terms import TermIndex
 
 
@@ -81,7 +81,7 @@ def test_edits_merge_replace_and_drop_pairs(memory):
 
 
 def test_edit_past_the_limit_changes_nothing(memory, monkeypatch):
-    monkeypatch.setattr(glossary_rows, "MAX_TERMS", 2)
+    monkeypatch.setattr(sql, "MAX_TERMS", 2)
     glossary = memory.create_glossary("shop", german(a="x", b="y"))
     with pytest.raises(LimitError, match="up to 2 terms"):
         memory.edit_glossary("shop", name="other", add=german(c="z"))

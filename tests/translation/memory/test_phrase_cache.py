@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from quickturn.translation.memory import phrase_cache
-from quickturn.translation.memory.phrase_cache import PhraseCache
+from quickturn.translation import sentence
+from quickturn.translation.sentence import PhraseCache
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_disk_outlives_the_process_privately_and_without_source_text(cache, sett
 
 
 def test_disk_is_written_while_it_runs(cache, monkeypatch):
-    monkeypatch.setattr(phrase_cache, "_SAVE_EVERY_S", -1)
+    monkeypatch.setattr(sentence, "_SAVE_EVERY_S", -1)
     with cache(phrase_cache="disk") as running:
         running.put(("a",), "1")
         for thread in threading.enumerate():

@@ -6,14 +6,8 @@ import openpyxl
 import pytest
 
 from quickturn.runtime.errors import InputError, LimitError
-from quickturn.translation.memory import Entry
-from quickturn.translation.memory.files import (
-    format_terms,
-    parse_terms,
-    read_file,
-    workbook,
-    write_file,
-)
+from quickturn.translation.memory import Entry, workbook
+from quickturn.translation.memory.files import format_terms, parse_terms, read_file, write_file
 
 BODY = "shipping fee,运费\nrefund,退款\n"
 CLEAN = [Entry("en", "zh-Hans", "shipping fee", "运费"), Entry("en", "zh-Hans", "refund", "退款")]
@@ -155,7 +149,7 @@ def test_files_past_a_limit_are_refused(read, book, monkeypatch):
     monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 100)
     with pytest.raises(LimitError, match="unpacks"):
         read_file(book(Terms=[["en", "de"]]))
-    monkeypatch.setattr("quickturn.translation.memory.files.reading.MAX_TERMS", 1)
+    monkeypatch.setattr("quickturn.translation.memory.entries.MAX_TERMS", 1)
     with pytest.raises(LimitError, match="Line 2"):
         read(BODY, "en", "zh")
     monkeypatch.setattr("quickturn.translation.memory.files.MAX_BYTES", 10)

@@ -11,8 +11,13 @@ from quickturn.documents.formats.limits import MAX_NESTING, too_deep
 from quickturn.documents.formats.lines import has_words, is_right_to_left
 from quickturn.documents.formats.original import Target
 from quickturn.documents.formats.slots import Spliced
-from quickturn.translation.markup.paragraphs import Paragraph, read_tokens
-from quickturn.translation.markup.tokens import ATTRIBUTE, Token, tokenize
+from quickturn.translation.markup.parser import (
+    ATTRIBUTE,
+    MarkupParagraph,
+    MarkupToken,
+    read_tokens,
+    tokenize,
+)
 
 _CHARSET = re.compile(
     r"((?:<meta\b[^<>]{0,200}?\bcharset|<\?xml\b[^<>]{0,200}?\bencoding)"
@@ -109,17 +114,17 @@ class Page(Marked):
         self.parts, self.marked = [text], self.marked or not declared
 
 
-def _tokens(markup: str) -> list[Token]:
-    tokens: list[Token] = []
+def _tokens(markup: str) -> list[MarkupToken]:
+    tokens: list[MarkupToken] = []
     for _ in tokenize(markup, tokens):
         pass
     return tokens
 
 
-def _paragraphs(markup: str, tokens: list[Token]) -> Iterator[tuple[int, int]]:
+def _paragraphs(markup: str, tokens: list[MarkupToken]) -> Iterator[tuple[int, int]]:
     """Where each paragraph with words starts and ends, without the white space around it."""
     waiting, copied = None, 0
-    for block in (*read_tokens(markup, tokens), Paragraph("", len(markup))):
+    for block in (*read_tokens(markup, tokens), MarkupParagraph("", len(markup))):
         if isinstance(block, str):
             copied += len(block)
             continue
@@ -131,7 +136,7 @@ def _paragraphs(markup: str, tokens: list[Token]) -> Iterator[tuple[int, int]]:
 
 
 def _rewritten(
-    markup: str, tokens: list[Token], translate: Callable[[str], str], language: str = ""
+    markup: str, tokens: list[MarkupToken], translate: Callable[[str], str], language: str = ""
 ) -> str:
     """With other values for the attributes that people read, and for those of the language."""
     parts, position, depth, kept_until = list[str](), 0, 0, -1

@@ -10,7 +10,7 @@ from quickturn.documents.formats.limits import MAX_PASSAGE_CHARACTERS
 from quickturn.documents.formats.lines import has_words
 from quickturn.documents.formats.original import Original, Target
 from quickturn.runtime.errors import LimitError
-from quickturn.translation.limits import MAX_CHARACTERS
+from quickturn.translation.messages import MAX_CHARACTERS
 
 _OUTSIDE_TAGS = re.compile(r"(?:^|>)[^<]+")
 _CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")  # which XML cannot hold

@@ -17,11 +17,11 @@ from quickturn.documents.images.sources import Sources
 from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.ocr.ppocr import Pixels
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.pacing import together
 from quickturn.runtime.remotes import served_by_all
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.translation.messages import Options
-from quickturn.translation.pacing import together
 from quickturn.translation.service import BULK_AHEAD, TranslationService
 
 Area = Sequence[int]  # x, y, width and height

@@ -17,9 +17,9 @@ from quickturn.documents.messages import Progress, TranslatedFile
 from quickturn.documents.pipeline import Watcher
 from quickturn.documents.service import DocumentService
 from quickturn.runtime.errors import InputError, OutageError, StoreError
+from quickturn.runtime.pacing import abandon
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import explained
-from quickturn.translation.pacing import abandon
 
 # Dying while a parser has the file points at the file. At other times it is likelier a restart.
 RUNNING_STRIKES, HANDLING_STRIKES, MAX_STRIKES = 1, 5, 25

@@ -16,7 +16,7 @@ from quickturn.lab.clips import Clip, find_clips, read_table, speech_end_s
 from quickturn.models.synthesis.voice import WORD_GAP, Voice
 from quickturn.runtime.errors import InputError
 from quickturn.text.languages import spoken_code
-from quickturn.tts.spoken import spoken
+from quickturn.tts.normalise import normalise
 
 Speech: TypeAlias = tuple[Samples, float]  # and when it ends, in seconds
 
@@ -133,7 +133,7 @@ def _speak(text: str, voice: Voice) -> Speech:
         words[-1] += "."
 
     def phonemes(count: int) -> tuple[str, ...]:
-        return voice.phonemes(spoken(" ".join(words[:count]), voice.language))
+        return voice.phonemes(normalise(" ".join(words[:count]), voice.language))
 
     plan = voice.plan(phonemes(len(words)), speed=random.uniform(0.9, 1.2))
     samples = resample(voice.render(plan, 0, plan.frames), voice.sample_rate, LISTENING_RATE)

@@ -18,7 +18,7 @@ from quickturn.server.requests import Fields, json_fields, query_fields
 from quickturn.server.tracing import traced_message
 from quickturn.server.translation.requests import parse
 from quickturn.translation.messages import Options
-from quickturn.translation.service import TranslationService, Typing
+from quickturn.translation.service import TranslationService, TypingSession
 
 
 class _Edit(Order):
@@ -30,7 +30,7 @@ class _Box:
 
     def __init__(self, socket: WebSocket, service: TranslationService) -> None:
         self._socket, self._service = socket, service
-        self._typing: tuple[Options, Typing] | None = None
+        self._typing: tuple[Options, TypingSession] | None = None
 
     async def answer(self, message: str | None, revision: int) -> None:
         try:

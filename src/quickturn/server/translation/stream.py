@@ -16,8 +16,14 @@ from quickturn.server.inputs import takes
 from quickturn.server.libretranslate.messages import Order, TextOrder
 from quickturn.server.responses import StreamedResponse
 from quickturn.server.translation.requests import Call, route
-from quickturn.translation.job import Event
-from quickturn.translation.messages import Correction, Draft, Fact, Part, Translation
+from quickturn.translation.messages import (
+    Correction,
+    DraftTranslation,
+    Fact,
+    Part,
+    StreamEvent,
+    Translation,
+)
 
 # was: Event ids that let a stream resume although the server keeps nothing about it.
 #
@@ -40,7 +46,7 @@ class Position:
         self.count = 0
         self._digest = hashlib.blake2b(digest_size=8)
 
-    def after(self, event: Event | Reset) -> str:
+    def after(self, event: StreamEvent | Reset) -> str:
         """Moves past the event, and returns its id."""
         if isinstance(event, Translation):
             return DONE_ID
@@ -54,12 +60,12 @@ class Position:
 
 
 async def resumed(
-    events: AsyncGenerator[Event], last_id: str
-) -> AsyncGenerator[tuple[str, Event | Reset]]:
+    events: AsyncGenerator[StreamEvent], last_id: str
+) -> AsyncGenerator[tuple[str, StreamEvent | Reset]]:
     """Each event after `last_id`, with its own id."""
     async with aclosing(events):
         position = Position()
-        pending: list[Event | Reset] = []
+        pending: list[StreamEvent | Reset] = []
         if last_id:
             position, pending = await _catch_up(events, last_id)
         for event in pending:
@@ -69,14 +75,14 @@ async def resumed(
 
 
 async def _catch_up(
-    events: AsyncGenerator[Event], last_id: str
-) -> tuple[Position, list[Event | Reset]]:
+    events: AsyncGenerator[StreamEvent], last_id: str
+) -> tuple[Position, list[StreamEvent | Reset]]:
     """Reads up to the client's position. Returns where to go on, and what is still to be sent."""
     if not (parsed := re.fullmatch(r"([0-9]{1,9})-[0-9a-f]{16}", last_id)):
         raise InputError("Last-Event-ID is not an id that this server sent.")
     position, wanted = Position(), int(parsed[1])
     reached = position.after(Reset())
-    read: list[Event] = []
+    read: list[StreamEvent] = []
     rest = ""
     while position.count < wanted and reached != DONE_ID:
         read.append(event := await anext(events))
@@ -92,7 +98,7 @@ async def _catch_up(
 _NAMES = {
     Fact: b"fact",
     Part: b"part",
-    Draft: b"draft",
+    DraftTranslation: b"draft",
     Correction: b"correction",
     Reset: b"reset",
     Translation: b"done",
@@ -114,14 +120,16 @@ async def _stream(call: Call) -> Response:
 
 
 async def _frames(
-    events: AsyncGenerator[tuple[str, Event | Reset]], order: Order
+    events: AsyncGenerator[tuple[str, StreamEvent | Reset]], order: Order
 ) -> AsyncGenerator[bytes]:
     started = False
     try:
         async with aclosing(events):
             async for event_id, event in events:
                 started = True
-                shown = event.translation if isinstance(event, Draft | Correction) else event
+                shown = (
+                    event.translation if isinstance(event, DraftTranslation | Correction) else event
+                )
                 data = order.full_reply(shown) if isinstance(shown, Translation) else shown
                 parts = event_id.encode(), _NAMES[type(event)], to_json(data)
                 yield b"id: %b\nevent: %b\ndata: %b\n\n" % parts

@@ -1,17 +1,101 @@
-"""Decides which words of a translation each inline element goes around."""
+"""Placement."""
 
+import re
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 import regex
 
 from quickturn.models.translation.translator import AlignmentLink
 from quickturn.text.scripts import UNSPACED_SCRIPTS
-from quickturn.translation.markup.paragraphs import Mark
-from quickturn.translation.markup.stretches import Stretch
+from quickturn.translation.markup.parser import ATOM, InlineElement, MarkupParagraph
+from quickturn.translation.messages import SentenceTranslation
 from quickturn.translation.protection.spans import blanked, find_spans
-from quickturn.translation.rendering import Rendering
+
+# Within a stretch each atom has a private-use character of its own, so that they may change places.
+_FIRST_ATOM = 0xF0000
+_ESCAPES = {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;"}
+
+
+@dataclass(frozen=True)
+class Stretch:
+    text: str
+    marks: Sequence[InlineElement]
+    spellings: dict[int, str]
+
+    def write(self, text: str, places: Sequence[range]) -> str:
+        """`places` has the place in `text` of each of `marks`, properly nested."""
+        parts, position, opened = list[str](), 0, list[tuple[int, InlineElement]]()
+
+        def tag(at: int, raw: str) -> None:
+            nonlocal position
+            parts.extend((text[position:at].translate(self.spellings), raw))
+            position = max(position, at)
+
+        for mark, place in _in_writing_order(self.marks, places):
+            while opened and opened[-1][1].depth >= mark.depth:
+                stop, inner = opened.pop()
+                tag(stop, inner.closing)
+            tag(place.start, mark.opening)
+            opened.append((place.stop, mark))
+        for stop, mark in reversed(opened):
+            tag(stop, mark.closing)
+        tag(len(text), "")
+        return "".join(parts)
+
+    def as_it_was(self, text: str | None = None) -> str:
+        """`text` takes the place of the stretch's own, letter for letter."""
+        places = [range(mark.start, mark.end) for mark in self.marks]
+        return self.write(self.text if text is None else text, places)
+
+
+class Cutter:
+    """Hands out the stretches of a paragraph from left to right."""
+
+    def __init__(self, paragraph: MarkupParagraph) -> None:
+        self._paragraph = paragraph
+        self._waiting, self._open = deque(paragraph.marks), list[InlineElement]()
+        self._spellings = _ESCAPES | paragraph.entities
+
+    def cut(self, start: int, end: int) -> Stretch:
+        while self._waiting and self._waiting[0].start < end:
+            self._open.append(self._waiting.popleft())
+        marks = [
+            replace(
+                mark,
+                start=max(mark.start, start) - start,
+                end=min(mark.end, end) - start,
+                opening=mark.opening * (mark.start >= start),
+                closing=mark.closing * (mark.end <= end),
+            )
+            for mark in self._open
+        ]
+        self._open = [mark for mark in self._open if mark.end > end]
+        atoms: dict[int, str] = {}
+
+        def numbered(atom: re.Match[str]) -> str:
+            atoms[code := _FIRST_ATOM + len(atoms)] = self._paragraph.atoms[start + atom.start()]
+            return chr(code)
+
+        text = re.sub(ATOM, numbered, self._paragraph.text[start:end])
+        return Stretch(text, marks, self._spellings | atoms)
+
+
+def _in_writing_order(
+    marks: Sequence[InlineElement], places: Sequence[range]
+) -> list[tuple[InlineElement, range]]:
+    """Parents before their children, and siblings by where they now stand."""
+    paths, path = [], list[tuple[bool, bool, int, int, int]]()
+    for index, (mark, place) in enumerate(zip(marks, places, strict=True)):
+        # An element that came from the last stretch stays first, and one that goes on stays last.
+        path[mark.depth :] = [
+            (bool(mark.opening), not mark.closing, place.start, place.stop, index)
+        ]
+        paths.append(tuple(path))
+    return [(marks[path[-1][-1]], places[path[-1][-1]]) for path in sorted(paths)]
+
 
 _WORD = regex.compile(rf"(?V1)[\w--[{UNSPACED_SCRIPTS}]]+|\X(?<=\S)")
 _ALIKE_FROM = 0.6  # "rot" and "rote" are one word, "red" and "read" may be too
@@ -25,7 +109,9 @@ def phrases_to_match(stretch: Stretch) -> list[str]:
     return [content for content in dict.fromkeys(contents) if content and content != stretch.text]
 
 
-def tagged(stretch: Stretch, rendering: Rendering, phrases: Mapping[str, str]) -> Rendering:
+def tagged(
+    stretch: Stretch, rendering: SentenceTranslation, phrases: Mapping[str, str]
+) -> SentenceTranslation:
     """The translation as markup. Alternatives have no links of their own."""
     best = stretch.write(rendering.text, place(stretch, rendering.text, rendering.links, phrases))
     others = (stretch.write(t, place(stretch, t, (), phrases)) for t in rendering.alternatives)
@@ -43,7 +129,7 @@ def place(
     origins = {position: link.source for link in links for position in link.target}
     chosen = [range(0)] * len(stretch.marks)
 
-    def scores(mark: Mark) -> list[float]:
+    def scores(mark: InlineElement) -> list[float]:
         content = stretch.text[mark.start : mark.end].strip()
         if len(content) >= _UNMISTAKABLE and text.count(content) == 1:  # a link, an id or a name
             first = text.index(content)
@@ -106,7 +192,7 @@ def _content(stretch: Stretch, index: int) -> str:
     return (stretch.text[parent.start : parent.end] if parent else stretch.text).strip()
 
 
-def _linked(word: range, origins: Mapping[int, range], mark: Mark) -> float:
+def _linked(word: range, origins: Mapping[int, range], mark: InlineElement) -> float:
     """From 1, where the whole word came from inside the element, to -1."""
     sources = [origins[position] for position in word if origins.get(position)]
     inside = sum(mark.start <= (source.start + source.stop) // 2 < mark.end for source in sources)
@@ -121,7 +207,7 @@ def _likeness(word: str, expected: Sequence[str]) -> float:
     return best if best >= _ALIKE_FROM else 0.0
 
 
-def _best_run(scores: Sequence[float], room: range, free: set[int], mark: Mark) -> range:
+def _best_run(scores: Sequence[float], room: range, free: set[int], mark: InlineElement) -> range:
     """The run of free words with the highest sum. It is empty only if no word is free."""
     best, best_sum = room[:0] if mark.closing else room[len(room) :], float("-inf")
     start, total = room.start, 0.0

@@ -2,6 +2,6 @@
 
 from quickturn.translation.memory.entries import Entry, Glossary
 from quickturn.translation.memory.memory import Memory
-from quickturn.translation.memory.terms import Match, Terms
+from quickturn.translation.memory.terms import TermMatch, Terms
 
 __all__ = ["Entry", "Glossary", "Match", "Memory", "Terms"]

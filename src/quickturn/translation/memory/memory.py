@@ -30,9 +30,7 @@ from quickturn.translation.memory.terms import TermIndex, Terms
 
 if TYPE_CHECKING:
     from quickturn.runtime.store.database import Database
-    from quickturn.translation.memory.glossary_rows import GlossaryRows
-    from quickturn.translation.memory.lookups import Lookups
-    from quickturn.translation.memory.phrase_rows import Candidate, PhraseRows
+    from quickturn.translation.memory.sql import Candidate, GlossaryRows, Lookups, PhraseRows
 
 # Indexes are kept up to this many nodes in all, but always the last 8, as a request may need them.
 _CACHED_NODES = 1_000_000
@@ -241,9 +239,7 @@ class Memory:
         if not (create or self._is_remote or self._path.exists()):
             return False
         from quickturn.runtime.store.database import open_database
-        from quickturn.translation.memory.glossary_rows import GlossaryRows
-        from quickturn.translation.memory.lookups import Lookups
-        from quickturn.translation.memory.phrase_rows import PhraseRows
+        from quickturn.translation.memory.sql import GlossaryRows, Lookups, PhraseRows
 
         with self._opening:
             if not self._database:

@@ -20,7 +20,7 @@ _ACRONYM_LETTERS = 4
 
 
 @dataclass(frozen=True)
-class Match:
+class TermMatch:
     start: int
     end: int
     translation: str
@@ -67,7 +67,7 @@ class Terms:
     indexes: tuple[TermIndex, ...] = ()
     version: str = ""
 
-    def find(self, text: str) -> list[Match]:
+    def find(self, text: str) -> list[TermMatch]:
         """From left to right, the longest term at each place. Matches never overlap."""
         tokens = list(_tokens(text)) if self.indexes else []
         matches, first = [], 0
@@ -75,7 +75,7 @@ class Terms:
             found = [hit for index in self.indexes if (hit := index.longest(tokens, first))]
             if found:
                 last, translation = max(found, key=lambda hit: hit[0])
-                matches.append(Match(tokens[first].start, tokens[last].end, translation))
+                matches.append(TermMatch(tokens[first].start, tokens[last].end, translation))
                 first = last
             first += 1
         return matches

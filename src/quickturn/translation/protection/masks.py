@@ -1,14 +1,104 @@
-"""A sentence with stand-ins for its protected spans, and the check of what a model made of it."""
+"""Masks."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import count, pairwise, takewhile
 from typing import NamedTuple
 
+import regex
+
 from quickturn.models.translation.translator import AlignmentLink
-from quickturn.translation.edits import Edit, apply, inverse, moved
-from quickturn.translation.protection.number_check import number_edits
-from quickturn.translation.protection.spans import Span, blanked
+from quickturn.routing.masking import find_personal
+from quickturn.text.languages import scripts_of
+from quickturn.text.scripts import UNSPACED_SCRIPTS
+from quickturn.translation.memory import Terms
+from quickturn.translation.protection.numbers import find_numbers, number_edits
+from quickturn.translation.protection.spans import (
+    Edit,
+    ProtectedSpan,
+    apply_edits,
+    blanked,
+    find_spans,
+    inverse,
+    moved,
+)
+from quickturn.translation.routes import Route
+
+_WORD_OR_CHARACTER = regex.compile(rf"(?V1)[[\p{{L}}\p{{M}}]--[{UNSPACED_SCRIPTS}]]+|\S")
+_INVISIBLE = regex.compile(r"[\s\p{Cf}]")
+_MAX_VERDICTS = 20_000
+
+
+class SpanFinder:
+    def __init__(self, route: Route, readable: set[str] | None = None) -> None:
+        """`readable` gathers the route's characters. Keeping the route would keep its models."""
+        self._route, self._foreign = route, _foreign_letters(route.source)
+        self._readable = set() if readable is None else readable
+
+    def find(self, text: str, terms: Terms, *, masks: bool = False) -> list[ProtectedSpan]:
+        """In order and apart. With `masks`, no model sees an address, a card or a phone number."""
+        spans = _with_personal(text, with_terms(text, terms)) if masks else with_terms(text, terms)
+        rest = blanked(text, spans, "\0")
+        numbers = [
+            ProtectedSpan(
+                n.start, n.end, "number", n.written(self._route.source, self._route.target)
+            )
+            for n in find_numbers(rest, self._route.source)
+        ]
+        spans = sorted(spans + numbers)
+        if unread := self._unreadable(text):
+            hidden = [s if unread.isdisjoint(text[s.start : s.end]) else _hidden(s) for s in spans]
+            words = _WORD_OR_CHARACTER.finditer(blanked(text, spans))
+            foreign = [
+                ProtectedSpan(*w.span(), "foreign", w[0]) for w in words if unread & set(w[0])
+            ]
+            spans = sorted(hidden + foreign)
+        return spans
+
+    def _unreadable(self, text: str) -> set[str]:
+        if len(self._readable) > _MAX_VERDICTS:
+            self._readable.clear()
+        unread = set[str]()
+        for character in set(text) - self._readable:
+            known = not self._foreign.match(character) and self._route.knows(character)
+            (self._readable if known or _INVISIBLE.match(character) else unread).add(character)
+        return unread
+
+
+def _with_personal(text: str, spans: list[ProtectedSpan]) -> list[ProtectedSpan]:
+    for start, end, _ in find_personal(text):
+        touched = [span for span in spans if span.start < end and start < span.end]
+        if not any(s.start <= start and end <= s.end and not s.exposed for s in touched):
+            start = min([start, *(span.start for span in touched)])
+            end = max([end, *(span.end for span in touched)])
+            spans = [span for span in spans if span not in touched]
+            spans.append(ProtectedSpan(start, end, "personal", text[start:end]))
+    return sorted(spans)
+
+
+@lru_cache(maxsize=256)
+def _foreign_letters(language: str) -> regex.Pattern[str]:
+    """A model with byte pieces can spell any script, but garbles those it never learned."""
+    own = ("Latin", "Common", "Inherited", *scripts_of(language))
+    letters = "".join(rf"\p{{{script}}}" for script in own)
+    return regex.compile(rf"(?V1)[\p{{L}}--[{letters}]]")
+
+
+def _hidden(span: ProtectedSpan) -> ProtectedSpan:
+    return span._replace(kind="foreign") if span.exposed else span
+
+
+def with_terms(text: str, terms: Terms) -> list[ProtectedSpan]:
+    """A term may take in whole spans ("iPhone X11"), but never a part of one, such as a link."""
+    spans = find_spans(text)
+    for term in terms.find(text):
+        touched = [span for span in spans if span.start < term.end and term.start < span.end]
+        if all(term.start <= span.start and span.end <= term.end for span in touched):
+            spans = [span for span in spans if span not in touched]
+            spans.append(ProtectedSpan(term.start, term.end, "term", term.translation))
+    return sorted(spans)
+
 
 _SHOUTED = re.compile(
     r"[^\W\d_]{5}|[^\W\d_]{2}\W+[^\W\d_]{2,}\W+[^\W\d_]|[^\W\d_]{3}\W+[^\W\d_]{3}"
@@ -32,7 +122,7 @@ class _Mask(NamedTuple):
     before: str  # the words that touched it, as in "{count}kg"
     after: str
 
-    def find(self, output: str) -> Span | None:
+    def find(self, output: str) -> ProtectedSpan | None:
         pattern = f"[Xx] ?{self.name[1:]}" if self.name[0] == "X" else rf"(?<!\d){self.name}"
         matches = list(re.finditer(pattern + r"(?!\d)", output))
         if len(matches) != 1:
@@ -46,14 +136,19 @@ class _Mask(NamedTuple):
             end += 1
         elif not self.after and _JOINS.match(output[end:][:1]):
             value += " "
-        return Span(start, end, "mask", value)
+        return ProtectedSpan(start, end, "mask", value)
 
 
-class Masked:
+class MaskedSentence:
     """At first a model sees numbers and signs. With `everything`, it sees none."""
 
     def __init__(
-        self, text: str, spans: Sequence[Span], pair: tuple[str, str], *, everything: bool = False
+        self,
+        text: str,
+        spans: Sequence[ProtectedSpan],
+        pair: tuple[str, str],
+        *,
+        everything: bool = False,
     ) -> None:
         self._pair = pair
         words = blanked(text, spans)
@@ -76,7 +171,7 @@ class Masked:
         if self._shouted:
             text = _recased(text, spans, str.lower)
             text = text[0].upper()[0] + text[1:]
-        self.text = _SPACES.sub(" ", apply(text, edits))
+        self.text = _SPACES.sub(" ", apply_edits(text, edits))
 
     def __len__(self) -> int:
         return len(self._masks)
@@ -98,13 +193,13 @@ class Masked:
             return None
         if self._shouted:
             kept = [m for text in self._literals for m in re.finditer(re.escape(text), rest)]
-            output = _recased(output, [Span(*m.span(), "", "") for m in kept], str.upper)
+            output = _recased(output, [ProtectedSpan(*m.span(), "", "") for m in kept], str.upper)
         edits = sorted([*fixes, *(Edit(span.start, span.end, span.text) for span in found)])
         links = [
             AlignmentLink(moved(link.source, self._undo), moved(link.target, edits))
             for link in links
         ]
-        return apply(output, edits), links
+        return apply_edits(output, edits), links
 
 
 def _word_after(text: str, position: int) -> str:
@@ -115,7 +210,7 @@ def _word_before(text: str, position: int) -> str:
     return _word_after(text[:position][::-1], 0)[::-1]
 
 
-def _merged(text: str, spans: Sequence[Span]) -> list[Edit]:
+def _merged(text: str, spans: Sequence[ProtectedSpan]) -> list[Edit]:
     """Neighbours share a stand-in, since models drop one of two in a row."""
     merged: list[Edit] = []
     for index, span in enumerate(spans):
@@ -128,7 +223,7 @@ def _merged(text: str, spans: Sequence[Span]) -> list[Edit]:
     return merged
 
 
-def _recased(text: str, spans: Sequence[Span], case: Callable[[str], str]) -> str:
+def _recased(text: str, spans: Sequence[ProtectedSpan], case: Callable[[str], str]) -> str:
     """Letter for letter, so that positions hold: ß has no capital of its own length."""
     kept = {position for span in spans for position in range(span.start, span.end)}
     return "".join(c if i in kept or len(case(c)) != 1 else case(c) for i, c in enumerate(text))

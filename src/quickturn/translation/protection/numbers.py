@@ -1,11 +1,34 @@
-"""Numbers by value: 1,299 is 1.299 in German, 7 pm is 19 Uhr, and 3万 is 30,000."""
+"""Numbers."""
 
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
+
+from text_to_num import alpha2digit
 
 from quickturn.text.languages import base_code
+from quickturn.translation.protection.spans import Edit
+
+
+class Currency(NamedTuple):
+    sign: str
+    codes: str
+    names: str  # in the languages that the models know best
+
+
+CURRENCIES = (
+    Currency("$", "usd|hkd", "d[oó]ll?ar(?:s|es|i)?|bucks|美元|美金|港元|ドル|달러"),
+    Currency("€", "eur", "euros?|欧元|歐元|ユーロ|유로"),
+    Currency("£", "gbp", "pounds?|pfund|livres?|libras?|英镑|英鎊"),
+    Currency("¥", "rmb|cny|jpy", "yuans?|yens?|日?元|円|块|塊|人民币"),
+    Currency("R$", "brl", "rea(?:l|is)"),
+)
+CURRENCY_CODES = "|".join(currency.codes for currency in CURRENCIES)
+CURRENCY_NAMES = "|".join(currency.names for currency in CURRENCIES)
+BY_SIGN = {c.sign: re.compile(f"{c.names}|{c.codes}", re.IGNORECASE) for c in CURRENCIES}
+
 
 # A language in neither set (Spanish, Arabic) is written both ways, depending on the country.
 _DECIMAL_POINT = "bn en ga gu he hi ja kn ko ml mr ms mt sw ta te th tl ur yue zh".split()
@@ -132,3 +155,138 @@ def _values(digits: str, mark: str | None) -> list[Decimal]:
 
 def _is_whole(digits: str) -> bool:
     return digits.isdecimal() or (digits[0] != "0" and bool(_GROUPED.fullmatch(digits)))
+
+
+_TEXT2NUM = ("de", "en", "es", "fr", "it", "nl", "pt")
+_HAN_LANGUAGES = ("ja", "yue", "zh")
+
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+_MONTH = re.compile(
+    r"\b(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b"
+)
+_OTHER_WORDS = {
+    r"\b(?:an?|single|once|eine[mnrs]?|einmal|una?)\b": 1,
+    r"\b(?:both|twice|double|couple|pair|beiden?|zweit|zweimal)\b": 2,
+    r"\b(?:dozen|noon|midnight|dutzend|mittag)\b": 12,
+    r"\b(?:half|halbe?|demie?|meia|media)\b|半": 30,
+}
+_HAN_DIGITS = {
+    c: n for n, cs in enumerate("零〇 一 二两兩 三 四 五 六 七 八 九".split()) for c in cs
+}
+_HAN_UNITS = {"十": 10, "百": 100, "千": 1000}
+_HAN_MYRIADS = {"万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8}
+_HAN_NUMBER = re.compile(f"[{''.join(_HAN_DIGITS | _HAN_UNITS | _HAN_MYRIADS)}]{{1,20}}")
+
+
+def spelled_readings(text: str, language: str) -> set[Hashable] | None:
+    """None for a language whose number words are not known."""
+    language, text = base_code(language), re.sub(r"\d", "#", text.lower())
+    readings: set[Hashable]
+    if language in _HAN_LANGUAGES:
+        readings = {value for run in _HAN_NUMBER.finditer(text) for value in _han_values(run)}
+    elif language in _TEXT2NUM:
+        numbers = find_numbers(alpha2digit(text, language, 0), language)
+        readings = {reading for number in numbers for reading in number.readings}
+        readings |= {_MONTHS.index(month[:3]) + 1 for month in _MONTH.findall(text)}
+    else:
+        return None
+    readings |= {value for words, value in _OTHER_WORDS.items() if re.search(words, text)}
+    small = [int(r) for r in readings if isinstance(r, int | Decimal) and 0 < r < 60]
+    return readings | {(hour, minute) for hour in small for minute in small}  # "seven thirty"
+
+
+def _han_values(run: re.Match[str]) -> list[int]:
+    digits = [_HAN_DIGITS.get(character) for character in run[0]]
+    if None not in digits:  # 二〇二四, or 三四 for "three or four"
+        values = [int("".join(map(str, digits))), *filter(None, digits)]
+    else:
+        total = group = digit = 0
+        for character in run[0]:
+            if unit := _HAN_UNITS.get(character):
+                group, digit = group + (digit or 1) * unit, 0
+            elif myriad := _HAN_MYRIADS.get(character):
+                total, group, digit = total + (group + digit or 1) * myriad, 0, 0
+            else:
+                digit = _HAN_DIGITS[character]
+        values = [total + group + digit]
+    if run.string.startswith("折", run.end()):
+        values.append(100 - (values[0] * 10 if values[0] < 10 else values[0]))
+    return values
+
+
+_SCALED = {"de", "en", "es", "fr", "ja", "ko", "pt", "zh"}  # all their scale words are known
+
+
+def number_edits(source: str, output: str, pair: tuple[str, str]) -> list[Edit] | None:
+    """None if a number was lost, changed or added. The edits fix separators that would mislead."""
+    added = find_numbers(output, pair[1])
+    lost, edits = [], []
+    # A number with few readings chooses first, so that "7 pm" does not take the match of a "7".
+    for number in sorted(find_numbers(source, pair[0]), key=lambda number: len(number.readings)):
+        same = [other for other in added if number.readings & other.readings]
+        if not same and number.misleads(*pair):
+            same = [other for other in added if other.digits == number.digits][:1]
+            for other in same:
+                start = output.index(other.digits, other.start)
+                digits = find_numbers(number.digits, pair[0])[0].written(*pair)
+                edits.append(Edit(start, start + len(digits), digits))
+        if match := next((n for n in same if _agree(number, n, source, output, pair)), None):
+            added.remove(match)
+        else:
+            lost.append(number)
+    if lost and not _are_spelled(lost, source, output, pair[1], strict=True):
+        return None
+    if added and not _are_spelled(added, output, source, pair[0], strict=False):
+        return None
+    return edits
+
+
+def _agree(number: Number, other: Number, source: str, output: str, pair: tuple[str, str]) -> bool:
+    if {number.half, other.half} == {"a", "p"}:
+        return False
+    scales = {n.scaled for n in (number, other) if n.scaled is not None}
+    if len(scales) == 2:
+        return False
+    if _SCALED.issuperset(map(base_code, pair)) and not scales <= number.readings & other.readings:
+        return False
+    if len({_named_currency(number, source), _named_currency(other, output)} - {""}) == 2:
+        return False
+    ours, theirs = (n.currency.removeprefix("US") for n in (number, other))
+    if ours == theirs:
+        return True
+    if ours and theirs:
+        return False
+    sign, text = (ours, output) if ours else (theirs, source)
+    return sign in text or bool(sign in BY_SIGN and BY_SIGN[sign].search(text))
+
+
+def _named_currency(number: Number, text: str) -> str:
+    """The sign of the currency whose name or code follows the number."""
+    following = text[number.end : number.end + 12].lstrip()
+    return next((sign for sign, name in BY_SIGN.items() if name.match(following)), "")
+
+
+def _are_spelled(
+    numbers: list[Number], own_text: str, text: str, language: str, *, strict: bool
+) -> bool:
+    """Whether `text` has these numbers as words.
+
+    Without that language's words, a lost number is a fault, as a mask can put it back. An added
+    round number passes, as it most likely was a word and nothing could take it out.
+    """
+    spelled = spelled_readings(text, language)
+    for number in numbers:
+        is_month = own_text[number.end :].lstrip().startswith(("月", "월"))
+        if is_month and base_code(language) not in ("en", "zh", "ja", "ko"):
+            continue
+        if spelled is None:
+            if strict or not any(map(_is_round, number.readings)):
+                return False
+        elif not number.readings & spelled:
+            return False
+    return True
+
+
+def _is_round(reading: object) -> bool:
+    return isinstance(reading, Decimal) and len(reading.normalize().as_tuple().digits) <= 2

@@ -1,10 +1,52 @@
-"""Finds what reads the same in every language: links, ids, placeholders, code, emoji and signs."""
+"""Spans."""
 
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import regex
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+def apply_edits(text: str, edits: Sequence[Edit]) -> str:
+    """The edits are in order and do not overlap."""
+    parts, position = list[str](), 0
+    for edit in edits:
+        parts += text[position : edit.start], edit.text
+        position = edit.end
+    return "".join(parts) + text[position:]
+
+
+def inverse(text: str, edits: Sequence[Edit]) -> list[Edit]:
+    """The edits that turn the edited text back into `text`."""
+    undoing, shift = [], 0
+    for start, end, new in edits:
+        undoing.append(Edit(start + shift, start + shift + len(new), text[start:end]))
+        shift += len(new) - (end - start)
+    return undoing
+
+
+def moved(stretch: range, edits: Sequence[Edit]) -> range:
+    """Where a stretch is afterwards. It grows to take in any edit that it touches."""
+    start, stop, shift = stretch.start, stretch.stop, 0
+    for edit in edits:
+        growth = len(edit.text) - (edit.end - edit.start)
+        if edit.end <= stretch.start:
+            start += growth
+        elif edit.start <= stretch.start:
+            start = edit.start + shift
+        if edit.end <= stretch.stop:
+            stop += growth
+        elif edit.start < stretch.stop:
+            stop = edit.end + shift + growth
+        shift += growth
+    return range(start, stop)
+
 
 _WORD = r"\p{Latin}0-9"  # not \w: Chinese text touches these spans with no space between
 _CJK = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}"
@@ -89,7 +131,7 @@ _STARTS = re.compile(r"[A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f]+|[0-9]+|[
 _SHORT_ID = 4
 
 
-class Span(NamedTuple):
+class ProtectedSpan(NamedTuple):
     start: int
     end: int
     kind: str
@@ -102,19 +144,21 @@ class Span(NamedTuple):
         return short_id or self.kind in ("number", "sign")
 
 
-def find_spans(text: str) -> list[Span]:
+def find_spans(text: str) -> list[ProtectedSpan]:
     spans, position = [], 0
     while hint := _HINT.search(text, position):
         first = max(text.rfind(" ", position, hint.start()), position)
         last = end if (end := text.find(" ", hint.start())) >= 0 else len(text)
         for start in map(re.Match.start, _STARTS.finditer(text, first, last)):
             if start >= position and (match := _SPAN.match(text, start)):
-                spans.append(Span(start, position := match.end(), str(match.lastgroup), match[0]))
+                spans.append(
+                    ProtectedSpan(start, position := match.end(), str(match.lastgroup), match[0])
+                )
         position = max(position, last)
     return spans
 
 
-def blanked(text: str, spans: Sequence[Span], filler: str = " ") -> str:
+def blanked(text: str, spans: Sequence[ProtectedSpan], filler: str = " ") -> str:
     """The same length, so that positions hold."""
     if not spans:
         return text
@@ -125,7 +169,7 @@ def blanked(text: str, spans: Sequence[Span], filler: str = " ") -> str:
     return "".join(parts) + text[position:]
 
 
-def within(spans: Sequence[Span], stretch: range) -> list[Span]:
+def within(spans: Sequence[ProtectedSpan], stretch: range) -> list[ProtectedSpan]:
     """The spans of a stretch of their text, counted from its start."""
     return [
         span._replace(start=span.start - stretch.start, end=span.end - stretch.start)

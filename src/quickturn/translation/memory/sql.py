@@ -1,27 +1,155 @@
-"""The SQL of glossaries."""
+"""SQL."""
 
 import secrets
 import uuid
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, or_, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select
 
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.store.database import Database
-from quickturn.runtime.store.schema import dictionaries, glossaries, terms
+from quickturn.runtime.store.schema import dictionaries, glossaries, memory, revisions, terms
 from quickturn.translation.memory.entries import (
     MAX_GLOSSARIES,
+    MAX_PHRASES,
     MAX_TERMS,
     SHARED,
     Entry,
     Glossary,
     Pair,
+    digest,
     fold,
 )
-from quickturn.translation.memory.phrase_rows import revise, seen_by
+
+Candidate = tuple[str, str, str]  # its owner, target and translation
+
+
+def seen_by(owners: ColumnElement[str]) -> ColumnElement[bool]:
+    return or_(owners == bindparam("viewer"), owners == SHARED)
+
+
+def revise(connection: Connection, owner: str) -> None:
+    connection.execute(revisions.delete().where(revisions.c.owner == owner))
+    connection.execute(revisions.insert().values(owner=owner, revision=secrets.token_hex(8)))
+
+
+_REVISIONS = select(revisions.c.revision).where(seen_by(revisions.c.owner))
+_LOOKUP = select(memory.c.owner, memory.c.target, memory.c.translation).where(
+    memory.c.digest == bindparam("digest"), seen_by(memory.c.owner)
+)
+_LOOKUP_ALL = select(memory.c.digest, *_LOOKUP.selected_columns).where(
+    memory.c.digest.in_(bindparam("digests")), seen_by(memory.c.owner)
+)
+_DELETE = memory.delete().where(*(key == bindparam(key.name) for key in memory.primary_key))
+
+
+class PhraseRows:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def version(self, owner: str) -> str:
+        return "".join(sorted(row[0] for row in self._database.fetch(_REVISIONS, viewer=owner)))
+
+    def lookup(self, key: bytes, owner: str) -> Sequence[Candidate]:
+        return self._database.fetch(_LOOKUP, digest=key, viewer=owner)
+
+    def lookup_all(self, keys: list[bytes], owner: str) -> dict[bytes, list[Candidate]]:
+        found = defaultdict(list)
+        for row in self._database.fetch(_LOOKUP_ALL, digests=keys, viewer=owner):
+            found[row.digest].append(row[1:])
+        return found
+
+    def replace(self, entries: Iterable[Entry], owner: str) -> int:
+        latest = {(digest(*entry[:3]), entry.target): entry for entry in entries}
+        # In key order, which takes a large import through the index once.
+        rows = [
+            {"digest": key, "owner": owner, **entry._asdict()}
+            for (key, _), entry in sorted(latest.items())
+        ]
+        with self._database.writing() as connection:
+            connection.execute(_DELETE, rows)
+            connection.execute(memory.insert(), rows)
+            held = select(func.count()).where(memory.c.owner == owner)
+            if owner != SHARED and connection.execute(held).scalar_one() > MAX_PHRASES:
+                limit = f"the limit of {MAX_PHRASES:,} memory entries"
+                raise LimitError(f"This API key would be over {limit}. Remove some first.")
+            revise(connection, owner)
+        return len(rows)
+
+    def delete(self, source: str, target: str, text: str | None, owner: str) -> int:
+        chosen = (
+            memory.c.source == source
+            if text is None
+            else memory.c.digest == digest(source, target, text)
+        )
+        statement = memory.delete().where(
+            chosen, memory.c.target == target, memory.c.owner == owner
+        )
+        with self._database.writing() as connection:
+            if count := connection.execute(statement).rowcount:
+                revise(connection, owner)
+        return count
+
+    def page(
+        self, source: str | None, target: str | None, owner: str, limit: int | None, offset: int
+    ) -> list[Entry]:
+        own = memory.alias()
+        overridden = select(own.c.owner).where(
+            own.c.digest == memory.c.digest,
+            own.c.target == memory.c.target,
+            own.c.owner == owner,
+            own.c.owner != memory.c.owner,
+        )
+        columns = [memory.c[field] for field in Entry._fields]
+        statement = select(*columns).where(seen_by(memory.c.owner), ~overridden.exists())
+        if source:
+            statement = statement.where(memory.c.source == source)
+        if target:
+            statement = statement.where(memory.c.target == target)
+        statement = statement.order_by(*columns[:3]).limit(limit).offset(offset)
+        with self._database.reading() as connection:
+            return [Entry(*row) for row in connection.execute(statement, {"viewer": owner})]
+
+
+_MOST_AT_ONCE = 1000
+
+_Answer = Future[Sequence[Candidate]]
+
+
+class Lookups:
+    def __init__(self, phrases: PhraseRows) -> None:
+        self._phrases = phrases
+        self._waiting = deque[tuple[bytes, str, _Answer]]()
+        self._thread = ThreadPoolExecutor(1, "quickturn-lookups")
+
+    def ask(self, key: bytes, owner: str) -> _Answer:
+        self._waiting.append((key, owner, answer := _Answer()))
+        self._thread.submit(self._answer)
+        return answer
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+
+    def _answer(self) -> None:
+        asked = defaultdict[str, list[tuple[bytes, _Answer]]](list)
+        for _ in range(min(len(self._waiting), _MOST_AT_ONCE)):
+            key, owner, answer = self._waiting.popleft()
+            if answer.set_running_or_notify_cancel():
+                asked[owner].append((key, answer))
+        for owner, batch in asked.items():
+            try:
+                found = self._phrases.lookup_all([key for key, _ in batch], owner)
+            except Exception as error:
+                for _, answer in batch:
+                    answer.set_exception(error)
+            else:
+                for key, answer in batch:
+                    answer.set_result(found.get(key, ()))
+
 
 _OWN_THEN_NEWEST = (glossaries.c.owner.desc(), glossaries.c.created.desc())
 _ALL = (

@@ -1,25 +1,26 @@
-"""CSV and TSV, as files and as the strings that DeepL's API carries."""
+"""Files."""
 
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import BinaryIO
 
 from quickturn.runtime.errors import InputError, LimitError
+from quickturn.runtime.files import replacing
 from quickturn.text.encoding import UNICODE, decode, detect_encoding
 from quickturn.text.languages import canonical
 from quickturn.text.tables import DECLARED_SEPARATOR, FORMULA, SEPARATORS, SPREADSHEET_ERROR
-from quickturn.translation.memory.entries import MAX_TERMS, Entry, Pair
-from quickturn.translation.memory.files import columns
-from quickturn.translation.memory.files.columns import Header, NotText, Row
-from quickturn.translation.memory.files.reading import Reading
+from quickturn.translation.memory import columns
+from quickturn.translation.memory.columns import Header, NotText, Row, table
+from quickturn.translation.memory.entries import MAX_BYTES, MAX_TERMS, Entry, EntryCollector, Pair
 
 _SAMPLE_CHARACTERS = 100_000
 
 
-def read_delimited(data: bytes, reading: Reading, encoding: str | None) -> None:
+def read_delimited(data: bytes, reading: EntryCollector, encoding: str | None) -> None:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError("It is a workbook, not text. Save it as .xlsx.")
     if not encoding:
@@ -51,7 +52,7 @@ def parse_terms(entries: str, entries_format: str, pair: Pair) -> list[Entry]:
         raise InputError("The format of the entries must be tsv or csv.")
     if entries.rstrip().count("\n") >= MAX_TERMS:
         raise LimitError(f"The entries are over the limit of {MAX_TERMS:,} lines.")
-    reading = Reading(canonical(pair[0]), canonical(pair[1]), terms=True)
+    reading = EntryCollector(canonical(pair[0]), canonical(pair[1]), terms=True)
     is_csv = entries_format == "csv"
     rows = _rows(entries.removeprefix("\ufeff"), "," if is_csv else "\t", quoted=is_csv)
     columns.read_headless(rows, reading, "Line")
@@ -64,7 +65,7 @@ def format_terms(entries: Iterable[Entry]) -> str:
     return "\n".join(f"{entry.text}\t{entry.translation}" for entry in entries)
 
 
-def _layout(text: str, reading: Reading) -> tuple[str, str, Header | None]:
+def _layout(text: str, reading: EntryCollector) -> tuple[str, str, Header | None]:
     """The separator is the one that shows a header, or else makes two cells of the most rows."""
     separators = SEPARATORS
     if declared := DECLARED_SEPARATOR.match(text):
@@ -121,3 +122,72 @@ def _unguarded(cell: str) -> str:
     if SPREADSHEET_ERROR.fullmatch(cell):
         return NotText(f"the error {cell}")
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+
+
+__all__ = ["Reading", "format_terms", "parse_terms", "read_file", "write_file"]
+
+_SUFFIXES = (".tmx", ".csv", ".tsv", ".txt", ".xlsx")
+
+
+def read_file(
+    path: Path,
+    source: str | None = None,
+    target: str | None = None,
+    *,
+    terms: bool = False,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> EntryCollector:
+    """Every entry of the file, checked, or an error that names the first bad line."""
+    suffix = _suffix(path)
+    reading = EntryCollector(
+        source and canonical(source), target and canonical(target), terms=terms
+    )
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
+    try:
+        if len(data) > MAX_BYTES:
+            raise LimitError(f"It is over the limit of {MAX_BYTES // 10**6} MB.")
+        if not data:
+            raise InputError("It is empty.")
+        if suffix == ".tmx":
+            from quickturn.translation.memory.tmx import read_tmx
+
+            read_tmx(data, reading, encoding)
+        elif suffix == ".xlsx":
+            from quickturn.translation.memory.workbook import read_workbook
+
+            read_workbook(data, reading, sheet)
+        else:
+            read_delimited(data, reading, encoding)
+        reading.finish()
+    except InputError as error:
+        raise type(error)(f"Cannot import {path}. {error}") from None
+    return reading
+
+
+def write_file(path: Path, entries: Sequence[Entry]) -> None:
+    """Writes the format that the suffix names. `path` changes only once the file is whole."""
+    suffix = _suffix(path)
+    if not entries:
+        raise InputError("There are no entries to export.")
+    with replacing(path) as file:
+        if suffix == ".tmx":
+            from quickturn.translation.memory.tmx import write_tmx
+
+            write_tmx(file, entries)
+        elif suffix == ".xlsx":
+            from quickturn.translation.memory.workbook import write_workbook
+
+            write_workbook(file, table(entries))
+        else:
+            write_delimited(file, table(entries), "," if suffix == ".csv" else "\t")
+
+
+def _suffix(path: Path) -> str:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"The name of {path} must end in one of {', '.join(_SUFFIXES)}.")
+    return path.suffix.lower()

@@ -14,9 +14,9 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.utils.escape import unescape
 
 from quickturn.runtime.errors import InputError, LimitError
-from quickturn.translation.memory.files import columns
-from quickturn.translation.memory.files.columns import NotText, Row
-from quickturn.translation.memory.files.reading import Reading
+from quickturn.translation.memory import columns
+from quickturn.translation.memory.columns import NotText, Row
+from quickturn.translation.memory.entries import EntryCollector
 
 MAX_UNPACKED_BYTES = 500_000_000
 MAX_COLUMNS = 100
@@ -25,7 +25,7 @@ _EXCEL_DIGITS = 15
 _LOOKS_ESCAPED = re.compile("_(?=x[0-9A-Fa-f]{4}_)")
 
 
-def read_workbook(data: bytes, reading: Reading, sheet: str | None) -> None:
+def read_workbook(data: bytes, reading: EntryCollector, sheet: str | None) -> None:
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which go unread
         with _damage_explained():
             with ZipFile(io.BytesIO(data)) as archive:
@@ -54,7 +54,7 @@ def write_workbook(file: BinaryIO, rows: Sequence[Sequence[str]]) -> None:
     book.save(file)
 
 
-def _choose(sheets: Iterable[Any], reading: Reading, wanted: str | None) -> Any:
+def _choose(sheets: Iterable[Any], reading: EntryCollector, wanted: str | None) -> Any:
     tops = {s: list(islice(columns.filled(_rows(s)), columns.HEADER_ROWS)) for s in sheets}
     used = [sheet for sheet, top in tops.items() if top]
     if wanted:

@@ -1,9 +1,13 @@
-"""Keeps work on a long text from holding up the event loop, and from outliving its caller."""
+"""Pacing."""
 
 import asyncio
 import time
-from collections.abc import Coroutine, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine, Hashable, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from quickturn.runtime.spans import traced
 
 T = TypeVar("T")
 
@@ -19,7 +23,7 @@ class Pacer:
         self._slices = 0
         self._turn = asyncio.Lock()
 
-    async def breathe(self) -> None:
+    async def yield_if_due(self) -> None:
         """For one task in a long loop."""
         if time.perf_counter() - self._since_s > SLICE_S:
             self._slices += 1
@@ -45,3 +49,34 @@ def abandon(tasks: Iterable[asyncio.Task[Any]]) -> None:
     for task in tasks:
         if not task.cancel() and not task.cancelled():
             task.exception()  # else asyncio logs a failure that the caller has already had
+
+
+_T = TypeVar("T")
+
+
+@dataclass
+class _Flight(Generic[_T]):
+    task: asyncio.Task[_T]
+    waiting: int = 0
+
+
+class SingleFlight(Generic[_T]):
+    def __init__(self) -> None:
+        self._flights: dict[Hashable, _Flight[_T]] = {}
+
+    async def share(self, key: Hashable, start: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
+        """The work is cancelled only when its last caller is."""
+        key = key, asyncio.get_running_loop()  # an engine serves its own loop and its caller's
+        flight = self._flights.get(key)
+        if flight is None:
+            flight = self._flights[key] = _Flight(asyncio.create_task(start()))
+        flight.waiting += 1
+        try:
+            # The scheduler charges the work to its first caller alone.
+            with traced("inference") if flight.waiting > 1 else nullcontext():
+                return await asyncio.shield(flight.task)
+        finally:
+            flight.waiting -= 1
+            if not flight.waiting:
+                del self._flights[key]
+                abandon([flight.task])

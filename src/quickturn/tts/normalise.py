@@ -1,10 +1,95 @@
-"""Written text as a person would read it aloud, ready for a voice to turn into phonemes."""
+"""Normalise."""
 
 import html
 import re
 
 from quickturn.text.languages import HAN_RANGE
-from quickturn.tts import abbreviations, chinese_numerals, markdown, numerals
+from quickturn.text.sentences import (
+    INITIALS,
+    LEADING_ABBREVIATIONS,
+    NUMBERING_ABBREVIATIONS,
+    TRAILING_ABBREVIATIONS,
+    ends_sentence,
+)
+from quickturn.tts import chinese_numerals, english_numerals
+
+# was: Markdown as plain prose.
+#
+# A parser would leave the marks of an unfinished sentence in (`**bold`, `[text](ht`), so marks are
+# dropped wherever they stand, paired or not.
+
+
+_LINK_MARKS = re.compile(r"\]\((?:[^()\n]|\([^()\n]*\))*+\)?|!(?=\[)|\[\^\w{1,20}\]:?")
+_TAG = re.compile(
+    r"</?(?:(br|p|div|li|ul|ol|h[1-6]|table|t[rdh])|[abisu]|em|strong|span|code|pre|su[bp]|img)"
+    r"(?:\s+[\w-]+=[^<>]{0,200})?\s?/?>"
+)
+_WRAP = re.compile(r"(?<=[a-z,])\n(?=[a-z])")
+_FENCE = re.compile(r"^ {0,8}(?:```|~~~)[\w+#-]*$", re.MULTILINE)
+_RULE = re.compile(r"[-=_*|:+\s]*")  # table borders too
+_LINE_MARKS = re.compile(r"(?:>\s*|#{1,6}(?:\s+|\Z)|[-+*•]\s+|\[[ xX]\]\s+)*+")
+_LIST_NUMBER = re.compile(r"(\A\d{1,2}|: 1)[.)](?= )")
+_TIMES = re.compile(r"(?<=\d)(?: \* |\*)(?=\d)")
+_ESCAPE = re.compile(r"\\(?=[^\w\s])")
+_INLINE_MARKS = re.compile(r"[*`]|~~|(?<![^\W_])_++|_++(?![^\W_])")
+_PAUSE = re.compile(r"""[.,;:!?…。，；：！？]["'”’)）]{0,3}\Z""")
+
+
+def without_targets(text: str) -> str:
+    """Drop what a reader would not see: link targets, footnote marks and HTML tags."""
+    return _TAG.sub(lambda tag: "\n" if tag[1] else "", _LINK_MARKS.sub("", text))
+
+
+def prose(text: str) -> str:
+    """One line, in which headings, list items and table rows have become sentences."""
+    text = _WRAP.sub(" ", _FENCE.sub("", text))
+    lines = [_plain(line.strip()) for line in text.split("\n")]
+    for index, line in enumerate(lines[:-1]):
+        if line and not _PAUSE.search(line[-4:]):
+            lines[index] += "."
+    return " ".join(lines)
+
+
+def _plain(line: str) -> str:
+    if _RULE.fullmatch(line):
+        return ""
+    line = _LINE_MARKS.sub("", line, count=1)
+    line = ", ".join(filter(None, map(str.strip, line.split("|"))))
+    line = _INLINE_MARKS.sub("", _TIMES.sub(" × ", _ESCAPE.sub("", line)))
+    return _LIST_NUMBER.sub(r"\1,", line).replace("_", " ").strip()
+
+
+_STREETS = {"Dr": "Drive", "St": "Street"}
+_DOTTED_WORD = re.compile(r"(?<![\w.'’])([A-Za-z]{1,6}(?:\.[A-Za-z]){0,5})\.(?![\w.])")
+_STREET_NAME = re.compile(r"(?:\S [A-Z][a-z]+|\d(?:st|nd|rd|th)) \Z")
+
+
+def expand(text: str) -> str:
+    """Write abbreviations out. espeak would pause at each full stop as if a sentence had ended."""
+    return _DOTTED_WORD.sub(_expansion, text)
+
+
+def _expansion(match: re.Match[str]) -> str:
+    word, text = match[1], match.string
+    following = text[match.end() : match.end() + 12]
+    if word in LEADING_ABBREVIATIONS:
+        return LEADING_ABBREVIATIONS[word]
+    if word in NUMBERING_ABBREVIATIONS:
+        return NUMBERING_ABBREVIATIONS[word] if following.lstrip()[:1].isdigit() else match[0]
+    stop = "." if not following or ends_sentence(word, following) else ""
+    if word in _STREETS:
+        names_someone = not stop and following.lstrip()[:1].isupper()
+        if not names_someone and _STREET_NAME.search(
+            text, max(match.start() - 30, 0), match.start()
+        ):
+            return _STREETS[word] + stop
+    if word in TRAILING_ABBREVIATIONS:
+        return TRAILING_ABBREVIATIONS[word] + stop
+    if INITIALS.fullmatch(word):
+        # Hyphens keep the letters apart, and keep "A" from being read as the article.
+        return word.upper().replace(".", "-") + (stop or "-" * word.endswith("A"))
+    return match[0]
+
 
 _ENTITY = re.compile(r"&#?\w{2,8};")
 _INVISIBLE = re.compile(
@@ -71,7 +156,7 @@ def is_chinese(text: str) -> bool | None:
     return False if len(_LATIN_WORD.findall(text)) >= MIN_FOREIGN_WORDS else None
 
 
-def spoken(text: str, language: str) -> str:
+def normalise(text: str, language: str) -> str:
     """`text` may be unfinished. The result is empty when there is nothing to say."""
     language = language.lower().replace("_", "-")
     if language == "zh" and is_chinese(text) is False and not _HAN.search(text):
@@ -81,11 +166,11 @@ def spoken(text: str, language: str) -> str:
     signs = _ADDRESS_WORDS if english else _CHINESE_ADDRESS_WORDS if language == "zh" else {}
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
     text = _UNSPEAKABLE.sub(" ", _INVISIBLE.sub("", text))
-    text = markdown.prose(_read_addresses(markdown.without_targets(text), signs))
+    text = prose(_read_addresses(without_targets(text), signs))
     if english:
         text = _ENGLISH_SIGN.sub(lambda sign: f" {_ENGLISH_SIGNS[sign[0]]} ", text)
-        text = abbreviations.expand(" ".join(text.split()))
-        text = numerals.read(text, day_first=language not in ("en", "en-us"))
+        text = expand(" ".join(text.split()))
+        text = english_numerals.read(text, day_first=language not in ("en", "en-us"))
     elif language == "zh":
         text = chinese_numerals.read(text)
     for pattern, replacement in _TIDYING:

@@ -9,15 +9,14 @@ from lxml import etree
 
 from quickturn.runtime.errors import InputError
 from quickturn.text.languages import canonical
-from quickturn.translation.memory.entries import Entry
-from quickturn.translation.memory.files.reading import Reading, closest, fits
+from quickturn.translation.memory.entries import Entry, EntryCollector, closest, fits
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _ANY_SOURCE = "*all*"
 _FORMATTING = ("{*}bpt", "{*}ept", "{*}it", "{*}ut")  # hold the original document's markup
 
 
-def read_tmx(data: bytes, reading: Reading, encoding: str | None) -> None:
+def read_tmx(data: bytes, reading: EntryCollector, encoding: str | None) -> None:
     default_source = None
     try:
         parser = etree.iterparse(
@@ -82,7 +81,7 @@ def _check_root(root: Any) -> None:
         raise InputError("It declares XML entities, which are not read.")
 
 
-def _read_unit(unit: Any, stated_source: str | None, reading: Reading) -> None:
+def _read_unit(unit: Any, stated_source: str | None, reading: EntryCollector) -> None:
     place = f"Line {unit.sourceline}"
     if (entity := next(unit.iter(etree.Entity), None)) is not None:
         raise InputError(f"{place}: The XML entity {entity.text} is not read.")
@@ -106,7 +105,7 @@ def _read_unit(unit: Any, stated_source: str | None, reading: Reading) -> None:
         reading.add(place, Entry(source, target, segments[source], segments[target]))
 
 
-def _language(tag: str | None, place: str, reading: Reading) -> str | None:
+def _language(tag: str | None, place: str, reading: EntryCollector) -> str | None:
     try:
         if not tag:
             raise InputError("A <tuv> has no xml:lang.")

@@ -1,1 +1,0 @@
-"""Translating a sentence while it is still being said."""
