@@ -1,4 +1,4 @@
-"""Pacing."""
+"""Running many small tasks without holding up the event loop, outliving a caller or repeating."""
 
 import asyncio
 import time
@@ -7,37 +7,41 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from quickturn.runtime.spans import traced
+from quickturn.runtime.context import traced
+from quickturn.runtime.tasks import PerLoop
 
 T = TypeVar("T")
 
 SLICE_S = 0.0003  # the tasks that a slice starts then take about twice as long
 # Merely yielding keeps the loop and the GIL busy: beside bulk work, a short message's p95 was 40 ms
-# without this rest and 24 ms with it. A short request ends within its free slices.
-REST_S, FREE_SLICES = 0.001, 4
+# without this rest and 24 ms with it.
+REST_S = 0.001
+FREE_SLICES = 4  # these have no rest after them, and a short request ends within them
 
 
 class Pacer:
+    """Divides one call's long work into time slices, between which other tasks can run."""
+
     def __init__(self) -> None:
-        self._since_s = time.perf_counter()
+        self._slice_started_s = time.perf_counter()
         self._slices = 0
         self._turn = asyncio.Lock()
 
     async def yield_if_due(self) -> None:
-        """For one task in a long loop."""
-        if time.perf_counter() - self._since_s > SLICE_S:
+        """Let other tasks run if this time slice is used up. Call it at each step of a loop."""
+        if time.perf_counter() - self._slice_started_s > SLICE_S:
             self._slices += 1
             await asyncio.sleep(REST_S if self._slices > FREE_SLICES else 0)
-            self._since_s = time.perf_counter()
+            self._slice_started_s = time.perf_counter()
 
     async def take_turn(self) -> None:
-        """For the many tasks that one batch wakes at once: they go on one at a time."""
+        """Wait in line, so that the many tasks that one batch wakes go on one at a time."""
         async with self._turn:
             await asyncio.sleep(REST_S)
 
 
 async def together(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Like `gather`, but the first failure stops the rest."""
+    """Run coroutines at once, like `asyncio.gather`, but cancel the rest when one fails."""
     tasks = [asyncio.create_task(work) for work in works]
     try:
         return await asyncio.gather(*tasks)
@@ -46,37 +50,37 @@ async def together(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
 
 def abandon(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Cancel tasks whose results are no longer wanted, and ignore how the finished ones ended."""
     for task in tasks:
         if not task.cancel() and not task.cancelled():
             task.exception()  # else asyncio logs a failure that the caller has already had
 
 
-_T = TypeVar("T")
-
-
 @dataclass
-class _Flight(Generic[_T]):
-    task: asyncio.Task[_T]
-    waiting: int = 0
+class _SharedTask(Generic[T]):
+    task: asyncio.Task[T]
+    callers: int = 0
 
 
-class SingleFlight(Generic[_T]):
+class SingleFlight(Generic[T]):
+    """Runs a piece of work once for all the callers that ask for it while it is under way."""
+
     def __init__(self) -> None:
-        self._flights: dict[Hashable, _Flight[_T]] = {}
+        self._running = PerLoop[dict[Hashable, _SharedTask[T]]](dict)
 
-    async def share(self, key: Hashable, start: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
-        """The work is cancelled only when its last caller is."""
-        key = key, asyncio.get_running_loop()  # an engine serves its own loop and its caller's
-        flight = self._flights.get(key)
-        if flight is None:
-            flight = self._flights[key] = _Flight(asyncio.create_task(start()))
-        flight.waiting += 1
+    async def share(self, key: Hashable, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Join the work under `key`, or start it. It is cancelled only when its last caller is."""
+        running = self._running.get()
+        if key not in running:
+            running[key] = _SharedTask(asyncio.create_task(start()))
+        shared = running[key]
+        shared.callers += 1
         try:
             # The scheduler charges the work to its first caller alone.
-            with traced("inference") if flight.waiting > 1 else nullcontext():
-                return await asyncio.shield(flight.task)
+            with traced("inference") if shared.callers > 1 else nullcontext():
+                return await asyncio.shield(shared.task)
         finally:
-            flight.waiting -= 1
-            if not flight.waiting:
-                del self._flights[key]
-                abandon([flight.task])
+            shared.callers -= 1
+            if not shared.callers:
+                del running[key]
+                abandon([shared.task])
