@@ -6,10 +6,12 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from quickturn.lab.report import plots, verdict, wording
+from quickturn.lab.report import wording
 from quickturn.lab.report.breakdown import PARTS
 from quickturn.lab.report.findings import Findings
+from quickturn.lab.report.plots import distribution, in_turn, over_time, returns, under_load
 from quickturn.lab.report.retention import HEADLINE_DAYS
+from quickturn.lab.report.verdict import blamed, covered, held, retained, state, verdict
 
 STYLE_SHEET = Path(__file__).with_name("templates") / "report.css"
 
@@ -38,7 +40,9 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"plots": plots, "say": verdict, "PARTS": PARTS, "DAYS": HEADLINE_DAYS}
+    plots = {f.__name__: f for f in (distribution, in_turn, over_time, returns, under_load)}
+    say = {f.__name__: f for f in (blamed, covered, held, retained, state, verdict)}
+    templates.globals |= {"plots": plots, "say": say, "PARTS": PARTS, "DAYS": HEADLINE_DAYS}
     templates.filters |= {
         "code": _with_code,
         "at": lambda value: f"{value:.2f}%",
