@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.clips import Clip
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample
-from quickturn.lab.probe.playback import Playback
+from quickturn.lab.probe.voice import SimulatedPlayback
 from tests.harness.realtime_client import RealtimeClient, over_socket
 
 PACKETS_PER_S = 50
@@ -35,7 +35,7 @@ class Exchange:
     @property
     def latency_ms(self) -> float | None:
         """To the first audible sample, if playback starts late enough to have no gap in 3 s."""
-        heard = Playback(self.audio, self.rate).gapless_s() if self.audio else None
+        heard = SimulatedPlayback(self.audio, self.rate).gapless_s() if self.audio else None
         return None if heard is None else (heard - self.speech_end) * 1000
 
 

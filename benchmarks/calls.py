@@ -12,7 +12,7 @@ from benchmarks.clips import Clip, chosen_clips, clips_parser
 from benchmarks.report import Report
 from benchmarks.serving import serving
 from benchmarks.voice import INSTRUCTIONS, figures
-from quickturn.lab.probe.playback import GAPLESS_S
+from quickturn.lab.probe.voice import GAPLESS_S
 
 PERIOD_S = 15.0
 ENOUGH_S = GAPLESS_S + 0.5  # of a reply, to time it

@@ -15,7 +15,7 @@ from benchmarks.report import Report, percentile
 from benchmarks.serving import serving
 from benchmarks.voice import INSTRUCTIONS
 from quickturn.audio.encoder import write_audio
-from quickturn.lab.probe.workload import Workload
+from quickturn.lab.probe.endpoints import Workload
 from tests.harness.scripted_server import scripted, tone
 
 CHAT_REQUESTS, CHAT_TOKENS = 30, 24

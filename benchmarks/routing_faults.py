@@ -12,8 +12,7 @@ import httpx
 
 from benchmarks.report import Report, percentile
 from benchmarks.routing_remotes import QUESTIONS, Answer, ask, edge, free_port, llama_server
-from quickturn.lab.probe.network import reset
-from quickturn.lab.probe.proxy import Proxy
+from quickturn.lab.probe.proxy import Proxy, reset
 
 FAULTS = ("refuses", "hangs", "429", "500", "dies")
 TOKENS, DIES_AFTER_TOKENS = 4, 3

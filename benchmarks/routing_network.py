@@ -9,8 +9,7 @@ import httpx
 
 from benchmarks.report import Report, percentile
 from benchmarks.routing_remotes import Answer, ask, edge, llama_server
-from quickturn.lab.probe.network import PROFILES
-from quickturn.lab.probe.proxy import Proxy
+from quickturn.lab.probe.proxy import PROFILES, Proxy
 
 NETWORKS = {
     "clean": PROFILES["none"],

@@ -22,12 +22,12 @@ from quickturn.documents.formats import Target, open_file
 from quickturn.documents.images.files import ImageFile
 from quickturn.documents.journal import Journal
 from quickturn.documents.names import plain_name
-from quickturn.lab.distill.logs import read_log
-from quickturn.lab.probe import chat as probe_chat
-from quickturn.lab.probe import http as probe_http
-from quickturn.lab.probe.attempt import Attempt, Failure, expecting
-from quickturn.lab.probe.gates import Gate
-from quickturn.lab.probe.network import find_profile
+from quickturn.lab.distill.examples import read_log
+from quickturn.lab.probe import client as probe_http
+from quickturn.lab.probe import endpoints as probe_chat
+from quickturn.lab.probe.client import ProbeAttempt, ProbeFailure, expecting
+from quickturn.lab.probe.proxy import find_profile
+from quickturn.lab.probe.results import ProbeObjective
 from quickturn.lab.report.periods import parse_moment
 from quickturn.models.chat.model import Message, Sampling, ToolSpec
 from quickturn.models.chat.written_text import call_grammar, parse_calls
@@ -155,11 +155,13 @@ def probed(data):
     async def read():
         (reader := asyncio.StreamReader()).feed_data(data)
         reader.feed_eof()
-        connection = probe_http.Connection((reader, io.BytesIO()))
-        with suppress(Failure):
+        connection = probe_http.HttpConnection((reader, io.BytesIO()))
+        with suppress(ProbeFailure):
             await connection.ask(httpx.Request("GET", "http://127.0.0.1"))
             with expecting("a reply"):
-                await probe_chat._read(connection, probe_chat._Reply(), Attempt(0, 0))
+                await probe_chat._read_chat(
+                    connection, probe_chat._StreamedChat(), ProbeAttempt(0, 0)
+                )
             probe_http.server_timing(connection.headers.get_list("server-timing"))
 
     asyncio.run(read())
@@ -262,7 +264,7 @@ OF_TEXT = {
     "terms": (lambda text: parse_terms(text, "csv", ("en", "pt")), 'door,porta\n"a,b",c,en,pt'),
     "tool calls": (parse_calls, '<tool_call>{"name": "a", "arguments": {"b": [1]}}</tool_call>'),
     "objective": (objective, "p99.5 chat first token under 0.5 s"),
-    "probe gate": (lambda text: Gate.parse(text, {"chat"}), "tpot_ms.p99=40"),
+    "probe gate": (lambda text: ProbeObjective.parse(text, {"chat"}), "tpot_ms.p99=40"),
     "network profile": (find_profile, "congested-4g"),
     "moment": (
         lambda text: [parse_moment(t, 1.8e9) for t in text.split(" ")],

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from quickturn.routing.experiments.canary import Canary
+from quickturn.routing.experiments.assignment import Canary
 from quickturn.runtime.telemetry.record import Api, Outcome, Record
 from quickturn.runtime.telemetry.store import Rows, blank_rows
 

@@ -10,11 +10,9 @@ from quickturn import Assistant, Engine, Say, lookup
 from quickturn.audio.encoder import write_audio
 from quickturn.audio.samples import silence
 from quickturn.lab.clips import Clip
-from quickturn.lab.probe.load import Load
-from quickturn.lab.probe.network import Profile
-from quickturn.lab.probe.proxy import Proxy
-from quickturn.lab.probe.running import probe
-from quickturn.lab.probe.workload import Workload
+from quickturn.lab.probe.endpoints import Workload
+from quickturn.lab.probe.proxy import NetworkProfile, Proxy
+from quickturn.lab.probe.running import ProbeLoad, probe
 from quickturn.models.chat.llama import Llama
 from tests.harness.realtime_client import over_socket
 
@@ -48,8 +46,8 @@ class FaultInjector:
     ) -> None:
         """Send `count` spoken or typed requests, each delayed about `delay_s` by the fault."""
         self._delay_s = delay_s
-        load = Load(count)
-        network = Profile()
+        load = ProbeLoad(count)
+        network = NetworkProfile()
         path = "/v1/realtime" if spoken else "/v1"
         step_s = 0.0
         clips = []
@@ -58,15 +56,15 @@ class FaultInjector:
             clips = [self._record(engine, question, _SPEECH_RATE)]
         match fault:
             case "network":
-                network = Profile(rtt_ms=delay_s * 1000)
+                network = NetworkProfile(rtt_ms=delay_s * 1000)
             case "queue":
                 users = max(round(delay_s * _USERS_PER_SECOND_OF_QUEUE), count)
-                load = Load(users, users)
+                load = ProbeLoad(users, users)
             case "model":
                 step_s = delay_s / _WORDS_BEFORE_SPEECH if spoken else delay_s
             case "upload":
                 path = "/v1/audio/transcriptions"
-                network = Profile(up_kbps=_UPLOAD_KBPS)
+                network = NetworkProfile(up_kbps=_UPLOAD_KBPS)
                 length = int(delay_s * _UPLOAD_KBPS * 1000 / 16)
                 clips = [self._record(engine, _QUESTION, _STUDIO_RATE, length)]
             case "tool" if not spoken:

@@ -19,7 +19,7 @@ from websockets.asyncio.client import ClientConnection, connect
 
 from quickturn.audio import wire
 from quickturn.audio.samples import Samples
-from quickturn.lab.probe.playback import AUDIBLE_LEVEL
+from quickturn.lab.probe.voice import AUDIBLE_LEVEL
 from quickturn.server.webrtc.peer import confine, hurry
 from quickturn.server.webrtc.tracks import TRACK_RATE, heard, track_frame
 

@@ -8,9 +8,8 @@ from quickturn.cli.commands import app
 from quickturn.lab.experiments import compare
 from quickturn.models.translation.chat_translator import ChatTranslator
 from quickturn.routing.candidates import offer
-from quickturn.routing.experiments import enrolment
-from quickturn.routing.experiments.book import Book
-from quickturn.routing.experiments.experiment import Arm, Design, Experiment
+from quickturn.routing.experiments import assignment
+from quickturn.routing.experiments.experiment import Arm, Design, Experiment, ExperimentStore
 from quickturn.runtime.errors import InputError, StoreError
 from quickturn.runtime.settings import Settings
 from tests.harness.experiment_traffic import canary_run, split_rows
@@ -22,7 +21,7 @@ ORDER = {"q": "The house is small.", "source": "en", "target": "de"}
 
 @pytest.fixture(autouse=True)
 def _no_delay(monkeypatch):
-    monkeypatch.setattr(enrolment, "POLL_S", 0)
+    monkeypatch.setattr(assignment, "POLL_S", 0)
 
 
 def test_users_are_split_and_stay_put_and_the_results_outlast_the_server(serve, far, tmp_path):
@@ -111,9 +110,9 @@ def test_a_model_file_is_tried_as_a_canary_and_is_let_go(edge, monkeypatch):
 
     until(lambda: is_used(user="ann"))
     assert not is_used()  # without a user, a program is in no experiment
-    Book(engine.settings).end("tuned", "promoted")
+    ExperimentStore(engine.settings).end("tuned", "promoted")
     assert is_used()
-    Book(engine.settings).remove("tuned")
+    ExperimentStore(engine.settings).remove("tuned")
     assert not is_used(user="ann")
     assert not any(name in each.id for each in engine.models.in_use())
 
@@ -122,7 +121,7 @@ def test_a_model_that_does_not_load_costs_no_request(edge, tmp_path):
     engine = edge()
     (broken := tmp_path / "broken.gguf").write_bytes(b"GGUF" + bytes(100))
     offer(engine.settings, broken, "broken", share=1)
-    book = Book(engine.settings)
+    book = ExperimentStore(engine.settings)
     until(lambda: "".join(engine.chat("Hi", user="ann")) and book.find("broken").reason)
     assert book.find("broken").reason.startswith("A model did not load")
     book.path.write_text("{")
@@ -132,7 +131,7 @@ def test_a_model_that_does_not_load_costs_no_request(edge, tmp_path):
 
 
 def test_starting_again_keeps_the_rollback_and_never_demotes(tmp_path):
-    book, arms = Book(Settings(home=tmp_path)), {"treatment": Arm(temperature=0)}
+    book, arms = ExperimentStore(Settings(home=tmp_path)), {"treatment": Arm(temperature=0)}
     first = book.start("a", Design(**arms, objectives=("errors under 2%",)))
     assert (first.canary, first.share) == (True, 0.1)
     assert book.start("a", Design(**arms, share=0.5)) == first.model_copy(update={"share": 0.5})

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from quickturn.engine import Engine
-from quickturn.routing.experiments.book import Book
+from quickturn.routing.experiments.experiment import ExperimentStore
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store.database import open_database
 from quickturn.runtime.telemetry.store import FILE_NAME, TraceStore
@@ -38,7 +38,7 @@ def assert_holds(home, model, lines, *, jobs_may_fail):
         for kind, sizes in ("memory", entries), ("glossary", terms), ("trace", rows):
             assert stored[kind] <= set(sizes)
             assert set(sizes.values()) == {20}  # nor is any write there in part
-        [experiment] = Book(engine.settings).read()
+        [experiment] = ExperimentStore(engine.settings).read()
         assert round(experiment.share * 1e7) >= max(stored["experiment"])
         jobs = {int(Path(job.order.name).stem): job for job in engine.jobs.latest(limit=10_000)}
         assert stored["job"] <= set(jobs)

@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from quickturn.documents.messages import FileOrder
 from quickturn.engine import Engine
-from quickturn.routing.experiments.book import Book
-from quickturn.routing.experiments.experiment import Arm, Design
+from quickturn.routing.experiments.experiment import Arm, Design, ExperimentStore
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.telemetry.store import FILE_NAME, TraceStore, blank_rows
 from quickturn.translation.memory import Entry
@@ -16,7 +15,7 @@ from quickturn.translation.messages import Options
 home, model, first = sys.argv[1:]
 engine = Engine(only="translate", translator=model, home=home, job_queue=10_000)
 memory, jobs = engine.translation.memory, engine.jobs
-traces, book = TraceStore(engine.settings.home / FILE_NAME), Book(engine.settings)
+traces, book = TraceStore(engine.settings.home / FILE_NAME), ExperimentStore(engine.settings)
 
 
 def entries(number):

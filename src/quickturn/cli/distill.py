@@ -68,12 +68,11 @@ def distill(
     config: flags.Config = None,
 ) -> None:
     """Fine-tune a small model on logs, recordings or a translation memory, and test it."""
-    from quickturn.lab.distill.answers import Candidate
-    from quickturn.lab.distill.display import show
-    from quickturn.lab.distill.folder import Folder
-    from quickturn.lab.distill.run import Run
+    from quickturn.lab.distill.evaluation import ComparedModel
+    from quickturn.lab.distill.folder import RunFolder
+    from quickturn.lab.distill.run import DistillRun, show
     from quickturn.routing.candidates import offer
-    from quickturn.routing.experiments.book import check_name
+    from quickturn.routing.experiments.experiment import check_name
     from quickturn.server.auth import Authenticator
 
     settings = Settings.load(config)
@@ -94,10 +93,10 @@ def distill(
         "learning_rate": learning_rate,
         "quantise": quantise and quantise.upper(),
     }
-    named = Candidate.teacher(teacher, teacher_model, settings)
-    with (work := Folder(folder.expanduser().absolute())).held():
+    named = ComparedModel.teacher(teacher, teacher_model, settings)
+    with (work := RunFolder(folder.expanduser().absolute())).held():
         recipe = work.recipe({name: value for name, value in options.items() if value is not None})
-        run = Run(work, recipe, settings)
+        run = DistillRun(work, recipe, settings)
         verdict = run.finish(named, Authenticator(settings).owners)
     show(verdict, translates=bool(recipe.pair))
     if verdict.failures:

@@ -12,7 +12,7 @@ from quickturn.cli import stored
 from quickturn.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from quickturn.routing.experiments.book import Book
+    from quickturn.routing.experiments.experiment import ExperimentStore
 
 app = typer.Typer(help="Compare two configurations, or try one as a canary.", no_args_is_help=True)
 app.callback()(stored.read_settings)
@@ -29,9 +29,9 @@ def list_experiments(
     context: typer.Context, as_json: Annotated[bool, Option("--json")] = False
 ) -> None:
     """Print each experiment's arms and their difference, with 95% intervals."""
-    from quickturn.lab.experiments import Results
+    from quickturn.lab.experiments import ExperimentResults
 
-    found = [*map(Results(context.obj).of, _book(context).read())]
+    found = [*map(ExperimentResults(context.obj).of, _book(context).read())]
     if as_json:
         typer.echo(json.dumps({"experiments": found}, indent=2))
     else:
@@ -54,8 +54,7 @@ def start(
 ) -> None:
     """Start one, or change a running one's share. A model may be a GGUF file."""
     from quickturn.routing.candidates import add_candidate
-    from quickturn.routing.experiments.book import check_name
-    from quickturn.routing.experiments.experiment import Design
+    from quickturn.routing.experiments.experiment import Design, check_name
 
     check_name(name)
     book, arms = _book(context), {"control": _fields(control), "treatment": _fields(treatment)}
@@ -102,10 +101,10 @@ def remove(context: typer.Context, name: _Name) -> None:
     typer.echo(f"Removed {name}.")
 
 
-def _book(context: typer.Context) -> "Book":
-    from quickturn.routing.experiments.book import Book
+def _book(context: typer.Context) -> "ExperimentStore":
+    from quickturn.routing.experiments.experiment import ExperimentStore
 
-    return Book(context.obj)
+    return ExperimentStore(context.obj)
 
 
 def _fields(given: list[str] | None) -> dict[str, str]:

@@ -16,9 +16,8 @@ from quickturn.runtime.files import replacing
 from quickturn.text.encoding import decode_text
 
 if TYPE_CHECKING:
-    from quickturn.lab.probe.gates import Gate
-    from quickturn.lab.probe.load import Load
-    from quickturn.lab.probe.results import Run
+    from quickturn.lab.probe.results import ProbeObjective, ProbeRun
+    from quickturn.lab.probe.running import ProbeLoad
 
 _T = TypeVar("_T")
 _REQUESTS, _REQUESTS_PER_USER = 20, 3
@@ -88,17 +87,20 @@ def probe(
 
     from quickturn.lab.clips import find_clips
     from quickturn.lab.probe import running
-    from quickturn.lab.probe.gates import Gate
+    from quickturn.lab.probe.client import find_targets
+    from quickturn.lab.probe.endpoints import Workload
+    from quickturn.lab.probe.results import ProbeObjective
     from quickturn.lab.probe.table import describe
-    from quickturn.lab.probe.target import find_targets
-    from quickturn.lab.probe.workload import Workload
 
     if not 0 < timeout < math.inf:
         raise InputError("--timeout must be a number of seconds above 0.")
     if output and (output.is_dir() or not output.parent.is_dir()):
         raise InputError(f"Cannot write {output}: it must be a file in a folder that exists.")
     targets = find_targets(urls, kind=kind, models=model or (), key_variables=key_env or ())
-    gates = [Gate.parse(each, {one.kind for one in targets}) for each in _listed(fail_over, str)]
+    gates = [
+        ProbeObjective.parse(each, {one.kind for one in targets})
+        for each in _listed(fail_over, str)
+    ]
     loads = _loads(requests, _listed(concurrency, int), _listed(rate, float), duration)
     workload = Workload(
         texts=_texts(text or [], texts),
@@ -112,10 +114,10 @@ def probe(
         timeout_s=timeout,
         reuse_connections=not fresh_connections,
     )
-    runs: list[Run] = []
+    runs: list[ProbeRun] = []
     status = Console(stderr=True).status("Probing", refresh_per_second=2)
 
-    def watch(run: "Run") -> None:
+    def watch(run: "ProbeRun") -> None:
         if not runs or runs[-1] is not run:
             runs.append(run)
             status.start()  # not sooner: a voice may have had a download to show
@@ -131,7 +133,7 @@ def probe(
     raise typer.Exit(int(_failed(runs, gates)))
 
 
-def _print(runs: Sequence["Run"], as_json: bool, output: Path | None) -> None:
+def _print(runs: Sequence["ProbeRun"], as_json: bool, output: Path | None) -> None:
     from rich.console import Console
 
     from quickturn.lab.probe.results import to_json
@@ -146,8 +148,8 @@ def _print(runs: Sequence["Run"], as_json: bool, output: Path | None) -> None:
             file.write(to_json(runs).encode())
 
 
-def _failed(runs: Sequence["Run"], gates: list["Gate"]) -> bool:
-    from quickturn.lab.probe.gates import misses
+def _failed(runs: Sequence["ProbeRun"], gates: list["ProbeObjective"]) -> bool:
+    from quickturn.lab.probe.results import misses
     from quickturn.lab.probe.table import describe
 
     failed = False
@@ -170,17 +172,17 @@ def _listed(given: _Many, convert: Callable[[str], _T]) -> list[_T]:
 
 def _loads(
     requests: int | None, users: list[int], rates: list[float], duration_s: float | None
-) -> list["Load"]:
-    from quickturn.lab.probe.load import MAX_REQUESTS, Load
+) -> list["ProbeLoad"]:
+    from quickturn.lab.probe.running import MAX_REQUESTS, ProbeLoad
 
     if users and rates:
         raise InputError("Use --concurrency or --rate, not both.")
     if requests is None:
         usual = max(_REQUESTS, _REQUESTS_PER_USER * max(users, default=1))
         requests = min(usual, MAX_REQUESTS) if duration_s is None else MAX_REQUESTS
-    seconds = Load.duration_s if duration_s is None else duration_s
-    paced = [Load(requests, rate_per_s=rate, duration_s=seconds) for rate in rates]
-    return paced or [Load(requests, count, duration_s=seconds) for count in users or [1]]
+    seconds = ProbeLoad.duration_s if duration_s is None else duration_s
+    paced = [ProbeLoad(requests, rate_per_s=rate, duration_s=seconds) for rate in rates]
+    return paced or [ProbeLoad(requests, count, duration_s=seconds) for count in users or [1]]
 
 
 def _texts(given: list[str], path: Path | None) -> list[str]:

@@ -57,7 +57,7 @@ def report(
     config: flags.Config = None,
 ) -> None:
     """Name the bottleneck in recorded requests, and write an HTML page of plots."""
-    from quickturn.lab.report.cost import parse_prices
+    from quickturn.lab.report.figures import parse_prices
     from quickturn.lab.report.findings import examine
     from quickturn.lab.report.page import page
     from quickturn.lab.report.periods import Period
@@ -112,7 +112,7 @@ def _names_a_file(text: str) -> bool:
 
 
 def _print(findings: "Findings", output: Path) -> None:
-    from quickturn.lab.report.verdict import covered, verdict
+    from quickturn.lab.report.findings import covered, verdict
 
     lines = [*verdict(findings), ("From", covered(findings.source))]
     lines += [("Before", covered(findings.before))] if findings.before else []

@@ -40,15 +40,15 @@ def evaluate(
     config: flags.Config = None,
 ) -> None:
     """Replay recorded turns, and show cut-offs against wait beside a timer and Smart Turn."""
-    from quickturn.lab.turns import display, runs
+    from quickturn.lab.turns import runs
 
     settings = Settings.load(config, asr=asr, turn_model=model)
     evaluation = runs.evaluate(manifest, settings, keep, as_calls=as_calls)
     if as_json:
         typer.echo(json.dumps(asdict(evaluation)))
     else:
-        display.show_evaluation(evaluation)
-    display.draw(evaluation, plot)
+        runs.show_evaluation(evaluation)
+    runs.draw(evaluation, plot)
     typer.echo(f"The curves are in {plot}.", err=True)
 
 
@@ -75,9 +75,9 @@ def train(
     config: flags.Config = None,
 ) -> None:
     """Fit an end-of-turn model to your own callers' turns."""
-    from quickturn.lab.turns import display, runs
+    from quickturn.lab.turns import runs
 
-    recipe = runs.Recipe(cut_offs / 100, augment, dialogue or [], synthesise, voice or [])
+    recipe = runs.TurnRecipe(cut_offs / 100, augment, dialogue or [], synthesise, voice or [])
     training = runs.train(manifest, Settings.load(config, asr=asr), keep, recipe, output)
-    display.show_training(training)
+    runs.show_training(training)
     typer.echo(f"To use it, set turn_model = {json.dumps(str(output), ensure_ascii=False)}.")

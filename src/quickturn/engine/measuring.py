@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from quickturn.runtime.callers import Caller
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.spans import Trace
-from quickturn.runtime.telemetry.archive import user_number
 from quickturn.runtime.telemetry.monitor import Monitor
-from quickturn.runtime.telemetry.record import Api, Outcome, Record
+from quickturn.runtime.telemetry.record import Api, Outcome, Record, user_number
 
 
 class Measure:

@@ -31,7 +31,7 @@ _CHEAP_S = 0.1
 Measured: TypeAlias = dict[str, Estimate | None]
 
 
-class Results:
+class ExperimentResults:
     def __init__(self, settings: Settings, flush: Callable[[], None] = lambda: None) -> None:
         self._store, self._flush = TraceStore(settings.home / FILE_NAME), flush
         self._kept: dict[int, tuple[float, dict[str, Any]]] = {}

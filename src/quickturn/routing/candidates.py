@@ -6,8 +6,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from quickturn.routing.experiments.book import Book, check_name
-from quickturn.routing.experiments.experiment import CANARY_SHARE, Arm, Design, Experiment
+from quickturn.routing.experiments.experiment import (
+    CANARY_SHARE,
+    Arm,
+    Design,
+    Experiment,
+    ExperimentStore,
+    check_name,
+)
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 from quickturn.runtime.settings import Settings
@@ -24,7 +30,7 @@ def offer(
 ) -> Experiment:
     """It serves chat, or else the translation of `pair`."""
     check_name(name)
-    book = Book(settings)
+    book = ExperimentStore(settings)
     try:
         design = Design(
             task="translation" if pair else "chat",
@@ -40,7 +46,7 @@ def offer(
     return book.start(name, design.model_copy(update={"treatment": treatment}))
 
 
-def add_candidate(book: Book, gguf: Path, name: str) -> str:
+def add_candidate(book: ExperimentStore, gguf: Path, name: str) -> str:
     """Its name ends in a digest, so that no cache takes a newer model for an older one."""
     try:
         with gguf.open("rb") as source:

@@ -14,7 +14,7 @@ import numpy as np
 from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.lineup.pairs import OWN_CHAT, is_url
 from quickturn.models.translation.translator import Pair
-from quickturn.routing.experiments.enrolment import Enrolment
+from quickturn.routing.experiments.assignment import ArmAssigner
 from quickturn.routing.masking import find_personal
 from quickturn.routing.recording import ReplyRecorder
 from quickturn.runtime.callers import Caller
@@ -125,7 +125,7 @@ class Router:
     def __init__(self, models: ModelRegistry) -> None:
         self.models, self._settings = models, models.settings
         self.remotes = _remotes(self._settings)
-        self.tally, self.experiments = RoutingStatistics(), Enrolment(models)
+        self.tally, self.experiments = RoutingStatistics(), ArmAssigner(models)
         self.recorder = ReplyRecorder(self._settings) if self._settings.record_remote else None
 
     def attend(self) -> None:

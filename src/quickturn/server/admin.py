@@ -9,9 +9,8 @@ from fastapi import APIRouter, FastAPI, Request
 from starlette.responses import JSONResponse, Response
 
 from quickturn.engine import Engine
-from quickturn.lab.experiments import Results
-from quickturn.routing.experiments.book import Book
-from quickturn.routing.experiments.experiment import Design, Experiment
+from quickturn.lab.experiments import ExperimentResults
+from quickturn.routing.experiments.experiment import Design, Experiment, ExperimentStore
 from quickturn.routing.router import describe_routing
 from quickturn.runtime.errors import InputError
 from quickturn.server.inputs import JSON, takes
@@ -92,13 +91,13 @@ def _engine(request: Request) -> Engine:
     return engine
 
 
-def _book(request: Request) -> Book:
+def _book(request: Request) -> ExperimentStore:
     return _engine(request).routing.experiments.book
 
 
-def _results(request: Request) -> Results:
+def _results(request: Request) -> ExperimentResults:
     state, engine = request.app.state, _engine(request)
     if not hasattr(state, "results"):
-        state.results = Results(engine.settings, engine.monitor.flush)
-    results: Results = state.results
+        state.results = ExperimentResults(engine.settings, engine.monitor.flush)
+    results: ExperimentResults = state.results
     return results

@@ -10,7 +10,7 @@ from typing import Literal, NoReturn, Self, TypeAlias
 from quickturn.engine import Engine
 from quickturn.runtime.errors import BusyError
 from quickturn.runtime.scheduler import Urgency
-from quickturn.runtime.telemetry.costs import TURN_EVERY_S
+from quickturn.runtime.telemetry.monitor import TURN_EVERY_S
 from quickturn.runtime.telemetry.record import Api
 from quickturn.server import limits
 

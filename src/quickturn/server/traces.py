@@ -6,9 +6,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from quickturn.runtime.spans import random_id
-from quickturn.runtime.telemetry.archive import user_number
 from quickturn.runtime.telemetry.monitor import Monitor
-from quickturn.runtime.telemetry.record import Api, Outcome, Record
+from quickturn.runtime.telemetry.record import Api, Outcome, Record, user_number
 from quickturn.server.requests import Schema
 from quickturn.server.tracing import current_visit
 

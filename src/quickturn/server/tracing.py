@@ -22,9 +22,8 @@ from quickturn.routing.experiments.experiment import ARMS
 from quickturn.runtime.callers import HOPS_HEADER, Caller, current_caller
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.spans import Span, Stage, Stretch, Trace, random_id
-from quickturn.runtime.telemetry.archive import user_number
 from quickturn.runtime.telemetry.monitor import Monitor
-from quickturn.runtime.telemetry.record import Api, Outcome, Record
+from quickturn.runtime.telemetry.record import Api, Outcome, Record, user_number
 from quickturn.server.realtime.server_events import ServerEvent, event
 from quickturn.stt.captions import Caption
 

@@ -7,10 +7,8 @@ from hypothesis import given
 from hypothesis import settings as trials
 from hypothesis import strategies as st
 
-from quickturn.lab.distill.examples import Example, split
-from quickturn.lab.distill.logs import read_log
-from quickturn.lab.distill.recipe import Recipe
-from quickturn.lab.distill.sources import gather
+from quickturn.lab.distill.examples import Example, gather, read_log, split
+from quickturn.lab.distill.folder import DistillRecipe
 from quickturn.models.chat.model import Message
 from quickturn.models.translation.chat_translator import prompt
 from quickturn.routing import recording
@@ -113,7 +111,7 @@ def test_duplicates_go_and_private_details_are_masked(tmp_path, settings):
         chat("Your number?", "It is [PHONE_1]."),
         chat("where is it?", "New."),
     ]
-    recipe = Recipe(logs=[write_log(tmp_path / "log.jsonl", lines)])
+    recipe = DistillRecipe(logs=[write_log(tmp_path / "log.jsonl", lines)])
     examples = gather(recipe, settings, [], skipped := Counter())
     written, corrected = examples
     address = written.messages[-1].content.removeprefix("Write to ")
@@ -124,7 +122,7 @@ def test_duplicates_go_and_private_details_are_masked(tmp_path, settings):
 
 def test_recordings_of_several_keys_are_mixed_only_on_request(settings):
     with pytest.raises(InputError, match="--all-keys"):
-        gather(Recipe(recordings=True), settings, ["one", "other"], Counter())
+        gather(DistillRecipe(recordings=True), settings, ["one", "other"], Counter())
 
 
 def test_a_correction_replaces_a_recording_and_a_keys_is_taken_only_on_request(settings):
@@ -138,7 +136,7 @@ def test_a_correction_replaces_a_recording_and_a_keys_is_taken_only_on_request(s
         memory.remember("en", "de", "Thanks", "Danke", owner="key")
 
     def gathered(**options):
-        recipe = Recipe(recordings=True, source="EN-us", target="de", **options)
+        recipe = DistillRecipe(recordings=True, source="EN-us", target="de", **options)
         return {
             e.messages[0].content: e.reply for e in gather(recipe, settings, ["key"], Counter())
         }

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.lab.distill.packing import PACK_TOKENS, Lesson, packs
+from quickturn.lab.distill.packing import PACK_TOKENS, TokenisedExample, packs
 
 TOKENS = st.lists(st.integers(0, 2), min_size=1, max_size=5)
 
@@ -10,7 +10,7 @@ TOKENS = st.lists(st.integers(0, 2), min_size=1, max_size=5)
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(TOKENS, TOKENS), min_size=1, max_size=6))
 def test_each_token_of_a_reply_is_predicted_from_its_own_past(pairs):
-    (pack,) = packs(Lesson(asked + reply, len(asked)) for asked, reply in pairs)
+    (pack,) = packs(TokenisedExample(asked + reply, len(asked)) for asked, reply in pairs)
     visible, seen = pack.visible(len(pack.tokens) + 2), []
     for node, target in zip(pack.predictors, pack.targets, strict=True):
         past = np.flatnonzero(visible[node])
@@ -21,6 +21,6 @@ def test_each_token_of_a_reply_is_predicted_from_its_own_past(pairs):
 
 
 def test_a_long_prompt_is_shared_and_long_examples_are_parted():
-    (shared,) = packs(Lesson([7] * PACK_TOKENS + [n, 1], PACK_TOKENS) for n in range(8))
+    (shared,) = packs(TokenisedExample([7] * PACK_TOKENS + [n, 1], PACK_TOKENS) for n in range(8))
     assert len(shared.tokens) == PACK_TOKENS + 8
-    assert len(list(packs(Lesson([n] * PACK_TOKENS, 1) for n in range(3)))) == 3
+    assert len(list(packs(TokenisedExample([n] * PACK_TOKENS, 1) for n in range(3)))) == 3

@@ -3,7 +3,7 @@
 import pytest
 
 from quickturn.lab.distill import run
-from quickturn.lab.distill.folder import Folder
+from quickturn.lab.distill.folder import RunFolder
 from quickturn.runtime.errors import InputError
 from tests.lab.distill.desk import desk_lines, write_log
 from tests.models.store.checkpoints import write_checkpoint
@@ -41,7 +41,7 @@ def test_without_pytorch_it_says_how_to_get_it(distill, monkeypatch):
 
 
 def test_a_folder_in_use_or_with_other_files_is_left_alone(distill, tmp_path):
-    with Folder(tmp_path / "run").held(), pytest.raises(InputError, match="is working in"):
+    with RunFolder(tmp_path / "run").held(), pytest.raises(InputError, match="is working in"):
         distill("--recordings")
     (tmp_path / "run" / "student").mkdir()
     with pytest.raises(InputError, match="holds other files"):

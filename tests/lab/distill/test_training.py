@@ -14,11 +14,9 @@ torch = pytest.importorskip("torch", reason="it needs the distill extra; .ci/run
 
 from quickturn import Engine
 from quickturn.lab.distill import training
-from quickturn.lab.distill.export import export
-from quickturn.lab.distill.folder import Folder
-from quickturn.lab.distill.packing import Lesson, packs
-from quickturn.lab.distill.recipe import Recipe
-from quickturn.lab.distill.student import Student
+from quickturn.lab.distill.folder import DistillRecipe, RunFolder
+from quickturn.lab.distill.packing import TokenisedExample, packs
+from quickturn.lab.distill.training import Student, export
 from quickturn.routing import recording
 from quickturn.runtime.errors import InputError
 from quickturn.translation.memory import Memory
@@ -28,14 +26,15 @@ from tests.models.test_gguf_convert import LLAMA3_ROPE, complete
 
 RANDOM = np.random.default_rng(0)
 LESSONS = [
-    Lesson([*range(9), *RANDOM.integers(256, size=n).tolist(), 66], 10) for n in range(2, 34)
+    TokenisedExample([*range(9), *RANDOM.integers(256, size=n).tolist(), 66], 10)
+    for n in range(2, 34)
 ]
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(training, "best_hardware", lambda: (torch.device("cpu"), torch.float32))
-    return Folder(tmp_path)
+    return RunFolder(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +48,9 @@ def folder(tmp_path, monkeypatch):
 )
 def test_llama_cpp_computes_what_was_trained(folder, model_type, config, drop_layers):
     write_checkpoint(folder.student, model_type, **config)
-    run = training.Training(folder, Recipe(epochs=4, drop_layers=drop_layers), LESSONS, 1)
+    run = training.LoraTraining(
+        folder, DistillRecipe(epochs=4, drop_layers=drop_layers), LESSONS, 1
+    )
     losses = list(run.steps())
     assert np.mean(losses[-4:]) < np.mean(losses[:4]) - 0.1
     export(run.student, folder.student, model := folder.path / "tuned.gguf", "Q8_0", None)
@@ -58,7 +59,7 @@ def test_llama_cpp_computes_what_was_trained(folder, model_type, config, drop_la
     answer = complete(model, prompt=asked, n_predict=1, n_probs=16, grammar="root ::= [a-z]")
     errors = [
         token["logprob"]
-        + run.student.loss(*packs([Lesson([*asked, token["id"]], len(asked))])).item()
+        + run.student.loss(*packs([TokenisedExample([*asked, token["id"]], len(asked))])).item()
         for token in answer["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
     ]
     assert np.abs(errors).mean() < 0.08
@@ -83,7 +84,7 @@ def test_the_layer_that_does_nothing_is_the_one_dropped(tmp_path):
 
 def test_a_stopped_run_ends_as_a_whole_one_does(folder, monkeypatch):
     def steps():
-        return training.Training(folder, Recipe(drop_layers=1), LESSONS, 1).steps()
+        return training.LoraTraining(folder, DistillRecipe(drop_layers=1), LESSONS, 1).steps()
 
     monkeypatch.setattr(training, "CHECKPOINT_S", 0)
     write_checkpoint(folder.student)

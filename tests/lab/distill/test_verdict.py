@@ -1,8 +1,7 @@
 import pytest
 
-from quickturn.lab.distill.answers import Answer, Answers, Candidate, ask
+from quickturn.lab.distill.evaluation import Answer, Answers, ComparedModel, ask, judge
 from quickturn.lab.distill.examples import Example
-from quickturn.lab.distill.verdict import judge
 from quickturn.models.chat.model import Message
 from quickturn.runtime.settings import Settings
 
@@ -34,7 +33,7 @@ def test_a_teacher_gets_no_other_servers_key_and_its_label_holds_no_secret():
     settings = Settings(llm=own, llm_api_key="own", remote=[remote], remote_api_key="core's")
 
     def teacher(name):
-        found = Candidate.teacher(name, "big", settings)
+        found = ComparedModel.teacher(name, "big", settings)
         key = found.settings.remote_api_key
         return found.label, key and key.get_secret_value()
 
@@ -45,6 +44,6 @@ def test_a_teacher_gets_no_other_servers_key_and_its_label_holds_no_secret():
 
 def test_a_remote_teacher_is_asked_and_timed(server):
     example, answers = Example((Message("user", "Hello"),), "Hi"), []
-    ask(Candidate.teacher(server, None, Settings()), None, example, [example], answers.append)
+    ask(ComparedModel.teacher(server, None, Settings()), None, example, [example], answers.append)
     (answer,) = answers
     assert answer.text and 0 < answer.wait_ms <= answer.total_ms

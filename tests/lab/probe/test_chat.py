@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.lab.probe.http import server_timing
+from quickturn.lab.probe.client import server_timing
 from quickturn.lab.probe.results import read_runs
 
 

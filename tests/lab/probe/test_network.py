@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from quickturn.lab.probe.network import Profile
-from quickturn.lab.probe.proxy import Proxy
+from quickturn.lab.probe.proxy import NetworkProfile, Proxy
 
 
 async def test_bytes_arrive_whole_and_no_sooner_than_the_line_allows():
@@ -15,7 +14,7 @@ async def test_bytes_arrive_whole_and_no_sooner_than_the_line_allows():
         writer.write(await reader.read())
         writer.close()
 
-    sent, line = os.urandom(200_000), Profile(20, 10, up_kbps=16_000, loss=0.05)
+    sent, line = os.urandom(200_000), NetworkProfile(20, 10, up_kbps=16_000, loss=0.05)
     async with await asyncio.start_server(echo, "127.0.0.1", 0) as server:
         with Proxy(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", line) as proxy:
             started_s = time.perf_counter()

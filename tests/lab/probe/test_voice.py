@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 
 from quickturn.audio import wire
 from quickturn.lab.clips import Clip, find_clips, speech_end_s
-from quickturn.lab.probe.attempt import Attempt, Failure
-from quickturn.lab.probe.playback import Playback
-from quickturn.lab.probe.turn import Turn
+from quickturn.lab.probe.client import ProbeAttempt, ProbeFailure
+from quickturn.lab.probe.voice import ProbedTurn, SimulatedPlayback
 from quickturn.runtime.errors import InputError
 from tests.harness.scripted_server import RATE, tone
 
@@ -28,7 +27,7 @@ def words(text):
 
 def heard(*events):
     """Speech ends at 10 s. The turn must be over at the last event, and no sooner."""
-    turn, attempt = Turn(10), Attempt(0, 0)
+    turn, attempt = ProbedTurn(10), ProbeAttempt(0, 0)
     for now_s, event in events:
         assert not turn.over
         turn.hear(event, now_s)
@@ -69,7 +68,7 @@ def test_a_reply_that_starts_too_early_is_a_cut_off_and_not_a_fast_one():
     ],
 )
 def test_an_error_after_some_sound_is_still_a_failure(event, name):
-    with pytest.raises(Failure) as raised:
+    with pytest.raises(ProbeFailure) as raised:
         heard((10.1, sound(0.1)), (10.2, event))
     assert raised.value.name == name
 
@@ -78,7 +77,7 @@ def test_an_error_after_some_sound_is_still_a_failure(event, name):
 @given(st.lists(st.tuples(st.floats(0, 1), st.floats(0.01, 0.3)), min_size=1, max_size=6))
 def test_nothing_is_heard_before_it_arrives(chunks):
     arrivals_s = np.cumsum([gap_s for gap_s, _ in chunks])
-    playback = Playback(
+    playback = SimulatedPlayback(
         [(at, tone(s, RATE)) for at, (_, s) in zip(arrivals_s, chunks, strict=True)]
     )
     assert playback.answer_s() >= playback.first_sound_s() == pytest.approx(arrivals_s[0])

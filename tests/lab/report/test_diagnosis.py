@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from quickturn.lab.report import remedies
-from quickturn.lab.report.breakdown import PARTS
+from quickturn.lab.report import diagnosis
+from quickturn.lab.report.diagnosis import PARTS
 from quickturn.lab.report.wording import API_NAMES, PART_NAMES
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.telemetry.record import Api, Outcome
@@ -66,9 +66,9 @@ def test_the_advice_follows_the_evidence(record, found, columns, cause, advice):
 
 def test_the_advice_names_only_settings_and_flags_that_exist():
     assert set(PART_NAMES) == set(PARTS) and set(API_NAMES) == set(Api) - {Api.OTHER}
-    assert all(remedies.remedy(part, api) for part in PARTS for api in API_NAMES)
+    assert all(diagnosis.remedy(part, api) for part in PARTS for api in API_NAMES)
     names = re.findall(
-        r"`(?:--)?([a-z][a-z_-]+)(?:`| =| URL| \w+/)", Path(remedies.__file__).read_text()
+        r"`(?:--)?([a-z][a-z_-]+)(?:`| =| URL| \w+/)", Path(diagnosis.__file__).read_text()
     )
     assert len(names) > 15 and {n.replace("-", "_") for n in names} <= set(Settings.model_fields)
 

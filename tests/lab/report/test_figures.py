@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from quickturn.lab.report.figures import retention
 from quickturn.lab.report.periods import Period
-from quickturn.lab.report.retention import retention
 from quickturn.runtime.telemetry.record import Api, Outcome
 from quickturn.runtime.telemetry.store import DAY_S, USER_DAY
 

@@ -8,9 +8,15 @@ import pytest
 
 from quickturn.runtime.errors import InputError, StoreError
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.telemetry.archive import Archive, user_number
-from quickturn.runtime.telemetry.record import Record
-from quickturn.runtime.telemetry.store import BLOCK_ROWS, DAY_S, FILE_NAME, TraceStore, blank_rows
+from quickturn.runtime.telemetry.record import Record, user_number
+from quickturn.runtime.telemetry.store import (
+    BLOCK_ROWS,
+    DAY_S,
+    FILE_NAME,
+    TraceStore,
+    TraceWriter,
+    blank_rows,
+)
 
 FORMAT_1 = """
 CREATE TABLE layouts (id INTEGER PRIMARY KEY, columns TEXT NOT NULL UNIQUE);
@@ -69,7 +75,7 @@ def test_a_file_with_other_columns_is_read_and_a_newer_format_is_refused(store):
 
 def test_a_late_report_replaces_its_row_and_a_user_stays_the_same_after_a_restart(store, tmp_path):
     for span in (1, 2):
-        archive = Archive(Settings(home=tmp_path))
+        archive = TraceWriter(Settings(home=tmp_path))
         record = Record(time.time(), span=span, user=user_number("ann"))
         for record.retries in (0, 3):
             archive.add(record)
@@ -80,7 +86,7 @@ def test_a_late_report_replaces_its_row_and_a_user_stays_the_same_after_a_restar
 
 
 def test_zero_days_stores_nothing(tmp_path):
-    archive = Archive(Settings(home=tmp_path, trace_days=0))
+    archive = TraceWriter(Settings(home=tmp_path, trace_days=0))
     archive.add(Record(time.time(), user=1))
     archive.write()
     assert not list(tmp_path.iterdir())

@@ -1,16 +1,50 @@
-"""A run's folder. Each stage leaves one whole file, so a run goes on from wherever it stopped."""
+"""A run's recipe and its folder."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
-from quickturn.lab.distill.recipe import Recipe
+from quickturn.models.translation.translator import Pair
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
+from quickturn.text.languages import base_code, canonical
+
+_Language = Annotated[str, AfterValidator(canonical)]
+
+
+class DistillRecipe(BaseModel, frozen=True):
+    version: Literal[1] = 1
+
+    logs: tuple[Annotated[Path, AfterValidator(Path.resolve)], ...] = ()
+    recordings: bool = False
+    source: _Language | None = None
+    target: _Language | None = None
+    all_keys: bool = False
+    redact: bool = True
+    max_examples: int = Field(default=5000, ge=50)
+
+    student: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    drop_layers: int = Field(default=0, ge=0)
+    epochs: int = Field(default=2, ge=1, le=1000)
+    rank: int = Field(default=16, ge=1, le=256)
+    learning_rate: float = Field(default=1e-3, gt=0, le=0.1)
+    quantise: Literal["Q8_0", "Q4_0"] = "Q8_0"
+
+    @property
+    def pair(self) -> Pair | None:
+        both = self.source and self.target
+        return (base_code(str(self.source)), base_code(str(self.target))) if both else None
+
+    @model_validator(mode="after")
+    def _has_both_languages_or_none(self) -> Self:
+        if (self.source or self.target) and not (self.pair and self.pair[0] != self.pair[1]):
+            raise ValueError("--from and --to must name two different languages")
+        return self
+
 
 T = TypeVar("T")
 
@@ -18,7 +52,7 @@ RECIPE, EXAMPLES, LOCK = "recipe.json", "examples.json", ".lock"
 _FLAGS = {"logs": "log", "source": "from", "target": "to"}
 
 
-class Folder:
+class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.student = path / "student"
@@ -42,9 +76,9 @@ class Folder:
             place, cause = error.filename or self.path, str(error.strerror or error).lower()
             raise InputError(f"Cannot use {place}: {cause}.") from None
 
-    def recipe(self, given: Mapping[str, Any]) -> Recipe:
+    def recipe(self, given: Mapping[str, Any]) -> DistillRecipe:
         """Once the examples are chosen, options may be left out but not changed."""
-        stored = self.read(RECIPE, Recipe)
+        stored = self.read(RECIPE, DistillRecipe)
         if not (stored and (self.path / EXAMPLES).exists()):
             return _checked(given or (stored.model_dump() if stored else {}))
         recipe = _checked(stored.model_dump() | dict(given))
@@ -75,9 +109,9 @@ class Folder:
         )
 
 
-def _checked(options: Mapping[str, Any]) -> Recipe:
+def _checked(options: Mapping[str, Any]) -> DistillRecipe:
     try:
-        return Recipe.model_validate(options)
+        return DistillRecipe.model_validate(options)
     except ValidationError as error:
         problem = error.errors()[0]
         place = f"Bad {_flag(str(problem['loc'][0]))}: " if problem["loc"] else ""

@@ -1,20 +1,31 @@
-"""One run, stage by stage: choose the examples, ask the teacher, train, export and compare."""
+"""One run, stage by stage."""
 
 import shutil
+import sys
+import time
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from importlib.util import find_spec
 
-from quickturn.lab.distill.answers import Answer, Answers, Candidate, ask
-from quickturn.lab.distill.display import counting, say
-from quickturn.lab.distill.examples import Example, split
-from quickturn.lab.distill.folder import EXAMPLES, RECIPE, Folder
-from quickturn.lab.distill.lessons import MAX_EXAMPLE_TOKENS, Lessons
-from quickturn.lab.distill.recipe import Recipe
-from quickturn.lab.distill.sources import gather
-from quickturn.lab.distill.verdict import Verdict, judge
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from quickturn.lab.distill.evaluation import (
+    Answer,
+    Answers,
+    ComparedModel,
+    DistillVerdict,
+    ask,
+    judge,
+)
+from quickturn.lab.distill.examples import Example, gather, split
+from quickturn.lab.distill.folder import EXAMPLES, RECIPE, DistillRecipe, RunFolder
+from quickturn.lab.distill.packing import MAX_EXAMPLE_TOKENS, ExampleTokeniser
 from quickturn.models.chat import gguf_convert
 from quickturn.models.chat.llama_config import LlamaConfig
 from quickturn.models.lineup.loader import public_id
@@ -24,21 +35,78 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.machine import usable_cores
 from quickturn.runtime.settings import Settings
 
+LOGGED_EVERY_S = 15.0  # where there is no terminal for a bar
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def counting(label: str, done: int, total: int) -> Iterator[Callable[[str], None]]:
+    """Yield a function to call, with a remark, after each of the steps that are left."""
+    console = Console(stderr=True)
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.fields[remark]}"),
+        console=console,
+        disable=not console.is_terminal,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(label, total=total, completed=done, remark="")
+        said_s = time.monotonic()
+
+        def log(*remarks: str) -> None:
+            if not console.is_terminal:
+                count = f"{label}: {bar.tasks[0].completed:.0f} of {total}"
+                say(", ".join([count, *filter(None, remarks)]))
+
+        def advance(remark: str) -> None:
+            nonlocal said_s
+            bar.update(task, advance=1, remark=remark)
+            if time.monotonic() - said_s >= LOGGED_EVERY_S:
+                left_s, said_s = bar.tasks[0].time_remaining, time.monotonic()
+                log(remark, f"{timedelta(seconds=left_s)} left" if left_s else "")
+
+        log()
+        yield advance
+
+
+def show(verdict: DistillVerdict, *, translates: bool) -> None:
+    wait = "Sentence" if translates else "First token"
+    table = Table("", "chrF", "Same", f"{wait}, p50", "p95", box=None, pad_edge=False)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    table.add_column("Model", overflow="fold")
+    rows = {"Teacher": verdict.teacher, "Untuned": verdict.untuned, "Tuned": verdict.tuned}
+    for role, row in rows.items():
+        waits = (row.wait_ms.p50, row.wait_ms.p95) if row.wait_ms else (None, None)
+        cells = ["" if ms is None else f"{ms:.0f} ms" for ms in waits]
+        table.add_row(role, f"{row.chrf:.1f}", f"{row.same:.0%}", *cells, Text(row.model))
+    Console(highlight=False).print(table)
+    gain, closed = verdict.gain, verdict.gap_closed
+    share = "" if closed is None else f", {closed:.0%} of the gap to the teacher"
+    print(f"Tuning gained {gain.value:.1f} chrF (95%: {gain.low:.1f} to {gain.high:.1f}){share}.")
+
+
 _LOCAL_TRANSLATOR = "the local translator"
 
 
 @dataclass(frozen=True)
-class Examples:
+class ExampleSplit:
     train: list[Example]
     test: list[Example]
 
 
-class Run:
-    def __init__(self, folder: Folder, recipe: Recipe, settings: Settings) -> None:
+class DistillRun:
+    def __init__(self, folder: RunFolder, recipe: DistillRecipe, settings: Settings) -> None:
         self._folder, self._recipe, self._settings = folder, recipe, settings
         self.model = folder.path / f"tuned-{recipe.quantise}.gguf"
 
-    def finish(self, teacher: Candidate | None, owners: Sequence[str] = ()) -> Verdict:
+    def finish(self, teacher: ComparedModel | None, owners: Sequence[str] = ()) -> DistillVerdict:
         """Do whatever stages are left. `owners` are those of the server's API keys."""
         if not (self.model.exists() or find_spec("torch")):
             raise InputError(
@@ -46,13 +114,13 @@ class Run:
                 'or install it with `pip install ".[distill]"` in the clone.'
             )
         folder, recipe, settings = self._folder, self._recipe, self._settings
-        examples = folder.read(EXAMPLES, Examples) or self._choose(owners)
+        examples = folder.read(EXAMPLES, ExampleSplit) or self._choose(owners)
         folder.write(RECIPE, recipe)
         taught = self._teacher(teacher, examples)  # first, as it is the likeliest to be mistyped
         if not self.model.exists():
             self._train(examples.train)
-        untuned = Candidate.local(public_id(recipe.student), folder.untuned, settings)
-        tuned = Candidate.local(self.model.name, self.model, settings)
+        untuned = ComparedModel.local(public_id(recipe.student), folder.untuned, settings)
+        tuned = ComparedModel.local(self.model.name, self.model, settings)
         verdict = judge(
             [example.reply for example in examples.test],
             taught,
@@ -61,7 +129,7 @@ class Run:
         )
         return folder.write("verdict.json", verdict)
 
-    def _choose(self, owners: Sequence[str]) -> Examples:
+    def _choose(self, owners: Sequence[str]) -> ExampleSplit:
         folder, recipe, skipped = self._folder, self._recipe, Counter[str]()
         found = gather(recipe, self._settings, owners, skipped)
         newest = found[-recipe.max_examples :]
@@ -70,11 +138,11 @@ class Run:
             split(newest)  # too few are refused before anything is downloaded
             folder.write(RECIPE, recipe)
             self._fetch_student()
-            with closing(Lessons(folder.untuned, recipe.pair)) as lessons:
+            with closing(ExampleTokeniser(folder.untuned, recipe.pair)) as lessons:
                 fitting = [example for example in newest if lessons.of(example)]
             unfit = f"over {MAX_EXAMPLE_TOKENS} tokens or refused by the student's template"
             skipped[unfit] = len(newest) - len(fitting)
-            examples = Examples(*split(fitting))
+            examples = ExampleSplit(*split(fitting))
         finally:
             for reason, count in (+skipped).items():
                 say(f"Left out, {reason}: {count:,}.")
@@ -97,7 +165,7 @@ class Run:
                 for file in original.glob(pattern):
                     shutil.copyfile(file, folder.student / file.name)
 
-    def _teacher(self, named: Candidate | None, examples: Examples) -> Answers:
+    def _teacher(self, named: ComparedModel | None, examples: ExampleSplit) -> Answers:
         stored = self._folder.read(_answers_file("teacher"), Answers)
         if not named and stored and len(stored.answers) == len(examples.test):
             return stored
@@ -106,19 +174,18 @@ class Run:
         if not named and (pair := self._recipe.pair):
             offered = offered_pairs(self._settings.translator, ModelStore(self._settings))
             if offered is None or pair in offered:
-                named = Candidate(_LOCAL_TRANSLATOR, self._settings)
+                named = ComparedModel(_LOCAL_TRANSLATOR, self._settings)
         if named:
             return self._answers("teacher", named, examples)
         return Answers("as recorded", [Answer(e.reply, e.wait_ms) for e in examples.test])
 
     def _train(self, examples: Sequence[Example]) -> None:
         folder, recipe = self._folder, self._recipe
-        with closing(Lessons(folder.untuned, recipe.pair)) as tokenizer:
+        with closing(ExampleTokeniser(folder.untuned, recipe.pair)) as tokenizer:
             lessons = [lesson for example in examples if (lesson := tokenizer.of(example))]
-        from quickturn.lab.distill.export import export
-        from quickturn.lab.distill.training import Training
+        from quickturn.lab.distill.training import LoraTraining, export
 
-        training = Training(folder, recipe, lessons, self._settings.threads or usable_cores())
+        training = LoraTraining(folder, recipe, lessons, self._settings.threads or usable_cores())
         if dropped := training.dropped:
             say(f"Dropped layers {dropped[0]} to {dropped[-1]}, which changed the replies least.")
         label = f"Training on {training.device} in {str(training.dtype).removeprefix('torch.')}"
@@ -128,7 +195,7 @@ class Run:
         say(f"Writing {self.model}...")
         export(training.student, folder.student, self.model, recipe.quantise, recipe.pair)
 
-    def _answers(self, role: str, model: Candidate, examples: Examples) -> Answers:
+    def _answers(self, role: str, model: ComparedModel, examples: ExampleSplit) -> Answers:
         stored = self._folder.read(name := _answers_file(role), Answers)
         given = stored if stored and stored.model == model.label else Answers(model.label, [])
         if left := examples.test[len(given.answers) :]:

@@ -1,22 +1,27 @@
-"""What a probe saw, and the JSON that holds it."""
+"""What a probe measured."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from quickturn.lab.statistics import RANKS, summarise
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.telemetry.objectives import Objective
 from quickturn.text.encoding import decode_text
 
-Kind: TypeAlias = Literal["chat", "transcription", "speech", "realtime", "libretranslate", "deepl"]
+EndpointKind: TypeAlias = Literal[
+    "chat", "transcription", "speech", "realtime", "libretranslate", "deepl"
+]
 
 # The first is what a user waits for.
-MEASURES: dict[Kind, tuple[str, ...]] = {
+MEASURES: dict[EndpointKind, tuple[str, ...]] = {
     "chat": ("ttft_ms", "tpot_ms", "jitter_ms", "longest_gap_ms", "total_ms"),
     "transcription": ("total_ms",),
     "speech": ("first_audio_ms", "total_ms"),
@@ -25,14 +30,14 @@ MEASURES: dict[Kind, tuple[str, ...]] = {
     "deepl": ("total_ms",),
 }
 SETUP = ("dns_ms", "connect_ms", "tls_ms")
-COUNTS: dict[Kind, tuple[str, ...]] = {
+COUNTS: dict[EndpointKind, tuple[str, ...]] = {
     "chat": ("tokens", "stalls"),
     "speech": ("stalls",),
     "realtime": ("cut_off", "fillers", "stalls"),
 }
 
 
-class Sample(BaseModel):
+class ProbeSample(BaseModel):
     """One request or turn. One that failed has no times."""
 
     model_config = ConfigDict(allow_inf_nan=False)
@@ -47,14 +52,14 @@ class Sample(BaseModel):
     detail: str | None = None
 
 
-class Run(BaseModel):
+class ProbeRun(BaseModel):
     """One endpoint under one load on one network."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
     version: Literal[1] = 1  # of the saved form
     url: str
-    kind: Kind
+    kind: EndpointKind
     model: str | None = None
     network: str = "none"
     concurrency: int | None = None
@@ -63,7 +68,7 @@ class Run(BaseModel):
     duration_s: float = 0
     client_lag_ms: float = 0  # how late the probe's own timers ran, at p95
     connections: list[dict[str, float]] = []  # the set-up times of each one that was opened
-    samples: list[Sample]
+    samples: list[ProbeSample]
 
     @property
     def headline(self) -> str:
@@ -122,18 +127,88 @@ def _spread(values: Sequence[float]) -> dict[str, Any]:
     return asdict(summary) if summary else {"count": 0} | {f"p{rank}": None for rank in RANKS}
 
 
-def to_json(runs: Sequence[Run]) -> str:
+def to_json(runs: Sequence[ProbeRun]) -> str:
     """One run is the whole object. Several are listed under `runs`."""
     spelled = [run.spelled() for run in runs]
     exact = json.dumps(spelled[0] if len(runs) == 1 else {"runs": spelled})
     return json.dumps(json.loads(exact, parse_float=lambda text: round(float(text), 3)), indent=2)
 
 
-def read_runs(path: Path) -> list[Run]:
+def read_runs(path: Path) -> list[ProbeRun]:
     try:
         saved = json.loads(decode_text(path.read_bytes(), str(path)))
-        return TypeAdapter(list[Run]).validate_python(saved.get("runs") or [saved])
+        return TypeAdapter(list[ProbeRun]).validate_python(saved.get("runs") or [saved])
     except OSError as error:
         raise InputError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
     except (ValueError, AttributeError, RecursionError):
         raise InputError(f"{path} is not the JSON that `quickturn probe` writes.") from None
+
+
+_DETAIL_CHARACTERS = 300
+
+
+def printable(text: str, secret: str | None = None) -> str:
+    """A server's words, fit for a terminal and for a file that is passed around."""
+    text = " ".join((text.replace(secret, "[key]") if secret else text).split())
+    return "".join(filter(str.isprintable, text[:_DETAIL_CHARACTERS]))
+
+
+_HEADLINE, _ERRORS = "wait_ms", "errors"
+_RANK = r"p(\d\d?(?:\.\d+)?)"
+_FIELD = re.compile(r"([a-z_ ]*?) ?(\d+(?:\.\d+)?) ?(ms|s|%)?")
+
+
+@dataclass(frozen=True)
+class ProbeObjective:
+    text: str
+    measure: str
+    rank: float
+    limit: float  # in milliseconds, or in percent
+
+    @classmethod
+    def parse(cls, text: str, kinds: set[EndpointKind]) -> Self:
+        """As the server's objectives are written, or by a field's name: `tpot_ms.p99=40`."""
+        try:
+            said = Objective.parse(text)
+            gate = cls(text, said.column or _ERRORS, said.rank, said.limit)
+            if "sound" in text.lower() and kinds == {"realtime"}:
+                gate = cls(text, "first_sound_ms", said.rank, said.limit)
+        except ValueError:
+            gate = cls._by_field(text)
+        for kind in kinds:
+            if gate.measure not in (_HEADLINE, _ERRORS, *MEASURES[kind], *SETUP):
+                names = ", ".join((*MEASURES[kind], *SETUP))
+                raise InputError(f"--fail-over '{text}': a {kind} probe measures only {names}.")
+        return gate
+
+    @classmethod
+    def _by_field(cls, text: str) -> Self:
+        ranks = re.findall(_RANK, text.lower())
+        words = re.sub(rf"{_RANK}(_ms)?|[<>=:]|\bunder\b|\.(?!\d)", " ", text.lower())
+        if len(ranks) < 2 and (found := _FIELD.fullmatch(" ".join(words.split()))):
+            name = "_".join(found[1].replace("_", " ").split()).removesuffix("_ms")
+            if (name in (_ERRORS, "failures")) == (found[3] == "%"):
+                measure = _ERRORS if found[3] == "%" else f"{name}_ms" if name else _HEADLINE
+                limit = float(found[2]) * (1000 if found[3] == "s" else 1)
+                return cls(text, measure, float(ranks[0]) if ranks else 95, limit)
+        raise InputError(
+            f"--fail-over '{text}' is not like 'p95 first token under 500 ms', 'tpot_ms.p99=40' "
+            "or 'errors under 1%'."
+        )
+
+    def missed(self, run: ProbeRun) -> str | None:
+        if self.measure == _ERRORS:
+            percent = 100 * run.failures.total() / max(len(run.samples), 1)
+            return f"{percent:.3g}% of the requests failed" if percent > self.limit else None
+        measure = run.headline if self.measure == _HEADLINE else self.measure
+        if not (values := run.values(measure)):
+            return f"no request gave a {measure}"
+        ms = np.percentile(values, self.rank)
+        return f"{measure} p{self.rank:g} is {ms:.1f}" if ms > self.limit else None
+
+
+def misses(gates: list[ProbeObjective], run: ProbeRun) -> list[str]:
+    """Failed requests have no times, so none may fail unless an objective says how many can."""
+    if gates and all(gate.measure != _ERRORS for gate in gates):
+        gates = [*gates, ProbeObjective("no errors", _ERRORS, 0, 0)]
+    return [f"Missed '{gate.text}': {why}." for gate in gates if (why := gate.missed(run))]

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from quickturn.lab.probe.results import COUNTS, MEASURES, SETUP, Run
+from quickturn.lab.probe.results import COUNTS, MEASURES, SETUP, ProbeRun
 from quickturn.lab.statistics import Summary, difference, summarise
 
 _TITLES = {
@@ -29,7 +29,7 @@ _LAG_MS, _LEAST_STAGE_MS = 5, 0.5
 _FEWEST = 6  # below this, even the median has no interval
 
 
-def show(runs: Sequence[Run]) -> Iterator[RenderableType]:
+def show(runs: Sequence[ProbeRun]) -> Iterator[RenderableType]:
     labels = [f"#{number} " if len(runs) > 1 else "" for number in range(1, len(runs) + 1)]
     for label, run in zip(labels, runs, strict=True):
         yield Text(f"{label}{describe(run)}", "bold")
@@ -49,16 +49,16 @@ def show(runs: Sequence[Run]) -> Iterator[RenderableType]:
         yield from _comparison(runs[0], run, label)
 
 
-def describe(run: Run) -> str:
+def describe(run: ProbeRun) -> str:
     return f"{run.url} ({', '.join(filter(None, (run.model, conditions(run))))})"
 
 
-def conditions(run: Run) -> str:
+def conditions(run: ProbeRun) -> str:
     load = f"{run.rate_per_s:g} a second" if run.rate_per_s else f"{run.concurrency} at a time"
     return load if run.network == "none" else f"{load}, over {run.network}"
 
 
-def _outcome(run: Run) -> Iterator[Text]:
+def _outcome(run: ProbeRun) -> Iterator[Text]:
     completed = len(run.samples) - run.failures.total()
     counts = [f"{name.replace('_', ' ')} {run.count(name)}" for name in COUNTS.get(run.kind, ())]
     line = f"  {completed} of {len(run.samples)} completed in {run.duration_s:.1f} s"
@@ -75,7 +75,7 @@ def _outcome(run: Run) -> Iterator[Text]:
         )
 
 
-def _rows(runs: Sequence[Run]) -> Iterator[tuple[str, list[list[float]]]]:
+def _rows(runs: Sequence[ProbeRun]) -> Iterator[tuple[str, list[list[float]]]]:
     for measure in dict.fromkeys([*(name for run in runs for name in MEASURES[run.kind]), *SETUP]):
         yield _TITLES[measure], [run.values(measure) for run in runs]
     for stage in dict.fromkeys(stage for run in runs for stage in run.stages):
@@ -99,7 +99,7 @@ def _spelled(ms: float | None, digits: int) -> str:
     return "?" if ms is None else f"{ms:.{digits}f}"
 
 
-def _comparison(first: Run, run: Run, label: str) -> Iterator[Text]:
+def _comparison(first: ProbeRun, run: ProbeRun, label: str) -> Iterator[Text]:
     before, after = first.values(run.headline), run.values(run.headline)
     if min(len(before), len(after)) >= _FEWEST:
         change = difference(before, after)

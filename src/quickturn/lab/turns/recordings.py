@@ -34,7 +34,7 @@ _WORD_OR_MARKUP = re.compile(r"<[^>]*>|[^\s<]+")
 
 
 @dataclass(frozen=True)
-class Recording:
+class TurnRecording:
     """One whole turn. Every silence before the end of its speech is a pause to wait through."""
 
     identity: str  # equal only for the same sound
@@ -47,12 +47,12 @@ class Recording:
     checksum: int = 0  # of the original's file
 
 
-def read_manifest(path: Path) -> list[Recording]:
+def read_manifest(path: Path) -> list[TurnRecording]:
     """A table with a `file` column, or a folder of recordings."""
     recordings = []
     for clip in find_clips([path]):
         speaker = clip.columns.get("speaker", "")
-        recording = Recording(
+        recording = TurnRecording(
             _identity(clip),
             clip.speech,
             spoken_code(clip.language or "en"),
@@ -66,7 +66,7 @@ def read_manifest(path: Path) -> list[Recording]:
     return recordings
 
 
-def altered_copies(recordings: Sequence[Recording], share: float) -> list[Recording]:
+def altered_copies(recordings: Sequence[TurnRecording], share: float) -> list[TurnRecording]:
     """This share of the recordings again, at another speed and in another room."""
     copies = []
     for recording in recordings:
@@ -77,7 +77,9 @@ def altered_copies(recordings: Sequence[Recording], share: float) -> list[Record
     return copies
 
 
-def synthesised(tables: Sequence[Path], voices: dict[str, Voice], count: int) -> list[Recording]:
+def synthesised(
+    tables: Sequence[Path], voices: dict[str, Voice], count: int
+) -> list[TurnRecording]:
     """`count` turns from the `text` columns of the tables, each table giving an equal share."""
     recordings = []
     for path in tables:
@@ -88,7 +90,7 @@ def synthesised(tables: Sequence[Path], voices: dict[str, Voice], count: int) ->
             name = sorted(voices)[_hash(text) % len(voices)]
             identity = f"{name} says {text}"
             load = partial(_altered, partial(_speak, text, voices[name]), identity)
-            recordings.append(Recording(identity, load, voices[name].language))
+            recordings.append(TurnRecording(identity, load, voices[name].language))
     return recordings
 
 

@@ -1,41 +1,47 @@
-"""The two runs of `quickturn turns`, from a manifest to its figures."""
+"""The two runs of `quickturn turns`."""
 
 import asyncio
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from jinja2 import Template
 from rich.console import Console
 from rich.progress import track
+from rich.table import Table
 
 from quickturn.engine import Engine
-from quickturn.lab.turns import curves, training
-from quickturn.lab.turns.curves import Point
-from quickturn.lab.turns.recordings import Recording, altered_copies, read_manifest, synthesised
-from quickturn.lab.turns.replay import Replay, Replayer
+from quickturn.lab.turns import replay as curves
+from quickturn.lab.turns import training
+from quickturn.lab.turns.recordings import TurnRecording, altered_copies, read_manifest, synthesised
+from quickturn.lab.turns.replay import CurvePoint, Replay, Replayer, mean_wait_at
 from quickturn.models.lineup.lineup import InputModels, ModelRegistry
 from quickturn.models.lineup.voices import load_voice
 from quickturn.models.recognition.recogniser import language_code
 from quickturn.models.recognition.smart_turn import SmartTurn
 from quickturn.models.recognition.turn_end import TurnEndModel, WaitCurve
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.files import replacing
 from quickturn.runtime.settings import Settings
 
 PATIENCES = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.25, 1.5, 2.0)
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class TurnEvaluation:
     turns: int
     trained_on: int  # of those turns
     unheard: int  # turns in which no speech was found
-    model: dict[float, Point]  # by patience; empty if no model fits the recogniser and language
-    smart_turn: list[Point]
-    timer: list[Point]
+    model: dict[
+        float, CurvePoint
+    ]  # by patience; empty if no model fits the recogniser and language
+    smart_turn: list[CurvePoint]
+    timer: list[CurvePoint]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TurnRecipe:
     cut_off_share: float
     altered_share: float
     dialogues: Sequence[Path]
@@ -44,18 +50,18 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Training:
+class TurnTrainingResult:
     """How the new model does on turns from groups that it was not fitted to."""
 
     turns: int
-    model: dict[float, Point]  # by patience
-    earlier: list[Point]  # the model that it was tuned from, if any
-    timer: list[Point]
+    model: dict[float, CurvePoint]  # by patience
+    earlier: list[CurvePoint]  # the model that it was tuned from, if any
+    timer: list[CurvePoint]
 
 
 def evaluate(
     manifest: Path, settings: Settings, keep: Path | None, *, as_calls: bool
-) -> Evaluation:
+) -> TurnEvaluation:
     recordings = read_manifest(manifest)
     with Engine(settings) as engine:
         input_models = _ears(engine.models, recordings)
@@ -64,7 +70,7 @@ def evaluate(
     model = _model_for(recordings, input_models)
     if model:
         training.score(model.network, replays)
-    return Evaluation(
+    return TurnEvaluation(
         turns=len(replays),
         trained_on=_trained_on(model, recordings) if model else 0,
         unheard=sum(not replay.pauses for replay in replays),
@@ -75,8 +81,8 @@ def evaluate(
 
 
 def train(
-    manifest: Path, settings: Settings, keep: Path | None, recipe: Recipe, output: Path
-) -> Training:
+    manifest: Path, settings: Settings, keep: Path | None, recipe: TurnRecipe, output: Path
+) -> TurnTrainingResult:
     """Tunes the model in the package or, if that has heard these recordings, starts afresh."""
     if output.is_dir() or not output.parent.is_dir():
         raise InputError(f"Cannot write {output}: it must be a file in a folder that exists.")
@@ -112,14 +118,16 @@ def train(
         _languages(originals),
         checksums | start.checksums if start else checksums,
     ).save(output)
-    return Training(len(tested), _by_patience(tested, curve), earlier, curves.timer_curve(tested))
+    return TurnTrainingResult(
+        len(tested), _by_patience(tested, curve), earlier, curves.timer_curve(tested)
+    )
 
 
-def _languages(recordings: Sequence[Recording]) -> tuple[str, ...]:
+def _languages(recordings: Sequence[TurnRecording]) -> tuple[str, ...]:
     return tuple(sorted({recording.language for recording in recordings}))
 
 
-def _ears(models: ModelRegistry, recordings: Sequence[Recording]) -> InputModels:
+def _ears(models: ModelRegistry, recordings: Sequence[TurnRecording]) -> InputModels:
     input_models = asyncio.run(models.input_models(*_languages(recordings)))
     for language in _languages(recordings):
         language_code(language, input_models.recogniser)
@@ -135,19 +143,21 @@ def _default_voice(models: ModelRegistry, language: str) -> str:
     return _in_use(models, "speech")
 
 
-def _model_for(recordings: Sequence[Recording], input_models: InputModels) -> TurnEndModel | None:
+def _model_for(
+    recordings: Sequence[TurnRecording], input_models: InputModels
+) -> TurnEndModel | None:
     languages = set(_languages(recordings))
     return next(
         (model for model in input_models.turn_models if languages <= set(model.languages)), None
     )
 
 
-def _trained_on(model: TurnEndModel, recordings: Sequence[Recording]) -> int:
+def _trained_on(model: TurnEndModel, recordings: Sequence[TurnRecording]) -> int:
     return sum(recording.checksum in model.checksums for recording in recordings)
 
 
 def _replay(
-    recordings: Sequence[Recording],
+    recordings: Sequence[TurnRecording],
     input_models: InputModels,
     smart_turn: SmartTurn | None,
     threads: int,
@@ -173,8 +183,87 @@ def _replay(
 
 def _by_patience(
     replays: Sequence[Replay], curve: WaitCurve, *, as_calls: bool = False
-) -> dict[float, Point]:
+) -> dict[float, CurvePoint]:
     return {
         patience: curves.measure(replays, curves.by_model(curve, patience), as_calls=as_calls)
         for patience in PATIENCES
     }
+
+
+PLOT = Path(__file__).with_name("plot.svg")
+LONGEST_DRAWN_MS = 1600
+SHOWN_SHARES = (0.2, 0.15, 0.1, 0.05, 0.02)  # where there is no model to set the rows
+
+
+def show_evaluation(evaluation: TurnEvaluation) -> None:
+    console = Console(highlight=False)
+    others = {"Smart Turn": evaluation.smart_turn, "Timer": evaluation.timer}
+    if evaluation.model:
+        console.print(_table(evaluation.turns, evaluation.model, others))
+    else:
+        console.print("No end-of-turn model fits this recogniser and language.")
+        table = Table("Cut off", *others, title=f"Mean waits in ms, of {evaluation.turns:,} turns")
+        for share in SHOWN_SHARES:
+            table.add_row(f"{share:.0%}", *_waits_at(share, others))
+        console.print(table)
+    if evaluation.trained_on:
+        count = evaluation.trained_on
+        console.print(f"The model was trained on {count:,} of these turns, which flatters it.")
+    if evaluation.unheard:
+        console.print(f"No speech was found in {evaluation.unheard:,} of the recordings.")
+
+
+def show_training(training: TurnTrainingResult) -> None:
+    console = Console(highlight=False)
+    others = {"Default model": training.earlier} if training.earlier else {}
+    console.print(_table(training.turns, training.model, others | {"Timer": training.timer}))
+    console.print("Each turn was judged by a model that had not heard its group.")
+    default = training.model[1.0]
+    for name, curve in (others | {"Timer": training.timer}).items():
+        if mean_wait_at(curve, default.cut_off_share) < default.mean_ms:
+            console.print(f"The {name.lower()} did better. More recordings may help.")
+
+
+def draw(evaluation: TurnEvaluation, path: Path) -> None:
+    curves = {
+        "quickturn": list(evaluation.model.values()),
+        "Smart Turn": evaluation.smart_turn,
+        "Timer": evaluation.timer,
+    }
+    drawn = {
+        name: [point for point in curve if point.mean_ms <= LONGEST_DRAWN_MS]
+        for name, curve in curves.items()
+        if curve
+    }
+    highest = max((point.cut_off_share for curve in drawn.values() for point in curve), default=0)
+    svg = Template(PLOT.read_text("utf-8")).render(
+        curves=drawn,
+        default=evaluation.model.get(1.0),
+        turns=evaluation.turns,
+        right_ms=LONGEST_DRAWN_MS,
+        top_percent=max(math.ceil(highest * 20), 1) * 5,
+    )
+    with replacing(path) as file:
+        file.write(svg.encode())
+
+
+def _table(
+    turns: int, model: Mapping[float, CurvePoint], others: Mapping[str, Sequence[CurvePoint]]
+) -> Table:
+    table = Table(
+        title=f"Waits in ms, of {turns:,} turns",
+        caption="After p95: the mean wait with which each cuts off as many turns.",
+        box=None,
+    )
+    for heading in ("Patience", "Cut off", "Mean", "p50", "p95", *others):
+        table.add_column(heading, justify="right")
+    for patience, point in model.items():
+        waits = (f"{ms:,.0f}" for ms in (point.mean_ms, point.median_ms, point.p95_ms))
+        share = point.cut_off_share
+        table.add_row(f"{patience:g}", f"{share:.1%}", *waits, *_waits_at(share, others))
+    return table
+
+
+def _waits_at(share: float, curves: Mapping[str, Sequence[CurvePoint]]) -> list[str]:
+    waits_ms = (mean_wait_at(curve, share) for curve in curves.values())
+    return ["never" if math.isnan(ms) else f"{ms:,.0f}" for ms in waits_ms]

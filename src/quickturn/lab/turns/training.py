@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from quickturn.conversation.endpointing import CHECK_SILENCES_MS
-from quickturn.lab.turns.curves import by_model, measure
-from quickturn.lab.turns.recordings import Recording
-from quickturn.lab.turns.replay import Replay
+from quickturn.lab.turns.recordings import TurnRecording
+from quickturn.lab.turns.replay import Replay, by_model, measure
 from quickturn.models.graphs.sessions import Tensor
 from quickturn.models.recognition.turn_end import TurnEndNetwork, WaitCurve
 from quickturn.runtime.errors import InputError
@@ -91,7 +90,7 @@ def score(network: TurnEndNetwork, replays: Sequence[Replay]) -> None:
                     check.score = network.score(check.summary.astype(np.float32), number)
 
 
-def groups_of(recordings: Sequence[Recording]) -> list[str]:
+def groups_of(recordings: Sequence[TurnRecording]) -> list[str]:
     """Their groups, in a shuffled order that is always the same."""
     groups = {recording.group for recording in recordings}
     if len(groups) < 2:

@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
 
-from quickturn.runtime.telemetry.record import Api, Outcome, Place, Record
+from quickturn.runtime.telemetry.record import Api, Outcome, Record, ServedBy
 
 if TYPE_CHECKING:
     from quickturn.runtime.telemetry.monitor import Monitor
@@ -89,7 +89,9 @@ class Metrics:
     def _observe_end(self, record: Record, api: str) -> None:
         self._of(self._requests, api, record.outcome.name.lower()).inc()
         if record.served:
-            self._of(self._remote, api, "whole" if record.served is Place.REMOTE else "part").inc()
+            self._of(
+                self._remote, api, "whole" if record.served is ServedBy.REMOTE else "part"
+            ).inc()
         for column, counter in self._usage.items():
             if amount := getattr(record, column):
                 self._of(counter, api).inc(amount)

@@ -1,11 +1,11 @@
-"""Takes records from the event loop, and does everything else with them on a thread of its own."""
+"""The monitor."""
 
 import logging
 import math
 import os
 import threading
 import time
-from collections import OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -16,13 +16,41 @@ from quickturn.runtime.machine import cpu_quota
 from quickturn.runtime.scheduler import Scheduler
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.telemetry.alerts import Alerts
-from quickturn.runtime.telemetry.archive import Archive
-from quickturn.runtime.telemetry.costs import Costs
-from quickturn.runtime.telemetry.record import Record
+from quickturn.runtime.telemetry.record import Api, Outcome, Record
+from quickturn.runtime.telemetry.store import TraceWriter
 
 if TYPE_CHECKING:
     from quickturn.runtime.telemetry.metrics import Metrics
-    from quickturn.runtime.telemetry.otlp import Exporter
+    from quickturn.runtime.telemetry.otlp import OtlpExporter
+
+
+MEMORY = 20  # requests
+# Longer work runs in the background or takes turns, so it holds nobody up for its whole length.
+LONGEST_S = 3.0
+TURN_EVERY_S = 15.0
+
+
+class ModelCosts:
+    def __init__(self) -> None:
+        self._mean_s: dict[Api, float] = {}
+        self._counts = Counter[Api]()
+
+    def note(self, record: Record) -> None:
+        """Every kind of call counts as `VOICE`, at its cost for the time between two turns."""
+        api, busy_s = record.api, record.busy_ms / 1000
+        if api in (Api.CAPTION, Api.INTERPRETING) and record.audio_in_s:
+            api, busy_s = Api.VOICE, busy_s * TURN_EVERY_S / record.audio_in_s
+        elif api is Api.TYPED:
+            api = Api.VOICE
+        busy_s, mean_s = min(busy_s, LONGEST_S), self._mean_s.get(api, 0)
+        # Work that was cut short shows only that the whole would have cost more.
+        if record.outcome is Outcome.COMPLETED or (api in self._mean_s and busy_s > mean_s):
+            self._counts[api] = count = min(self._counts[api] + 1, MEMORY)
+            self._mean_s[api] = mean_s + (busy_s - mean_s) / count
+
+    def mean_s(self, api: Api, unmeasured_s: float) -> float:
+        return self._mean_s.get(api, unmeasured_s)
+
 
 TICK_S = 1.0
 RECENT = 10_000  # records that a client's report can still join, at about 1 kB each
@@ -35,10 +63,14 @@ _log = logging.getLogger("quickturn")
 class Monitor:
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self.requests = self.calls = self.tasks = 0
-        self.costs = Costs()
+        self.costs = ModelCosts()
         self.refusals = dict.fromkeys(("full", "share", "rate", "open", "draining"), 0)
         self.core_use = self.machine_use = math.nan
-        self.scheduler, self.alerts, self.archive = scheduler, Alerts(settings), Archive(settings)
+        self.scheduler, self.alerts, self.archive = (
+            scheduler,
+            Alerts(settings),
+            TraceWriter(settings),
+        )
         self.on_end: Callable[[Record], None] = lambda _: None  # on the loop, so it must be quick
         self._settings = settings
         self._recent = defaultdict[str, OrderedDict[int, Record]](OrderedDict)  # by owner
@@ -100,12 +132,12 @@ class Monitor:
         return Metrics(self)
 
     @cached_property
-    def _exporter(self) -> "Exporter | None":
+    def _exporter(self) -> "OtlpExporter | None":
         if not self._settings.otlp_endpoint:
             return None
-        from quickturn.runtime.telemetry.otlp import Exporter
+        from quickturn.runtime.telemetry.otlp import OtlpExporter
 
-        return Exporter(self._settings.otlp_endpoint.get_secret_value())
+        return OtlpExporter(self._settings.otlp_endpoint.get_secret_value())
 
     def _work(self) -> None:
         psutil.cpu_percent()  # it measures from this thread's last call

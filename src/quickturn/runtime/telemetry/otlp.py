@@ -19,7 +19,7 @@ TIMEOUT_S = 3
 _IDENTITY = {"time_s", "trace_high", "trace_low", "span", "session", "user", "api", "outcome"}
 
 
-class Exporter:
+class OtlpExporter:
     def __init__(self, endpoint: str) -> None:
         url = f"{endpoint.rstrip('/').removesuffix('/v1/traces')}/v1/traces"
         self._processor = BatchSpanProcessor(OTLPSpanExporter(url, timeout=TIMEOUT_S))

@@ -1,5 +1,6 @@
 """One request, turn or utterance as a flat row of numbers, which cannot hold anyone's words."""
 
+import hashlib
 import math
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
@@ -37,7 +38,7 @@ class Outcome(IntEnum):
     FAILED = 4
 
 
-class Place(IntEnum):
+class ServedBy(IntEnum):
     """Where a reply was made. The numbers are stored, so they never change."""
 
     LOCAL = 0
@@ -66,7 +67,7 @@ class Record:
     retries: Annotated[int, "<u2"] = 0  # attempts before this one
     handoff: _Flag = False
     reported: _Flag = False  # the client sent a report
-    served: Annotated[Place, "|u1"] = Place.LOCAL
+    served: Annotated[ServedBy, "|u1"] = ServedBy.LOCAL
     experiment: _Whole = 0  # its number, or 0 for none
     arm: Annotated[int, "|u1"] = 0  # 0 is the control, and 1 the treatment
 
@@ -144,7 +145,7 @@ class Record:
             setattr(self, name, getattr(self, name) + amount)
         self.experiment, self.arm = trace.arm or (0, 0)
         if trace.served and trace.served.by != LOCAL:
-            self.served = Place.BOTH if LOCAL in trace.served.by.split("+") else Place.REMOTE
+            self.served = ServedBy.BOTH if LOCAL in trace.served.by.split("+") else ServedBy.REMOTE
 
     def settle(self) -> None:
         """The network is what a client waited beyond the server's time, or else one round trip."""
@@ -167,3 +168,12 @@ COLUMNS: dict[str, str] = {
     if hasattr(column.type, "__metadata__")
 }
 _stages_of = attrgetter(*(f"{stage}_ms" for stage in STAGES))
+
+
+def user_number(name: str) -> int:
+    """What a record holds of a user's id until it is stored."""
+    return hash_64(name.encode(errors="replace"))
+
+
+def hash_64(data: bytes, key: bytes = b"") -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8, key=key).digest()) or 1

@@ -1,4 +1,4 @@
-"""What a model answers to the held-out examples, and how soon, as it would when served."""
+"""Compares the tuned model with the untuned one and the teacher."""
 
 import asyncio
 import time
@@ -6,11 +6,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import SecretStr, ValidationError
+from sacrebleu import CHRF
 
 from quickturn.lab.distill.examples import Example
+from quickturn.lab.statistics import Estimate, Summary, mean, summarise
 from quickturn.models.chat.model import ChatModel, Sampling
 from quickturn.models.lineup.lineup import ModelRegistry
 from quickturn.models.lineup.loader import public_id
@@ -38,7 +42,7 @@ class Answers:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ComparedModel:
     label: str  # it is shown and stored, so it holds no secret
     settings: Settings  # which name it as the chat model and as the translator, or as the remote
     is_remote: bool = False
@@ -71,7 +75,7 @@ class Candidate:
 
 
 def ask(
-    model: Candidate,
+    model: ComparedModel,
     pair: Pair | None,
     warm_up: Example,
     examples: Sequence[Example],
@@ -132,3 +136,63 @@ async def _translation(translator: Translator, example: Example) -> Answer:
     )
     took_ms = 1000 * (time.perf_counter() - started_s)
     return Answer(output.text, took_ms, took_ms)
+
+
+MIN_GAP_CLOSED = 0.5
+
+
+@dataclass(frozen=True)
+class ModelScore:
+    model: str
+    chrf: float  # the mean over the held-out examples
+    same: float  # the share of answers that equal the held-out reply
+    wait_ms: Summary | None
+    total_ms: Summary | None
+
+
+@dataclass(frozen=True)
+class DistillVerdict:
+    teacher: ModelScore
+    untuned: ModelScore
+    tuned: ModelScore
+    gain: Estimate  # in chrF, over the untuned model
+    gap_closed: float | None  # None where the untuned model is as good as the teacher
+    failures: list[str]
+    version: Literal[1] = 1
+
+
+def judge(
+    references: Sequence[str], teacher: Answers, untuned: Answers, tuned: Answers
+) -> DistillVerdict:
+    scores = [_scores(answers, references) for answers in (teacher, untuned, tuned)]
+    top, before, after = (
+        _standing(answers, references, score)
+        for answers, score in zip((teacher, untuned, tuned), scores, strict=True)
+    )
+    gain, gap, failures = mean(scores[2] - scores[1]), top.chrf - before.chrf, []
+    closed = gain.value / gap if gap > 0 else None
+    if gain.low <= 0:
+        failures.append("it is not clearly better than the untuned model")
+    if closed is not None and closed < MIN_GAP_CLOSED:
+        failures.append(f"it closes less than {MIN_GAP_CLOSED:.0%} of the gap to its teacher")
+    if top.wait_ms and after.wait_ms and after.wait_ms.p50 > top.wait_ms.p50 and gain.value < gap:
+        failures.append("it is both worse and slower than its teacher")
+    return DistillVerdict(top, before, after, gain, closed, failures)
+
+
+def _scores(answers: Answers, references: Sequence[str]) -> NDArray[np.float64]:
+    pairs, metric = zip(answers.answers, references, strict=True), CHRF()
+    return np.array([metric.sentence_score(answer.text, [right]).score for answer, right in pairs])
+
+
+def _standing(
+    answers: Answers, references: Sequence[str], scores: NDArray[np.float64]
+) -> ModelScore:
+    given = answers.answers
+    return ModelScore(
+        answers.model,
+        float(scores.mean()),
+        float(np.mean([a.text == right for a, right in zip(given, references, strict=True)])),
+        summarise([a.wait_ms for a in given if a.wait_ms is not None]),
+        summarise([a.total_ms for a in given if a.total_ms is not None]),
+    )
