@@ -16,9 +16,8 @@ from benchmarks.clips import MANIFEST_HELP, error_rate, read_manifest
 from benchmarks.report import Report, percentile
 from quickturn import Engine
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
-from quickturn.models.graphs.sessions import OnnxSession
-from quickturn.models.synthesis.kokoro import CONFIG
-from quickturn.models.synthesis.kokoro_signal import SAMPLE_RATE
+from quickturn.models.kokoro import CONFIG, SAMPLE_RATE
+from quickturn.models.onnx.session import OnnxSession
 from quickturn.tts.normalise import normalise
 
 VOICE, ASR = "kokoro-82m", "openai/whisper-small"

@@ -19,7 +19,7 @@ from quickturn import Assistant, Engine
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.conversation import events
 from quickturn.conversation.options import Listening
-from quickturn.models.chat.model import Message, Sampling
+from quickturn.models.chat import Message, Sampling
 from quickturn.runtime.scheduler import Urgency
 
 TURNS = 200

@@ -9,7 +9,7 @@ from quickturn import Assistant, Engine, lookup
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample
 from quickturn.conversation.tools.functions import Function
 from quickturn.lab.probe.voice import AUDIBLE_LEVEL
-from quickturn.models.synthesis.piper import Piper
+from quickturn.models.piper import Piper
 
 CALLER_VOICE = "en_US-john-medium"
 DATA = {

@@ -19,8 +19,8 @@ from quickturn.audio import wire
 from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
 from quickturn.engine import Engine
-from quickturn.models.lineup.comparison import chrf
-from quickturn.models.recognition.silero import FRAME_SAMPLES, Silero
+from quickturn.models.comparison import chrf
+from quickturn.models.silero import FRAME_SAMPLES, Silero
 
 RATE, PACKET_S, LEAD_S, TRAIL_S = 24_000, 0.04, 0.3, 1.5
 READER = "en_US-john-medium"

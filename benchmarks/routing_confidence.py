@@ -9,7 +9,7 @@ from sacrebleu import corpus_chrf
 from benchmarks.report import Report
 from benchmarks.sentences import SAMPLE_HELP, sample_file
 from quickturn.engine import Engine
-from quickturn.models.translation.translator import SearchOptions, SourceSentence, TranslatorOutput
+from quickturn.models.translator import SearchOptions, SourceSentence, TranslatorOutput
 from quickturn.runtime.scheduler import Urgency
 
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 import httpx
 
 from benchmarks.serving import serving
-from quickturn.models.lineup.comparison import ComparisonSample, read_sample
+from quickturn.models.comparison import ComparisonSample, read_sample
 
 T = TypeVar("T")
 Translate = Callable[[Sequence[str]], list[str]]

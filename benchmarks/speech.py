@@ -13,7 +13,7 @@ from quickturn import Engine
 from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.conversation.events import Item, ReplyAudio, ReplyEnded
 from quickturn.conversation.options import Replying
-from quickturn.models.chat.model import Sampling
+from quickturn.models.chat import Sampling
 
 
 async def live_reply(engine: Engine, question: str) -> tuple[str, Samples]:

@@ -5,9 +5,9 @@ import argparse
 from benchmarks.report import Report, percentile
 from benchmarks.sentences import SAMPLE_HELP, sample_file, spread, timed
 from quickturn import Engine
-from quickturn.models.lineup.comparison import chrf
-from quickturn.models.lineup.pairs import offered_pairs
-from quickturn.models.translation.marian_reference import reference_engine
+from quickturn.models.comparison import chrf
+from quickturn.models.marian import reference_engine
+from quickturn.models.pairs import offered_pairs
 
 ROUNDS = 3  # taken in turn, so that a drift in the machine's speed falls on both
 

@@ -9,7 +9,7 @@ from subprocess import PIPE
 
 from benchmarks.report import Report, percentile
 from benchmarks.sentences import over_http, sample_file, spread, timed
-from quickturn.models.lineup.comparison import chrf
+from quickturn.models.comparison import chrf
 from quickturn.runtime.machine import default_threads
 
 PEER = Path(__file__).parent / "peers" / "ctranslate2_peer.py"

@@ -17,7 +17,7 @@ from benchmarks.report import Report, percentile
 from benchmarks.serving import VOICE
 from quickturn import Engine
 from quickturn.audio.samples import Samples
-from quickturn.models.graphs.sessions import Tensor
+from quickturn.models.onnx.session import Tensor
 from quickturn.tts.synthesiser import Synthesiser
 from quickturn.tts.visemes import SILENCE, Viseme, merged
 

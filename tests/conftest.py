@@ -6,7 +6,7 @@ import pytest
 
 from quickturn.audio.samples import LISTENING_RATE, resample
 from quickturn.engine import Engine
-from quickturn.models.synthesis.piper import Piper
+from quickturn.models.piper import Piper
 from tests.postgres import database_url, postgres  # noqa: F401
 from tests.serving import running
 from tests.support import CALLER_VOICE, MODELS

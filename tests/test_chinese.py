@@ -116,7 +116,7 @@ async def test_kokoro_chunks_equal_the_whole(chinese):
 
 
 async def test_a_take_that_outgrows_kokoro_is_planned_in_parts(chinese, monkeypatch):
-    monkeypatch.setattr("quickturn.models.synthesis.kokoro.MAX_PHONEMES", 5)
+    monkeypatch.setattr("quickturn.models.kokoro.MAX_PHONEMES", 5)
     voice = await chinese.models.voice()
     plan = voice.plan(phonemes := voice.phonemes("一二三四。"), speed=1)
     assert len(plan.starts) == len(phonemes) + 1

@@ -72,7 +72,7 @@ print(bool(next(stream)))
 def test_onnx_runtime_keeps_no_telemetry(tmp_path):
     variables = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}
     variables |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
-    code = "import quickturn.models.graphs.sessions, onnxruntime; onnxruntime.SessionOptions()"
+    code = "import quickturn.models.onnx.session, onnxruntime; onnxruntime.SessionOptions()"
     subprocess.run([sys.executable, "-c", code], env=variables, check=True)
     assert not list(tmp_path.iterdir())
 

@@ -10,7 +10,7 @@ import pytest
 from quickturn.engine import Engine
 from quickturn.models.store.catalog import Wheel
 from quickturn.models.store.download import Downloader
-from quickturn.models.store.wheels import WheelSource
+from quickturn.models.store.packages import WheelSource
 from quickturn.runtime.settings import Settings
 
 T5 = "google-t5/t5-small"

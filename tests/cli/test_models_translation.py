@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from quickturn.cli.models import app
-from quickturn.models.lineup.comparison import read_sample
-from quickturn.models.translation.check_sentences import ENGLISH
+from quickturn.models.comparison import read_sample
+from quickturn.models.samples import ENGLISH
 from quickturn.runtime.errors import InputError, ModelError
 
 

@@ -9,7 +9,7 @@ from quickturn import Engine
 from quickturn.lab.turns.recordings import read_manifest
 from quickturn.lab.turns.replay import Replayer
 from quickturn.lab.turns.training import score
-from quickturn.models.recognition.turn_end import SHIPPED, TurnEndModel
+from quickturn.models.turn_end import SHIPPED, TurnEndModel
 from quickturn.runtime.errors import InputError
 from tests.support import MODELS, SHARED_DATA, needs_shared
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.conversation import events as e
 from quickturn.conversation.options import Listening
-from quickturn.models.chat.model import Sampling
+from quickturn.models.chat import Sampling
 
 PACKET = LISTENING_RATE // 50
 

@@ -8,7 +8,7 @@ from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.conversation import events as e
 from quickturn.conversation.interruption import Playing, interrupts
-from quickturn.models.recognition.whisper import Whisper
+from quickturn.models.whisper.model import Whisper
 from quickturn.runtime.errors import ModelError
 from tests.conversation.calling import PACKET
 from tests.support import SHARED_DATA, needs_shared, words

@@ -11,7 +11,7 @@ from quickturn.conversation.turn_detection import (
     State,
     TurnMachine,
 )
-from quickturn.models.recognition.silero import FRAME_MS
+from quickturn.models.silero import FRAME_MS
 
 # Speech probability and level in decibels.
 SILENCE, SPEECH, SOFT, HANGOVER, CLATTER = (0, -70), (1, -15), (1, -50), (1, -69), (0.1, -10)

@@ -29,13 +29,13 @@ from quickturn.lab.probe.client import ProbeAttempt, ProbeFailure, expecting
 from quickturn.lab.probe.proxy import find_profile
 from quickturn.lab.probe.results import ProbeObjective
 from quickturn.lab.report.periods import parse_moment
-from quickturn.models.chat.model import Message, Sampling, ToolSpec
-from quickturn.models.chat.written_text import call_grammar, parse_calls
+from quickturn.models.chat import Message, Sampling, ToolSpec
+from quickturn.models.llama.template import call_grammar, parse_calls
+from quickturn.models.marian_build import read_checkpoint, read_lexicon
 from quickturn.models.remote import RemoteChat, RemoteTranslator
 from quickturn.models.remote_connection import RemoteConnection
 from quickturn.models.store import ModelStore
-from quickturn.models.translation.marian_binary import read_checkpoint, read_lexicon
-from quickturn.models.translation.translator import SourceSentence
+from quickturn.models.translator import SourceSentence
 from quickturn.routing.masking import redact
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings

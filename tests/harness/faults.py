@@ -13,7 +13,7 @@ from quickturn.lab.clips import Clip
 from quickturn.lab.probe.endpoints import Workload
 from quickturn.lab.probe.proxy import NetworkProfile, Proxy
 from quickturn.lab.probe.running import ProbeLoad, probe
-from quickturn.models.chat.llama import Llama
+from quickturn.models.llama.library import Llama
 from tests.harness.realtime_client import over_socket
 
 FAULTS = ("network", "queue", "model", "tool", "upload")

@@ -5,8 +5,7 @@ import pytest
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.interpreting.directions import DirectSpeechTranslator
 from quickturn.interpreting.segmenter import SourceSegment
-from quickturn.models.recognition.recogniser import Hints, Hypothesis
-from quickturn.models.recognition.words import spread, text_of
+from quickturn.models.recogniser import Hints, Hypothesis, spread, text_of
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.translation.live import CommitPolicy
 

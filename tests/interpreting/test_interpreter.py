@@ -15,7 +15,7 @@ from quickturn.interpreting.options import InterpreterOptions
 from quickturn.interpreting.segmenter import CaptionSegmenter
 from quickturn.interpreting.subtitles import LiveTranscript
 from quickturn.interpreting.voice_over import GIVE_UP_S, OwnVoiceFilter, VoiceOver
-from quickturn.models.recognition.words import spread
+from quickturn.models.recogniser import spread
 from quickturn.runtime.errors import InputError
 from quickturn.stt.captions import Caption
 from quickturn.text.sentences import folded_words

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from quickturn.documents.formats.lines import columns
 from quickturn.interpreting.subtitles import LINE_COLUMNS, Cue, cues, to_srt, to_vtt
-from quickturn.models.recognition.words import spread
+from quickturn.models.recogniser import spread
 from quickturn.stt.transcriber import TranscriptSegment, split_into_sentences
 
 LONG = (

@@ -8,7 +8,7 @@ import numpy as np
 from safetensors.numpy import save_file
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
-from quickturn.models.translation.check_sentences import CHINESE, ENGLISH
+from quickturn.models.samples import CHINESE, ENGLISH
 
 WORDS = 600
 

@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from quickturn.models.graphs.sessions import Interruption
-from quickturn.models.translation.batching import SentenceBatcher
-from quickturn.models.translation.check_sentences import ENGLISH
-from quickturn.models.translation.translator import GREEDY, SearchOptions, SourceSentence
+from quickturn.models.batching import SentenceBatcher
+from quickturn.models.onnx.session import Interruption
+from quickturn.models.samples import ENGLISH
+from quickturn.models.translator import GREEDY, SearchOptions, SourceSentence
 from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Scheduler, Urgency, run_now

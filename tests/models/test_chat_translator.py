@@ -1,8 +1,8 @@
 import pytest
 
-from quickturn.models.chat.model import Finish
-from quickturn.models.translation.chat_translator import ChatTranslator
-from quickturn.models.translation.translator import SourceSentence, TranslatorOutput
+from quickturn.models.chat import Finish
+from quickturn.models.chat_translator import ChatTranslator
+from quickturn.models.translator import SourceSentence, TranslatorOutput
 from quickturn.runtime.scheduler import Urgency
 from quickturn.translation.messages import Options
 from tests.translation.scripted import service_over

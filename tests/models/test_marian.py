@@ -7,16 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.engine import Engine
-from quickturn.models.graphs.sessions import Interruption
-from quickturn.models.lineup.comparison import chrf
-from quickturn.models.translation import marian_build
-from quickturn.models.translation.check_sentences import ENGLISH
-from quickturn.models.translation.marian import Marian
-from quickturn.models.translation.marian_binary import read_checkpoint, read_lexicon
-from quickturn.models.translation.marian_files import marian_models
-from quickturn.models.translation.marian_reference import reference_engine
-from quickturn.models.translation.sentences import Seq2SeqModel
-from quickturn.models.translation.translator import GREEDY, SourceSentence
+from quickturn.models import marian_build
+from quickturn.models.comparison import chrf
+from quickturn.models.layouts import marian_models
+from quickturn.models.marian import Marian, reference_engine
+from quickturn.models.marian_build import read_checkpoint, read_lexicon
+from quickturn.models.onnx.session import Interruption
+from quickturn.models.samples import ENGLISH
+from quickturn.models.seq2seq import Seq2SeqModel
+from quickturn.models.translator import GREEDY, SourceSentence
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Urgency, run_now
 from tests.models.random_translators import marian_binary, write_firefox
@@ -44,9 +43,7 @@ async def test_both_real_models_agree_with_fxtranslate(firefox, firefox_pair):
 
 @pytest.mark.parametrize("code", ["zhen", "enzh"])
 def test_the_chinese_shapes_agree_with_fxtranslate(tmp_path, code, monkeypatch):
-    monkeypatch.setattr(
-        "quickturn.models.search.greedy.LOOP_TOKENS", 999
-    )  # fxtranslate lets loops run
+    monkeypatch.setattr("quickturn.models.search.LOOP_TOKENS", 999)  # fxtranslate lets loops run
     marian_build.build(write_firefox(tmp_path / "source", code), tmp_path)
     network = Marian(tmp_path, 1)
     expected = network.config.expected

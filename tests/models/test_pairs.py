@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from quickturn.engine import Engine
-from quickturn.models.lineup.pairs import starting_pairs
+from quickturn.models.pairs import starting_pairs
 from quickturn.models.store import ModelStore
-from quickturn.models.translation.translator import SourceSentence
+from quickturn.models.translator import SourceSentence
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings

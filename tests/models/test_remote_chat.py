@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn import Engine
-from quickturn.models.chat.model import Message, Sampling
+from quickturn.models.chat import Message, Sampling
 from quickturn.models.remote import RemoteChat
 from quickturn.runtime.callers import current_owner
 from quickturn.runtime.errors import UpstreamError

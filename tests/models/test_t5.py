@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from quickturn.engine import Engine
-from quickturn.models.graphs.sessions import Interruption
-from quickturn.models.search.greedy import DecodeRow
-from quickturn.models.translation import t5_build
-from quickturn.models.translation.t5 import T5
-from quickturn.models.translation.translator import SourceSentence
+from quickturn.models import t5_build
+from quickturn.models.onnx.session import Interruption
+from quickturn.models.search import DecodeRow
+from quickturn.models.t5 import T5
+from quickturn.models.translator import SourceSentence
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.scheduler import Urgency, run_now
 from tests.models.random_translators import write_madlad

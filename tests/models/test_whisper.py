@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from quickturn.audio.samples import LISTENING_RATE
-from quickturn.models.recognition.recogniser import Hints, Hypothesis
-from quickturn.models.recognition.whisper import LEAD_SAMPLES, Whisper
+from quickturn.models.recogniser import Hints, Hypothesis
+from quickturn.models.whisper.model import LEAD_SAMPLES, Whisper
 from quickturn.runtime.scheduler import run_now
 from tests.support import MODELS, words
 

@@ -10,7 +10,7 @@ import pytest
 from quickturn.cli import doctor
 from quickturn.conversation import events
 from quickturn.lab.probe.proxy import Proxy
-from quickturn.models.chat.model import Message, Tools, ToolSpec
+from quickturn.models.chat import Message, Tools, ToolSpec
 from quickturn.routing import remote
 from quickturn.routing.router import describe_routing
 from quickturn.runtime.errors import InputError, UpstreamError

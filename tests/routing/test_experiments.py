@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from quickturn.cli.commands import app
 from quickturn.lab.experiments import compare
-from quickturn.models.translation.chat_translator import ChatTranslator
+from quickturn.models.chat_translator import ChatTranslator
 from quickturn.routing.candidates import offer
 from quickturn.routing.experiments import assignment
 from quickturn.routing.experiments.experiment import Arm, Design, Experiment, ExperimentStore

@@ -4,7 +4,7 @@ import socket
 from hypercorn.asyncio import serve
 from hypercorn.config import Config
 
-from quickturn.models.chat.model import Message, Sampling
+from quickturn.models.chat import Message, Sampling
 from quickturn.models.remote import RemoteChat
 from quickturn.models.remote_connection import RemoteConnection
 from quickturn.server.hosting.sharing import Certificate

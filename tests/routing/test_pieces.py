@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.models.chat.model import ToolCall
+from quickturn.models.chat import ToolCall
 from quickturn.routing.chat import RepeatFilter
 from quickturn.routing.masking import Mask, mask_messages, redact
 from quickturn.routing.remote import LONGEST_REST_S, CircuitBreaker

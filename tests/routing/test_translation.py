@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from quickturn.cli.commands import app
-from quickturn.models.translation.translator import SearchOptions, SourceSentence
+from quickturn.models.translator import SearchOptions, SourceSentence
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
 from tests.pictures import notice

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, silence
-from quickturn.models.recognition.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser
-from quickturn.models.recognition.silero import FRAME_SAMPLES
-from quickturn.models.recognition.words import TimedWord, text_of
+from quickturn.models.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser, TimedWord, text_of
+from quickturn.models.silero import FRAME_SAMPLES
 from quickturn.runtime.scheduler import run_now
 from quickturn.stt import captions, stability
 from quickturn.stt.captions import Captioner

@@ -7,7 +7,7 @@ import pytest
 
 from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, silence
-from quickturn.models.recognition.silero import FRAME_SAMPLES
+from quickturn.models.silero import FRAME_SAMPLES
 from quickturn.runtime.errors import InputError
 from tests.support import SHARED_DATA, needs_shared, words
 
@@ -41,7 +41,7 @@ def test_silence_and_hiss_give_no_words(engine, level):
 
 
 def test_a_clear_word_is_kept_however_much_whisper_doubts_it(engine, say, monkeypatch):
-    monkeypatch.setattr("quickturn.models.recognition.whisper.STOCK_DOUBT", -1)
+    monkeypatch.setattr("quickturn.models.whisper.model.STOCK_DOUBT", -1)
     word = np.pad(say("Tomorrow morning."), LISTENING_RATE)
     assert engine.transcribe(word, language="en").text
     assert any(caption.text for caption in engine.interpret([word], source="en"))

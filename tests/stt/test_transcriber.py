@@ -2,7 +2,7 @@
 
 import pytest
 
-from quickturn.models.recognition.words import TimedWord, spread, text_of
+from quickturn.models.recogniser import TimedWord, spread, text_of
 from quickturn.stt.transcriber import chinese_script, closing_mark, write_words
 
 

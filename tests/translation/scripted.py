@@ -3,7 +3,7 @@
 import asyncio
 from types import SimpleNamespace
 
-from quickturn.models.translation.translator import GREEDY, TranslatorOutput
+from quickturn.models.translator import GREEDY, TranslatorOutput
 from quickturn.runtime.settings import Settings
 from quickturn.translation.messages import Options
 from quickturn.translation.service import TranslationService

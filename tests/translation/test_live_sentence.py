@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from quickturn.models.translation.translator import SourceSentence
+from quickturn.models.translator import SourceSentence
 from quickturn.runtime.scheduler import Urgency
 from quickturn.translation.live import CommitPolicy, LiveSentence, split_words
 from quickturn.translation.memory.entries import Entry

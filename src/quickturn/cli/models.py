@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 from quickturn.cli.stored import read_settings
-from quickturn.models.lineup import pairs
+from quickturn.models import pairs
+from quickturn.models.layouts import marian_models
 from quickturn.models.store import JOBS, ModelJob, ModelStore
-from quickturn.models.store.firefox import firefox_pair
-from quickturn.models.store.sources import disk_path
-from quickturn.models.translation.marian_files import marian_models
+from quickturn.models.store.sources import disk_path, firefox_pair
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.settings import Settings
 from quickturn.text.encoding import decode_text
@@ -175,7 +174,7 @@ def compare(
     target: Annotated[str, typer.Option("--to", help="The language to translate into.")],
 ) -> None:
     """Check a translation model in int8 against float32, on your own sentences."""
-    from quickturn.models.lineup import comparison
+    from quickturn.models import comparison
 
     pair = base_code(source), base_code(target)
     try:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
-    from quickturn.models.lineup.lineup import ModelRegistry
+    from quickturn.models.registry import ModelRegistry
 
 
 def row(label: str, value: str) -> None:

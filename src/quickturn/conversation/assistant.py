@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import TypeAdapter, ValidationError
 
 from quickturn.conversation.options import Replying
-from quickturn.models.chat.model import Sampling
+from quickturn.models.chat import Sampling
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Patience, Prefetch, Settings
 

@@ -23,9 +23,9 @@ from quickturn.conversation.responder import Responder
 from quickturn.conversation.tools.toolbox import Toolbox
 from quickturn.conversation.tools.use import ToolUse
 from quickturn.conversation.turn import Turn
-from quickturn.models.chat.model import ChatModel
-from quickturn.models.lineup.lineup import InputModels, ModelRegistry
-from quickturn.models.recognition.recogniser import language_code
+from quickturn.models.chat import ChatModel
+from quickturn.models.recogniser import language_code
+from quickturn.models.registry import InputModels, ModelRegistry
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.tasks import Tasks
 

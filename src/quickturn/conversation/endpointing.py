@@ -12,9 +12,8 @@ from statistics import fmean
 import numpy as np
 
 from quickturn.conversation.dictation import Dictation, dictation
-from quickturn.models.recognition.silero import FRAME_MS, FRAME_SAMPLES
-from quickturn.models.recognition.smart_turn import SMART_TURN_SAMPLES
-from quickturn.models.recognition.turn_end import WaitCurve
+from quickturn.models.silero import FRAME_MS, FRAME_SAMPLES
+from quickturn.models.turn_end import SMART_TURN_SAMPLES, WaitCurve
 
 PRE_ROLL_MS = 320  # of sound before a turn's speech, which the recogniser hears too
 # Shorter than a file's, because the last window is recognised while the user waits.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from quickturn.conversation.events import Item
 from quickturn.conversation.items import check_new, check_spoken, find, make_room
-from quickturn.models.chat.model import ChatModel, Message, ToolCall
+from quickturn.models.chat import ChatModel, Message, ToolCall
 from quickturn.tts.timeline import Timeline
 
 MAX_FORGOTTEN_ITEMS = 200  # clients may still name these; older ones are gone

@@ -9,7 +9,7 @@ from quickturn.audio.echo import EchoRemover
 from quickturn.audio.noise import NoiseRemover
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.conversation.options import Listening
-from quickturn.models.recognition.silero import FRAME_SAMPLES
+from quickturn.models.silero import FRAME_SAMPLES
 
 # When no audio has come for this long the microphone is muted, which counts as silence.
 MUTED_S = 0.5

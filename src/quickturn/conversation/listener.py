@@ -19,9 +19,9 @@ from quickturn.conversation.line import Line
 from quickturn.conversation.options import Listening
 from quickturn.conversation.turn import FirstPart, Turn
 from quickturn.conversation.turn_detection import DEFAULT_WAIT_MS, Signal, State, TurnMachine
-from quickturn.models.lineup.lineup import InputModels
-from quickturn.models.recognition.silero import FRAME_MS, FRAME_SAMPLES
-from quickturn.models.recognition.turn_end import TurnEndModel
+from quickturn.models.registry import InputModels
+from quickturn.models.silero import FRAME_MS, FRAME_SAMPLES
+from quickturn.models.turn_end import TurnEndModel
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.tasks import Tasks

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from quickturn.models.chat.model import NO_TOOLS, Sampling, Tools
+from quickturn.models.chat import NO_TOOLS, Sampling, Tools
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from cachetools import LRUCache
 from quickturn.audio.samples import Samples, silence
 from quickturn.conversation.fillers import BUILT_IN, Delays
 from quickturn.conversation.options import Replying
-from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.models.synthesis.voice import Voice
+from quickturn.models.registry import ModelRegistry
+from quickturn.models.voice import Voice
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Trace
 from quickturn.tts.synthesiser import Synthesiser

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from quickturn.conversation.events import Event, ReplyText, TurnTimed
 from quickturn.conversation.mouth import Mouth, Voicing
 from quickturn.conversation.options import Replying
-from quickturn.models.chat.model import NO_TOOLS, ChatModel, Finish, Message, Tools
+from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, Tools
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Stage, Trace

@@ -22,7 +22,7 @@ from quickturn.conversation.options import Replying
 from quickturn.conversation.reply import Reply
 from quickturn.conversation.tools.use import ToolUse
 from quickturn.conversation.turn import Turn
-from quickturn.models.chat.model import ChatModel, Finish, Message, Tools
+from quickturn.models.chat import ChatModel, Finish, Message, Tools
 from quickturn.runtime.callers import Dialogue, current_dialogue
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.errors import InputError

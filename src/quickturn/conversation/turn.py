@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from quickturn.audio.samples import Samples
 from quickturn.conversation.history import new_id
 from quickturn.conversation.interruption import spoken_characters
-from quickturn.models.recognition.silero import FRAME_MS
+from quickturn.models.silero import FRAME_MS
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Trace

@@ -9,7 +9,7 @@ from collections import deque
 from enum import Enum, auto
 from statistics import median_low
 
-from quickturn.models.recognition.silero import FRAME_MS
+from quickturn.models.silero import FRAME_MS
 
 START_MS = 96  # of speech, to start a turn
 ONSET_SHARE = 0.6  # of the threshold, which a word's first frame often reaches

@@ -15,7 +15,7 @@ from quickturn.documents.key_terms import key_facts, key_terms
 from quickturn.documents.messages import FileOrder, Phrase, Preview, Progress, TranslatedFile
 from quickturn.documents.names import output_suffix
 from quickturn.documents.source_language import Source, detect_source, is_in
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.pacing import Pacer
 from quickturn.runtime.remotes import served_by_all

@@ -16,7 +16,7 @@ from quickturn.documents.journal import Drawn, Journal, PassingJournal
 from quickturn.documents.messages import FileOrder, Progress, TranslatedFile
 from quickturn.documents.names import SUFFIXES, image_output, is_image, suffix_of, translated_name
 from quickturn.documents.pipeline import Pipeline, Watcher
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import in_daemon_thread

@@ -8,7 +8,7 @@ from quickturn.conversation.assistant import Assistant
 from quickturn.engine.files import Files
 from quickturn.engine.hearing import Interpretation
 from quickturn.engine.talking import Talk
-from quickturn.models.lineup.pairs import warms_translation
+from quickturn.models.pairs import warms_translation
 from quickturn.runtime.settings import Settings
 
 

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.registry import ModelRegistry
 from quickturn.routing.router import Router
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler

@@ -15,7 +15,7 @@ from quickturn.conversation.assistant import Assistant
 from quickturn.conversation.upstream import AnyConversation
 from quickturn.engine.measuring import Measure
 from quickturn.engine.parts import Parts
-from quickturn.models.chat.model import NO_TOOLS, Finish, Message, Sampling, Tools, as_messages
+from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, Tools, as_messages
 from quickturn.runtime.callers import Caller, current_caller
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings

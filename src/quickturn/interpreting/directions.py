@@ -10,9 +10,8 @@ import numpy as np
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.interpreting.options import InterpreterOptions
 from quickturn.interpreting.segmenter import SourceSegment
-from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser
-from quickturn.models.recognition.words import TimedWord
+from quickturn.models.recogniser import Hints, Hypothesis, Recogniser, TimedWord
+from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError, ModelError, QuickturnError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.store import in_store_thread

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from quickturn.audio.samples import Samples
-from quickturn.models.recognition.words import TimedWord
+from quickturn.models.recogniser import TimedWord
 from quickturn.runtime.errors import QuickturnError
 from quickturn.stt.captions import Caption
 

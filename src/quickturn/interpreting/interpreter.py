@@ -20,10 +20,10 @@ from quickturn.interpreting.events import Event, Failed, Phrase
 from quickturn.interpreting.options import InterpreterOptions
 from quickturn.interpreting.segmenter import CaptionSegmenter, SourceSegment
 from quickturn.interpreting.voice_over import VoiceOver
-from quickturn.models.lineup import checks
-from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.models.recognition.recogniser import language_code
-from quickturn.models.recognition.sample_speech import sample_speech
+from quickturn.models import self_checks
+from quickturn.models.recogniser import language_code
+from quickturn.models.registry import ModelRegistry
+from quickturn.models.samples import sample_speech
 from quickturn.models.store import SelfCheck
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.scheduler import Urgency
@@ -284,7 +284,7 @@ async def warm_interpreter(models: ModelRegistry, translation: "TranslationServi
     for tag in tags:
         language_code(tag, recogniser)
     await models.voice_activity()
-    await checks.recognition(recogniser, SelfCheck(), models.scheduler)
+    await self_checks.recognition(recogniser, SelfCheck(), models.scheduler)
     languages = dict.fromkeys(map(base_code, tags if len(tags) > 1 else (*tags, ENGLISH)))
     for source, target in permutations(languages, 2):
         try:
@@ -298,4 +298,4 @@ async def warm_interpreter(models: ModelRegistry, translation: "TranslationServi
             _log.warning("%s", error)
     for language in languages:
         if voice := await models.voice_for(language):
-            await checks.speech(voice, SelfCheck(input="1, 2."), models.scheduler)
+            await self_checks.speech(voice, SelfCheck(input="1, 2."), models.scheduler)

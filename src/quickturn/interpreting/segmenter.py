@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from quickturn.models.recognition.words import TimedWord
+from quickturn.models.recogniser import TimedWord
 from quickturn.runtime.scheduler import Urgency
 from quickturn.stt.captions import Caption
 from quickturn.text.sentences import CLAUSE_MARKS, ends_sentence, is_punctuation

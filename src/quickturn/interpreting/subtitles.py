@@ -10,7 +10,7 @@ from pathlib import Path
 
 from quickturn.documents.formats.lines import columns
 from quickturn.interpreting.events import Event, Phrase
-from quickturn.models.recognition.words import TimedWord, spread, text_of
+from quickturn.models.recogniser import TimedWord, spread, text_of
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 from quickturn.stt.captions import Caption

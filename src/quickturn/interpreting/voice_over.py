@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from quickturn.interpreting.events import Phrase, Spoken
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.registry import ModelRegistry
 from quickturn.stt.captions import Caption
 from quickturn.text.languages import base_code, is_spaced
 from quickturn.text.sentences import folded_words, is_punctuation
 from quickturn.tts.synthesiser import Synthesiser
 
 if TYPE_CHECKING:
-    from quickturn.models.synthesis.voice import Voice
+    from quickturn.models.voice import Voice
 
 
 # was: Drops our own words from the captions, where some of their echo gets past the echo remover.

@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic_core import from_json
 
-from quickturn.models.chat.model import NO_TOOLS, Finish, Message, Sampling, ToolCall, Tools
+from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, ToolCall, Tools
 from quickturn.models.remote_connection import RemoteConnection, RemoteFailure
-from quickturn.models.translation.translator import (
+from quickturn.models.translator import (
     GREEDY,
     Pair,
     SearchOptions,

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
-from quickturn.models.chat.model import NO_TOOLS, ChatModel, Finish, Message, Sampling, Tools
+from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, Sampling, Tools
 from quickturn.routing.hedging import HedgedRequest
 from quickturn.routing.masking import mask_messages, texts_of
 from quickturn.routing.router import Router, RoutingPlan

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from quickturn.models.chat.model import Message, ToolCall
+from quickturn.models.chat import Message, ToolCall
 
 _LETTER = r"0-9A-Za-z\u00c0-\u024f\u0370-\u04ff"  # not \w: Chinese touches these with no space
 _GAP = r"[ .\t\u2007\u2009\u200a\u00a0\u202f\u3000()（）\u2010-\u2013－-]"

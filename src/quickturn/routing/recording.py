@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from quickturn.models.chat.model import Message
+from quickturn.models.chat import Message
 from quickturn.routing.masking import mask_messages
 from quickturn.runtime.remotes import Task
 from quickturn.runtime.settings import Settings

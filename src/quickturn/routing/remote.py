@@ -9,11 +9,11 @@ from contextlib import aclosing, suppress
 from contextvars import Context
 from typing import Literal, TypeAlias, get_args
 
-from quickturn.models.chat.model import NO_TOOLS, Message, Sampling
+from quickturn.models.chat import NO_TOOLS, Message, Sampling
+from quickturn.models.chat_translator import ChatTranslator
 from quickturn.models.remote import RemoteChat, RemoteTranslator
 from quickturn.models.remote_connection import RemoteConnection, RemoteFailure, RemoteTimeout
-from quickturn.models.translation.chat_translator import ChatTranslator
-from quickturn.models.translation.translator import Pair, SourceSentence, Translator
+from quickturn.models.translator import Pair, SourceSentence, Translator
 from quickturn.runtime.errors import UpstreamError
 from quickturn.runtime.remotes import RemoteApi, RemoteServer, Task, covers
 from quickturn.runtime.scheduler import Urgency

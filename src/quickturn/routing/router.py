@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.models.lineup.pairs import OWN_CHAT, is_url
-from quickturn.models.translation.translator import Pair
+from quickturn.models.pairs import OWN_CHAT, is_url
+from quickturn.models.registry import ModelRegistry
+from quickturn.models.translator import Pair
 from quickturn.routing.experiments.assignment import ArmAssigner
 from quickturn.routing.masking import find_personal
 from quickturn.routing.recording import ReplyRecorder

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, blocks_of, silence
-from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.models.recognition.recogniser import NO_HINTS, Recogniser
-from quickturn.models.recognition.silero import FRAME_SAMPLES, SpeechDetector
-from quickturn.models.recognition.words import TimedWord, text_of
+from quickturn.models.recogniser import NO_HINTS, Recogniser, TimedWord, text_of
+from quickturn.models.registry import ModelRegistry
+from quickturn.models.silero import FRAME_SAMPLES, SpeechDetector
 from quickturn.runtime import machine
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.stt import transcriber

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from quickturn.models.recognition.recogniser import Hints, Recogniser, language_code
+from quickturn.models.recogniser import Hints, Recogniser, language_code
 from quickturn.runtime.errors import InputError
 
 # About 80 tokens. Each is read again in every update of a caption, and a long list distracts.

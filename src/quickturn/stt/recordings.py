@@ -8,12 +8,10 @@ from dataclasses import dataclass, replace
 from itertools import cycle, groupby, islice
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
-from quickturn.models.graphs.sessions import Interruption
-from quickturn.models.graphs.side_by_side import run_data_parallel
-from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser
-from quickturn.models.recognition.silero import FRAME_SAMPLES, SpeechDetector
-from quickturn.models.recognition.words import TimedWord, spread, text_of
+from quickturn.models.onnx.session import Interruption, run_data_parallel
+from quickturn.models.recogniser import Hints, Hypothesis, Recogniser, TimedWord, spread, text_of
+from quickturn.models.registry import ModelRegistry
+from quickturn.models.silero import FRAME_SAMPLES, SpeechDetector
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import count
 from quickturn.stt import transcriber

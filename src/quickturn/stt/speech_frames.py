@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quickturn.audio.samples import Samples
-from quickturn.models.recognition.silero import FRAME_MS
-from quickturn.models.recognition.words import TimedWord
+from quickturn.models.recogniser import TimedWord
+from quickturn.models.silero import FRAME_MS
 
 FRAME_S = FRAME_MS / 1000
 SPEECH_PROBABILITY = 0.35

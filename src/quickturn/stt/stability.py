@@ -7,8 +7,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from quickturn.audio.samples import Samples
-from quickturn.models.recognition.recogniser import Hints, Hypothesis
-from quickturn.models.recognition.words import TimedWord, spread
+from quickturn.models.recogniser import Hints, Hypothesis, TimedWord, spread
 from quickturn.stt.speech_frames import (
     FRAME_S,
     MARGIN_FRAMES,

@@ -8,9 +8,17 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 from quickturn.audio.samples import Samples
-from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.recognition.recogniser import Hints, Hypothesis, Recogniser, language_code
-from quickturn.models.recognition.words import TimedWord, joined, spread, text_of
+from quickturn.models.onnx.session import Tensor
+from quickturn.models.recogniser import (
+    Hints,
+    Hypothesis,
+    Recogniser,
+    TimedWord,
+    joined,
+    language_code,
+    spread,
+    text_of,
+)
 from quickturn.runtime.scheduler import Priority, Scheduler
 from quickturn.stt.speech_frames import FRAME_S, MARGIN_FRAMES, SpeechFrames
 from quickturn.text import scripts

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 import regex
 
-from quickturn.models.translation.translator import GREEDY, AlignmentLink, TranslatorOutput
+from quickturn.models.translator import GREEDY, AlignmentLink, TranslatorOutput
 from quickturn.runtime.scheduler import Urgency
 from quickturn.text.languages import is_spaced
 from quickturn.text.scripts import UNSPACED_SCRIPTS

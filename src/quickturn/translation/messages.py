@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from quickturn.models.translation.translator import AlignmentLink
+from quickturn.models.translator import AlignmentLink
 from quickturn.runtime.callers import is_private
 
 

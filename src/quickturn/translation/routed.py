@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from quickturn.models.chat.model import Message
-from quickturn.models.translation.chat_translator import REMOTE_REPLIES, prompt
+from quickturn.models.chat import Message
+from quickturn.models.chat_translator import REMOTE_REPLIES, prompt
 from quickturn.routing.hedging import HedgedRequest
 from quickturn.routing.router import Router, RoutingPlan
 from quickturn.runtime.scheduler import Urgency

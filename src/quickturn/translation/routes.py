@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise, permutations
 
-from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.models.translation.translator import (
+from quickturn.models.registry import ModelRegistry
+from quickturn.models.translator import (
     AlignmentLink,
     SearchOptions,
     SourceSentence,

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
-from quickturn.models.translation.translator import AlignmentLink, SearchOptions, TranslatorOutput
+from quickturn.models.translator import AlignmentLink, SearchOptions, TranslatorOutput
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 from quickturn.runtime.pacing import Pacer, SingleFlight

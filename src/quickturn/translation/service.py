@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.registry import ModelRegistry
 from quickturn.routing.router import Router, RoutingPlan
 from quickturn.runtime.callers import Caller, current_caller
 from quickturn.runtime.drafts import DraftGate

@@ -11,7 +11,7 @@ import numpy as np
 
 from quickturn.audio.resampler import Resampler
 from quickturn.audio.samples import Samples, clipped
-from quickturn.models.synthesis.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes, SpeechPlan, Voice
+from quickturn.models.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes, SpeechPlan, Voice
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.spans import Trace

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.synthesis.voice import Phonemes, SpeechPlan, Voice
+from quickturn.models.onnx.session import Tensor
+from quickturn.models.voice import Phonemes, SpeechPlan, Voice
 from quickturn.tts.normalise import normalise
 from quickturn.tts.visemes import SILENCE, Viseme, merged, visemes
 

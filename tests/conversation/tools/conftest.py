@@ -7,7 +7,7 @@ import pytest
 from quickturn.conversation import events as e
 from quickturn.conversation.history import new_id
 from quickturn.conversation.options import Listening
-from quickturn.models.chat.model import Sampling
+from quickturn.models.chat import Sampling
 from tests.conversation.calling import Call
 
 

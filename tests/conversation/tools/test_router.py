@@ -11,7 +11,7 @@ from quickturn.conversation.tools.router import Router
 from quickturn.conversation.tools.slots import slot_values
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import agrees, attempts, words
-from quickturn.models.chat.model import Message, ToolSpec
+from quickturn.models.chat import Message, ToolSpec
 
 
 def client_tool(name, description, **properties):

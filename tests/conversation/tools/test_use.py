@@ -10,7 +10,7 @@ from quickturn import Assistant, Say, action, hang_up, lookup, transfer
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.conversation import events as e
 from quickturn.conversation.options import Listening
-from quickturn.models.chat.model import Tools, ToolSpec
+from quickturn.models.chat import Tools, ToolSpec
 
 SAVINGS, ORDER = "Savings balance: $8,300", "Your last order ships on Tuesday."
 

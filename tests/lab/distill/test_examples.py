@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from quickturn.lab.distill.examples import Example, gather, read_log, split
 from quickturn.lab.distill.folder import DistillRecipe
-from quickturn.models.chat.model import Message
-from quickturn.models.translation.chat_translator import prompt
+from quickturn.models.chat import Message
+from quickturn.models.chat_translator import prompt
 from quickturn.routing import recording
 from quickturn.runtime.errors import InputError
 from quickturn.translation.memory import Memory

@@ -21,8 +21,8 @@ from quickturn.routing import recording
 from quickturn.runtime.errors import InputError
 from quickturn.translation.memory import Memory
 from tests.lab.distill.desk import chat, desk_lines, write_log
+from tests.models.llama.test_build import LLAMA3_ROPE, complete
 from tests.models.store.checkpoints import write_checkpoint
-from tests.models.test_gguf_convert import LLAMA3_ROPE, complete
 
 RANDOM = np.random.default_rng(0)
 LESSONS = [

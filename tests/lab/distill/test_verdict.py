@@ -2,7 +2,7 @@ import pytest
 
 from quickturn.lab.distill.evaluation import Answer, Answers, ComparedModel, ask, judge
 from quickturn.lab.distill.examples import Example
-from quickturn.models.chat.model import Message
+from quickturn.models.chat import Message
 from quickturn.runtime.settings import Settings
 
 

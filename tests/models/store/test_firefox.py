@@ -7,8 +7,8 @@ import pytest
 from quickturn.engine import Engine
 from quickturn.models.store import ModelStore
 from quickturn.models.store.download import Downloader, DownloadError
-from quickturn.models.store.firefox import FirefoxSource
-from quickturn.models.translation.translator import SourceSentence
+from quickturn.models.store.sources import FirefoxSource
+from quickturn.models.translator import SourceSentence
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
 

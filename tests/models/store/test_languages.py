@@ -11,7 +11,7 @@ import pytest
 from quickturn import Engine
 from quickturn.models.store import CatalogEntry, ModelStore, model_store
 from quickturn.models.store.catalog import NpmPackage
-from quickturn.models.store.npm import registry_url
+from quickturn.models.store.packages import registry_url
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.settings import Settings
 

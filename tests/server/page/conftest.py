@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from quickturn.engine import Engine
 from quickturn.models.store.catalog import NpmPackage
 from quickturn.models.store.download import Downloader
-from quickturn.models.store.npm import NpmSource
+from quickturn.models.store.packages import NpmSource
 from quickturn.runtime.settings import Settings
 from tests.harness.browser import CHROMIUM, chromium, gauged, put_on_microphone
 from tests.serving import running

@@ -19,7 +19,7 @@ from quickturn.conversation.tools.meanings import Meanings
 from quickturn.conversation.tools.slots import slot_values, without_slots
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import HAN, WORD, content, is_filler, name_words, stem
-from quickturn.models.chat.grammar import listed, properties, resolved
+from quickturn.models.llama.grammar import listed, properties, resolved
 from quickturn.text.languages import base_code
 
 Kind = Literal[

@@ -6,8 +6,8 @@ from contextlib import aclosing
 from quickturn.conversation.tools.meanings import Meanings
 from quickturn.conversation.tools.router import Router
 from quickturn.conversation.tools.tool import Tool
-from quickturn.models.chat.model import ChatModel, Finish, Message, Sampling, Tools
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.chat import ChatModel, Finish, Message, Sampling, Tools
+from quickturn.models.registry import ModelRegistry
 
 
 async def reply_with_tools(

@@ -8,7 +8,7 @@ from quickturn.conversation.events import HungUp, Transferred
 from quickturn.conversation.tools.meanings import Meanings
 from quickturn.conversation.tools.stock import phrases_for
 from quickturn.conversation.tools.tool import Call, Opened, Say, Tool, listed
-from quickturn.models.chat.model import ToolSpec
+from quickturn.models.chat import ToolSpec
 from quickturn.runtime.errors import InputError
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from quickturn.conversation.tools.meanings import EXAMPLE_FLOOR, PASSAGE_FLOOR, Meanings
 from quickturn.conversation.tools.tool import Call, Opened, Say, Tool
-from quickturn.models.chat.model import ToolSpec
+from quickturn.models.chat import ToolSpec
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.text.encoding import decode_text
 

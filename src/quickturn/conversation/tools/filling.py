@@ -6,8 +6,8 @@ from typing import Any
 
 from quickturn.conversation.tools.arguments import Parameter
 from quickturn.conversation.tools.tool import Tool
-from quickturn.models.chat.grammar import JsonGrammar
-from quickturn.models.chat.model import ChatModel, Message, Sampling
+from quickturn.models.chat import ChatModel, Message, Sampling
+from quickturn.models.llama.grammar import JsonGrammar
 from quickturn.runtime.scheduler import Urgency
 
 MAX_TOKENS = 128

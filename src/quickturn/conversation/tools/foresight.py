@@ -8,7 +8,7 @@ from quickturn.conversation.tools.prefetch import Run, Runs
 from quickturn.conversation.tools.router import Router
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.toolbox import Toolbox
-from quickturn.models.chat.model import ChatModel, Message, ToolCall, Tools
+from quickturn.models.chat import ChatModel, Message, ToolCall, Tools
 from quickturn.routing.chat import RoutedChat
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.tasks import Tasks

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar, get_type_hints
 from pydantic import ConfigDict, PydanticUserError, create_model
 
 from quickturn.conversation.tools.tool import DEFAULT_LIMIT_S, Call, Tool, listed
-from quickturn.models.chat.model import ToolSpec
+from quickturn.models.chat import ToolSpec
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import in_daemon_thread
 

@@ -19,7 +19,7 @@ from quickturn.conversation.tools.wording import (
     wonders,
     words,
 )
-from quickturn.models.graphs.sessions import Tensor
+from quickturn.models.onnx.session import Tensor
 
 # With no rival, a margin of 0.03 is a confidence of 0.60, 0.09 of 0.75, and 0.18 of 0.90.
 TEMPERATURE = 0.08

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from quickturn.conversation.tools.meanings import Meanings
 from quickturn.conversation.tools.tool import DEFAULT_LIMIT_S, Call, Opened, Tool
-from quickturn.models.chat.model import MAX_TOOLS, ToolSpec
+from quickturn.models.chat import MAX_TOOLS, ToolSpec
 from quickturn.runtime.errors import InputError, UpstreamError
 from quickturn.runtime.http import is_loopback
 from quickturn.runtime.tasks import BackgroundLoop, in_daemon_thread

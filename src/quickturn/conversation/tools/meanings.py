@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from cachetools import LRUCache
 
-from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.onnx.session import Tensor
+from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.callers import current_owner
 from quickturn.runtime.scheduler import Urgency
 

@@ -11,7 +11,7 @@ from quickturn.conversation.keypad import PREFIX
 from quickturn.conversation.tools.router import Decision, arguments_of
 from quickturn.conversation.tools.tool import Call
 from quickturn.conversation.tools.toolbox import Outcome, Toolbox
-from quickturn.models.chat.model import ToolCall
+from quickturn.models.chat import ToolCall
 
 MAX_EARLY_RUNS = 6  # a turn's load on the backend is bounded, however long it rambles
 FRESH_S = 20.0

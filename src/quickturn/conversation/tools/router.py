@@ -42,7 +42,7 @@ from quickturn.conversation.tools.wording import (
     negates,
     words,
 )
-from quickturn.models.chat.model import ChatModel, Message, ToolCall
+from quickturn.models.chat import ChatModel, Message, ToolCall
 
 MAX_ATTEMPTS, MAX_CLAUSES, MAX_QUESTIONS = 4, 8, 4
 ASKING_CONFIDENCE = 0.6  # a weak match that also lacks an argument is no match

@@ -7,8 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 from quickturn.conversation.events import HungUp, Transferred
 from quickturn.conversation.tools.meanings import Cues, Meanings
 from quickturn.conversation.tools.slots import SLOT
-from quickturn.models.chat.grammar import properties
-from quickturn.models.chat.model import ToolSpec
+from quickturn.models.chat import ToolSpec
+from quickturn.models.llama.grammar import properties
 from quickturn.runtime.errors import InputError
 
 DEFAULT_LIMIT_S = 5.0

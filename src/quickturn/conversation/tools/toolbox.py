@@ -18,8 +18,8 @@ from quickturn.conversation.tools.matching import cues_of
 from quickturn.conversation.tools.meanings import Cues, Meanings
 from quickturn.conversation.tools.stock import phrases_for
 from quickturn.conversation.tools.tool import Call, Say, Tool
-from quickturn.models.chat.model import ToolCall, Tools, ToolSpec
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.chat import ToolCall, Tools, ToolSpec
+from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import in_daemon_thread
 

@@ -20,8 +20,8 @@ from quickturn.conversation.tools.stock import phrases_for
 from quickturn.conversation.tools.tool import Call, Tool
 from quickturn.conversation.tools.toolbox import Outcome, Toolbox
 from quickturn.conversation.tools.wording import agrees
-from quickturn.models.chat.model import NO_TOOLS, ChatModel, Finish, Message, ToolCall, Tools
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, ToolCall, Tools
+from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import Tasks
 

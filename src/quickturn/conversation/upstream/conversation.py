@@ -23,9 +23,9 @@ from quickturn.conversation.upstream.mirror import CUT, Mirror
 from quickturn.conversation.upstream.responder import Responder
 from quickturn.conversation.upstream.tools import UpstreamTools
 from quickturn.conversation.upstream.turns import Turns
-from quickturn.models.chat.model import Message
-from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.models.recognition.silero import Silero
+from quickturn.models.chat import Message
+from quickturn.models.registry import ModelRegistry
+from quickturn.models.silero import Silero
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.errors import InputError, UpstreamError
 from quickturn.runtime.tasks import Tasks

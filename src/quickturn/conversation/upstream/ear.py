@@ -9,7 +9,7 @@ from quickturn.audio.samples import LISTENING_RATE, Samples, blocks_of, level_db
 from quickturn.conversation.line import Line
 from quickturn.conversation.turn_detection import TurnMachine
 from quickturn.conversation.upstream.link import RATE, Link
-from quickturn.models.recognition.silero import Silero
+from quickturn.models.silero import Silero
 
 
 class Ear:

@@ -7,7 +7,7 @@ from quickturn.conversation.history import new_id
 from quickturn.conversation.items import check_new, check_spoken, find, make_room
 from quickturn.conversation.upstream import spelling
 from quickturn.conversation.upstream.link import Link
-from quickturn.models.chat.model import Message
+from quickturn.models.chat import Message
 
 CUT = "cut"  # labels events that may find their item gone already
 _CHARACTERS_PER_S = 16

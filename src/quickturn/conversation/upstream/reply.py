@@ -21,7 +21,7 @@ from quickturn.conversation.upstream import spelling
 from quickturn.conversation.upstream.link import RATE, SILENT_S, Frame, Link
 from quickturn.conversation.upstream.mirror import Entry
 from quickturn.conversation.upstream.tools import UpstreamTools
-from quickturn.models.chat.model import Finish, ToolCall
+from quickturn.models.chat import Finish, ToolCall
 from quickturn.runtime.spans import Served, Trace
 from quickturn.tts.visemes import Viseme
 

@@ -17,7 +17,7 @@ from quickturn.conversation.upstream.link import Frame, Link
 from quickturn.conversation.upstream.mirror import CUT, Entry, Mirror
 from quickturn.conversation.upstream.reply import Means, Reply
 from quickturn.conversation.upstream.tools import UpstreamTools
-from quickturn.models.chat.model import Finish, ToolCall
+from quickturn.models.chat import Finish, ToolCall
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.tasks import Tasks, explained
 

@@ -3,7 +3,7 @@
 from quickturn.conversation.events import Item
 from quickturn.conversation.options import Listening, Replying
 from quickturn.conversation.upstream.link import RATE, Frame
-from quickturn.models.chat.model import Tools
+from quickturn.models.chat import Tools
 from quickturn.text.languages import base_code
 
 _FORMAT = {"type": "audio/pcm", "rate": RATE}

@@ -15,8 +15,8 @@ from quickturn.conversation.tools.toolbox import Outcome, Toolbox
 from quickturn.conversation.tools.wording import agrees
 from quickturn.conversation.upstream import spelling
 from quickturn.conversation.upstream.link import Link
-from quickturn.models.chat.model import Message, ToolCall, Tools
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.chat import Message, ToolCall, Tools
+from quickturn.models.registry import ModelRegistry
 
 UNCONFIRMED = "Nothing was done yet. The caller is being asked to confirm."
 

@@ -12,7 +12,7 @@ from quickturn.documents.images.frames import Frame, Points
 from quickturn.documents.images.paragraphs import PrintedParagraph
 from quickturn.documents.images.room import Room, room_around
 from quickturn.documents.images.typesetting import TIGHT_LEADING, Typesetter
-from quickturn.models.ocr.ppocr import Pixels
+from quickturn.models.ppocr import Pixels
 
 BOLD_FROM = 0.1  # stroke over size; Arial measures 0.075, and its bold 0.115
 LEFT, CENTRE, RIGHT = 0.0, 0.5, 1.0

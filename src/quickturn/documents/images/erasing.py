@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from quickturn.documents.images.frames import Frame, resized
 from quickturn.documents.images.ink import MAX_COLUMNS, Ink, distances, rules
-from quickturn.models.ocr.ppocr import Pixels
+from quickturn.models.ppocr import Pixels
 
 MAX_LINE_PX = 48  # a taller line is worked on in a smaller copy
 # In line heights: the ground that is sampled, the reach of accents and tails, and of blur.

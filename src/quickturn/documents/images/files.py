@@ -12,7 +12,7 @@ import pillow_heif
 from PIL import Image, ImageOps, TiffImagePlugin
 
 from quickturn.documents.images.messages import ImageSource, OutputFormat
-from quickturn.models.ocr.ppocr import Pixels
+from quickturn.models.ppocr import Pixels
 from quickturn.runtime.errors import InputError, LimitError, QuickturnError
 from quickturn.runtime.files import read_start
 

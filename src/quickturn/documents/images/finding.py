@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quickturn.documents.images.frames import Frame, resized
-from quickturn.models.graphs.sessions import Interruption
-from quickturn.models.ocr.ppocr import STRIDE_PX, Pixels, PpOcr
+from quickturn.models.onnx.session import Interruption
+from quickturn.models.ppocr import STRIDE_PX, Pixels, PpOcr
 from quickturn.runtime.scheduler import Steps
 
 # Areas are of one screenful. A long screenshot is several, each searched at the same scale.

@@ -11,7 +11,7 @@ from pathlib import Path
 import regex
 from PIL import ImageFont
 
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.text.languages import base_code
 

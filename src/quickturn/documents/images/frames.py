@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quickturn.documents.images.messages import Box
-from quickturn.models.ocr.ppocr import Pixels
+from quickturn.models.ppocr import Pixels
 
 Points = NDArray[np.floating[Any]]
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quickturn.documents.images.frames import Frame
-from quickturn.models.ocr.ppocr import Pixels
+from quickturn.models.ppocr import Pixels
 
 ROWS = 40  # of the copy that is measured
 MAX_COLUMNS = 4096

@@ -21,9 +21,9 @@ from quickturn.documents.images.paragraphs import (
     PrintedParagraph,
     paragraphs_of,
 )
-from quickturn.models.graphs.sessions import Interruption
-from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.models.ocr.ppocr import COLUMN_PX, LINE_PX, Pixels, PpOcr, RecognisedLine
+from quickturn.models.onnx.session import Interruption
+from quickturn.models.ppocr import COLUMN_PX, LINE_PX, Pixels, PpOcr, RecognisedLine
+from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import LimitError
 from quickturn.runtime.scheduler import Steps, Urgency
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from quickturn.documents.images.frames import Points
 from quickturn.documents.images.ink import distances
 from quickturn.documents.images.paragraphs import PrintedParagraph
-from quickturn.models.ocr.ppocr import Pixels
+from quickturn.models.ppocr import Pixels
 
 LOOK_ALONG, LOOK_ACROSS = 16, 1.5  # in font sizes
 SIZE_PX = 12  # of the text, in the copy that is searched

@@ -14,8 +14,8 @@ from quickturn.documents.images.ordering import in_reading_order
 from quickturn.documents.images.paragraphs import PrintedParagraph
 from quickturn.documents.images.reading import read_batches, read_pixels
 from quickturn.documents.images.sources import Sources
-from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.models.ocr.ppocr import Pixels
+from quickturn.models.ppocr import Pixels
+from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.pacing import together
 from quickturn.runtime.remotes import served_by_all

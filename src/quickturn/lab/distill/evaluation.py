@@ -15,11 +15,11 @@ from sacrebleu import CHRF
 
 from quickturn.lab.distill.examples import Example
 from quickturn.lab.statistics import Estimate, Summary, mean, summarise
-from quickturn.models.chat.model import ChatModel, Sampling
-from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.models.lineup.loader import public_id
-from quickturn.models.lineup.pairs import is_url
-from quickturn.models.translation.translator import Pair, SourceSentence, Translator
+from quickturn.models.chat import ChatModel, Sampling
+from quickturn.models.loader import public_id
+from quickturn.models.pairs import is_url
+from quickturn.models.registry import ModelRegistry
+from quickturn.models.translator import Pair, SourceSentence, Translator
 from quickturn.routing.masking import Mask
 from quickturn.routing.router import Router
 from quickturn.runtime.errors import InputError

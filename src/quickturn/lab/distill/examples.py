@@ -22,9 +22,9 @@ from pydantic import (
 )
 
 from quickturn.lab.distill.folder import DistillRecipe
-from quickturn.models.chat.model import Message
-from quickturn.models.translation.chat_translator import prompt
-from quickturn.models.translation.translator import Pair
+from quickturn.models.chat import Message
+from quickturn.models.chat_translator import prompt
+from quickturn.models.translator import Pair
 from quickturn.routing import recording
 from quickturn.routing.masking import Mask
 from quickturn.runtime.errors import InputError, LimitError

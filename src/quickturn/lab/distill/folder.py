@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from filelock import FileLock, Timeout
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
-from quickturn.models.translation.translator import Pair
+from quickturn.models.translator import Pair
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 from quickturn.text.languages import base_code, canonical

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quickturn.lab.distill.examples import Example
-from quickturn.models.chat.chat_template import ChatTemplate
-from quickturn.models.chat.llama import Llama
-from quickturn.models.chat.local_chat import MAX_CHARACTERS_PER_TOKEN
-from quickturn.models.chat.model import Message
-from quickturn.models.translation.chat_translator import prompt
-from quickturn.models.translation.translator import Pair
+from quickturn.models.chat import Message
+from quickturn.models.chat_translator import prompt
+from quickturn.models.llama.library import Llama
+from quickturn.models.llama.model import MAX_CHARACTERS_PER_TOKEN
+from quickturn.models.llama.template import ChatTemplate
+from quickturn.models.translator import Pair
 from quickturn.runtime.errors import InputError
 from quickturn.text.sentences import shared_length
 

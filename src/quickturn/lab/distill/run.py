@@ -26,10 +26,10 @@ from quickturn.lab.distill.evaluation import (
 from quickturn.lab.distill.examples import Example, gather, split
 from quickturn.lab.distill.folder import EXAMPLES, RECIPE, DistillRecipe, RunFolder
 from quickturn.lab.distill.packing import MAX_EXAMPLE_TOKENS, ExampleTokeniser
-from quickturn.models.chat import gguf_convert
-from quickturn.models.chat.llama_config import LlamaConfig
-from quickturn.models.lineup.loader import public_id
-from quickturn.models.lineup.pairs import offered_pairs
+from quickturn.models.llama import build
+from quickturn.models.llama.build import LlamaConfig
+from quickturn.models.loader import public_id
+from quickturn.models.pairs import offered_pairs
 from quickturn.models.store import ModelStore
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.machine import usable_cores
@@ -158,7 +158,7 @@ class DistillRun:
             if self._recipe.drop_layers >= (layers := LlamaConfig.read(original).num_hidden_layers):
                 raise InputError(f"Bad --drop-layers: {name} has only {layers} layers.")
             say(f"Preparing {name}...")
-            gguf_convert.convert(original, folder.untuned)
+            build.convert(original, folder.untuned)
             shutil.rmtree(folder.student, ignore_errors=True)
             folder.student.mkdir()
             for pattern in "*.json", "*.jinja", "model*.safetensors":

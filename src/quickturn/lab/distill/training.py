@@ -16,10 +16,10 @@ from torch.nn import functional
 
 from quickturn.lab.distill.folder import DistillRecipe, RunFolder
 from quickturn.lab.distill.packing import Pack, TokenisedExample, packs
-from quickturn.models.chat import gguf_convert
-from quickturn.models.chat.llama_config import LlamaConfig, read_json
-from quickturn.models.translation import tuned_pair
-from quickturn.models.translation.translator import Pair
+from quickturn.models import layouts
+from quickturn.models.llama import build
+from quickturn.models.llama.build import LlamaConfig, read_json
+from quickturn.models.translator import Pair
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.files import replacing
 
@@ -284,7 +284,7 @@ def export(
         # float16 keeps three more bits of a small update than bfloat16 does.
         halves = {key: value.to("cpu", torch.float16, copy=True) for key, value in shard.items()}
         save_file(halves, merged / f"model-{number:05}.safetensors")
-    notes = {tuned_pair.TUNED_PAIR_KEY: ">".join(pair)} if pair else {}
-    gguf_convert.convert(merged, merged / target.name, quantisation, notes)
+    notes = {layouts.TUNED_PAIR_KEY: ">".join(pair)} if pair else {}
+    build.convert(merged, merged / target.name, quantisation, notes)
     (merged / target.name).replace(target)
     shutil.rmtree(merged)

@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
 from quickturn.lab.clips import Clip, find_clips, read_table, speech_end_s
-from quickturn.models.synthesis.voice import WORD_GAP, Voice
+from quickturn.models.voice import WORD_GAP, Voice
 from quickturn.runtime.errors import InputError
 from quickturn.text.languages import spoken_code
 from quickturn.tts.normalise import normalise

@@ -27,11 +27,10 @@ from quickturn.conversation.endpointing import (
 )
 from quickturn.conversation.turn_detection import Signal, TurnMachine
 from quickturn.lab.turns.recordings import TurnRecording
-from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.recognition.recogniser import Recogniser
-from quickturn.models.recognition.silero import FRAME_MS, FRAME_SAMPLES, Silero
-from quickturn.models.recognition.smart_turn import SmartTurn
-from quickturn.models.recognition.turn_end import SHORTEST_WAIT_MS, WaitCurve
+from quickturn.models.onnx.session import Tensor
+from quickturn.models.recogniser import Recogniser
+from quickturn.models.silero import FRAME_MS, FRAME_SAMPLES, Silero
+from quickturn.models.turn_end import SHORTEST_WAIT_MS, SmartTurn, WaitCurve
 from quickturn.runtime.files import replacing
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.stt.transcriber import Transcriber

@@ -16,11 +16,10 @@ from quickturn.lab.turns import replay as curves
 from quickturn.lab.turns import training
 from quickturn.lab.turns.recordings import TurnRecording, altered_copies, read_manifest, synthesised
 from quickturn.lab.turns.replay import CurvePoint, Replay, Replayer, mean_wait_at
-from quickturn.models.lineup.lineup import InputModels, ModelRegistry
-from quickturn.models.lineup.voices import load_voice
-from quickturn.models.recognition.recogniser import language_code
-from quickturn.models.recognition.smart_turn import SmartTurn
-from quickturn.models.recognition.turn_end import TurnEndModel, WaitCurve
+from quickturn.models.loading import load_voice
+from quickturn.models.recogniser import language_code
+from quickturn.models.registry import InputModels, ModelRegistry
+from quickturn.models.turn_end import SmartTurn, TurnEndModel, WaitCurve
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 from quickturn.runtime.settings import Settings

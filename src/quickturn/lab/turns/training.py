@@ -9,8 +9,8 @@ import numpy as np
 from quickturn.conversation.endpointing import CHECK_SILENCES_MS
 from quickturn.lab.turns.recordings import TurnRecording
 from quickturn.lab.turns.replay import Replay, by_model, measure
-from quickturn.models.graphs.sessions import Tensor
-from quickturn.models.recognition.turn_end import TurnEndNetwork, WaitCurve
+from quickturn.models.onnx.session import Tensor
+from quickturn.models.turn_end import TurnEndNetwork, WaitCurve
 from quickturn.runtime.errors import InputError
 
 FOLDS = 4

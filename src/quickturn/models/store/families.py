@@ -4,9 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from quickturn.models.recognition.sherpa_files import SHERPA_TOKENS, sherpa_files
+from quickturn.models.layouts import SHERPA_TOKENS, marian_models, sherpa_files
 from quickturn.models.store.catalog import ModelJob
-from quickturn.models.translation.marian_files import marian_models
 from quickturn.runtime.errors import ModelError
 
 
@@ -18,13 +17,13 @@ class Builder:
 
 
 BUILDERS: dict[ModelJob, Builder] = {
-    "recognition": Builder("quickturn.models.recognition.whisper_build", format=3),
-    "speech": Builder("quickturn.models.synthesis.voice_build", format=2),
-    "voice_activity": Builder("quickturn.models.recognition.silero_build", format=1),
-    "chat": Builder("quickturn.models.chat.gguf_convert", format=1, result="model.gguf"),
-    "embedding": Builder("quickturn.models.embedding.embedder_build", format=1),
-    "ocr": Builder("quickturn.models.ocr.ppocr_build", format=1),
-    "translation": Builder("quickturn.models.translation.translation_build", format=3),
+    "recognition": Builder("quickturn.models.whisper.build", format=3),
+    "speech": Builder("quickturn.models.voice_build", format=2),
+    "voice_activity": Builder("quickturn.models.silero_build", format=1),
+    "chat": Builder("quickturn.models.llama.build", format=1, result="model.gguf"),
+    "embedding": Builder("quickturn.models.embedder_build", format=1),
+    "ocr": Builder("quickturn.models.ppocr_build", format=1),
+    "translation": Builder("quickturn.models.translation_build", format=3),
 }
 
 MODEL_TYPES: dict[str, ModelJob] = {

@@ -8,15 +8,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
-from quickturn.models.store.bundles import read_bundle, write_bundle
-from quickturn.models.store.cache import ModelCache, ModelManifest
+from quickturn.models.store.cache import ModelCache, ModelManifest, read_bundle, write_bundle
 from quickturn.models.store.catalog import CatalogEntry, ModelJob, SelfCheck, read_catalog
-from quickturn.models.store.choice import ChosenModel, Selection
 from quickturn.models.store.download import Downloader, DownloadError, offline
 from quickturn.models.store.families import builder_for, expect_job, job_of
 from quickturn.models.store.progress import progress
+from quickturn.models.store.selection import (
+    ChosenModel,
+    Selection,
+    SelfCheckResult,
+    SelfCheckResults,
+)
 from quickturn.models.store.sources import DiskSource, ModelSource, disk_path, find_source, suggest
-from quickturn.models.store.verdicts import SelfCheckResult, SelfCheckResults
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.machine import usable_cores
 from quickturn.runtime.settings import Settings

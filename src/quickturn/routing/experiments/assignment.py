@@ -10,9 +10,9 @@ from collections.abc import Sequence, Set
 from contextlib import suppress
 from contextvars import Context
 
-from quickturn.models.chat.model import Message, Sampling
-from quickturn.models.lineup.lineup import ModelRegistry
-from quickturn.models.translation.translator import Pair, SourceSentence
+from quickturn.models.chat import Message, Sampling
+from quickturn.models.registry import ModelRegistry
+from quickturn.models.translator import Pair, SourceSentence
 from quickturn.routing.experiments.experiment import Arm, Experiment, ExperimentStore
 from quickturn.runtime.callers import Caller
 from quickturn.runtime.errors import InputError, StoreError

@@ -12,7 +12,7 @@ from quickturn.audio import wire
 from quickturn.engine import Engine
 from quickturn.interpreting.events import Event, Failed, Phrase, Spoken
 from quickturn.interpreting.interpreter import Interpreter
-from quickturn.models.recognition.words import text_of
+from quickturn.models.recogniser import text_of
 from quickturn.runtime.tasks import first_of
 from quickturn.runtime.telemetry.record import Api
 from quickturn.server.interpreting.exchange import answer_each

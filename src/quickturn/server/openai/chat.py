@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from quickturn.conversation.history import new_id
 from quickturn.engine import Engine
-from quickturn.models.chat.model import MAX_TOOLS, Finish, Message, ToolCall, Tools, ToolSpec
+from quickturn.models.chat import MAX_TOOLS, Finish, Message, ToolCall, Tools, ToolSpec
 from quickturn.runtime.remotes import LOCAL
 from quickturn.runtime.spans import Served, current_trace
 from quickturn.server.errors import FieldError

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request
 from starlette.responses import JSONResponse
 
 from quickturn.engine import Engine
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.registry import ModelRegistry
 from quickturn.server.errors import FieldError
 
 

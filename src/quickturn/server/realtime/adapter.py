@@ -7,7 +7,7 @@ from typing import Any, assert_never
 from quickturn.audio.samples import Samples
 from quickturn.conversation.options import Replying
 from quickturn.conversation.upstream import AnyConversation
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.server.errors import FieldError, logger
 from quickturn.server.openai.models import chat_model

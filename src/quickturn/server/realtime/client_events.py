@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from quickturn.conversation.events import Item
 from quickturn.conversation.history import new_id
 from quickturn.conversation.items import MAX_ITEM_CHARACTERS
-from quickturn.models.chat.model import ToolCall
+from quickturn.models.chat import ToolCall
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.server.errors import FieldError, first_problem
 from quickturn.server.limits import APPEND_BYTES, JSON_BYTES, MIB, SPEECH_CHARACTERS

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from quickturn.audio import wire
 from quickturn.conversation import events
 from quickturn.conversation.history import new_id
-from quickturn.models.chat.model import Finish
+from quickturn.models.chat import Finish
 from quickturn.runtime.remotes import LOCAL
 from quickturn.server.errors import describe_error
 from quickturn.server.realtime.server_events import (

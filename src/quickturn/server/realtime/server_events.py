@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 from quickturn.conversation.events import Item
 from quickturn.conversation.history import new_id
-from quickturn.models.chat.model import ToolCall
+from quickturn.models.chat import ToolCall
 from quickturn.server.errors import describe_error
 
 ServerEvent: TypeAlias = dict[str, Any]

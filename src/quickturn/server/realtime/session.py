@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field
 from quickturn.audio.wire import Encoding
 from quickturn.conversation.items import MAX_ITEM_CHARACTERS
 from quickturn.conversation.options import Listening, Replying
-from quickturn.models.chat.model import Tools, ToolSpec
-from quickturn.models.lineup.lineup import ModelRegistry
+from quickturn.models.chat import Tools, ToolSpec
+from quickturn.models.registry import ModelRegistry
 from quickturn.server.errors import FieldError
 from quickturn.server.openai.models import listed_voice
 from quickturn.server.requests import Schema, Speed, TokenCount, VoiceName, parsing

@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 
 import regex
 
-from quickturn.models.translation.translator import AlignmentLink
+from quickturn.models.translator import AlignmentLink
 from quickturn.text.scripts import UNSPACED_SCRIPTS
 from quickturn.translation.markup.parser import ATOM, InlineElement, MarkupParagraph
 from quickturn.translation.messages import SentenceTranslation

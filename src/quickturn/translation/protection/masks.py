@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import regex
 
-from quickturn.models.translation.translator import AlignmentLink
+from quickturn.models.translator import AlignmentLink
 from quickturn.routing.masking import find_personal
 from quickturn.text.languages import scripts_of
 from quickturn.text.scripts import UNSPACED_SCRIPTS

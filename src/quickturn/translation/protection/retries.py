@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from quickturn.models.translation.translator import AlignmentLink, TranslatorOutput
+from quickturn.models.translator import AlignmentLink, TranslatorOutput
 from quickturn.runtime.errors import UpstreamError
 from quickturn.runtime.pacing import together
 from quickturn.text.languages import base_code, is_spaced

@@ -1,1 +1,0 @@
-"""Chat models, on llama.cpp or behind a URL."""

@@ -1,0 +1,84 @@
+"""Any chat model as the translator of one pair of languages."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from quickturn.models.chat import ChatModel, Finish, Message, Sampling
+from quickturn.models.translator import GREEDY, SearchOptions, SourceSentence, TranslatorOutput
+from quickturn.runtime.scheduler import Urgency
+from quickturn.text.languages import NAMES
+
+# Hy-MT2's default translation prompt (README of Tencent-Hunyuan/Hy-MT2). It is also a plain
+# instruction, so every model gets it. Hy-MT2 has no system prompt.
+PROMPT = (
+    "Translate the following text into {language}. Note that you should only output the "
+    "translated result without any additional explanation:\n\n{text}"
+)
+MAX_TOKENS = 160
+# Greek, Hindi or Thai take several times the tokens of English in most vocabularies.
+TOKENS_OUT_PER_TOKEN_IN = 6
+# A local model keeps one cache, which replies that run side by side would keep swapping.
+LOCAL_REPLIES, REMOTE_REPLIES = 1, 8
+
+_THOUGHT = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_QUOTED = re.compile(r'["“„«]([^"“”„«»]*)["”“»]')
+
+
+def prompt(text: str, target: str) -> str:
+    return PROMPT.format(language=NAMES[target], text=text)
+
+
+class ChatTranslator:
+    continues = False
+
+    def __init__(self, chat: ChatModel, id: str, source: str, target: str) -> None:
+        self.id, self._chat = id, chat
+        self.source, self.target = source, target
+        replies = REMOTE_REPLIES if chat.context_tokens is None else LOCAL_REPLIES
+        self._lanes = defaultdict[object, asyncio.Semaphore](lambda: asyncio.Semaphore(replies))
+
+    def fits(self, text: str) -> bool:
+        room = (self._chat.context_tokens or 8 * MAX_TOKENS) // 4
+        return self._chat.count_tokens(text) <= min(MAX_TOKENS, room)
+
+    def knows(self, character: str) -> bool:
+        return True
+
+    async def translate(
+        self, sources: Sequence[SourceSentence], urgency: Urgency, search: SearchOptions = GREEDY
+    ) -> list[TranslatorOutput]:
+        """A chat model has no beam, alternatives, links, drafts or prefixes to offer."""
+        replies = [asyncio.create_task(self._reply(source.text, urgency)) for source in sources]
+        try:
+            return await asyncio.gather(*replies)
+        finally:
+            for reply in replies:
+                reply.cancel()
+
+    async def _reply(self, text: str, urgency: Urgency) -> TranslatorOutput:
+        messages = [Message("user", prompt(text, self.target))]
+        limit = 16 + TOKENS_OUT_PER_TOKEN_IN * self._chat.count_tokens(text)
+        written, runaway = "", False
+        async with (
+            self._lanes[asyncio.get_running_loop(), urgency],
+            aclosing(self._chat.reply(messages, Sampling(max_tokens=limit), urgency)) as pieces,
+        ):
+            async for piece in pieces:
+                if isinstance(piece, Finish):
+                    runaway = piece.reason == "length"
+                else:
+                    written += piece
+        return TranslatorOutput(_translation(written, text), runaway=runaway)
+
+
+def _translation(reply: str, source: str) -> str:
+    """One line went in, so any other line is a preamble ("Here it is:") or a remark."""
+    lines = [line.strip() for line in _THOUGHT.sub("", reply).splitlines() if line.strip()]
+    if len(lines) > 1 and lines[0].endswith((":", "：")) and not source.endswith((":", "：")):
+        del lines[0]
+    line = lines[0] if lines else ""
+    quoted = _QUOTED.fullmatch(line)
+    return quoted[1] if quoted and not _QUOTED.fullmatch(source) else line

@@ -1,0 +1,83 @@
+"""What int8 costs a translation model, on the user's own sentences."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sacrebleu import corpus_chrf
+
+from quickturn.models import translation_build
+from quickturn.models.batching import BatchedTranslator, SentenceBatcher
+from quickturn.models.loading import load_translation
+from quickturn.models.pairs import describe_missing, offered_pairs
+from quickturn.models.store import ModelStore
+from quickturn.models.store.progress import progress
+from quickturn.models.translator import Pair, SourceSentence
+from quickturn.runtime.errors import InputError
+from quickturn.runtime.machine import default_threads
+from quickturn.runtime.scheduler import Scheduler, Urgency
+from quickturn.runtime.settings import Settings
+
+
+@dataclass(frozen=True)
+class ComparisonSample:
+    sources: list[str]
+    references: list[str]  # one for each source, or none
+
+
+@dataclass(frozen=True)
+class PrecisionComparison:
+    int8: list[str]
+    float32: list[str]
+
+
+def read_sample(text: str) -> ComparisonSample:
+    """A sentence a line. If one has a tab and a reference translation after it, all must."""
+    sample = ComparisonSample([], [])
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        source, *references = (field.strip() for field in line.rstrip().split("\t"))
+        expected = bool(sample.references if sample.sources else references)
+        if not source or len(references) != expected:
+            wanted = "a sentence, a tab and its translation" if expected else "no tab"
+            raise InputError(f"Line {number} of the sample should have {wanted}.")
+        sample.sources.append(source)
+        sample.references.extend(references)
+    if not sample.sources:
+        raise InputError("The sample has no sentences.")
+    return sample
+
+
+def chrf(outputs: Sequence[str], references: Sequence[str]) -> float:
+    return float(corpus_chrf(outputs, [references]).score)
+
+
+def compare(
+    settings: Settings, name: str, pair: Pair, sentences: Sequence[str]
+) -> PrecisionComparison:
+    store = ModelStore(settings)
+    if (offered := offered_pairs(name, store)) is not None:
+        if pair not in offered:
+            raise InputError(describe_missing(pair, offered))
+        name = offered[pair] or name
+
+    def translate(folder: Path, kind: str) -> list[str]:
+        model = load_translation(folder, settings.threads or default_threads())
+        model.check_pair(pair)
+        with closing(Scheduler()) as scheduler, progress(f"Translating in {kind}"):
+            translator = BatchedTranslator(name, pair, SentenceBatcher(model, scheduler))
+            outputs = asyncio.run(
+                translator.translate(list(map(SourceSentence, sentences)), Urgency.BULK)
+            )
+        return [output.text for output in outputs]
+
+    int8 = translate(store.path(name, "translation"), "int8")
+    # In the cache, because a system's temporary folder is often held in memory.
+    with TemporaryDirectory(dir=settings.cache, ignore_cleanup_errors=True) as folder:
+        with store.original(name) as original, progress(f"Building {name} in float32"):
+            translation_build.build(original, Path(folder), int8=False)
+        return PrecisionComparison(int8, translate(Path(folder), "float32"))

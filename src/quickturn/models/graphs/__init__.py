@@ -1,1 +1,0 @@
-"""Writing ONNX graphs, and running them on each provider."""

@@ -1,0 +1,166 @@
+"""Kokoro voices."""
+
+import copy
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from quickturn.audio.samples import Samples
+from quickturn.models import pinyin
+from quickturn.models.onnx.session import OnnxSession, Tensor
+from quickturn.models.piper import espeak_phonemes
+from quickturn.models.voice import WORD_GAP, Phonemes, SpeechPlan, Voice, trimmed
+
+SAMPLE_RATE, FRAME_SAMPLES = 24_000, 300
+WINDOW, HOP = 20, 5
+BINS = WINDOW // 2 + 1
+STEPS_PER_FRAME = FRAME_SAMPLES // HOP
+
+# As the model was trained.
+VOICED_FROM_HZ, TONE_LEVEL, VOICED_NOISE = 10, 0.1, 0.003
+
+_HANN = np.hanning(WINDOW + 1)[:-1].astype(np.float32)
+_NOISE = np.random.default_rng(0).standard_normal(4 * SAMPLE_RATE, np.float32)
+
+
+def excitation(pitch_hz: Tensor, harmonics: Tensor, first_step: int, stop_step: int) -> Tensor:
+    """[steps, magnitudes and phases] of a tone that follows the pitch of each frame.
+
+    A step depends on where it is in the utterance, not on the stretch that is asked for.
+    `harmonics` holds the weight of each harmonic, and then a bias.
+    """
+    at = np.arange(first_step * HOP - WINDOW // 2, (stop_step - 1) * HOP + WINDOW // 2)
+    cycles = np.cumsum(pitch_hz, dtype=float) * FRAME_SAMPLES / SAMPLE_RATE
+    turn = np.interp((at + 0.5) / FRAME_SAMPLES - 0.5, np.arange(len(cycles)), cycles) % 1
+    weights, bias = harmonics[:-1], harmonics[-1]
+    angles = np.arange(1, len(weights) + 1, dtype="f")[:, None] * (2 * np.pi * turn).astype("f")
+    tone = TONE_LEVEL * (np.sin(angles) * weights[:, None]).sum(axis=0)
+    noise = _NOISE.take(at, mode="wrap") * np.linalg.norm(weights)
+    voiced = pitch_hz.take(at // FRAME_SAMPLES, mode="clip") > VOICED_FROM_HZ
+    wave = np.tanh(np.where(voiced, tone + VOICED_NOISE * noise, TONE_LEVEL / 3 * noise) + bias)
+    spectra = np.fft.rfft(sliding_window_view(wave, WINDOW)[::HOP] * _HANN)
+    return np.concatenate([np.abs(spectra), np.angle(spectra)], axis=1, dtype=np.float32)
+
+
+def waveform(outputs: Tensor) -> Samples:
+    """Adds up the windows of all steps. The result starts at the middle of the second one."""
+    magnitudes, phases = np.exp(outputs[:, :BINS]), np.sin(outputs[:, BINS:])
+    windows = np.fft.irfft(magnitudes * (np.cos(phases) + 1j * np.sin(phases))) * _HANN
+    parts = windows.reshape(len(windows), -1, HOP)
+    overlap = parts.shape[1]
+    hops = sum(parts[overlap - 1 - n : len(parts) - n, n] for n in range(overlap))
+    return np.asarray(hops / (np.square(_HANN).sum() / HOP), np.float32).ravel()
+
+
+CONFIG = "kokoro.json"
+CONTEXT_FRAMES = 11  # the vocoder's convolutions reach 10.7 frames either way
+FRAMES_PER_DURATION = 2
+MAX_PHONEMES = 510
+EARLY_FRAMES = 4  # each sound comes this much before the durations say
+# The model puts half a second of silence at each end of a take. This much of it is kept.
+OPENING_FRAMES, CLAUSE_PAUSE_FRAMES, SENTENCE_PAUSE_FRAMES = 3, 10, 24
+LAST_SOUND_FRAMES = 12  # the durations count the closing silence as part of the last sound
+
+_TONES = {"1": "→", "2": "↗", "3": "↓", "4": "↘", "5": ""}
+_ENGLISH = {"eɪ": "A", "aɪ": "I", "aʊ": "W", "ɔɪ": "Y", "oʊ": "O", "tʃ": "ʧ", "dʒ": "ʤ", "ː": ""}
+_ENGLISH_SOUND = re.compile("|".join(_ENGLISH))
+_IPA = {symbol: sounds for sounds, symbol in _ENGLISH.items() if symbol.isascii() and symbol}
+
+
+class KokoroPlanner:
+    def __init__(self, folder: Path, threads: int) -> None:
+        config = json.loads((folder / CONFIG).read_bytes())
+        self.speakers: list[str] = config["speakers"]
+        self.harmonics = np.array(config["harmonics"], np.float32)
+        self._ids: dict[str, int] = config["ids"]
+        self._styles = np.load(folder / "styles.npy")  # [speakers, phonemes in the take, 256]
+        self._session = OnnxSession(folder / "planner.onnx", threads)
+
+    def phonemes(self, text: str) -> Phonemes:
+        return trimmed([phoneme for phoneme in "".join(_spelled(text)) if phoneme in self._ids])
+
+    def style(self, speaker: int, phonemes: Phonemes) -> Tensor:
+        style: Tensor = self._styles[speaker, len(phonemes) - 1 : len(phonemes)]
+        return style
+
+    def __call__(self, speaker: int, phonemes: Phonemes, speed: float) -> tuple[Tensor, Tensor]:
+        """Where each phoneme starts, and the frames, whose last channel is the pitch in hertz."""
+        ids = np.array([[0, *(self._ids[phoneme] for phoneme in phonemes), 0]], np.int64)
+        style = self.style(speaker, phonemes)
+        durations, features, pitch_hz = self._session(ids, style, np.array([speed], "f"))
+        starts = np.cumsum(durations.ravel())[:-1] * FRAMES_PER_DURATION
+        return starts, np.concatenate([features, pitch_hz], axis=1)
+
+
+class Kokoro(Voice):
+    language = "zh"
+    sample_rate = SAMPLE_RATE
+    frame_samples = FRAME_SAMPLES
+    max_chunk_frames = 36
+    _whole: "Kokoro"
+
+    def __init__(self, folder: Path, threads: int) -> None:
+        self._planner = KokoroPlanner(folder, threads)
+        self._vocoder = OnnxSession(folder / "vocoder.onnx", threads)
+        self._speaker = 0
+        self.phonemes("你好")  # loads the dictionaries, which the event loop must not wait for
+
+    def speaking_as(self, speaker: str) -> Self:
+        other = copy.copy(self)
+        other._whole = self  # which the memory budget then sees to be in use
+        other._speaker = self._planner.speakers.index(speaker)
+        return other
+
+    def phonemes(self, text: str) -> Phonemes:
+        return self._planner.phonemes(text)
+
+    def plan(self, phonemes: Phonemes, speed: float) -> SpeechPlan:
+        parts, rest = [], phonemes
+        while rest:  # a long code, read digit by digit, can outgrow the model
+            part, rest = rest[:MAX_PHONEMES], rest[MAX_PHONEMES:]
+            parts.append(self._plan(part, speed))
+        offsets = np.cumsum([0, *(latents.shape[2] for _, latents in parts[:-1])])
+        starts = [each + offset for (each, _), offset in zip(parts, offsets, strict=True)]
+        return SpeechPlan(
+            tuple(_IPA.get(phoneme, phoneme) for phoneme in phonemes),
+            np.concatenate([*(each[:-1] for each in starts), starts[-1][-1:]]),
+            np.concatenate([latents for _, latents in parts], axis=2),
+        )
+
+    def render(self, plan: SpeechPlan, start: int, stop: int) -> Samples:
+        first, last = start - CONTEXT_FRAMES, stop + CONTEXT_FRAMES
+        features = plan.latents[0, :-1].take(np.arange(first, last), axis=1, mode="clip")
+        steps = first * STEPS_PER_FRAME - 3, last * STEPS_PER_FRAME + 3
+        tone = excitation(plan.latents[0, -1], self._planner.harmonics, *steps)
+        [outputs] = self._vocoder(features.T.copy(), tone, np.array(self._speaker, np.int64))
+        spare_steps = (len(outputs) - (stop - start) * STEPS_PER_FRAME) // 2
+        return waveform(outputs)[(spare_steps - 2) * HOP :][: (stop - start) * FRAME_SAMPLES]
+
+    def _plan(self, phonemes: Phonemes, speed: float) -> tuple[Tensor, Tensor]:
+        starts, latents = self._planner(self._speaker, phonemes, speed)
+        starts = np.maximum(starts - EARLY_FRAMES, 0)
+        first = max(int(starts[0]) - OPENING_FRAMES, 0)
+        pause = SENTENCE_PAUSE_FRAMES if phonemes[-1] in ".?!" else CLAUSE_PAUSE_FRAMES
+        sounds = len(phonemes) - (len(phonemes) > 1 and phonemes[-1] in pinyin.PAUSES)
+        starts = np.minimum(starts, starts[sounds - 1] + LAST_SOUND_FRAMES / speed)
+        return starts - first, latents[..., first : int(starts[-1] + pause / speed)]
+
+
+def _spelled(text: str) -> Iterator[str]:
+    """In the notation that Kokoro 1.0 was trained on."""
+    for word in pinyin.words(text):
+        if word.text not in pinyin.PAUSES:
+            yield WORD_GAP
+        for syllable in word.syllables:
+            initial, vowel, nasal = pinyin.ipa(syllable)
+            yield initial + vowel + _TONES[syllable[-1]] + nasal
+        if word.text in pinyin.PAUSES:
+            yield word.text
+        elif not word.syllables:
+            english = "".join(trimmed(espeak_phonemes(word.text, "en-us")))
+            yield _ENGLISH_SOUND.sub(lambda sound: _ENGLISH[sound[0]], english)

@@ -1,1 +1,0 @@
-"""Which model does each job, and when it is loaded and unloaded."""

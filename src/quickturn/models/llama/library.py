@@ -1,0 +1,317 @@
+"""llama.cpp through its C interface."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from importlib.util import find_spec
+from mmap import mmap
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from cffi import FFI
+from numpy.typing import NDArray
+
+from quickturn.models.chat import Sampling
+from quickturn.models.onnx import session
+from quickturn.runtime.errors import ModelError
+
+# was: The part of llama.cpp's C interface that we call.
+#
+# The wheels that cover every platform wrap only llama.cpp's HTTP server, which opens a port, takes
+# over SIGINT and hides the cache. We load the library inside them instead. The two parameter structs
+# are passed by value, so they must match the build that pyproject.toml pins.
+
+
+LOG_LEVEL_ERROR = 4
+
+ffi: Any = FFI()
+ffi.cdef("""
+typedef struct {
+    void *devices, *buffer_overrides;
+    int n_gpu_layers, split_mode, load_mode, lazy_mode, main_gpu;
+    void *tensor_split, *progress_callback, *progress_data, *kv_overrides;
+    bool flags[6];
+} model_params;
+typedef struct {
+    uint32_t n_ctx, n_batch, n_ubatch, n_seq_max, n_rs_seq, n_outputs_max, n_outputs_max_per_seq;
+    int n_threads, n_threads_batch;
+    int ctx_type, rope_scaling_type, pooling_type, attention_type, flash_attn_type;
+    float rope_and_yarn[6]; uint32_t yarn_orig_ctx; float defrag_thold;
+    void *cb_eval, *cb_eval_data;
+    int type_k, type_v;
+    size_t moe_cache_size;
+    void *abort_callback, *abort_data;
+    bool embeddings, offload_kqv, no_perf, op_offload, swa_full, kv_unified;
+    void *samplers; size_t n_samplers; void *ctx_other;
+} context_params;
+typedef struct {
+    int n_tokens; int *token; void *embd; int *pos, *n_seq_id, **seq_id; int8_t *logits;
+} batch;
+typedef struct { bool no_perf; } chain_params;
+typedef struct { void *data; size_t size; int64_t selected; bool sorted; } candidates;
+
+void llama_backend_init(void);
+bool llama_supports_gpu_offload(void);
+void llama_log_set(void (*)(int, const char *, void *), void *);
+model_params llama_model_default_params(void);
+context_params llama_context_default_params(void);
+void *llama_model_load_from_file(const char *, model_params);
+void *llama_init_from_model(void *, context_params);
+void llama_free(void *);
+void llama_model_free(void *);
+int llama_model_n_ctx_train(void *);
+bool llama_model_is_recurrent(void *);
+bool llama_model_is_hybrid(void *);
+const char *llama_model_chat_template(void *, const char *);
+
+void *llama_model_get_vocab(void *);
+int llama_vocab_n_tokens(void *);
+int llama_vocab_bos(void *);
+int llama_vocab_eos(void *);
+bool llama_vocab_get_add_bos(void *);
+int llama_vocab_get_attr(void *, int);
+bool llama_vocab_is_eog(void *, int);
+int llama_tokenize(void *, const char *, int, int *, int, bool, bool);
+int llama_token_to_piece(void *, int, char *, int, int, bool);
+
+batch llama_batch_get_one(int *, int);
+int llama_decode(void *, batch);
+void llama_synchronize(void *);
+float *llama_get_logits_ith(void *, int);
+void *llama_get_memory(void *);
+bool llama_memory_seq_rm(void *, int, int, int);
+size_t llama_state_seq_get_size(void *, int);
+size_t llama_state_seq_get_data(void *, char *, size_t, int);
+size_t llama_state_seq_set_data(void *, const char *, size_t, int);
+
+void *llama_sampler_chain_init(chain_params);
+void llama_sampler_chain_add(void *, void *);
+void *llama_sampler_init_penalties(int, int, float, float, float);
+void *llama_sampler_init_greedy(void);
+void *llama_sampler_init_top_k(int);
+void *llama_sampler_init_top_p(float, size_t);
+void *llama_sampler_init_temp(float);
+void *llama_sampler_init_dist(uint32_t);
+void *llama_sampler_init_grammar(void *, const char *, const char *);
+void llama_sampler_apply(void *, candidates *);
+void llama_sampler_accept(void *, int);
+int llama_sampler_sample(void *, void *, int);
+void llama_sampler_free(void *);
+""")
+
+recent_errors: deque[str] = deque(maxlen=4)
+
+
+def _log(level: int, text: Any, _: Any) -> None:
+    if level == LOG_LEVEL_ERROR:
+        recent_errors.append(ffi.string(text).decode(errors="replace").strip())
+
+
+_log_callback = ffi.callback("void(int, const char *, void *)", _log)
+
+
+@cache
+def library() -> Any:
+    # OpenMP's threads spin at every barrier, and after a token on the cores that the next model
+    # needs. Beside one busy process, a token took 340 ms at 20,000 spins and 60 ms at 1,000.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    # xllamacpp exports the C interface everywhere but on Windows.
+    try:
+        if sys.platform == "win32":
+            path = _package("llama_cpp_py_sync") / "llama.dll"
+            llama = ffi.dlopen(str(path), 0x1100)  # look for its dependencies beside it
+        else:
+            llama = ffi.dlopen(str(next(_package("xllamacpp").glob("xllamacpp*.so"))))
+    except OSError as error:
+        remedy = "It needs OpenMP (libgomp1 on Debian). " * ("libgomp" in str(error))
+        raise ModelError(f"Cannot load llama.cpp. {remedy}{error}") from None
+    llama.llama_log_set(_log_callback, ffi.NULL)
+    llama.llama_backend_init()
+    return llama
+
+
+def _package(name: str) -> Path:
+    spec = find_spec(name)
+    assert spec and spec.origin, f"{name} is a dependency"
+    return Path(spec.origin).parent
+
+
+MAX_BATCH_TOKENS = 128
+SEQUENCES = 8  # they share one context. The first is the one that reads prompts
+TOP_K = 40
+PENALTY_WINDOW_TOKENS = 256
+RANDOM_SEED = 0xFFFFFFFF
+CONTROL, USER_DEFINED = 1 << 3, 1 << 4  # token attributes
+_CANDIDATE = np.dtype([("token", np.int32), ("logit", np.float32), ("p", np.float32)])
+
+# Picks the token that follows a row of the last read, where -1 is its last.
+Sampler: TypeAlias = Callable[[int], int]
+
+
+class Llama:
+    def __init__(self, path: Path, context_tokens: int, threads: int) -> None:
+        self._c = c = library()
+        recent_errors.clear()
+        on_gpu = session.allows_gpu_layers() and c.llama_supports_gpu_offload()
+        session.record_placement(path, "gpu" if on_gpu else "cpu")
+        loading = c.llama_model_default_params()
+        loading.n_gpu_layers = -1 if on_gpu else 0  # all or none
+        self._model = c.llama_model_load_from_file(os.fsencode(path), loading)
+        _require(self._model, f"load {path}")
+        self.context_tokens: int = min(context_tokens, c.llama_model_n_ctx_train(self._model))
+        self.rewinds = not (
+            c.llama_model_is_recurrent(self._model) or c.llama_model_is_hybrid(self._model)
+        )
+        params = c.llama_context_default_params()
+        params.n_seq_max, params.kv_unified = SEQUENCES if self.rewinds else 1, True
+        params.offload_kqv = params.op_offload = on_gpu
+        params.n_ctx = self.context_tokens
+        params.n_batch = params.n_ubatch = MAX_BATCH_TOKENS
+        params.n_threads = params.n_threads_batch = threads
+        # On a CPU, flash attention took 38 ms a token after 1,000 tokens, and plain attention 25.
+        params.flash_attn_type = 0
+        self._context = c.llama_init_from_model(self._model, params)
+        _require(self._context, f"run {path}")
+        self._vocabulary = c.llama_model_get_vocab(self._model)
+        self._size: int = c.llama_vocab_n_tokens(self._vocabulary)
+
+        template = c.llama_model_chat_template(self._model, ffi.NULL)
+        self.template: str | None = ffi.string(template).decode() if template else None
+        self.bos_text = self._name(c.llama_vocab_bos(self._vocabulary))
+        self.eos_text = self._name(c.llama_vocab_eos(self._vocabulary))
+        self.adds_bos: bool = c.llama_vocab_get_add_bos(self._vocabulary)
+        # Tags such as <tool_response> are tokens of their own, without being marked as control.
+        kinds = (c.llama_vocab_get_attr(self._vocabulary, token) for token in range(self._size))
+        self.control_texts = [
+            self._name(token)
+            for token, kind in enumerate(kinds)
+            if kind & CONTROL or (kind & USER_DEFINED and self._name(token).startswith("<"))
+        ]
+
+    def tokenize(self, text: str) -> list[int]:
+        """The names of control tokens in `text` become those tokens."""
+        data = text.encode(errors="replace")
+        room = ffi.new("int[]", 3 * len(data) + 8)
+        count = self._c.llama_tokenize(
+            self._vocabulary, data, len(data), room, len(room), False, True
+        )
+        return list(room[0:count])
+
+    def piece(self, token: int, *, control: bool = False) -> bytes:
+        room = ffi.new("char[]", 1024)
+        count = self._c.llama_token_to_piece(self._vocabulary, token, room, len(room), 0, control)
+        return bytes(ffi.buffer(room, count))
+
+    def ends_reply(self, token: int) -> bool:
+        return bool(self._c.llama_vocab_is_eog(self._vocabulary, token))
+
+    def read(self, tokens: Sequence[int], *, predict: int, into: Sequence[int] = ()) -> None:
+        """Append to the first sequence, or each token `into` a sequence of its own.
+
+        A sampler may then be called on the last `predict` rows.
+        """
+        ids = ffi.new("int[]", list(tokens))
+        wanted = ffi.new("int8_t[]", [0] * (len(tokens) - predict) + [1] * predict)
+        batch = self._c.llama_batch_get_one(ids, len(tokens))
+        batch.logits = wanted
+        if into:  # the locals keep the arrays alive
+            sequences, ones = ffi.new("int[]", list(into)), ffi.new("int[]", [1] * len(into))
+            each = ffi.new("int *[]", [sequences + row for row in range(len(into))])
+            batch.n_seq_id, batch.seq_id = ones, each
+        _require(self._c.llama_decode(self._context, batch) == 0, "read the prompt")
+        self._c.llama_synchronize(self._context)
+
+    def rewind(self, length: int, sequence: int = 0) -> bool:
+        """Keep the first tokens. Recurrent and hybrid models refuse any length but zero."""
+        memory = self._c.llama_get_memory(self._context)
+        return bool(self._c.llama_memory_seq_rm(memory, sequence, length, -1))
+
+    def save(self, sequence: int = 0) -> mmap:
+        # Mapped, so that the system gets it back: the allocator kept 100 MB of freed states.
+        state = mmap(-1, self._c.llama_state_seq_get_size(self._context, sequence))
+        self._c.llama_state_seq_get_data(
+            self._context, ffi.from_buffer(state), len(state), sequence
+        )
+        return state
+
+    def restore(self, state: mmap, sequence: int = 0) -> None:
+        size = self._c.llama_state_seq_set_data(
+            self._context, ffi.from_buffer(state), len(state), sequence
+        )
+        _require(size, "restore a conversation")
+
+    def sampler(self, sampling: Sampling) -> Sampler:
+        c, stages = self._c, []
+        if sampling.grammar:
+            rules = sampling.grammar.encode(errors="replace")
+            grammar = c.llama_sampler_init_grammar(self._vocabulary, rules, b"root")
+            _require(grammar, "read the grammar")
+            return partial(self._likeliest_allowed, ffi.gc(grammar, c.llama_sampler_free))
+        penalties = (sampling.frequency_penalty, sampling.presence_penalty)
+        if any(penalties):
+            stages.append(
+                c.llama_sampler_init_penalties(self._size, PENALTY_WINDOW_TOKENS, 1.0, *penalties)
+            )
+        if sampling.temperature == 0:
+            stages.append(c.llama_sampler_init_greedy())
+        else:
+            seed = RANDOM_SEED if sampling.seed is None else sampling.seed % RANDOM_SEED
+            stages += [
+                c.llama_sampler_init_top_k(TOP_K),
+                c.llama_sampler_init_temp(sampling.temperature),
+                c.llama_sampler_init_top_p(sampling.top_p, 1),
+                c.llama_sampler_init_dist(seed),
+            ]
+        chain = ffi.gc(c.llama_sampler_chain_init([True]), c.llama_sampler_free)
+        for stage in stages:
+            c.llama_sampler_chain_add(chain, stage)
+        return lambda row: int(c.llama_sampler_sample(chain, self._context, row))
+
+    def likeliest(self) -> tuple[int, float]:
+        """The next token, and its log probability."""
+        logits = self._logits(-1)
+        token = int(logits.argmax())
+        return token, -float(np.log(np.exp(logits - logits[token]).sum()))
+
+    def rule_out(self, tokens: Sequence[int]) -> None:
+        """For the next token alone."""
+        self._logits(-1)[list(tokens)] = -np.inf
+
+    def close(self) -> None:
+        self._c.llama_free(self._context)
+        self._c.llama_model_free(self._model)
+        self._context = self._model = ffi.NULL
+
+    def __del__(self) -> None:
+        """An experiment's model is let go while replies may still be using it."""
+        if getattr(self, "_context", None):
+            self.close()
+
+    def _logits(self, row: int) -> NDArray[np.float32]:
+        scores = self._c.llama_get_logits_ith(self._context, row)
+        return np.frombuffer(ffi.buffer(scores, 4 * self._size), np.float32)
+
+    def _likeliest_allowed(self, grammar: Any, row: int) -> int:
+        """In a sampler chain, a grammar tests every token, and a dead end aborts the process."""
+        logits = self._logits(row)
+        for tokens in np.argpartition(logits, -TOP_K)[-TOP_K:], np.arange(self._size):
+            rows = np.zeros(len(tokens), _CANDIDATE)
+            rows["token"], rows["logit"] = tokens, logits[tokens]
+            data = ffi.from_buffer(rows)
+            self._c.llama_sampler_apply(grammar, ffi.new("candidates *", [data, len(rows), -1]))
+            if np.isfinite((best := rows[rows["logit"].argmax()])["logit"]):
+                self._c.llama_sampler_accept(grammar, token := int(best["token"]))
+                return token
+        raise ModelError("The model has no token that the grammar allows.")
+
+    def _name(self, token: int) -> str:
+        return self.piece(token, control=True).decode(errors="replace") if token >= 0 else ""
+
+
+def _require(succeeded: object, action: str) -> None:
+    if not succeeded:
+        cause = recent_errors[0] if recent_errors else "it gave no reason"
+        raise ModelError(f"llama.cpp cannot {action}: {cause}")

@@ -1,1 +1,0 @@
-"""The models that find and read text in images."""

@@ -1,0 +1,299 @@
+"""Runs ONNX graphs."""
+
+import json
+import logging
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import onnxruntime
+from numpy.typing import NDArray
+
+from quickturn.runtime.errors import InputError, ModelError
+from quickturn.runtime.scheduler import Steps
+from quickturn.runtime.settings import Provider
+
+# was: Where models run: the `provider` setting, for ONNX Runtime, llama.cpp and sherpa-onnx.
+#
+# It holds for the whole process, as the libraries behind a provider do.
+
+
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_PROVIDER_NAMES = {
+    "cuda": _CUDA,
+    "tensorrt": "TensorrtExecutionProvider",
+    "openvino": "OpenVINOExecutionProvider",
+    "coreml": "CoreMLExecutionProvider",
+}
+_PROVIDER_NEEDS = {
+    "cuda": "an NVIDIA GPU, and 'onnxruntime-gpu[cuda,cudnn]' installed in place of onnxruntime",
+    "tensorrt": "an NVIDIA GPU, TensorRT's libraries, and 'onnxruntime-gpu[cuda,cudnn]' "
+    "installed in place of onnxruntime",
+    "openvino": "onnxruntime-openvino installed in place of onnxruntime",
+    "coreml": "macOS, where onnxruntime includes it",
+}
+_FATAL_ONLY = 4
+
+_log = logging.getLogger("quickturn")
+_chosen: Provider = "auto"
+_engine_cache = Path()
+_nodes: dict[Path, Counter[str]] = {}  # of each file that has been loaded, by what runs them
+
+
+def use_provider(provider: Provider, cache: Path) -> None:
+    """Left to itself, ONNX Runtime would run everything on the CPU if the provider cannot start."""
+    global _chosen, _engine_cache
+    _engine_cache = cache / "tensorrt"
+    if provider in _PROVIDER_NAMES and (cause := _obstacle(provider)):
+        raise InputError(f"The provider {provider} needs {_PROVIDER_NEEDS[provider]}. {cause}")
+    _chosen = provider
+
+
+def open_session(path: Path, options: Any, *, on_cpu: bool) -> tuple[Any, bool]:
+    """A session, and whether all of it runs on the CPU provider."""
+    if on_cpu or _chosen not in _PROVIDER_NAMES:
+        record_placement(path, "cpu")
+        return onnxruntime.InferenceSession(path, options, [_CPU]), True
+    graph: Path | bytes = path
+    if _chosen == "openvino":
+        from quickturn.models.onnx.rewriting import for_openvino
+
+        graph = for_openvino(path)
+        folder = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(folder, str(path.parent))
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    options.log_severity_level = _FATAL_ONLY  # a refusal runs to hundreds of lines
+    try:
+        session = _open(graph, options, _chosen)
+    except Exception as error:  # its exception types share no base class
+        session = onnxruntime.InferenceSession(graph, options, [_CPU])
+        _log.warning("%s runs on the CPU, as %s refuses it: %.300s", path, _chosen, error)
+    labels = {name: label for label, name in _PROVIDER_NAMES.items()}
+    _nodes[path] = nodes = Counter[str]()
+    for part in session.get_provider_graph_assignment_info():
+        nodes[labels.get(part.ep_name, "cpu")] += len(part.get_nodes())
+    return session, set(nodes) == {"cpu"}
+
+
+def allows_gpu_layers() -> bool:
+    """llama.cpp has GPU backends of its own, and uses whichever its build has."""
+    return _chosen != "cpu"
+
+
+def sherpa_provider() -> str:
+    """It brings an ONNX Runtime of its own, which has CUDA only in a special build."""
+    if _chosen in ("cuda", "tensorrt") and "cuda" in version("sherpa-onnx"):
+        return "cuda"
+    return "coreml" if _chosen == "coreml" else "cpu"
+
+
+def record_placement(path: Path, label: str) -> None:
+    _nodes[path] = Counter([label])
+
+
+def placement(model: Path | None) -> str:
+    """What runs a model's file or folder, such as "openvino 80%, cpu 20%" of its nodes."""
+    if model is None:
+        return "remote"
+    found = (nodes for path, nodes in _nodes.copy().items() if model in (path, path.parent))
+    nodes = sum(found, Counter[str]())
+    if len(nodes) < 2:
+        return next(iter(nodes), "cpu")
+    return ", ".join(f"{name} {count / nodes.total():.0%}" for name, count in nodes.most_common())
+
+
+def _obstacle(provider: Provider) -> str | None:
+    from onnx import parser
+
+    if _PROVIDER_NAMES[provider] not in onnxruntime.get_available_providers():
+        return "The installed build lacks it."
+    if provider in ("cuda", "tensorrt"):
+        onnxruntime.preload_dlls()  # those that pip installed are on no library path
+    text = '<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
+    try:
+        session = _open(parser.parse_model(text).SerializeToString(), None, provider)
+    except Exception as error:
+        return f"It did not start: {str(error)[:500]}"
+    return None if _PROVIDER_NAMES[provider] in session.get_providers() else "It did not start."
+
+
+def _open(graph: Path | bytes, options: Any, provider: Provider) -> Any:
+    threads = options.intra_op_num_threads if options else 1
+    # Every input length is new, so a search for each one's best convolution would never pay.
+    cuda = (_CUDA, {"cudnn_conv_algo_search": "HEURISTIC"})
+    tensorrt = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(_engine_cache)}
+    # By default it rounds to bfloat16 where it can, and pins every model to the same cores.
+    exact = {"CPU": {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": "NO"}}
+    openvino = {"device_type": "CPU", "num_of_threads": threads, "load_config": json.dumps(exact)}
+    wanted: dict[str, list[tuple[str, object]]] = {
+        "cuda": [cuda],
+        "tensorrt": [(_PROVIDER_NAMES["tensorrt"], tensorrt), cuda],
+        "openvino": [(_PROVIDER_NAMES["openvino"], openvino)],
+        "coreml": [(_PROVIDER_NAMES["coreml"], {"ModelFormat": "MLProgram"})],
+    }
+    order = [*wanted[provider], _CPU]
+    return onnxruntime.InferenceSession(graph, options, order, enable_fallback=False)
+
+
+T = TypeVar("T")
+Tensor: TypeAlias = NDArray[Any]
+
+# A step that has given way this often in a row runs to its end, so a job always gets on.
+MAX_INTERRUPTIONS = 50
+
+onnxruntime.disable_telemetry_events()
+
+
+class Interruption:
+    """Lets more urgent work stop a job's run between two nodes, rather than wait for its end."""
+
+    def __init__(self) -> None:
+        self.options = onnxruntime.RunOptions()
+        self.options.log_severity_level = 4
+        # Left unset, looking this up raises a C++ exception in every run, which costs 50 µs.
+        self.options.add_run_config_entry("gpu_graph_id", "-1")
+        self._given_way = 0
+        self._branches: list[Interruption] = []
+
+    def branch(self) -> "Interruption":
+        """For a part of the job that runs on another thread."""
+        self._branches.append(branch := Interruption())
+        return branch
+
+    def request(self) -> None:
+        if self._given_way < MAX_INTERRUPTIONS:
+            self.options.terminate = True
+        for branch in self._branches:
+            branch.request()
+
+    def step(self, run: Callable[..., T], *arguments: object) -> Steps[T]:
+        """A run that is stopped starts again at the job's next turn."""
+        while True:
+            yield
+            try:
+                result = run(*arguments)
+            except Exception as error:  # its exception types share no base class
+                if not self.options.terminate:
+                    raise ModelError(f"ONNX Runtime failed: {error}") from error
+                self._given_way += 1
+                self.options.terminate = False
+            else:
+                self._given_way = 0
+                return result
+
+
+@dataclass(frozen=True)
+class BoundRun:
+    """A run that reads and writes the same arrays each time, and so converts and copies none."""
+
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    run: Callable[[], None]
+
+
+class OnnxSession:
+    def __init__(
+        self,
+        path: Path,
+        threads: int,
+        *,
+        fuse: bool = True,
+        brief: bool = False,
+        tiny: bool = False,
+    ) -> None:
+        """`brief` suits runs of about a millisecond whose inputs come in few shapes.
+
+        A `tiny` one stays on the CPU provider, as its run is shorter than a trip to a device.
+        """
+        options = onnxruntime.SessionOptions()
+        if not fuse:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        # Threads spin between the nodes of one run, and sleep as soon as it ends.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Every input length is new, and each session's arena would keep its own peak for ever.
+        options.enable_mem_pattern = brief
+        options.enable_cpu_mem_arena = False
+        if brief:  # a thread that wakes late then takes a smaller share
+            options.add_session_config_entry("session.dynamic_block_base", "4")
+        try:
+            self._session, self._on_cpu = open_session(path, options, on_cpu=tiny)
+        except Exception as error:  # its exception types share no base class
+            raise ModelError(f"ONNX Runtime cannot load {path}: {error}") from error
+        self.inputs: list[str] = [node.name for node in self._session.get_inputs()]
+        self._outputs: list[str] = [node.name for node in self._session.get_outputs()]
+
+    def __call__(self, *inputs: Tensor, stop: Interruption | None = None) -> list[Tensor]:
+        """Inputs and outputs are in the graph's order."""
+        feed = dict(zip(self.inputs, inputs, strict=True))
+        outputs: list[Tensor] = self._session.run(self._outputs, feed, stop and stop.options)
+        return outputs
+
+    def bind(self, inputs: list[Tensor], outputs: list[Tensor], stop: Interruption) -> BoundRun:
+        """The last outputs may be left out. An input that is also an output changes in place."""
+        if not self._on_cpu:
+            return BoundRun(inputs, outputs, partial(self._run_into, inputs, outputs, stop))
+        binding = self._session.io_binding()
+        for bind, names, arrays in (
+            (binding.bind_input, self.inputs, inputs),
+            (binding.bind_output, self._outputs, outputs),
+        ):
+            for name, array in zip(names, arrays, strict=False):
+                assert array.flags.c_contiguous
+                bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+        run = partial(self._session.run_with_iobinding, binding, stop.options)
+        return BoundRun(inputs, outputs, run)
+
+    def _run_into(self, inputs: list[Tensor], outputs: list[Tensor], stop: Interruption) -> None:
+        """A device copies an input when it is bound, and would miss what is written later."""
+        for array, result in zip(outputs, self(*inputs, stop=stop), strict=False):
+            array[...] = result
+
+
+# was: Several jobs as one, each on a core of its own.
+#
+# A small model's nodes are too short to share between threads: two threads in one run gain about
+# half, where two runs of one thread gain nearly double.
+
+
+# How long a cancelled job may run on. More urgent work does not wait for this: it interrupts.
+STEP_S = 0.1
+
+
+def run_data_parallel(
+    starts: Sequence[Callable[[Interruption], Steps[T]]], stop: Interruption, step_s: float = STEP_S
+) -> Steps[list[T]]:
+    jobs = [start(stop.branch()) for start in starts]
+    results: dict[Steps[T], T] = {}
+
+    def advance(job: Steps[T], until_s: float) -> None:
+        try:
+            next(job)
+            while not stop.options.terminate and time.monotonic() < until_s:
+                next(job)
+        except StopIteration as end:
+            results[job] = end.value
+
+    with ThreadPoolExecutor(len(jobs), "quickturn-batch", _make_way) as threads:
+        while unfinished := [job for job in jobs if job not in results]:
+            yield
+            list(threads.map(advance, unfinished, [time.monotonic() + step_s] * len(unfinished)))
+            stop.options.terminate = False
+    return [results[job] for job in jobs]
+
+
+def _make_way() -> None:
+    """These threads fill every core, and the event loop should get one as soon as it wakes."""
+    if sys.platform == "linux":  # elsewhere it would apply to the whole process
+        with suppress(OSError):
+            os.nice(5)

@@ -1,0 +1,86 @@
+"""Piper voices."""
+
+import json
+import threading
+import zlib
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from piper.phonemize_espeak import EspeakPhonemizer
+
+from quickturn.audio.samples import Samples
+from quickturn.models.onnx.session import OnnxSession, Tensor
+from quickturn.models.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes, SpeechPlan, Voice, trimmed
+from quickturn.text.languages import spoken_code
+
+_espeak = cache(EspeakPhonemizer)
+# It passes over these, where a voice should pause.
+_WIDE_MARKS = str.maketrans(
+    {wide: f"{mark} " for wide, mark in zip("，、。？！：；", ",,.?!:;", strict=True)}
+)
+_lock = threading.Lock()  # it keeps its voice in a global
+
+
+def espeak_phonemes(
+    text: str, voice: str, clusters: set[tuple[str, ...]] | None = None
+) -> list[str]:
+    """A code point at a time, but for `clusters`, which each count as one phoneme."""
+    with _lock:
+        sentences = _espeak().phonemize(voice, text.translate(_WIDE_MARKS), clusters)
+    return [phoneme for sentence in sentences for phoneme in (*sentence, WORD_GAP)]
+
+
+PAD, OPENING, CLOSING = "_", "^", "$"
+NOISE_VALUES = 16_381  # the graph repeats them; a prime, so that no two channels get the same
+
+
+class Piper(Voice):
+    max_chunk_frames = 96
+
+    def __init__(self, folder: Path, threads: int) -> None:
+        config = json.loads((folder / "voice.json").read_bytes())
+        self._planner = OnnxSession(folder / "planner.onnx", threads)
+        self._vocoder = OnnxSession(folder / "vocoder.onnx", threads)
+        self._espeak_voice: str = config.get("espeak", {}).get("voice", "")
+        self._clusters = set(map(tuple, config.get("vowel_clusters") or ()))
+        self.ids: dict[str, int] = {p: ids[0] for p, ids in config["phoneme_id_map"].items()}
+        self._speaker = np.array([config.get("default_speaker_id", 0)], np.int64)
+        self.scales: dict[str, float] = config["inference"]
+        self.sample_rate = config["audio"]["sample_rate"]
+        self.frame_samples = config.get("hop_length", 256)
+        family = config.get("language", {}).get("family")
+        self.language = spoken_code(family or self._espeak_voice)
+
+    def phonemes(self, text: str) -> Phonemes:
+        phonemes = espeak_phonemes(text, self._espeak_voice, self._clusters)
+        return trimmed([phoneme for phoneme in phonemes if phoneme in self.ids])
+
+    def plan(self, phonemes: Phonemes, speed: float) -> SpeechPlan:
+        symbols = [symbol for p in (OPENING, *phonemes) for symbol in (p, PAD)]
+        durations, latents = self.latents([*symbols, CLOSING], speed)
+        # In the sound, a phoneme starts with the pad before it.
+        starts = np.cumsum(durations)[:-1:2]
+        return SpeechPlan(phonemes, starts, latents)
+
+    def render(self, plan: SpeechPlan, start: int, stop: int) -> Samples:
+        first, size = max(start - OVERLAP_FRAMES, 0), self.frame_samples
+        inputs = [plan.latents[..., first : stop + OVERLAP_FRAMES], self._speaker]
+        [audio] = self._vocoder(*inputs[: len(self._vocoder.inputs)])
+        return audio.ravel()[(start - first) * size : (stop - first) * size]
+
+    def latents(self, symbols: list[str], speed: float) -> tuple[Tensor, Tensor]:
+        """The frames that each symbol lasts, and the frames themselves."""
+        ids, scales = np.array([[self.ids[symbol] for symbol in symbols]], np.int64), self.scales
+        random = np.random.default_rng(zlib.crc32(ids.tobytes()))
+        inputs: list[Tensor] = [
+            random.standard_normal(NOISE_VALUES, np.float32),
+            ids,
+            np.array([len(symbols)], np.int64),
+            np.array(
+                [scales["noise_scale"], scales["length_scale"] / speed, scales["noise_w"]], "f"
+            ),
+            self._speaker,  # only a voice of many speakers takes it
+        ]
+        durations, latents = self._planner(*inputs[: len(self._planner.inputs)])
+        return durations.ravel(), latents

@@ -1,1 +1,0 @@
-"""Greedy and beam search over a decoder's scores."""

@@ -1,0 +1,107 @@
+"""Self-checks: a known input and what must come out. Each returns the model's cost in time."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from quickturn.audio.samples import LISTENING_RATE, Samples
+from quickturn.models.chat import ChatModel, Message, Sampling
+from quickturn.models.embedder import Embedder
+from quickturn.models.onnx.session import Interruption
+from quickturn.models.ppocr import LINE_PX, PpOcr
+from quickturn.models.recogniser import Recogniser
+from quickturn.models.samples import check_sentences, sample_speech
+from quickturn.models.silero import Silero
+from quickturn.models.store import SelfCheck
+from quickturn.models.translator import GREEDY, Pair, SourceSentence
+from quickturn.models.turn_end import SmartTurn
+from quickturn.models.voice import Voice
+from quickturn.runtime.errors import ModelError
+from quickturn.runtime.scheduler import Scheduler, Urgency, run_now
+
+if TYPE_CHECKING:
+    from quickturn.models.batching import SentenceBatcher
+
+T = TypeVar("T")
+
+
+async def recognition(model: Recogniser, known: SelfCheck, scheduler: Scheduler) -> float:
+    clip = sample_speech()
+    heard, seconds = await _timed(lambda: run_now(model.recognise(clip)), scheduler)
+    _expect(known.expect.lower() in heard.text.lower(), f"it heard {heard.text!r}")
+    return seconds * LISTENING_RATE / len(clip)
+
+
+async def chat(model: ChatModel, known: SelfCheck, _: Scheduler) -> float:
+    """Seconds a token, where the others give seconds a second of audio."""
+    stream = model.reply([Message("user", known.input)], Sampling(max_tokens=24))
+    pieces = [(piece, time.monotonic()) async for piece in stream]
+    text = "".join(piece for piece, _ in pieces if isinstance(piece, str))
+    _expect(bool(text) and known.expect.lower() in text.lower(), f"it answered {text!r}")
+    return float(np.median(np.diff([arrival for _, arrival in pieces])))
+
+
+async def speech(model: Voice, known: SelfCheck, scheduler: Scheduler) -> float:
+    def speak() -> Samples:
+        plan = model.plan(model.phonemes(known.input), speed=1)
+        return model.render(plan, 0, plan.frames)
+
+    samples, seconds = await _timed(speak, scheduler)
+    _expect(np.abs(samples).max() > 0.02, "it made no sound")
+    return seconds * model.sample_rate / len(samples)
+
+
+async def voice_activity(model: Silero, _: SelfCheck, scheduler: Scheduler) -> float:
+    clip = sample_speech()
+    frames, seconds = await _timed(lambda: model.stream().push(clip), scheduler)
+    _expect(any(probability > 0.5 for _, probability in frames), "it found no speech")
+    return seconds * LISTENING_RATE / len(clip)
+
+
+async def turn_end(model: SmartTurn, _: SelfCheck, scheduler: Scheduler) -> float:
+    clip = sample_speech()
+    completeness, seconds = await _timed(lambda: model.completeness(clip), scheduler)
+    _expect(0 <= completeness <= 1, "it gave no probability")
+    return seconds * LISTENING_RATE / len(clip)
+
+
+async def translation(pair: Pair, model: "SentenceBatcher", _: SelfCheck, __: Scheduler) -> float:
+    """Seconds a sentence. A Firefox model has had a stricter check by now: see translation_load."""
+    source, started = SourceSentence(check_sentences(pair[0])[0]), time.monotonic()
+    [output] = await model.translate(pair, [source], Urgency.REQUEST, GREEDY)
+    _expect(output.text, "it wrote nothing")
+    return time.monotonic() - started
+
+
+async def embedding(model: Embedder, _: SelfCheck, scheduler: Scheduler) -> float:
+    texts = ["Will it rain today?", "What is the weather like?", "I want to pay my bill."]
+    (rain, weather, bill), seconds = await _timed(lambda: list(map(model.embed, texts)), scheduler)
+    _expect(rain @ weather > rain @ bill + 0.1, "it cannot tell like sentences from unlike")
+    return seconds / len(texts)
+
+
+async def ocr(model: PpOcr, known: SelfCheck, scheduler: Scheduler) -> float:
+    """Seconds a line."""
+    from PIL import Image, ImageDraw
+
+    line = Image.new("RGB", (8 * LINE_PX, LINE_PX), "white")
+    ImageDraw.Draw(line).text((8, 4), known.input, "black", font_size=32)
+    steps = model.read([np.asarray(line)], Interruption())
+    [read], seconds = await _timed(lambda: run_now(steps), scheduler)
+    _expect(known.expect in read.text, f"it read {read.text!r}")
+    return seconds
+
+
+async def _timed(work: Callable[[], T], scheduler: Scheduler) -> tuple[T, float]:
+    def timed() -> tuple[T, float]:
+        started = time.monotonic()
+        return work(), time.monotonic() - started
+
+    return await scheduler.call(timed, Urgency.REQUEST)
+
+
+def _expect(passed: object, failure: str) -> None:
+    if not passed:
+        raise ModelError(failure)

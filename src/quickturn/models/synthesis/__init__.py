@@ -1,1 +1,0 @@
-"""Voices: Piper and Kokoro, and their phonemes."""

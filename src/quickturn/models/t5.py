@@ -1,0 +1,180 @@
+"""T5."""
+
+import copy
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+from sentencepiece import SentencePieceProcessor
+
+from quickturn.models.onnx.session import BoundRun, Interruption, OnnxSession, Tensor
+from quickturn.models.seq2seq import MASKED, EncodedBatch, encode_by_length, whole_blocks
+from quickturn.models.translator import Pair
+from quickturn.runtime.errors import InputError, ModelError
+from quickturn.runtime.scheduler import Steps
+
+
+class T5Config(BaseModel):
+    d_model: int
+    d_kv: int
+    num_heads: int
+    num_layers: int
+    num_decoder_layers: int | None = None
+    vocab_size: int
+    feed_forward_proj: Literal["relu", "gated-gelu"] = "relu"
+    tie_word_embeddings: bool = True
+    scale_decoder_outputs: bool = True  # false in T5 1.1, where older files say "not tied"
+    layer_norm_epsilon: float = 1e-6
+    relative_attention_max_distance: int = 128
+    decoder_start_token_id: int = 0
+    eos_token_id: int = 1
+    task_specific_params: dict[str, dict[str, Any]] | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            return cls.model_validate_json((folder / "config.json").read_bytes())
+        except ValidationError as error:
+            problem = error.errors()[0]
+            cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
+            raise ModelError(f"{folder} is not a supported T5 model ({cause}).") from None
+
+    @property
+    def decoder_layers(self) -> int:
+        return self.num_decoder_layers or self.num_layers
+
+    @property
+    def prefixes(self) -> dict[tuple[str, str], str]:
+        """Empty for MADLAD-400, which takes any source and a `<2xx>` token for the target."""
+        return {
+            (pair[1], pair[2]): str(task.get("prefix", ""))
+            for name, task in (self.task_specific_params or {}).items()
+            if (pair := re.fullmatch(r"translation_([a-z]+)_to_([a-z]+)", name))
+        }
+
+
+CACHE_BLOCK = 16  # the caches are written in place, and copied only to grow by this much
+BATCH_ROWS = 32
+# A larger model has products that keep every thread busy, and rows that take tens of MB each.
+SMALL_MODEL_BYTES, LARGE_BATCH_ROWS = 100_000_000, 8
+
+
+def is_small(folder: Path) -> bool:
+    return sum(graph.stat().st_size for graph in folder.glob("??coder.*")) < SMALL_MODEL_BYTES
+
+
+class T5:
+    guesses_copies = True  # a lone step waits on memory, so two more tokens in it cost little
+
+    def __init__(self, folder: Path, threads: int) -> None:
+        self.config = config = T5Config.read(folder)
+        self.source_words = self.target_words = SentencePieceProcessor(str(folder / "spiece.model"))
+        self.end = config.eos_token_id
+        self._folder = folder
+        self._small = is_small(folder)
+        self.batch_rows = BATCH_ROWS if self._small else LARGE_BATCH_ROWS
+        self.embeddings: Tensor = np.asarray(np.load(folder / "tokens.npy", mmap_mode="r"))
+        self._open(threads)
+        reach = config.relative_attention_max_distance
+        self._both_ways = _bias_by_offset(np.load(folder / "encoder-positions.npy"), reach, False)
+        self._causal = _bias_by_offset(np.load(folder / "decoder-positions.npy"), reach, True)
+
+    def on_one_thread(self) -> "T5 | None":
+        if not self._small:
+            return None
+        (twin := copy.copy(self))._open(1)
+        return twin
+
+    def prefix(self, pair: Pair) -> list[int]:
+        words, prefixes = self.source_words, self.config.prefixes
+        if pair in prefixes:
+            return list(words.encode(prefixes[pair]))
+        if words.is_unknown(words.piece_to_id(tag := f"<2{pair[1]}>")):
+            raise InputError(f"This T5 model does not translate {pair[0]} to {pair[1]}.")
+        return list(words.encode(tag))
+
+    def read(self, sentences: Sequence[list[int]], stop: Interruption) -> Steps[EncodedBatch]:
+        def encode(ids: Tensor) -> list[Tensor]:
+            places = np.arange(ids.shape[1])
+            bias = self.bias(places, len(places), causal=False).transpose(2, 0, 1)[None].copy()
+            return self._encoder(self.embeddings[ids].astype(np.float32), bias, stop=stop)
+
+        return _T5Batch(self, (yield from encode_by_length(sentences, encode, stop)), stop)
+
+    def bias(self, places: Tensor, keys: int, *, causal: bool) -> Tensor:
+        """What each head adds to the score of each key, for queries at these places."""
+        table = self._causal if causal else self._both_ways
+        return table.take(np.arange(keys) - places[..., None] + len(table) // 2, 0, mode="clip")
+
+    def _open(self, threads: int) -> None:
+        self._encoder = OnnxSession(self._folder / "encoder.onnx", threads, fuse=False)
+        self.decoder = OnnxSession(
+            self._folder / "decoder.onnx", threads, fuse=False, brief=threads > 1
+        )
+
+
+class _T5Batch(EncodedBatch):
+    def __init__(self, model: T5, memory: list[Tensor], stop: Interruption) -> None:
+        super().__init__(memory, model.config.decoder_start_token_id, stop)
+        self._model = model
+        self.state = [tensor[..., :0, :] for tensor in memory[1:]]
+        self._run: BoundRun | None = None
+
+    def prepare(self, tokens: list[list[int]], starts: list[int], *, attention: bool) -> BoundRun:
+        model, rows, count = self._model, len(tokens), len(tokens[0])
+        *outer, keys, width = self.state[0].shape
+        if (needed := whole_blocks(max(starts) + count, CACHE_BLOCK)) > keys:
+            room = np.zeros((*outer, needed - keys, width), np.float32)
+            self._run, keys = None, needed
+            for index, old in enumerate(self.state):  # each can reuse the memory of the last
+                self.state[index] = np.concatenate([old, room], axis=-2)
+        if self._run is None or self._run.inputs[0].shape[1] != count:
+            config = model.config
+            x = np.empty((rows, count, config.d_model), np.float32)
+            bias = np.empty((rows, count, config.num_heads, 1, keys), np.float32)
+            outputs = [np.empty((rows, count, config.vocab_size), np.float32), *self.state]
+            if attention:
+                sources = self.memory[0].shape[-1]
+                outputs += list(np.empty((config.decoder_layers, *bias.shape[:-1], sources), "f"))
+            inputs: list[Tensor] = [x, np.empty(rows, np.int64), bias, *self.memory, *self.state]
+            self._run = model.decoder.bind(inputs, outputs, self.stop)
+        x, first, bias = self._run.inputs[:3]
+        x[:], first[:] = model.embeddings[tokens], starts
+        places = first[:, None] + np.arange(count)
+        bias[:, :, :, 0] = model.bias(places, keys, causal=True).swapaxes(2, 3)
+        return self._run
+
+    def alignment(self, outputs: list[Tensor]) -> Tensor:
+        """Early layers look at the source of the token just read, and late ones at the next's.
+
+        On names and numbers that t5-small copies, the two together find 98%; a plain mean, 92%.
+        """
+        layers = np.array(outputs[1 + len(self.state) :])[:, 0, :, :, 0].mean(axis=2)
+        early = layers[: -(-len(layers) // 3), 1:].mean(axis=0)
+        weights: Tensor = early * layers[len(layers) // 2 :, :-1].mean(axis=0)
+        # Some source tokens draw attention from everywhere.
+        weights /= np.sqrt(early.sum(axis=0) * layers[len(layers) // 2 :].sum(axis=(0, 1)) + 1e-12)
+        return weights
+
+    def copy(self, sentence: int) -> EncodedBatch:
+        return _T5Batch(self._model, [tensor[[sentence]] for tensor in self.memory], self.stop)
+
+    def moved(self) -> None:
+        self._run = None
+
+
+def _bias_by_offset(buckets: Tensor, reach: int, causal: bool) -> Tensor:
+    """A row for each offset of the key from -reach to reach; further ones share the last."""
+    offsets = np.arange(-reach, reach + 1)
+    count = len(buckets) if causal else len(buckets) // 2
+    exact, distance = count // 2, np.abs(offsets)
+    # Half the buckets hold one distance each, and the rest widen logarithmically.
+    share = np.log(np.maximum(distance, exact) / exact) / np.log(reach / exact)
+    far = np.minimum(exact + (share * (count - exact) + 1e-6).astype(int), count - 1)
+    bucket = np.where(distance < exact, distance, far)
+    if causal:
+        return np.where(offsets[:, None] > 0, MASKED, buckets[bucket])
+    return np.asarray(buckets[bucket + count * (offsets > 0)])

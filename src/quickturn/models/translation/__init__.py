@@ -1,1 +1,0 @@
-"""Translators: Marian, T5, chat models and remote services."""

@@ -1,0 +1,384 @@
+"""Whisper's network."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from tokenizers import Tokenizer
+
+from quickturn.audio.samples import LISTENING_RATE, Samples
+from quickturn.models.onnx.session import OnnxSession, Tensor
+from quickturn.models.recogniser import Hints
+from quickturn.models.samples import sample_speech
+from quickturn.models.search import DecodeRow, log_softmax
+from quickturn.runtime.scheduler import Steps, run_now
+
+FFT_SAMPLES = 400
+HOP_SAMPLES = 160
+_HANN = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
+
+
+def log_mel(samples: Samples, bands: int) -> Tensor:
+    """Returns [1, bands, frames], with a frame every 10 ms."""
+    padded = np.pad(samples, FFT_SAMPLES // 2, mode="reflect")
+    spectrum = np.fft.rfft(sliding_window_view(padded, FFT_SAMPLES)[::HOP_SAMPLES][:-1] * _HANN)
+    power = spectrum.real**2 + spectrum.imag**2
+    # A sparse product, because a dense one wakes BLAS threads that then spin on our cores.
+    bins, weights, starts = _filters(bands)
+    level = np.log10(np.maximum(np.add.reduceat(power[:, bins] * weights, starts, axis=1), 1e-10))
+    level = (np.maximum(level, level.max() - 8) + 4) / 4
+    return np.ascontiguousarray(level.T[None], np.float32)
+
+
+@cache
+def _filters(bands: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Slaney's triangles of equal area: linear to 1 kHz (mel 15), logarithmic above."""
+    log_step, nyquist = np.log(6.4) / 27, LISTENING_RATE / 2
+    mels = np.linspace(0, 15 + np.log(nyquist / 1000) / log_step, bands + 2)
+    edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp(log_step * (mels - 15)))
+    hertz = np.linspace(0, nyquist, FFT_SAMPLES // 2 + 1)
+    corners = sliding_window_view(edges, 3)
+    dense = np.array([np.interp(hertz, c, [0, 2 / (c[2] - c[0]), 0]) for c in corners], np.float32)
+    band, bins = np.nonzero(dense)
+    return bins, dense[band, bins], np.searchsorted(band, np.arange(bands))
+
+
+MAX_PROMPT_TOKENS = 128
+MAX_CHARACTER_TOKENS = 4
+
+
+class WhisperVocabulary:
+    def __init__(self, folder: Path) -> None:
+        generation = json.loads((folder / "generation_config.json").read_bytes())
+        self._tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
+        self.end, self.start = self._special("endoftext"), self._special("startoftranscript")
+        self.no_speech = self._special("notimestamps") - 1  # its name differs between models
+        self.never: list[int] = [t for t in generation["suppress_tokens"] if t < self.end]
+        self.never_first: list[int] = generation["begin_suppress_tokens"]
+        # Empty for an English-only model, which takes neither a language nor a task token.
+        self.languages: dict[str, int] = {
+            name.strip("<|>"): token for name, token in generation.get("lang_to_id", {}).items()
+        }
+
+    def prefix(self, language: str, hints: Hints) -> list[int]:
+        translating = hints.to_english and language != "en"
+        prefix = [self.start]
+        if self.languages:
+            task = self._special("translate" if translating else "transcribe")
+            prefix += [self.languages[language], task]
+        if prompt := hints.prompt.strip():
+            ids = self._tokenizer.encode(f" {prompt}", add_special_tokens=False).ids
+            words = [token for token in ids if token < self.end][-MAX_PROMPT_TOKENS:]
+            prefix = [self._special("startofprev"), *words, *prefix]
+        return [*prefix, self._special("notimestamps")]
+
+    def text(self, tokens: Sequence[int]) -> str:
+        return " ".join(self._tokenizer.decode(tokens).replace("\ufffd", "").split())
+
+    def pieces(self, tokens: Sequence[int]) -> Iterator[tuple[str, slice]]:
+        """Each token's text, but that the tokens which share a character's bytes stay together."""
+        start = 0
+        for end in range(1, len(tokens) + 1):
+            text = self._tokenizer.decode(tokens[start:end])
+            if not text.endswith("\ufffd") or end - start >= 2 * MAX_CHARACTER_TOKENS:
+                yield text.replace("\ufffd", ""), slice(start, end)
+                start = end
+
+    def _special(self, name: str) -> int:
+        token = self._tokenizer.token_to_id(f"<|{name}|>")
+        assert token is not None, name
+        return token
+
+
+# was: Whisper's encoder, without paying for its 30 seconds of padding.
+#
+# Cutting the window short ruins the output, because every layer relies on attending to the padding.
+# But the padding looks much the same after any clip. So its keys and values are measured once, when
+# the model is built, and a clip encodes only its own frames and attends to the stored ones.
+#
+# A clip that grows is treated the same way at its other end: the keys and values of all but its last
+# seconds are kept from the time before, so a caption's update costs little more for a long window.
+
+
+HEAD_WIDTH = 64
+POSITION_SAMPLES = 2 * HOP_SAMPLES
+WINDOW_SAMPLES = 30 * LISTENING_RATE
+WINDOW_POSITIONS = WINDOW_SAMPLES // POSITION_SAMPLES
+# One stored position stands for this many, with the logarithm added to its attention score.
+PADDING_STRIDE = 7
+STORED_POSITIONS = np.arange(PADDING_STRIDE // 2, WINDOW_POSITIONS, PADDING_STRIDE)
+PEAK = 0.5
+STEM_REACH = 2  # positions, of its convolutions
+# A position is final once it has been encoded with this much after it, unless the level jumps.
+FINAL_AFTER_SAMPLES, PEAK_GROWTH = int(1.6 * LISTENING_RATE), 1.5
+# The stretches that sum up a clip's ending, in positions from its last sample.
+ENDING_EDGES = (-60, -36, -24, -12, 0, 20)
+
+
+@dataclass(frozen=True)
+class EncodedClip:
+    memory: list[Tensor]  # keys, then values, of each decoder layer
+    bias: Tensor  # added to the attention score of each position
+    stored: int  # how many positions of padding come before the clip's own
+    layers: list[Tensor]  # keys, then values, of each encoder layer, if they were kept
+    samples: Samples
+    peak: float
+
+    def ending(self, samples: int) -> Tensor:
+        """Means of the output: over a clip of this many `samples`, and over its last stretches."""
+        values = self.memory[-1][0, :, self.stored :]
+        end = samples // POSITION_SAMPLES
+        edges = np.clip(np.add(ENDING_EDGES, end), 0, values.shape[1] - 1)
+        stretches = [(0, end), *pairwise(edges)]
+        means = [values[:, start : max(stop, start + 1)].mean(axis=1) for start, stop in stretches]
+        return np.concatenate(means, axis=None)
+
+    def reusable_positions(self, samples: Samples) -> int:
+        final = max(min(len(self.samples), len(samples)) - FINAL_AFTER_SAMPLES, 0)
+        same = np.array_equal(self.samples[:final], samples[:final])
+        steady = _peak(samples) <= PEAK_GROWTH * self.peak
+        return final // POSITION_SAMPLES if self.layers and same and steady else 0
+
+
+class WhisperEncoder:
+    """One graph a layer, so that a long clip can be paused or dropped between them."""
+
+    def __init__(self, folder: Path, config: Mapping[str, Any], threads: int) -> None:
+        self._folder = folder
+        self._bands: int = config["num_mel_bins"]
+        self._heads: int = config["d_model"] // HEAD_WIDTH
+        self._stem = OnnxSession(folder / "stem.onnx", threads)
+        self._layers = [
+            OnnxSession(folder / f"encoder-{index}.onnx", threads)
+            for index in range(config["encoder_layers"])
+        ]
+        self._memory = OnnxSession(folder / "memory.onnx", threads)
+
+    def encode(
+        self,
+        samples: Samples,
+        tail_s: float,
+        earlier: EncodedClip | None = None,
+        *,
+        growing: bool = False,
+    ) -> Steps[EncodedClip]:
+        """The first `tail_s` of padding, which still depends on what was said, is computed.
+
+        A `growing` clip's result can be the `earlier` one of the same clip with more at its end.
+        """
+        length = min(len(samples) + int(tail_s * LISTENING_RATE), WINDOW_SAMPLES)
+        positions = length // POSITION_SAMPLES
+        first = int(np.searchsorted(STORED_POSITIONS, positions))
+        known: Iterator[Tensor] = iter(padding := self._padding[..., first:, :])
+        peak, done = _peak(samples), 0
+        if earlier and (done := earlier.reusable_positions(samples)):
+            peak, own = earlier.peak, slice(earlier.stored, earlier.stored + done)
+            pairs = zip(padding, earlier.layers + earlier.memory, strict=True)
+            known = (np.concatenate([quiet, old[:, :, own]], axis=2) for quiet, old in pairs)
+        new, stored = range(done, positions), padding.shape[-2]
+        return (yield from self._run(samples, peak, new, stored, known, keep=growing))
+
+    def measure_padding(self) -> Tensor:
+        """Every attention's keys and values over a full window that is nearly all padding."""
+        count, speech = 2 * len(self._layers) + len(self._memory.inputs) - 1, sample_speech()
+        none = iter([np.zeros((1, self._heads, 0, HEAD_WIDTH), np.float32)] * count)
+        every = range(WINDOW_POSITIONS)
+        full = run_now(self._run(speech, _peak(speech), every, 0, none, keep=True))
+        return np.stack([tensor[..., STORED_POSITIONS, :] for tensor in full.layers + full.memory])
+
+    @cached_property
+    def _padding(self) -> Tensor:
+        padding: Tensor = np.load(self._folder / "padding.npy")
+        return padding
+
+    def _run(
+        self,
+        samples: Samples,
+        peak: float,
+        new: range,
+        stored: int,
+        known: Iterator[Tensor],
+        *,
+        keep: bool,
+    ) -> Steps[EncodedClip]:
+        """`known` gives the keys and values of `stored` padding and of the positions before."""
+        # Silence is floored relative to the loudest sound, so a fixed peak keeps it as measured.
+        window = np.zeros(new.stop * POSITION_SAMPLES, np.float32)
+        window[: len(samples)] = samples * (PEAK / peak)
+        bias = np.zeros(stored + new.stop, np.float32)
+        bias[:stored] = np.log(PADDING_STRIDE)
+        scores, kept = np.tile(bias, (1, 1, len(new), 1)), []
+        first = max(new.start - STEM_REACH, 0)
+        [x] = self._stem(
+            log_mel(window, self._bands)[..., 2 * first :], np.array([first], np.int64)
+        )
+        x = x[:, new.start - first :]
+        for layer in self._layers:
+            yield
+            x, *own = layer(x, scores, *islice(known, 2))
+            kept += own if keep else []
+        yield
+        memory = self._memory(x, *known)
+        return EncodedClip(memory, bias, stored, kept, samples, peak)
+
+
+def _peak(samples: Samples) -> float:
+    return max(float(np.abs(samples).max()), 1e-4)
+
+
+UNSEEN = -1e9  # the bias of a position that only fills out a batch
+SUMMARY_LAYERS = 3
+SUMMARY_TOKENS = 2  # the last word and its mark
+
+
+class DecoderGraph:
+    def __init__(self, folder: Path, threads: int) -> None:
+        self.session = OnnxSession(folder / "decoder.onnx", threads)
+        self._embeddings_path = folder / "tokens.npy"
+        self.map_embeddings()
+        self.positions: Tensor = np.load(folder / "positions.npy")
+
+    def map_embeddings(self) -> None:
+        """Mapping them again lets go of the pages that were read, which add up to 50 MB."""
+        self.embeddings: Tensor = np.load(self._embeddings_path, mmap_mode="r")
+
+
+class ClipDecoder:
+    """It keeps the keys and values of the tokens that it has read.
+
+    Clips share a prefix and advance together, which reads the weights once for all of them. Only
+    a lone clip can take a draft.
+    """
+
+    def __init__(
+        self,
+        graph: DecoderGraph,
+        vocabulary: WhisperVocabulary,
+        clips: Sequence[EncodedClip],
+        prefix: list[int],
+    ) -> None:
+        self._graph, self._vocabulary, self._prefix = graph, vocabulary, prefix
+        self._memory = [_stacked(each, 0) for each in zip(*(c.memory for c in clips), strict=True)]
+        self._bias = _stacked([clip.bias[None, None, :, None] for clip in clips], UNSEEN)[..., 0]
+        self._history = [tensor[:, :, :0] for tensor in self._memory]
+        self._slots = list(range(len(clips)))
+        self.queries: list[list[Tensor]] = [[] for _ in clips]  # of the aligning heads, by token
+        self.no_speech: list[float] = []  # known after the first `scores`
+
+    def language_scores(self, languages: Sequence[str]) -> Tensor:
+        logits = self._logits([[self._vocabulary.start]], 0, [0])
+        return np.asarray(logits[0, 0, [self._vocabulary.languages[code] for code in languages]])
+
+    def scores(self, rows: Sequence[DecodeRow]) -> Steps[Tensor]:
+        yield
+        self._follow(rows)
+        words, start = self._vocabulary, len(rows[0].tokens)
+        tokens = [self._prefix + [*row.tokens, *row.guesses][: row.limit] for row in rows]
+        places = range(len(self._prefix) + start - 1, len(tokens[0]))
+        if start:
+            logits = self._logits(tokens, places[0], places)
+        else:
+            logits = self._logits(tokens, 0, [self._prefix.index(words.start), *places])
+            self.no_speech = np.exp(log_softmax(logits[:, 0])[:, words.no_speech]).tolist()
+            logits = logits[:, 1:]
+            if self._prefix[-1] > words.end:  # no words are settled
+                logits[:, 0, words.never_first] = -np.inf
+        logits[..., words.never] = -np.inf
+        return logits[..., : words.end + 1]
+
+    def last_values(self, length: int) -> Tensor:
+        """A lone clip's self-attention values in the last layers, where its `length` tokens end."""
+        layers = self._history[1::2][-SUMMARY_LAYERS:]
+        return np.concatenate(
+            [values[0, :, :length][:, -SUMMARY_TOKENS:].ravel() for values in layers]
+        )
+
+    def _follow(self, rows: Sequence[DecodeRow]) -> None:
+        """When a row finishes, the last one takes its place."""
+        state = (self._bias, *self._memory, *self._history)
+        for place, row in enumerate(rows):
+            if (source := self._slots.index(row.slot)) != place:
+                for tensor in state:
+                    tensor[place] = tensor[source]
+        self._slots = [row.slot for row in rows]
+
+    def _logits(self, tokens: list[list[int]], first_unread: int, places: Sequence[int]) -> Tensor:
+        graph, unread = self._graph, np.array(tokens)[:, first_unread:]
+        count, length = unread.shape
+        logits, *outputs = graph.session(
+            graph.embeddings[unread] + graph.positions[first_unread : first_unread + length],
+            np.array(places, np.int64) - first_unread,
+            np.repeat(self._bias[:count, :, None], length, axis=2),
+            *(tensor[:count] for tensor in self._memory),
+            *(tensor[:count, :, :first_unread] for tensor in self._history),
+        )
+        self._history = outputs[: len(self._memory)]
+        for slot, queries in zip(self._slots, outputs[-1], strict=True):
+            self.queries[slot][first_unread:] = queries
+        return logits
+
+
+def _stacked(tensors: Sequence[Tensor], filling: float) -> Tensor:
+    """One batch of tensors whose third axes differ in length."""
+    if len(tensors) == 1:
+        return tensors[0]
+    _, heads, _, width = tensors[0].shape
+    batch = np.empty((len(tensors), heads, max(t.shape[2] for t in tensors), width), np.float32)
+    for row, tensor in zip(batch, tensors, strict=True):
+        row[:, : tensor.shape[2]], row[:, tensor.shape[2] :] = tensor[0], filling
+    return batch
+
+
+def alignment_heads(folder: Path) -> list[tuple[int, int]]:
+    """By layer and head: those that the model's makers name, or else all of the later layers'."""
+    config = json.loads((folder / "config.json").read_bytes())
+    named = json.loads((folder / "generation_config.json").read_bytes()).get("alignment_heads")
+    layers, heads = config["decoder_layers"], config["d_model"] // HEAD_WIDTH
+    every = [(layer, head) for layer in range(layers) for head in range(heads)]
+    return [pair for pair in every if list(pair) in (named or ())] or every[layers // 2 * heads :]
+
+
+class TokenAligner:
+    def __init__(self, folder: Path, threads: int) -> None:
+        self._folder, self._threads = folder, threads
+        self._heads = alignment_heads(folder)
+
+    def starts_s(self, queries: Tensor, encoded: EncodedClip, samples: int) -> list[float]:
+        """`queries` are by head and then by token, each from the step that chose the token."""
+        first = encoded.stored
+        own = slice(first, first + max(samples // POSITION_SAMPLES, 1))
+        keys = np.stack([encoded.memory[2 * layer][0, head, own] for layer, head in self._heads])
+        [attention] = self._session(queries, keys)
+        attention -= attention.mean(1, keepdims=True)
+        attention /= np.sqrt(np.square(attention).mean(1, keepdims=True)) + 1e-9
+        return [n * POSITION_SAMPLES / LISTENING_RATE for n in best_path(attention.mean(0))]
+
+    @cached_property
+    def _session(self) -> OnnxSession:
+        return OnnxSession(self._folder / "alignment.onnx", self._threads)
+
+
+def best_path(scores: Tensor) -> list[int]:
+    """Each row's first column, on the path of greatest total from one corner to the other.
+
+    The path only moves right and down (dynamic time warping). A row takes a running maximum, so
+    there is no loop over columns.
+    """
+    sums = np.cumsum(scores, axis=1, dtype=np.float64)
+    total, entries = sums[0], []
+    for row, row_sums in zip(scores[1:], sums[1:], strict=True):
+        above = total.copy()
+        np.maximum(above[1:], total[:-1], out=above[1:])
+        entries.append((gain := above - row_sums + row, above > total))
+        total = row_sums + np.maximum.accumulate(gain)
+    column, starts = scores.shape[1] - 1, []
+    for gain, diagonal in reversed(entries):
+        starts.append(column := int(gain[: column + 1].argmax()))
+        column -= int(diagonal[column])
+    return [0, *reversed(starts)]

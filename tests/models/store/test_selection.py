@@ -1,0 +1,185 @@
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pytest
+
+from quickturn.models.store import (
+    CatalogEntry,
+    ChosenModel,
+    ModelStore,
+    SelfCheck,
+    model_store,
+    selection,
+)
+from quickturn.runtime.errors import ModelError
+from quickturn.runtime.settings import Settings
+from tests.models.store.mirror import Mirror
+
+SMALL = CatalogEntry("a/small", "chat", "MIT", 10, 0.05, ("en",), SelfCheck("Capital?", "Paris"))
+GOOD = replace(SMALL, id="a/good", size_mb=50, languages=("en", "zh"))
+HUGE = replace(SMALL, id="a/huge", size_mb=900, languages=("en", "fr"), min_cores=8)
+
+
+@dataclass
+class Model:
+    id: str
+    closed: bool = False
+
+    def close(self) -> None:
+        self.closed = True
+
+
+@dataclass
+class Machine:
+    """Scripts what each model's self-check finds. Every `start` is a new store on one cache."""
+
+    catalog: list[CatalogEntry] = field(default_factory=lambda: [HUGE, GOOD, SMALL])
+    costs: dict[str, list[float]] = field(default_factory=dict)
+    wrong: set[str] = field(default_factory=set)
+    checked: list[Model] = field(default_factory=list)
+
+    def start(self, language: str | None = None, named: str | None = None) -> ChosenModel[Model]:
+        self.store = ModelStore(Settings(), self.catalog)
+        self.checked.clear()
+        return self.store.choose(
+            "chat", named, language, lambda p: Model(p.read_text()), self.check
+        )
+
+    def check(self, model: Model, check: SelfCheck) -> float:
+        assert check == SMALL.check
+        self.checked.append(model)
+        if model.id in self.wrong:
+            raise ModelError("it said Rome.")
+        costs = self.costs.get(model.id, [0.01])
+        return costs.pop(0) if len(costs) > 1 else costs[0]
+
+
+def publish(mirror: Mirror, *entries: CatalogEntry) -> None:
+    mirror.pages.clear()
+    for entry in entries:
+        mirror.add_repo(entry.id, {"m.gguf": entry.id.encode()})
+
+
+@pytest.fixture
+def machine(mirror: Mirror, monkeypatch: pytest.MonkeyPatch) -> Machine:
+    monkeypatch.setattr(model_store, "usable_cores", lambda: 2)
+    publish(mirror, HUGE, GOOD, SMALL)
+    return Machine()
+
+
+def test_best_model_that_fits_the_cores_is_chosen(machine: Machine, mirror: Mirror) -> None:
+    assert machine.start() == ChosenModel("a/good", Model("a/good"), fallback=None)
+    assert all("a/good" in sent.path for sent in mirror.requests)
+
+
+def test_language_narrows_the_choice(machine: Machine) -> None:
+    assert machine.start("fr-CA").id == "a/huge"
+    machine.wrong = {"a/good"}
+    with pytest.raises(ModelError, match="a/good failed its self-check: it said Rome"):
+        machine.start("zh")
+    with pytest.raises(ModelError, match="No chat model in the catalog lists the language 'de'"):
+        machine.start("de")
+
+
+def test_named_model_is_neither_checked_nor_swapped(machine: Machine, mirror: Mirror) -> None:
+    assert machine.start("zh", named="a/small").id == "a/small"
+    assert machine.checked == []
+    publish(mirror, SMALL)
+    with pytest.raises(ModelError, match="Cannot download a/good"):
+        machine.start(named="a/good")
+
+
+@pytest.mark.parametrize("reason", ["404 Not Found", "it said Rome", "90 ms per token"])
+def test_fallback_is_explained_and_remembered(
+    machine: Machine, mirror: Mirror, reason: str
+) -> None:
+    if "404" in reason:
+        publish(mirror, SMALL)
+    machine.wrong = {"a/good"} if "Rome" in reason else set()
+    machine.costs = {"a/good": [0.09]}
+    first = machine.start()
+    assert first.model == Model("a/small")
+    assert reason in (first.fallback or "")
+    assert "`quickturn models pull a/good`" in (first.fallback or "")
+    assert all(model.closed for model in machine.checked[:-1])
+
+    mirror.requests.clear()
+    assert machine.start() == first
+    assert (mirror.requests, machine.checked) == ([], [])
+
+    publish(mirror, GOOD)
+    machine.wrong, machine.costs = set(), {}
+    machine.store.pull("a/good")
+    assert machine.start() == ChosenModel("a/good", Model("a/good"))
+
+
+def test_one_slow_timing_does_not_lose(machine: Machine) -> None:
+    machine.costs = {"a/good": [0.3, 0.02]}
+    assert machine.start().id == "a/good"
+
+
+def test_quickest_is_taken_when_all_are_slow(machine: Machine) -> None:
+    machine.costs = {"a/good": [0.3], "a/small": [0.1]}
+    assert machine.start().model == Model("a/small")
+    assert not machine.store.is_cached("a/huge")
+
+
+def test_loss_lapses(machine: Machine, monkeypatch: pytest.MonkeyPatch) -> None:
+    machine.costs = {"a/good": [0.3]}
+    assert machine.start().id == "a/small"
+    machine.costs, later_s = {}, time.time() + selection.LOSS_KEPT_S + 1
+    monkeypatch.setattr(time, "time", lambda: later_s)
+    assert machine.start().id == "a/good"
+
+
+def test_other_hardware_is_measured_afresh(
+    machine: Machine, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    machine.costs = {"a/good": [0.3]}
+    assert machine.start().id == "a/small"
+    machine.costs = {}
+    monkeypatch.setattr(model_store, "usable_cores", lambda: 4)
+    assert machine.start().id == "a/good"
+
+
+def test_start_that_found_nothing_does_not_bind_the_next(machine: Machine, mirror: Mirror) -> None:
+    publish(mirror)
+    with pytest.raises(ModelError, match="Cannot download a/good"):
+        machine.start()
+    publish(mirror, GOOD, SMALL)
+    assert machine.start().id == "a/good"
+
+
+@pytest.mark.parametrize(("offline", "next_start"), [("0", "a/good"), ("1", "a/small")])
+def test_first_choice_is_fetched_quietly_in_the_background(
+    machine: Machine,
+    mirror: Mirror,
+    monkeypatch: pytest.MonkeyPatch,
+    capfd: pytest.CaptureFixture[str],
+    offline: str,
+    next_start: str,
+) -> None:
+    monkeypatch.setattr("quickturn.models.store.download.SHOWN_BYTES", 1)
+    publish(mirror, SMALL)
+    machine.start()
+    assert capfd.readouterr() == ("", "Downloading a/small (m.gguf)...\n")
+    publish(mirror, GOOD)
+    monkeypatch.setenv("HF_HUB_OFFLINE", offline)
+    assert machine.start().id == "a/small"
+    machine.store.retry_first_choices().join()
+    assert machine.start().id == next_start
+    assert capfd.readouterr() == ("", "")
+
+
+def test_imported_bundle_is_chosen_without_the_network(
+    machine: Machine, mirror: Mirror, tmp_path: Path
+) -> None:
+    online = ModelStore(Settings(cache=tmp_path / "online"), machine.catalog)
+    online.export_bundle(tmp_path / "models.zip", ["a/small"])
+    mirror.requests.clear()
+    ModelStore(Settings(), machine.catalog).import_bundle(tmp_path / "models.zip")
+    chosen = machine.start()
+    assert chosen.id == "a/small"
+    assert "a/good was not in the imported bundle" in (chosen.fallback or "")
+    assert mirror.requests == []
