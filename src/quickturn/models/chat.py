@@ -22,11 +22,13 @@ class ToolSpec:
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict, hash=False)  # a JSON schema
 
-    def spelled(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """As OpenAI's chat API and chat templates have it."""
         schema = {"type": "object", "properties": {}, **self.parameters}
         function = {"name": self.name, "description": self.description, "parameters": schema}
         return {"type": "function", "function": function}
+
+    spelled = to_dict
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,11 @@ class ToolCall:
     arguments: str  # JSON, as the model wrote it
     id: str = field(default_factory=lambda: f"call_{secrets.token_hex(11)}")
 
-    def spelled(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         function = {"name": self.name, "arguments": self.arguments}
         return {"id": self.id, "type": "function", "function": function}
+
+    spelled = to_dict
 
     def answered(self, output: str) -> tuple["Message", "Message"]:
         return Message("assistant", "", (self,)), Message("tool", output, call_id=self.id)
@@ -79,13 +83,15 @@ class Message:
     call_id: str | None = None  # what a tool's message answers
     unfinished: bool = False  # the last message, an assistant's, which the reply goes on from
 
-    def spelled(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         optional = {
-            "tool_calls": [call.spelled() for call in self.calls],
+            "tool_calls": [call.to_dict() for call in self.calls],
             "tool_call_id": self.call_id,
         }
         given = {key: value for key, value in optional.items() if value}
         return {"role": self.role, "content": self.content} | given
+
+    spelled = to_dict
 
 
 _MESSAGES = TypeAdapter(list[Message])

@@ -10,7 +10,7 @@ from quickturn.audio.samples import Samples
 def sample_speech() -> Samples:
     from quickturn.audio.files import read_audio  # FFmpeg, which translation does without
 
-    return np.concatenate(list(read_audio(Path(__file__).with_suffix(".flac"))))
+    return np.concatenate(list(read_audio(Path(__file__).with_name("sample_speech.flac"))))
 
 
 ENGLISH = (

@@ -1,1 +1,1 @@
-"""WRITE ME"""
+"""Local chat models on llama.cpp. Start at `model.py`."""

@@ -1,1 +1,1 @@
-"""WRITE ME"""
+"""ONNX graphs: running them (`session`), writing them (`graph`) and editing them (`rewriting`)."""

@@ -1,11 +1,10 @@
-"""The catalog, and the cache that its models are downloaded and built into."""
+"""The model store: the catalog, and the cache that models are downloaded and built into.
 
-from quickturn.models.store import catalog, selection
-from quickturn.models.store.catalog import JOBS, SelfCheck
+Start at `model_store.py`. Finding a cached model imports no model runtime and no HTTP client.
+"""
+
+from quickturn.models.store.catalog import JOBS, CatalogEntry, ModelJob, SelfCheck
 from quickturn.models.store.model_store import ModelStore
+from quickturn.models.store.selection import ChosenModel
 
-ModelJob = catalog.ModelJob
-CatalogEntry = catalog.CatalogEntry
-ChosenModel = selection.ChosenModel
-
-__all__ = ["JOBS", "ModelStore", "SelfCheck"]
+__all__ = ["JOBS", "CatalogEntry", "ChosenModel", "ModelJob", "ModelStore", "SelfCheck"]

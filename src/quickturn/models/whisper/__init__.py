@@ -1,1 +1,1 @@
-"""WRITE ME"""
+"""The Whisper speech recogniser. Start at `model.py`."""
