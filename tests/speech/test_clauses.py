@@ -46,7 +46,7 @@ def pieces(text: str, step: int) -> list[str]:
     return found
 
 
-def words(found: list[str]) -> list[list[str]]:
+def words_of(found: list[str]) -> list[list[str]]:
     return [each for piece in found if (each := re.findall(r"\w+", piece))]
 
 
@@ -77,7 +77,7 @@ def words(found: list[str]) -> list[list[str]]:
 def test_reply_is_cut_at_sentence_ends(marked: str) -> None:
     text, expected = marked.replace("|", ""), marked.split("|")
     assert pieces(text, len(text)) == expected
-    assert words(pieces(text, 1)) == words(expected)
+    assert words_of(pieces(text, 1)) == words(expected)
 
 
 @pytest.mark.parametrize("text", ["Ready?", "Go!", "好。", "Done. ", "# Title\n"])
@@ -141,7 +141,7 @@ def test_pieces_are_short_and_add_up_to_the_reply(text: str, step: int) -> None:
 @quick
 @given(replies, st.integers(1, 8))
 def test_token_boundaries_do_not_move_words_between_pieces(text: str, step: int) -> None:
-    assert words(pieces(text, step)) == words(pieces(text, len(text) + 1))
+    assert words_of(pieces(text, step)) == words(pieces(text, len(text) + 1))
 
 
 @pytest.mark.parametrize("unit", ["word ", " ", "a.", "A. ", "[", "](", "www.", "好"])
