@@ -1,4 +1,4 @@
-"""Takes steady noise out of a microphone, with WebRTC's suppressor."""
+"""Noise removal."""
 
 import numpy as np
 
@@ -7,6 +7,8 @@ from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 
 
 class NoiseRemover:
+    """Takes steady noise out of a microphone, with WebRTC's suppressor."""
+
     def __init__(self) -> None:
         from pywebrtc_audio import NoiseSuppressor
 
@@ -14,7 +16,7 @@ class NoiseRemover:
         self._unread = silence(0)
 
     def clean(self, samples: Samples) -> Samples:
-        """Holds back what does not fill a step."""
+        """Remove the noise from 16 kHz audio. What does not fill a step waits for the next call."""
         samples = np.concatenate([self._unread, samples])
         whole, self._unread = np.split(samples, [len(samples) // STEP * STEP])
         return self._suppressor.process(whole) if len(whole) else whole
