@@ -1,1 +1,0 @@
-"""Models that listen: recognisers, and detectors of voice and of a turn's end."""
