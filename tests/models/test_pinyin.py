@@ -10,7 +10,7 @@ from pypinyin.contrib.tone_convert import to_tone3
 from pypinyin.pinyin_dict import pinyin_dict
 
 from quickturn.models import pinyin
-from quickturn.models.loading import load_voice
+from quickturn.models.store.families import load_voice
 from quickturn.models.voice import WORD_GAP
 from quickturn.tts.visemes import visemes
 from tests.support import MODELS

@@ -11,11 +11,11 @@ import pytest
 
 from quickturn import Engine
 from quickturn.audio.samples import LISTENING_RATE, silence
-from quickturn.models.loading import load_recogniser
 from quickturn.models.onnx.graph import Graph
 from quickturn.models.recogniser import Hints
 from quickturn.models.store.catalog import Wheel
 from quickturn.models.store.download import Downloader
+from quickturn.models.store.families import load_recogniser
 from quickturn.models.store.packages import WheelSource
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.scheduler import run_now

@@ -11,9 +11,9 @@ from sacrebleu import corpus_chrf
 
 from quickturn.models import translation_build
 from quickturn.models.batching import BatchedTranslator, SentenceBatcher
-from quickturn.models.loading import load_translation
 from quickturn.models.pairs import describe_missing, offered_pairs
 from quickturn.models.store import ModelStore
+from quickturn.models.store.families import load_translation
 from quickturn.models.store.progress import progress
 from quickturn.models.translator import Pair, SourceSentence
 from quickturn.runtime.errors import InputError

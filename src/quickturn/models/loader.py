@@ -217,7 +217,7 @@ class ModelLoader:
         return ChosenModel(choice.id, choice.model, fallback)
 
 
-def shared(load: Callable[[Path], T]) -> Callable[[Path], T]:
+def sharing_instances(load: Callable[[Path], T]) -> Callable[[Path], T]:
     """A model that is chosen twice, as for two languages, is held in memory once."""
     models: WeakValueDictionary[Path, T] = WeakValueDictionary()
 

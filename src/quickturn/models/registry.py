@@ -19,9 +19,8 @@ from quickturn.models.loader import (
     ModelStatus,
     RegisteredModel,
     public_id,
-    shared,
+    sharing_instances,
 )
-from quickturn.models.loading import load_recogniser, load_voice
 from quickturn.models.onnx import session
 from quickturn.models.pairs import (
     OWN_CHAT,
@@ -36,6 +35,7 @@ from quickturn.models.ppocr import PpOcr
 from quickturn.models.recogniser import Recogniser, language_code
 from quickturn.models.silero import Silero
 from quickturn.models.store import ChosenModel, ModelJob, ModelStore, SelfCheck
+from quickturn.models.store.families import load_recogniser, load_voice
 from quickturn.models.translator import Pair, SourceSentence, Translator
 from quickturn.models.turn_end import SmartTurn, TurnEndModel, shipped_models
 from quickturn.models.voice import Voice
@@ -53,7 +53,7 @@ if TYPE_CHECKING:
 class Recognisers:
     def __init__(self, settings: Settings, loader: ModelLoader, threads: int) -> None:
         self._settings, self._loader = settings, loader
-        self._load = shared(lambda path: load_recogniser(path, threads))
+        self._load = sharing_instances(lambda path: load_recogniser(path, threads))
 
     async def get(self, tags: Sequence[str], *, to_english: bool) -> Recogniser:
         usual = self._settings.languages
@@ -78,7 +78,7 @@ class Voices:
         self._languages = [spoken_code(tag) for tag in settings.languages]
         listed = self._store.first_listed("speech", self._languages)
         self._language = listed or next(iter(self._languages), "en")
-        self._load = shared(lambda folder: load_voice(folder, threads))
+        self._load = sharing_instances(lambda folder: load_voice(folder, threads))
         self._failed_s: dict[str, float] = {}
 
     async def get(self, name: str | None) -> Voice:
@@ -140,7 +140,9 @@ class Translators:
         # How each is had again. Holding the translator itself would keep its model from unloading.
         self.loaded: dict[Pair, Callable[[], Awaitable[Translator]]] = {}
         self._chatting: WeakValueDictionary[Pair, Translator] = WeakValueDictionary()
-        self._load_batcher = shared(partial(_batcher, threads, loader.scheduler))  # T5 has several
+        self._load_batcher = sharing_instances(
+            partial(_batcher, threads, loader.scheduler)
+        )  # T5 has several
 
     async def get(self, pair: Pair) -> Translator:
         load = self.loaded.get(pair) or await self._find(pair)
@@ -233,7 +235,7 @@ class Translators:
 
 def _batcher(threads: int, scheduler: Scheduler, folder: Path) -> "SentenceBatcher":
     from quickturn.models.batching import SentenceBatcher
-    from quickturn.models.loading import load_translation
+    from quickturn.models.store.families import load_translation
 
     return SentenceBatcher(load_translation(folder, threads), scheduler)
 

@@ -16,9 +16,9 @@ from quickturn.lab.turns import replay as curves
 from quickturn.lab.turns import training
 from quickturn.lab.turns.recordings import TurnRecording, altered_copies, read_manifest, synthesised
 from quickturn.lab.turns.replay import CurvePoint, Replay, Replayer, mean_wait_at
-from quickturn.models.loading import load_voice
 from quickturn.models.recogniser import language_code
 from quickturn.models.registry import InputModels, ModelRegistry
+from quickturn.models.store.families import load_voice
 from quickturn.models.turn_end import SmartTurn, TurnEndModel, WaitCurve
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing

@@ -202,7 +202,7 @@ class ModelStore:
     def _make(
         self, source: ModelSource, job: ModelJob | None, work: Path, downloader: Downloader
     ) -> ModelManifest:
-        from quickturn.models.store.build import run_builder  # it is also run as __main__
+        from quickturn.models.store.families import run_builder  # it is also run as __main__
 
         stamp = source.stamp
         fetched = self._fetch(source, job, work / "downloads", downloader)
