@@ -7,7 +7,7 @@ import numpy as np
 
 from quickturn import Assistant, Engine, lookup
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample
-from quickturn.conversation.tools.functions import Function
+from quickturn.conversation.tools.tool import Function
 from quickturn.lab.probe.voice import AUDIBLE_LEVEL
 from quickturn.models.piper import Piper
 

@@ -6,14 +6,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from quickturn.conversation.assistant import Assistant as Assistant
-    from quickturn.conversation.tools.endings import hang_up as hang_up
-    from quickturn.conversation.tools.endings import transfer as transfer
-    from quickturn.conversation.tools.faq import Faq as Faq
-    from quickturn.conversation.tools.functions import action as action
-    from quickturn.conversation.tools.functions import lookup as lookup
+    from quickturn.conversation.tools.builtin import Faq, hang_up, transfer
     from quickturn.conversation.tools.mcp_server import McpServer as McpServer
     from quickturn.conversation.tools.tool import Call as Call
     from quickturn.conversation.tools.tool import Say as Say
+    from quickturn.conversation.tools.tool import action, lookup
     from quickturn.engine import Engine as Engine
 
 # ONNX Runtime reports to Microsoft as it loads, before its own switch for that can be reached.

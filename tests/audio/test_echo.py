@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from quickturn.audio.echo import EchoRemover
+from quickturn.audio.input import EchoRemover
 from quickturn.audio.samples import LISTENING_RATE, resample
 
 PACKET = LISTENING_RATE // 50

@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.conversation import endpointing
-from quickturn.conversation.dictation import Dictation, dictation
-from quickturn.conversation.endpointing import Endpointer
+from quickturn.conversation.endpointing import Dictation, Endpointer, dictation
 from quickturn.models.turn_end import WaitCurve
 
 CURVE = WaitCurve(np.array([-1.0, 2, 5]), np.array([0.5, 1, 2]))

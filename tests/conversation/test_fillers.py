@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from quickturn.audio.samples import LISTENING_RATE
 from quickturn.conversation import events as e
-from quickturn.conversation.fillers import BUILT_IN, LATE_S, FillerChoice
+from quickturn.conversation.playback import BUILT_IN_FILLERS, LATE_S, FillerPicker
 from quickturn.runtime.scheduler import Urgency
 from tests.support import words
 
@@ -24,11 +24,11 @@ FILLERS = [Filler("short", 0.5), Filler("middle", 0.8), Filler("long", 2.0)]
 
 
 def test_an_answer_that_is_due_soon_gets_no_filler():
-    assert FillerChoice().pick(FILLERS, LATE_S / 2) is None
+    assert FillerPicker().pick(FILLERS, LATE_S / 2) is None
 
 
 def test_fillers_that_fit_the_wait_take_turns():
-    choice = FillerChoice()
+    choice = FillerPicker()
     assert [choice.pick(FILLERS, 1).text for _ in range(3)] == ["short", "middle", "short"]
     assert choice.pick(FILLERS, 3).text == "long"
 
@@ -36,7 +36,7 @@ def test_fillers_that_fit_the_wait_take_turns():
 @settings(derandomize=True)
 @given(st.lists(st.none() | st.floats(0, 4), max_size=40), st.integers(0, 3))
 def test_no_filler_is_said_twice_running(waits_s, count):
-    choice = FillerChoice()
+    choice = FillerPicker()
     said = [filler for wait_s in waits_s if (filler := choice.pick(FILLERS[:count], wait_s))]
     assert all(first != second for first, second in pairwise(said))
 
@@ -67,7 +67,7 @@ async def ask(call, number):
 
 async def test_a_late_answer_follows_a_filler_that_is_in_neither_text_nor_history(engine, late):
     ended, [filler] = await ask(late, 1), late.all(e.FillerStarted)
-    assert filler.text in BUILT_IN["en"] and filler.text not in ended.item.text
+    assert filler.text in BUILT_IN_FILLERS["en"] and filler.text not in ended.item.text
     chunks = [chunk.samples for chunk in late.all(e.ReplyAudio)]
     heard = words((await engine.atranscribe(np.concatenate(chunks), language="en")).text)
     assert heard.index(words(filler.text)[-1]) < heard.index("paris")

@@ -1,8 +1,7 @@
 import pytest
 
 from quickturn.conversation.events import Item
-from quickturn.conversation.history import MAX_FORGOTTEN_ITEMS, History
-from quickturn.conversation.items import MAX_ITEMS
+from quickturn.conversation.history import MAX_FORGOTTEN_ITEMS, MAX_ITEMS, History
 from quickturn.runtime.errors import InputError
 
 

@@ -7,7 +7,7 @@ import pytest
 from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.conversation import events as e
-from quickturn.conversation.interruption import Playing, interrupts
+from quickturn.conversation.turn_detection import ReplyPosition, is_barge_in
 from quickturn.models.whisper.model import Whisper
 from quickturn.runtime.errors import ModelError
 from tests.conversation.calling import PACKET
@@ -113,17 +113,19 @@ async def test_a_caller_is_heard_through_the_noise_suppressor(call, say):
 
 @pytest.mark.parametrize("text", ["", "Mm-hmm.", "Uh-huh", "*cough*", "Hmm, oh.", "嗯嗯", "Ahem!"])
 def test_hums_and_coughs_never_interrupt(text):
-    assert not interrupts(text, Playing.END_OF_QUESTION)
+    assert not is_barge_in(text, ReplyPosition.END_OF_QUESTION)
 
 
 @pytest.mark.parametrize("text", ["Yeah.", "Oh, I see.", "Okay, got it.", "好的", "嗯，对"])
 def test_agreement_interrupts_only_as_an_answer(text):
-    assert interrupts(text, Playing.END_OF_QUESTION) and not interrupts(text, Playing.STATEMENT)
+    assert is_barge_in(text, ReplyPosition.END_OF_QUESTION) and not is_barge_in(
+        text, ReplyPosition.STATEMENT
+    )
 
 
 @pytest.mark.parametrize("text", ["No.", "Stop", "Yes, but", "What?", "Yesterday", "不对", "5"])
 def test_other_words_always_interrupt(text):
-    assert interrupts(text, Playing.STATEMENT)
+    assert is_barge_in(text, ReplyPosition.STATEMENT)
 
 
 @pytest.mark.parametrize(
@@ -131,13 +133,16 @@ def test_other_words_always_interrupt(text):
     [("And them on.", 700, False), ("And them on.", 1500, True), ("Wait a mint", 700, True)],
 )
 def test_a_short_mumble_interrupts_only_with_an_objection_in_it(text, length_ms, stops):
-    assert interrupts(text, Playing.STATEMENT, length_ms=length_ms, log_probability=-0.9) == stops
+    assert (
+        is_barge_in(text, ReplyPosition.STATEMENT, length_ms=length_ms, log_probability=-0.9)
+        == stops
+    )
 
 
 @pytest.mark.parametrize("text", ["Emma.", "Mom.", "Miami.", "Home.", "Omar.", "M.", "O."])
 def test_a_name_or_a_letter_is_no_hum(text):
-    assert interrupts(text, Playing.STATEMENT)
-    assert interrupts(text, Playing.QUESTION, length_ms=400, log_probability=-0.9)
+    assert is_barge_in(text, ReplyPosition.STATEMENT)
+    assert is_barge_in(text, ReplyPosition.QUESTION, length_ms=400, log_probability=-0.9)
 
 
 @pytest.mark.parametrize("name", ["Emma.", "Mom."])

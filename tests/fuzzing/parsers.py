@@ -16,8 +16,8 @@ import numpy as np
 import openpyxl
 
 from quickturn.audio.files import read_audio
-from quickturn.conversation.dictation import dictation
-from quickturn.conversation.tools import dates, faq, wording
+from quickturn.conversation.endpointing import dictation
+from quickturn.conversation.tools import arguments, builtin, wording
 from quickturn.documents.formats import Target, open_file
 from quickturn.documents.images.files import ImageFile
 from quickturn.documents.journal import Journal
@@ -176,7 +176,7 @@ def tool_words(text):
     return (
         wording.attempts(text),
         wording.agrees(text, text),
-        [*dates.find_dates(text, date.today())],
+        [*arguments.find_dates(text, date.today())],
     )
 
 
@@ -259,7 +259,7 @@ OF_TEXT = {
     "personal data": (lambda text: redact([text]), PROSE),
     "end of turn": (lambda text: (dictation(text, text), dictation("Your PIN?", text)), PROSE),
     "tool words": (tool_words, PROSE),
-    "faq": (lambda text: [*faq.split_passages(text)], samples.MARKDOWN),
+    "faq": (lambda text: [*builtin.split_passages(text)], samples.MARKDOWN),
     "markup": (lambda text: [*parser.read_markup(text, ("b",))], samples.PAGE),
     "terms": (lambda text: parse_terms(text, "csv", ("en", "pt")), 'door,porta\n"a,b",c,en,pt'),
     "tool calls": (parse_calls, '<tool_call>{"name": "a", "arguments": {"b": [1]}}</tool_call>'),

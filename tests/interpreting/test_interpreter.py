@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.audio.files import read_audio
-from quickturn.audio.samples import LISTENING_RATE, silence
-from quickturn.audio.tape import LEAD_S, Tape
+from quickturn.audio.samples import LISTENING_RATE, WORD_LEAD_S, RecentAudio, silence
 from quickturn.interpreting.directions import Directions
 from quickturn.interpreting.events import Failed, Phrase, Spoken
 from quickturn.interpreting.interpreter import PhraseTranslator
@@ -156,10 +155,10 @@ async def test_a_held_voice_waits_for_the_speaker_to_stop(engine):
 
 
 def test_a_tape_keeps_only_its_length():
-    tape, samples = Tape(3), np.arange(10 * LISTENING_RATE, dtype=np.float32)
+    tape, samples = RecentAudio(3), np.arange(10 * LISTENING_RATE, dtype=np.float32)
     for block in np.split(samples, 20):
         tape.add(block)
-    assert np.array_equal(np.concatenate(tape.around(8 + LEAD_S, 9)), samples[128_000:144_000])
+    assert np.array_equal(np.concatenate(tape.around(8 + WORD_LEAD_S, 9)), samples[128_000:144_000])
     assert tape.around(1, 2) == []
 
 

@@ -12,8 +12,7 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Patience, Prefetch, Settings
 
 if TYPE_CHECKING:
-    from quickturn.conversation.tools.functions import Function
-    from quickturn.conversation.tools.tool import Tool, ToolSource
+    from quickturn.conversation.tools.tool import Function, Tool, ToolSource
 
 PRESETS = {"support": 0.60, "education": 0.75, "medicine": 0.90, "off": None}
 
@@ -50,8 +49,7 @@ class Assistant:
             if (value := getattr(self, name)) is not getattr(Assistant, name):
                 object.__setattr__(self, name, _checked(name, value, kind))
         if self.tools:  # every engine has an assistant, and few have tools
-            from quickturn.conversation.tools.functions import as_tool
-            from quickturn.conversation.tools.tool import ToolSource
+            from quickturn.conversation.tools.tool import ToolSource, as_tool
 
             sources = (t if isinstance(t, ToolSource) else as_tool(t) for t in self.tools)
             object.__setattr__(self, "sources", tuple(sources))

@@ -10,19 +10,16 @@ from typing import Self
 from quickturn.audio.samples import Samples
 from quickturn.conversation import events
 from quickturn.conversation.events import Event, Item
-from quickturn.conversation.history import History
-from quickturn.conversation.interruption import Playing
-from quickturn.conversation.items import check_cancellable
+from quickturn.conversation.history import History, check_cancellable
 from quickturn.conversation.keypad import Keypad
 from quickturn.conversation.line import Line
-from quickturn.conversation.listener import Listener
-from quickturn.conversation.mouth import Mouth
+from quickturn.conversation.listener import Listener, Turn
 from quickturn.conversation.options import Listening, Replying
-from quickturn.conversation.phrases import Phrasebook
+from quickturn.conversation.playback import Mouth, SpeechCache
 from quickturn.conversation.responder import Responder
+from quickturn.conversation.tools.loop import ToolUse
 from quickturn.conversation.tools.toolbox import Toolbox
-from quickturn.conversation.tools.use import ToolUse
-from quickturn.conversation.turn import Turn
+from quickturn.conversation.turn_detection import ReplyPosition
 from quickturn.models.chat import ChatModel
 from quickturn.models.recogniser import language_code
 from quickturn.models.registry import InputModels, ModelRegistry
@@ -38,7 +35,7 @@ class Conversation:
 
     @classmethod
     async def open(
-        cls, models: ModelRegistry, chat: ChatModel, phrases: Phrasebook, toolbox: Toolbox
+        cls, models: ModelRegistry, chat: ChatModel, phrases: SpeechCache, toolbox: Toolbox
     ) -> Self:
         replying = toolbox.assistant.replying(models.settings)
         input_models = await models.input_models(*toolbox.languages)
@@ -51,7 +48,7 @@ class Conversation:
         models: ModelRegistry,
         input_models: InputModels,
         chat: ChatModel,
-        phrases: Phrasebook,
+        phrases: SpeechCache,
         replying: Replying,
         toolbox: Toolbox,
     ) -> None:
@@ -175,7 +172,7 @@ class Conversation:
     def is_replying(self) -> bool:
         return self._responder.audible or bool(self._listener.may_reopen and self._reply_to_retract)
 
-    def playing(self) -> Playing:
+    def playing(self) -> ReplyPosition:
         return self._responder.playing
 
     def retractable_items(self) -> list[str]:

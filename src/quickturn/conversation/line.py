@@ -5,8 +5,7 @@ import math
 import time
 from collections.abc import Callable
 
-from quickturn.audio.echo import EchoRemover
-from quickturn.audio.noise import NoiseRemover
+from quickturn.audio.input import EchoRemover, NoiseRemover
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.conversation.options import Listening
 from quickturn.models.silero import FRAME_SAMPLES

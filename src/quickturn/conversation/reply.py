@@ -7,8 +7,8 @@ from contextlib import ExitStack, aclosing, nullcontext
 from typing import TypeAlias
 
 from quickturn.conversation.events import Event, ReplyText, TurnTimed
-from quickturn.conversation.mouth import Mouth, Voicing
 from quickturn.conversation.options import Replying
+from quickturn.conversation.playback import Mouth, Voicing
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, Tools
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.scheduler import Urgency

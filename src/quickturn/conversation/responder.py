@@ -16,12 +16,12 @@ from quickturn.conversation.events import (
     ReplyStarted,
 )
 from quickturn.conversation.history import History, new_id
-from quickturn.conversation.interruption import Playing
-from quickturn.conversation.mouth import Mouth
+from quickturn.conversation.listener import Turn
 from quickturn.conversation.options import Replying
+from quickturn.conversation.playback import Mouth
 from quickturn.conversation.reply import Reply
-from quickturn.conversation.tools.use import ToolUse
-from quickturn.conversation.turn import Turn
+from quickturn.conversation.tools.loop import ToolUse
+from quickturn.conversation.turn_detection import ReplyPosition
 from quickturn.models.chat import ChatModel, Finish, Message, Tools
 from quickturn.runtime.callers import Dialogue, current_dialogue
 from quickturn.runtime.drafts import DraftGate
@@ -82,18 +82,18 @@ class Responder:
         """Whether the user has heard enough of a question to be answering it."""
         if not self.latest or self.latest[1].sound.answered_s < FALSE_START_S:
             return False
-        return self.playing is Playing.END_OF_QUESTION
+        return self.playing is ReplyPosition.END_OF_QUESTION
 
     @property
-    def playing(self) -> Playing:
+    def playing(self) -> ReplyPosition:
         if not (self.latest and (timeline := (sound := self.latest[1].sound).timeline)):
-            return Playing.STATEMENT
+            return ReplyPosition.STATEMENT
         before = timeline.said(max(sound.played_s - LATE_ANSWER_S, 0))
         around = timeline.said(sound.played_s + EARLY_ANSWER_S)[len(before) :]
         if any(mark in around for mark in QUESTION_MARKS):
-            return Playing.END_OF_QUESTION
+            return ReplyPosition.END_OF_QUESTION
         is_question = timeline.sentence_at(sound.played_s).rstrip().endswith(QUESTION_MARKS)
-        return Playing.QUESTION if is_question else Playing.STATEMENT
+        return ReplyPosition.QUESTION if is_question else ReplyPosition.STATEMENT
 
     def hold(self, held: bool) -> None:
         """Pause the reply's sound, or let it go on."""

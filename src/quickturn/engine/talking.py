@@ -23,7 +23,7 @@ from quickturn.runtime.spans import count
 from quickturn.runtime.telemetry.record import Api
 
 if TYPE_CHECKING:
-    from quickturn.conversation.phrases import Phrasebook
+    from quickturn.conversation.playback import SpeechCache
     from quickturn.conversation.tools.toolbox import Toolbox
 
 Prompt = str | Sequence[Message | Mapping[str, str]]
@@ -49,10 +49,10 @@ class Talk(Parts):
         self._sampling = Sampling(temperature=settings.temperature)
 
     @cached_property
-    def phrases(self) -> "Phrasebook":
-        from quickturn.conversation.phrases import Phrasebook
+    def phrases(self) -> "SpeechCache":
+        from quickturn.conversation.playback import SpeechCache
 
-        return Phrasebook(self.models)
+        return SpeechCache(self.models)
 
     def chat(self, prompt: Prompt, **sampling: Any) -> Iterator[str]:
         """Stream the reply's text. It takes what `achat` does, and the fields of `Sampling`."""
@@ -72,7 +72,7 @@ class Talk(Parts):
 
         No remote sees a `private` prompt. With a `user`, it takes part in experiments.
         """
-        from quickturn.conversation.tools.choosing import reply_with_tools
+        from quickturn.conversation.tools.router import reply_with_tools
         from quickturn.routing.chat import RoutedReply
 
         if isinstance(prompt, str):

@@ -11,10 +11,8 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from quickturn.audio.echo import EchoRemover
-from quickturn.audio.noise import NoiseRemover
-from quickturn.audio.samples import Samples, blocks_of, silence
-from quickturn.audio.tape import Tape
+from quickturn.audio.input import EchoRemover, NoiseRemover
+from quickturn.audio.samples import RecentAudio, Samples, blocks_of, silence
 from quickturn.interpreting.directions import ENGLISH, Directions, Drafter
 from quickturn.interpreting.events import Event, Failed, Phrase
 from quickturn.interpreting.options import InterpreterOptions
@@ -51,7 +49,7 @@ class _Sentence:
 class PhraseTranslator:
     def __init__(self, directions: Directions) -> None:
         self.directions = directions
-        self.tape = Tape(TAPE_S)
+        self.tape = RecentAudio(TAPE_S)
         self._sayings = CaptionSegmenter()
         self._waiting = deque[tuple[SourceSegment, list[Samples]]]()
         self._added, self._room = asyncio.Event(), asyncio.Event()

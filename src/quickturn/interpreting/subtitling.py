@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Literal, TypeAlias
 
-from quickturn.audio.samples import Samples
-from quickturn.audio.tape import Tape
+from quickturn.audio.samples import RecentAudio, Samples
 from quickturn.interpreting.directions import Directions, glossary_for
 from quickturn.interpreting.segmenter import SourceSegment
 from quickturn.interpreting.subtitles import Subtitles
@@ -69,7 +68,7 @@ class _Reel:
     """A recording that is played forward only as far as it is asked for."""
 
     def __init__(self, blocks: Iterator[Samples]) -> None:
-        self._blocks, self._tape = blocks, Tape(60)
+        self._blocks, self._tape = blocks, RecentAudio(60)
 
     def around(self, start_s: float, end_s: float) -> list[Samples]:
         while self._tape.end_s < end_s and (block := next(self._blocks, None)) is not None:

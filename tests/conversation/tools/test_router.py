@@ -5,12 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.conversation.tools.dates import find_dates
-from quickturn.conversation.tools.meanings import Meanings
-from quickturn.conversation.tools.router import Router
-from quickturn.conversation.tools.slots import slot_values
+from quickturn.conversation.tools.arguments import find_dates
+from quickturn.conversation.tools.embeddings import TextEmbeddings
+from quickturn.conversation.tools.router import ToolRouter
 from quickturn.conversation.tools.tool import Tool
-from quickturn.conversation.tools.wording import agrees, attempts, words
+from quickturn.conversation.tools.wording import agrees, attempts, slot_values, words
 from quickturn.models.chat import Message, ToolSpec
 
 
@@ -38,7 +37,7 @@ TOOLS = [
 
 @pytest.fixture(scope="module")
 def calls(engine):
-    router = Router(TOOLS, {}, Meanings(engine.models, "en"), None)
+    router = ToolRouter(TOOLS, {}, TextEmbeddings(engine.models, "en"), None)
 
     async def calls(*turns):
         messages = []
@@ -127,7 +126,7 @@ async def test_a_refusal_or_a_near_miss_calls_nothing(calls, turns):
 )
 async def test_a_broken_schema_breaks_nothing(engine, schema):
     tool = Tool(ToolSpec("get_weather", "Get the weather", schema), None)
-    router = Router([tool], {}, Meanings(engine.models, "en"), None)
+    router = ToolRouter([tool], {}, TextEmbeddings(engine.models, "en"), None)
     assert (await router.choose([Message("user", "The weather at 12")], required=True)).calls
 
 

@@ -14,8 +14,8 @@ from pydantic import Field
 
 from quickturn import Assistant, Call, Engine, Faq, McpServer, Say, lookup
 from quickturn.conversation.assistant_file import load_assistant
-from quickturn.conversation.tools.faq import NOT_FOUND, PASSAGE_CHARACTERS, split_passages
-from quickturn.conversation.tools.functions import as_tool
+from quickturn.conversation.tools.builtin import NOT_FOUND, PASSAGE_CHARACTERS, split_passages
+from quickturn.conversation.tools.tool import as_tool
 from quickturn.models.chat import ToolCall
 from quickturn.runtime.errors import InputError, UpstreamError
 from quickturn.runtime.settings import Settings

@@ -1,26 +1,74 @@
-"""A tool's arguments, taken from the caller's own words, so that none is invented.
+"""Arguments."""
 
-This runs on every partial transcript, where a chat model would take hundreds of milliseconds.
-"""
-
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Any, Literal
 
 import regex
 
-from quickturn.conversation.tools.dates import find_dates
-from quickturn.conversation.tools.meanings import Meanings
-from quickturn.conversation.tools.slots import slot_values, without_slots
+from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.tool import Tool
-from quickturn.conversation.tools.wording import HAN, WORD, content, is_filler, name_words, stem
-from quickturn.models.llama.grammar import listed, properties, resolved
+from quickturn.conversation.tools.wording import (
+    HAN,
+    WORD,
+    content,
+    is_filler,
+    name_words,
+    slot_values,
+    stem,
+    without_slots,
+)
+from quickturn.models.chat import ChatModel, Message, Sampling
+from quickturn.models.llama.grammar import JsonGrammar, listed, properties, resolved
+from quickturn.runtime.scheduler import Urgency
 from quickturn.text.languages import base_code
+
+_NEAR = {"yesterday": -1, "today": 0, "tonight": 0, "tomorrow": 1, "day after tomorrow": 2}
+_NEAR |= {"昨天": -1, "今天": 0, "明天": 1, "后天": 2}
+_WEEKDAYS = ["mon", "tues", "wednes", "thurs", "fri", "satur", "sun"]
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH, _DAY = _MONTHS.replace(" ", "|"), r"\d{1,2}"
+_DATE = re.compile(
+    rf"(?P<near>{'|'.join(_NEAR)})|(?P<last>last )?\b(?P<weekday>{'|'.join(_WEEKDAYS)})day"
+    r"|(?P<iso>\d{4}-\d\d-\d\d)"
+    rf"|(?:\b(?P<month>{_MONTH}) (?:the )?(?P<day>{_DAY})(?:st|nd|rd|th)?\b"
+    rf"|\b(?P<day2>{_DAY})(?:st|nd|rd|th)? (?:of )?(?P<month2>{_MONTH})\b)"
+    r"(?:,? (?P<year>\d{4}))?",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def find_dates(text: str, today: date) -> Iterator[tuple[date, tuple[int, int]]]:
+    """A weekday is the next one. A date without a year is the nearest one."""
+    for found in _DATE.finditer(text):
+        with suppress(ValueError):  # 31 June
+            yield _date({k: v.lower() for k, v in found.groupdict("").items()}, today), found.span()
+
+
+def _date(parts: dict[str, str], today: date) -> date:
+    if parts["near"]:
+        return today + timedelta(_NEAR[parts["near"]])
+    if parts["iso"]:
+        return date.fromisoformat(parts["iso"])
+    if parts["weekday"]:
+        ahead = (_WEEKDAYS.index(parts["weekday"]) - today.weekday()) % 7
+        return today + timedelta(ahead - 7 if parts["last"] else ahead or 7)
+    month = _MONTHS.split().index(parts["month"] or parts["month2"]) + 1
+    years = [int(parts["year"])] if parts["year"] else range(today.year - 1, today.year + 2)
+    days = (date(year, month, int(parts["day"] or parts["day2"])) for year in years)
+    return min(days, key=lambda day: abs(day - today))
+
+
+# was: A tool's arguments, taken from the caller's own words, so that none is invented.
+#
+# This runs on every partial transcript, where a chat model would take hundreds of milliseconds.
+
 
 Kind = Literal[
     "choice", "switch", "number", "code", "date", "request", "name", "words", "structure"
@@ -87,7 +135,7 @@ def _kind(name: str, schema: Mapping[str, Any]) -> Kind:
 
 
 async def find_arguments(
-    tool: Tool, text: str, meanings: Meanings, asked: Sequence[Parameter] = ()
+    tool: Tool, text: str, meanings: TextEmbeddings, asked: Sequence[Parameter] = ()
 ) -> dict[str, Any]:
     """Those that the words give, or only those `asked` for. No word is used twice."""
     parameters, found = asked or parameters_of(tool), {}
@@ -134,7 +182,11 @@ def spelled(arguments: Mapping[str, Any]) -> str:
 
 
 async def _pick(
-    parameter: Parameter, mentions: list[_Mention], text: str, rivals: bool, meanings: Meanings
+    parameter: Parameter,
+    mentions: list[_Mention],
+    text: str,
+    rivals: bool,
+    meanings: TextEmbeddings,
 ) -> _Mention | None:
     named = set(name_words(parameter.name).split())
     leads = [(text[: m.start].lower().split() or [""])[-2:] for m in mentions]
@@ -250,3 +302,26 @@ def _in_figures(text: str, language: str | None) -> str:
     with suppress(ValueError):  # it knows seven languages
         return str(alpha2digit(text, base_code(language or "en"), 2))
     return text
+
+
+MAX_TOKENS = 128
+
+
+async def write_arguments(
+    chat: ChatModel, tool: Tool, wanted: Sequence[Parameter], text: str
+) -> dict[str, Any]:
+    """A grammar holds the model to the schema. It gives nothing if it does not come to an end."""
+    schemas = {parameter.name: parameter.schema for parameter in wanted}
+    grammar = JsonGrammar()
+    schema = {**tool.spec.parameters, "type": "object", "properties": schemas}
+    rules = grammar.text(grammar.value(schema | {"required": list(schemas)}))
+    keys = "".join(f"\n{parameter.name}: {parameter.description[:200]}" for parameter in wanted)
+    messages = [
+        Message("system", f"Extract as JSON:{keys}"),
+        Message("user", text),
+    ]
+    stream = chat.reply(messages, Sampling(max_tokens=MAX_TOKENS, grammar=rules), Urgency.TURN)
+    try:
+        return dict(json.loads("".join([p async for p in stream if isinstance(p, str)])))
+    except (ValueError, TypeError):
+        return {}

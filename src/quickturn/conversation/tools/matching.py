@@ -8,14 +8,21 @@ from typing import Literal
 import numpy as np
 
 from quickturn.conversation.tools.arguments import parameters_of
-from quickturn.conversation.tools.meanings import DESCRIPTION_FLOOR, EXAMPLE_FLOOR, Cues, Meanings
-from quickturn.conversation.tools.slots import SLOT, slot_values, without_slots
+from quickturn.conversation.tools.embeddings import (
+    DESCRIPTION_FLOOR,
+    EXAMPLE_FLOOR,
+    ExampleVectors,
+    TextEmbeddings,
+)
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
+    SLOT,
     Attempt,
     content,
     name_words,
     negates,
+    slot_values,
+    without_slots,
     wonders,
     words,
 )
@@ -51,7 +58,7 @@ class Match:
     confidence: float
 
 
-async def cues_of(tool: Tool, meanings: Meanings) -> Cues:
+async def cues_of(tool: Tool, meanings: TextEmbeddings) -> ExampleVectors:
     if tool.cues:
         return tool.cues
     if tool.examples:
@@ -72,7 +79,7 @@ def _variants(tool: Tool, example: str) -> Iterator[str]:
         yield from (place.sub(f" {value}", plain, 1) for value in values[:MAX_VARIANTS])
 
 
-def _margin(tool: Tool, cues: Cues, text: str, request: Tensor) -> float:
+def _margin(tool: Tool, cues: ExampleVectors, text: str, request: Tensor) -> float:
     margin = float(cues.margins(request).max())
     if tool.cues or cues.excludes(request):
         return margin
@@ -85,7 +92,7 @@ def _margin(tool: Tool, cues: Cues, text: str, request: Tensor) -> float:
     return margin + KEYWORD_BONUS * (only_reads(tool) and any(k and k <= said for k in keywords))
 
 
-def ranked(text: str, request: Tensor, cues: Mapping[Tool, Cues]) -> list[Match]:
+def ranked(text: str, request: Tensor, cues: Mapping[Tool, ExampleVectors]) -> list[Match]:
     """Best first. The confidences leave room for "none of them", whose margin is zero."""
     margins = np.array([_margin(tool, own, text, request) for tool, own in cues.items()])
     weights = np.exp(margins / TEMPERATURE)

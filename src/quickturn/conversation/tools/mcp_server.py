@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from quickturn.conversation.tools.meanings import Meanings
+from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.tool import DEFAULT_LIMIT_S, Call, Opened, Tool
 from quickturn.models.chat import MAX_TOOLS, ToolSpec
 from quickturn.runtime.errors import InputError, UpstreamError
@@ -61,7 +61,7 @@ class McpServer:
             f"The MCP server {self.command[0] if self.command else urlsplit(self.url).hostname!r}"
         )
 
-    async def open(self, _: Meanings) -> Opened:
+    async def open(self, _: TextEmbeddings) -> Opened:
         link = _Link(self)
         try:
             listed = await link.tools()

@@ -1,11 +1,9 @@
-"""From a conversation to the tool calls that its last turn asks for, without a chat model.
-
-A decision depends on the messages alone, so a draft that is dropped leaves nothing behind.
-"""
+"""The tool router."""
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,8 +15,9 @@ from quickturn.conversation.tools.arguments import (
     parameters_of,
     says_only,
     spelled,
+    write_arguments,
 )
-from quickturn.conversation.tools.filling import write_arguments
+from quickturn.conversation.tools.embeddings import ExampleVectors, TextEmbeddings
 from quickturn.conversation.tools.matching import (
     CLEAR_MARGIN,
     Match,
@@ -28,9 +27,13 @@ from quickturn.conversation.tools.matching import (
     only_reads,
     ranked,
 )
-from quickturn.conversation.tools.meanings import Cues, Meanings
-from quickturn.conversation.tools.questions import as_choice, confirmation, question_for, was_asked
-from quickturn.conversation.tools.stock import phrases_for
+from quickturn.conversation.tools.phrases import (
+    as_choice,
+    confirmation,
+    phrases_for,
+    question_for,
+    was_asked,
+)
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
     MAX_CHARACTERS,
@@ -42,7 +45,13 @@ from quickturn.conversation.tools.wording import (
     negates,
     words,
 )
-from quickturn.models.chat import ChatModel, Message, ToolCall
+from quickturn.models.chat import ChatModel, Finish, Message, Sampling, ToolCall, Tools
+from quickturn.models.registry import ModelRegistry
+
+# was: From a conversation to the tool calls that its last turn asks for, without a chat model.
+#
+# A decision depends on the messages alone, so a draft that is dropped leaves nothing behind.
+
 
 MAX_ATTEMPTS, MAX_CLAUSES, MAX_QUESTIONS = 4, 8, 4
 ASKING_CONFIDENCE = 0.6  # a weak match that also lacks an argument is no match
@@ -83,12 +92,12 @@ class Decision:
         return () if self.say else tuple(intent.call for intent in self.intents)
 
 
-class Router:
+class ToolRouter:
     def __init__(
         self,
         tools: Sequence[Tool],
-        cues: dict[Tool, Cues],
-        meanings: Meanings,
+        cues: dict[Tool, ExampleVectors],
+        meanings: TextEmbeddings,
         writer: ChatModel | None,
     ) -> None:
         """`writer` is for the arguments that words do not give as they stand."""
@@ -299,3 +308,24 @@ def _with_defaults(intent: Intent) -> Intent:
         if "default" in p.schema or len(p.choices) == 1 or (guess and p.choices)
     }
     return replace(intent, arguments=intent.arguments | defaults)
+
+
+async def reply_with_tools(
+    models: ModelRegistry,
+    messages: Sequence[Message],
+    tools: Tools,
+    chat: ChatModel,
+    sampling: Sampling,
+) -> AsyncGenerator[str | Finish]:
+    if tools.specs and tools.choice != "none" and not chat.calls_tools:
+        meanings = TextEmbeddings(models, next(iter(models.settings.languages), None))
+        router = ToolRouter([Tool(spec, None) for spec in tools.specs], {}, meanings, chat)
+        decision = await router.choose(messages, required=tools.choice == "required")
+        if decision.say:
+            yield decision.say
+        if decision.say or decision.calls:
+            yield Finish("stop", calls=decision.calls)
+            return
+    async with aclosing(chat.reply(messages, sampling, tools=tools)) as stream:
+        async for piece in stream:
+            yield piece

@@ -14,9 +14,9 @@ from pydantic_core import to_json
 
 from quickturn.conversation.assistant import Assistant
 from quickturn.conversation.events import HungUp, PrefetchCount, Transferred
+from quickturn.conversation.tools.embeddings import ExampleVectors, TextEmbeddings
 from quickturn.conversation.tools.matching import cues_of
-from quickturn.conversation.tools.meanings import Cues, Meanings
-from quickturn.conversation.tools.stock import phrases_for
+from quickturn.conversation.tools.phrases import phrases_for
 from quickturn.conversation.tools.tool import Call, Say, Tool
 from quickturn.models.chat import ToolCall, Tools, ToolSpec
 from quickturn.models.registry import ModelRegistry
@@ -48,7 +48,7 @@ class Toolbox:
         self.threshold = assistant.threshold(models.settings)
         self.patience = assistant.patience or models.settings.patience
         self.tools: dict[str, Tool] = {}
-        self.cues: dict[Tool, Cues] = {}
+        self.cues: dict[Tool, ExampleVectors] = {}
         self.prefetch_count = PrefetchCount()  # of all its conversations
         self._models = models
         self._durations_s: dict[str, float] = {}
@@ -132,7 +132,7 @@ class Toolbox:
             self._closers.pop()()
 
     async def _open(self) -> None:
-        meanings, tools = Meanings(self._models, self.language), []
+        meanings, tools = TextEmbeddings(self._models, self.language), []
         for source in self.assistant.sources:
             if isinstance(source, Tool):
                 tools.append(source)

@@ -1,12 +1,15 @@
-"""What the words of a turn take back, refuse or only wonder about, in English and Chinese.
-
-Embeddings cannot tell: "don't block my card" is as close to "block my card" as a request is.
-"""
+"""Wording."""
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
-from quickturn.conversation.interruption import without_hums
+from quickturn.conversation.turn_detection import without_hums
+
+# was: What the words of a turn take back, refuse or only wonder about, in English and Chinese.
+#
+# Embeddings cannot tell: "don't block my card" is as close to "block my card" as a request is.
+
 
 MAX_CHARACTERS = 1000  # of a long turn, the end is what counts
 HAN = "\u3040-\u9fff"
@@ -165,3 +168,33 @@ def _clauses(text: str) -> tuple[Clause, ...]:
         for part in _CLAUSE_END.split(sentence)
         if WORD.search(kept := _REFUSAL.sub("", part.strip()).lstrip(" ,.?!-").rstrip())
     )
+
+
+SLOT = re.compile(r"\{(\w+)\}")
+
+
+def without_slots(example: str) -> str:
+    return SLOT.sub(" ", example)
+
+
+def slot_values(example: str, text: str) -> dict[str, str] | None:
+    """None unless the example has slots, and the text has its words around them."""
+    pattern = _pattern(example)
+    if not (pattern and (found := pattern.search(text))):
+        return None
+    values = {}
+    for name, value in zip(SLOT.findall(example), found.groups(), strict=True):
+        opening = rf"^(?:(?:the|an?|my|this|that|it|{re.escape(name_words(name))})\b\s*)*"
+        if value := re.sub(rf"(?i){opening}|\s+please$", "", value.strip(" \"'“”")).strip("\"'“”"):
+            values[name] = value
+    return values
+
+
+@lru_cache(1024)
+def _pattern(example: str) -> re.Pattern[str] | None:
+    literals = [r"\W*".join(map(re.escape, words(part))) for part in SLOT.split(example)[::2]]
+    if len(literals) < 2:
+        return None
+    gap = r"\s*(?<![a-z])([^,.?!，。？]{1,60}?)(?![a-z])\s*"
+    end = r"(?![a-z])" if literals[-1] else r"(?:[,.?!，。？]|$)"
+    return re.compile(r"(?<![a-z])" + gap.join(literals) + end, re.IGNORECASE)

@@ -11,7 +11,7 @@ from typing import Any, Self
 from quickturn.audio.samples import Samples
 from quickturn.conversation import events
 from quickturn.conversation.events import Event, Item
-from quickturn.conversation.items import check_cancellable
+from quickturn.conversation.history import check_cancellable
 from quickturn.conversation.keypad import Keypad
 from quickturn.conversation.line import Line
 from quickturn.conversation.options import Listening, Replying

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from quickturn.conversation.events import Item
-from quickturn.conversation.history import new_id
-from quickturn.conversation.items import check_new, check_spoken, find, make_room
+from quickturn.conversation.history import check_new, check_spoken, find, make_room, new_id
 from quickturn.conversation.upstream import spelling
 from quickturn.conversation.upstream.link import Link
 from quickturn.models.chat import Message

@@ -14,9 +14,9 @@ from quickturn.audio.samples import Samples
 from quickturn.conversation import events
 from quickturn.conversation.line import Line
 from quickturn.conversation.options import Replying
-from quickturn.conversation.playout import Playout
+from quickturn.conversation.playback import Playback
+from quickturn.conversation.tools.loop import MAX_CALLS, MAX_ROUNDS
 from quickturn.conversation.tools.toolbox import Outcome
-from quickturn.conversation.tools.use import MAX_CALLS, MAX_ROUNDS
 from quickturn.conversation.upstream import spelling
 from quickturn.conversation.upstream.link import RATE, SILENT_S, Frame, Link
 from quickturn.conversation.upstream.mirror import Entry
@@ -41,7 +41,7 @@ class Means:
 class Reply:
     def __init__(self, means: Means, entry: Entry, options: Replying, since_s: float) -> None:
         self.entry, self.options = entry, options
-        self.sound = Playout(means.line, options.sample_rate, means.emit)
+        self.sound = Playback(means.line, options.sample_rate, means.emit)
         self.frames: asyncio.Queue[Frame] = asyncio.Queue()  # of its responses
         self.request_id: str | None = None  # of a `response.create` that has no response yet
         self.response_id: str | None = None  # of the response that is running

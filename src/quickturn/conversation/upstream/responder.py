@@ -11,7 +11,7 @@ from quickturn.conversation.events import Event, Item
 from quickturn.conversation.history import new_id
 from quickturn.conversation.line import Line
 from quickturn.conversation.options import Replying
-from quickturn.conversation.tools.questions import was_asked
+from quickturn.conversation.tools.phrases import was_asked
 from quickturn.conversation.tools.toolbox import Outcome
 from quickturn.conversation.upstream.link import Frame, Link
 from quickturn.conversation.upstream.mirror import CUT, Entry, Mirror

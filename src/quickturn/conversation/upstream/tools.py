@@ -5,11 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from quickturn.conversation.events import Event, Item, ToolFinished, ToolStarted
 from quickturn.conversation.options import Replying
-from quickturn.conversation.tools.meanings import Meanings
+from quickturn.conversation.tools.embeddings import TextEmbeddings
+from quickturn.conversation.tools.phrases import doubt_about, phrases_for
 from quickturn.conversation.tools.prefetch import MASKED, Runs
-from quickturn.conversation.tools.questions import doubt_about
-from quickturn.conversation.tools.router import Router, arguments_of
-from quickturn.conversation.tools.stock import phrases_for
+from quickturn.conversation.tools.router import ToolRouter, arguments_of
 from quickturn.conversation.tools.tool import Call
 from quickturn.conversation.tools.toolbox import Outcome, Toolbox
 from quickturn.conversation.tools.wording import agrees
@@ -32,7 +31,9 @@ class UpstreamTools:
         self._toolbox, self._link, self._emit = toolbox, link, emit
         # The upstream's model chooses for itself, so only declared lookups are worth foreseeing.
         declared = [tool for tool in toolbox.tools.values() if tool.declared]
-        self._router = Router(declared, toolbox.cues, Meanings(models, toolbox.language), None)
+        self._router = ToolRouter(
+            declared, toolbox.cues, TextEmbeddings(models, toolbox.language), None
+        )
 
     def offered(self, options: Replying) -> Tools:
         specs = (*(tool.spec for tool in self._toolbox.own(options.tools)), *options.tools.specs)

@@ -6,7 +6,7 @@ from typing import Any
 
 from starlette.websockets import WebSocket
 
-from quickturn.audio.noise import NoiseRemover
+from quickturn.audio.input import NoiseRemover
 from quickturn.conversation.events import Item
 from quickturn.conversation.history import new_id
 from quickturn.engine import Engine

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from quickturn.conversation.events import Item
-from quickturn.conversation.history import new_id
-from quickturn.conversation.items import MAX_ITEM_CHARACTERS
+from quickturn.conversation.history import MAX_ITEM_CHARACTERS, new_id
 from quickturn.models.chat import ToolCall
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.server.errors import FieldError, first_problem

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field
 
 from quickturn.audio.wire import Encoding
-from quickturn.conversation.items import MAX_ITEM_CHARACTERS
+from quickturn.conversation.history import MAX_ITEM_CHARACTERS
 from quickturn.conversation.options import Listening, Replying
 from quickturn.models.chat import Tools, ToolSpec
 from quickturn.models.registry import ModelRegistry

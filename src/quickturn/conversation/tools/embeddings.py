@@ -19,7 +19,7 @@ REMEMBERED = 512
 
 
 @dataclass(frozen=True, eq=False)
-class Cues:
+class ExampleVectors:
     vectors: Tensor
     floors: Tensor
     unlike: Tensor | None = None
@@ -35,7 +35,7 @@ class Cues:
         return bool((self.unlike @ request).max() > (self.vectors @ request).max())
 
 
-class Meanings:
+class TextEmbeddings:
     """The embedding model is loaded by the first text that needs it."""
 
     def __init__(self, models: ModelRegistry, language: str | None) -> None:
@@ -50,9 +50,13 @@ class Meanings:
             self._known[key] = vector
         return vector
 
-    async def cues(self, phrases: Sequence[tuple[str, float]], unlike: Sequence[str] = ()) -> Cues:
+    async def cues(
+        self, phrases: Sequence[tuple[str, float]], unlike: Sequence[str] = ()
+    ) -> ExampleVectors:
         """Each phrase comes with its floor."""
         texts = [*(text for text, _ in phrases), *unlike]
         rows = np.stack([await self.vector(text, Urgency.REQUEST) for text in texts])
         floors = np.array([floor for _, floor in phrases], np.float32)
-        return Cues(rows[: len(phrases)], floors, rows[len(phrases) :] if unlike else None)
+        return ExampleVectors(
+            rows[: len(phrases)], floors, rows[len(phrases) :] if unlike else None
+        )

@@ -10,13 +10,11 @@ from quickturn.conversation.events import Event, ToolFinished, ToolStarted, Tran
 from quickturn.conversation.history import History
 from quickturn.conversation.options import Replying
 from quickturn.conversation.reply import Reply
-from quickturn.conversation.tools.foresight import Foresight, with_results
+from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.matching import only_reads
-from quickturn.conversation.tools.meanings import Meanings
-from quickturn.conversation.tools.prefetch import MASKED, Run, Runs
-from quickturn.conversation.tools.questions import doubt_about, was_asked
+from quickturn.conversation.tools.phrases import doubt_about, phrases_for, was_asked
+from quickturn.conversation.tools.prefetch import MASKED, Foresight, Run, Runs, with_results
 from quickturn.conversation.tools.router import Decision, arguments_of
-from quickturn.conversation.tools.stock import phrases_for
 from quickturn.conversation.tools.tool import Call, Tool
 from quickturn.conversation.tools.toolbox import Outcome, Toolbox
 from quickturn.conversation.tools.wording import agrees
@@ -44,7 +42,7 @@ class ToolUse:
         self._turn_is_over = turn_is_over
         self.call = Call()
         self.runs = Runs(toolbox, self.call, emit)
-        meanings = Meanings(models, toolbox.language)
+        meanings = TextEmbeddings(models, toolbox.language)
         self.foresight = Foresight(toolbox, chat, meanings, self.runs, tasks)
         self._toolbox, self._chat, self._history = toolbox, chat, history
         self._emit, self._tasks = emit, tasks
