@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,10 +65,11 @@ def test_the_advice_follows_the_evidence(record, found, columns, cause, advice):
 
 def test_the_advice_names_only_settings_and_flags_that_exist():
     assert set(PART_NAMES) == set(PARTS) and set(API_NAMES) == set(Api) - {Api.OTHER}
-    assert all(diagnosis.remedy(part, api) for part in PARTS for api in API_NAMES)
-    names = re.findall(
-        r"`(?:--)?([a-z][a-z_-]+)(?:`| =| URL| \w+/)", Path(diagnosis.__file__).read_text()
-    )
+    advice = {diagnosis.remedy(part, api) for part in PARTS for api in API_NAMES}
+    constants = [value for name, value in vars(diagnosis).items() if name.isupper()]
+    advice |= {text for text in constants if isinstance(text, str)}
+    assert all(advice)
+    names = re.findall(r"`(?:--)?([a-z][a-z_-]+)(?:`| =| URL| \w+/)", " ".join(advice))
     assert len(names) > 15 and {n.replace("-", "_") for n in names} <= set(Settings.model_fields)
 
 

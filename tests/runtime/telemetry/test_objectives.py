@@ -37,6 +37,22 @@ def test_any_words_are_understood_or_refused(words):
         assert objective.limit >= 0 and objective.rank < 100
 
 
+@pytest.mark.parametrize(
+    ("slow", "value", "missed"), [(0, 100, False), (1, 100, False), (2, 9000, True)]
+)
+def test_p95_is_missed_exactly_when_over_a_twentieth_is_too_slow(slow, value, missed):
+    outcome = Objective.parse(SLOW).evaluate([9000] * slow + [100] * (20 - slow))
+    assert (outcome.count, outcome.value, outcome.missed) == (20, value, missed)
+
+
+def test_errors_are_judged_by_their_share_and_no_requests_miss_nothing():
+    objective = Objective.parse(FAILING)
+    outcomes = [Outcome.FAILED, Outcome.CANCELLED, Outcome.COMPLETED, Outcome.REFUSED]
+    *samples, refused = [objective.sample(Record(api=Api.CHAT, outcome=each)) for each in outcomes]
+    assert refused is None and objective.evaluate(samples).value == pytest.approx(100 / 3)
+    assert not objective.evaluate([]).missed
+
+
 def test_a_bad_objective_is_refused_with_examples():
     with pytest.raises(InputError, match=f"'objectives': 'fast' is not like '{SLOW}'"):
         Settings.load(objectives=f"{FAILING},fast")
@@ -45,7 +61,7 @@ def test_a_bad_objective_is_refused_with_examples():
 def test_an_alert_fires_once_names_the_stage_and_resolves(monkeypatch, caplog):
     clock = SimpleNamespace(monotonic=lambda: now_s, time=lambda: now_s)
     monkeypatch.setattr(alerts, "time", clock)
-    judged, now_s = alerts.Alerts(Settings(objectives=(SLOW, FAILING))), 1000
+    judged, now_s = alerts.Alerts([SLOW, FAILING], 300), 1000
 
     def five(**columns):
         for _ in range(5):

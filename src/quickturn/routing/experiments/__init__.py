@@ -1,1 +1,1 @@
-"""Two configurations side by side, and a canary that rolls back by itself."""
+"""A/B experiments between two configurations, and canaries that roll back by themselves."""

@@ -1,4 +1,4 @@
-"""Experiments in a running engine."""
+"""Experiments in a running engine: assigning arms, loading their models and watching canaries."""
 
 import asyncio
 import logging
@@ -9,267 +9,338 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from contextlib import suppress
 from contextvars import Context
+from typing import TypeAlias
 
 from quickturn.models.chat import Message, Sampling
 from quickturn.models.registry import ModelRegistry
 from quickturn.models.translator import Pair, SourceSentence
-from quickturn.routing.experiments.experiment import Arm, Experiment, ExperimentStore
-from quickturn.runtime.callers import Caller
+from quickturn.routing.experiments.experiment import (
+    CONTROL,
+    TREATMENT,
+    Arm,
+    Experiment,
+    ExperimentStore,
+)
+from quickturn.runtime.context import Caller
 from quickturn.runtime.errors import InputError, StoreError
 from quickturn.runtime.remotes import Task, covers
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import random_id
 from quickturn.runtime.tasks import explained
 from quickturn.runtime.telemetry.objectives import Objective
-from quickturn.runtime.telemetry.record import Outcome, Record
+from quickturn.runtime.telemetry.record import Record
 
-# was: Judges a canary after every request, without the false alarms that looking so often invites.
-#
-# For each objective, a request breaks its limit or does not. Evidence is the wealth of a bettor who
-# wagers that the canary does so more often than it may. If it does not, the wealth passes 1/a with
-# a chance of at most a, however long the canary runs (Ville's inequality). A share of the stake is
-# held back for every later start, so that a canary that turns bad after a good week is caught too.
+POLL_S = 0.5
+USUAL = Arm()  # changes nothing
 
-
-FALSE_ALARMS = 0.02
+FALSE_ALARMS = 0.02  # the chance that a good canary is ever rolled back
 MIN_BREACHES = 3
 _BETS = (0.03, 0.2, 0.8)  # how much of the way to "always" the canary's true rate may lie
-_Z = 1.645
-_MEMORY = 0.998  # the control's rate is that of its last 500 requests or so
+_Z_ONE_SIDED_95 = 1.645
+_CONTROL_DECAY = 0.998  # the control's rate is that of its last 500 requests or so
 _LEAST_RATE = 1e-4
 
+_ModelKey: TypeAlias = tuple[str, Pair | None]  # the pair is None for chat
 
-class Watch:
+_log = logging.getLogger("quickturn")
+
+
+class ArmAssigner:
+    """Assigns requests to the arms of the stored experiments, and rolls back a canary that fails.
+
+    It takes up any change to the store's file within `POLL_S`.
+    """
+
+    def __init__(self, models: ModelRegistry) -> None:
+        self.store = ExperimentStore(models.settings)
+        self.book = self.store
+        self._models = _ArmModels(models)
+        self._active: list[Experiment] = []  # resolved, and the promoted ones first
+        self._stored: dict[int, Experiment] = {}  # by number
+        self._canaries: dict[int, Canary] = {}  # by number
+        self._rolled_back: list[Experiment] = []  # here, whether or not the file says so yet
+        self._file_stamp: object = None
+        self._poll_at_s = -math.inf
+        self._reading = threading.Lock()
+
+    async def arm(self, task: Task, pair: Pair | None, caller: Caller, session: int) -> Arm:
+        """Return what the experiments change for this request, and note its arm in its trace."""
+        arm, assignment = await self._assign(task, pair, caller, session)
+        trace = caller.own_trace
+        if assignment and trace:
+            trace.arm = assignment
+        return arm
+
+    async def model_for(self, caller: Caller, session: int) -> str | None:
+        """Return the chat model of this caller's arm, if it has one, without marking the trace."""
+        arm, _ = await self._assign("chat", None, caller, session)
+        return arm.model
+
+    def judge(self, record: Record) -> None:
+        """Show a finished request to its canary, so that a rollback spares the very next one."""
+        canary = self._canaries.get(record.experiment)
+        reason = canary.judge(record) if canary else None
+        if reason:
+            self._roll_back(record.experiment, reason)
+
+    async def apply(self) -> None:
+        """Take up a change to the store now, and load the chat models that it names."""
+        await asyncio.to_thread(self._refresh)
+        for experiment in self._active:
+            if experiment.task == "chat":
+                loads = [self._models.load(arm.model, None) for arm in experiment.arms_in_use]
+                await asyncio.gather(*loads)
+                if experiment.state == "running":
+                    self._check_models(experiment, None)
+
+    async def _assign(
+        self, task: Task, pair: Pair | None, caller: Caller, session: int
+    ) -> tuple[Arm, tuple[int, int] | None]:
+        """Return the combined arm and, in a running experiment, its number and the arm's."""
+        if time.monotonic() >= self._poll_at_s:
+            if self._read_file_stamp() != self._file_stamp:
+                await asyncio.to_thread(self._refresh)
+            self._poll_at_s = time.monotonic() + POLL_S
+        arm = USUAL
+        assignment = None
+        for experiment in self._active:
+            if experiment.task != task or not covers(experiment.pairs, pair):
+                continue
+            if experiment.state == "promoted":
+                if await self._models.load(experiment.treatment.model, pair):
+                    arm = experiment.treatment.over(arm)
+            elif caller.measured and self._check_models(experiment, pair):
+                side = experiment.arm_of(_unit_of(caller, session))
+                chosen = experiment.treatment if side == TREATMENT else experiment.control
+                arm = chosen.over(arm)
+                assignment = (experiment.number, side)
+        return arm, assignment
+
+    def _check_models(self, experiment: Experiment, pair: Pair | None) -> bool:
+        """Whether both arms' models are warm. Loads them meanwhile, and rolls back if that failed.
+
+        Nobody is assigned until they are, so no user waits for a load and no arm is blamed for it.
+        """
+        names = [experiment.control.model, experiment.treatment.model]
+        for name in names:
+            self._models.start_loading(name, pair)
+        for name in names:
+            if failure := self._models.failure(name, pair):
+                self._roll_back(experiment.number, f"A model did not load: {failure}")
+                break
+        return all(self._models.is_warm(name, pair) for name in names)
+
+    def _refresh(self) -> None:
+        """Read the store's file if it has changed. It blocks."""
+        with self._reading:
+            stamp = self._read_file_stamp()
+            if stamp == self._file_stamp:
+                return
+            try:
+                self._adopt(self.store.read())
+            except StoreError as error:
+                _log.warning("%s The experiments stay as they were.", error)
+            self._file_stamp = stamp
+
+    def _read_file_stamp(self) -> object:
+        with suppress(OSError):
+            status = self.store.path.stat()
+            return status.st_ino, status.st_mtime_ns, status.st_size
+        return None
+
+    def _adopt(self, stored: list[Experiment]) -> None:
+        """Make these the experiments in force. A canary keeps its evidence if it is unchanged."""
+        self._rolled_back = [each for each in self._rolled_back if each in stored]
+        promoted = [each for each in stored if each.state == "promoted"]
+        running = [each for each in stored if each.state == "running"]
+        active = []
+        canaries = {}
+        for experiment in promoted + running:
+            if experiment in self._rolled_back:
+                continue
+            try:
+                active.append(self.store.resolved(experiment))
+            except InputError as error:
+                _log.warning("The experiment %s is ignored. %s", experiment.name, error)
+                continue
+            if experiment.canary and experiment.state == "running":
+                canary = self._canaries.get(experiment.number)
+                if canary is None or canary.objectives != experiment.objectives:
+                    canary = Canary(experiment.objectives)
+                canaries[experiment.number] = canary
+        self._stored = {each.number: each for each in stored}
+        self._active = active
+        self._canaries = canaries
+        self._models.keep_only({arm.model for each in active for arm in each.arms_in_use})
+
+    def _roll_back(self, number: int, reason: str) -> None:
+        """Stop an experiment here at once, and write that to the store in the background."""
+        self._active = [each for each in self._active if each.number != number]
+        self._canaries.pop(number, None)
+        experiment = self._stored.get(number)
+        if experiment and experiment not in self._rolled_back:
+            self._rolled_back.append(experiment)
+            _log.warning("The experiment %s was rolled back. %s", experiment.name, reason)
+            arguments = [self._store_rollback, experiment, reason]
+            threading.Thread(target=Context().run, args=arguments).start()
+
+    def _store_rollback(self, experiment: Experiment, reason: str) -> None:
+        try:
+            self.store.roll_back(experiment, reason)
+        except (StoreError, InputError) as error:
+            _log.warning("%s A restart would try %s again.", error, experiment.name)
+
+
+def _unit_of(caller: Caller, session: int) -> int:
+    """Return what stays in one arm: the user, or else the conversation, or else the request."""
+    trace = caller.own_trace
+    request = trace.span_id if trace else 0
+    return caller.user or session or request or random_id(64)
+
+
+class _ArmModels:
+    """Loads the local models that arms name, beside the usual ones, and releases them afterwards.
+
+    A name of None stands for the usual model, which needs no loading here.
+    """
+
+    def __init__(self, models: ModelRegistry) -> None:
+        self._models = models
+        # True once it is warm, False for a pair that it lacks, or why it failed.
+        self._outcomes: dict[_ModelKey, bool | str] = {}
+        self._loading: dict[_ModelKey, asyncio.Task[bool]] = {}
+
+    def is_warm(self, name: str | None, pair: Pair | None) -> bool:
+        return not name or self._outcomes.get((name, pair)) is True
+
+    def failure(self, name: str | None, pair: Pair | None) -> str | None:
+        outcome = self._outcomes.get((name, pair)) if name else None
+        return outcome if isinstance(outcome, str) else None
+
+    def start_loading(self, name: str | None, pair: Pair | None) -> None:
+        """Load a model in the background, unless that has been tried or is under way."""
+        if not name:
+            return
+        key = (name, pair)
+        if key not in self._outcomes and key not in self._loading:
+            task = asyncio.create_task(self.load(name, pair), context=Context())
+            self._loading[key] = task
+            task.add_done_callback(lambda _: self._loading.pop(key))
+
+    async def load(self, name: str | None, pair: Pair | None) -> bool:
+        """Load a model unless that has been tried, and return whether it is ready."""
+        if name and (name, pair) not in self._outcomes:
+            try:
+                self._outcomes[name, pair] = await self._warm(name, pair)
+            except Exception as error:
+                cause = str(explained(error))
+                self._outcomes[name, pair] = cause
+                _log.warning("An experiment's model is not used. %s", cause)
+        return self.is_warm(name, pair)
+
+    def keep_only(self, wanted: Set[str | None]) -> None:
+        """Release every model that is not among these."""
+        for name, pair in list(self._outcomes):
+            if name not in wanted:
+                del self._outcomes[name, pair]
+                self._models.release(name)
+
+    async def _warm(self, name: str, pair: Pair | None) -> bool:
+        """Run a model once. Returns False if it does not translate this pair."""
+        if pair is None:
+            chat = await self._models.chat(name)
+            async for _ in chat.reply([Message("user", "Hi")], Sampling(max_tokens=1)):
+                pass
+            return True
+        offered = await asyncio.to_thread(self._models.translation_pairs, name)
+        if offered is not None and pair not in offered:
+            return False
+        translator = await self._models.translator(*pair, name)
+        await translator.translate([SourceSentence("1, 2.")], Urgency.REQUEST)
+        return True
+
+
+class Canary:
+    """Decides after each request whether an experiment's treatment breaks one of its objectives."""
+
+    def __init__(self, objectives: Sequence[str]) -> None:
+        self.objectives = tuple(objectives)
+        self._tests = [_SequentialTest(Objective.parse(text)) for text in objectives]
+
+    def judge(self, record: Record) -> str | None:
+        """Add a finished request of either arm, and return the reason to roll back, if any."""
+        needed_evidence = len(self._tests) / FALSE_ALARMS
+        for test in self._tests:
+            test.note(record)
+            if test.breaches[TREATMENT] >= MIN_BREACHES and test.evidence >= needed_evidence:
+                return (
+                    f"It broke '{test.objective.text}' in {test.breaches[TREATMENT]} of "
+                    f"{test.counts[TREATMENT]} requests, and the control in "
+                    f"{test.breaches[CONTROL]} of {test.counts[CONTROL]}."
+                )
+        return None
+
+
+class _SequentialTest:
+    """Tests whether the treatment breaks one objective more often than it may.
+
+    It can be read after every request without the false alarms that looking so often invites.
+    Evidence is the wealth of a bettor who wagers on a breach each time. If the treatment is good,
+    the wealth passes 1/a with a chance of at most a, however long it runs (Ville's inequality).
+    A share of the stake is held back for every later start, so that a treatment that turns bad
+    after a good week is caught too.
+    """
+
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
-        allowed = 1 - objective.rank / 100 if objective.column else objective.limit / 100
-        self._allowed = min(max(allowed, _LEAST_RATE), 1 - _LEAST_RATE)
-        self.counts, self.breaches = Counter[int](), Counter[int]()
+        self.counts = Counter[int]()  # by arm
+        self.breaches = Counter[int]()
+        allowed_rate = objective.allowed_percent / 100
+        self._allowed_rate = min(max(allowed_rate, _LEAST_RATE), 1 - _LEAST_RATE)
         self._wealth = [0.0] * len(_BETS)
-        self._control_weight = self._control_breaches = 0.0
+        self._recent_control_count = 0.0
+        self._recent_control_breaches = 0.0
 
     @property
     def evidence(self) -> float:
         return sum(self._wealth) / len(_BETS)
 
     def note(self, record: Record) -> None:
-        if (broke := self._breaks(record)) is None:
+        sample = self.objective.sample(record)
+        if sample is None:
             return
+        is_breach = self.objective.evaluate([sample]).missed
         self.counts[record.arm] += 1
-        self.breaches[record.arm] += broke
-        if not record.arm:
-            self._control_weight = self._control_weight * _MEMORY + 1
-            self._control_breaches = self._control_breaches * _MEMORY + broke
-            return
-        rate, stake = self._excused_rate(), 1 / (self.counts[1] * (self.counts[1] + 1))
+        if is_breach:
+            self.breaches[record.arm] += 1
+        if record.arm == CONTROL:
+            self._note_control(is_breach)
+        else:
+            self._settle_bets(is_breach)
+
+    def _note_control(self, is_breach: bool) -> None:
+        self._recent_control_count = self._recent_control_count * _CONTROL_DECAY + 1
+        self._recent_control_breaches *= _CONTROL_DECAY
+        if is_breach:
+            self._recent_control_breaches += 1
+
+    def _settle_bets(self, is_breach: bool) -> None:
+        rate = self._tolerated_rate()
+        count = self.counts[TREATMENT]
+        stake = 1 / (count * (count + 1))  # over all requests, these add up to 1
         for index, bet in enumerate(_BETS):
-            payoff = 1 + bet * (1 - rate) / rate if broke else 1 - bet
+            payoff = 1 + bet * (1 - rate) / rate if is_breach else 1 - bet
             self._wealth[index] = (self._wealth[index] + stake) * payoff
 
-    def _breaks(self, record: Record) -> bool | None:
-        objective = self.objective
-        if record.api not in objective.apis or record.outcome is Outcome.REFUSED:
-            return None
-        if not objective.column:
-            return record.outcome is Outcome.FAILED
-        # One that was never answered took at least this long, which counts only if it is too long.
-        over: bool = getattr(record, objective.column) > objective.limit
-        return over if over or record.answered else None
+    def _tolerated_rate(self) -> float:
+        """Return the objective's rate of breaches, or the control's upper bound if that is higher.
 
-    def _excused_rate(self) -> float:
-        """Where the control breaks the objective too, the canary is not to blame."""
-        if not self._control_weight:
-            return self._allowed
-        # Half a breach more, or the control's first lucky requests would convict the canary.
-        weight = self._control_weight + 1
-        share = (self._control_breaches + 0.5) / weight
-        high = share + _Z * math.sqrt(share * (1 - share) / weight)
-        return min(max(self._allowed, high), 1)
-
-
-class Canary:
-    def __init__(self, objectives: Sequence[str]) -> None:
-        self._watches = [Watch(Objective.parse(text)) for text in objectives]
-
-    def judge(self, record: Record) -> str | None:
-        """Why it must be rolled back, if it must."""
-        for watch in self._watches:
-            watch.note(record)
-            breaches, counts = watch.breaches, watch.counts
-            if breaches[1] >= MIN_BREACHES and watch.evidence >= len(self._watches) / FALSE_ALARMS:
-                return (
-                    f"It broke '{watch.objective.text}' in {breaches[1]} of {counts[1]} requests, "
-                    f"and the control in {breaches[0]} of {counts[0]}."
-                )
-        return None
-
-
-_log = logging.getLogger("quickturn")
-
-
-class Loads:
-    def __init__(self, models: ModelRegistry) -> None:
-        self._models = models
-        # True once it is warm, False for a pair that it lacks, or why it failed.
-        self._outcomes: dict[tuple[str, Pair | None], bool | str] = {}
-        self._loading: dict[tuple[str, Pair | None], asyncio.Task[bool]] = {}
-
-    def soon(self, named: str | None, pair: Pair | None) -> bool | str:
-        """Starts to load it, and says how things stand."""
-        if not named:
-            return True
-        if (key := (named, pair)) not in self._outcomes and key not in self._loading:
-            self._loading[key] = task = asyncio.create_task(self.now(*key), context=Context())
-            task.add_done_callback(lambda _: self._loading.pop(key))
-        return self._outcomes.get(key, False)
-
-    async def now(self, named: str | None, pair: Pair | None) -> bool:
-        if not named:
-            return True
-        if (named, pair) not in self._outcomes:
-            try:
-                self._outcomes[named, pair] = await self._warm(named, pair)
-            except Exception as error:
-                self._outcomes[named, pair] = cause = str(explained(error))
-                _log.warning("An experiment's model is not used. %s", cause)
-        return self._outcomes.get((named, pair)) is True
-
-    def keep(self, wanted: Set[str | None]) -> None:
-        for key in [key for key in [*self._outcomes] if key[0] not in wanted]:
-            del self._outcomes[key]
-            self._models.release(key[0])
-
-    async def _warm(self, named: str, pair: Pair | None) -> bool:
-        if pair is None:
-            chat = await self._models.chat(named)
-            async for _ in chat.reply([Message("user", "Hi")], Sampling(max_tokens=1)):
-                pass
-            return True
-        offered = await asyncio.to_thread(self._models.translation_pairs, named)
-        if offered is not None and pair not in offered:
-            return False
-        translator = await self._models.translator(*pair, named)
-        await translator.translate([SourceSentence("1, 2.")], Urgency.REQUEST)
-        return True
-
-
-POLL_S = 0.5
-USUAL = Arm()
-
-
-class ArmAssigner:
-    def __init__(self, models: ModelRegistry) -> None:
-        self.book, self._loads = ExperimentStore(models.settings), Loads(models)
-        self._live: list[Experiment] = []  # with each model's name replaced by what to load
-        self._stored: dict[int, Experiment] = {}
-        self._canaries: dict[int, tuple[tuple[str, ...], Canary]] = {}
-        self._condemned: list[Experiment] = []  # rolled back here, whether or not the file says so
-        self._stamp: object = None
-        self._poll_s = -math.inf
-        self._reading = threading.Lock()
-
-    async def arm(self, task: Task, pair: Pair | None, caller: Caller, session: int) -> Arm:
-        """What the experiments change for this request. Its trace is told which arm it is in."""
-        arm, place = await self._choose(task, pair, caller, session)
-        if place and (trace := caller.own_trace):
-            trace.arm = place
-        return arm
-
-    async def model_for(self, caller: Caller, session: int) -> str | None:
-        return (await self._choose("chat", None, caller, session))[0].model
-
-    def judge(self, record: Record) -> None:
-        """For every record as it ends, so that the very next request is spared."""
-        if (watched := self._canaries.get(record.experiment)) and (
-            reason := watched[1].judge(record)
-        ):
-            self._roll_back(record.experiment, reason)
-
-    async def apply(self) -> None:
-        """Take up a change now, and load the chat models that it names."""
-        await asyncio.to_thread(self._refresh)
-        for each in self._live:
-            if each.task == "chat":
-                await asyncio.gather(*(self._loads.now(a.model, None) for a in each.arms_in_use))
-                if each.state == "running":
-                    self._is_ready(each, None)
-
-    def _refresh(self) -> None:
-        """It blocks, and reads the file only if that has changed."""
-        with self._reading:
-            if (stamp := self._file_stamp()) == self._stamp:
-                return
-            try:
-                self._adopt(self.book.read())
-            except StoreError as error:
-                _log.warning("%s The experiments stay as they were.", error)
-            self._stamp = stamp
-
-    async def _choose(
-        self, task: Task, pair: Pair | None, caller: Caller, session: int
-    ) -> tuple[Arm, tuple[int, int] | None]:
-        if time.monotonic() >= self._poll_s:
-            if self._file_stamp() != self._stamp:
-                await asyncio.to_thread(self._refresh)
-            self._poll_s = time.monotonic() + POLL_S
-        arm, place = USUAL, None
-        for each in self._live:
-            if each.task != task or not covers(each.pairs, pair):
-                continue
-            if each.state == "promoted":
-                if await self._loads.now(each.treatment.model, pair):
-                    arm = each.treatment.over(arm)
-            elif caller.measured and self._is_ready(each, pair):
-                trace = caller.own_trace
-                side = each.arm_of(
-                    caller.user or session or (trace and trace.span_id) or random_id(64)
-                )
-                arm, place = (each.control, each.treatment)[side].over(arm), (each.number, side)
-        return arm, place
-
-    def _is_ready(self, experiment: Experiment, pair: Pair | None) -> bool:
-        """No user waits for a model to load, and no arm is blamed for that wait."""
-        arms = experiment.control, experiment.treatment
-        states = [self._loads.soon(arm.model, pair) for arm in arms]
-        if failure := next((state for state in states if isinstance(state, str)), None):
-            self._roll_back(experiment.number, f"A model did not load: {failure}")
-        return all(state is True for state in states)
-
-    def _file_stamp(self) -> object:
-        with suppress(OSError):
-            found = self.book.path.stat()
-            return found.st_ino, found.st_mtime_ns, found.st_size
-        return None
-
-    def _adopt(self, stored: list[Experiment]) -> None:
-        self._condemned = [each for each in self._condemned if each in stored]
-        live, canaries = [], {}
-        for each in sorted(stored, key=lambda each: each.state == "running"):
-            if each.state not in ("running", "promoted") or each in self._condemned:
-                continue
-            try:
-                live.append(self.book.resolved(each))
-            except InputError as error:
-                _log.warning("The experiment %s is ignored. %s", each.name, error)
-                continue
-            if each.canary and each.state == "running":
-                kept = self._canaries.get(each.number)
-                fresh = each.objectives, Canary(each.objectives)
-                canaries[each.number] = kept if kept and kept[0] == each.objectives else fresh
-        self._stored = {each.number: each for each in stored}
-        self._live, self._canaries = live, canaries
-        self._loads.keep({arm.model for each in live for arm in each.arms_in_use})
-
-    def _roll_back(self, number: int, reason: str) -> None:
-        self._live = [each for each in self._live if each.number != number]
-        self._canaries.pop(number, None)
-        if (experiment := self._stored.get(number)) and experiment not in self._condemned:
-            self._condemned.append(experiment)
-            _log.warning("The experiment %s was rolled back. %s", experiment.name, reason)
-            threading.Thread(target=Context().run, args=[self._store, experiment, reason]).start()
-
-    def _store(self, experiment: Experiment, reason: str) -> None:
-        try:
-            self.book.roll_back(experiment, reason)
-        except (StoreError, InputError) as error:
-            _log.warning("%s A restart would try %s again.", error, experiment.name)
+        Where the control breaks the objective too, the treatment is not to blame.
+        """
+        if not self._recent_control_count:
+            return self._allowed_rate
+        # Half a breach more, or the control's first lucky requests would convict the treatment.
+        count = self._recent_control_count + 1
+        share = (self._recent_control_breaches + 0.5) / count
+        upper_bound = share + _Z_ONE_SIDED_95 * math.sqrt(share * (1 - share) / count)
+        return min(max(self._allowed_rate, upper_bound), 1)

@@ -1,10 +1,11 @@
-"""An experiment and its store."""
+"""An experiment's definition, and the file in which a home keeps its experiments."""
 
 import hashlib
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
@@ -12,7 +13,13 @@ from filelock import FileLock
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from quickturn.models.store import ModelStore
-from quickturn.runtime.errors import InputError, LimitError, StoreError
+from quickturn.runtime.errors import (
+    InputError,
+    LimitError,
+    StoreError,
+    describe_invalid,
+    describe_os_error,
+)
 from quickturn.runtime.files import replacing
 from quickturn.runtime.remotes import Pairs, RemoteName, StreamPolicy, StrictModel, Task
 from quickturn.runtime.settings import Settings
@@ -21,18 +28,29 @@ from quickturn.runtime.telemetry.objectives import Objective
 from quickturn.runtime.telemetry.record import Api
 
 ARMS = ("control", "treatment")
+CONTROL = 0  # an arm's number, in traces and as an index of `ARMS`
+TREATMENT = 1
 NAME = r"[a-z0-9][a-z0-9._-]{0,63}"
 APIS: dict[Task, tuple[Api, ...]] = {
     "chat": (Api.CHAT, Api.TYPED, Api.VOICE),
     "translation": (Api.TRANSLATION,),
 }
-SPLIT_SHARE, CANARY_SHARE = 0.5, 0.1
+SPLIT_SHARE = 0.5
+CANARY_SHARE = 0.1
+MAX_EXPERIMENTS = 100
+MAX_OBJECTIVES = 16
+DEFAULT_OBJECTIVES = ("p95 wait under 1 s", "errors under 1%")
+_LOCK_WAIT_S = 10
 
 State: TypeAlias = Literal["running", "promoted", "stopped", "rolled_back"]
+_ObjectiveText = Annotated[str, AfterValidator(lambda text: Objective.parse(text).text)]
 
 
 class Arm(StrictModel):
-    """What it leaves out is as in the settings. Names only select among what the server has."""
+    """What one side of an experiment changes. Whatever it leaves out is as in the settings.
+
+    Its names only select among the models and remotes that the server already has.
+    """
 
     policy: StreamPolicy | None = None
     remote: RemoteName | None = None
@@ -42,43 +60,49 @@ class Arm(StrictModel):
     temperature: float | None = Field(default=None, ge=0, le=2)
 
     def over(self, earlier: "Arm") -> "Arm":
-        """A model or a remote that is named should answer, unless a policy says otherwise."""
-        given = self.model_dump(exclude_none=True)
+        """Return `earlier` with this arm's changes applied.
+
+        A model or a remote that the arm names should answer, unless it also sets a policy.
+        """
+        changes = self.model_dump(exclude_none=True)
         if not self.policy and (self.remote or self.model):
-            given["policy"] = None if self.remote else "local"
-        return earlier.model_copy(update=given)
+            changes["policy"] = None if self.remote else "local"
+        return earlier.model_copy(update=changes)
 
 
 class Design(StrictModel):
+    """What it takes to start an experiment: its arms, its share of users and its objectives."""
+
     task: Task = "chat"
     pairs: Pairs = ()
     control: Arm = Arm()
     treatment: Arm
     canary: bool = False
     share: float | None = Field(default=None, gt=0, le=1)  # of the users, for the treatment
-    objectives: tuple[Annotated[str, AfterValidator(lambda t: Objective.parse(t).text)], ...] = (
-        Field(default=(), max_length=16)
-    )
+    objectives: tuple[_ObjectiveText, ...] = Field(default=(), max_length=MAX_OBJECTIVES)
 
     @model_validator(mode="after")
     def _fits_its_task(self) -> Self:
         if self.pairs and self.task == "chat":
             raise ValueError("pairs are for the task 'translation'")
-        arms = self.control, self.treatment
+        arms = (self.control, self.treatment)
         if self.task == "translation" and any(arm.temperature is not None for arm in arms):
             raise ValueError("a temperature is for the task 'chat'")
-        if other := [text for text in self.objectives if not concerns(text, self.task)]:
-            raise ValueError(f"the objective {other[0]!r} is not about {self.task}")
+        for text in self.objectives:
+            if not _is_about(text, self.task):
+                raise ValueError(f"the objective {text!r} is not about {self.task}")
         return self
 
 
 class Experiment(Design):
+    """A design that has been started, with its name and its present state."""
+
     name: str = Field(pattern=f"^{NAME}$")
     share: float = Field(gt=0, le=1)
-    # Its rows in the trace store hold this, and it deals the users anew for each experiment.
+    # Marks its rows in the trace store, and makes each experiment split the users differently.
     number: int = Field(default_factory=lambda: random_id(32), ge=1, lt=1 << 32)
     state: State = "running"
-    reason: str | None = None
+    reason: str | None = None  # why it was rolled back
     started_s: float = Field(default_factory=time.time)
     ended_s: float | None = None
 
@@ -87,88 +111,88 @@ class Experiment(Design):
         return (self.control, self.treatment) if self.state == "running" else (self.treatment,)
 
     def arm_of(self, user: int) -> int:
-        """Raising the share moves nobody out of the treatment."""
+        """Return the user's arm, by a hash. Raising the share moves nobody out of the treatment."""
         digest = hashlib.blake2b(f"{self.number} {user}".encode(), digest_size=8).digest()
-        return int(int.from_bytes(digest) < self.share * (1 << 64))
+        return TREATMENT if int.from_bytes(digest) < self.share * (1 << 64) else CONTROL
 
     def overlaps(self, other: "Experiment") -> bool:
-        return self.task == other.task and any(
-            all(a == b or "*" in (a, b) for a, b in zip(x.split("-"), y.split("-"), strict=True))
-            for x in self.pairs or ["*-*"]
-            for y in other.pairs or ["*-*"]
-        )
+        """Whether some request could be in both experiments."""
+        if self.task != other.task:
+            return False
+        both = product(self.pairs or ["*-*"], other.pairs or ["*-*"])
+        return any(_pairs_overlap(ours, theirs) for ours, theirs in both)
 
 
-def concerns(objective: str, task: Task) -> bool:
+def _pairs_overlap(first: str, second: str) -> bool:
+    languages = zip(first.split("-"), second.split("-"), strict=True)
+    return all(ours == theirs or "*" in (ours, theirs) for ours, theirs in languages)
+
+
+def _is_about(objective: str, task: Task) -> bool:
     return not set(APIS[task]).isdisjoint(Objective.parse(objective).apis)
 
 
-MAX_EXPERIMENTS = 100
-DEFAULT_OBJECTIVES = ("p95 wait under 1 s", "errors under 1%")
-_LOCK_WAIT_S = 10
+def check_name(name: str) -> None:
+    """Raise `InputError` unless this can be an experiment's name."""
+    if not re.fullmatch(NAME, name):
+        raise InputError(
+            "An experiment's name is up to 64 lower-case letters, digits, dots, dashes and "
+            "underscores, and starts with a letter or a digit."
+        )
 
 
-class _Stored(StrictModel):
+class _ExperimentFile(StrictModel):
     version: Literal[1] = 1
     experiments: tuple[Experiment, ...]
 
 
 class ExperimentStore:
-    """Every method blocks."""
+    """The experiments of one home, in a JSON file that its servers and commands share.
+
+    Every method blocks.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.path, self.candidates = (
-            settings.home / "experiments.json",
-            settings.home / "candidates",
-        )
+        self.path = settings.home / "experiments.json"
+        self.candidates = settings.home / "candidates"  # model files that an arm may name
 
     def read(self) -> list[Experiment]:
-        """In the order in which they were last started or promoted."""
+        """Return every experiment, in the order in which they were last started or ended."""
         try:
-            return [*_Stored.model_validate_json(self.path.read_text("utf-8-sig")).experiments]
+            stored = _ExperimentFile.model_validate_json(self.path.read_text("utf-8-sig"))
+            return list(stored.experiments)
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:
-            cause = str(error.strerror).lower()
+            cause = describe_os_error(error)
         except UnicodeError:
             cause = "it is not UTF-8"
         except ValidationError as error:
-            problem = error.errors()[0]
-            cause = f"{'.'.join(map(str, problem['loc']))} {problem['msg']}".strip()
-            cause = "it is from a newer quickturn" if problem["loc"] == ("version",) else cause
+            invalid = describe_invalid(error)
+            cause = "it is from a newer quickturn" if invalid.name == "version" else str(invalid)
         raise StoreError(f"Cannot read {self.path}: {cause}.")
 
     def find(self, name: str) -> Experiment:
-        return _take({each.name: each for each in self.read()}, name)
-
-    def models(self, task: Task) -> dict[str, str]:
-        """The models that an arm may name, each with what to load: none needs a download."""
-        store = ModelStore(self._settings)
-        cached = store.cached("chat") + (store.cached(task) if task != "chat" else [])
-        files = {file.stem: str(file) for file in sorted(self.candidates.glob("*.gguf"))}
-        return dict(zip(cached, cached, strict=True)) | files
-
-    def resolved(self, experiment: Experiment) -> Experiment:
-        """With each model's name replaced by what to load. It refuses what is not listed."""
-        changed = {"treatment": self._resolved(experiment.treatment, experiment.task)}
-        if experiment.state == "running":
-            changed["control"] = self._resolved(experiment.control, experiment.task)
-        return experiment.model_copy(update=changed)
+        """Return the experiment with this name, or raise `InputError`."""
+        return _pop({each.name: each for each in self.read()}, name)
 
     def start(self, name: str, design: Design) -> Experiment:
-        """With the same arms, a running one keeps its results, and whatever is not given anew."""
+        """Start an experiment, in place of any that has its name.
+
+        If that one is running with the same arms, it is updated instead and keeps its results.
+        """
         check_name(name)
         with self._changing() as experiments:
-            old, fields = experiments.pop(name, None), dict(design) | {"name": name}
+            old = experiments.pop(name, None)
             if old and old.state == "promoted":
                 raise InputError(f"{name} is promoted. Use another name, or stop it first.")
-            same = {"task", "pairs", "control", "treatment"}
-            if old and old.state == "running" and all(getattr(old, f) == fields[f] for f in same):
-                fields = dict(old) | {field: fields[field] for field in design.model_fields_set}
-                if not fields["canary"]:
-                    fields["objectives"] = design.objectives
-            self.resolved(new := Experiment(**self._with_defaults(fields)))
+            if old and old.state == "running" and _has_same_arms(old, design):
+                fields = _updated_fields(old, design)
+            else:
+                fields = dict(design) | {"name": name}
+            new = Experiment(**self._with_defaults(fields))
+            self.resolved(new)  # refuses a model or a remote that the server lacks
             for other in experiments.values():
                 if other.state == "running" and other.overlaps(new):
                     raise InputError(
@@ -181,36 +205,47 @@ class ExperimentStore:
         return new
 
     def end(self, name: str, state: State) -> Experiment:
+        """Mark an experiment as promoted or stopped."""
         with self._changing() as experiments:
-            old = _take(experiments, name)
+            old = _pop(experiments, name)
             experiments[name] = _ended(old, state, None)
         return experiments[name]
 
     def roll_back(self, experiment: Experiment, reason: str) -> None:
-        """Unless it has been changed since it was judged."""
+        """Mark an experiment as rolled back, unless it has been changed since it was judged."""
         with self._changing() as experiments:
             if experiments.get(experiment.name) == experiment:
                 experiments[experiment.name] = _ended(experiment, "rolled_back", reason)
 
     def remove(self, name: str) -> None:
+        """Forget an experiment, whatever its state."""
         with self._changing() as experiments:
-            _take(experiments, name)
+            _pop(experiments, name)
 
     def candidate(self, name: str) -> Path:
+        """Return where the candidate model with this name is kept."""
         return self.candidates / f"{name}.gguf"
 
-    def _with_defaults(self, fields: dict[str, Any]) -> dict[str, Any]:
-        is_canary = bool(fields["canary"] or fields["objectives"])
-        own = [text for text in self._settings.objectives if concerns(text, fields["task"])]
-        return fields | {
-            "canary": is_canary,
-            "share": fields["share"] or (CANARY_SHARE if is_canary else SPLIT_SHARE),
-            "objectives": (fields["objectives"] or own[:16] or DEFAULT_OBJECTIVES)
-            if is_canary
-            else (),
-        }
+    def models(self, task: Task) -> dict[str, str]:
+        """Map each model that an arm may name to the id or path to load. None needs a download."""
+        store = ModelStore(self._settings)
+        cached = store.cached("chat")
+        if task != "chat":
+            cached = cached + store.cached(task)
+        files = {file.stem: str(file) for file in sorted(self.candidates.glob("*.gguf"))}
+        return {model: model for model in cached} | files
 
-    def _resolved(self, arm: Arm, task: Task) -> Arm:
+    def resolved(self, experiment: Experiment) -> Experiment:
+        """Return the experiment with each model's name replaced by the id or path to load.
+
+        Raises `InputError` if an arm in use names a model or a remote that the server lacks.
+        """
+        arms = {"treatment": self._resolved_arm(experiment.treatment, experiment.task)}
+        if experiment.state == "running":
+            arms["control"] = self._resolved_arm(experiment.control, experiment.task)
+        return experiment.model_copy(update=arms)
+
+    def _resolved_arm(self, arm: Arm, task: Task) -> Arm:
         remotes = [server.label for server in self._settings.remote if task in server.tasks]
         if arm.remote and arm.remote not in remotes:
             raise _unlisted("remote", f"the settings have for {task}", remotes)
@@ -220,33 +255,53 @@ class ExperimentStore:
             )
         if not arm.model:
             return arm
-        if arm.model not in (models := self.models(task)):
-            raise _unlisted("model", f"is in the cache or in {self.candidates.name}/", [*models])
+        models = self.models(task)
+        if arm.model not in models:
+            where = f"is in the cache or in {self.candidates.name}/"
+            raise _unlisted("model", where, list(models))
         return arm.model_copy(update={"model": models[arm.model]})
+
+    def _with_defaults(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Fill in the share and the objectives. Any objective makes the experiment a canary."""
+        if not (fields["canary"] or fields["objectives"]):
+            return fields | {"share": fields["share"] or SPLIT_SHARE}
+        usual = [text for text in self._settings.objectives if _is_about(text, fields["task"])]
+        return fields | {
+            "canary": True,
+            "share": fields["share"] or CANARY_SHARE,
+            "objectives": fields["objectives"] or usual[:MAX_OBJECTIVES] or DEFAULT_OBJECTIVES,
+        }
 
     @contextmanager
     def _changing(self) -> Iterator[dict[str, Experiment]]:
+        """Lock the file, yield its experiments by name, and write them back."""
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(self.path.with_suffix(".lock"), _LOCK_WAIT_S):
-                yield (experiments := {each.name: each for each in self.read()})
-                stored = _Stored(experiments=tuple(experiments.values()))
+                experiments = {each.name: each for each in self.read()}
+                yield experiments
+                stored = _ExperimentFile(experiments=tuple(experiments.values()))
                 with replacing(self.path) as file:
                     file.write(stored.model_dump_json(indent=2, exclude_none=True).encode())
         except OSError as error:
-            cause = str(error.strerror or "another process holds it").lower()
+            cause = describe_os_error(error) if error.strerror else "another process holds it"
             raise StoreError(f"Cannot change {self.path}: {cause}.") from None
 
 
-def check_name(name: str) -> None:
-    if not re.fullmatch(NAME, name):
-        raise InputError(
-            "An experiment's name is up to 64 lower-case letters, digits, dots, dashes and "
-            "underscores, and starts with a letter or a digit."
-        )
+def _has_same_arms(old: Experiment, design: Design) -> bool:
+    names = ("task", "pairs", "control", "treatment")
+    return all(getattr(old, name) == getattr(design, name) for name in names)
 
 
-def _take(experiments: dict[str, Experiment], name: str) -> Experiment:
+def _updated_fields(old: Experiment, design: Design) -> dict[str, Any]:
+    """Return a running experiment's fields, with those that the design sets explicitly."""
+    fields = dict(old) | {name: getattr(design, name) for name in design.model_fields_set}
+    if not fields["canary"]:
+        fields["objectives"] = design.objectives
+    return fields
+
+
+def _pop(experiments: dict[str, Experiment], name: str) -> Experiment:
     if name not in experiments:
         raise InputError(f"There is no experiment {name[:80]!r}.", code="not_found")
     return experiments.pop(name)
@@ -258,5 +313,5 @@ def _ended(experiment: Experiment, state: State, reason: str | None) -> Experime
 
 
 def _unlisted(kind: str, where: str, listed: list[str]) -> InputError:
-    """The name is not repeated, as someone may have tried an address with a key in it."""
+    """Refuse an arm's name without repeating it, as it may be an address with a key in it."""
     return InputError(f"An arm can only name a {kind} that {where}: {', '.join(listed) or 'none'}.")

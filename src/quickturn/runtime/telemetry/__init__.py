@@ -1,1 +1,1 @@
-"""What was measured: records, their store, metrics, objectives and export."""
+"""Telemetry: a record of each request, and the store, metrics, alerts and export that it feeds."""

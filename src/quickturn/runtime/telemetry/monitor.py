@@ -1,4 +1,4 @@
-"""The monitor."""
+"""The monitor, through which every request's record passes on its way to metrics and the store."""
 
 import logging
 import math
@@ -7,15 +7,18 @@ import threading
 import time
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import cached_property
+from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 import psutil
 
+from quickturn.runtime.http import new_client
 from quickturn.runtime.machine import cpu_quota
 from quickturn.runtime.scheduler import Scheduler
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.telemetry.alerts import Alerts
+from quickturn.runtime.telemetry.alerts import Alert, Alerts
 from quickturn.runtime.telemetry.record import Api, Outcome, Record
 from quickturn.runtime.telemetry.store import TraceWriter
 
@@ -23,158 +26,265 @@ if TYPE_CHECKING:
     from quickturn.runtime.telemetry.metrics import Metrics
     from quickturn.runtime.telemetry.otlp import OtlpExporter
 
-
-MEMORY = 20  # requests
-# Longer work runs in the background or takes turns, so it holds nobody up for its whole length.
-LONGEST_S = 3.0
-TURN_EVERY_S = 15.0
-
-
-class ModelCosts:
-    def __init__(self) -> None:
-        self._mean_s: dict[Api, float] = {}
-        self._counts = Counter[Api]()
-
-    def note(self, record: Record) -> None:
-        """Every kind of call counts as `VOICE`, at its cost for the time between two turns."""
-        api, busy_s = record.api, record.busy_ms / 1000
-        if api in (Api.CAPTION, Api.INTERPRETING) and record.audio_in_s:
-            api, busy_s = Api.VOICE, busy_s * TURN_EVERY_S / record.audio_in_s
-        elif api is Api.TYPED:
-            api = Api.VOICE
-        busy_s, mean_s = min(busy_s, LONGEST_S), self._mean_s.get(api, 0)
-        # Work that was cut short shows only that the whole would have cost more.
-        if record.outcome is Outcome.COMPLETED or (api in self._mean_s and busy_s > mean_s):
-            self._counts[api] = count = min(self._counts[api] + 1, MEMORY)
-            self._mean_s[api] = mean_s + (busy_s - mean_s) / count
-
-    def mean_s(self, api: Api, unmeasured_s: float) -> float:
-        return self._mean_s.get(api, unmeasured_s)
-
-
 TICK_S = 1.0
 RECENT = 10_000  # records that a client's report can still join, at about 1 kB each
-_BACKLOG = 50_000
-_RECORDS_PER_BREATH = 16
+_MAX_UNPROCESSED = 50_000
+_RECORDS_PER_YIELD = 16
+
+TURN_EVERY_S = 15.0
+_COST_SAMPLES = 20  # a mean cost is that of about this many of the latest requests
+# Longer work runs in the background or takes turns, so it holds nobody up for its whole length.
+_MAX_COST_S = 3.0
+
+WEBHOOK_TIMEOUT_S = 5
+WEBHOOK_PAUSES_S = (0, 2, 10)  # before each attempt
 
 _log = logging.getLogger("quickturn")
 
 
 class Monitor:
+    """Collects records on the event loop, and processes them on its own thread once a second.
+
+    Processing updates the metrics and alerts, and writes to the trace store and the OTLP exporter.
+    """
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
-        self.requests = self.calls = self.tasks = 0
-        self.costs = ModelCosts()
+        self.scheduler = scheduler
+        self.requests = 0  # under way
+        self.calls = 0  # open audio connections
+        self.tasks = 0  # of the server's event loop
         self.refusals = dict.fromkeys(("full", "share", "rate", "open", "draining"), 0)
-        self.core_use = self.machine_use = math.nan
-        self.scheduler, self.alerts, self.archive = (
-            scheduler,
-            Alerts(settings),
-            TraceWriter(settings),
-        )
-        self.on_end: Callable[[Record], None] = lambda _: None  # on the loop, so it must be quick
+        self.core_use = math.nan
+        self.machine_use = math.nan
+        self.costs = ModelCosts()
+        # Gets each finished request of an experiment, on the event loop, so it must be quick.
+        self.on_end: Callable[[Record], None] = lambda _: None
+
+        notify = None
+        if settings.alert_webhook:
+            notify = _AlertWebhook(settings.alert_webhook.get_secret_value()).send
+        self.alerts = Alerts(settings.objectives, settings.objective_window_s, notify)
+
         self._settings = settings
+        self._writer = TraceWriter(settings)
+        self._exporter: OtlpExporter | None = None
         self._recent = defaultdict[str, OrderedDict[int, Record]](OrderedDict)  # by owner
-        self._changed = deque[Record](maxlen=_BACKLOG)
-        self._cores, self._sampled = _cores(), (time.monotonic(), time.process_time())
-        self._digesting, self._closing = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._work, name="quickturn-monitor", daemon=True)
+        self._unprocessed = deque[Record](maxlen=_MAX_UNPROCESSED)
+        self._cores = _allowed_cores()
+        self._sampled_at_s = time.monotonic()
+        self._sampled_cpu_s = time.process_time()
+        self._processing = threading.Lock()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="quickturn-monitor", daemon=True)
         self._thread.start()
 
     def begin(self, record: Record) -> None:
+        """Count a request as under way, and note in its record the load that it met."""
         self.requests += 1
-        record.requests, record.calls = self.requests, self.calls
+        record.requests = self.requests
+        record.calls = self.calls
         record.queue_depth = self.scheduler.depth
 
-    def remember(self, record: Record, owner: str) -> None:
-        """Let this owner's reports find it. Of several in one trace, they find the latest."""
-        record.owner = owner
-        self._recent[owner][record.trace_id] = record
-        if sum(map(len, self._recent.values())) > RECENT:
-            max(self._recent.values(), key=len).popitem(last=False)  # so no key flushes another's
-
-    def find(self, trace_id: int, owner: str) -> Record | None:
-        return self._recent[owner].get(trace_id)
-
-    def since(self, time_s: float, owner: str) -> list[Record]:
-        """This owner's, of the records that `find` can still find, oldest first."""
-        return [record for record in self._recent[owner].values() if record.time_s >= time_s]
-
     def end(self, record: Record) -> None:
+        """Count a request as finished, and queue its record for processing."""
         self.requests -= 1
         record.ended = True
         self.revise(record)
         self.costs.note(record)
-        self.on_end(record)
+        if record.experiment:
+            self.on_end(record)
 
     def revise(self, record: Record) -> None:
-        record.settle()
+        """Take up a change to a record, such as its client's report."""
+        record.derive_wait()
         if record.ended:
-            self._changed.append(record)
+            self._unprocessed.append(record)
+
+    def remember(self, record: Record, owner: str) -> None:
+        """Keep a record for `find`. It replaces an earlier one in the same trace."""
+        record.owner = owner
+        self._recent[owner][record.trace_id] = record
+        if sum(map(len, self._recent.values())) > RECENT:
+            # The owner with the most records loses one, so that no key flushes another's.
+            max(self._recent.values(), key=len).popitem(last=False)
+
+    def find(self, trace_id: int, owner: str) -> Record | None:
+        """Return this owner's latest record in a trace, if it is still remembered."""
+        return self._recent[owner].get(trace_id)
+
+    def since(self, time_s: float, owner: str) -> list[Record]:
+        """Return this owner's remembered records from this Unix time on, oldest first."""
+        return [record for record in self._recent[owner].values() if record.time_s >= time_s]
 
     def scrape(self) -> bytes:
-        """Prometheus's text format. It blocks, though never on the store."""
-        self._digest()
+        """Return the metrics in Prometheus's text format. It blocks, though never on the store."""
+        self._process()
         return self._metrics.text()
 
     def flush(self) -> None:
-        """Count, judge and store all that has ended, as happens every second anyway."""
-        self._digest()
-        self.archive.write()
+        """Count, judge and store all that has ended, without waiting for the next second."""
+        self._process()
+        self._writer.write()
 
     def close(self) -> None:
+        """Flush once more, and stop the thread."""
         self._closing.set()
         self._thread.join()
 
-    @cached_property
-    def _metrics(self) -> "Metrics":
-        from quickturn.runtime.telemetry.metrics import Metrics
-
-        return Metrics(self)
-
-    @cached_property
-    def _exporter(self) -> "OtlpExporter | None":
-        if not self._settings.otlp_endpoint:
-            return None
-        from quickturn.runtime.telemetry.otlp import OtlpExporter
-
-        return OtlpExporter(self._settings.otlp_endpoint.get_secret_value())
-
-    def _work(self) -> None:
+    def _run(self) -> None:
         psutil.cpu_percent()  # it measures from this thread's last call
         closing = False
         while not closing:
             closing = self._closing.wait(TICK_S)
             try:
-                self._sample()
+                self._sample_core_use()
                 self.flush()
             except Exception:
                 _log.exception("Some traces were lost.")
-        if exporter := vars(self).get("_exporter"):
-            exporter.close()
+        if self._exporter:
+            self._exporter.close()
 
-    def _sample(self) -> None:
-        (then_s, used_s), self._sampled = self._sampled, (time.monotonic(), time.process_time())
-        if (passed_s := self._sampled[0] - then_s) > TICK_S / 10:
-            self.core_use = min((self._sampled[1] - used_s) / passed_s / self._cores, 1.0)
+    def _sample_core_use(self) -> None:
+        now_s = time.monotonic()
+        cpu_s = time.process_time()
+        passed_s = now_s - self._sampled_at_s
+        if passed_s > TICK_S / 10:
+            self.core_use = min((cpu_s - self._sampled_cpu_s) / passed_s / self._cores, 1.0)
             self.machine_use = psutil.cpu_percent() / 100
+        self._sampled_at_s = now_s
+        self._sampled_cpu_s = cpu_s
 
-    def _digest(self) -> None:
-        with self._digesting:
-            changed = dict.fromkeys(self._changed.popleft() for _ in range(len(self._changed)))
-            for number, record in enumerate(changed, 1):
-                news = self._metrics.observe(record)
-                if "end" in news:
-                    record.core_use, record.machine_use = self.core_use, self.machine_use
-                    self.alerts.note(record)
-                if record.owner is not None:
-                    self.archive.add(record)
-                    if self._exporter:
-                        self._exporter.export(record, news)
-                if number % _RECORDS_PER_BREATH == 0:
+    def _process(self) -> None:
+        with self._processing:
+            taken = [self._unprocessed.popleft() for _ in range(len(self._unprocessed))]
+            for number, record in enumerate(dict.fromkeys(taken), 1):  # each record once
+                self._process_record(record)
+                if number % _RECORDS_PER_YIELD == 0:
                     time.sleep(0)  # or the event loop would wait 5 ms for the interpreter's lock
             self.alerts.judge()
 
+    def _process_record(self, record: Record) -> None:
+        new_facts = _take_new_facts(record)
+        self._metrics.observe(record, new_facts)
+        if "end" in new_facts:
+            record.core_use = self.core_use
+            record.machine_use = self.machine_use
+            self.alerts.note(record)
+        if record.owner is not None:
+            self._writer.add(record)
+            self._export(record, new_facts)
 
-def _cores() -> float:
+    def _export(self, record: Record, new_facts: list[str]) -> None:
+        endpoint = self._settings.otlp_endpoint
+        if not endpoint:
+            return
+        if self._exporter is None:
+            from quickturn.runtime.telemetry.otlp import OtlpExporter
+
+            self._exporter = OtlpExporter(endpoint.get_secret_value())
+        self._exporter.export(record, new_facts)
+
+    @cached_property
+    def _metrics(self) -> "Metrics":
+        # Imported here, so that Prometheus's client does not add to the start-up time.
+        from quickturn.runtime.telemetry.metrics import Metrics, ServerLevels
+
+        def levels() -> ServerLevels:
+            objectives = [objective.text for objective in self.alerts.objectives]
+            return ServerLevels(
+                queue_depth=self.scheduler.depth,
+                requests=self.requests,
+                calls=self.calls,
+                tasks=self.tasks,
+                core_use=self.core_use,
+                machine_use=self.machine_use,
+                model_busy_s=self.scheduler.busy_s,
+                store_failing=bool(self._writer.failure),
+                refusals=self.refusals,
+                objectives_missed={text: text in self.alerts.firing for text in objectives},
+            )
+
+        return Metrics(levels)
+
+
+def _take_new_facts(record: Record) -> list[str]:
+    """Return the facts about a record that have not been counted yet, and mark them as counted.
+
+    A record is processed again each time that it is revised.
+    """
+    facts = {
+        "end": True,
+        "client": record.answered and record.client_wait_ms >= 0,
+        "retry": record.retries > 0,
+        "handoff": record.handoff,
+    }
+    new_facts = [fact for fact, holds in facts.items() if holds and fact not in record.counted]
+    record.counted += tuple(new_facts)
+    return new_facts
+
+
+def _allowed_cores() -> float:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(allowed or 1, cpu_quota() or math.inf)
+
+
+class ModelCosts:
+    """The mean model time of each kind of request on this machine, for admission control."""
+
+    def __init__(self) -> None:
+        self._mean_s: dict[Api, float] = {}
+        self._counts = Counter[Api]()
+
+    def note(self, record: Record) -> None:
+        """Add a finished request. Every kind of call counts as `VOICE`, per `TURN_EVERY_S`."""
+        api = record.api
+        busy_s = record.busy_ms / 1000
+        if api in (Api.CAPTION, Api.INTERPRETING) and record.audio_in_s:
+            api = Api.VOICE
+            busy_s = busy_s * TURN_EVERY_S / record.audio_in_s
+        elif api is Api.TYPED:
+            api = Api.VOICE
+        busy_s = min(busy_s, _MAX_COST_S)
+        mean_s = self._mean_s.get(api, 0)
+        # Work that was cut short shows only that the whole would have cost more.
+        if record.outcome is Outcome.COMPLETED or (api in self._mean_s and busy_s > mean_s):
+            count = min(self._counts[api] + 1, _COST_SAMPLES)
+            self._counts[api] = count
+            self._mean_s[api] = mean_s + (busy_s - mean_s) / count
+
+    def mean_s(self, api: Api, unmeasured_s: float) -> float:
+        """Return the mean, or `unmeasured_s` if no such request has completed yet."""
+        return self._mean_s.get(api, unmeasured_s)
+
+
+class _AlertWebhook:
+    """Posts alerts in order, from its own thread. The URL may hold a token, so it is not logged."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._unsent = SimpleQueue[Alert]()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def send(self, alert: Alert) -> None:
+        self._unsent.put(alert)
+
+    def _run(self) -> None:
+        while alert := self._unsent.get():
+            for pause_s in WEBHOOK_PAUSES_S:
+                time.sleep(pause_s)
+                failure = self._post(alert)
+                if not failure:
+                    break
+            else:
+                _log.warning("The alert_webhook did not take an alert: %s.", failure)
+
+    def _post(self, alert: Alert) -> str | None:
+        """Post once, and return why that failed, if it did."""
+        import httpx  # slow to import, and most engines never post an alert
+
+        try:
+            with new_client(self._url, timeout=WEBHOOK_TIMEOUT_S) as client:
+                reply = client.post(self._url, json=asdict(alert))
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            return type(error).__name__
+        return None if reply.is_success else f"status {reply.status_code}"

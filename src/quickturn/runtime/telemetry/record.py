@@ -1,10 +1,9 @@
-"""One request, turn or utterance as a flat row of numbers, which cannot hold anyone's words."""
+"""The record of one request, turn or utterance: a row of numbers that holds nobody's words."""
 
 import hashlib
 import math
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from operator import attrgetter
 from typing import Annotated, TypeAlias, get_args
 
 from quickturn.runtime.remotes import LOCAL
@@ -12,7 +11,7 @@ from quickturn.runtime.spans import STAGES, Stretch, Trace
 
 
 class Api(IntEnum):
-    """The numbers are stored, so they never change."""
+    """The kind of work that a record measures. The numbers are stored, so they never change."""
 
     OTHER = 0  # lists, glossaries, job status, setting up a call
     CHAT = 1
@@ -29,7 +28,7 @@ class Api(IntEnum):
 
 
 class Outcome(IntEnum):
-    """The numbers are stored, so they never change."""
+    """How a request ended. The numbers are stored, so they never change."""
 
     COMPLETED = 0
     CANCELLED = 1  # the client left, or asked to stop
@@ -55,6 +54,11 @@ _Flag: TypeAlias = Annotated[bool, "|b1"]
 
 @dataclass(slots=True, eq=False)
 class Record:
+    """The times and counts of one request, turn or utterance.
+
+    A field that is annotated with a NumPy type is a column of the trace store.
+    """
+
     time_s: Annotated[float, "<f8"] = 0.0  # Unix time at the start of the wait
     trace_high: _Id = 0
     trace_low: _Id = 0
@@ -117,9 +121,9 @@ class Record:
     link: tuple[int, int] | None = None  # the trace and span that opened its conversation
     sampled: bool = True
     ended: bool = False
-    counted: tuple[str, ...] = ()  # what the metrics have taken from it
+    counted: tuple[str, ...] = ()  # the facts about it that the metrics have counted
     path_ms: list[Stretch] = field(default_factory=list)
-    place: tuple[int, int] | None = None  # its block in the store, and its row there
+    stored_at: tuple[int, int] | None = None  # its block in the store, and its row there
 
     @property
     def trace_id(self) -> int:
@@ -127,28 +131,34 @@ class Record:
 
     @property
     def answered(self) -> bool:
-        """Whether its wait ended in an answer. A quick failure is no quick reply."""
+        """Whether the wait ended in an answer, so that a quick failure is not a quick reply."""
         return not math.isnan(self.perceived_ms) and self.outcome < Outcome.REFUSED
 
     @property
     def client_wait_ms(self) -> float:
+        """The wait that the client reported: for the first output, or else for all of it."""
         return self.client_total_ms if math.isnan(self.client_first_ms) else self.client_first_ms
 
     def stages_ms(self) -> dict[str, float]:
-        """Those that took any time."""
-        return {stage: ms for stage, ms in zip(STAGES, _stages_of(self), strict=True) if ms}
+        """Return the time of each stage that took any."""
+        times_ms = {stage: getattr(self, f"{stage}_ms") for stage in STAGES}
+        return {stage: ms for stage, ms in times_ms.items() if ms}
 
     def take(self, trace: Trace) -> None:
-        """What the work has written in its trace, once it has ended."""
+        """Copy in a finished trace's model time, usage counts, experiment arm and server."""
         self.busy_ms = trace.busy_s * 1000
         for name, amount in trace.counts.items():
             setattr(self, name, getattr(self, name) + amount)
         self.experiment, self.arm = trace.arm or (0, 0)
         if trace.served and trace.served.by != LOCAL:
-            self.served = ServedBy.BOTH if LOCAL in trace.served.by.split("+") else ServedBy.REMOTE
+            partly_local = LOCAL in trace.served.by.split("+")
+            self.served = ServedBy.BOTH if partly_local else ServedBy.REMOTE
 
-    def settle(self) -> None:
-        """The network is what a client waited beyond the server's time, or else one round trip."""
+    def derive_wait(self) -> None:
+        """Work out `network_ms` and `wait_ms` from the server's and the client's times.
+
+        The network is what a client waited beyond the server's time, or else one round trip.
+        """
         if math.isnan(self.server_ms):
             return
         beyond_ms = self.client_first_ms - self.perceived_ms
@@ -162,18 +172,19 @@ class Record:
         self.wait_ms = self.server_ms + self.network_ms + self.client_ms
 
 
+# The stored fields of a record, each with its NumPy type.
 COLUMNS: dict[str, str] = {
     column.name: get_args(column.type)[1]
     for column in fields(Record)
     if hasattr(column.type, "__metadata__")
 }
-_stages_of = attrgetter(*(f"{stage}_ms" for stage in STAGES))
 
 
 def user_number(name: str) -> int:
-    """What a record holds of a user's id until it is stored."""
+    """Hash a user's id for `Record.user`. It is hashed again, with a key, when it is stored."""
     return hash_64(name.encode(errors="replace"))
 
 
 def hash_64(data: bytes, key: bytes = b"") -> int:
+    """Return a 64-bit hash that is never 0, which stands for no user."""
     return int.from_bytes(hashlib.blake2b(data, digest_size=8, key=key).digest()) or 1

@@ -1,4 +1,8 @@
-"""The trace store and its writer."""
+"""The trace store, which keeps records in a SQLite file of their own, and its buffered writer.
+
+Rows are packed into blocks, as SQLite hands Python a million wide rows in seconds and their bytes
+in a fraction of one. Each block names its layout, so columns can be added without an upgrade.
+"""
 
 import json
 import logging
@@ -18,15 +22,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from quickturn.runtime.errors import StoreError
+from quickturn.runtime.errors import StoreError, describe_os_error
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.telemetry.record import COLUMNS, Record, hash_64
-
-# was: Records in a SQLite file of their own.
-#
-# Rows are packed into blocks, as SQLite hands Python a million wide rows in seconds and their bytes
-# in a fraction of one. Each block names its layout, so columns can be added without an upgrade.
-
 
 Rows: TypeAlias = NDArray[np.void]
 
@@ -36,6 +34,8 @@ ROW = np.dtype(list(COLUMNS.items()))
 USER_DAY = np.dtype([("user", "<u8"), ("day", "<i8")])
 BLOCK_ROWS = 256
 DAY_S = 86_400
+RETRY_S = 10
+PRUNE_S = 600
 
 _SCHEMA = (
     "CREATE TABLE layouts (id INTEGER PRIMARY KEY, columns TEXT NOT NULL UNIQUE)",
@@ -44,20 +44,31 @@ _SCHEMA = (
     "CREATE TABLE user_days (day INTEGER, user INTEGER, PRIMARY KEY (day, user)) WITHOUT ROWID",
     f"PRAGMA user_version = {VERSION}",
 )
+_LAYOUT = json.dumps(COLUMNS)
 _WRITER_WAIT_S = 5
-_values = attrgetter(*COLUMNS)
+_MAX_UNWRITTEN = 20_000  # records held while the store is locked or broken
+_CHUNK_ROWS = 8 * BLOCK_ROWS  # packed in about 5 ms, for which the event loop may have to wait
+_KEY_BYTES = 32
+
+_column_values = attrgetter(*COLUMNS)
+_log = logging.getLogger("quickturn")
 
 
 def rows_of(records: Sequence[Record]) -> Rows:
-    return np.array([*map(_values, records)], ROW)
+    """Pack records into an array with a named column for each stored field."""
+    return np.array([_column_values(record) for record in records], ROW)
 
 
 def blank_rows(count: int) -> Rows:
+    """Return writable rows in which every column has its default."""
     return np.frombuffer(bytearray(rows_of([Record()]).tobytes()) * count, ROW)
 
 
 class TraceStore:
-    """Several processes may use one file. Every method blocks, and raises only `StoreError`."""
+    """Reads and writes the rows of one trace file, which several processes may share.
+
+    Every method blocks, and raises only `StoreError`.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -65,28 +76,31 @@ class TraceStore:
     def read(
         self, since_s: float = -math.inf, until_s: float = math.inf, experiment: int | None = None
     ) -> Rows:
-        """The rows that started in this time, in the order in which they ended."""
-        where, bounds = "WHERE last_s >= ? AND first_s < ?", (since_s, until_s)
+        """Return the rows that started in this time, in the order in which they ended."""
         if not self.path.exists():
             return blank_rows(0)
+        where = "WHERE last_s >= ? AND first_s < ?"
+        bounds = (since_s, until_s)
         with self._transaction(writing=False) as database:
             if not self._version(database):
                 return blank_rows(0)
             total = database.execute(f"SELECT total(count) FROM blocks {where}", bounds).fetchone()
             layouts = dict(database.execute("SELECT id, columns FROM layouts"))
-            packed, end = np.empty(int(total[0]) * ROW.itemsize, np.uint8), 0
+            packed = np.empty(int(total[0]) * ROW.itemsize, np.uint8)
+            filled = 0
             query = f"SELECT layout, first_s, last_s, rows FROM blocks {where} ORDER BY id"
             for layout, first_s, last_s, data in database.execute(query, bounds):
-                block = _unpacked(data, layouts[layout])
+                block = _unpack(data, layouts[layout])
                 if first_s < since_s or last_s >= until_s:
                     block = block[(block["time_s"] >= since_s) & (block["time_s"] < until_s)]
                 if experiment is not None:
                     block = block[block["experiment"] == experiment]
-                packed[end : (end := end + block.nbytes)] = block.view(np.uint8)
-        return packed[:end].view(ROW)
+                packed[filled : filled + block.nbytes] = block.view(np.uint8)
+                filled += block.nbytes
+        return packed[:filled].view(ROW)
 
     def user_days(self) -> NDArray[np.void]:
-        """Each user's days of use, as days since 1970 in UTC. The limit on rows spares these."""
+        """Return each user's days of use, counted from 1970 in UTC. They outlast the row limit."""
         if not self.path.exists():
             return np.empty(0, USER_DAY)
         with self._transaction(writing=False) as database:
@@ -100,50 +114,57 @@ class TraceStore:
         return np.concatenate(pairs).reshape(-1).view(USER_DAY)
 
     def append(self, rows: Rows) -> list[tuple[int, int]]:
-        """Returns the place of each row, for `amend`."""
+        """Add rows, and return the block and index of each, for `amend`."""
         places: list[tuple[int, int]] = []
         with self._transaction(writing=True) as database:
-            _note_users(database, rows)
+            _note_user_days(database, rows)
             database.execute("INSERT OR IGNORE INTO layouts (columns) VALUES (?)", [_LAYOUT])
             query = "SELECT id FROM layouts WHERE columns = ?"
             (layout,) = database.execute(query, [_LAYOUT]).fetchone()
-            # A quiet server tops up its last block, but not for so long that old rows outstay.
-            block_id, data = database.execute(
+            # A quiet server tops up its last block, but for a day at most, so that it can expire.
+            unfilled = database.execute(
                 """SELECT id, rows FROM blocks WHERE id = (SELECT max(id) FROM blocks)
                    AND layout = ? AND count < ? AND first_s > ?""",
                 (layout, BLOCK_ROWS, time.time() - DAY_S),
-            ).fetchone() or (None, b"")
+            ).fetchone()
+            block_id, data = unfilled or (None, b"")
             while len(rows):
                 held = len(data) // ROW.itemsize
-                added, rows = rows[: BLOCK_ROWS - held], rows[BLOCK_ROWS - held :]
-                times = np.frombuffer(data := data + added.tobytes(), ROW)["time_s"]
-                block_id = database.execute(
+                room = BLOCK_ROWS - held
+                data += rows[:room].tobytes()
+                rows = rows[room:]
+                times_s = np.frombuffer(data, ROW)["time_s"]
+                written = database.execute(
                     "INSERT OR REPLACE INTO blocks VALUES (?, ?, ?, ?, ?, ?)",
-                    (block_id, layout, len(times), times.min(), times.max(), data),
-                ).lastrowid
-                places += [(block_id or 0, index) for index in range(held, len(times))]
-                block_id, data = None, b""
+                    (block_id, layout, len(times_s), times_s.min(), times_s.max(), data),
+                )
+                places += [(written.lastrowid or 0, index) for index in range(held, len(times_s))]
+                block_id = None
+                data = b""
         return places
 
     def amend(self, rows: Rows, places: Sequence[tuple[int, int]]) -> None:
-        """Replace rows that are still there."""
+        """Replace the rows at these places, unless they have been pruned since."""
         by_block = defaultdict[int, dict[int, int]](dict)
         for number, (block_id, index) in enumerate(places):
             by_block[block_id][index] = number
         with self._transaction(writing=True) as database:
-            _note_users(database, rows)
+            _note_user_days(database, rows)
             for block_id, numbers in by_block.items():
                 query = "SELECT rows FROM blocks WHERE id = ?"
-                for (data,) in database.execute(query, [block_id]).fetchall():
-                    block = np.frombuffer(bytearray(data), ROW)
-                    for index, number in numbers.items():  # the file may have been started afresh
-                        if index < len(block) and block[index]["span"] == rows[number]["span"]:
-                            block[index] = rows[number]
-                    query = "UPDATE blocks SET rows = ? WHERE id = ?"
-                    database.execute(query, (block.tobytes(), block_id))
+                found = database.execute(query, [block_id]).fetchone()
+                if found is None:
+                    continue
+                block = np.frombuffer(bytearray(found[0]), ROW)
+                for index, number in numbers.items():
+                    # The file may have been started afresh, with other rows in these places.
+                    if index < len(block) and block[index]["span"] == rows[number]["span"]:
+                        block[index] = rows[number]
+                query = "UPDATE blocks SET rows = ? WHERE id = ?"
+                database.execute(query, (block.tobytes(), block_id))
 
     def prune(self, days: float, rows: int) -> None:
-        """Whole blocks go, once all of their rows are past a limit."""
+        """Delete each block whose rows are all older than `days`, or beyond the newest `rows`."""
         oldest_s = time.time() - days * DAY_S
         with self._transaction(writing=True) as database:
             database.execute(
@@ -156,7 +177,7 @@ class TraceStore:
 
     @contextmanager
     def _transaction(self, *, writing: bool) -> Iterator[sqlite3.Connection]:
-        """A connection each time costs little, and survives the file being deleted or replaced."""
+        """Open a new connection, which costs little and survives the file being replaced."""
         try:
             if writing and not self.path.exists():
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -164,15 +185,17 @@ class TraceStore:
             connection = sqlite3.connect(self.path, timeout=_WRITER_WAIT_S, isolation_level=None)
             with closing(connection) as database:
                 database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
-                for statement in _SCHEMA if writing and not self._version(database) else ():
-                    database.execute(statement)
+                if writing and not self._version(database):
+                    for statement in _SCHEMA:
+                        database.execute(statement)
                 yield database
                 database.execute("COMMIT")
         except (sqlite3.Error, OSError, ValueError, KeyError, TypeError) as error:
-            cause = str(error.strerror).lower() if isinstance(error, OSError) else error
+            cause = describe_os_error(error) if isinstance(error, OSError) else error
             raise StoreError(f"Cannot use the trace store {self.path}: {cause}.") from error
 
     def _version(self, database: sqlite3.Connection) -> int:
+        """Return the file's format, or 0 if it has no tables yet. A newer format is refused."""
         found: int = database.execute("PRAGMA user_version").fetchone()[0]
         if found > VERSION:
             raise StoreError(
@@ -182,16 +205,13 @@ class TraceStore:
         return found
 
 
-_LAYOUT = json.dumps(COLUMNS)
-
-
 @cache
 def _dtype(layout: str) -> np.dtype[np.void]:
     return np.dtype(list(json.loads(layout).items()))
 
 
-def _unpacked(data: bytes, layout: str) -> Rows:
-    """A column that the block lacks gets its default, and one that we do not know is left out."""
+def _unpack(data: bytes, layout: str) -> Rows:
+    """Read a block. A column that it lacks gets its default, and an unknown one is left out."""
     stored = np.frombuffer(data, _dtype(layout))
     if layout == _LAYOUT:
         return stored
@@ -201,73 +221,93 @@ def _unpacked(data: bytes, layout: str) -> Rows:
     return rows
 
 
-def _note_users(database: sqlite3.Connection, rows: Rows) -> None:
-    known = rows["user"] != 0
-    days, users = rows["time_s"][known] // DAY_S, rows["user"][known].view(np.int64)
+def _note_user_days(database: sqlite3.Connection, rows: Rows) -> None:
+    has_user = rows["user"] != 0
+    days = rows["time_s"][has_user] // DAY_S
+    users = rows["user"][has_user].view(np.int64)
     pairs = set(zip(days.astype(int).tolist(), users.tolist(), strict=True))
     database.executemany("INSERT OR IGNORE INTO user_days VALUES (?, ?)", sorted(pairs))
 
 
-RETRY_S, PRUNE_S = 10, 600
-_BACKLOG = 20_000  # records held while the store is locked or broken
-_CHUNK = 8 * BLOCK_ROWS  # packed in about 5 ms, for which the event loop may have to wait
-
-_log = logging.getLogger("quickturn")
-
-
 class TraceWriter:
+    """Buffers records, and writes them to the home's store within the limits in the settings.
+
+    A broken store costs only traces: `failure` says why, and the write is tried again later.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self.failure = ""
-        self._store, self._settings = TraceStore(settings.home / FILE_NAME), settings
-        self._unwritten = deque[Record](maxlen=_BACKLOG)
+        self._settings = settings
+        self._store = TraceStore(settings.home / FILE_NAME)
+        self._unwritten = deque[Record](maxlen=_MAX_UNWRITTEN)
         self._writing = threading.Lock()
-        self._retry_s = self._prune_s = 0.0
-        self._unpruned = 0
+        self._retry_at_s = 0.0
+        self._prune_at_s = 0.0
+        self._rows_since_pruning = 0
 
     def add(self, record: Record) -> None:
+        """Queue a record. If it has been stored before, its row will be replaced."""
         if self._settings.trace_days:
             self._unwritten.append(record)
 
     def write(self) -> None:
+        """Store the queued records, and prune the store if that is due. It blocks."""
         with self._writing:
-            if time.monotonic() < self._retry_s:
+            if time.monotonic() < self._retry_at_s:
                 return
             try:
-                self._write()
+                self._write_queued()
+                self._prune_if_due()
             except StoreError as error:
                 if str(error) != self.failure:
                     _log.warning("%s Traces are not being stored.", error)
-                self.failure, self._retry_s = str(error), time.monotonic() + RETRY_S
+                self.failure = str(error)
+                self._retry_at_s = time.monotonic() + RETRY_S
             else:
                 self.failure = ""
 
-    def _write(self) -> None:
-        settings, unwritten = self._settings, self._unwritten
-        for _ in range(0, len(unwritten), _CHUNK):
-            records = dict.fromkeys(unwritten.popleft() for _ in range(min(len(unwritten), _CHUNK)))
+    def _write_queued(self) -> None:
+        queued = self._unwritten
+        for _ in range(0, len(queued), _CHUNK_ROWS):
+            taken = [queued.popleft() for _ in range(min(len(queued), _CHUNK_ROWS))]
+            records = list(dict.fromkeys(taken))  # a revised record may be queued twice
             try:
-                if stored := {record: record.place for record in records if record.place}:
-                    self._store.amend(self._rows([*stored]), [*stored.values()])
-                if new := [record for record in records if not record.place]:
-                    for record, place in zip(new, self._store.append(self._rows(new)), strict=True):
-                        record.place = place
-                    self._unpruned += len(new)
+                self._write_chunk(records)
             except StoreError:
-                unwritten.extendleft(reversed(records))
+                queued.extendleft(reversed(records))
                 raise
-        due = time.monotonic() > self._prune_s or self._unpruned > settings.trace_rows / 100
-        if due and settings.trace_days and self._store.path.exists():
+
+    def _write_chunk(self, records: list[Record]) -> None:
+        revised = {record: record.stored_at for record in records if record.stored_at}
+        if revised:
+            self._store.amend(self._rows(list(revised)), list(revised.values()))
+        new = [record for record in records if not record.stored_at]
+        if new:
+            places = self._store.append(self._rows(new))
+            for record, place in zip(new, places, strict=True):
+                record.stored_at = place
+            self._rows_since_pruning += len(new)
+
+    def _prune_if_due(self) -> None:
+        settings = self._settings
+        has_grown = self._rows_since_pruning > settings.trace_rows / 100
+        is_due = has_grown or time.monotonic() > self._prune_at_s
+        if is_due and settings.trace_days and self._store.path.exists():
             self._store.prune(settings.trace_days, settings.trace_rows)
-            self._prune_s, self._unpruned = time.monotonic() + PRUNE_S, 0
+            self._prune_at_s = time.monotonic() + PRUNE_S
+            self._rows_since_pruning = 0
 
     def _rows(self, records: list[Record]) -> Rows:
         rows = rows_of(records)
-        rows["user"] = [r.user and hash_64(r.user.to_bytes(8), self._key) for r in records]
+        rows["user"] = [self._keyed(record.user) for record in records]
         return rows
 
+    def _keyed(self, user: int) -> int:
+        return hash_64(user.to_bytes(8), self._user_key) if user else 0
+
     @cached_property
-    def _key(self) -> bytes:
-        """Kept apart from the store, so that a copy of the store cannot be tried for known ids."""
+    def _user_key(self) -> bytes:
+        """The key of users' hashes, in its own file so that a copy of the store names nobody."""
         path = self._store.path.with_suffix(".key")
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -275,7 +315,7 @@ class TraceWriter:
                 path.touch(0o600, exist_ok=False)
             if not path.stat().st_size:
                 with path.open("ab") as file:  # of two processes, the first to append wins
-                    file.write(secrets.token_bytes(32))
-            return path.read_bytes()[:32]
+                    file.write(secrets.token_bytes(_KEY_BYTES))
+            return path.read_bytes()[:_KEY_BYTES]
         except OSError as error:
-            raise StoreError(f"Cannot use {path}: {str(error.strerror).lower()}.") from error
+            raise StoreError(f"Cannot use {path}: {describe_os_error(error)}.") from error
