@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from quickturn.runtime.telemetry.alerts import Alerts
+from quickturn.runtime.telemetry.objectives import Alerts
 from quickturn.runtime.telemetry.record import Api, Record
 
 _RANKS = (50, 95, 99)

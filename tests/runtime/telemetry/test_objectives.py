@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.telemetry import alerts
+from quickturn.runtime.telemetry import objectives
 from quickturn.runtime.telemetry.objectives import Objective
 from quickturn.runtime.telemetry.record import Api, Outcome, Record
 
@@ -60,8 +60,8 @@ def test_a_bad_objective_is_refused_with_examples():
 
 def test_an_alert_fires_once_names_the_stage_and_resolves(monkeypatch, caplog):
     clock = SimpleNamespace(monotonic=lambda: now_s, time=lambda: now_s)
-    monkeypatch.setattr(alerts, "time", clock)
-    judged, now_s = alerts.Alerts([SLOW, FAILING], 300), 1000
+    monkeypatch.setattr(objectives, "time", clock)
+    judged, now_s = objectives.Alerts([SLOW, FAILING], 300), 1000
 
     def five(**columns):
         for _ in range(5):

@@ -18,7 +18,7 @@ from quickturn.runtime.http import new_client
 from quickturn.runtime.machine import cpu_quota
 from quickturn.runtime.scheduler import Scheduler
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.telemetry.alerts import Alert, Alerts
+from quickturn.runtime.telemetry.objectives import Alert, Alerts
 from quickturn.runtime.telemetry.record import Api, Outcome, Record
 from quickturn.runtime.telemetry.store import TraceWriter
 
