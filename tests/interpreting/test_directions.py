@@ -30,10 +30,10 @@ def scheduler():
 
 
 async def across_a_pause(recogniser, scheduler, whole=WHOLE, paused=PAUSED):
-    ear = DirectSpeechTranslator(recogniser, scheduler, Hints(("de",)))
-    draft = await ear.draft(paused, [silence(LISTENING_RATE)])
-    ear.commit(count := CommitPolicy().commit_in_pause(draft))
-    rest = await ear.finish(whole, [silence(3 * LISTENING_RATE)], Urgency.TURN)
+    translator = DirectSpeechTranslator(recogniser, scheduler, Hints(("de",)))
+    draft = await translator.draft(paused, [silence(LISTENING_RATE)])
+    translator.commit(count := CommitPolicy().commit_in_pause(draft))
+    rest = await translator.finish(whole, [silence(3 * LISTENING_RATE)], Urgency.TURN)
     return "".join(draft.words[:count]), rest
 
 
@@ -54,11 +54,11 @@ async def test_speech_that_is_ignored_after_a_pause_is_heard_again_alone(schedul
     [("Er kam spät", "Er kam spät, leider.", "de"), ("他来了", "他来了吗？", "zh")],
 )
 async def test_one_word_or_character_after_a_pause_is_not_lost(scheduler, before, whole, language):
-    sayings = (
+    segments = (
         SourceSegment(whole, "", language, 0, 3, True),
         SourceSegment(before, ".", language, 0, 1, False),
     )
-    _, rest = await across_a_pause(Answering("He came.", ".", "More."), scheduler, *sayings)
+    _, rest = await across_a_pause(Answering("He came.", ".", "More."), scheduler, *segments)
     assert rest.strip() == ". More."
 
 

@@ -31,8 +31,8 @@ def caption(text, start_s=0.0, tentative="", language="en", ended=False):
 
 
 def finals(*captions):
-    sayings = CaptionSegmenter()
-    return [s.settled for each in captions for s in sayings.add(each) if s.final]
+    segmenter = CaptionSegmenter()
+    return [s.settled for each in captions for s in segmenter.add(each) if s.final]
 
 
 def text_of(events, kind):
@@ -43,14 +43,14 @@ class Once(Scripted):
     continues = False
 
 
-def relayed(engine, models, options, captions):
+def translated(engine, models, options, captions):
     async def run():
         service = service_over(models)
-        relay = PhraseTranslator(await Directions.open(engine.models, service, options))
+        translator = PhraseTranslator(await Directions.open(engine.models, service, options))
         for each in captions:
-            await relay.add(each)
-        relay.finish()
-        return [event async for event in relay.phrases()]
+            await translator.add(each)
+        translator.finish()
+        return [event async for event in translator.phrases()]
 
     return asyncio.run(run())
 
@@ -61,8 +61,8 @@ def test_a_full_stop_in_a_pause_ends_the_sentence_at_once():
 
 
 def test_a_pause_after_a_clause_leaves_the_sentence_open():
-    [saying] = CaptionSegmenter().add(caption("It was Jerry", tentative="."))
-    assert saying.paused and not saying.final
+    [segment] = CaptionSegmenter().add(caption("It was Jerry", tentative="."))
+    assert segment.paused and not segment.final
 
 
 def test_a_short_hesitation_does_not_split_a_sentence():
@@ -84,15 +84,15 @@ def test_a_short_hesitation_does_not_split_a_sentence():
 )
 def test_every_committed_word_is_in_exactly_one_sentence(steps):
     captions = [caption(text, 2 * n, *rest) for n, (text, *rest) in enumerate(steps)]
-    sayings = CaptionSegmenter()
-    said = [*(s for each in captions for s in sayings.add(each)), *sayings.close()]
+    segmenter = CaptionSegmenter()
+    said = [*(s for each in captions for s in segmenter.add(each)), *segmenter.close()]
     assert [w for s in said for w in s.words] == [w for c in captions for w in c.committed]
 
 
 def test_two_people_are_each_translated_into_the_others_language(engine):
     models = {("en", "zh"): Once(lambda _: "多少钱？"), ("zh", "en"): Once(lambda _: "Ten yuan.")}
     heard = [caption("How much?"), caption("十块。", 3, language="zh"), caption("How much?", 6)]
-    events = relayed(engine, models, InterpreterOptions("en", "zh", two_way=True), heard)
+    events = translated(engine, models, InterpreterOptions("en", "zh", two_way=True), heard)
     assert [(e.language, e.text) for e in events] == [
         ("zh-Hans", "多少钱？"),
         ("en", " Ten yuan."),
@@ -102,20 +102,22 @@ def test_two_people_are_each_translated_into_the_others_language(engine):
 
 def test_a_language_without_a_model_is_reported_once_and_the_rest_goes_on(engine):
     heard = [caption("Oui.", language="fr"), caption("Non.", 2, language="fr"), caption("Yes.", 4)]
-    events = relayed(engine, {("en", "de"): Once(lambda _: "Ja.")}, InterpreterOptions("de"), heard)
+    events = translated(
+        engine, {("en", "de"): Once(lambda _: "Ja.")}, InterpreterOptions("de"), heard
+    )
     assert [type(event) for event in events] == [Failed, Phrase]
     assert "French" in str(events[0].error)
 
 
 def test_live_subtitles_keep_speech_that_was_not_translated(engine):
     heard = [caption("Yes."), caption("Danke.", 2, language="de")]
-    minutes = LiveTranscript()
+    transcript = LiveTranscript()
     for event in (
         *heard,
-        *relayed(engine, {("en", "de"): Once(lambda _: "Ja.")}, InterpreterOptions("de"), heard),
+        *translated(engine, {("en", "de"): Once(lambda _: "Ja.")}, InterpreterOptions("de"), heard),
     ):
-        minutes.add(event)
-    lines = minutes.subtitles().text(both=True).splitlines()
+        transcript.add(event)
+    lines = transcript.subtitles().text(both=True).splitlines()
     assert [line for line in lines if line.endswith(".")] == ["Yes.", "Ja.", "Danke."]
 
 
@@ -135,7 +137,7 @@ def test_speech_gets_faster_when_behind_and_is_left_out_when_far_behind(engine):
             voice_over.say(Phrase(text, "", "en", True, 0))
         voice_over.finish()
         async for _ in voice_over.audio():
-            found = [said.end_s - said.start_s for said in voice_over.own_voice._said]
+            found = [said.end_s - said.start_s for said in voice_over.own_voice._played]
         return found
 
     spoken_s = asyncio.run(durations_s())
@@ -171,7 +173,7 @@ def test_glossary_terms_are_listened_for(engine):
         directions = asyncio.run(Directions.open(engine.models, engine.translation, options))
     finally:
         memory.delete_glossary(terms.id)
-    assert directions.hearing.hot_words == ("Zephyrix",)
+    assert directions.recognition.hot_words == ("Zephyrix",)
 
 
 @pytest.mark.parametrize(
@@ -197,7 +199,9 @@ def test_blocks_that_are_not_float_samples_are_refused(engine, block):
 
 
 def test_one_string_of_hot_words_is_not_taken_for_letters(engine):
-    options = InterpreterOptions(hot_words="Shenzhen, SKU-77", among="auto").under(engine.settings)
+    options = InterpreterOptions(hot_words="Shenzhen, SKU-77", among="auto").resolve(
+        engine.settings
+    )
     assert (options.hot_words, options.languages) == (("Shenzhen", "SKU-77"), ())
 
 

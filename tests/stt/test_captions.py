@@ -41,14 +41,14 @@ class Counted(Recogniser):
         return self.inner.recognise(samples, hints)
 
 
-def captioned(engine, script, hearing=ENGLISH):
+def captioned(engine, script, options=ENGLISH):
     """Each step is audio, or the name of a method. Gives the captions and the clips' lengths."""
 
     async def run():
         models = engine.models
         recogniser = Counted(await models.recogniser())
         detector = (await models.voice_activity()).stream_of_anyone()
-        captioner = Captioner(recogniser, detector, models.scheduler, hearing)
+        captioner = Captioner(recogniser, detector, models.scheduler, options)
 
         async def feed():
             for step in [*script, "finish"]:
@@ -78,11 +78,11 @@ def live(window, frames, recogniser, step_frames):
     committed = []
     for frame, probability in frames:
         window.audio.add(frame, probability)
-        if moment := window.moment():
-            if window.is_due(moment, step_frames):
-                clip, samples, hints = window.question(moment)
-                window.answer(clip, run_now(recogniser.recognise(samples, hints)))
-            committed += [(word, window.audio.end * FRAME_S) for word in window.settle(moment)[0]]
+        if extent := window.next_extent():
+            if window.is_due(extent, step_frames):
+                clip, samples, hints = window.request(extent)
+                window.accept(clip, run_now(recogniser.recognise(samples, hints)))
+            committed += [(word, window.audio.end * FRAME_S) for word in window.settle(extent)[0]]
         assert len(window.audio) <= MAX_WINDOW_FRAMES
     return committed
 
@@ -139,9 +139,9 @@ def test_the_last_words_come_though_the_microphone_is_muted(engine, say, monkeyp
 
 
 def test_hot_words_guide_spelling(engine, say):
-    hearing = RecognitionOptions(["en"], hot_words=["Kathryn Smyth"])
+    options = RecognitionOptions(["en"], hot_words=["Kathryn Smyth"])
     assert "Smyth" in "".join(
-        utterances(captioned(engine, [say("I am Catherine Smith.")], hearing)[0])
+        utterances(captioned(engine, [say("I am Catherine Smith.")], options)[0])
     )
 
 

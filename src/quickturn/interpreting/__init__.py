@@ -1,1 +1,1 @@
-"""Speech to text: whole recordings, live captions and their translation."""
+"""Speech into another language: live, as text and as a voice, or as a recording's subtitles."""

@@ -1,4 +1,4 @@
-"""What an interpreter tells its listener, besides captions."""
+"""The events of a live interpreter: `Caption`, `Phrase`, `Spoken` and `Failed`."""
 
 from dataclasses import dataclass
 from typing import TypeAlias

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
@@ -15,6 +15,8 @@ SAMPLE_RATES = range(8_000, 192_001)
 
 @dataclass(frozen=True)
 class InterpreterOptions:
+    """A caller's options for live interpreting, or for subtitling a recording."""
+
     target: str | None = None  # None gives captions alone
     source: str | None = None  # None detects it
     among: Sequence[str] = ()  # the languages to detect it among; else the settings', or any
@@ -27,16 +29,18 @@ class InterpreterOptions:
     hot_words: Sequence[str] = ()
     prompt: str = ""  # text in the style and on the subject to expect
     remove_noise: bool = False
-    owner: str = ""
+    owner: str = ""  # whose glossaries and translation memory to use
 
-    def under(self, settings: Settings) -> "InterpreterOptions":
-        """Checked, and with the settings in place of what was left out."""
-        source, target = None if self.source == "auto" else self.source, self.target
-        source, target = (tag and canonical(tag) for tag in (source, target))
+    def resolve(self, settings: Settings) -> Self:
+        """Check the options, and fill in from the settings what was left out."""
+        source = None if self.source == "auto" else self.source
+        source = source and canonical(source)
+        target = self.target and canonical(self.target)
         among = spoken_languages(self.among) or tuple(settings.languages)
         if self.two_way:
             others = [tag for tag in among if base_code(tag) != base_code(target or "")]
-            source = source or (others[0] if len(others) == 1 else None)
+            if not source and len(others) == 1:
+                source = others[0]
             if not (source and target) or base_code(source) == base_code(target):
                 raise InputError("Two-way interpreting needs two different languages.")
         if self.wait_k is not None and not 1 <= self.wait_k <= MAX_WAIT_K:
@@ -57,7 +61,7 @@ class InterpreterOptions:
 
     @property
     def languages(self) -> tuple[str, ...]:
-        """Those to listen for, or none for any."""
+        """The languages to listen for, or none if it may be any."""
         if self.source and not self.two_way:
             return (self.source,)
         expected = [self.source] if self.source else list(self.among)
@@ -66,6 +70,7 @@ class InterpreterOptions:
         return tuple({base_code(tag): tag for tag in expected}.values())
 
     def target_of(self, language: str) -> str | None:
+        """Return what speech in a language is translated into, or None if it stays as it is."""
         if self.target and base_code(language) == base_code(self.target):
             return self.source if self.two_way else None
         return self.target

@@ -1,4 +1,7 @@
-"""Live captions: audio in; text that will not change, and a guess at what follows it, out."""
+"""Live captions: audio in; text that will not change, and a guess at what follows it, out.
+
+This module paces the recogniser and writes the captions. `stability` decides what to commit.
+"""
 
 import asyncio
 import time
@@ -13,25 +16,34 @@ from quickturn.models.registry import ModelRegistry
 from quickturn.models.silero import FRAME_SAMPLES, SpeechDetector
 from quickturn.runtime import machine
 from quickturn.runtime.scheduler import Scheduler, Urgency
-from quickturn.stt import transcriber
 from quickturn.stt.options import RecognitionOptions
 from quickturn.stt.speech_frames import FRAME_S
-from quickturn.stt.stability import MAX_WINDOW_FRAMES, PAUSE_FRAMES, CaptionWindow, Moment
+from quickturn.stt.stability import MAX_WINDOW_FRAMES, CaptionWindow, UpdateExtent
+from quickturn.stt.transcriber import (
+    NO_WORD,
+    chinese_script,
+    closing_mark,
+    load_script_converters,
+    write_words,
+)
 from quickturn.text.languages import is_spaced
 
 STEP_S = 0.19  # of audio between updates, at least
 # When updates are slow they are made less often, and so leave a share of the cores to others.
-BUSY_SHARE, LONGEST_STEP_S = 0.6, 3.0
-PATIENCE_S = 0.3  # an update in mid-speech takes its turn among text requests for this long
+BUSY_SHARE = 0.6
+LONGEST_STEP_S = 3.0
+LOW_PRIORITY_S = 0.3  # an update in mid-speech takes its turn among text requests for this long
 BACKLOG_FRAMES = 2 * MAX_WINDOW_FRAMES
-# When no audio has come for this long after the last was due, the microphone is muted.
-MUTED_S, LONGEST_PACKET_S = 1.0, 5.0
+MUTED_S = 1.0  # when no audio has come for this long after it was due, the microphone is muted
+LONGEST_PACKET_S = 5.0
 TAIL_CHARACTERS = 16
-TRIM_EVERY_S = 10.0  # in a pause, as the next update takes longer for it
+TRIM_EVERY_S = 10.0  # the heap is trimmed in a pause, as the next update takes longer for it
 
 
 @dataclass(frozen=True)
 class Caption:
+    """One update of a stream's captions."""
+
     committed: tuple[TimedWord, ...]  # new since the last caption, timed from the stream's start
     tentative: str  # it replaces the last caption's
     language: str
@@ -41,47 +53,59 @@ class Caption:
 
     @property
     def text(self) -> str:
+        """The newly committed text."""
         return text_of(self.committed)
 
 
 class Captioner:
-    """Feed it with `hear`, while another task reads `captions`, which does the work."""
+    """Captions one stream. Feed it with `hear`, while another task reads `captions`.
+
+    The recogniser runs only while `captions` is being read.
+    """
 
     def __init__(
         self,
         recogniser: Recogniser,
         detector: SpeechDetector,
         scheduler: Scheduler,
-        hearing: RecognitionOptions,
+        options: RecognitionOptions,
     ) -> None:
-        self._recogniser, self._detector, self._scheduler = recogniser, detector, scheduler
+        self._recogniser = recogniser
+        self._detector = detector
+        self._scheduler = scheduler
         self._window = CaptionWindow(NO_HINTS)
-        self.configure(hearing)
-        self._changed, self._room = asyncio.Event(), asyncio.Event()
-        self._stops: deque[tuple[int, bool]] = deque()  # frames, and whether `flush` named them
-        self._cleared: int | None = None
+        self.configure(options)
+        self._changed = asyncio.Event()  # an update may be due
+        self._room = asyncio.Event()  # the backlog may have shrunk
+        # The frames at which an utterance must end, and whether a `flush` asked for each.
+        self._stops: deque[tuple[int, bool]] = deque()
+        self._cleared_at: int | None = None
         self._finished = False
         self._samples = 0
-        self._owed_samples = 0  # silence that filled out a frame, which is not the stream's own
-        self._packet_s = self._cost_s = self._trimmed_s = 0.0
-        self._last = transcriber.NO_WORD  # the end of the committed text
+        self._padding_samples = 0  # silence that filled out a frame, which is not the stream's own
+        self._packet_s = 0.0  # the length of the last audio that came
+        self._update_cost_s = 0.0  # a moving average
+        self._trimmed_s = 0.0
+        self._tail = NO_WORD  # the end of the committed text
         self._tentative = ""
-        self._in_utterance = self._spoke = False  # words of it have been shown; committed
+        self._utterance_shown = False  # a caption has had words of this utterance
+        self._utterance_committed = False  # and some of them were committed
 
     @classmethod
-    async def open(cls, models: ModelRegistry, hearing: RecognitionOptions) -> Self:
-        recogniser = await models.recogniser(*hearing.languages)
+    async def open(cls, models: ModelRegistry, options: RecognitionOptions) -> Self:
+        """Load the models for the options' languages, and make a captioner with them."""
+        recogniser = await models.recogniser(*options.languages)
         detector = (await models.voice_activity()).stream_of_anyone()
-        return cls(recogniser, detector, models.scheduler, hearing)
+        return cls(recogniser, detector, models.scheduler, options)
 
-    def configure(self, hearing: RecognitionOptions) -> None:
-        """An utterance that has committed words keeps its language."""
-        self._window.hints = replace(hearing, to_english=False).hints(self._recogniser)
-        self._window.gap_s = None if hearing.pause_ms is None else hearing.pause_ms / 1000
-        self._script = transcriber.chinese_script([hearing.script, *hearing.languages])
+    def configure(self, options: RecognitionOptions) -> None:
+        """Change the options. An utterance that has committed words keeps its language."""
+        self._window.hints = replace(options, to_english=False).hints(self._recogniser)
+        self._window.gap_s = None if options.pause_ms is None else options.pause_ms / 1000
+        self._script = chinese_script([options.script, *options.languages])
 
     async def hear(self, samples: Samples) -> None:
-        """Holds back a sender who is far ahead of recognition."""
+        """Add audio at 16 kHz. It waits if the sender is far ahead of recognition."""
         self._packet_s = min(len(samples) / LISTENING_RATE, LONGEST_PACKET_S)
         for index, block in enumerate(blocks_of(samples)):
             if index:
@@ -98,14 +122,15 @@ class Captioner:
 
     def clear(self) -> None:
         """Forget the audio whose words are not yet committed."""
-        self._cleared = self._whole_frames()
+        self._cleared_at = self._pad_last_frame()
 
     def finish(self) -> None:
-        """There is no more audio. `captions` ends after the last words."""
+        """Say that there is no more audio. `captions` ends after the last words."""
         self._stop(flushed=False)
         self._finished = True
 
     async def captions(self) -> AsyncGenerator[Caption]:
+        """Recognise the audio as it comes, and yield a caption whenever the text changes."""
         try:
             while self._stops or not self._finished:
                 self._changed.clear()
@@ -116,7 +141,7 @@ class Captioner:
                         await asyncio.to_thread(machine.trim_heap)
                 self._room.set()
                 if not (self._stops or self._finished):
-                    await self._more_audio()
+                    await self._wait_for_audio()
         finally:
             self._finished = True
             self._room.set()
@@ -127,18 +152,21 @@ class Captioner:
             self._window.audio.add(frame, probability)
         self._changed.set()
 
-    def _whole_frames(self) -> int:
-        self._push(filling := silence(-self._samples % FRAME_SAMPLES))
-        self._owed_samples += len(filling)
+    def _pad_last_frame(self) -> int:
+        """Fill out the last frame with silence, and return the number of the next."""
+        padding = silence(-self._samples % FRAME_SAMPLES)
+        self._push(padding)
+        self._padding_samples += len(padding)
         return self._window.audio.end
 
     def _stop(self, *, flushed: bool) -> None:
-        self._stops.append((self._whole_frames(), flushed))
+        self._stops.append((self._pad_last_frame(), flushed))
 
-    async def _more_audio(self) -> None:
+    async def _wait_for_audio(self) -> None:
+        """Wait for a change, and end the utterance if the microphone has been muted."""
         if self._changed.is_set():
             return
-        speaking = self._window.moment() is not None
+        speaking = self._window.next_extent() is not None
         try:
             async with asyncio.timeout(self._packet_s + MUTED_S if speaking else None):
                 await self._changed.wait()
@@ -147,79 +175,96 @@ class Captioner:
                 self._stop(flushed=False)
 
     async def _update(self) -> Caption | None:
+        """Bring the window up to date, and return a caption if there is anything new to show."""
         window = self._window
         stop, flushed = self._stops[0] if self._stops else (None, False)
-        if self._cleared is not None and (stop is None or stop > self._cleared):
-            cleared, self._cleared = self._cleared, None
-            window.restart(cleared)
+        cleared_at = self._cleared_at
+        if cleared_at is not None and (stop is None or stop > cleared_at):
+            self._cleared_at = None
+            window.restart(cleared_at)
             self._changed.set()  # audio may have come since
-            return self._caption([], True, cleared, flushed=False)
-        words, ended, frame = list[TimedWord](), self._in_utterance or stop is not None, stop
-        if moment := window.moment(stop):
-            step_s = min(max(STEP_S, self._cost_s / BUSY_SHARE), LONGEST_STEP_S)
-            if window.is_due(moment, round(step_s / FRAME_S)):
-                await self._recognise(moment)
-            (words, ended), frame = window.settle(moment), moment.end
+            return self._caption([], cleared_at, ended=True, flushed=False)
+
+        if extent := window.next_extent(stop):
+            step_s = min(max(STEP_S, self._update_cost_s / BUSY_SHARE), LONGEST_STEP_S)
+            if window.is_due(extent, round(step_s / FRAME_S)):
+                await self._recognise(extent)
+            words, ended = window.settle(extent)
+            frame = extent.end
             if ended:
                 self._changed.set()  # the next utterance may be there already
-        if stopped := ended and stop is not None and frame == stop:
-            window.restart(self._stops.popleft()[0])
-        frame = window.audio.end if frame is None else frame
-        return self._caption(words, ended, frame, flushed=flushed and stopped)
+        else:
+            words = []
+            ended = self._utterance_shown or stop is not None
+            frame = window.audio.end if stop is None else stop
 
-    async def _recognise(self, moment: Moment) -> None:
-        clip, samples, hints = self._window.question(moment)
-        waiting = moment.ends_utterance or moment.pause_frames >= PAUSE_FRAMES
-        behind = self._window.audio.end - moment.end > MAX_WINDOW_FRAMES // 2
+        reached_stop = ended and frame == stop
+        if reached_stop:
+            self._stops.popleft()
+            window.restart(frame)
+        return self._caption(words, frame, ended=ended, flushed=flushed and reached_stop)
+
+    async def _recognise(self, extent: UpdateExtent) -> None:
+        clip, samples, hints = self._window.request(extent)
+        behind = self._window.audio.end - extent.end > MAX_WINDOW_FRAMES // 2
         started_s = time.monotonic()
 
         def urgency() -> Urgency:
-            if behind or (not waiting and time.monotonic() < started_s + PATIENCE_S):
+            if behind:
                 return Urgency.REQUEST
-            return Urgency.TURN if waiting else Urgency.CALL
+            if extent.is_paused:
+                return Urgency.TURN
+            is_overdue = time.monotonic() >= started_s + LOW_PRIORITY_S
+            return Urgency.CALL if is_overdue else Urgency.REQUEST
 
         heard = await self._scheduler.run(self._recogniser.recognise(samples, hints), urgency)
-        self._cost_s += (time.monotonic() - started_s - self._cost_s) / 2
-        await transcriber.load_script_converters(heard.language)
-        self._window.answer(clip, heard)
+        self._update_cost_s += (time.monotonic() - started_s - self._update_cost_s) / 2
+        await load_script_converters(heard.language)
+        self._window.accept(clip, heard)
         self._changed.set()  # it may be due again at once
 
     def _caption(
-        self, words: Sequence[TimedWord], ended: bool, frame: int, *, flushed: bool
+        self, words: Sequence[TimedWord], frame: int, *, ended: bool, flushed: bool
     ) -> Caption | None:
-        committed, tentative = self._written(words, ended)
-        self._in_utterance |= bool(committed or tentative)
-        ended &= self._in_utterance or flushed
+        committed = self._write_committed(words, ended)
+        tentative = self._write_tentative()
+        if committed or tentative:
+            self._utterance_shown = True
+        ended = ended and (self._utterance_shown or flushed)
         if not (committed or ended or tentative != self._tentative):
             return None
         self._tentative = tentative
         if ended:
-            self._in_utterance = self._spoke = False
-        heard_s = round(frame * FRAME_S - self._owed_samples / LISTENING_RATE, 3)
+            self._utterance_shown = False
+            self._utterance_committed = False
+        heard_s = round(frame * FRAME_S - self._padding_samples / LISTENING_RATE, 3)
         return Caption(committed, tentative, self._window.language, ended, heard_s, flushed)
 
-    def _written(
-        self, words: Sequence[TimedWord], ended: bool
-    ) -> tuple[tuple[TimedWord, ...], str]:
+    def _write_committed(self, words: Sequence[TimedWord], ended: bool) -> tuple[TimedWord, ...]:
+        """Spell and time newly settled words so that they follow on from the committed text."""
         language = self._window.language
         committed: list[TimedWord] = []
-        for word in transcriber.write_words(words, language, self._script, self._last):
-            word = word.shifted(-self._owed_samples / LISTENING_RATE)
-            start_s = round(max(word.start_s, self._last.end_s), 3)
-            text = word.text if self._last.text else word.text.lstrip()
-            opening = not (committed or self._spoke)
-            if opening and word.is_punctuation and not text[:1].isspace():
-                continue  # it would have closed the last utterance
-            if opening and not is_spaced(language):
-                text = text.lstrip()
-            word = replace(
-                word, text=text, start_s=start_s, end_s=round(max(word.end_s, start_s), 3)
-            )
+        for word in write_words(words, language, self._script, self._tail):
+            word = word.shifted(-self._padding_samples / LISTENING_RATE)
+            text = word.text if self._tail.text else word.text.lstrip()
+            if not self._utterance_committed:
+                if word.is_punctuation and not text[:1].isspace():
+                    continue  # it would have closed the last utterance
+                if not is_spaced(language):
+                    text = text.lstrip()
+            start_s = round(max(word.start_s, self._tail.end_s), 3)
+            end_s = round(max(word.end_s, start_s), 3)
+            word = replace(word, text=text, start_s=start_s, end_s=end_s)
             committed.append(word)
-            self._last = replace(word, text=(self._last.text + text)[-TAIL_CHARACTERS:])
-        self._spoke |= bool(committed)
-        if ended and self._spoke and (mark := transcriber.closing_mark(self._last.text, language)):
-            committed.append(TimedWord(mark, self._last.end_s, self._last.end_s))
-            self._last = replace(self._last, text=self._last.text + mark)
-        tail = transcriber.write_words(self._window.tentative, language, self._script, self._last)
-        return tuple(committed), text_of(tail) if self._last.text else text_of(tail).lstrip()
+            self._utterance_committed = True
+            self._tail = replace(word, text=(self._tail.text + text)[-TAIL_CHARACTERS:])
+        mark = closing_mark(self._tail.text, language)
+        if mark and ended and self._utterance_committed:
+            committed.append(TimedWord(mark, self._tail.end_s, self._tail.end_s))
+            self._tail = replace(self._tail, text=self._tail.text + mark)
+        return tuple(committed)
+
+    def _write_tentative(self) -> str:
+        window = self._window
+        text = text_of(write_words(window.tentative, window.language, self._script, self._tail))
+        return text if self._tail.text else text.lstrip()

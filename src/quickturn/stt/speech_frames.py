@@ -1,4 +1,4 @@
-"""The part of a stream that is still needed, as frames that are each speech or not."""
+"""A buffer of audio frames with the voice detector's score for each, and where its pauses are."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,18 +14,22 @@ FRAME_S = FRAME_MS / 1000
 SPEECH_PROBABILITY = 0.35
 MIN_SPEECH_FRAMES = 3  # Whisper would invent words for fewer
 # Of a clear word's frames nearly all are this sure, and of a café's babble under half.
-SURE_PROBABILITY, SURE_SHARE, MIN_SURE_FRAMES = 0.9, 0.7, 6
+SURE_PROBABILITY = 0.9
+SURE_SHARE = 0.7
+MIN_SURE_FRAMES = 6
 MARGIN_FRAMES = 10  # kept either side of speech, for soft first and last sounds
-SKIPPED_FRAMES = round(3 / FRAME_S)  # of speech with no words
-GAP_FRAMES = 4  # no word holds a silence this long
-PART_GAP_FRAMES = 6  # between two things that are said apart, such as dictated letters
-PAUSE_FRAMES = 9  # a window is cut in the middle of its quietest stretch of this length
-LONG_PAUSE_FRAMES = 41
+SKIPPED_FRAMES = round(3 / FRAME_S)  # this much speech with no words was skipped by the recogniser
+WORD_GAP_FRAMES = 4  # no word holds a silence this long
+STRETCH_GAP_FRAMES = 6  # between two things that are said apart, such as dictated letters
+CUT_PAUSE_FRAMES = 9  # a window is cut in the middle of its quietest stretch of this length
 
 
 @dataclass
 class SpeechFrames:
-    """Frames are numbered from the start of the stream."""
+    """The frames of a stream that are still needed, each with its probability of being speech.
+
+    Frames are numbered from the start of the stream, and a clip is a `range` of those numbers.
+    """
 
     start: int = 0
     _frames: list[Samples] = field(default_factory=list)
@@ -43,84 +47,112 @@ class SpeechFrames:
         self._probabilities.append(probability)
 
     def copy(self) -> "SpeechFrames":
-        return replace(self, _frames=[*self._frames], _probabilities=[*self._probabilities])
+        return replace(self, _frames=list(self._frames), _probabilities=list(self._probabilities))
 
     def drop_before(self, frame: int) -> None:
         count = min(max(frame - self.start, 0), len(self))
-        del self._frames[:count], self._probabilities[:count]
+        del self._frames[:count]
+        del self._probabilities[:count]
         self.start += count
 
-    def split(self, frame: int) -> "SpeechFrames":
-        """Takes out the frames before this one."""
+    def take_before(self, frame: int) -> "SpeechFrames":
+        """Remove the frames before this one, and return them."""
         count = frame - self.start
         taken = SpeechFrames(self.start, self._frames[:count], self._probabilities[:count])
         self.drop_before(frame)
         return taken
 
+    def samples(self, clip: range) -> Samples:
+        return np.concatenate(self._frames[clip.start - self.start : clip.stop - self.start])
+
     def speech(self, end: int) -> NDArray[np.intp]:
-        """The numbers of the frames before `end` that hold speech."""
+        """Return the numbers of the frames before `end` that hold speech."""
         probabilities = np.array(self._probabilities[: max(end - self.start, 0)])
         return self.start + np.flatnonzero(probabilities >= SPEECH_PROBABILITY)
 
     def is_voiced(self, clip: range) -> bool:
-        """Whether the speech in it is clearly someone's voice."""
-        frames = self.speech(clip.stop)
-        speech = np.array(self._probabilities)[frames[frames >= clip.start] - self.start]
-        sure = int((speech >= SURE_PROBABILITY).sum())
-        return sure >= max(SURE_SHARE * len(speech), MIN_SURE_FRAMES)
+        """Whether the speech in a clip is clearly someone's voice, and not babble or noise."""
+        probabilities = np.array(self._probabilities)[self._speech_in(clip) - self.start]
+        sure = int((probabilities >= SURE_PROBABILITY).sum())
+        return sure >= max(SURE_SHARE * len(probabilities), MIN_SURE_FRAMES)
 
     def stretches(self, clip: range) -> list[range]:
-        """The stretches of clear speech in it, between its pauses."""
-        frames = self.speech(clip.stop)
-        frames = frames[frames >= clip.start]
-        runs = np.split(frames, np.flatnonzero(np.diff(frames) > PART_GAP_FRAMES) + 1)
-        sure = np.array(self._probabilities) >= SURE_PROBABILITY
-        clear = (run for run in runs if sure[run - self.start].sum() >= MIN_SPEECH_FRAMES)
+        """Return the stretches of clear speech between a clip's pauses."""
+        runs = _split_at_gaps(self._speech_in(clip), STRETCH_GAP_FRAMES)
+        is_sure = np.array(self._probabilities) >= SURE_PROBABILITY
+        clear = (run for run in runs if is_sure[run - self.start].sum() >= MIN_SPEECH_FRAMES)
         return [range(int(run[0]), int(run[-1]) + 1) for run in clear]
 
-    def spoken(self, end: int) -> range:
-        """What is worth recognising before `end`, which may be nothing."""
-        if len(speech := self.speech(end)) < MIN_SPEECH_FRAMES:
+    def speech_clip(self, end: int) -> range:
+        """Return the clip worth recognising before `end`: its speech and a margin, or nothing."""
+        speech = self.speech(end)
+        if len(speech) < MIN_SPEECH_FRAMES:
             return range(0)
-        first, last = int(speech[0]), int(speech[-1])
-        return range(max(first - MARGIN_FRAMES, self.start), min(last + MARGIN_FRAMES, end))
+        start = max(int(speech[0]) - MARGIN_FRAMES, self.start)
+        return range(start, min(int(speech[-1]) + MARGIN_FRAMES, end))
 
-    def samples(self, frames: range) -> Samples:
-        return np.concatenate(self._frames[frames.start - self.start : frames.stop - self.start])
-
-    def quietest(self, earliest: int, latest: int, pauses: Sequence[int] = (PAUSE_FRAMES,)) -> int:
-        """The middle of the stretch that is most like a pause of each of these lengths."""
-        latest = min(latest, self.end - max(pauses) // 2)  # what follows the end is no silence
-        probabilities = self._probabilities[: latest + max(pauses) - self.start]
-        bells = (np.hanning(frames + 2) for frames in pauses)
-        speech = np.sum([np.convolve(probabilities, b / b.sum(), "same") for b in bells], axis=0)
+    def quietest(
+        self, earliest: int, latest: int, pause_lengths: Sequence[int] = (CUT_PAUSE_FRAMES,)
+    ) -> int:
+        """Return the frame in the middle of what is most like a pause of each of these lengths."""
+        longest = max(pause_lengths)
+        latest = min(latest, self.end - longest // 2)  # what follows the end is no silence
+        probabilities = self._probabilities[: latest + longest - self.start]
+        bells = [np.hanning(length + 2) for length in pause_lengths]
+        smoothed = [np.convolve(probabilities, bell / bell.sum(), "same") for bell in bells]
+        speech = np.sum(smoothed, axis=0)
         return earliest + int(speech[earliest - self.start : latest - self.start].argmin())
 
     def window_end(self, window_frames: int) -> int:
-        """A pause in the later half of the first window, with a second of audio known after it."""
+        """Find a pause in the later half of the first window, with a second of audio after it."""
         latest = self.start + window_frames - 1000 // FRAME_MS
         return self.quietest(self.start + window_frames // 2, latest)
 
-    def skipped_from(self, last: TimedWord, end: int, least: int = SKIPPED_FRAMES) -> int | None:
-        """Whisper sometimes stops after a sentence though the speech goes on. This is where."""
-        frame = max(round(last.end_s / FRAME_S), self.start + 2 * MARGIN_FRAMES)
-        return frame if (self.speech(end) >= frame).sum() > least else None
+    def skipped_from(
+        self, last: TimedWord, end: int, min_frames: int = SKIPPED_FRAMES
+    ) -> int | None:
+        """Return the frame after the last word, if much speech without words follows it.
 
-    def placed(self, words: Sequence[TimedWord], clip: range) -> tuple[TimedWord, ...]:
-        """A clip's words in the stream's time, less the pauses that were counted into them."""
-        speech, placed = self.speech(clip.stop), list[TimedWord]()
-        for index, word in enumerate(word.shifted(clip.start * FRAME_S) for word in words):
-            start_s, end_s = word.start_s, word.end_s
+        Whisper sometimes stops after a sentence though the speech goes on.
+        """
+        frame = max(round(last.end_s / FRAME_S), self.start + 2 * MARGIN_FRAMES)
+        return frame if (self.speech(end) >= frame).sum() > min_frames else None
+
+    def align(self, words: Sequence[TimedWord], clip: range) -> tuple[TimedWord, ...]:
+        """Move a clip's words to the stream's time, and trim the pauses counted into them."""
+        speech = self.speech(clip.stop)
+        aligned: list[TimedWord] = []
+        for index, word in enumerate(words):
+            word = word.shifted(clip.start * FRAME_S)
+            start_s = word.start_s
+            end_s = word.end_s
             first, last = np.searchsorted(speech, (start_s / FRAME_S - 1, end_s / FRAME_S))
-            if word.is_punctuation and placed:
-                start_s = end_s = placed[-1].end_s
-            elif len(frames := speech[first:last]):
-                runs = np.split(frames, np.flatnonzero(np.diff(frames) > GAP_FRAMES) + 1)
+            frames = speech[first:last]
+            if word.is_punctuation and aligned:
+                start_s = end_s = aligned[-1].end_s
+            elif len(frames):
+                runs = _split_at_gaps(frames, WORD_GAP_FRAMES)
                 # A pause is counted into the word after it, unless a mark stands for the pause.
-                unmarked = index and not words[index - 1].is_punctuation and index + 1 < len(words)
-                unmarked = unmarked and not words[index + 1].is_punctuation
-                run = runs[-1] if unmarked and len(runs[-1]) > 1 else max(runs, key=len)
+                if _is_between_words(words, index) and len(runs[-1]) > 1:
+                    run = runs[-1]
+                else:
+                    run = max(runs, key=len)
                 start_s = max(start_s, int(run[0] - 1) * FRAME_S)
                 end_s = max(min(end_s, int(run[-1] + 1) * FRAME_S), start_s)
-            placed.append(replace(word, start_s=round(start_s, 3), end_s=round(end_s, 3)))
-        return tuple(placed)
+            aligned.append(replace(word, start_s=round(start_s, 3), end_s=round(end_s, 3)))
+        return tuple(aligned)
+
+    def _speech_in(self, clip: range) -> NDArray[np.intp]:
+        frames = self.speech(clip.stop)
+        return frames[frames >= clip.start]
+
+
+def _split_at_gaps(frames: NDArray[np.intp], gap_frames: int) -> list[NDArray[np.intp]]:
+    return np.split(frames, np.flatnonzero(np.diff(frames) > gap_frames) + 1)
+
+
+def _is_between_words(words: Sequence[TimedWord], index: int) -> bool:
+    """Whether a spoken word, and no punctuation, stands on each side of this one."""
+    if not 0 < index < len(words) - 1:
+        return False
+    return not (words[index - 1].is_punctuation or words[index + 1].is_punctuation)
