@@ -91,7 +91,7 @@ def test_a_late_remote_loses_and_is_cancelled(edge, far, policy):
         patch.setattr(chat, "reply", after_the_remote_was_asked)
         assert by(engine) == "local"
     assert far.dropped.wait(20)
-    assert engine.routing.tally.fallbacks["race" if policy == "race" else "budget"] == 1
+    assert engine.routing.statistics.fallbacks["race" if policy == "race" else "budget"] == 1
 
 
 def test_the_breaker_opens_after_five_failures_and_recovers_by_itself(edge, far, monkeypatch):
@@ -99,7 +99,7 @@ def test_the_breaker_opens_after_five_failures_and_recovers_by_itself(edge, far,
     engine, far.fault = edge(), (500, "Broken")
     assert [by(engine) for _ in range(7)] == ["local"] * 7
     assert len(far.asked) == 5
-    assert (state(engine)["state"], engine.routing.tally.fallbacks["breaker"]) == ("open", 2)
+    assert (state(engine)["state"], engine.routing.statistics.fallbacks["breaker"]) == ("open", 2)
     far.fault = None
     until(lambda: state(engine)["state"] == "trial")
     assert (by(engine), state(engine)["state"], state(engine)["error"]) == ("far", "up", None)

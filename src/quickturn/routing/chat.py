@@ -160,7 +160,7 @@ class RoutedReply:
             plan = plan.given(await chat.confidence(messages, self._urgency))
         try:
             won = await HedgedRequest(
-                plan, dispatcher.tally, self._ask, lambda: self._start(plan)
+                plan, dispatcher.statistics, self._ask, lambda: self._start(plan)
             ).run()
             (piece, rest), remote = won.output, won.remote
             await self._close(but=rest)
@@ -168,14 +168,14 @@ class RoutedReply:
             served = self._own(plan)
             if remote:
                 served = Served(remote.name, remote.endpoint.chat.model or "")
-            dispatcher.tally.served("chat", served.by, waited_s)
+            dispatcher.statistics.served("chat", served.by, waited_s)
             caller.note(served)
             while not isinstance(piece, Finish):
                 if piece:
                     written += piece
                     yield piece
                 if remote and not (following := await self._next(remote, plan, rest)):
-                    dispatcher.tally.fallbacks["continued"] += 1
+                    dispatcher.statistics.fallbacks["continued"] += 1
                     own, remote = self._own(plan), None
                     served = Served(f"{served.by}+{own.by}", own.model) if written else own
                     caller.note(served)
@@ -202,7 +202,7 @@ class RoutedReply:
             how = self._sampling, self._urgency, self._tools
             return await self._open(continue_reply(chat, self._messages, written, *how))
         opened = await self._open(self._locally(chat, self._sampling))
-        self._dispatcher.tally.record_local_time("chat", time.monotonic() - started_s)
+        self._dispatcher.statistics.record_local_time("chat", time.monotonic() - started_s)
         return opened
 
     async def _ask(self, remote: "Remote") -> Opened:

@@ -28,14 +28,14 @@ class HedgedRequest(Generic[T]):
     def __init__(
         self,
         plan: RoutingPlan,
-        tally: RoutingStatistics,
+        statistics: RoutingStatistics,
         ask: "Callable[[Remote], Work[T]]",
         local: Callable[[], Work[T]] | None,
         *,
         bulk: bool = False,
     ) -> None:
         """Nobody waits for any one piece of `bulk` work, so it has patience for a budget."""
-        self._plan, self._tally, self._ask, self._local = plan, tally, ask, local
+        self._plan, self._tally, self._ask, self._local = plan, statistics, ask, local
         self._bulk, self._request = bulk, None if bulk else plan
         self._asking: tuple[Remote, float] | None = None
 

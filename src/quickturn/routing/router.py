@@ -125,7 +125,7 @@ class Router:
     def __init__(self, models: ModelRegistry) -> None:
         self.models, self._settings = models, models.settings
         self.remotes = _remotes(self._settings)
-        self.tally, self.experiments = RoutingStatistics(), ArmAssigner(models)
+        self.statistics, self.experiments = RoutingStatistics(), ArmAssigner(models)
         self.recorder = ReplyRecorder(self._settings) if self._settings.record_remote else None
 
     def attend(self) -> None:
@@ -262,8 +262,8 @@ def describe_routing(dispatcher: Router) -> dict[str, Any]:
         },
         "budget_ms": dispatcher.models.settings.remote_budget_ms,
         "remotes": [*map(_remote, dispatcher.remotes)],
-        "served": dispatcher.tally.rows(),
-        "fallbacks": dict(dispatcher.tally.fallbacks),
+        "served": dispatcher.statistics.rows(),
+        "fallbacks": dict(dispatcher.statistics.fallbacks),
     }
 
 

@@ -49,7 +49,7 @@ class RoutedSentences:
                 text, order, lambda _: urgency, align=align
             )
             if urgency is not Urgency.BULK:
-                self._dispatcher.tally.record_local_time(
+                self._dispatcher.statistics.record_local_time(
                     "translation", time.monotonic() - started_s
                 )
             return done
@@ -76,7 +76,7 @@ class RoutedSentences:
             return replace(done, remote=remote.name)
 
         local, bulk = locally if routed.local else None, urgency is Urgency.BULK
-        contest = HedgedRequest(plan, self._dispatcher.tally, ask, local, bulk=bulk)
+        contest = HedgedRequest(plan, self._dispatcher.statistics, ask, local, bulk=bulk)
         if bulk and (remotes := plan.available()):
             # The clock starts when it is the sentence's turn. If the remote has failed by then,
             # the place is given up, or the local model's batches would stay small.

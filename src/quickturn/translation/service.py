@@ -153,7 +153,7 @@ class Orders:
         if self._awaited:
             self._caller.note(Served("+".join(self._servers)))
             if not self._scratch:
-                self._dispatcher.tally.served("translation", served_by.split("+")[0], waited_s)
+                self._dispatcher.statistics.served("translation", served_by.split("+")[0], waited_s)
 
     def _has_local(self, source: str, plan: RoutingPlan) -> bool:
         return bool(plan.model) or self._routes.connects(source, self._target)
