@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from quickturn.audio.input import EchoRemover, NoiseRemover
+from quickturn.audio.input import AudioInput
 from quickturn.audio.samples import RecentAudio, Samples, blocks_of, silence
 from quickturn.interpreting.directions import ENGLISH, Directions, SegmentTranslator
 from quickturn.interpreting.events import Event, Failed, Phrase
@@ -52,8 +52,7 @@ class Interpreter:
         self._captioner = captioner
         self._translator = PhraseTranslator(directions)
         self._voice_over = VoiceOver(models, directions.options.sample_rate)
-        self._echo = EchoRemover()
-        self._noise: NoiseRemover | None = None
+        self._input = AudioInput()
         self._events = asyncio.Queue[Event | Exception | None](MAX_UNREAD_EVENTS)  # None ends them
         self._finished = False
         self._work = asyncio.create_task(self._run())
@@ -90,9 +89,7 @@ class Interpreter:
         if self._finished:
             raise InputError("The interpreter has finished, and hears no more audio.")
         checked = np.concatenate([silence(0), *blocks_of(np.asarray(samples))])
-        samples = self._echo.clean(checked)
-        if self._noise:
-            samples = self._noise.clean(samples)
+        samples = self._input.clean(checked)
         self._translator.tape.add(samples)
         self._voice_over.advance(self._translator.tape.end_s)
         await self._captioner.hear(samples)
@@ -144,7 +141,7 @@ class Interpreter:
                 await self._voice_over.voice(target)
         self._translator.directions = directions
         self._voice_over.sample_rate = options.sample_rate
-        self._noise = (self._noise or NoiseRemover()) if options.remove_noise else None
+        self._input.suppress_noise = options.remove_noise
 
     async def _run(self) -> None:
         try:
@@ -177,7 +174,7 @@ class Interpreter:
 
     async def _speak(self) -> None:
         async for spoken in self._voice_over.audio():
-            self._echo.play(spoken.samples, self._voice_over.sample_rate)
+            self._input.note_played(spoken.samples, self._voice_over.sample_rate)
             await self._events.put(spoken)
 
 
