@@ -129,7 +129,7 @@ def remote(ask, body):
 
     async def answer():
         server = RemoteConnection("http://127.0.0.1", None)
-        server._pools[asyncio.get_running_loop()] = Answering(body)
+        server._pools.get().transport = Answering(body)
         json.dumps(await ask(server), ensure_ascii=False, default=vars).encode()
 
     asyncio.run(answer())

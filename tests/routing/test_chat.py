@@ -150,7 +150,7 @@ def test_a_whole_reply_is_not_continued_if_its_stream_stays_open(edge, far):
 async def test_a_private_request_is_refused_where_no_model_is_on_this_machine(
     edge, far, monkeypatch
 ):
-    monkeypatch.setattr("quickturn.routing.router.is_loopback", lambda _: False)
+    monkeypatch.setattr("quickturn.routing.router.is_loopback_url", lambda _: False)
     engine = edge(remote=(), llm=far.url, translator="llm", upstream=far.url)
     for work in (
         anext(engine.achat("Hi", private=True)),

@@ -36,12 +36,12 @@ class Engine(Talk, Interpretation, Files):
     async def awarm(self, *, connect: bool = True) -> None:
         """With `connect`, this event loop also opens its connections to the remotes, unawaited."""
         if connect:
-            self.routing.attend()
+            self.routing.keep_alive()
         await self.models.warm()
         if self.settings.only in (None, "talk"):
             for module in (
                 "conversation.conversation",
-                "conversation.tools.choosing",
+                "conversation.tools.router",
                 "routing.chat",
             ):
                 import_module(f"quickturn.{module}")  # or the first caller would wait for it

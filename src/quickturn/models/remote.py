@@ -1,7 +1,7 @@
-"""Remote models."""
+"""Models on other servers: OpenAI-compatible chat, and DeepL or LibreTranslate translation."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, suppress
 from typing import Any, Literal, TypeAlias
 
@@ -16,39 +16,53 @@ from quickturn.models.translator import (
     SourceSentence,
     TranslatorOutput,
 )
-from quickturn.runtime.callers import current_owner
+from quickturn.runtime.context import current_context
 from quickturn.runtime.http import event_data
 from quickturn.runtime.scheduler import Priority, Urgency
+from quickturn.runtime.tasks import PerLoop
 
 BYTES_PER_TOKEN = 4
-TRAILER_S = 0.4
+TRAILER_S = 0.4  # how long the token counts are waited for, once a reply is whole
 _MAX_COUNT = (1 << 31) - 1
-_DEFAULTS = vars(Sampling())
+_DEFAULT_SAMPLING = vars(Sampling())
+
+MAX_TEXTS = 50  # DeepL's limit for one request
+FITTING_CHARACTERS = 500  # which also keeps a full request under DeepL's 128 KiB
+# The sentences of a long text come a few at a time, and no user waits for any one of them.
+BULK_GATHERING_S = 0.02
+_DEEPL_TARGETS = {"en": "EN-US", "pt": "PT-BR", "zh": "ZH-HANS"}
+
+_Batch: TypeAlias = list[tuple[str, asyncio.Future[TranslatorOutput]]]
 
 
 class RemoteChat:
+    """A `ChatModel` on any OpenAI-compatible server."""
+
     context_tokens = None
     calls_tools = True
+    is_local = False
 
     def __init__(
         self, server: str | RemoteConnection, model: str | None, api_key: str | None = None
-    ):
+    ) -> None:
         self._server = RemoteConnection(server, api_key) if isinstance(server, str) else server
         self.model = model
 
     def count_tokens(self, text: str) -> int:
+        """Estimate a text's tokens, as the server's tokenizer is not at hand."""
         return len(text.encode(errors="replace")) // BYTES_PER_TOKEN + 1
 
     async def list_models(self) -> list[tuple[str, str]]:
-        """Each model's id and its owner."""
+        """Return the id and the owner of each of the server's models."""
         async with self._server.request("GET", f"{self._server.openai_path}/models") as response:
             cards = from_json(await response.aread())["data"]
             return [(str(card["id"]), str(card.get("owned_by"))) for card in cards]
 
     async def find_model(self) -> str:
-        """The model that was named, or else the server's first."""
+        """Return the model that was named, or else the server's first."""
         if self.model is None:
-            if not (listed := await self.list_models()):
+            listed = await self.list_models()
+            if not listed:
                 raise RemoteFailure(f"{self._server.name} lists no model")
             self.model = listed[0][0]
         return self.model
@@ -56,10 +70,10 @@ class RemoteChat:
     async def prefill(
         self, messages: Sequence[Message], urgency: Urgency, tools: Tools = NO_TOOLS
     ) -> None:
-        """The protocol has no way to ask for this."""
+        """Do nothing, because the protocol has no way to ask for it."""
 
     async def confidence(self, messages: Sequence[Message], urgency: Priority) -> None:
-        """Asking would cost as much as the reply."""
+        """Give none, because asking would cost as much as the reply."""
 
     async def reply(
         self,
@@ -76,95 +90,128 @@ class RemoteChat:
     async def progress(
         self, messages: Sequence[Message], sampling: Sampling, tools: Tools
     ) -> AsyncGenerator[str | Finish]:
-        """As `reply`, with an empty piece for each part of a tool call."""
-        body = {name: value for name, value in vars(sampling).items() if value != _DEFAULTS[name]}
-        body |= {
-            "model": await self.find_model(),
-            "messages": [message.spelled() for message in messages],
-            "temperature": sampling.temperature,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        if tools.specs:
-            body |= {"tools": [spec.spelled() for spec in tools.specs], "tool_choice": tools.choice}
-        server, calls = self._server, dict[object, dict[str, str]]()
-        reason: Literal["stop", "length"] | None = None
-        counts = 0, 0, 0
+        """Stream a reply, with an empty piece for each part of a tool call to show it is alive."""
+        server = self._server
+        body = _chat_request(await self.find_model(), messages, sampling, tools)
+        completion = _StreamedCompletion()
         try:
             path = f"{server.openai_path}/chat/completions"
             async with server.request("POST", path, body) as response:
                 events = (data.decode() async for data in event_data(response.aiter_bytes()))
-                while data := await (_last_of(events) if reason else anext(events, "")):
+                while data := await _next_event(events, is_finished=bool(completion.reason)):
                     if data == "[DONE]":
-                        reason = reason or "stop"
+                        completion.reason = completion.reason or "stop"
                         continue
                     chunk = from_json(data)  # unlike `json`, it refuses half a surrogate pair
                     if chunk.get("error"):
                         raise RemoteFailure(f"{server.name} failed", server.quoted(data))
-                    counts = _counts(chunk["usage"]) if chunk.get("usage") else counts
-                    for choice in chunk.get("choices") or ():
-                        if text := (choice.get("delta") or {}).get("content"):
-                            yield "" + text  # which refuses anything but a string
-                        for part in (choice.get("delta") or {}).get("tool_calls") or ():
-                            _add_call_part(calls, part)
-                            yield ""
-                        if ending := choice.get("finish_reason"):
-                            reason = "length" if ending == "length" else "stop"
+                    for piece in completion.add(chunk):
+                        yield piece
         except RemoteFailure:
-            if reason is None:  # else only the counts are lost
+            if completion.reason is None:  # else only the counts are lost
                 raise
-        if reason is None:
+        if completion.reason is None:
             raise RemoteFailure(f"{server.name} stopped before the end of its reply")
-        whole = (ToolCall(**call) for call in calls.values() if reason == "stop" and call["name"])
-        yield Finish(reason, *counts, tuple(whole))
+        yield Finish(completion.reason, *completion.token_counts, completion.tool_calls())
 
 
-async def _last_of(events: AsyncIterator[str]) -> str:
-    """The reply is whole, so only its counts are worth a short wait."""
+class _StreamedCompletion:
+    """What the chunks of a chat completion have said so far, apart from their text."""
+
+    def __init__(self) -> None:
+        self.reason: Literal["stop", "length"] | None = None
+        self.token_counts = (0, 0, 0)  # prompt, completion and cached
+        self._calls: dict[object, dict[str, str]] = {}
+
+    def add(self, chunk: dict[str, Any]) -> Iterator[str]:
+        """Take a chunk, and yield its text, or an empty piece for each part of a tool call."""
+        if chunk.get("usage"):
+            self.token_counts = _token_counts(chunk["usage"])
+        for choice in chunk.get("choices") or ():
+            delta = choice.get("delta") or {}
+            if text := delta.get("content"):
+                if not isinstance(text, str):
+                    raise TypeError("content is not a string")
+                yield text
+            for part in delta.get("tool_calls") or ():
+                self._add_call_part(part)
+                yield ""
+            if reason := choice.get("finish_reason"):
+                self.reason = "length" if reason == "length" else "stop"
+
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        """Return the calls, unless the length limit may have cut them short."""
+        if self.reason != "stop":
+            return ()
+        return tuple(ToolCall(**call) for call in self._calls.values() if call["name"])
+
+    def _add_call_part(self, part: dict[str, Any]) -> None:
+        key = part.get("index", part.get("id"))  # some servers send each call whole, with no index
+        call = self._calls.setdefault(key, {"name": "", "arguments": ""})
+        function = part.get("function") or {}
+        call["name"] = call["name"] or str(function.get("name") or "")
+        call["arguments"] += function.get("arguments") or ""
+        if part.get("id"):
+            call["id"] = str(part["id"])
+
+
+def _chat_request(
+    model: str, messages: Sequence[Message], sampling: Sampling, tools: Tools
+) -> dict[str, Any]:
+    """Build a request's body. Sampling options at their defaults are left to the server."""
+    body = {
+        name: value for name, value in vars(sampling).items() if value != _DEFAULT_SAMPLING[name]
+    }
+    body |= {
+        "model": model,
+        "messages": [message.to_dict() for message in messages],
+        "temperature": sampling.temperature,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    if tools.specs:
+        body |= {"tools": [spec.to_dict() for spec in tools.specs], "tool_choice": tools.choice}
+    return body
+
+
+async def _next_event(events: AsyncIterator[str], *, is_finished: bool) -> str:
+    """Return the next event's data, or an empty string at the end."""
+    if not is_finished:
+        return await anext(events, "")
     with suppress(TimeoutError):
         async with asyncio.timeout(TRAILER_S):
             return await anext(events, "")
     return ""
 
 
-def _counts(usage: dict[str, Any]) -> tuple[int, int, int]:
+def _token_counts(usage: dict[str, Any]) -> tuple[int, int, int]:
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-    read, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
     # The server takes all of our keys for one, so its cache would tell each of the others' prompts.
-    return _count(read), _count(written), 0 if current_owner.get() else _count(cached)
+    if current_context().owner:
+        cached = 0
+    prompt = usage.get("prompt_tokens")
+    completion = usage.get("completion_tokens")
+    return _as_count(prompt), _as_count(completion), _as_count(cached)
 
 
-def _count(tokens: Any) -> int:
+def _as_count(tokens: Any) -> int:
     return min(max(int(tokens or 0), 0), _MAX_COUNT)
 
 
-def _add_call_part(calls: dict[object, dict[str, str]], part: dict[str, Any]) -> None:
-    """Some servers send each call whole, without an index."""
-    call = calls.setdefault(part.get("index", part.get("id")), {"name": "", "arguments": ""})
-    function = part.get("function") or {}
-    call["name"] = call["name"] or str(function.get("name") or "")
-    call["arguments"] += function.get("arguments") or ""
-    if part.get("id"):
-        call["id"] = str(part["id"])
-
-
-MAX_TEXTS = 50  # DeepL's limit for one request
-FITTING_CHARACTERS = 500  # which also keeps a full request under DeepL's 128 KiB
-# The sentences of a long text come a few at a time, and no user waits for any one of them.
-BULK_GATHERING_S = 0.02
-_DEEPL_TARGETS = {"en": "EN-US", "pt": "PT-BR", "zh": "ZH-HANS"}
-
-_Bundle: TypeAlias = list[tuple[str, asyncio.Future[TranslatorOutput]]]
-
-
 class RemoteTranslator:
-    """Sentences that wait at the same time share a request."""
+    """A `Translator` of one pair on DeepL, LibreTranslate or another quickturn.
+
+    Sentences that wait at the same time share a request.
+    """
 
     continues = False
 
     def __init__(self, server: RemoteConnection, id: str, pair: Pair, *, is_deepl: bool) -> None:
-        self.id, self._server, self._pair, self._is_deepl = id, server, pair, is_deepl
-        self._gathering: dict[object, _Bundle] = {}
+        self.id = id
+        self._server = server
+        self._pair = pair
+        self._is_deepl = is_deepl
+        self._open_batches = PerLoop[dict[Urgency, _Batch]](dict)
         self._sending: set[asyncio.Task[None]] = set()
 
     def fits(self, text: str) -> bool:
@@ -179,35 +226,40 @@ class RemoteTranslator:
         return await asyncio.gather(*(self._add(source.text, urgency) for source in sources))
 
     def _add(self, text: str, urgency: Urgency) -> asyncio.Future[TranslatorOutput]:
-        loop = asyncio.get_running_loop()
-        if (key := (loop, urgency)) not in self._gathering:
-            bundle = self._gathering.setdefault(key, [])
-            self._sending.add(task := loop.create_task(self._send(key, bundle, urgency)))
+        """Put a sentence in the open batch, or in a new one, and return its future result."""
+        batches = self._open_batches.get()
+        if urgency not in batches:
+            batches[urgency] = []
+            task = asyncio.create_task(self._send(batches[urgency], urgency))
+            self._sending.add(task)
             task.add_done_callback(self._sending.discard)
-        bundle = self._gathering[key]
-        bundle.append((text, output := loop.create_future()))
-        if len(bundle) == MAX_TEXTS:
-            del self._gathering[key]
+        output: asyncio.Future[TranslatorOutput] = asyncio.get_running_loop().create_future()
+        batches[urgency].append((text, output))
+        if len(batches[urgency]) == MAX_TEXTS:
+            del batches[urgency]
         return output
 
-    async def _send(self, key: object, bundle: _Bundle, urgency: Urgency) -> None:
+    async def _send(self, batch: _Batch, urgency: Urgency) -> None:
+        """Let a batch fill, send it, and hand out the results. It stops if nobody wants any."""
+        batches = self._open_batches.get()
         try:
             await asyncio.sleep(BULK_GATHERING_S if urgency is Urgency.BULK else 0)
         finally:
-            if self._gathering.get(key) is bundle:
-                del self._gathering[key]
-        if not (wanted := [(text, output) for text, output in bundle if not output.done()]):
+            if batches.get(urgency) is batch:
+                del batches[urgency]
+        wanted = [(text, output) for text, output in batch if not output.done()]
+        if not wanted:
             return
         sending = asyncio.current_task()
 
-        def drop_if_unwanted(output: asyncio.Future[TranslatorOutput]) -> None:
-            if sending and output.cancelled() and all(each.done() for _, each in wanted):
+        def stop_if_unwanted(output: asyncio.Future[TranslatorOutput]) -> None:
+            if sending and output.cancelled() and all(other.done() for _, other in wanted):
                 sending.cancel()
 
         for _, output in wanted:
-            output.add_done_callback(drop_if_unwanted)
+            output.add_done_callback(stop_if_unwanted)
         try:
-            translations = await self._ask([text for text, _ in wanted])
+            translations = await self._request([text for text, _ in wanted])
         except Exception as error:
             for _, output in wanted:
                 if not output.done():
@@ -217,20 +269,28 @@ class RemoteTranslator:
                 if not output.done():
                     output.set_result(TranslatorOutput(translation))
 
-    async def _ask(self, texts: list[str]) -> list[str]:
-        server, (source, target) = self._server, self._pair
+    async def _request(self, texts: list[str]) -> list[str]:
+        server = self._server
+        source, target = self._pair
         if self._is_deepl:
-            style, path = "DeepL", f"{server.root}/v2/translate"
+            style = "DeepL"
+            path = f"{server.root}/v2/translate"
             target = _DEEPL_TARGETS.get(target, target.upper())
             body = {"text": texts, "source_lang": source.upper(), "target_lang": target}
         else:
-            style, path = "LibreTranslate", f"{server.root}/translate"
+            style = "LibreTranslate"
+            path = f"{server.root}/translate"
             body = {"q": texts, "source": source, "target": target, "format": "text"}
-            body |= {"api_key": server.api_key} if server.api_key else {}
+            if server.api_key:
+                body["api_key"] = server.api_key
         async with server.request("POST", path, body, style) as response:
             answer = from_json(await response.aread())
             if self._is_deepl:
-                written = [each["text"] for each in answer["translations"]]
-            elif isinstance(written := answer["translatedText"], str):
-                written = [written]
-            return [" ".join(text.splitlines()) for _, text in zip(texts, written, strict=True)]
+                translations = [each["text"] for each in answer["translations"]]
+            else:
+                translations = answer["translatedText"]
+            if isinstance(translations, str):
+                translations = [translations]
+            if len(translations) != len(texts):
+                raise ValueError("not one translation for each text")
+            return [" ".join(translation.splitlines()) for translation in translations]

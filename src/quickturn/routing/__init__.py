@@ -1,1 +1,4 @@
-"""Local or remote: policies, rules, the remotes' health, masking, recording and experiments."""
+"""Routing: whether the local model or a remote one answers each reply and each sentence.
+
+An engine uses none of this unless it has a remote model or an experiment.
+"""

@@ -1,4 +1,4 @@
-"""E-mail addresses, cards and phone numbers, swapped for stand-ins and swapped back."""
+"""Masking: e-mail addresses, cards and phone numbers become placeholders, and are put back."""
 
 import json
 import re
@@ -26,19 +26,24 @@ _PERSONAL = re.compile(
     """,
     re.VERBOSE,
 )
-_STAND_IN = re.compile(r"\[?\b(EMAIL|CARD|PHONE)\\?_(\d{1,6})\b\]?", re.ASCII)
-_BEGUN = re.compile(r"(?:\[|\[?(?<![A-Za-z])[ECP][A-Z]{0,4}\\?_?\d{0,6})\Z")
+_PLACEHOLDER = re.compile(r"\[?\b(EMAIL|CARD|PHONE)\\?_(\d{1,6})\b\]?", re.ASCII)
+_PLACEHOLDER_START = re.compile(r"(?:\[|\[?(?<![A-Za-z])[ECP][A-Z]{0,4}\\?_?\d{0,6})\Z")
 _CARD_DIGITS = 13
 
 
 class PersonalData(NamedTuple):
+    """The place and the kind of one piece of personal data in a text."""
+
     start: int
     end: int
     kind: Literal["EMAIL", "CARD", "PHONE"]
 
 
 def find_personal(text: str) -> Iterator[PersonalData]:
-    """Any other run of seven digits or more counts too: hiding too much costs little."""
+    """Find e-mail addresses, card numbers and phone numbers.
+
+    Any other run of seven digits or more counts too, because hiding too much costs little.
+    """
     for found in _PERSONAL.finditer(text):
         if found["EMAIL"]:
             yield PersonalData(*found.span(), "EMAIL")
@@ -48,86 +53,108 @@ def find_personal(text: str) -> Iterator[PersonalData]:
 
 
 class Mask:
-    """The stand-ins of one request. A value gets the same one wherever it stands."""
+    """The placeholders of one request, such as [EMAIL_1]. Equal values get the same one."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        """`texts` may already hold stand-ins, whose numbers are then left alone."""
-        self._taken = {found.groups() for text in texts for found in _STAND_IN.finditer(text)}
+        """`texts` may already hold placeholders, whose numbers are then not used."""
+        self._taken = {found.groups() for text in texts for found in _PLACEHOLDER.finditer(text)}
         self._counts = Counter[str]()
-        self._stand_ins: dict[str, str] = {}
+        self._placeholders: dict[str, str] = {}
         self._values: dict[tuple[str, ...], str] = {}
         self._held = ""
 
     def hide(self, text: str) -> str:
-        parts, position = list[str](), 0
+        """Replace a text's personal data with placeholders."""
+        parts = []
+        position = 0
         for start, end, kind in find_personal(text):
-            parts += text[position:start], self._stand_in(kind, text[start:end])
+            parts.append(text[position:start])
+            parts.append(self._placeholder(kind, text[start:end]))
             position = end
         return "".join(parts) + text[position:]
 
     def restore(self, text: str) -> str:
-        """Models drop a stand-in's brackets, or escape its underscore."""
-        return _STAND_IN.sub(lambda found: self._values.get(found.groups(), found[0]), text)
+        """Put the data back, even where a model has dropped the brackets or escaped the `_`."""
+        return _PLACEHOLDER.sub(lambda found: self._values.get(found.groups(), found[0]), text)
 
     def restore_piece(self, piece: str) -> str:
-        """For a stream. What may be the start of a stand-in waits for the next piece, or `rest`."""
+        """Restore a piece of a stream. What may start a placeholder waits for the next piece."""
         if not self._values:
             return piece
         text = self._held + piece
-        cut = begun.start() if (begun := _BEGUN.search(text)) else len(text)
+        started = _PLACEHOLDER_START.search(text)
+        cut = started.start() if started else len(text)
         self._held = text[cut:]
         return self.restore(text[:cut])
 
     def rest(self) -> str:
-        held, self._held = self._held, ""
+        """Restore what `restore_piece` still holds, at the end of the stream."""
+        held = self._held
+        self._held = ""
         return self.restore(held)
 
     def restore_call(self, call: ToolCall) -> ToolCall:
+        """Restore a tool call's arguments."""
         return replace(call, arguments=self.restore(call.arguments))
 
-    def _stand_in(self, kind: str, value: str) -> str:
-        while value not in self._stand_ins:
+    def _placeholder(self, kind: str, value: str) -> str:
+        while value not in self._placeholders:
             self._counts[kind] += 1
-            if (key := (kind, str(self._counts[kind]))) not in self._taken:
-                self._stand_ins[value], self._values[key] = f"[{kind}_{key[1]}]", value
-        return self._stand_ins[value]
+            number = str(self._counts[kind])
+            if (kind, number) not in self._taken:
+                self._placeholders[value] = f"[{kind}_{number}]"
+                self._values[kind, number] = value
+        return self._placeholders[value]
 
 
 def redact(texts: Sequence[str]) -> list[str]:
+    """Hide the personal data in texts that will never be restored."""
     mask = Mask(texts)
     return [mask.hide(text) for text in texts]
 
 
 def mask_messages(messages: Sequence[Message]) -> tuple[list[Message], Mask]:
+    """Return a chat with its personal data hidden, and the mask that restores the reply."""
     mask = Mask(texts_of(messages))
-
-    def hidden(message: Message) -> Message:
-        calls = tuple(replace(c, arguments=_in_json(c.arguments, mask.hide)) for c in message.calls)
-        is_data = message.role == "tool"
-        content = _in_json(message.content, mask.hide) if is_data else mask.hide(message.content)
-        return replace(message, content=content, calls=calls)
-
-    return [*map(hidden, messages)], mask
+    hidden = []
+    for message in messages:
+        calls = tuple(
+            replace(call, arguments=_hide_in_json(call.arguments, mask.hide))
+            for call in message.calls
+        )
+        if message.role == "tool":
+            content = _hide_in_json(message.content, mask.hide)
+        else:
+            content = mask.hide(message.content)
+        hidden.append(replace(message, content=content, calls=calls))
+    return hidden, mask
 
 
 def texts_of(messages: Sequence[Message]) -> list[str]:
-    return [text for m in messages for text in (m.content, *(c.arguments for c in m.calls))]
+    """Return every text of a chat: its contents, and its tool calls' arguments."""
+    texts = []
+    for message in messages:
+        texts.append(message.content)
+        texts.extend(call.arguments for call in message.calls)
+    return texts
 
 
-def _in_json(text: str, hide: Callable[[str], str]) -> str:
-    """Value by value, so that a hidden number becomes a string and the JSON stays valid."""
+def _hide_in_json(text: str, hide: Callable[[str], str]) -> str:
+    """Hide value by value, so that a hidden number becomes a string and the JSON stays valid."""
 
     def walk(value: object) -> object:
         if isinstance(value, dict):
             return {hide(key): walk(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [*map(walk, value)]
-        if isinstance(value, str | int) and (changed := hide(str(value))) != str(value):
-            return changed
+            return [walk(item) for item in value]
+        if isinstance(value, str | int):
+            hidden = hide(str(value))
+            return value if hidden == str(value) else hidden
         return value
 
     try:
-        changed = walk(parsed := json.loads(text))
+        parsed = json.loads(text)
+        changed = walk(parsed)
     except (ValueError, RecursionError):
         return hide(text)
     return text if changed == parsed else json.dumps(changed, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""Remote replies, redacted, as the lines of OpenAI's fine-tuning format that `distill` reads."""
+"""Recordings of remote replies for `distill`: redacted, in OpenAI's fine-tuning format."""
 
 import json
 import logging
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from quickturn.models.chat import Message
 from quickturn.routing.masking import mask_messages
+from quickturn.runtime.errors import describe_os_error
 from quickturn.runtime.remotes import Task
 from quickturn.runtime.settings import Settings
 
@@ -19,37 +20,41 @@ _log = logging.getLogger("quickturn")
 
 
 def recordings_folder(settings: Settings) -> Path:
+    """Return the folder that holds a file for each task and day."""
     return settings.home / "recordings"
 
 
 class ReplyRecorder:
-    """It redacts and writes on a thread of its own. A failure costs recordings, and no reply."""
+    """Redacts and saves replies on a thread of its own, so a failure never reaches a reply."""
 
     def __init__(self, settings: Settings) -> None:
-        self._folder, self._limit_bytes = recordings_folder(settings), settings.record_mb * 1e6
+        self._folder = recordings_folder(settings)
+        self._limit_bytes = settings.record_mb * 1e6
         self._writer = ThreadPoolExecutor(1, "quickturn-recorder")
         self._failure = ""
 
     def add(self, task: Task, messages: Sequence[Message], **facts: object) -> None:
-        """The last message is the reply. `facts` are written as they are."""
+        """Record a chat whose last message is the reply. `facts` are not redacted."""
         self._writer.submit(self._write, task, messages, facts | {"time_s": round(time.time(), 3)})
 
     def close(self) -> None:
         self._writer.shutdown()
 
     def _write(self, task: Task, messages: Sequence[Message], facts: dict[str, object]) -> None:
-        spelled = [message.spelled() for message in mask_messages(messages)[0]]
-        line = {"version": VERSION, "task": task, "messages": spelled} | facts
+        hidden, _ = mask_messages(messages)
+        redacted = [message.to_dict() for message in hidden]
+        line = {"version": VERSION, "task": task, "messages": redacted} | facts
         path = self._folder / f"{task}-{time.strftime('%Y-%m-%d', time.gmtime())}.jsonl"
         try:
             failure = self._append(path, json.dumps(line, ensure_ascii=False) + "\n")
         except OSError as error:
-            failure = f"Cannot write {path}: {str(error.strerror).lower()}."
+            failure = f"Cannot write {path}: {describe_os_error(error)}."
         if failure and failure != self._failure:
             _log.warning("%s Remote replies are not being recorded.", failure)
         self._failure = failure
 
     def _append(self, path: Path, line: str) -> str:
+        """Append a line. Return why it was not written, or else an empty string."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if sum(file.stat().st_size for file in self._folder.iterdir()) >= self._limit_bytes:
             return f"{self._folder} has reached record_mb."

@@ -1,13 +1,10 @@
-"""The router."""
+"""The router, which plans where each request goes, and counts where requests went."""
 
-import math
 import os
-import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
-from urllib.parse import urlsplit
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,121 +14,128 @@ from quickturn.models.translator import Pair
 from quickturn.routing.experiments.assignment import ArmAssigner
 from quickturn.routing.masking import find_personal
 from quickturn.routing.recording import ReplyRecorder
-from quickturn.runtime.callers import Caller
+from quickturn.routing.remote import Remote
+from quickturn.runtime.context import Caller
 from quickturn.runtime.errors import InputError
-from quickturn.runtime.http import host_of, is_loopback
+from quickturn.runtime.http import host_of, is_loopback_url
 from quickturn.runtime.remotes import LOCAL, RemoteServer, RoutingRule, StreamPolicy, Task, covers
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.spans import Served
 
-if TYPE_CHECKING:
-    from quickturn.routing.remote import Remote
+RECENT_WAITS = 1000  # kept for each task and server, for their percentiles
+FALLBACK_CAUSES = ("budget", "failure", "breaker", "continued", "race")
 
 
 @dataclass(frozen=True, eq=False)
 class RoutingPlan:
+    """Where one request may go, and how long each side gets."""
+
     task: Task
     pair: Pair | None
     policy: StreamPolicy = "local"
-    remotes: "tuple[Remote, ...]" = ()
+    remotes: tuple[Remote, ...] = ()
     budget_s: float = 0
     hedge_s: float = 0
     patience_s: float = 0
-    model: str | None = None  # a local model in place of the settings' own
+    model: str | None = None  # an experiment's local model, in place of the settings' own
     temperature: float | None = None
-    # Plans that the local model's confidence may choose instead. The first that it admits wins.
+    # Rules that depend on the local model's confidence, each with the plan that it would choose.
     confidence_rules: "tuple[tuple[RoutingRule, RoutingPlan], ...]" = ()
 
     @property
     def options(self) -> "list[RoutingPlan]":
+        """Every plan that the request may end up with."""
         return [*(plan for _, plan in self.confidence_rules), self]
 
     @property
     def may_leave(self) -> bool:
+        """Whether a remote may get the request."""
         return any(plan.remotes for plan in self.options)
 
     @property
     def refines(self) -> bool:
+        """Whether a remote may correct a local draft."""
         return any(plan.policy == "refine" for plan in self.options)
 
     def given(self, confidence: float | None) -> "RoutingPlan":
-        return next((plan for rule, plan in self.confidence_rules if rule.admits(confidence)), self)
+        """Return the plan of the first confidence rule that holds, or else this one."""
+        for rule, plan in self.confidence_rules:
+            if rule.admits(confidence):
+                return plan
+        return self
 
-    def available(self) -> "list[Remote]":
-        """The nearest first."""
+    def available(self) -> list[Remote]:
+        """Return the remotes that are worth asking now, the quickest first."""
         ready = [remote for remote in self.remotes if remote.is_available(self.task, self.pair)]
-        return sorted(ready, key=lambda remote: remote.distance_s(self.task))
+        return sorted(ready, key=lambda remote: remote.expected_s(self.task))
 
     def local_only(self) -> "RoutingPlan":
+        """Return this plan without its remotes."""
         return replace(self, policy="local", remotes=(), confidence_rules=())
 
 
-def matching(
-    rules: Sequence[RoutingRule], task: Task, pair: Pair | None, texts: Sequence[str], length: int
-) -> list[RoutingRule]:
-    """Up to the first that holds whatever the local model's confidence."""
-    found = []
-    for rule in rules:
-        if (
-            rule.task in (None, task)
-            and covers(rule.pairs, pair)
-            and (rule.longer_than is None or length > rule.longer_than)
-            and (rule.shorter_than is None or length < rule.shorter_than)
-            and (rule.pattern is None or any(map(rule.pattern.search, texts)))
-            and (rule.personal is None or rule.personal == _is_personal(texts))
-        ):
-            found.append(rule)
-            if not rule.needs_confidence:
-                break
-    return found
-
-
-def _is_personal(texts: Sequence[str]) -> bool:
-    return any(next(find_personal(text), None) for text in texts)
-
-
-KEPT = 1000
-_CAUSES = ("budget", "failure", "breaker", "continued", "race")
-
-
 class RoutingStatistics:
+    """How many requests each side has served and how soon, and why the local model stood in."""
+
     def __init__(self) -> None:
-        self.fallbacks = dict.fromkeys(_CAUSES, 0)
+        self.fallbacks = dict.fromkeys(FALLBACK_CAUSES, 0)
         self._counts = Counter[tuple[Task, str]]()
-        self._waits_s = defaultdict[tuple[Task, str], deque[float]](lambda: deque(maxlen=KEPT))
+        self._waits_s = defaultdict[tuple[Task, str], deque[float]](
+            lambda: deque(maxlen=RECENT_WAITS)
+        )
         self._local_s: dict[Task, float] = {}
 
     def served(self, task: Task, by: str, waited_s: float) -> None:
+        """Count one request, with the wait for its first output."""
         self._counts[task, by] += 1
         self._waits_s[task, by].append(waited_s)
 
     def record_local_time(self, task: Task, seconds: float) -> None:
-        """It rises at once and falls slowly, as a late start costs more than an early one."""
+        """Update the estimate of the local model's time to its first output.
+
+        It rises at once and falls slowly, because starting late costs more than starting early.
+        """
         self._local_s[task] = max(seconds, 0.9 * self._local_s.get(task, 0))
 
     def local_s(self, task: Task) -> float | None:
+        """Return that estimate, or None before the local model's first answer."""
         return self._local_s.get(task)
 
     def rows(self) -> list[dict[str, object]]:
+        """Return the count and the waits of each task and server, the local model first."""
         rows: list[dict[str, object]] = []
-        for task, by in sorted([*self._waits_s], key=lambda key: (key[0], key[1] != LOCAL, key)):
-            p50_ms, p95_ms = np.percentile([*self._waits_s[task, by]] or [0], (50, 95)) * 1000
-            times = {"p50_ms": round(float(p50_ms), 1), "p95_ms": round(float(p95_ms), 1)}
-            rows.append({"task": task, "by": by, "count": self._counts[task, by]} | times)
+        for task, by in sorted(self._waits_s, key=lambda key: (key[0], key[1] != LOCAL, key)):
+            waits_s = list(self._waits_s[task, by]) or [0]
+            p50_ms, p95_ms = np.percentile(waits_s, (50, 95)) * 1000
+            rows.append(
+                {
+                    "task": task,
+                    "by": by,
+                    "count": self._counts[task, by],
+                    "p50_ms": round(float(p50_ms), 1),
+                    "p95_ms": round(float(p95_ms), 1),
+                }
+            )
         return rows
 
 
 class Router:
+    """An engine's remotes, rules and experiments, which together give each request its plan."""
+
     def __init__(self, models: ModelRegistry) -> None:
-        self.models, self._settings = models, models.settings
-        self.remotes = _remotes(self._settings)
-        self.statistics, self.experiments = RoutingStatistics(), ArmAssigner(models)
+        self.models = models
+        self._settings = models.settings
+        self.remotes = _configured_remotes(self._settings)
+        self.statistics = RoutingStatistics()
+        self.experiments = ArmAssigner(models)
         self.recorder = ReplyRecorder(self._settings) if self._settings.record_remote else None
 
-    def attend(self) -> None:
-        """Connect to the remotes from this event loop, without waiting for any."""
+    def keep_alive(self) -> None:
+        """Connect to the remotes from this event loop and stay connected, without waiting."""
         for remote in self.remotes:
-            remote.attend()
+            remote.keep_alive()
+
+    attend = keep_alive
 
     async def plan(
         self,
@@ -144,74 +148,85 @@ class Router:
         session: int = 0,
         streamed: bool = False,
     ) -> RoutingPlan:
-        """Privacy comes first, then the rules, then an experiment, and then the settings."""
-        settings, arm = self._settings, await self.experiments.arm(task, pair, caller, session)
+        """Plan one request. Privacy decides first, then the rules, an experiment and the settings.
+
+        Rules search `texts`, and compare `length` with their limits in characters.
+        """
+        settings = self._settings
+        arm = await self.experiments.arm(task, pair, caller, session)
         local = RoutingPlan(task, pair, model=arm.model, temperature=arm.temperature)
         if not (self.remotes and caller.may_leave):
             return local
-        self.attend()
+
+        self.keep_alive()
         local = replace(
             local,
             budget_s=(arm.budget_ms or settings.remote_budget_ms) / 1000,
             hedge_s=(settings.hedge_ms if arm.hedge_ms is None else arm.hedge_ms) / 1000,
             patience_s=settings.remote_patience_ms / 1000,
         )
-        usual = self.policy(task, streamed=streamed)
-
-        def towards(policy: StreamPolicy | None, name: str | None) -> RoutingPlan:
-            policy = policy or ("remote_first" if name and usual == "local" else usual)
-            if policy == "refine" and not streamed:
-                policy = "remote_first"
-            remotes = tuple(
-                remote
-                for remote in self.remotes
-                if (remote.name == name if name else not remote.server.standby)
-                and remote.serves(task, pair)
-            )
-            is_local = policy == "local" or not remotes
-            return local if is_local else replace(local, policy=policy, remotes=remotes)
-
-        rules = matching(settings.rules, task, pair, texts, length)
-        confidence_rules = [
-            (rule, towards(rule.policy, rule.remote or arm.remote)) for rule in rules
-        ]
-        if rules and not rules[-1].needs_confidence:
-            plan = confidence_rules.pop()[1]
-        else:
-            plan = towards(arm.policy, arm.remote)
-        return replace(plan, confidence_rules=tuple(confidence_rules)) if confidence_rules else plan
+        plan = self._with_remotes(local, arm.policy, arm.remote, streamed)
+        confidence_rules = []
+        for rule in settings.rules:
+            if not _matches(rule, task, pair, texts, length):
+                continue
+            ruled = self._with_remotes(local, rule.policy, rule.remote or arm.remote, streamed)
+            if not rule.needs_confidence:
+                plan = ruled
+                break
+            confidence_rules.append((rule, ruled))
+        return replace(plan, confidence_rules=tuple(confidence_rules))
 
     def policy(self, task: Task, *, streamed: bool = False) -> StreamPolicy:
+        """Return the settings' policy for a task, which is "local" if no remote does it."""
         settings = self._settings
         if not any(task in remote.tasks for remote in self.remotes):
             return "local"
         if task == "chat":
             return settings.chat_policy
-        # Whoever keeps translation local means its streams too, unless they ask for more.
-        follows = settings.translation_policy == "local" and not settings.stream_policy
-        if not streamed or follows:
+        if not streamed:
             return settings.translation_policy
-        return settings.stream_policy or "refine"
+        if settings.stream_policy:
+            return settings.stream_policy
+        # Whoever keeps translation local means its streams too.
+        return "local" if settings.translation_policy == "local" else "refine"
 
     def translates(self, pair: Pair) -> bool:
-        """Whether some remote might."""
+        """Tell whether some remote may translate a pair."""
         return any(remote.serves("translation", pair) for remote in self.remotes)
 
     def check_privacy(self, task: Task | Literal["upstream"], caller: Caller) -> None:
-        """Refuses a private request where the settings have no model on this machine for it."""
+        """Refuse a private request if the settings' own model for it is on another machine."""
         if not caller.private:
             return
         named = self._settings.upstream if task == "upstream" else self._own_model(task)
-        if "://" in (named or "") and not is_loopback(urlsplit(str(named)).hostname or ""):
+        if named and "://" in named and not is_loopback_url(named):
             raise InputError(
                 f"The request is private, but this server's {task} model is on another machine."
             )
 
     def own(self, task: Task, model: str | None) -> Served:
-        """The side that never needs a remote's permission, even if it is another server."""
+        """Say who serves a request that no remote takes.
+
+        That is the local model, or the server whose URL the settings give in its place.
+        """
         named = model or self._own_model(task)
-        id = self.models.chat_id(model) if task == "chat" else ""
-        return Served(host_of(str(named)) if is_url(named) else LOCAL, id)
+        by = host_of(named) if named and is_url(named) else LOCAL
+        return Served(by, self.models.chat_id(model) if task == "chat" else "")
+
+    def describe(self) -> dict[str, Any]:
+        """Return the remotes' health and what they have served, with no key and no user's text."""
+        return {
+            "policies": {
+                "chat": self.policy("chat"),
+                "translation": self.policy("translation"),
+                "stream": self.policy("translation", streamed=True),
+            },
+            "budget_ms": self._settings.remote_budget_ms,
+            "remotes": [remote.describe() for remote in self.remotes],
+            "served": self.statistics.rows(),
+            "fallbacks": dict(self.statistics.fallbacks),
+        }
 
     def close(self) -> None:
         for remote in self.remotes:
@@ -219,73 +234,76 @@ class Router:
         if self.recorder:
             self.recorder.close()
 
+    def _with_remotes(
+        self, local: RoutingPlan, policy: StreamPolicy | None, name: str | None, streamed: bool
+    ) -> RoutingPlan:
+        """Add a policy and its remotes to a local plan. What is None comes from the settings."""
+        if policy is None:
+            policy = self.policy(local.task, streamed=streamed)
+            if name and policy == "local":  # whoever names a remote wants it asked
+                policy = "remote_first"
+        if policy == "refine" and not streamed:
+            policy = "remote_first"
+        if name:
+            chosen = [remote for remote in self.remotes if remote.name == name]
+        else:
+            chosen = [remote for remote in self.remotes if not remote.server.standby]
+        remotes = tuple(remote for remote in chosen if remote.serves(local.task, local.pair))
+        if policy == "local" or not remotes:
+            return local
+        return replace(local, policy=policy, remotes=remotes)
+
     def _own_model(self, task: Task) -> str | None:
         named = self._settings.llm if task == "chat" else self._settings.translator
         return self._settings.llm if named == OWN_CHAT else named
 
 
-def _remotes(settings: Settings) -> "list[Remote]":
-    servers, names = settings.remote, [server.label for server in settings.remote]
-    if len(servers) > 1 and (settings.remote_model or settings.remote_api_key):
+def describe_routing(router: Router) -> dict[str, Any]:
+    return router.describe()
+
+
+def _matches(
+    rule: RoutingRule, task: Task, pair: Pair | None, texts: Sequence[str], length: int
+) -> bool:
+    """Tell whether a request meets all of a rule's conditions, apart from any on confidence."""
+    return (
+        rule.task in (None, task)
+        and covers(rule.pairs, pair)
+        and (rule.longer_than is None or length > rule.longer_than)
+        and (rule.shorter_than is None or length < rule.shorter_than)
+        and (rule.pattern is None or any(map(rule.pattern.search, texts)))
+        and (rule.personal is None or rule.personal == _has_personal_data(texts))
+    )
+
+
+def _has_personal_data(texts: Sequence[str]) -> bool:
+    return any(next(find_personal(text), None) for text in texts)
+
+
+def _configured_remotes(settings: Settings) -> list[Remote]:
+    """Build the settings' remotes, and check the settings that refer to them."""
+    if len(settings.remote) > 1 and (settings.remote_model or settings.remote_api_key):
         raise InputError(
             "remote_model and remote_api_key are for a single remote. With several, give each "
             "[[remote]] its own model and api_key."
         )
+    names = [server.label for server in settings.remote]
     for rule in settings.rules:
         if rule.remote and rule.remote not in names:
             known = ", ".join(names) or "none"
             raise InputError(f"A rule names the remote {rule.remote!r}. There are: {known}.")
-    if not servers:
-        return []
-    from quickturn.routing.remote import Remote  # httpx is slow to import
+    remotes = []
+    for server in settings.remote:
+        with_model = server.model_copy(update={"model": server.model or settings.remote_model})
+        remotes.append(Remote(with_model, _api_key(server, settings), settings))
+    return remotes
 
-    named = [s.model_copy(update={"model": s.model or settings.remote_model}) for s in servers]
-    return [Remote(server, _key(server, settings), settings) for server in named]
 
-
-def _key(server: RemoteServer, settings: Settings) -> str | None:
+def _api_key(server: RemoteServer, settings: Settings) -> str | None:
     if server.api_key_env:
         if key := os.environ.get(server.api_key_env):
             return key
-        # Its name is left out, in case the key itself was written there.
+        # The variable's name is left out, in case the key itself was written there.
         raise InputError(f"The variable that api_key_env names for {server.label} is not set.")
     secret = server.api_key or settings.remote_api_key
     return secret.get_secret_value() if secret else None
-
-
-def describe_routing(dispatcher: Router) -> dict[str, Any]:
-    return {
-        "policies": {
-            "chat": dispatcher.policy("chat"),
-            "translation": dispatcher.policy("translation"),
-            "stream": dispatcher.policy("translation", streamed=True),
-        },
-        "budget_ms": dispatcher.models.settings.remote_budget_ms,
-        "remotes": [*map(_remote, dispatcher.remotes)],
-        "served": dispatcher.statistics.rows(),
-        "fallbacks": dict(dispatcher.statistics.fallbacks),
-    }
-
-
-def _remote(remote: "Remote") -> dict[str, Any]:
-    breakers = [remote.breakers[task] for task in remote.tasks]
-    states = {breaker.state for breaker in breakers} | ({"open"} if remote.is_shunned else set())
-    heard = remote.round_trip.last is not None or any(map(remote.latency_s, remote.tasks))
-    due_s = min((breaker.retry_s for breaker in breakers), default=math.inf) - time.monotonic()
-    return {
-        "name": remote.name,
-        "api": remote.endpoint.api,
-        "host": remote.server.host,
-        "model": remote.endpoint.chat.model,
-        "tasks": remote.tasks,
-        "state": min(states - {"up"}, default="up" if heard else "unknown"),
-        "http2": remote.endpoint.connection.multiplexed,
-        "latency_ms": {task: _ms(remote.latency_s(task)) for task in remote.breakers},
-        "rtt_ms": _ms(remote.round_trip.last),
-        "retry_in_s": round(max(remote.paused_s, 0 if due_s == math.inf else due_s), 1),
-        "error": remote.error or None,
-    }
-
-
-def _ms(seconds: float | None) -> float | None:
-    return None if seconds is None else round(seconds * 1000, 1)
