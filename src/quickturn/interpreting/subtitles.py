@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 
-from quickturn.documents.formats.lines import columns
 from quickturn.interpreting.events import Event, Phrase
 from quickturn.models.recogniser import TimedWord, spread, text_of
 from quickturn.runtime.errors import InputError
@@ -20,6 +19,7 @@ from quickturn.stt.transcriber import (
     segment_of,
     split_into_sentences,
 )
+from quickturn.text.lines import display_width
 from quickturn.text.sentences import CLAUSE_MARKS, ends_with_mark
 
 LINES_PER_CUE = 2
@@ -168,7 +168,7 @@ def _sentence_cues(tracks: Sequence[Sequence[TimedWord]]) -> list[Cue]:
     for count in range(min(fewest, most), most + 1):
         divided = [_divide(track, count, rows * LINE_COLUMNS) for track in tracks]
         made = [_cue(parts, rows) for parts in zip(*divided, strict=True)]
-        fits = all(columns(line) <= LINE_COLUMNS for cue in made for line in cue.lines)
+        fits = all(display_width(line) <= LINE_COLUMNS for cue in made for line in cue.lines)
         # A word longer than a line never fits, so the search does not go far.
         if fits or count > fewest * 1.3 + 1:
             break
@@ -186,7 +186,7 @@ def _cue(parts: Sequence[Sequence[TimedWord]], rows: int) -> Cue:
 
 def _divide(words: Sequence[TimedWord], count: int, max_columns: int) -> list[Sequence[TimedWord]]:
     """Cut words into parts of about one width, after a clause or at a pause where one is near."""
-    edges = [0, *accumulate(columns(word.text) for word in words)]
+    edges = [0, *accumulate(display_width(word.text) for word in words)]
     cuts = [0]
     for parts_left in range(count, 1, -1):
         start = cuts[-1]
@@ -213,12 +213,12 @@ def _break_bonus(before: TimedWord, after: TimedWord) -> float:
 
 
 def _width(words: Sequence[TimedWord]) -> int:
-    return columns(text_of(words).strip())
+    return display_width(text_of(words).strip())
 
 
 def _extend(cue: Cue, limit_s: float) -> Cue:
     """Keep a cue on the screen until it can have been read, or until the next one comes."""
-    reading_s = columns(cue.text) / READING_COLUMNS_PER_S
+    reading_s = display_width(cue.text) / READING_COLUMNS_PER_S
     reading_s = min(max(reading_s, SHORTEST_CUE_S), LONGEST_CUE_S)
     end_s = min(max(cue.end_s, cue.start_s + reading_s), limit_s)
     return replace(cue, end_s=max(end_s, cue.start_s + 0.001))

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from quickturn.documents.formats.dealing import dealt
 from quickturn.documents.formats.inline import Inline, Piece, Wrapper
-from quickturn.documents.formats.lines import unbroken
+from quickturn.text.lines import unbreakable_chunks
 
 BOLD, LINK = Wrapper("bold"), Wrapper("link", is_link=True)
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
@@ -64,7 +64,7 @@ def test_a_link_that_got_no_words_keeps_its_own():
 @given(st.lists(texts, max_size=8), st.lists(st.integers(0, 40), min_size=1, max_size=5))
 def test_dealing_keeps_every_letter_in_order(parts, weights):
     weights[-1] += 1
-    assert "".join(unbroken("".join(parts))) == "".join(parts)
+    assert "".join(unbreakable_chunks("".join(parts))) == "".join(parts)
     shares = dealt([Piece("text", part) for part in parts], weights)
     assert len(shares) == len(weights)
     assert "".join(piece.text for share in shares for piece in share) == "".join(parts)

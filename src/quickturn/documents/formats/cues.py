@@ -12,9 +12,9 @@ from itertools import pairwise
 from quickturn.documents.formats.dealing import dealt
 from quickturn.documents.formats.inline import Edge, Path, Piece, Wrapper, common, nested
 from quickturn.documents.formats.limits import MAX_NESTING, corrupt, too_deep
-from quickturn.documents.formats.lines import has_words, is_finished, joint, split_lines
 from quickturn.documents.formats.original import Target
 from quickturn.documents.formats.slots import Spliced
+from quickturn.text.lines import has_words, is_finished, line_joiner, split_lines
 
 MAX_PAUSE_S = 2.0  # between the cues of one sentence
 MAX_SENTENCE_CHARACTERS = 250  # captions with no punctuation must end somewhere
@@ -63,7 +63,9 @@ class Subtitles(Spliced):
             pieces = list(lines[0].pieces)
             for line in lines[1:]:
                 last, first = pieces[-1], line.pieces[0]
-                space = Piece("text", joint(last.text, first.text), common(last.path, first.path))
+                space = Piece(
+                    "text", line_joiner(last.text, first.text), common(last.path, first.path)
+                )
                 pieces += space, *line.pieces
             self._sentence(lines, pieces)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from quickturn.documents.formats.inline import Piece
-from quickturn.documents.formats.lines import unbroken
+from quickturn.text.lines import unbreakable_chunks
 
 _PULL_CHARACTERS = 8  # how far a cut moves to fall after punctuation
 _PAUSES = tuple(",;:.!?…，、；：。！？")
@@ -29,7 +29,7 @@ def dealt(pieces: Sequence[Piece], weights: Sequence[float]) -> list[list[Piece]
 
 
 def _cuts(text: str, weights: Sequence[float]) -> list[int]:
-    words = list(unbroken(text))
+    words = list(unbreakable_chunks(text))
     ends = [0, *accumulate(map(len, words))]
     total, hungry = sum(weights) or 1, sum(weight > 0 for weight in weights)
     cuts, taken = [], 0

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import regex
 
-from quickturn.documents.formats.lines import is_plainly_spaced
+from quickturn.text.lines import is_plainly_spaced
 from quickturn.text.scripts import UNSPACED_SCRIPTS
 
 _TAG = re.compile(r'<(span|img|br) id="(\d+)">|(</span>)')

@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import partial
 
 from quickturn.documents.formats.limits import MAX_NESTING, too_deep
-from quickturn.documents.formats.lines import has_words, is_right_to_left
 from quickturn.documents.formats.original import Target
 from quickturn.documents.formats.slots import Spliced
+from quickturn.text.lines import has_words, is_right_to_left
 from quickturn.translation.markup.parser import (
     ATTRIBUTE,
     MarkupParagraph,

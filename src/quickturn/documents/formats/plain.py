@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from quickturn.documents.formats.lines import (
+from quickturn.documents.formats.slots import Spliced
+from quickturn.text.lines import (
     BULLET,
-    columns,
+    display_width,
     has_words,
     is_finished,
     is_unspaced,
-    joined,
+    join_lines,
     split_lines,
-    unbroken,
+    unbreakable_chunks,
 )
-from quickturn.documents.formats.slots import Spliced
 
 WRAPPED_COLUMNS = range(36, 133)  # narrower lines are a list or verse, and wider ones paragraphs
 
@@ -41,7 +41,7 @@ class PlainText(Spliced):
 
     def _paragraph(self, lines: Sequence[Line]) -> None:
         (first, newline), (last, ending) = lines[0], lines[-1]
-        margin, text = _apart(first)[0], joined(_apart(line)[1] for line, _ in lines)
+        margin, text = _apart(first)[0], join_lines(_apart(line)[1] for line, _ in lines)
         self.parts.append(margin)
         if len(lines) == 1:
             is_title = not self.passages and len(text) <= WRAPPED_COLUMNS.stop
@@ -50,7 +50,7 @@ class PlainText(Spliced):
         else:
             put = self.hold("".join(map("".join, lines))[len(margin) :].rstrip())
             hanging = _apart(last)[0]
-            width = max(columns(line) for line, _ in lines) - columns(hanging)
+            width = max(display_width(line) for line, _ in lines) - display_width(hanging)
             self.add(text, lambda other: put((newline + hanging).join(_wrap(other, width))))
         self.parts.append(last[len(last.rstrip()) :] + ending)
 
@@ -71,7 +71,7 @@ def _apart(line: str) -> tuple[str, str]:
 
 
 def _paragraphs(lines: Sequence[Line]) -> Iterator[Sequence[Line]]:
-    widths = [columns(line.rstrip()) for line, _ in lines]
+    widths = [display_width(line.rstrip()) for line, _ in lines]
     widest, start = max((w for w in widths if w in WRAPPED_COLUMNS), default=0), 0
     for index in range(1, len(lines)):
         width = widths[index - 1]
@@ -90,7 +90,7 @@ def _runs_on(line: str, following: str, spare_columns: int) -> bool:
         return False
     if _TABULAR.search(words) or _TABULAR.search(more):
         return False
-    is_full = columns(next(unbroken(more))) >= spare_columns
+    is_full = display_width(next(unbreakable_chunks(more))) >= spare_columns
     if more[0].islower():
         return is_full or spare_columns < 20
     # The longest line of a list is full too, so a capital needs a sentence that ends or goes on.
@@ -100,9 +100,9 @@ def _runs_on(line: str, following: str, spare_columns: int) -> bool:
 
 def _wrap(text: str, width: int) -> Iterator[str]:
     line, used = "", 0
-    for word in unbroken(text):
-        if line and used + columns(word.rstrip()) > width:
+    for word in unbreakable_chunks(text):
+        if line and used + display_width(word.rstrip()) > width:
             yield line.rstrip()
             line, used = "", 0
-        line, used = line + word, used + columns(word)
+        line, used = line + word, used + display_width(word)
     yield line

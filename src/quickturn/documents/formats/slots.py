@@ -7,9 +7,9 @@ from unicodedata import is_normalized, normalize
 
 from quickturn.documents.formats.inline import Inline, Piece
 from quickturn.documents.formats.limits import MAX_PASSAGE_CHARACTERS
-from quickturn.documents.formats.lines import has_words
 from quickturn.documents.formats.original import Original, Target
 from quickturn.runtime.errors import LimitError
+from quickturn.text.lines import has_words
 from quickturn.translation.messages import MAX_CHARACTERS
 
 _OUTSIDE_TAGS = re.compile(r"(?:^|>)[^<]+")

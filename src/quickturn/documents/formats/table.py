@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from quickturn.documents.formats.limits import corrupt
-from quickturn.documents.formats.lines import has_words
 from quickturn.documents.formats.slots import Spliced
+from quickturn.text.lines import has_words
 from quickturn.text.tables import DECLARED_SEPARATOR, FORMULA, SEPARATORS
 
 _SAMPLE_CHARACTERS = 100_000

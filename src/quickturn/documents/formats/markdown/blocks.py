@@ -17,11 +17,11 @@ from markdown_it.token import Token
 
 from quickturn.documents.formats.inline import Piece
 from quickturn.documents.formats.limits import MAX_MARKDOWN_NESTING, too_deep
-from quickturn.documents.formats.lines import split_lines
 from quickturn.documents.formats.markdown.reading import read_spans
 from quickturn.documents.formats.markdown.writing import write_spans
 from quickturn.documents.formats.original import Target
 from quickturn.documents.formats.page import Marked
+from quickturn.text.lines import split_lines
 
 _FRONT_MATTER = re.compile(
     r"(---|\+\+\+)[ \t]*[\r\n]+(?=[\w#]).*?[\r\n]\1[ \t]*(?![^\r\n])", re.DOTALL

@@ -11,7 +11,7 @@ from markdown_it.token import Token
 
 from quickturn.documents.formats.inline import Piece, Wrapper
 from quickturn.documents.formats.limits import MAX_MARKDOWN_NESTING, too_deep
-from quickturn.documents.formats.lines import is_plainly_spaced, joint
+from quickturn.text.lines import is_plainly_spaced, line_joiner
 
 Rule = Callable[[StateInline, bool], bool]
 Caption = tuple[list[str], str]  # an image in three parts, and the text of the middle one
@@ -64,7 +64,7 @@ def read_spans(content: str, references: dict[str, Any]) -> tuple[list[Piece], l
         elif token.type == "softbreak":
             before = pieces[-1].text if pieces else ""
             after = tokens[index + 1].content if index + 1 < len(tokens) else ""
-            pieces.append(Piece("text", joint(before, after), path))
+            pieces.append(Piece("text", line_joiner(before, after), path))
         elif token.type == "hardbreak":
             pieces.append(Piece("break", "", path, ["\\\n" if raw else "  \n"]))
         elif token.type == "image":

@@ -4,12 +4,12 @@ import re
 
 from lxml import etree
 
-from quickturn.documents.formats.lines import is_right_to_left
 from quickturn.documents.formats.office.drawings import OfficeFile
 from quickturn.documents.formats.office.numbering import add_labels, use_digits
 from quickturn.documents.formats.office.package import Element, Package, local, sibling_tag
 from quickturn.documents.formats.office.runs import CODE_STYLE, has_style
 from quickturn.documents.formats.original import Target
+from quickturn.text.lines import is_right_to_left
 
 MAIN = r"wordprocessingml\.document\.main"
 

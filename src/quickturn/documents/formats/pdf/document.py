@@ -13,7 +13,6 @@ from PIL.Image import Image
 
 from quickturn.documents.formats import limits
 from quickturn.documents.formats.inline import Piece
-from quickturn.documents.formats.lines import BULLET
 from quickturn.documents.formats.original import ScannedParagraph, Target
 from quickturn.documents.formats.pdf.figures import find_figures, is_prose
 from quickturn.documents.formats.pdf.flow import PageContent, flow
@@ -23,6 +22,7 @@ from quickturn.documents.formats.pdf.sheet import Sheet
 from quickturn.documents.formats.pdf.streams import check_unpacked
 from quickturn.documents.formats.slots import Slotted
 from quickturn.runtime.errors import LimitError
+from quickturn.text.lines import BULLET
 
 SCAN_DPI, FIGURE_DPI = 200, 150
 MAX_RENDERED_PIXELS = 8_000_000  # A3 at 200 dpi

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from quickturn.documents.formats.inline import Piece
-from quickturn.documents.formats.lines import has_words, is_finished, is_unspaced, joint
 from quickturn.documents.formats.pdf.model import (
     BODY_SIZE_PT,
     Block,
@@ -19,6 +18,7 @@ from quickturn.documents.formats.pdf.model import (
     paragraphs_in,
 )
 from quickturn.documents.formats.pdf.tables import with_tables
+from quickturn.text.lines import has_words, is_finished, is_unspaced, line_joiner
 
 MARGIN = 0.12  # of the page's height, where running heads and page numbers stand
 EDGE = 0.04  # a browser prints its small ones here, with the body close by
@@ -156,7 +156,7 @@ def _join(blocks: Sequence[Block], rest: Paragraph) -> bool:
             if last.text.endswith("-") and last.text[-2:-1].islower():
                 block.pieces[-1] = last._replace(text=last.text[:-1])
             else:
-                block.pieces.append(Piece("text", joint(text, start)))
+                block.pieces.append(Piece("text", line_joiner(text, start)))
             block.pieces += rest.pieces
             block.rect = rest.rect
             return True

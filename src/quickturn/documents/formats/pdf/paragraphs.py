@@ -7,8 +7,8 @@ from itertools import groupby, pairwise
 from statistics import median, median_high
 
 from quickturn.documents.formats.inline import Piece, Wrapper
-from quickturn.documents.formats.lines import BULLET, is_finished, is_unspaced, joint
 from quickturn.documents.formats.pdf.model import Fragment, Look, Paragraph, Rect, Word, around
+from quickturn.text.lines import BULLET, is_finished, is_unspaced, line_joiner
 
 # In ems. Justified text stretches its spaces, but a gap with no space in it is a new cell.
 CELL_GAP, CELL_GAP_WITH_SPACE = 1.2, 2.5
@@ -151,7 +151,9 @@ def _paragraph(lines: Sequence[Fragment]) -> Paragraph:
     words, size = [word for line in lines for word in line.words], lines[0].size_pt
     for above, below in pairwise(lines):
         last, first = above.words[-1], below.words[0]
-        first.spaced = bool(joint(last.text, first.text)) and not last.text.endswith(("\xad", "-"))
+        first.spaced = bool(line_joiner(last.text, first.text)) and not last.text.endswith(
+            ("\xad", "-")
+        )
         if last.text.endswith("\xad"):
             last.text = last.text[:-1] + "-" * (not first.text[0].islower())
     bullet = ""

@@ -10,7 +10,6 @@ from itertools import accumulate, groupby, zip_longest
 
 from fpdf import FPDF
 
-from quickturn.documents.formats.lines import is_right_to_left, unbroken
 from quickturn.documents.formats.original import Target
 from quickturn.documents.formats.pdf.model import (
     BODY_SIZE_PT,
@@ -25,6 +24,7 @@ from quickturn.documents.formats.pdf.model import (
     paragraphs_in,
 )
 from quickturn.documents.formats.pdf.pen import Pen, Run
+from quickturn.text.lines import is_right_to_left, unbreakable_chunks
 
 LEADING = 1.4
 PADDING_PT = 4  # of a cell
@@ -157,7 +157,7 @@ class _Setter:
 
         for row in text.split("\n"):
             end, used = start, 0.0
-            for word in unbroken(row):
+            for word in unbreakable_chunks(row):
                 # An address that is wider than the column is cut wherever it has to be.
                 fits = self._pen.width(word.rstrip(), looks[end], block.size_pt) <= width
                 for part in [word] if fits else word:

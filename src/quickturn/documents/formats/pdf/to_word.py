@@ -11,7 +11,6 @@ from docx.oxml import OxmlElement
 from docx.oxml.ns import qn
 from docx.shared import Pt, RGBColor
 
-from quickturn.documents.formats.lines import is_right_to_left
 from quickturn.documents.formats.office.word import set_direction, set_language
 from quickturn.documents.formats.original import Target
 from quickturn.documents.formats.pdf.model import (
@@ -24,6 +23,7 @@ from quickturn.documents.formats.pdf.model import (
     Rect,
     Table,
 )
+from quickturn.text.lines import is_right_to_left
 
 
 def write_word(

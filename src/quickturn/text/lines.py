@@ -52,24 +52,24 @@ def split_lines(text: str) -> list[tuple[str, str]]:
     return [line for line in _LINE.findall(text) if line != ("", "")]
 
 
-def joint(before: str, after: str) -> str:
+def line_joiner(before: str, after: str) -> str:
     """What stands between two lines of a paragraph once they are one."""
     return "" if is_unspaced(before[-1:]) and is_unspaced(after[:1]) else " "
 
 
-def joined(lines: Iterable[str]) -> str:
+def join_lines(lines: Iterable[str]) -> str:
     parts: list[str] = []
     for line in lines:
-        parts += (joint(parts[-1], line), line) if parts else (line,)
+        parts += (line_joiner(parts[-1], line), line) if parts else (line,)
     return "".join(parts)
 
 
-def unbroken(text: str) -> Iterator[str]:
+def unbreakable_chunks(text: str) -> Iterator[str]:
     """The stretches that stay on one line, each with the spaces after it."""
     return (match[0] for match in _UNBROKEN.finditer(text) if match[0])
 
 
-def columns(text: str) -> int:
+def display_width(text: str) -> int:
     """Its width in a terminal."""
     if text.isascii():
         return len(text)
