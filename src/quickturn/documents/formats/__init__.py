@@ -6,11 +6,14 @@ from pathlib import PurePath
 
 from quickturn.documents.formats import limits
 from quickturn.documents.formats.limits import MAX_BYTES
-from quickturn.documents.formats.original import Original, ScannedParagraph, Target
+from quickturn.documents.formats.original import Original, ScannedParagraph
+from quickturn.documents.formats.original import Target as _Target
 from quickturn.runtime.errors import InputError
 from quickturn.text.encoding import decode, detect_encoding
 
 __all__ = ["MAX_BYTES", "SUFFIXES", "Original", "ScannedParagraph", "Target", "open_file"]
+
+Target = _Target
 
 _PAGES = (".html", ".htm", ".xhtml")
 _MARKDOWN = (".md", ".markdown")
