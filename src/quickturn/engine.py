@@ -25,7 +25,7 @@ import numpy as np
 from quickturn.audio.samples import Samples, blocks_of, silence
 from quickturn.conversation.assistant import Assistant
 from quickturn.conversation.upstream import AnyConversation
-from quickturn.documents.images.messages import ImageSource, Paragraph, Region, TranslatedImage
+from quickturn.documents.messages import ImageParagraph, ImageSource, Region, TranslatedImage
 from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, Tools, as_messages
 from quickturn.models.pairs import warms_translation
 from quickturn.models.registry import ModelRegistry
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from quickturn.conversation.playback import SpeechCache
     from quickturn.conversation.tools.toolbox import Toolbox
     from quickturn.documents.images.service import ImageService
-    from quickturn.documents.jobs.queue import Jobs
+    from quickturn.documents.jobs.queue import JobQueue
     from quickturn.documents.messages import TranslatedFile
     from quickturn.documents.service import DocumentService, OnProgress
     from quickturn.interpreting.events import Event
@@ -410,7 +410,7 @@ _STARTING_JOBS = Lock()
 
 
 class Files(Text):
-    _jobs: "Jobs | None" = None
+    _jobs: "JobQueue | None" = None
 
     @cached_property
     def documents(self) -> "DocumentService":
@@ -436,20 +436,20 @@ class Files(Text):
         **options: Any,
     ) -> "TranslatedFile":
         """Without `output`, report.docx gives a new report.de.docx beside it."""
-        from quickturn.documents.messages import FileOrder
+        from quickturn.documents.messages import FileRequest
 
-        order = FileOrder(str(path), Options(to, source, **options), encoding=encoding)
+        order = FileRequest(str(path), Options(to, source, **options), encoding=encoding)
         destination = Path(output) if output else None
         return await self.documents.translate_path(Path(path), destination, order, on_progress)
 
     @property
-    def jobs(self) -> "Jobs":
+    def jobs(self) -> "JobQueue":
         """Files that are translated in the background. Its first use resumes unfinished ones."""
         if self._jobs is None:
-            from quickturn.documents.jobs.queue import Jobs
+            from quickturn.documents.jobs.queue import JobQueue
 
             with _STARTING_JOBS:  # two queues would both resume them
-                self._jobs = self._jobs or Jobs(self.documents, self._loop)
+                self._jobs = self._jobs or JobQueue(self.documents, self._loop)
         return self._jobs
 
     def resume_jobs(self) -> None:
@@ -464,13 +464,15 @@ class Files(Text):
 
         return ImageService(self.models, self.translation)
 
-    def read_image(self, image: ImageSource, area: Sequence[int] | None = None) -> list[Paragraph]:
+    def read_image(
+        self, image: ImageSource, area: Sequence[int] | None = None
+    ) -> list[ImageParagraph]:
         """`image` is a path or a file's bytes, and `area` is x, y, width and height."""
         return self._loop.run(self.aread_image(image, area))
 
     async def aread_image(
         self, image: ImageSource, area: Sequence[int] | None = None
-    ) -> list[Paragraph]:
+    ) -> list[ImageParagraph]:
         return await self.images.read(image, area=area)
 
     def translate_image(self, image: ImageSource, **options: Any) -> TranslatedImage:

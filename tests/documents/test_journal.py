@@ -2,9 +2,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.documents.formats import ScannedParagraph
-from quickturn.documents.journal import Journal, Passage, PassingJournal, Scan
+from quickturn.documents.journal import Journal, PassageRecord, ScanRecord, TemporaryJournal
 
-PAGE = Scan(3, (ScannedParagraph("合同", 1, 2, 3.5, 4, 5),))
+PAGE = ScanRecord(3, (ScannedParagraph("合同", 1, 2, 3.5, 4, 5),))
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
@@ -12,7 +12,7 @@ PAGE = Scan(3, (ScannedParagraph("合同", 1, 2, 3.5, 4, 5),))
 def test_a_crash_at_any_byte_loses_only_the_record_that_it_cut(tmp_path_factory, texts, share):
     journal, ends = Journal(tmp_path_factory.mktemp("journal") / "finished.jsonl"), []
     for index, text in enumerate(texts):
-        journal.add(Passage(index, "text", text, text[::-1]))
+        journal.add(PassageRecord(index, "text", text, text[::-1]))
         ends.append(journal.path.stat().st_size - 1)
     cut = round(share * ends[-1])
     journal.path.write_bytes(journal.path.read_bytes()[:cut])
@@ -24,11 +24,11 @@ def test_a_crash_at_any_byte_loses_only_the_record_that_it_cut(tmp_path_factory,
 
 
 def test_short_work_leaves_nothing_and_an_unwritable_home_is_no_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(PassingJournal, "KEPT_AFTER_S", 3600)
-    PassingJournal(tmp_path / "home" / "unfinished" / "a.jsonl").add(PAGE)
+    monkeypatch.setattr(TemporaryJournal, "KEPT_AFTER_S", 3600)
+    TemporaryJournal(tmp_path / "home" / "unfinished" / "a.jsonl").add(PAGE)
     assert not list(tmp_path.iterdir())
-    monkeypatch.setattr(PassingJournal, "KEPT_AFTER_S", 0)
+    monkeypatch.setattr(TemporaryJournal, "KEPT_AFTER_S", 0)
     (tmp_path / "home").touch()
-    journal = PassingJournal(tmp_path / "home" / "unfinished" / "a.jsonl")
+    journal = TemporaryJournal(tmp_path / "home" / "unfinished" / "a.jsonl")
     journal.add(PAGE)
     assert not journal.finished().scans

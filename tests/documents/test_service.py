@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from quickturn.documents.images import reading
-from quickturn.documents.journal import PassingJournal
+from quickturn.documents.images import ocr
+from quickturn.documents.journal import TemporaryJournal
 from quickturn.engine import Engine
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
@@ -32,7 +32,7 @@ def engine(firefox_pair, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(PassingJournal, "KEPT_AFTER_S", 0)
+    monkeypatch.setattr(TemporaryJournal, "KEPT_AFTER_S", 0)
 
 
 @pytest.fixture
@@ -135,7 +135,7 @@ def test_unfinished_work_expires(engine):
 def test_scanned_pages_are_read_once_and_the_first_gives_the_preview(engine, monkeypatch):
     first, second = picture("The contract of sale"), picture("The house is small.")
     first.save("scan.pdf", save_all=True, append_images=[second], resolution=150)
-    read, read_paragraphs = [], reading.read_paragraphs
+    read, read_paragraphs = [], ocr.read_paragraphs
 
     async def noted(*arguments):
         read.append(arguments)
@@ -145,7 +145,7 @@ def test_scanned_pages_are_read_once_and_the_first_gives_the_preview(engine, mon
         if progress.preview:
             raise StoppedError(progress.preview.title.translation.lower())
 
-    monkeypatch.setattr(reading, "read_paragraphs", noted)
+    monkeypatch.setattr(ocr, "read_paragraphs", noted)
     with pytest.raises(StoppedError, match="contrato"):
         engine.translate_file("scan.pdf", "scan.docx", to="pt", on_progress=stop_at_preview)
     assert len(read) == 1

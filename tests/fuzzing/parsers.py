@@ -18,10 +18,10 @@ import openpyxl
 from quickturn.audio.files import read_audio
 from quickturn.conversation.endpointing import dictation
 from quickturn.conversation.tools import arguments, builtin, wording
-from quickturn.documents.formats import Target, open_file
+from quickturn.documents.files import safe_name
+from quickturn.documents.formats import OutputOptions, open_file
 from quickturn.documents.images.files import ImageFile
 from quickturn.documents.journal import Journal
-from quickturn.documents.names import plain_name
 from quickturn.lab.distill.examples import read_log
 from quickturn.lab.probe import client as probe_http
 from quickturn.lab.probe import endpoints as probe_chat
@@ -62,7 +62,7 @@ def document(suffix, data):
     original = open_file(data, f"a{suffix}")
     if not original.scans:
         translations = [shouted(passage, original.format) for passage in original.passages]
-        original.write(translations, Target("ar", original.suffixes[-1]))
+        original.write(translations, OutputOptions("ar", original.suffixes[-1]))
 
 
 def image(data):
@@ -271,6 +271,6 @@ OF_TEXT = {
         "7d 14:30 2026-03-01",
     ),
     "language": (canonical, "zh-Hant-TW"),
-    "file name": (plain_name, "C:\\a/b.c.docx"),
+    "file name": (safe_name, "C:\\a/b.c.docx"),
     "traceparent": (parse_traceparent, f"00-{'a' * 32}-{'b' * 16}-01"),
 }

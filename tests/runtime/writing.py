@@ -4,7 +4,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from quickturn.documents.messages import FileOrder
+from quickturn.documents.messages import FileRequest
 from quickturn.engine import Engine
 from quickturn.routing.experiments.experiment import Arm, Design, ExperimentStore
 from quickturn.runtime.errors import QuickturnError
@@ -24,7 +24,7 @@ def entries(number):
 
 def job(number):
     text = f"The seller sends parcel {number} today.{' ' * 20_000}"
-    return jobs.add(text.encode(), FileOrder(f"{number}.txt", Options("pt", "en")))
+    return jobs.add(text.encode(), FileRequest(f"{number}.txt", Options("pt", "en")))
 
 
 def trace(number):

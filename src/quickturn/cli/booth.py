@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from quickturn.audio.devices import Loudspeaker, Microphone
-from quickturn.documents.names import visible
+from quickturn.documents.files import without_controls
 from quickturn.engine import Engine
 from quickturn.interpreting.events import Failed, Phrase, Spoken
 from quickturn.interpreting.interpreter import Interpreter
@@ -66,7 +66,9 @@ class Booth:
                 case Spoken(samples) if self._loudspeaker:
                     self._loudspeaker.play(samples)
                 case Failed(error):
-                    self._live.console.print(Text(visible(str(error)), "yellow"), soft_wrap=True)
+                    self._live.console.print(
+                        Text(without_controls(str(error)), "yellow"), soft_wrap=True
+                    )
 
     def _write(self, row: str, words: Caption | Phrase, ended: bool) -> None:
         text = (self._lines[row][0] + words.text).lstrip()
@@ -79,4 +81,4 @@ class Booth:
 
 def _line(row: str, committed: str, tentative: str) -> Text:
     style = "bold cyan" if row == "translated" else ""
-    return Text.assemble((visible(committed), style), (visible(tentative), "dim"))
+    return Text.assemble((without_controls(committed), style), (without_controls(tentative), "dim"))

@@ -12,7 +12,7 @@ import typer
 from typer import Option
 
 from quickturn.cli import flags
-from quickturn.documents.destination import check_destination, save
+from quickturn.documents.files import check_destination, save
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 

@@ -85,16 +85,16 @@ def _translate_files(
     import asyncio
 
     from quickturn.cli.translate_files import FileRun
-    from quickturn.documents.messages import FileOrder
+    from quickturn.documents.messages import FileRequest
     from quickturn.engine import Engine
 
     with Engine(settings) as engine:
-        files = FileRun(engine.documents, FileOrder("", options, encoding=encoding), suffix)
+        files = FileRun(engine.documents, FileRequest("", options, encoding=encoding), suffix)
         asyncio.run(files.run(paths, output))
 
 
 def _translate_text(settings: Settings, text: str, output: Path | None, options: Options) -> None:
-    from quickturn.documents.destination import check_destination, save
+    from quickturn.documents.files import check_destination, save
     from quickturn.engine import Engine
 
     if output:

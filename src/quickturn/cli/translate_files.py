@@ -1,29 +1,100 @@
-"""The work of `quickturn translate --file`, with a progress bar on stderr."""
+"""The work of `quickturn translate --file`."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rich import progress as bars
 from rich.console import Console
 from rich.table import Column
 
-from quickturn.cli.file_batch import Batch, plan
-from quickturn.documents.intake import read_file
-from quickturn.documents.messages import FileOrder, Progress
-from quickturn.documents.names import BINARY_SUFFIXES, suffix_of, visible
+from quickturn.documents.files import (
+    BINARY_SUFFIXES,
+    SUFFIXES,
+    read_file,
+    suffix_of,
+    without_controls,
+)
+from quickturn.documents.messages import FileProgress, FileRequest, translated_name
 from quickturn.documents.service import DocumentService, OnProgress
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import explained
+from quickturn.text.languages import CODES
+
+
+@dataclass
+class FileBatch:
+    outputs: dict[Path, Path | None] = field(default_factory=dict)  # by input; None is beside it
+    notes: list[str] = field(default_factory=list)  # on files that are left out for good reason
+    refusals: list[str] = field(default_factory=list)
+
+
+def plan(paths: Sequence[Path], folder: Path | None, language: str) -> FileBatch:
+    """In `folder` the files keep their names and places, so links between them still work."""
+    if folder and folder.exists() and not folder.is_dir():
+        raise InputError(f"Cannot write several files to {folder}: it is not a folder.")
+    batch, names = FileBatch(), dict[Path, Path]()
+    for path in paths:
+        if not path.is_dir():
+            names[path] = Path(path.name)
+            continue
+        found = list(_files(path, folder, batch))
+        if others := [file for file in found if suffix_of(file.name) not in SUFFIXES]:
+            kinds = ", ".join(sorted({file.suffix or "no suffix" for file in others})[:8])
+            batch.notes.append(f"Left out {len(others)} of other kinds in {path}: {kinds}.")
+        names |= {f: f.relative_to(path) for f in found if suffix_of(f.name) in SUFFIXES}
+    taken = {_identity(path): f"is the input {path}" for path in names}
+    for path, name in names.items():
+        output = folder / name if folder else path.with_name(translated_name(path.name, language))
+        if not folder and os.path.lexists(output):
+            batch.notes.append(f"Left out {path}: {output} exists.")
+        elif (identity := _identity(output)) in taken:
+            batch.refusals.append(f"Cannot translate {path}: {output} {taken[identity]}.")
+        else:
+            taken[identity] = f"is the output of {path}"
+            batch.outputs[path] = output if folder else None
+    if not names:
+        raise InputError(f"There is no file to translate. The kinds are {' '.join(SUFFIXES)}.")
+    return batch
+
+
+def _files(folder: Path, outputs: Path | None, batch: FileBatch) -> Iterator[Path]:
+    """Without hidden files, Office's lock files, and the translations of earlier runs."""
+
+    def refuse(error: OSError) -> None:
+        batch.refusals.append(f"Cannot read {error.filename}: {str(error.strerror).lower()}.")
+
+    skipped = outputs and _identity(outputs)
+    for parent, folders, files in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and _identity(Path(parent, name)) != skipped
+        )
+        beside = set(files)
+        for name in sorted(files):
+            stem, _, language = Path(name).stem.rpartition(".")
+            is_translation = language in CODES and stem + Path(name).suffix in beside
+            if not (name.startswith((".", "~$")) or is_translation):
+                yield Path(parent, name)
+
+
+def _identity(path: Path) -> object:
+    """The same for every name of one file, whether or not it exists yet."""
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.normcase(os.path.realpath(path))
+    return status.st_dev, status.st_ino
+
 
 AT_ONCE = 4  # short files fill a batch together
 
 
 class FileRun:
-    def __init__(self, documents: DocumentService, order: FileOrder, suffix: str | None) -> None:
+    def __init__(self, documents: DocumentService, order: FileRequest, suffix: str | None) -> None:
         """`suffix` is the format to read every file as, whatever it is called."""
         self._documents, self._order, self._suffix = documents, order, suffix
         self._console = Console(stderr=True)
@@ -57,7 +128,7 @@ class FileRun:
             if sys.stdout.isatty() and not translated.data.endswith(b"\n"):
                 sys.stdout.buffer.write(b"\n")
 
-    async def _many(self, batch: Batch) -> None:
+    async def _many(self, batch: FileBatch) -> None:
         for line in batch.notes + batch.refusals:
             self._say(line)
         waiting, failed = iter(batch.outputs.items()), len(batch.refusals)
@@ -91,7 +162,7 @@ class FileRun:
             pair = f"it was in {translated.target} already"
         self._say(f"Wrote {translated.path} ({pair if translated.characters else 'no text'}).")
 
-    def _order_of(self, path: Path) -> FileOrder:
+    def _order_of(self, path: Path) -> FileRequest:
         renamed = self._suffix and self._suffix != suffix_of(path.name)
         return replace(self._order, name=f"{path} as {self._suffix}" if renamed else str(path))
 
@@ -101,11 +172,11 @@ class FileRun:
 
     @contextmanager
     def _bar(self, path: Path) -> Iterator[OnProgress | None]:
-        task = self._bars.add_task(name := visible(path.name), total=1)
+        task = self._bars.add_task(name := without_controls(path.name), total=1)
 
-        def show(progress: Progress) -> None:
+        def show(progress: FileProgress) -> None:
             title = progress.preview and progress.preview.title
-            label = f"{name}: {visible(title.translation)}" if title else name
+            label = f"{name}: {without_controls(title.translation)}" if title else name
             self._bars.update(task, completed=progress.fraction, description=label)
 
         try:
@@ -114,4 +185,4 @@ class FileRun:
             self._bars.remove_task(task)
 
     def _say(self, line: str) -> None:
-        self._console.out(visible(line), highlight=False)
+        self._console.out(without_controls(line), highlight=False)

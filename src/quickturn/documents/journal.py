@@ -15,7 +15,7 @@ from quickturn.runtime.remotes import LOCAL, served_by_all
 
 
 @dataclass(frozen=True)
-class Passage:
+class PassageRecord:
     index: int  # of its first use, in reading order
     format: str
     text: str
@@ -24,19 +24,19 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Scan:
+class ScanRecord:
     page: int
     paragraphs: tuple[ScannedParagraph, ...]
 
 
 @dataclass(frozen=True)
-class Drawn:
+class ImageRecord:
     """An image is done. It has no passages to say who translated it."""
 
     served_by: str
 
 
-Record = Passage | Scan | Drawn
+Record = PassageRecord | ScanRecord | ImageRecord
 _RECORD = TypeAdapter[Record](Record)
 
 
@@ -67,11 +67,11 @@ class Journal:
     def finished(self) -> Finished:
         finished = Finished()
         for record, _ in self.records():
-            if isinstance(record, Scan):
+            if isinstance(record, ScanRecord):
                 finished.scans[record.page] = record.paragraphs
                 continue
             finished.servers.add(record.served_by)
-            if isinstance(record, Passage):
+            if isinstance(record, PassageRecord):
                 finished.translations[record.text] = record.translation
         return finished
 
@@ -94,7 +94,7 @@ class Journal:
             raise StoreError(f"Cannot save the job's work: {error.strerror}.") from error
 
 
-class PassingJournal(Journal):
+class TemporaryJournal(Journal):
     """For a caller that waits. Short work leaves nothing on disk, and a failed save is no error."""
 
     KEPT_AFTER_S = 1.0

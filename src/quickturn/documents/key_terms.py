@@ -8,7 +8,7 @@ from typing import TypeVar
 import regex
 from stopwordsiso import stopwords
 
-from quickturn.documents.messages import Figure
+from quickturn.documents.messages import KeyFact
 from quickturn.text.languages import base_code
 from quickturn.translation.facts import find_facts
 from quickturn.translation.segmentation import WINDOW
@@ -49,11 +49,11 @@ def key_terms(text: str, language: str) -> list[str]:
     return terms
 
 
-def key_facts(text: str, language: str) -> list[Figure]:
+def key_facts(text: str, language: str) -> list[KeyFact]:
     """From the opening, which is where a contract or an invoice states them."""
     lines = text[:FACT_SAMPLE_CHARACTERS].splitlines()
     facts = (fact for line in lines for fact in find_facts(line[:WINDOW], language))
-    return list(dict.fromkeys(Figure(fact.kind, fact.text) for fact in facts))[:MAX_FACTS]
+    return list(dict.fromkeys(KeyFact(fact.kind, fact.text) for fact in facts))[:MAX_FACTS]
 
 
 def _spread(text: str, size: int, pieces: int = 20) -> str:

@@ -1,20 +1,34 @@
-"""One document's way through: open, read its scans, detect, preview, translate, write."""
+"""Translates one document: open, OCR, detect the language, preview, translate, write."""
 
 import asyncio
+import html
+import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from quickturn.documents.formats import Original, ScannedParagraph, Target
-from quickturn.documents.intake import open_document, words_of
-from quickturn.documents.journal import Finished, Journal, Passage, Scan
+from quickturn.documents.files import (
+    SUFFIXES,
+    check_size,
+    image_output,
+    is_image,
+    output_suffix,
+    suffix_of,
+)
+from quickturn.documents.formats import Original, OutputOptions, ScannedParagraph, open_file
+from quickturn.documents.journal import Finished, Journal, PassageRecord, ScanRecord
 from quickturn.documents.key_terms import key_facts, key_terms
-from quickturn.documents.messages import FileOrder, Phrase, Preview, Progress, TranslatedFile
-from quickturn.documents.names import output_suffix
-from quickturn.documents.source_language import Source, detect_source, is_in
+from quickturn.documents.messages import (
+    FileProgress,
+    FileRequest,
+    Preview,
+    PreviewPhrase,
+    TranslatedFile,
+)
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.pacing import Pacer
@@ -22,8 +36,93 @@ from quickturn.runtime.remotes import served_by_all
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import in_daemon_thread
+from quickturn.text.languages import base_code, canonical
 from quickturn.translation.messages import Options
-from quickturn.translation.service import TranslationService
+from quickturn.translation.service import REFUSED_FROM, TranslationService
+
+_TAG = re.compile(r"<(?:(br)\b)?[^<>]*>")
+
+
+def check_file(data: bytes, order: FileRequest, languages: Sequence[str]) -> None:
+    check_size(len(data), order.name)
+    if is_image(order.name):
+        from quickturn.documents.images.files import check_image
+
+        check_image(data, order.name)
+        image_output(order.name, order.suffix)
+    else:
+        open_document(data, order, languages)
+
+
+def open_document(data: bytes, order: FileRequest, languages: Sequence[str]) -> Original:
+    """`languages` are those to expect, if the order names no source."""
+    if suffix_of(order.name) not in SUFFIXES:
+        message = f"{order.name} is unsupported: its name must end in one of {', '.join(SUFFIXES)}."
+        raise InputError(message, code="unsupported_file")
+    expected = []
+    for tag in [order.options.source] if order.options.source else languages:
+        with suppress(InputError):  # a language that only speech has
+            expected.append(canonical(tag))
+    original = open_file(data, order.name, languages=expected, encoding=order.encoding)
+    output_suffix(order.name, original.suffixes, order.suffix)
+    return original
+
+
+def words_of(passage: str, format: str) -> str:
+    """A passage as plain text on one line."""
+    if format == "html":
+        passage = html.unescape(_TAG.sub(lambda tag: " " if tag[1] else "", passage))
+    return " ".join(passage.split())
+
+
+# was: The language of a whole document, by a vote of samples from all over it.
+#
+# Its opening is a poor guide: a cover page, an address or a quotation is often in another language.
+
+
+MAX_SAMPLES = 32
+SAMPLE_CHARACTERS = 200
+SHORTEST_SAMPLE = 60  # shorter lines, such as a table's cells, are judged together
+# With this share of the vote a language is really there, and is not a wrong guess at some names.
+PRESENT_FROM = 0.08
+
+
+class Source(NamedTuple):
+    language: str
+    is_mixed: bool = False  # some of the text is in the target language already
+
+
+async def detect_source(service: TranslationService, text: str, target: str) -> Source:
+    """`text` has a paragraph a line. Of a bilingual text, the other language is the source."""
+    votes, samples = defaultdict[str, float](float), list(_samples(text))
+    for sample in samples:
+        for guess in await service.detect(sample):
+            votes[guess.language] += guess.confidence / len(samples)
+    ranked, pairs = sorted(votes, key=votes.__getitem__, reverse=True), service.pairs()
+    present = [language for language in ranked if votes[language] >= PRESENT_FROM]
+    usable = [language for language in present if (language, target) in pairs]
+    if not ranked:
+        return Source(target)
+    if usable and (ranked[0] == target or votes[ranked[0]] < REFUSED_FROM):
+        ranked = usable
+    return Source(ranked[0], base_code(ranked[0]) != base_code(target) and target in present)
+
+
+async def is_in(service: TranslationService, text: str, language: str) -> bool:
+    [best, *_] = await service.detect(text[:SAMPLE_CHARACTERS])
+    return best.language == language and best.confidence >= REFUSED_FROM
+
+
+def _samples(text: str) -> Iterator[str]:
+    """Each begins and ends with a line where it can, so that it holds one language."""
+    count = min(-(-len(text) // SHORTEST_SAMPLE), MAX_SAMPLES) if text.strip() else 0
+    for number in range(count):
+        at = len(text) * number // count
+        start = text.rfind("\n", max(at - SAMPLE_CHARACTERS, 0), at) + 1
+        start = start if start or at < SAMPLE_CHARACTERS else at
+        end = text.find("\n", start + SHORTEST_SAMPLE // 2, start + SAMPLE_CHARACTERS)
+        yield text[start : end if end > 0 else start + SAMPLE_CHARACTERS]
+
 
 T = TypeVar("T")
 
@@ -42,24 +141,24 @@ LAST_SHARE = 0.01  # for writing
 class Watcher:
     """Without `on_progress` nobody would see a preview, so none is made."""
 
-    on_progress: Callable[[Progress], None] | None = None
+    on_progress: Callable[[FileProgress], None] | None = None
     # Entered around each step that hands the file to a parser, which it might crash.
     handling: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
 
 
-class Pipeline:
+class DocumentPipeline:
     def __init__(
         self,
         models: ModelRegistry,
         translation: TranslationService,
-        order: FileOrder,
+        order: FileRequest,
         journal: Journal,
         watcher: Watcher,
     ) -> None:
         """The order's languages are canonical, and its source is None if it is to be detected."""
         self._models, self._translation, self._order = models, translation, order
         self._journal, self._watcher = journal, watcher
-        self._progress = Progress()
+        self._progress = FileProgress()
 
     async def run(self, data: bytes) -> TranslatedFile:
         order, target = self._order, self._order.options.target
@@ -100,7 +199,7 @@ class Pipeline:
             self._watcher.on_progress(self._progress)
 
     async def _read_scans(self, original: Original, finished: Finished) -> None:
-        from quickturn.documents.images.reading import read_paragraphs
+        from quickturn.documents.images.ocr import read_paragraphs
 
         pages = list(original.scans)
         for count, page in enumerate(pages, 1):
@@ -111,7 +210,7 @@ class Pipeline:
                     for p in await read_paragraphs(self._models, image, Urgency.BULK)
                     for x, y, width, height in [p.box]
                 )
-                await in_store_thread(self._journal.add, Scan(page, finished.scans[page]))
+                await in_store_thread(self._journal.add, ScanRecord(page, finished.scans[page]))
             self._report(fraction=SCANS_SHARE * count / len(pages))
             if (read := finished.scans[page]) and count < len(pages) and not self._progress.preview:
                 text = "\n".join(paragraph.text for paragraph in read)
@@ -138,7 +237,9 @@ class Pipeline:
         # These few words go in the fast lane, so they do not wait for other files.
         options = replace(self._order.options, source=language, format="text")
         translations = await self._translation.translate(titles + terms, options)
-        phrases = [Phrase(a, b.text) for a, b in zip(titles + terms, translations, strict=True)]
+        phrases = [
+            PreviewPhrase(a, b.text) for a, b in zip(titles + terms, translations, strict=True)
+        ]
         heading = phrases.pop(0) if titles else None
         self._report(preview=Preview(language, heading, tuple(phrases), tuple(facts)))
 
@@ -167,7 +268,7 @@ class Pipeline:
             for passage, index in wanted.items():
                 done[passage] = (made := await anext(translations)).text
                 finished.servers.add(made.served_by)
-                record = Passage(index, options.format, passage, made.text, made.served_by)
+                record = PassageRecord(index, options.format, passage, made.text, made.served_by)
                 await in_store_thread(self._journal.add, record)
                 left -= len(passage)
                 rate = (at_first - left) / (time.monotonic() - started_s + 1e-6)
@@ -177,10 +278,10 @@ class Pipeline:
                     seconds_remaining=round(left / rate) if left < 0.95 * at_first else None,
                 )
 
-    def _target(self, suffix: str) -> Target:
+    def _target(self, suffix: str) -> OutputOptions:
         language = self._order.options.target
         if suffix != ".pdf":
-            return Target(language, suffix)
-        from quickturn.documents.images.fonts import faces_for
+            return OutputOptions(language, suffix)
+        from quickturn.documents.images.typesetting import faces_for
 
-        return Target(language, suffix, partial(faces_for, self._models, language=language))
+        return OutputOptions(language, suffix, partial(faces_for, self._models, language=language))

@@ -10,12 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from quickturn.documents.destination import check_destination, save
-from quickturn.documents.intake import read_file
-from quickturn.documents.journal import Drawn, Journal, PassingJournal
-from quickturn.documents.messages import FileOrder, Progress, TranslatedFile
-from quickturn.documents.names import SUFFIXES, image_output, is_image, suffix_of, translated_name
-from quickturn.documents.pipeline import Pipeline, Watcher
+from quickturn.documents.files import (
+    SUFFIXES,
+    check_destination,
+    image_output,
+    is_image,
+    read_file,
+    save,
+    suffix_of,
+)
+from quickturn.documents.journal import ImageRecord, Journal, TemporaryJournal
+from quickturn.documents.messages import FileProgress, FileRequest, TranslatedFile, translated_name
+from quickturn.documents.pipeline import DocumentPipeline, Watcher
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
@@ -26,7 +32,7 @@ from quickturn.translation.service import TranslationService
 if TYPE_CHECKING:
     from quickturn.documents.images.service import ImageService
 
-OnProgress = Callable[[Progress], None]
+OnProgress = Callable[[FileProgress], None]
 
 
 class DocumentService:
@@ -41,7 +47,7 @@ class DocumentService:
         self._models, self._translation, self._images = models, translation, images
         self._unfinished = self.settings.home / "unfinished"
 
-    async def checked(self, order: FileOrder) -> FileOrder:
+    async def checked(self, order: FileRequest) -> FileRequest:
         """The order with canonical languages. Raises if there is no such pair or glossary."""
         options = order.options
         await self._translation.check(options)
@@ -55,7 +61,7 @@ class DocumentService:
         self,
         path: Path,
         output: Path | None,
-        order: FileOrder,
+        order: FileRequest,
         on_progress: OnProgress | None = None,
     ) -> TranslatedFile:
         """Without `output`, it makes a new file beside the input, named for the language."""
@@ -70,7 +76,7 @@ class DocumentService:
         return replace(translated, path=output)
 
     async def translate(
-        self, data: bytes, order: FileOrder, on_progress: OnProgress | None = None
+        self, data: bytes, order: FileRequest, on_progress: OnProgress | None = None
     ) -> TranslatedFile:
         """If it is cut short, the same call goes on from where it stopped."""
         order = await self.checked(order)
@@ -80,20 +86,20 @@ class DocumentService:
         return translated
 
     async def run(
-        self, data: bytes, order: FileOrder, journal: Journal, watcher: Watcher
+        self, data: bytes, order: FileRequest, journal: Journal, watcher: Watcher
     ) -> TranslatedFile:
         """`order` has been `checked`."""
         if not is_image(order.name):
-            return await Pipeline(self._models, self._translation, order, journal, watcher).run(
-                data
-            )
+            return await DocumentPipeline(
+                self._models, self._translation, order, journal, watcher
+            ).run(data)
         options, (suffix, format) = order.options, image_output(order.name, order.suffix)
         async with watcher.handling():
             images = await in_daemon_thread(self._images)
             image = await images.translate(
                 data, options, name=order.name, output_format=format, urgency=Urgency.BULK
             )
-        await in_store_thread(journal.add, Drawn(image.served_by))
+        await in_store_thread(journal.add, ImageRecord(image.served_by))
         sizes = Counter[str]()
         for region in image.regions:
             sizes[region.source or ""] += len(region.text)
@@ -113,11 +119,11 @@ class DocumentService:
                 if path.stat().st_mtime < oldest_s:
                     path.unlink()
 
-    def _journal(self, data: bytes, order: FileOrder) -> PassingJournal:
+    def _journal(self, data: bytes, order: FileRequest) -> TemporaryJournal:
         """Named for all that decides the result, so that changed terms start it afresh."""
         self.expire()
         terms = self._translation.memory.version(order.options.owner)
         kind = suffix_of(order.name), order.encoding, order.options, self.settings.translator, terms
         digest = hashlib.sha256(data)
         digest.update(ascii(kind).encode())
-        return PassingJournal(self._unfinished / f"{digest.hexdigest()[:32]}.jsonl")
+        return TemporaryJournal(self._unfinished / f"{digest.hexdigest()[:32]}.jsonl")

@@ -21,8 +21,8 @@ from openpyxl.comments import Comment
 from openpyxl.worksheet.table import Table
 from PIL import Image, ImageDraw
 
-from quickturn.documents.formats import Target, open_file
-from quickturn.documents.images.fonts import faces_for
+from quickturn.documents.formats import OutputOptions, open_file
+from quickturn.documents.images.typesetting import faces_for
 from quickturn.translation.messages import Options
 
 PROSE = (
@@ -42,7 +42,7 @@ def shouted(passage, format="html"):
 def rewritten(data, name, change=None, language="pt"):
     original = open_file(data.encode() if isinstance(data, str) else data, name)
     change = change or partial(shouted, format=original.format)
-    target = Target(language, original.suffixes[0])
+    target = OutputOptions(language, original.suffixes[0])
     written = original.write([change(passage) for passage in original.passages], target)
     return written.decode("utf-8-sig") if isinstance(data, str) else written
 
@@ -53,7 +53,7 @@ async def translated(engine, data, name, suffix=None):
     options = Options("pt", "en", original.format)
     results = await engine.translation.translate(original.passages, options)
     fonts = partial(faces_for, engine.models, language="pt")
-    target = Target("pt", suffix or original.suffixes[0], fonts)
+    target = OutputOptions("pt", suffix or original.suffixes[0], fonts)
     return original.write([result.text for result in results], target)
 
 

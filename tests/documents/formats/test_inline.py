@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.documents.formats.dealing import dealt
-from quickturn.documents.formats.inline import Inline, Piece, Wrapper
+from quickturn.documents.formats.inline import Inline, TaggedParagraph, Wrapper
+from quickturn.documents.formats.subtitles import distribute
 from quickturn.text.lines import unbreakable_chunks
 
 BOLD, LINK = Wrapper("bold"), Wrapper("link", is_link=True)
@@ -17,7 +17,7 @@ paragraphs = st.lists(
     max_size=10,
 ).map(
     lambda drawn: [
-        Piece(kind, text, path) if kind == "text" else Piece(kind, "", path, index)
+        Inline(kind, text, path) if kind == "text" else Inline(kind, "", path, index)
         for index, (kind, text, path) in enumerate([*drawn, ("text", "a", ())])
     ]
 )
@@ -30,7 +30,7 @@ def carried(pieces, kinds=("atom", "break", "marker")):
 @quick
 @given(paragraphs)
 def test_an_unchanged_passage_gives_the_paragraph_back(pieces):
-    inline = Inline(pieces)
+    inline = TaggedParagraph(pieces)
     restored = inline.restore(inline.passage)
     assert "".join(p.text for p in restored).split() == "".join(p.text for p in pieces).split()
     assert carried(restored, ["marker"]) == carried(pieces, ["marker"])
@@ -40,7 +40,7 @@ def test_an_unchanged_passage_gives_the_paragraph_back(pieces):
 @quick
 @given(paragraphs, st.data())
 def test_nothing_is_lost_or_doubled_whatever_comes_back(pieces, data):
-    inline = Inline(pieces)
+    inline = TaggedParagraph(pieces)
     tags = [f'<{name} id="{n}">' for name in ("span", "img") for n in range(6)]
     markup = "".join(data.draw(st.lists(st.sampled_from([*tags, "</span>", "word "]))))
     restored = inline.restore(markup)
@@ -49,15 +49,15 @@ def test_nothing_is_lost_or_doubled_whatever_comes_back(pieces, data):
 
 
 def test_a_marker_is_hidden_from_the_model_and_follows_its_word():
-    note = Piece("marker", value="note")
-    inline = Inline([Piece("text", "The red"), note, Piece("text", " door")])
+    note = Inline("marker", value="note")
+    inline = TaggedParagraph([Inline("text", "The red"), note, Inline("text", " door")])
     assert inline.passage == 'The <span id="0">red</span> door'
     assert inline.restore('A porta <span id="0">vermelha</span>')[-1] == note
 
 
 def test_a_link_that_got_no_words_keeps_its_own():
-    inline = Inline([Piece("text", "Log "), Piece("text", "in", (LINK,))])
-    assert inline.restore('Entrar<span id="0"></span>')[-1] == Piece("text", "in", (LINK,))
+    inline = TaggedParagraph([Inline("text", "Log "), Inline("text", "in", (LINK,))])
+    assert inline.restore('Entrar<span id="0"></span>')[-1] == Inline("text", "in", (LINK,))
 
 
 @quick
@@ -65,6 +65,6 @@ def test_a_link_that_got_no_words_keeps_its_own():
 def test_dealing_keeps_every_letter_in_order(parts, weights):
     weights[-1] += 1
     assert "".join(unbreakable_chunks("".join(parts))) == "".join(parts)
-    shares = dealt([Piece("text", part) for part in parts], weights)
+    shares = distribute([Inline("text", part) for part in parts], weights)
     assert len(shares) == len(weights)
     assert "".join(piece.text for share in shares for piece in share) == "".join(parts)

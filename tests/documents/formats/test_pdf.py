@@ -7,7 +7,7 @@ import pytest
 from fpdf import FPDF
 from PIL import Image
 
-from quickturn.documents.formats import ScannedParagraph, Target, limits, open_file
+from quickturn.documents.formats import OutputOptions, ScannedParagraph, limits, open_file
 from quickturn.runtime.errors import LimitError
 from tests.documents.formats.samples import PROSE, contract, converted, shouted, translated
 
@@ -30,7 +30,7 @@ def passages(document):
 
 def as_word(original):
     translations = [shouted(passage) for passage in original.passages]
-    return docx.Document(io.BytesIO(original.write(translations, Target("pt", ".docx"))))
+    return docx.Document(io.BytesIO(original.write(translations, OutputOptions("pt", ".docx"))))
 
 
 def test_headings_lists_tables_and_pictures_are_found(printed):

@@ -5,14 +5,14 @@ import sys
 import psutil
 
 from quickturn.documents import pipeline
-from quickturn.documents.jobs import attempt
-from quickturn.documents.jobs.rows import JobRows
+from quickturn.documents.jobs import runner
+from quickturn.documents.jobs.table import JobTable
 from quickturn.documents.journal import Journal
 from quickturn.engine import Engine
 
 home, model, point, *count = sys.argv[1:]
 kill = psutil.Process().kill
-add, update, open_document = Journal.add, JobRows.update, pipeline.open_document
+add, update, open_document = Journal.add, JobTable.update, pipeline.open_document
 
 
 def add_half(self, *records):
@@ -27,9 +27,9 @@ def add_half(self, *records):
 if point == "saving":
     Journal.add = add_half
 elif point == "finishing":
-    JobRows.update = lambda *a, **c: kill() if c["status"] == "done" else update(*a, **c)
+    JobTable.update = lambda *a, **c: kill() if c["status"] == "done" else update(*a, **c)
 else:
-    attempt.MAX_STRIKES = 2 * attempt.HANDLING_STRIKES  # each crash costs the test a start
+    runner.MAX_STRIKES = 2 * runner.HANDLING_STRIKES  # each crash costs the test a start
     pipeline.open_document = lambda d, *a: kill() if d == b"poison" else open_document(d, *a)
 
 with Engine(only="translate", translator=model, home=home) as engine:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from quickturn.documents.jobs import queue, rows, runner
-from quickturn.documents.jobs.folder import INPUT, OUTPUT, JobFolder
+from quickturn.documents.jobs import queue, runner, table
+from quickturn.documents.jobs.folders import INPUT, OUTPUT, JobFolder
 from quickturn.documents.journal import Journal
-from quickturn.documents.messages import FileOrder
-from quickturn.documents.pipeline import Pipeline
+from quickturn.documents.messages import FileRequest
+from quickturn.documents.pipeline import DocumentPipeline
 from quickturn.engine import Engine
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.translation.messages import Options
@@ -25,7 +25,7 @@ in_sqlite = pytest.mark.parametrize("database_url", [None])
 
 
 def order(name="in.txt", owner=""):
-    return FileOrder(name, Options("pt", "en", owner=owner))
+    return FileRequest(name, Options("pt", "en", owner=owner))
 
 
 def has_text(jobs, id):
@@ -47,7 +47,7 @@ def start(firefox_pair, tmp_path, database_url, monkeypatch):
 @pytest.fixture
 def held(monkeypatch):
     """Jobs wait before their file is opened until `held.go` is set. `held.names` have begun."""
-    run = Pipeline.run
+    run = DocumentPipeline.run
 
     class Held:
         go, names = threading.Event(), []
@@ -58,7 +58,7 @@ def held(monkeypatch):
             await asyncio.sleep(0.005)
         return await run(self, data)
 
-    monkeypatch.setattr(Pipeline, "run", waiting)
+    monkeypatch.setattr(DocumentPipeline, "run", waiting)
     return Held
 
 
@@ -166,8 +166,8 @@ def test_expiry_deletes_every_trace_of_the_text(start, tmp_path, monkeypatch):
     job = jobs.add(word_file(["The zebra sleeps."] * 2, "A zebra"), order("in.docx"))
     assert jobs.wait(job.id, timeout_s=PATIENCE_S).progress.preview.title.text == "A zebra"
     assert jobs.result(job.id).exists()
-    now = rows.now
-    monkeypatch.setattr(rows, "now", lambda: now() + timedelta(hours=25))
+    now = table.now
+    monkeypatch.setattr(table, "now", lambda: now() + timedelta(hours=25))
     with pytest.raises(InputError, match="expired"):
         jobs.get(job.id)
     until(lambda: not has_text(jobs, job.id))

@@ -6,14 +6,14 @@ from pathlib import PurePath
 
 from quickturn.documents.formats import limits
 from quickturn.documents.formats.limits import MAX_BYTES
-from quickturn.documents.formats.original import Original, ScannedParagraph
-from quickturn.documents.formats.original import Target as _Target
+from quickturn.documents.formats.segments import Original, ScannedParagraph
+from quickturn.documents.formats.segments import OutputOptions as _Target
 from quickturn.runtime.errors import InputError
 from quickturn.text.encoding import decode, detect_encoding
 
 __all__ = ["MAX_BYTES", "SUFFIXES", "Original", "ScannedParagraph", "Target", "open_file"]
 
-Target = _Target
+OutputOptions = _Target
 
 _PAGES = (".html", ".htm", ".xhtml")
 _MARKDOWN = (".md", ".markdown")
@@ -45,7 +45,7 @@ def _open(data: bytes, suffix: str, languages: Collection[str], encoding: str | 
     if suffix in _OFFICE:
         return _open_office(data, suffix)
     if suffix == ".pdf":
-        from quickturn.documents.formats.pdf.document import PdfFile
+        from quickturn.documents.formats.pdf import PdfFile
 
         return PdfFile(data)
     if data.startswith(_BINARY):
@@ -55,8 +55,8 @@ def _open(data: bytes, suffix: str, languages: Collection[str], encoding: str | 
 
 
 def _open_office(data: bytes, suffix: str) -> Original:
-    from quickturn.documents.formats.office import excel, word
-    from quickturn.documents.formats.office.package import Package
+    from quickturn.documents.formats import excel, word
+    from quickturn.documents.formats.ooxml import Package
 
     package = Package(data)
     if not package.names(word.MAIN if suffix == ".docx" else excel.MAIN):
@@ -67,10 +67,10 @@ def _open_office(data: bytes, suffix: str) -> Original:
 def _open_text(
     data: bytes, suffix: str, languages: Collection[str], encoding: str | None
 ) -> Original:
-    from quickturn.documents.formats import cues, page, plain, table
+    from quickturn.documents.formats import csv, html, plain_text, subtitles
 
     if suffix in _PAGES:
-        encoding = encoding or page.declared_encoding(data)
+        encoding = encoding or html.declared_encoding(data)
     try:
         text = decode(data, encoding or detect_encoding(data, languages))
     except InputError as error:
@@ -79,14 +79,14 @@ def _open_text(
     # The output is UTF-8, and says so to the programs that were reading something else.
     marked = data.startswith(codecs.BOM_UTF8) or data != text.encode()
     if suffix in _PAGES:
-        return page.Page(text, suffix, marked=data.startswith(codecs.BOM_UTF8))
+        return html.Page(text, suffix, marked=data.startswith(codecs.BOM_UTF8))
     if suffix in _MARKDOWN:
-        from quickturn.documents.formats.markdown.blocks import Markdown
+        from quickturn.documents.formats.markdown import Markdown
 
         return Markdown(text, suffix, marked=data.startswith(codecs.BOM_UTF8))
     if suffix in (".srt", ".vtt"):
-        return cues.Subtitles(text, suffix, marked=marked)
-    return (plain.PlainText if suffix == ".txt" else table.Table)(text, suffix, marked=marked)
+        return subtitles.Subtitles(text, suffix, marked=marked)
+    return (plain_text.PlainText if suffix == ".txt" else csv.Table)(text, suffix, marked=marked)
 
 
 def _check_counts(text: str, suffix: str) -> None:

@@ -33,7 +33,7 @@ class Wrapper:
 Path = tuple[Wrapper, ...]  # from the outside in
 
 
-class Piece(NamedTuple):
+class Inline(NamedTuple):
     """An atom is read as a word (code, a page number), and a break ends a sentence (a tab).
 
     A marker has no place in the sentence (a bookmark, a footnote's number). The model never sees
@@ -51,7 +51,7 @@ class Edge(NamedTuple):
     opens: bool
 
 
-def nested(pieces: Iterable[Piece]) -> Iterator[Piece | Edge]:
+def nested(pieces: Iterable[Inline]) -> Iterator[Inline | Edge]:
     """The pieces, with each place where a wrapper opens or closes."""
     opened: Path = ()
     for piece in pieces:
@@ -69,17 +69,17 @@ def common(one: Path, other: Path) -> Path:
     return one[: next(differing, len(other))]
 
 
-class Inline:
+class TaggedParagraph:
     __slots__ = ("_anchors", "_head", "_links", "_markers", "_numbered", "_tail", "passage")
 
-    def __init__(self, pieces: Sequence[Piece]) -> None:
+    def __init__(self, pieces: Sequence[Inline]) -> None:
         pieces = list(_tidied(pieces))
         inner = [i for i, piece in enumerate(pieces) if piece.kind in ("text", "atom")]
         self._head, self._tail = pieces[: inner[0]], pieces[inner[-1] + 1 :]
-        self._markers: list[list[Piece]] = []
+        self._markers: list[list[Inline]] = []
         self._anchors: dict[Wrapper, bool] = {}  # whether its markers come before the word
-        self._links: dict[Wrapper, list[Piece]] = {}
-        self._numbered: list[Wrapper | Piece] = []
+        self._links: dict[Wrapper, list[Inline]] = {}
+        self._numbered: list[Wrapper | Inline] = []
         body = pieces[inner[0] : inner[-1] + 1]
         for piece in body:
             for wrapper in piece.path if piece.kind in ("text", "atom") else ():
@@ -87,16 +87,16 @@ class Inline:
                     self._links.setdefault(wrapper, []).append(piece)
         self.passage = "".join(self._markup(self._anchored(body)))
 
-    def restore(self, markup: str) -> list[Piece]:
+    def restore(self, markup: str) -> list[Inline]:
         """Every atom, break, marker and link comes back once, whatever `markup` holds."""
-        pieces, opened, position = list[Piece](), list[Wrapper](), 0
+        pieces, opened, position = list[Inline](), list[Wrapper](), 0
         markers = iter(self._markers)  # in their own order, so that no range ends before it starts
-        missing = {n: item for n, item in enumerate(self._numbered) if isinstance(item, Piece)}
+        missing = {n: item for n, item in enumerate(self._numbered) if isinstance(item, Inline)}
 
         def text(end: int) -> None:
             if words := html.unescape(markup[position:end]):
                 path = tuple(wrapper for wrapper in opened if wrapper not in self._anchors)
-                pieces.append(Piece("text", words, path))
+                pieces.append(Inline("text", words, path))
 
         for tag in _TAG.finditer(markup):
             text(tag.start())
@@ -115,20 +115,20 @@ class Inline:
         worded = {w for piece in pieces if piece.kind in ("text", "atom") for w in piece.path}
         for link, words in self._links.items():
             if link not in worded:
-                pieces += Piece("text", " "), *words
+                pieces += Inline("text", " "), *words
         left = (marker for group in markers for marker in group)
         return [_as_read(piece) for piece in (*self._head, *pieces, *left, *self._tail)]
 
-    def _carried(self, item: Piece | None, markers: Iterator[list[Piece]]) -> list[Piece]:
+    def _carried(self, item: Inline | None, markers: Iterator[list[Inline]]) -> list[Inline]:
         if item is None:
             return []
         if item.path and item.path[-1] in self._anchors:
             return [item._replace(path=item.path[:-1]), *next(markers, [])]
         return [item]
 
-    def _anchored(self, body: Sequence[Piece]) -> list[Piece]:
+    def _anchored(self, body: Sequence[Inline]) -> list[Inline]:
         """Each group of markers gives way to a wrapper around the word beside it."""
-        pieces: list[Piece] = []
+        pieces: list[Inline] = []
         waiting = False
         for is_marker, group in groupby(body, lambda piece: piece.kind == "marker"):
             if is_marker:
@@ -140,7 +140,7 @@ class Inline:
             pieces += rest
         return pieces
 
-    def _anchor(self, left: Piece, right: Piece) -> list[Piece]:
+    def _anchor(self, left: Inline, right: Inline) -> list[Inline]:
         ahead = right.kind == "text" and _FIRST_WORD.match(right.text)
         behind = left.kind == "text" and _LAST_WORD.search(left.text)
         anchor = Wrapper()
@@ -154,13 +154,13 @@ class Inline:
             return [left._replace(kind="break", path=(*left.path, anchor)), right]
         return [left._replace(path=(*left.path, anchor)), right]
 
-    def _markup(self, body: Sequence[Piece]) -> Iterator[str]:
-        def shown(piece: Piece) -> Piece:
+    def _markup(self, body: Sequence[Inline]) -> Iterator[str]:
+        def shown(piece: Inline) -> Inline:
             if piece.kind == "text":
                 return piece
             # An element with a break inside it would count as a block, and cut its sentences.
             path = () if piece.kind == "break" else piece.path
-            return Piece(piece.kind, "", tuple(w for w in path if w not in self._anchors), piece)
+            return Inline(piece.kind, "", tuple(w for w in path if w not in self._anchors), piece)
 
         for item in nested(map(shown, body)):
             if isinstance(item, Edge):
@@ -170,12 +170,12 @@ class Inline:
             else:
                 yield self._tag("br" if item.kind == "break" else "img", item.value)
 
-    def _tag(self, name: str, item: Wrapper | Piece) -> str:
+    def _tag(self, name: str, item: Wrapper | Inline) -> str:
         self._numbered.append(item)
         return f'<{name} id="{len(self._numbered) - 1}">'
 
 
-def _wrapped(piece: Piece, span: tuple[int, int], wrapper: Wrapper) -> list[Piece]:
+def _wrapped(piece: Inline, span: tuple[int, int], wrapper: Wrapper) -> list[Inline]:
     text, (start, end) = piece.text, span
     parts = (
         piece._replace(text=text[:start]),
@@ -185,7 +185,7 @@ def _wrapped(piece: Piece, span: tuple[int, int], wrapper: Wrapper) -> list[Piec
     return [part for part in parts if part.text]
 
 
-def _tidied(pieces: Sequence[Piece]) -> Iterator[Piece]:
+def _tidied(pieces: Sequence[Inline]) -> Iterator[Inline]:
     """Neighbours of one style are joined, and white space that is layout becomes a break."""
     pieces = [piece for piece in pieces if piece.text or piece.kind != "text"]
     for index, piece in enumerate(pieces):
@@ -201,9 +201,9 @@ def _tidied(pieces: Sequence[Piece]) -> Iterator[Piece]:
         text = "".join(piece.text for piece in group)
         for index, part in enumerate([text] if is_plainly_spaced(text) else _GAP.split(text)):
             if part:
-                yield Piece("break" if index % 2 else "text", part, path)
+                yield Inline("break" if index % 2 else "text", part, path)
 
 
-def _as_read(piece: Piece) -> Piece:
+def _as_read(piece: Inline) -> Inline:
     is_gap = piece.kind == "break" and piece.value is None and piece.text.isspace()
     return piece._replace(kind="text") if is_gap else piece

@@ -1,18 +1,139 @@
-"""Draws each translation where its original was, in the same colour, weight and alignment."""
+"""Erases the text of an image, and draws its translation."""
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from quickturn.documents.images.erasing import erase, paint
-from quickturn.documents.images.fonts import Face
-from quickturn.documents.images.frames import Frame, Points
-from quickturn.documents.images.paragraphs import PrintedParagraph
-from quickturn.documents.images.room import Room, room_around
-from quickturn.documents.images.typesetting import TIGHT_LEADING, Typesetter
+from quickturn.documents.images.geometry import Points, RotatedRect, resized
+from quickturn.documents.images.layout import PrintedParagraph
+from quickturn.documents.images.text_style import MAX_COLUMNS, TextStyle, distances, rules
+from quickturn.documents.images.typesetting import TIGHT_LEADING, FontFace, Typesetter
 from quickturn.models.ppocr import Pixels
+
+MAX_LINE_PX = 48  # a taller line is worked on in a smaller copy
+# In line heights: the ground that is sampled, the reach of accents and tails, and of blur.
+SURROUND, REACH, HALO = 0.45, 0.25, 0.09
+
+
+def erase(canvas: Pixels, ink: TextStyle) -> None:
+    height = ink.frame.height
+    frame = ink.frame.grown(SURROUND * height + 2, SURROUND * height + 2)
+    scale = min(MAX_LINE_PX / height, 2 * MAX_COLUMNS / frame.width, 1)
+    columns, rows = max(round(frame.width * scale), 1), max(round(frame.height * scale), 1)
+    copy, line_px = frame.cut(canvas, columns, rows), height * scale
+    marked = _off_the_ground(copy, line_px, ink)
+    inset, edge = round((SURROUND - REACH) * line_px) + 1, round(SURROUND * line_px) + 2
+    kept = rules(marked, line_px) | _reaching_in(marked, inset)
+    kept[edge - 1 : 1 - edge, edge - 1 : 1 - edge] = 0  # letters may touch them, or blur into one
+    letters = np.zeros_like(marked)
+    letters[inset:-inset, inset:-inset] = (marked & ~kept)[inset:-inset, inset:-inset]
+    covered = _widened(letters, line_px)
+    ground = _spread(copy, (covered | marked) == 0, line_px, ink)
+    soft = np.maximum(cv2.blur(covered * 255, (3, 3)), covered * 255) * (1 - kept)
+    paint(canvas, frame, ground, soft.astype(np.uint8))
+
+
+def paint(canvas: Pixels, frame: RotatedRect, colours: Pixels, cover: NDArray[np.uint8]) -> None:
+    """Lays a straightened copy back in its frame. `colours` may be a single pixel."""
+    x, y, width, height = frame.box(canvas.shape)
+    if not width or not height:
+        return
+    matrix, size = frame.matrix(*cover.shape[::-1]) - [[0, 0, x], [0, 0, y]], (width, height)
+    share = cv2.warpAffine(cover, matrix, size).astype(np.float32) / 255
+    top = cv2.warpAffine(colours, matrix, size, borderMode=cv2.BORDER_REPLICATE)
+    below = canvas[y : y + height, x : x + width]
+    below[:] = cv2.blendLinear(top, np.ascontiguousarray(below), share, 1 - share)
+
+
+def _off_the_ground(copy: Pixels, line_px: float, ink: TextStyle) -> NDArray[np.uint8]:
+    apart = distances(copy, ink.ground)
+    if np.percentile(apart, 30) > 1:  # a photo, where light and shade change along the line
+        towards_ink = np.subtract(ink.colour, ink.ground, dtype=np.float32)
+        inkiness = (copy[..., :3] - np.array(ink.ground, np.float32)) @ towards_ink
+        strong = _widened((inkiness > 0.4 * towards_ink @ towards_ink).astype(np.uint8), line_px)
+        apart = np.max(cv2.absdiff(copy, _spread(copy, strong == 0, line_px, ink))[..., :3], axis=2)
+    level = min(max(4 * float(np.percentile(apart, 30)), 10), ink.contrast / 2)
+    return (apart > level).astype(np.uint8)
+
+
+def _reaching_in(marked: NDArray[np.uint8], inset: int) -> NDArray[np.uint8]:
+    """Shapes that are mostly outside the line, such as the next line's letters or an icon."""
+    count, labels = cv2.connectedComponents(marked)
+    within = np.bincount(labels[inset:-inset, inset:-inset].ravel(), minlength=count)
+    foreign = within < 0.75 * np.bincount(labels.ravel(), minlength=count)
+    return np.asarray(foreign[np.asarray(labels, int)] & marked)
+
+
+def _widened(marked: NDArray[np.uint8], line_px: float) -> NDArray[np.uint8]:
+    halo = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(HALO * line_px + 1) + 1,) * 2)
+    return np.asarray(cv2.dilate(marked, halo))
+
+
+def _spread(copy: Pixels, known: NDArray[np.bool_], line_px: float, ink: TextStyle) -> Pixels:
+    """Each pixel becomes the mean of the known ones near it, or of all if there are none."""
+    rows, columns = known.shape
+    small = max(round(columns * 6 / line_px), 1), max(round(rows * 6 / line_px), 1)
+    weights = known.astype(np.float32)
+    sums, counts = (
+        cv2.GaussianBlur(cv2.resize(plane, small, interpolation=cv2.INTER_AREA), (0, 0), 1.5)
+        for plane in (copy * weights[..., None], weights)
+    )
+    usual = cv2.mean(copy, known.view(np.uint8)) if known.any() else (*ink.ground, 255)
+    means = (sums + 1e-3 * np.array(usual)[: copy.shape[2]]) / (counts[..., None] + 1e-3)
+    return resized(np.rint(means).astype(np.uint8), columns, rows)
+
+
+LOOK_ALONG, LOOK_ACROSS = 16, 1.5  # in font sizes
+SIZE_PX = 12  # of the text, in the copy that is searched
+
+
+class Room(NamedTuple):
+    """In pixels."""
+
+    left: float
+    right: float
+    above: float
+    below: float
+
+
+def room_around(canvas: Pixels, paragraph: PrintedParagraph, others: Points) -> Room:
+    """The paragraph has been erased. `others` holds the corners of all other text."""
+    size_px, scale = paragraph.size_px, min(SIZE_PX / paragraph.size_px, 1)
+    along, across = (round(look * size_px * scale) + 1 for look in (LOOK_ALONG, LOOK_ACROSS))
+    columns = max(round(paragraph.frame.width * scale), 1) + 2 * along
+    rows = max(round(paragraph.frame.height * scale), 1) + 2 * across
+    frame = paragraph.frame.grown(along / scale, across / scale)
+    apart = distances(frame.cut(canvas, columns, rows), paragraph.ink.ground)
+    grain = np.percentile(apart[across:-across, along:-along], 60)
+
+    to_copy = cv2.invertAffineTransform(frame.matrix(columns, rows))
+    whole = np.array([[[0, 0], [1, 0], [1, 1], [0, 1]]]) * canvas.shape[1::-1]
+    outlines = (np.concatenate([whole, others]) @ to_copy[:, :2].T + to_copy[:, 2]).round()
+    near = (outlines.max(axis=1) >= 0).all(axis=1) & (outlines.min(axis=1) < (columns, rows)).all(
+        axis=1
+    )
+    taken = np.ones((rows, columns), np.uint8)
+    for index in np.flatnonzero(near):  # the image's own outline is first, and frees its inside
+        cv2.fillConvexPoly(taken, outlines[index].astype(np.int32), [int(index > 0)])
+    taken |= apart > min(9 + 4 * grain, 30)
+
+    beside = taken[across:-across].sum(axis=0) > 1
+    left, right = _free(beside[:along][::-1]), _free(beside[-along:])
+    # The corners count too, or text that grew both ways could reach into one.
+    start, end = along - max(left - SIZE_PX // 2, 0), columns - along + max(right - SIZE_PX // 2, 0)
+    over = taken[:, start:end].sum(axis=1) > 3
+    sides = left, right, _free(over[:across][::-1]), _free(over[-across:])
+    return Room(*(side / scale for side in sides))
+
+
+def _free(blocked: NDArray[np.bool_]) -> int:
+    return int(np.append(blocked, True).argmax())
+
 
 BOLD_FROM = 0.1  # stroke over size; Arial measures 0.075, and its bold 0.115
 LEFT, CENTRE, RIGHT = 0.0, 0.5, 1.0
@@ -22,7 +143,7 @@ GUTTER_ALONG, GUTTER_ACROSS = 0.4, 0.25  # in font sizes: how much free ground s
 def draw(
     canvas: Pixels,
     translations: Mapping[PrintedParagraph, str],
-    faces_for: Callable[[str, bool], Sequence[Face]],
+    faces_for: Callable[[str, bool], Sequence[FontFace]],
 ) -> None:
     """A paragraph that is its own translation stays as it is."""
     changed = {p: text for p, text in translations.items() if text.strip() not in ("", p.text)}
@@ -43,7 +164,7 @@ def draw(
 
 def _write(
     canvas: Pixels, paragraph: PrintedParagraph, setter: Typesetter, room: Room, anchor: float
-) -> Frame:
+) -> RotatedRect:
     """Returns what the text covers."""
     frame, size, count = paragraph.frame, paragraph.size_px, len(paragraph.lines)
     pitch = (paragraph.edges[-1][1] - paragraph.edges[0][1]) / max(count - 1, 1)
@@ -95,7 +216,7 @@ def _anchor(paragraph: PrintedParagraph, room: Room, originals: Points) -> float
     return RIGHT if room.left > 3 * room.right + 2 * size else LEFT
 
 
-def _on_whole_pixels(frame: Frame) -> Frame:
+def _on_whole_pixels(frame: RotatedRect) -> RotatedRect:
     """Level text is then copied as it is, and stays sharp."""
     x, y = (frame.corners[0].round() - frame.corners[0]).tolist()
     return replace(frame, x=frame.x + x, y=frame.y + y)

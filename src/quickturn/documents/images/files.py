@@ -11,7 +11,7 @@ import numpy as np
 import pillow_heif
 from PIL import Image, ImageOps, TiffImagePlugin
 
-from quickturn.documents.images.messages import ImageSource, OutputFormat
+from quickturn.documents.messages import ImageFormat, ImageSource
 from quickturn.models.ppocr import Pixels
 from quickturn.runtime.errors import InputError, LimitError, QuickturnError
 from quickturn.runtime.files import read_start
@@ -25,11 +25,11 @@ MAX_WEBP_SIDE_PX = 16_383
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 # By Pillow's names. Only these decoders ever see a file.
-_FORMATS: dict[str, OutputFormat] = {
+_FORMATS: dict[str, ImageFormat] = {
     "PNG": "png", "JPEG": "jpeg", "WEBP": "webp", "TIFF": "tiff", "HEIF": "heic",
 }  # fmt: skip
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"II*\0", b"MM\0*"), (b"WEBP", b"heic", b"heix", b"mif1")
-_SAVING: dict[OutputFormat, dict[str, Any]] = {
+_SAVING: dict[ImageFormat, dict[str, Any]] = {
     "png": {"format": "PNG", "compress_level": 1},
     "jpeg": {"format": "JPEG", "quality": 92, "subsampling": 0},
     "webp": {"format": "WEBP", "quality": 90, "method": 2},
@@ -39,14 +39,14 @@ _SAVING: dict[OutputFormat, dict[str, Any]] = {
 
 
 @dataclass(frozen=True)
-class Page:
+class ImagePage:
     """A transparent image is laid on a backdrop that shows its ink, and keeps a fourth channel."""
 
     pixels: Pixels
     backdrop: int = 255
 
     @classmethod
-    def of(cls, image: Image.Image) -> "Page":
+    def of(cls, image: Image.Image) -> "ImagePage":
         if image.mode.startswith(("I", "F")):  # Pillow would clip 16 bits to 8
             levels = np.nan_to_num(np.asarray(image, np.float32)).clip(0)
             image = Image.fromarray((levels * (255 / (levels.max() or 1))).astype(np.uint8))
@@ -85,12 +85,12 @@ class ImageFile:
         rgb = self._image.mode in ("RGB", "RGBA", "P")
         self.profile: bytes | None = self._image.info.get("icc_profile") if rgb else None
 
-    def page(self, index: int) -> Page:
+    def page(self, index: int) -> ImagePage:
         with self._decoding():
             if self.format == "tiff":
                 self._image.seek(index)
             ImageOps.exif_transpose(self._image, in_place=True)
-            page = Page.of(self._image)
+            page = ImagePage.of(self._image)
         if index == len(self.sizes) - 1:
             self._image.close()
         return page
@@ -141,7 +141,7 @@ class ImageWriter:
     """Takes a page at a time. Of the original's metadata, only the colour profile is kept."""
 
     def __init__(self, original: ImageFile, output_format: str | None) -> None:
-        self.format = cast(OutputFormat, output_format or original.format)
+        self.format = cast(ImageFormat, output_format or original.format)
         if self.format not in _SAVING:
             raise InputError(f"The output format is one of {', '.join(_SAVING)}.")
         if len(original.sizes) > 1 and self.format != "tiff":
@@ -156,7 +156,7 @@ class ImageWriter:
             TiffImagePlugin.AppendingTiffWriter(self._file) if self.format == "tiff" else None
         )
 
-    def add(self, page: Page) -> None:
+    def add(self, page: ImagePage) -> None:
         image = page.image(transparent=self.format != "jpeg")
         image.save(self._pages or self._file, **self._options)
         if self._pages:

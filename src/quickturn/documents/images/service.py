@@ -1,19 +1,24 @@
-"""An image's way to its translation: decode, read, translate each region, draw, encode."""
+"""Translates an image."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from typing import Generic, TypeVar
 
-from quickturn.documents.images.blocks import prominence
+import regex
+
 from quickturn.documents.images.drawing import draw
-from quickturn.documents.images.files import ImageFile, ImageWriter, Page
-from quickturn.documents.images.fonts import Face, faces_for
-from quickturn.documents.images.messages import Box, ImageSource, Paragraph, Region, TranslatedImage
-from quickturn.documents.images.ordering import in_reading_order
-from quickturn.documents.images.paragraphs import PrintedParagraph
-from quickturn.documents.images.reading import read_batches, read_pixels
-from quickturn.documents.images.sources import Sources
+from quickturn.documents.images.files import ImageFile, ImagePage, ImageWriter
+from quickturn.documents.images.layout import (
+    IDEOGRAPH,
+    PrintedParagraph,
+    in_reading_order,
+    prominence,
+)
+from quickturn.documents.images.ocr import read_batches, read_pixels
+from quickturn.documents.images.typesetting import FontFace, faces_for
+from quickturn.documents.messages import Box, ImageParagraph, ImageSource, Region, TranslatedImage
 from quickturn.models.ppocr import Pixels
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
@@ -21,8 +26,92 @@ from quickturn.runtime.pacing import together
 from quickturn.runtime.remotes import served_by_all
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import in_daemon_thread
-from quickturn.translation.messages import Options
+from quickturn.text.languages import base_code, canonical, language_name, scripts_of
+from quickturn.translation.detection import SAMPLE_CHARACTERS
+from quickturn.translation.messages import Detection, Options
 from quickturn.translation.service import BULK_AHEAD, TranslationService
+
+T = TypeVar("T")
+
+READABLE_SCRIPTS = {"Han", "Hiragana", "Katakana", "Greek"}  # and Latin
+SURE_FROM = 0.9
+SENTENCE_CHARACTERS = 30  # from this length a region may be in another language than the rest
+
+
+class RegionLanguages(Generic[T]):
+    """Signs and labels often give two languages, so each script is judged on its own."""
+
+    def __init__(self, service: TranslationService, options: Options) -> None:
+        self._service, self._options = service, options
+        self.target = canonical(options.target)
+        named = (options.source or "auto").lower() != "auto"
+        self._named = canonical(options.source or "") if named else None
+        if self._named and set(scripts_of(self._named)) - READABLE_SCRIPTS:
+            raise InputError(
+                f"{language_name(self._named)} cannot be read in images. "
+                "Chinese, Japanese, Greek and languages in Latin letters can.",
+                code="unsupported_language",
+            )
+        self._samples = {True: "", False: ""}  # by whether they have ideographs
+        self._held: list[tuple[T, str]] = []
+
+    async def settle(
+        self, regions: Sequence[tuple[T, str]], *, last: bool = False
+    ) -> list[tuple[T, str | None]]:
+        """Those whose language is now clear, with None for any that needs no translation.
+
+        The others wait for more text.
+        """
+        for _, text in regions:
+            if _has_words(text) and len(self._samples[_is_ideographic(text)]) < SAMPLE_CHARACTERS:
+                self._samples[_is_ideographic(text)] += f"{text}\n"
+        usual = {key: await self._usual(key) for key, sample in self._samples.items() if sample}
+        waiting, self._held, settled = [*self._held, *regions], [], list[tuple[T, str | None]]()
+        for region, text in waiting:
+            found = usual.get(_is_ideographic(text))
+            if not _has_words(text) and not _is_ideographic(text):
+                settled.append((region, None))
+            elif last or (found and found.confidence >= SURE_FROM):
+                # A lone ideograph in an image with no others is an icon, misread.
+                lone = found is None and self._samples[False] and not self._named
+                found = found or (None if lone else await self._usual(True, text))
+                settled.append((region, await self._own(text, found.language) if found else None))
+            else:
+                self._held.append((region, text))
+        return settled
+
+    async def _usual(self, ideographic: bool, text: str = "") -> Detection:
+        if self._named:  # text in the other script is not what the caller asked for
+            matches = ideographic == ("Han" in scripts_of(self._named))
+            return Detection(self._named if matches else "", 1)
+        if not ideographic and self._samples[True]:  # brands, codes and units, beside ideographs
+            return Detection("en", 1)
+        return await self._detect(text or self._samples[ideographic])
+
+    async def _own(self, text: str, usual: str) -> str | None:
+        if not self._named and len(text) >= SENTENCE_CHARACTERS:
+            own = await self._detect(text)
+            if own.confidence >= 0.98 and base_code(own.language) != base_code(usual):
+                return own.language
+        return usual or None
+
+    async def _detect(self, text: str) -> Detection:
+        guesses = await self._service.detect(text, context=self._options.context)
+        if guesses[0].confidence >= SURE_FROM:
+            return guesses[0]
+        return next((guess for guess in guesses if self.connects(guess.language)), guesses[0])
+
+    def connects(self, source: str) -> bool:
+        return source == self.target or (source, self.target) in self._service.pairs()
+
+
+def _is_ideographic(text: str) -> bool:
+    return bool(IDEOGRAPH.search(text))
+
+
+def _has_words(text: str) -> bool:
+    return bool(regex.search(r"\p{L}{2}", text))
+
 
 Area = Sequence[int]  # x, y, width and height
 
@@ -33,7 +122,7 @@ class ImageService:
 
     async def read(
         self, image: ImageSource, *, name: str = "The file", area: Area | None = None
-    ) -> list[Paragraph]:
+    ) -> list[ImageParagraph]:
         """Every page's paragraphs, in reading order."""
         file, found = await asyncio.to_thread(ImageFile, image, name), []
         for index in range(len(file.sizes)):
@@ -98,7 +187,7 @@ class _Job:
     ) -> None:
         self._models, self._service, self._urgency = models, service, urgency
         self._options = replace(options, format="text", alternatives=0)
-        self._sources = Sources[PrintedParagraph](service, options)
+        self._sources = RegionLanguages[PrintedParagraph](service, options)
         self.servers: set[str] = set()
 
     async def check(self) -> None:
@@ -140,9 +229,13 @@ class _Job:
                     return
 
     async def draw(
-        self, writer: ImageWriter, page: Page, box: Box, regions: dict[PrintedParagraph, Region]
+        self,
+        writer: ImageWriter,
+        page: ImagePage,
+        box: Box,
+        regions: dict[PrintedParagraph, Region],
     ) -> None:
-        def faces(text: str, bold: bool) -> list[Face]:
+        def faces(text: str, bold: bool) -> list[FontFace]:
             return faces_for(self._models, text, self._sources.target, bold=bold)
 
         def work() -> None:

@@ -14,15 +14,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from quickturn.documents.intake import check_file, read_file, words_of
-from quickturn.documents.jobs.folder import JobFolders
-from quickturn.documents.jobs.messages import FinishedPassage, Job
-from quickturn.documents.jobs.rows import JobRows
-from quickturn.documents.jobs.runner import Runner
-from quickturn.documents.jobs.shared_folder import SharedFolders
-from quickturn.documents.journal import Passage
-from quickturn.documents.messages import FileOrder
-from quickturn.documents.names import plain_name
+from quickturn.documents.files import read_file, safe_name
+from quickturn.documents.jobs.folders import JobFolders, SharedFolders
+from quickturn.documents.jobs.runner import JobRunner
+from quickturn.documents.jobs.table import JobTable
+from quickturn.documents.journal import PassageRecord
+from quickturn.documents.messages import FileRequest, FinishedPassage, Job
+from quickturn.documents.pipeline import check_file, words_of
 from quickturn.documents.service import DocumentService
 from quickturn.runtime.errors import InputError, OutageError, QuickturnError
 from quickturn.runtime.store import JOBS_FOLDER, in_store_thread
@@ -35,7 +33,7 @@ CHECKS_AT_ONCE = 2  # each holds a whole parsed file
 FIRST_POLL_S, POLL_S = 0.01, 0.1
 
 
-class Jobs:
+class JobQueue:
     def __init__(self, documents: DocumentService, loop: BackgroundLoop) -> None:
         home = documents.settings.home
         self._documents, self._loop = documents, loop
@@ -43,20 +41,22 @@ class Jobs:
         self._folders = JobFolders(home / JOBS_FOLDER)
         if isinstance(self._database, Postgres):  # whose sweep must spare the folders of SQLite's
             self._folders = SharedFolders(home / "results", self._database)
-        self._rows = JobRows(self._database, documents.settings)
+        self._rows = JobTable(self._database, documents.settings)
         self._checks = ThreadPoolExecutor(CHECKS_AT_ONCE)
-        self._runner = Runner(self._folders, self._rows, documents)
+        self._runner = JobRunner(self._folders, self._rows, documents)
         loop.run(self._runner.start())
 
     def submit(
         self, path: str | Path, *, to: str, source: str | None = None, **options: Any
     ) -> Job:
         """`options` takes the other fields of `Options`."""
-        return self.add(read_file(Path(path)), FileOrder(str(path), Options(to, source, **options)))
+        return self.add(
+            read_file(Path(path)), FileRequest(str(path), Options(to, source, **options))
+        )
 
-    def add(self, data: bytes, order: FileOrder) -> Job:
+    def add(self, data: bytes, order: FileRequest) -> Job:
         """A bad file or order raises here, and nothing is stored."""
-        order = self._loop.run(self._documents.checked(replace(order, name=plain_name(order.name))))
+        order = self._loop.run(self._documents.checked(replace(order, name=safe_name(order.name))))
         self._rows.check_room(order.options.owner, len(data))
         check = self._checks.submit(check_file, data, order, self._documents.settings.languages)
         with suppress(TimeoutError):  # the job will come upon the same fault, if there is one
@@ -129,7 +129,7 @@ class Jobs:
             self._folders[self.get(id, owner).id].journal.records(cursor), limit
         ):
             cursor = after
-            if isinstance(record, Passage):
+            if isinstance(record, PassageRecord):
                 text, written = (
                     words_of(t, record.format) for t in (record.text, record.translation)
                 )

@@ -4,7 +4,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from quickturn.documents.jobs.messages import Job
+from quickturn.documents.messages import Job
 from quickturn.runtime.store import in_store_thread
 from quickturn.server.deepl.text import Order
 from quickturn.server.inputs import takes, takes_upload

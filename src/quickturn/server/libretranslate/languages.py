@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from starlette.responses import Response
 
-from quickturn.documents.names import SUFFIXES
+from quickturn.documents.files import SUFFIXES
 from quickturn.server import limits
 from quickturn.server.translation.requests import Call, json_response, route
 from quickturn.text.languages import language_name

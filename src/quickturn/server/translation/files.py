@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING
 
 from starlette.responses import FileResponse
 
-from quickturn.documents.intake import check_size
-from quickturn.documents.jobs.messages import Job
-from quickturn.documents.messages import FileOrder
+from quickturn.documents.files import check_size
+from quickturn.documents.messages import FileRequest, Job
 from quickturn.runtime.spans import Served, current_trace
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import in_daemon_thread
@@ -16,7 +15,7 @@ from quickturn.server.translation.requests import Call
 from quickturn.translation.messages import Options
 
 if TYPE_CHECKING:
-    from quickturn.documents.jobs.queue import Jobs
+    from quickturn.documents.jobs.queue import JobQueue
 
 # An uploaded page must never run as one of ours.
 _INERT = {
@@ -26,9 +25,9 @@ _INERT = {
 }
 
 
-async def jobs_of(call: Call) -> "Jobs":
+async def jobs_of(call: Call) -> "JobQueue":
     """The first use opens the database."""
-    jobs: Jobs = await in_store_thread(getattr, call.request.app.state.engine, "jobs")
+    jobs: JobQueue = await in_store_thread(getattr, call.request.app.state.engine, "jobs")
     return jobs
 
 
@@ -46,18 +45,18 @@ async def submit(
         raise FieldError("file", message, "missing_required_parameter")
     suffix = output_format and "." + output_format.lower().lstrip(".")
     check_size(len(upload.data), name or upload.name)  # before the first job opens the database
-    jobs, order = await jobs_of(call), FileOrder(name or upload.name, options, suffix, encoding)
+    jobs, order = await jobs_of(call), FileRequest(name or upload.name, options, suffix, encoding)
     return await in_daemon_thread(lambda: jobs.add(upload.data, order))
 
 
-async def note_served(jobs: "Jobs", job: Job) -> None:
+async def note_served(jobs: "JobQueue", job: Job) -> None:
     if trace := current_trace.get():
         trace.served = Served(
             await in_store_thread(jobs.served_by, job.id, job.order.options.owner)
         )
 
 
-async def download(jobs: "Jobs", job: Job) -> FileResponse:
+async def download(jobs: "JobQueue", job: Job) -> FileResponse:
     path = await in_store_thread(jobs.result, job.id, job.order.options.owner)
     await note_served(jobs, job)
     return FileResponse(path, filename=job.result_name, headers=_INERT)

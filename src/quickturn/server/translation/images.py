@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
-from quickturn.documents.images.messages import OutputFormat, Region, TranslatedImage
+from quickturn.documents.messages import ImageFormat, Region, TranslatedImage
 from quickturn.engine import Engine
 from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.server.errors import FieldError
@@ -40,7 +40,7 @@ class _Order(Schema):
     source: _Name | None = None
     glossary: _Name | None = None
     area: _Area | None = None
-    output_format: OutputFormat | Literal["none"] | None = None
+    output_format: ImageFormat | Literal["none"] | None = None
     response_format: Literal["json", "image"] = "json"
     stream: bool = False
 

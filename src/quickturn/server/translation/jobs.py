@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field
 from starlette.responses import Response
 
-from quickturn.documents.jobs.messages import Job
+from quickturn.documents.messages import Job
 from quickturn.runtime.store import in_store_thread
 from quickturn.server.inputs import takes, takes_upload
 from quickturn.server.libretranslate.messages import FileFields

@@ -1,1 +1,0 @@
-"""CommonMark with GitHub's tables, footnotes and alerts, front matter and dollar maths."""

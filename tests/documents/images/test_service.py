@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
+
+from quickturn.documents.images import typesetting
+from quickturn.documents.images.service import RegionLanguages
+from quickturn.documents.images.typesetting import Typesetter
+from quickturn.runtime.errors import InputError, ModelError
+from quickturn.translation.messages import Options
+from tests.pictures import HEADING, is_notice, notice, opened, reads_as, saved, write
+
+
+def test_the_heading_comes_first_and_the_picture_reads_as_the_translation(firefox):
+    first, second, whole = firefox.stream_image(saved(notice()), to="pt")
+    assert reads_as(first.text, HEADING)
+    assert whole.regions == (second, first)
+    assert (second.source, second.target) == ("en", "pt")
+    assert "casa" in second.translation
+    assert reads_as(" ".join(p.text for p in firefox.read_image(whole.data)), whole.text)
+
+
+def test_a_translation_keeps_to_its_button_and_its_colours(firefox):
+    image = Image.new("RGB", (420, 140), (238, 240, 243))
+    ImageDraw.Draw(image).rectangle((100, 40, 309, 99), (20, 60, 200))
+    write(image, (116, 54), "Track my order", 26, "yellow")
+    done = firefox.translate_image(saved(image), to="pt", source="en")
+    after = np.asarray(opened(done.data))
+    changed = (after != np.asarray(image)).any(axis=2)
+    assert changed.sum() == changed[40:100, 100:310].sum() > 200
+    button = after[40:100, 100:310].reshape(-1, 3)
+    assert tuple(np.median(button, axis=0)) == (20, 60, 200)
+    assert button[button[:, 0].argmax()] == pytest.approx((255, 255, 0), abs=50)
+
+
+def test_nothing_outside_the_area_changes_and_transparency_stays(firefox):
+    image = notice("RGBA", (0, 0, 0, 0))
+    done = firefox.translate_image(saved(image), to="pt", source="en", area=(0, 120, 560, 100))
+    before, after = np.asarray(image)[..., 3], np.asarray(opened(done.data))[..., 3]
+    assert (before[:120] == after[:120]).all()
+    assert (before[120:] != after[120:]).any()
+    assert (after[120:] == 0).mean() > 0.7
+
+
+def test_every_page_of_a_tiff_is_translated(firefox):
+    data = saved(notice(), "TIFF", save_all=True, append_images=[notice().rotate(90, expand=True)])
+    done = firefox.translate_image(data, to="pt")
+    assert [region.page for region in done.regions] == [0, 0, 1, 1]
+    (pages := opened(done.data)).seek(1)
+    assert pages.size == (220, 560)
+    with pytest.raises(InputError, match="only TIFF"):
+        firefox.translate_image(data, to="pt", output_format="png")
+
+
+def test_an_image_that_is_in_the_target_language_is_left_alone(firefox):
+    done = firefox.translate_image(saved(notice()), to="en")
+    assert is_notice(done.regions)
+    assert np.array_equal(opened(done.data), notice())
+
+
+def test_a_language_that_cannot_be_read_or_translated_is_named(firefox):
+    german = "Ihr Paket hat heute unser Lager verlassen\nund wird am Montag bei Ihnen ankommen."
+    data = saved(write(Image.new("RGB", (560, 120), "white"), (30, 25), german))
+    with pytest.raises(InputError, match="no model from German"):
+        firefox.translate_image(data, to="pt")
+    with pytest.raises(InputError, match="Russian cannot be read"):
+        firefox.translate_image(data, to="en", source="ru")
+
+
+@pytest.mark.parametrize(
+    ("source", "wanted"),
+    [
+        (None, {"最高洗涤温度": "zh-Hans", "西": "zh-Hans", "Meters/bonwe": "en", "30.5": None}),
+        ("zh", {"最高洗涤温度": "zh-Hans", "Meters/bonwe": None}),
+        (None, {"Hotel": "pt", "A sua encomenda saiu hoje do nosso armazém.": "pt", "穴": None}),
+    ],
+)
+async def test_labels_take_the_language_of_their_neighbours(firefox, source, wanted):
+    sources = RegionLanguages(firefox.translation, Options("en", source))
+    settled = await sources.settle([(text, text) for text in wanted])
+    assert dict(settled + await sources.settle([], last=True)) == wanted
+
+
+def test_a_font_is_downloaded_where_the_system_has_none(firefox, monkeypatch):
+    monkeypatch.setattr(typesetting, "system_fonts", dict)
+    faces = typesetting.faces_for(firefox.models, "Привет, Việt Nam 😊", "ru", bold=True)
+    assert all(any(face.has(letter) for face in faces) for letter in "ПриветViệt")
+    with pytest.raises(ModelError, match=r"U\+0BA4.*`font` setting"):
+        typesetting.faces_for(firefox.models, "த", "ta")
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.text("ab W(),-/", min_size=1, max_size=80), st.integers(40, 400))
+def test_wrapping_loses_nothing_and_stays_within_the_width(firefox, text, width):
+    layout = Typesetter(text, typesetting.faces_for(firefox.models, text, "en")).fit(
+        20, 1.3, width, 300
+    )
+    assert "".join("".join(layout.lines).split()) == "".join(text.split())
+    assert layout.width <= width
