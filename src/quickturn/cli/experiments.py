@@ -8,14 +8,14 @@ import typer
 from pydantic import ValidationError
 from typer import Option
 
-from quickturn.cli import stored
+from quickturn.cli import flags
 from quickturn.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from quickturn.routing.experiments.experiment import ExperimentStore
 
 app = typer.Typer(help="Compare two configurations, or try one as a canary.", no_args_is_help=True)
-app.callback()(stored.read_settings)
+app.callback()(flags.read_settings)
 
 _Name = Annotated[str, typer.Argument(metavar="NAME")]
 _Arm = Annotated[

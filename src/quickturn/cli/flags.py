@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
+
+from quickturn.runtime.settings import Settings
 
 Config = Annotated[Path | None, Option(help="A settings file in place of ./quickturn.toml.")]
 Asr = Annotated[str | None, Option(metavar="ID", help="The speech recognition model.")]
@@ -28,3 +30,8 @@ Assistant = Annotated[
 Instructions = Annotated[str | None, Option(help="The default system prompt.")]
 Temperature = Annotated[float | None, Option(help="From 0 to 2.")]
 Languages = Annotated[str | None, Option(help="Those to expect, such as zh,en.")]
+
+
+def read_settings(context: Context, config: Config = None) -> None:
+    # The callback of a group of commands. Each finds the settings in `context.obj`.
+    context.obj = Settings.load(config)

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from quickturn.cli import stored
+from quickturn.cli import flags, stored
 
 app = typer.Typer(help="Keep glossaries of terms.", no_args_is_help=True)
-app.callback()(stored.read_settings)
+app.callback()(flags.read_settings)
 
 _Name = Annotated[str, typer.Argument(metavar="NAME", help="A glossary's name or id.")]
 

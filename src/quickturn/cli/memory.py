@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from quickturn.cli import stored
+from quickturn.cli import flags, stored
 from quickturn.runtime.errors import InputError
 
 app = typer.Typer(help="Keep approved translations of whole phrases.", no_args_is_help=True)
-app.callback()(stored.read_settings)
+app.callback()(flags.read_settings)
 
 _Source = Annotated[str, typer.Option("--from", metavar="xx", help="The source language.")]
 _Target = Annotated[str, typer.Option("--to", metavar="xx", help="The target language.")]

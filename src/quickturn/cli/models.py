@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from quickturn.cli.stored import read_settings
+from quickturn.cli.flags import read_settings
 from quickturn.models import pairs
 from quickturn.models.layouts import marian_models
 from quickturn.models.store import JOBS, ModelJob, ModelStore

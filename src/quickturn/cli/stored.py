@@ -7,9 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quickturn.cli import flags
-from quickturn.runtime.settings import Settings
-
 if TYPE_CHECKING:
     from quickturn.translation.memory import Entry, Memory
 
@@ -20,10 +17,6 @@ Encoding = Annotated[str | None, typer.Option(help="Such as gbk, where the guess
 Sheet = Annotated[str | None, typer.Option(help="The sheet to read in a workbook.")]
 
 _ONE_LINE = str.maketrans({"\n": "\\n", "\t": "\\t"})
-
-
-def read_settings(context: typer.Context, config: flags.Config = None) -> None:
-    context.obj = Settings.load(config)
 
 
 def open_memory(context: typer.Context) -> "Memory":
