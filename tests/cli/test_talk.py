@@ -18,7 +18,7 @@ import pytest
 
 from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Samples
-from quickturn.cli.screen import Screen
+from quickturn.cli.live_talk import ConversationScreen
 from quickturn.conversation import events
 from quickturn.engine import Engine
 
@@ -175,7 +175,7 @@ def test_missing_sound_is_explained_before_any_model_is_touched(
 
 
 def test_markup_and_escapes_in_a_reply_stay_text(capsys: pytest.CaptureFixture[str]) -> None:
-    with Screen() as screen:
+    with ConversationScreen() as screen:
         screen.show(events.ReplyText("[bold]Hi[/red] :smile:\x1b[2J\x9b1m\nYou"))
         screen.show(events.ReplyEnded(events.Item("a", "assistant", ""), "completed"))
     assert capsys.readouterr().out.strip() == "Agent  [bold]Hi[/red] :smile: [2J 1m You"

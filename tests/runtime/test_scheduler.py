@@ -7,7 +7,7 @@ import weakref
 import pytest
 
 from quickturn.runtime.callers import current_owner
-from quickturn.runtime.scheduler import SLICE_S, Scheduler, Urgency
+from quickturn.runtime.scheduler import FADE_S, SLICE_S, FadingUsage, Scheduler, Urgency
 
 
 @pytest.fixture
@@ -164,3 +164,15 @@ async def test_a_result_is_freed_without_a_garbage_collection(scheduler):
         assert result() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("step_s", [0.01, 5.0])
+def test_cores_that_never_rest_are_full_and_are_then_forgotten(step_s):
+    now_s = 0.0
+    usage = FadingUsage(lambda: now_s)
+    while now_s < 20:
+        now_s += step_s
+        usage.charge("busy", step_s)
+    assert usage.used_s() == {"busy": pytest.approx(FADE_S, rel=1e-3)}
+    now_s += 30
+    assert usage.used_s() == {}

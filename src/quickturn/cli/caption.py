@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _WAY_OUT = "Or name an audio or video file."
 
 
-class Format(StrEnum):
+class SubtitleFormat(StrEnum):
     SRT = "srt"
     VTT = "vtt"
 
@@ -39,7 +39,9 @@ def caption(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="OUT", help="A .srt or .vtt file.")
     ] = None,
-    format: Annotated[Format | None, Option(help="Else by the output's name, or srt.")] = None,
+    format: Annotated[
+        SubtitleFormat | None, Option(help="Else by the output's name, or srt.")
+    ] = None,
     glossary: Annotated[str | None, Option(metavar="NAME", help="Terms and hot words.")] = None,
     two_way: Annotated[
         bool, Option("--two-way", help="Also translate the --to language into --from.")
@@ -70,7 +72,7 @@ def caption(
         subtitles = _from_file(file, settings, options)
     else:
         subtitles, failure = _from_microphone(settings, options, speak)
-    text = subtitles.text(format or Format.SRT, both=both).encode()
+    text = subtitles.text(format or SubtitleFormat.SRT, both=both).encode()
     if file and not subtitles.sentences:
         typer.echo(f"No speech was found in {file}.", err=True)
     if output and (subtitles.sentences or file):
@@ -81,10 +83,10 @@ def caption(
         raise failure
 
 
-def _format_of(output: Path) -> Format:
-    if (suffix := output.suffix.lower().lstrip(".")) not in tuple(Format):
+def _format_of(output: Path) -> SubtitleFormat:
+    if (suffix := output.suffix.lower().lstrip(".")) not in tuple(SubtitleFormat):
         raise InputError(f"Cannot tell the format of {output}: end it in .srt or .vtt.")
-    return Format(suffix)
+    return SubtitleFormat(suffix)
 
 
 def _from_file(file: Path, settings: Settings, options: dict[str, Any]) -> "Subtitles":
@@ -116,11 +118,11 @@ def _from_microphone(
 
     microphone = Microphone(_WAY_OUT)  # before any download
     loudspeaker = Loudspeaker("Or leave out --speak.") if speak else None
-    from quickturn.cli.booth import Booth
+    from quickturn.cli.live_captions import TerminalCaptions
     from quickturn.engine import Engine
 
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    booth = Booth(microphone, loudspeaker)
+    booth = TerminalCaptions(microphone, loudspeaker)
     with Engine(settings) as engine:
         asyncio.run(booth.run(engine, options))
     return booth.minutes.subtitles(), booth.failure

@@ -49,7 +49,7 @@ def cluster(
     with local_ray():
         from ray import serve
 
-        from quickturn.cluster.application import LOGGING, Size, application
+        from quickturn.cluster.application import LOGGING, ClusterSize, application
 
         logging.getLogger("ray.serve").setLevel(logging.WARNING)
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # in place of Ray's
@@ -58,7 +58,7 @@ def cluster(
             key = tls.key or tls.certificate
             http |= {"ssl_certfile": str(tls.certificate), "ssl_keyfile": str(key)}
         serve.start(http_options=http, logging_config=LOGGING)
-        size = Size(replicas=replicas, max_replicas=most, cores=cores)
+        size = ClusterSize(replicas=replicas, max_replicas=most, cores=cores)
         try:
             serve.run(application(size, overrides, reserved_cores=0), logging_config=LOGGING)
         except RuntimeError as error:

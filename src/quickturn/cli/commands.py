@@ -11,15 +11,13 @@ from quickturn.cli import (
     distill,
     doctor,
     experiments,
-    glossary,
     memory,
     models,
     probe,
     report,
     serve,
-    speak,
+    speech,
     talk,
-    transcribe,
     translate,
     turns,
 )
@@ -30,9 +28,9 @@ for command in (
     cluster.cluster,
     talk.talk,
     translate.translate,
-    transcribe.transcribe,
+    speech.transcribe,
     caption.caption,
-    speak.speak,
+    speech.speak,
     probe.probe,
     report.report,
     distill.distill,
@@ -40,8 +38,8 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(models.app, name="models")
-app.add_typer(memory.app, name="memory")
-app.add_typer(glossary.app, name="glossary")
+app.add_typer(memory.memory_app, name="memory")
+app.add_typer(memory.glossary_app, name="glossary")
 app.add_typer(experiments.app, name="experiments")
 app.add_typer(turns.app, name="turns")
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from quickturn.cli import flags
-from quickturn.cli.rows import describe_models, row, timed
+from quickturn.cli.output import describe_models, row, timed
 from quickturn.runtime.errors import QuickturnError, UpstreamError
 from quickturn.runtime.settings import Settings
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
-from quickturn.cli.rows import row, timed
+from quickturn.cli.output import row, timed
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.text.languages import spoken_code
 

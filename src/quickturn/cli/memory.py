@@ -1,86 +1,198 @@
-"""`quickturn memory`: approved translations, which win over the model."""
+"""`quickturn memory` and `quickturn glossary`: approved translations, and fixed terms."""
 
-from typing import Annotated
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quickturn.cli import flags, stored
+from quickturn.cli import flags
 from quickturn.runtime.errors import InputError
 
-app = typer.Typer(help="Keep approved translations of whole phrases.", no_args_is_help=True)
-app.callback()(flags.read_settings)
-
-_Source = Annotated[str, typer.Option("--from", metavar="xx", help="The source language.")]
-_Target = Annotated[str, typer.Option("--to", metavar="xx", help="The target language.")]
+if TYPE_CHECKING:
+    from quickturn.translation.memory import Entry, Memory
 
 
-@app.command()
+File = Annotated[Path, typer.Argument(help="A .tmx, .csv, .tsv or .xlsx file.")]
+Source = Annotated[str | None, typer.Option("--from", metavar="xx", help="The source language.")]
+Target = Annotated[str | None, typer.Option("--to", metavar="xx", help="The target language.")]
+Encoding = Annotated[str | None, typer.Option(help="Such as gbk, where the guess is wrong.")]
+Sheet = Annotated[str | None, typer.Option(help="The sheet to read in a workbook.")]
+
+_ONE_LINE = str.maketrans({"\n": "\\n", "\t": "\\t"})
+
+
+def open_memory(context: typer.Context) -> "Memory":
+    from quickturn.translation.memory import Memory
+
+    return context.with_resource(closing(Memory(context.obj)))
+
+
+def print_entries(entries: "Iterable[Entry]") -> None:
+    lines = ("\t".join(field.translate(_ONE_LINE) for field in entry) + "\n" for entry in entries)
+    typer.echo("".join(lines), nl=False)
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        typer.echo(note, err=True)
+
+
+def counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"
+
+
+def pair_names(pairs: Iterable[tuple[str, str]]) -> str:
+    return ", ".join(" to ".join(pair) for pair in sorted(set(pairs)))
+
+
+memory_app = typer.Typer(help="Keep approved translations of whole phrases.", no_args_is_help=True)
+memory_app.callback()(flags.read_settings)
+
+_RequiredSource = Annotated[str, typer.Option("--from", metavar="xx", help="The source language.")]
+_RequiredTarget = Annotated[str, typer.Option("--to", metavar="xx", help="The target language.")]
+
+
+@memory_app.command()
 def add(
-    context: typer.Context, text: str, translation: str, source: _Source, target: _Target
+    context: typer.Context,
+    text: str,
+    translation: str,
+    source: _RequiredSource,
+    target: _RequiredTarget,
 ) -> None:
     """Remember a translation, in place of any earlier one."""
-    stored.open_memory(context).remember(source, target, text, translation)
+    open_memory(context).remember(source, target, text, translation)
     typer.echo("Remembered.")
 
 
-@app.command("list")
-def list_entries(
-    context: typer.Context, source: stored.Source = None, target: stored.Target = None
-) -> None:
+@memory_app.command("list")
+def list_entries(context: typer.Context, source: Source = None, target: Target = None) -> None:
     """Print an entry a line: both languages, the text and its translation, between tabs."""
-    stored.print_entries(stored.open_memory(context).entries(source, target))
+    print_entries(open_memory(context).entries(source, target))
 
 
-@app.command()
-def remove(
+@memory_app.command()
+def remove_entries(
     context: typer.Context,
-    source: _Source,
-    target: _Target,
+    source: _RequiredSource,
+    target: _RequiredTarget,
     text: Annotated[str | None, typer.Argument(help="The source text.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every entry of the pair.")] = False,
 ) -> None:
     """Forget one text, or a whole pair."""
     if (text is None) != everything:
         raise InputError("Pass either the text to remove or --all.")
-    count = stored.open_memory(context).forget(source, target, text)
+    count = open_memory(context).forget(source, target, text)
     if not count:
         raise InputError(f"The memory has no such entry for {source} to {target}.")
     typer.echo(f"Removed {_entries(count)}.")
 
 
-@app.command("import")
-def import_file(
+@memory_app.command("import")
+def import_memory(
     context: typer.Context,
-    file: stored.File,
-    source: stored.Source = None,
-    target: stored.Target = None,
-    encoding: stored.Encoding = None,
-    sheet: stored.Sheet = None,
+    file: File,
+    source: Source = None,
+    target: Target = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
 ) -> None:
     """Add every entry of a file, or none if one is bad."""
     from quickturn.translation.memory.files import read_file
 
     reading = read_file(file, source, target, encoding=encoding, sheet=sheet)
-    count = stored.open_memory(context).remember_all(reading.entries)
-    stored.print_notes(reading.notes)
-    pairs = stored.pair_names(entry.pair for entry in reading.entries)
+    count = open_memory(context).remember_all(reading.entries)
+    print_notes(reading.notes)
+    pairs = pair_names(entry.pair for entry in reading.entries)
     typer.echo(f"Imported {_entries(count)} ({pairs}).")
 
 
-@app.command()
-def export(
+@memory_app.command()
+def export_memory(
     context: typer.Context,
-    file: stored.File,
-    source: stored.Source = None,
-    target: stored.Target = None,
+    file: File,
+    source: Source = None,
+    target: Target = None,
 ) -> None:
     """Write the memory to a file."""
     from quickturn.translation.memory.files import write_file
 
-    entries = stored.open_memory(context).entries(source, target)
+    entries = open_memory(context).entries(source, target)
     write_file(file, entries)
     typer.echo(f"Exported {_entries(len(entries))}.")
 
 
 def _entries(count: int) -> str:
-    return stored.counted(count, "entry", "entries")
+    return counted(count, "entry", "entries")
+
+
+glossary_app = typer.Typer(help="Keep glossaries of terms.", no_args_is_help=True)
+glossary_app.callback()(flags.read_settings)
+
+_Name = Annotated[str, typer.Argument(metavar="NAME", help="A glossary's name or id.")]
+
+
+@glossary_app.command("list")
+def list_glossaries(context: typer.Context) -> None:
+    """Print a glossary a line: its id, name, pairs, size and use, between tabs."""
+    for glossary in open_memory(context).glossaries():
+        pairs, size = pair_names(glossary.pairs), _terms(sum(glossary.pairs.values()))
+        use = "default" if glossary.default else "when named"
+        typer.echo("\t".join([glossary.id, glossary.name, pairs, size, use]))
+
+
+@glossary_app.command()
+def show(context: typer.Context, name: _Name) -> None:
+    """Print a term a line: both languages, the term and its translation, between tabs."""
+    print_entries(open_memory(context).glossary_entries(name))
+
+
+@glossary_app.command("import")
+def import_glossary(
+    context: typer.Context,
+    file: File,
+    name: Annotated[str | None, typer.Option(help="By default, the file's name.")] = None,
+    source: Source = None,
+    target: Target = None,
+    default: Annotated[
+        bool, typer.Option(help="Apply it to every request, not only to those that name it.")
+    ] = True,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+) -> None:
+    """Make a glossary from a file. The same name again replaces the terms of the file's pairs."""
+    from quickturn.translation.memory.files import read_file
+
+    reading = read_file(file, source, target, terms=True, encoding=encoding, sheet=sheet)
+    memory, entries = open_memory(context), reading.entries
+    before = {glossary.id: glossary.pairs for glossary in memory.glossaries()}
+    glossary = memory.create_glossary(name or file.stem, entries, default=default, replace=True)
+    pairs = {entry.pair for entry in entries}
+    replaced = sum(before.get(glossary.id, {}).get(pair, 0) for pair in pairs)
+    print_notes(reading.notes)
+    typer.echo(
+        f"Imported {_terms(len(entries))} ({pair_names(pairs)}) into '{glossary.name}'"
+        + (f", in place of {replaced:,}." if replaced else ".")
+    )
+
+
+@glossary_app.command()
+def export_glossary(context: typer.Context, name: _Name, file: File) -> None:
+    """Write a glossary to a file."""
+    from quickturn.translation.memory.files import write_file
+
+    entries = open_memory(context).glossary_entries(name)
+    write_file(file, entries)
+    typer.echo(f"Exported {_terms(len(entries))}.")
+
+
+@glossary_app.command()
+def remove_glossary(context: typer.Context, name: _Name) -> None:
+    """Delete a glossary."""
+    typer.echo(f"Removed '{open_memory(context).delete_glossary(name).name}'.")
+
+
+def _terms(count: int) -> str:
+    return counted(count, "term", "terms")

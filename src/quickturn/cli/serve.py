@@ -13,7 +13,7 @@ import typer
 from typer import Option
 
 from quickturn.cli import flags
-from quickturn.cli.rows import describe_models
+from quickturn.cli.output import describe_models
 from quickturn.runtime import machine
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.settings import Settings

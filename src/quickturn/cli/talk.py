@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from quickturn.cli import flags
-from quickturn.cli.rows import describe_models
+from quickturn.cli.output import describe_models
 from quickturn.runtime.settings import Settings
 
 _WAY_OUT = "Or run `quickturn serve` and talk through its web page."
@@ -45,7 +45,7 @@ def talk(
     from quickturn.audio.devices import Loudspeaker, Microphone
 
     microphone, loudspeaker = Microphone(_WAY_OUT), Loudspeaker(_WAY_OUT)  # before any download
-    from quickturn.cli.call import Call
+    from quickturn.cli.live_talk import TerminalCall
     from quickturn.engine import Engine
 
     with Engine(settings) as engine:
@@ -54,4 +54,4 @@ def talk(
         engine.models.store.retry_first_choices()
         typer.echo("\n".join(describe_models(engine.models)), err=True)
         with suppress(KeyboardInterrupt):
-            asyncio.run(Call(microphone, loudspeaker, half_duplex=half_duplex).hold(engine))
+            asyncio.run(TerminalCall(microphone, loudspeaker, half_duplex=half_duplex).hold(engine))

@@ -18,12 +18,12 @@ from quickturn.text.languages import canonical
 from quickturn.translation.messages import Options
 
 
-class Format(StrEnum):
+class TextFormat(StrEnum):
     TEXT = "text"
     HTML = "html"
 
 
-_SUFFIXES = {Format.TEXT: ".txt", Format.HTML: ".html", None: None}
+_SUFFIXES = {TextFormat.TEXT: ".txt", TextFormat.HTML: ".html", None: None}
 
 
 def translate(
@@ -42,7 +42,9 @@ def translate(
         Path | None, Option("--output", "-o", metavar="OUT", help="A file, or a folder for many.")
     ] = None,
     encoding: Annotated[str | None, Option(help="The input's; else detected.")] = None,
-    format: Annotated[Format | None, Option(help="Else text, or what a file's name says.")] = None,
+    format: Annotated[
+        TextFormat | None, Option(help="Else text, or what a file's name says.")
+    ] = None,
     beam: Annotated[int, Option(help="Up to 8: slower, and a little better.")] = 1,
     glossary: Annotated[str | None, Option(metavar="NAME", help="A glossary to apply.")] = None,
     config: flags.Config = None,
@@ -61,7 +63,7 @@ def translate(
     options = Options(
         canonical(to),
         source,
-        (format or Format.TEXT).value,
+        (format or TextFormat.TEXT).value,
         beam=beam,
         glossary=glossary,
         private=private,

@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, model_validator
 from ray import serve
 
-from quickturn.cluster.policies import Router, scale
+from quickturn.cluster.policies import ReplicaRouter, scale
 from quickturn.cluster.replica import Replica
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
@@ -16,7 +16,7 @@ _REQUESTS = 100_000  # never reached: a replica refuses at once, where Ray would
 _CLOSING_S = 5
 
 
-class Size(BaseModel, extra="forbid"):
+class ClusterSize(BaseModel, extra="forbid"):
     replicas: int = Field(default=2, ge=1)
     max_replicas: int | None = None  # with more than `replicas`, their number follows the load
     cores: int = Field(default=2, ge=1)  # for each
@@ -28,7 +28,7 @@ class Size(BaseModel, extra="forbid"):
         return self
 
 
-def build(size: Size) -> serve.Application:
+def build(size: ClusterSize) -> serve.Application:
     """For a cluster of machines. Each reads its settings as `quickturn serve` does."""
     settings = Settings.load()
     if not settings.api_keys:
@@ -38,14 +38,16 @@ def build(size: Size) -> serve.Application:
     return application(size, {}, reserved_cores=size.cores)
 
 
-def application(size: Size, overrides: dict[str, Any], reserved_cores: int) -> serve.Application:
+def application(
+    size: ClusterSize, overrides: dict[str, Any], reserved_cores: int
+) -> serve.Application:
     settings = Settings.load(**overrides)
     deployment = serve.deployment(
         serve.ingress()(Replica),
         ray_actor_options={"num_cpus": reserved_cores},
         max_ongoing_requests=_REQUESTS,
         request_router_config={
-            "request_router_class": Router,
+            "request_router_class": ReplicaRouter,
             "request_routing_stats_period_s": 0.5,
         },
         autoscaling_config={

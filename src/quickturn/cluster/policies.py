@@ -6,10 +6,10 @@ from typing import Any
 from ray.serve.config import AutoscalingContext
 from ray.serve.request_router import PendingRequest, RequestRouter, RunningReplica
 
-from quickturn.cluster.choice import candidates, replicas_for
+from quickturn.cluster.balancing import candidates, replicas_for
 
 
-class Router(RequestRouter):  # type: ignore[misc]
+class ReplicaRouter(RequestRouter):  # type: ignore[misc]
     async def choose_replicas(
         self,
         candidate_replicas: list[RunningReplica],

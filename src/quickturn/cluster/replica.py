@@ -12,7 +12,7 @@ from ray._common.tls_utils import add_port_to_grpc_server
 from ray.serve._private import replica as ray_replica
 from starlette.types import ASGIApp
 
-from quickturn.cluster.choice import Stats
+from quickturn.cluster.balancing import ReplicaLoad
 from quickturn.engine import Engine
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
@@ -39,10 +39,10 @@ class Replica:
         """Ray replaces a replica whose event loop or scheduler stops answering."""
         await self._engine.monitor.scheduler.call(lambda: None, Urgency.TURN)
 
-    async def record_routing_stats(self) -> Stats:
+    async def record_routing_stats(self) -> ReplicaLoad:
         """Not how busy the models are: jobs give way, and one turn fills them for a moment."""
         taken = self._admission.load().ratio
-        return Stats(load=taken, is_full=taken >= 1)
+        return ReplicaLoad(load=taken, is_full=taken >= 1)
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
         busy = self._engine.monitor.scheduler.load(Urgency.BULK)

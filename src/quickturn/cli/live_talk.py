@@ -1,26 +1,113 @@
-"""A conversation joined to this machine's microphone, loudspeaker and terminal."""
+"""A conversation through this machine's microphone, loudspeaker and terminal."""
 
 import asyncio
 import os
+import re
 import sys
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
 
 from quickturn.audio.devices import Loudspeaker, Microphone
 from quickturn.audio.samples import silence
-from quickturn.cli.screen import Screen
 from quickturn.conversation import events
 from quickturn.conversation.keypad import KEYS, MAX_KEYS
 from quickturn.conversation.upstream import AnyConversation
 from quickturn.engine import Engine
 from quickturn.runtime.errors import InputError, QuickturnError
+from quickturn.runtime.spans import Timing
 from quickturn.runtime.tasks import in_daemon_thread
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class ConversationScreen:
+    def __init__(self) -> None:
+        self._console, self._errors = Console(), Console(stderr=True)
+        self._live = Live(Text(), console=self._console, transient=True, refresh_per_second=10)
+        self._reply = ""
+        self._timing: Timing | None = None
+        self._correction = ""  # to the lines above, printed before the next turn
+
+    def __enter__(self) -> Self:
+        self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def note(self, message: str) -> None:
+        # On a terminal, only the console that draws the last line can write above it.
+        console = self._console if self._console.is_terminal else self._errors
+        console.print(Text(_plain(message), "yellow"), soft_wrap=True)
+
+    def show(self, event: events.Event) -> None:
+        match event:
+            case events.PartialTranscript(text=text):
+                self._live.update(_line("You", text, "dim"))
+            case events.SpeechStopped():
+                self._live.update(Text())
+            case events.ItemTruncated(item):
+                # The conversation's estimate comes first, and then the loudspeaker's count.
+                self._correction = f"(interrupted; you heard: {item.text or 'nothing'})"
+            case events.ItemDeleted():
+                self._correction = "(withdrawn: you had not finished)"
+            case events.TurnCommitted(item):
+                if self._correction:
+                    self._finish(_line("", self._correction, "dim"))
+                self._correction = ""
+                self._finish(_line("You", item.text))
+            case events.ReplyStarted():
+                self._reply, self._timing = "", None
+            case events.ReplyText(text):
+                self._reply += text
+                self._live.update(_line("Agent", self._reply))
+            case events.TurnTimed(timing):
+                self._timing = timing
+            case events.ReplyEnded(error=error):
+                if self._reply:
+                    self._finish(_line("Agent", self._reply))
+                if self._timing:
+                    self._finish(_line("", _latency(self._timing), "dim"))
+                if error:
+                    self.note(str(error))
+            case events.ToolFinished(call, failed=failed):
+                self._finish(_line("", f"({call.name}{' failed' * failed})", "dim"))
+            case events.Transferred(to):
+                self.note(f"The assistant would now put you through to {to}.")
+            case events.HungUp():
+                self.note("The assistant has hung up.")
+            case events.Failed(error):
+                self.note(str(error))
+
+    def _finish(self, line: Text) -> None:
+        self._live.update(Text(), refresh=True)
+        self._console.print(line, soft_wrap=True)
+
+
+def _line(speaker: str, text: str, style: str = "") -> Text:
+    return Text.assemble((f"{speaker:<7}", "bold"), _plain(text), style=style)
+
+
+def _plain(text: str) -> str:
+    """A model's text must not move the cursor, retitle the window or reverse the line."""
+    return " ".join(_CONTROLS.sub(" ", text).split())
+
+
+def _latency(timing: Timing) -> str:
+    stages = (f"{stage.replace('_', ' ')} {ms:.0f}" for stage, ms in timing.stages_ms.items())
+    return f"{timing.latency_ms:.0f} ms: {', '.join(stages)}"
+
 
 _ECHO_S = 0.25  # how long after a reply the room and the microphone's buffer still hold it
 
 
-class Call:
+class TerminalCall:
     def __init__(
         self, microphone: Microphone, loudspeaker: Loudspeaker, *, half_duplex: bool
     ) -> None:
@@ -34,7 +121,7 @@ class Call:
             replying = replace(conversation.replying, sample_rate=self._loudspeaker.sample_rate)
             await conversation.configure(conversation.listening, replying)
             try:
-                with self._loudspeaker, Screen() as screen:
+                with self._loudspeaker, ConversationScreen() as screen:
                     async with asyncio.TaskGroup() as tasks:
                         inputs = [tasks.create_task(self._listen(conversation))]
                         if sys.stdin and (await engine.toolbox()).keypad:
@@ -74,7 +161,7 @@ class Call:
                         conversation.truncate(reply.id, played_ms)
 
 
-async def _type_keys(conversation: AnyConversation, screen: Screen) -> None:
+async def _type_keys(conversation: AnyConversation, screen: ConversationScreen) -> None:
     """Each line typed is one entry on a telephone's keypad."""
     screen.note("For the keypad, type the digits and Enter.")
     # A thread that waits in `sys.stdin` holds its lock, which would crash the interpreter's exit.

@@ -1,4 +1,4 @@
-from quickturn.cluster.choice import TARGET_LOAD, candidates, replicas_for
+from quickturn.cluster.balancing import TARGET_LOAD, candidates, replicas_for
 from quickturn.runtime.replicas import located
 
 IDLE, BUSY, FULL = {"load": 0.1}, {"load": 1}, {"load": 1, "is_full": True}

@@ -20,7 +20,7 @@ from quickturn.stt.captions import Caption
 _LINE_CHARACTERS = 200  # someone who never pauses gets a new line at the next full stop
 
 
-class Booth:
+class TerminalCaptions:
     def __init__(self, microphone: Microphone, loudspeaker: Loudspeaker | None) -> None:
         self.minutes = LiveTranscript()
         self.failure: QuickturnError | None = None

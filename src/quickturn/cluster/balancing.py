@@ -15,13 +15,13 @@ _LOAD_SLACK = (
 _STICKY_HEADERS = (b"x-session-id", b"idempotency-key")
 
 
-class Stats(TypedDict, total=False):
+class ReplicaLoad(TypedDict, total=False):
     load: float  # the share of its capacity that is taken
     is_full: bool  # it would refuse something new
 
 
 def candidates(
-    url: str, headers: Mapping[bytes, bytes], replicas: Mapping[str, Stats]
+    url: str, headers: Mapping[bytes, bytes], replicas: Mapping[str, ReplicaLoad]
 ) -> list[str]:
     """One or two. Of two, Ray takes the one with fewer requests open."""
     if (holder := replica_in(url)) and holder in replicas:
