@@ -73,7 +73,7 @@ def list_entries(context: typer.Context, source: Source = None, target: Target =
     print_entries(open_memory(context).entries(source, target))
 
 
-@memory_app.command()
+@memory_app.command("remove")
 def remove_entries(
     context: typer.Context,
     source: _RequiredSource,
@@ -109,7 +109,7 @@ def import_memory(
     typer.echo(f"Imported {_entries(count)} ({pairs}).")
 
 
-@memory_app.command()
+@memory_app.command("export")
 def export_memory(
     context: typer.Context,
     file: File,
@@ -178,7 +178,7 @@ def import_glossary(
     )
 
 
-@glossary_app.command()
+@glossary_app.command("export")
 def export_glossary(context: typer.Context, name: _Name, file: File) -> None:
     """Write a glossary to a file."""
     from quickturn.translation.memory.files import write_file
@@ -188,7 +188,7 @@ def export_glossary(context: typer.Context, name: _Name, file: File) -> None:
     typer.echo(f"Exported {_terms(len(entries))}.")
 
 
-@glossary_app.command()
+@glossary_app.command("remove")
 def remove_glossary(context: typer.Context, name: _Name) -> None:
     """Delete a glossary."""
     typer.echo(f"Removed '{open_memory(context).delete_glossary(name).name}'.")
