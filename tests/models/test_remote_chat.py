@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from quickturn import Engine
 from quickturn.models.chat import Message, Sampling
 from quickturn.models.remote import RemoteChat
-from quickturn.runtime.callers import current_owner
+from quickturn.runtime.context import set_owner
 from quickturn.runtime.errors import UpstreamError
 
 OK = b"HTTP/1.1 200 OK\r\n\r\n"
@@ -83,7 +83,7 @@ async def test_a_failing_server_is_explained(answer, cause, monkeypatch):
 
 @pytest.mark.parametrize(("owner", "cached"), [("", 7), ("a key's digest", 0)])
 async def test_the_servers_cache_tells_no_key_of_anothers_prompts(owner, cached):
-    current_owner.set(owner)
+    set_owner(owner)
     usage = json.dumps({"usage": {"prompt_tokens_details": {"cached_tokens": 7}}})
     async with answering(OK, f"data: {usage}\n\ndata: [DONE]\n\n".encode()) as url:
         stream = RemoteChat(url, "any", None).reply([Message("user", "Hi")], Sampling())

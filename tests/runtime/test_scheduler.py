@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 
-from quickturn.runtime.callers import current_owner
+from quickturn.runtime.context import set_owner
 from quickturn.runtime.scheduler import FADE_S, SLICE_S, FadingUsage, Scheduler, Urgency
 
 
@@ -121,10 +121,10 @@ async def test_the_worker_survives_a_job_that_fails_as_it_is_dropped(scheduler):
 
 async def test_one_owners_queue_does_not_hold_up_another_owner(scheduler):
     slow = Stepper(log := [])
-    current_owner.set("busy")
+    set_owner("busy")
     jobs = [await slow.start(scheduler, Urgency.REQUEST)]
     jobs += [await queue(scheduler, log, "busy", Urgency.REQUEST) for _ in range(100)]
-    current_owner.set("quiet")
+    set_owner("quiet")
     jobs.append(await queue(scheduler, log, "quiet", Urgency.REQUEST))
     await asyncio.sleep(1.5 * SLICE_S)
     slow.go.set()

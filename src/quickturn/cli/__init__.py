@@ -5,17 +5,19 @@ import os
 import sys
 from typing import NoReturn
 
-from quickturn.runtime.errors import QuickturnError
+from quickturn.runtime.errors import QuickturnError, naming_extras
 
 _INTERRUPTED = 130
 _SHOW_CURSOR = "\x1b[?25h"
 
 
 def main() -> None:
+    """Run the command line."""
     try:
         from quickturn.cli.commands import app  # here, because Ctrl-C can come during an import
 
-        app(prog_name="quickturn")
+        with naming_extras():
+            app(prog_name="quickturn")
     except QuickturnError as error:
         print(" ".join(str(error).splitlines()), file=sys.stderr)
         sys.exit(1)
@@ -30,7 +32,7 @@ def main() -> None:
 
 
 def _leave_now() -> NoReturn:
-    """Python would wait for a download's thread. The cache survives a sudden end."""
+    """Exit at once, where Python would wait for a download's thread. The cache survives it."""
     if sys.stderr.isatty():
         print(_SHOW_CURSOR, file=sys.stderr)  # a progress bar hides it
     sys.stdout.flush()

@@ -23,6 +23,8 @@ _WAY_OUT = "Or name an audio or video file."
 
 
 class SubtitleFormat(StrEnum):
+    """The formats that subtitles can be written in."""
+
     SRT = "srt"
     VTT = "vtt"
 
@@ -84,7 +86,8 @@ def caption(
 
 
 def _format_of(output: Path) -> SubtitleFormat:
-    if (suffix := output.suffix.lower().lstrip(".")) not in tuple(SubtitleFormat):
+    suffix = output.suffix.lower().lstrip(".")
+    if suffix not in tuple(SubtitleFormat):
         raise InputError(f"Cannot tell the format of {output}: end it in .srt or .vtt.")
     return SubtitleFormat(suffix)
 
@@ -100,7 +103,8 @@ def _from_file(file: Path, settings: Settings, options: dict[str, Any]) -> "Subt
         next(read_audio(file), None)  # a bad file is reported before any model is loaded
     elif options["to"]:
         raise InputError(f"{file} is a pipe, and translating may read it twice. Save it first.")
-    bars = Progress(console=(console := Console(stderr=True)), transient=True)
+    console = Console(stderr=True)
+    bars = Progress(console=console, transient=True)
     bar = bars.add_task("Loading", total=None if file.is_fifo() else stated_seconds(file))
 
     def show(stage: str, done_s: float) -> None:
@@ -113,7 +117,7 @@ def _from_file(file: Path, settings: Settings, options: dict[str, Any]) -> "Subt
 def _from_microphone(
     settings: Settings, options: dict[str, Any], speak: bool
 ) -> tuple["Subtitles", Exception | None]:
-    """What was said is worth saving even if the microphone fails."""
+    """Caption until Ctrl-C. A failure is returned, because what was said is still worth saving."""
     from quickturn.audio.devices import Loudspeaker, Microphone
 
     microphone = Microphone(_WAY_OUT)  # before any download
@@ -122,7 +126,7 @@ def _from_microphone(
     from quickturn.engine import Engine
 
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    booth = TerminalCaptions(microphone, loudspeaker)
+    captions = TerminalCaptions(microphone, loudspeaker)
     with Engine(settings) as engine:
-        asyncio.run(booth.run(engine, options))
-    return booth.minutes.subtitles(), booth.failure
+        asyncio.run(captions.run(engine, options))
+    return captions.transcript.subtitles(), captions.failure

@@ -31,16 +31,26 @@ def cluster(
     only: flags.Only = None,
 ) -> None:
     """Serve from several replicas on Ray Serve. It needs the `cluster` extra."""
-    overrides: dict[str, Any] = {"config": config and config.absolute(), "host": host, "port": port}
-    overrides |= {"asr": asr, "llm": llm, "voice": voice, "translator": translator}
-    overrides |= {"languages": languages, "only": only}
-    settings, most = Settings.load(**overrides), replicas if max_replicas is None else max_replicas
+    overrides: dict[str, Any] = {
+        "config": config.absolute() if config else None,
+        "host": host,
+        "port": port,
+        "asr": asr,
+        "llm": llm,
+        "voice": voice,
+        "translator": translator,
+        "languages": languages,
+        "only": only,
+    }
+    settings = Settings.load(**overrides)
+    most = replicas if max_replicas is None else max_replicas
     if most < replicas:
         raise InputError("--max-replicas is less than --replicas.")
     cores = min(max(usable_cores() // most, 1), MAX_DEFAULT_THREADS)
     tls = Tls.of(settings)
     with listen(settings) as listener:  # which checks the address, for Ray to listen there
-        url, address = local_url(listener, "https" if tls else "http"), listener.getsockname()
+        url = local_url(listener, "https" if tls else "http")
+        address = listener.getsockname()
     if settings.database_url:
         from quickturn.runtime.store.database import open_database
 

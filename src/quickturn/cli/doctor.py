@@ -1,5 +1,6 @@
 """`quickturn doctor`: what this machine has, and whether a turn and a translation work on it."""
 
+import asyncio
 import os
 import platform
 import shutil
@@ -66,7 +67,8 @@ def doctor(
 
     # The local models are timed by themselves, and each remote afterwards.
     with Engine(settings, chat_policy="local", translation_policy="local", rules=()) as engine:
-        memory, threads = psutil.virtual_memory(), engine.models.threads
+        memory = psutil.virtual_memory()
+        threads = engine.models.threads
         row("system", f"{platform.platform()}, Python {platform.python_version()}")
         row("cores", f"{usable_cores()} usable of {os.cpu_count()}; {threads} threads")
         row("memory", f"{memory.available / _GB:.1f} GB free of {memory.total / _GB:.1f} GB")
@@ -92,18 +94,18 @@ def _check(engine: "Engine") -> None:
         engine.warm(connect=False)
     typer.echo("\n".join(describe_models(engine.models, providers=True)))
     if engine.settings.only != "translate":
-        _round_trip(engine)
+        _check_speech(engine)
     if engine.settings.only != "talk":
-        _translation(engine)
-    if failed := [remote.name for remote in engine.routing.remotes if not _answers(remote)]:
+        _check_translation(engine)
+    failed = [remote.name for remote in engine.routing.remotes if not _check_remote(remote)]
+    if failed:
         raise QuickturnError(
             f"The local models work, but these remotes do not: {', '.join(failed)}."
         )
 
 
-def _answers(remote: "Remote") -> bool:
-    import asyncio
-
+def _check_remote(remote: "Remote") -> bool:
+    """Print a remote's time or its failure, and tell whether it answered."""
     try:
         seconds = asyncio.run(remote.check())
     except UpstreamError as error:
@@ -114,7 +116,7 @@ def _answers(remote: "Remote") -> bool:
     return True
 
 
-def _round_trip(engine: "Engine") -> None:
+def _check_speech(engine: "Engine") -> None:
     from quickturn.audio.samples import LISTENING_RATE
 
     with timed("speak") as notes:
@@ -135,8 +137,9 @@ def _round_trip(engine: "Engine") -> None:
         raise QuickturnError("The chat model gave an empty reply.")
 
 
-def _translation(engine: "Engine") -> None:
-    service, loaded = engine.translation, engine.models.loaded_pairs()
+def _check_translation(engine: "Engine") -> None:
+    service = engine.translation
+    loaded = engine.models.loaded_pairs()
     pairs = service.pairs()
     row("pairs", f"{len(pairs):,} between {len({code for p in pairs for code in p})} languages")
     row("glossaries", str(len(service.memory.glossaries())))  # which also opens the database
@@ -146,7 +149,7 @@ def _translation(engine: "Engine") -> None:
     source, target = min(loaded, key=lambda pair: pair[0] != "en")
     with timed("translate") as notes:
         text = engine.translate(_QUESTION, to=target, source=source, cache=False).text
-        notes += f"{source} to {target}", repr(text)
+        notes.extend([f"{source} to {target}", repr(text)])
     if not text.strip():
         raise QuickturnError("The translator gave an empty translation.")
 
@@ -164,7 +167,7 @@ def _folder(folder: Path) -> str:
 
 
 def _audio_devices() -> Iterator[tuple[str, str]]:
-    """A server needs no devices, so their absence is not a failure."""
+    """Yield the default devices. A server needs none, so their absence is not a failure."""
     try:
         import sounddevice
     except OSError:

@@ -33,5 +33,5 @@ Languages = Annotated[str | None, Option(help="Those to expect, such as zh,en.")
 
 
 def read_settings(context: Context, config: Config = None) -> None:
-    # The callback of a group of commands. Each finds the settings in `context.obj`.
+    """Load the settings for a group of commands, which find them in `context.obj`."""
     context.obj = Settings.load(config)

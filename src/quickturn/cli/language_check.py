@@ -13,6 +13,7 @@ from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.cli.output import row, timed
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.text.languages import spoken_code
+from quickturn.tts.normalise import is_chinese
 
 if TYPE_CHECKING:
     from quickturn.engine import Engine
@@ -36,19 +37,25 @@ MIN_LIKENESS = 0.6
 
 
 def question_in(tag: str) -> str:
-    if (code := spoken_code(tag)) not in QUESTIONS:
+    """Return the test question in a language, or raise if there is none."""
+    code = spoken_code(tag)
+    if code not in QUESTIONS:
         raise InputError(f"doctor has no check for {tag[:20]!r}. It has {', '.join(QUESTIONS)}.")
     return QUESTIONS[code]
 
 
 class LanguageCheck:
+    """Speaks, transcribes, answers and translates one question, and prints each result."""
+
     def __init__(self, engine: "Engine", tag: str) -> None:
-        self._engine, self._tag, self._question = engine, tag, question_in(tag)
+        self._engine = engine
+        self._tag = tag
+        self._question = question_in(tag)
         self._samples: Samples | None = None
         self._failed: list[str] = []
 
     def run(self) -> list[str]:
-        """The stages that failed."""
+        """Run every stage that the settings allow, and return the names of those that failed."""
         only = self._engine.settings.only
         if only != "translate":
             self._stage("speak", self._speak)
@@ -97,9 +104,7 @@ class LanguageCheck:
         return self._in_language(text)
 
     def _in_language(self, text: str) -> str:
-        """Only the script is checked: a few words are too few to tell more."""
-        from quickturn.tts.normalise import is_chinese
-
+        """Check that a text is in the right script, which is all that a few words can show."""
         _expect(text, any(map(str.isalpha, text)), "has no words")
         return _expect(text, spoken_code(self._tag) != "zh" or is_chinese(text), "is not Chinese")
 

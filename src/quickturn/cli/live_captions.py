@@ -1,4 +1,4 @@
-"""An interpreter joined to this machine's microphone, loudspeaker and terminal."""
+"""Live captions and interpreting in the terminal."""
 
 import asyncio
 from contextlib import aclosing, nullcontext
@@ -16,20 +16,24 @@ from quickturn.interpreting.interpreter import Interpreter
 from quickturn.interpreting.subtitles import LiveTranscript
 from quickturn.runtime.errors import QuickturnError
 from quickturn.stt.captions import Caption
+from quickturn.text.sentences import SENTENCE_MARKS
 
 _LINE_CHARACTERS = 200  # someone who never pauses gets a new line at the next full stop
 
 
 class TerminalCaptions:
+    """An interpreter joined to the microphone, the loudspeaker and the terminal."""
+
     def __init__(self, microphone: Microphone, loudspeaker: Loudspeaker | None) -> None:
-        self.minutes = LiveTranscript()
+        self.transcript = LiveTranscript()
         self.failure: QuickturnError | None = None
-        self._microphone, self._loudspeaker = microphone, loudspeaker
+        self._microphone = microphone
+        self._loudspeaker = loudspeaker
         self._live = Live(Text(), console=Console(), transient=True, refresh_per_second=10)
         self._lines = {"heard": ("", ""), "translated": ("", "")}  # committed, and tentative
 
     async def run(self, engine: Engine, options: dict[str, Any]) -> None:
-        """Until Ctrl-C, after which the last sentence is still finished."""
+        """Run until Ctrl-C, and then finish the last sentence."""
         speaker = self._loudspeaker
         options = options | ({"sample_rate": speaker.sample_rate} if speaker else {"spoken": False})
         async with engine.interpreter(**options) as interpreter:
@@ -57,7 +61,7 @@ class TerminalCaptions:
 
     async def _show(self, interpreter: Interpreter) -> None:
         async for event in interpreter.events():
-            self.minutes.add(event)
+            self.transcript.add(event)
             match event:
                 case Caption():
                     self._write("heard", event, event.utterance_ended)
@@ -72,8 +76,9 @@ class TerminalCaptions:
 
     def _write(self, row: str, words: Caption | Phrase, ended: bool) -> None:
         text = (self._lines[row][0] + words.text).lstrip()
-        ended |= len(text) > _LINE_CHARACTERS and text[-1] in ".?!。？！"
-        self._lines[row] = ("" if ended else text), words.tentative
+        if len(text) > _LINE_CHARACTERS and text[-1] in SENTENCE_MARKS:
+            ended = True
+        self._lines[row] = ("" if ended else text, words.tentative)
         self._live.update(Group(*(_line(row, *line) for row, line in self._lines.items())))
         if ended and text:
             self._live.console.print(_line(row, text, ""), soft_wrap=True)

@@ -27,8 +27,11 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class ConversationScreen:
+    """A conversation in the terminal. Finished lines scroll, above the one that is unfinished."""
+
     def __init__(self) -> None:
-        self._console, self._errors = Console(), Console(stderr=True)
+        self._console = Console()
+        self._errors = Console(stderr=True)
         self._live = Live(Text(), console=self._console, transient=True, refresh_per_second=10)
         self._reply = ""
         self._timing: Timing | None = None
@@ -42,11 +45,13 @@ class ConversationScreen:
         self._live.stop()
 
     def note(self, message: str) -> None:
+        """Print a message from the program itself."""
         # On a terminal, only the console that draws the last line can write above it.
         console = self._console if self._console.is_terminal else self._errors
         console.print(Text(_plain(message), "yellow"), soft_wrap=True)
 
     def show(self, event: events.Event) -> None:
+        """Show what an event changes."""
         match event:
             case events.PartialTranscript(text=text):
                 self._live.update(_line("You", text, "dim"))
@@ -63,7 +68,8 @@ class ConversationScreen:
                 self._correction = ""
                 self._finish(_line("You", item.text))
             case events.ReplyStarted():
-                self._reply, self._timing = "", None
+                self._reply = ""
+                self._timing = None
             case events.ReplyText(text):
                 self._reply += text
                 self._live.update(_line("Agent", self._reply))
@@ -77,7 +83,8 @@ class ConversationScreen:
                 if error:
                     self.note(str(error))
             case events.ToolFinished(call, failed=failed):
-                self._finish(_line("", f"({call.name}{' failed' * failed})", "dim"))
+                outcome = f"({call.name} failed)" if failed else f"({call.name})"
+                self._finish(_line("", outcome, "dim"))
             case events.Transferred(to):
                 self.note(f"The assistant would now put you through to {to}.")
             case events.HungUp():
@@ -95,7 +102,7 @@ def _line(speaker: str, text: str, style: str = "") -> Text:
 
 
 def _plain(text: str) -> str:
-    """A model's text must not move the cursor, retitle the window or reverse the line."""
+    """Remove the characters with which a model could move the cursor or reverse the line."""
     return " ".join(_CONTROLS.sub(" ", text).split())
 
 
@@ -108,15 +115,18 @@ _ECHO_S = 0.25  # how long after a reply the room and the microphone's buffer st
 
 
 class TerminalCall:
+    """A conversation joined to the microphone, the loudspeaker and the terminal."""
+
     def __init__(
         self, microphone: Microphone, loudspeaker: Loudspeaker, *, half_duplex: bool
     ) -> None:
-        self._microphone, self._loudspeaker = microphone, loudspeaker
+        self._microphone = microphone
+        self._loudspeaker = loudspeaker
         self._half_duplex = half_duplex
         self._reply: events.Item | None = None
 
-    async def hold(self, engine: Engine) -> None:
-        """Runs until it is cancelled, the assistant ends the call or the microphone fails."""
+    async def run(self, engine: Engine) -> None:
+        """Run until it is cancelled, the assistant ends the call or the microphone fails."""
         async with engine.conversation() as conversation:
             replying = replace(conversation.replying, sample_rate=self._loudspeaker.sample_rate)
             await conversation.configure(conversation.listening, replying)
@@ -153,7 +163,8 @@ class TerminalCall:
                 self._loudspeaker.play(samples)
             case events.ReplyEnded(item) if self._reply:
                 self._reply = item
-            case events.SpeechStarted() if reply := self._reply:
+            case events.SpeechStarted() if self._reply:
+                reply = self._reply
                 self._reply = None
                 if reply.status == "in_progress" or self._loudspeaker.is_playing():
                     played_ms = round(self._loudspeaker.stop() * 1000)
@@ -162,7 +173,7 @@ class TerminalCall:
 
 
 async def _type_keys(conversation: AnyConversation, screen: ConversationScreen) -> None:
-    """Each line typed is one entry on a telephone's keypad."""
+    """Send each line that is typed as one entry on a telephone's keypad."""
     screen.note("For the keypad, type the digits and Enter.")
     # A thread that waits in `sys.stdin` holds its lock, which would crash the interpreter's exit.
     read = partial(os.read, sys.stdin.fileno(), 1024)

@@ -14,36 +14,36 @@ if TYPE_CHECKING:
     from quickturn.translation.memory import Entry, Memory
 
 
-File = Annotated[Path, typer.Argument(help="A .tmx, .csv, .tsv or .xlsx file.")]
-Source = Annotated[str | None, typer.Option("--from", metavar="xx", help="The source language.")]
-Target = Annotated[str | None, typer.Option("--to", metavar="xx", help="The target language.")]
-Encoding = Annotated[str | None, typer.Option(help="Such as gbk, where the guess is wrong.")]
-Sheet = Annotated[str | None, typer.Option(help="The sheet to read in a workbook.")]
+_File = Annotated[Path, typer.Argument(help="A .tmx, .csv, .tsv or .xlsx file.")]
+_Source = Annotated[str | None, typer.Option("--from", metavar="xx", help="The source language.")]
+_Target = Annotated[str | None, typer.Option("--to", metavar="xx", help="The target language.")]
+_Encoding = Annotated[str | None, typer.Option(help="Such as gbk, where the guess is wrong.")]
+_Sheet = Annotated[str | None, typer.Option(help="The sheet to read in a workbook.")]
 
 _ONE_LINE = str.maketrans({"\n": "\\n", "\t": "\\t"})
 
 
-def open_memory(context: typer.Context) -> "Memory":
+def _open_memory(context: typer.Context) -> "Memory":
     from quickturn.translation.memory import Memory
 
     return context.with_resource(closing(Memory(context.obj)))
 
 
-def print_entries(entries: "Iterable[Entry]") -> None:
+def _print_entries(entries: "Iterable[Entry]") -> None:
     lines = ("\t".join(field.translate(_ONE_LINE) for field in entry) + "\n" for entry in entries)
     typer.echo("".join(lines), nl=False)
 
 
-def print_notes(notes: Iterable[str]) -> None:
+def _print_notes(notes: Iterable[str]) -> None:
     for note in notes:
         typer.echo(note, err=True)
 
 
-def counted(count: int, one: str, many: str) -> str:
+def _counted(count: int, one: str, many: str) -> str:
     return f"{count:,} {one if count == 1 else many}"
 
 
-def pair_names(pairs: Iterable[tuple[str, str]]) -> str:
+def _pair_names(pairs: Iterable[tuple[str, str]]) -> str:
     return ", ".join(" to ".join(pair) for pair in sorted(set(pairs)))
 
 
@@ -63,14 +63,14 @@ def add(
     target: _RequiredTarget,
 ) -> None:
     """Remember a translation, in place of any earlier one."""
-    open_memory(context).remember(source, target, text, translation)
+    _open_memory(context).remember(source, target, text, translation)
     typer.echo("Remembered.")
 
 
 @memory_app.command("list")
-def list_entries(context: typer.Context, source: Source = None, target: Target = None) -> None:
+def list_entries(context: typer.Context, source: _Source = None, target: _Target = None) -> None:
     """Print an entry a line: both languages, the text and its translation, between tabs."""
-    print_entries(open_memory(context).entries(source, target))
+    _print_entries(_open_memory(context).entries(source, target))
 
 
 @memory_app.command("remove")
@@ -84,7 +84,7 @@ def remove_entries(
     """Forget one text, or a whole pair."""
     if (text is None) != everything:
         raise InputError("Pass either the text to remove or --all.")
-    count = open_memory(context).forget(source, target, text)
+    count = _open_memory(context).forget(source, target, text)
     if not count:
         raise InputError(f"The memory has no such entry for {source} to {target}.")
     typer.echo(f"Removed {_entries(count)}.")
@@ -93,39 +93,39 @@ def remove_entries(
 @memory_app.command("import")
 def import_memory(
     context: typer.Context,
-    file: File,
-    source: Source = None,
-    target: Target = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
+    file: _File,
+    source: _Source = None,
+    target: _Target = None,
+    encoding: _Encoding = None,
+    sheet: _Sheet = None,
 ) -> None:
     """Add every entry of a file, or none if one is bad."""
     from quickturn.translation.memory.files import read_file
 
-    reading = read_file(file, source, target, encoding=encoding, sheet=sheet)
-    count = open_memory(context).remember_all(reading.entries)
-    print_notes(reading.notes)
-    pairs = pair_names(entry.pair for entry in reading.entries)
+    imported = read_file(file, source, target, encoding=encoding, sheet=sheet)
+    count = _open_memory(context).remember_all(imported.entries)
+    _print_notes(imported.notes)
+    pairs = _pair_names(entry.pair for entry in imported.entries)
     typer.echo(f"Imported {_entries(count)} ({pairs}).")
 
 
 @memory_app.command("export")
 def export_memory(
     context: typer.Context,
-    file: File,
-    source: Source = None,
-    target: Target = None,
+    file: _File,
+    source: _Source = None,
+    target: _Target = None,
 ) -> None:
     """Write the memory to a file."""
     from quickturn.translation.memory.files import write_file
 
-    entries = open_memory(context).entries(source, target)
+    entries = _open_memory(context).entries(source, target)
     write_file(file, entries)
     typer.echo(f"Exported {_entries(len(entries))}.")
 
 
 def _entries(count: int) -> str:
-    return counted(count, "entry", "entries")
+    return _counted(count, "entry", "entries")
 
 
 glossary_app = typer.Typer(help="Keep glossaries of terms.", no_args_is_help=True)
@@ -137,8 +137,9 @@ _Name = Annotated[str, typer.Argument(metavar="NAME", help="A glossary's name or
 @glossary_app.command("list")
 def list_glossaries(context: typer.Context) -> None:
     """Print a glossary a line: its id, name, pairs, size and use, between tabs."""
-    for glossary in open_memory(context).glossaries():
-        pairs, size = pair_names(glossary.pairs), _terms(sum(glossary.pairs.values()))
+    for glossary in _open_memory(context).glossaries():
+        pairs = _pair_names(glossary.pairs)
+        size = _terms(sum(glossary.pairs.values()))
         use = "default" if glossary.default else "when named"
         typer.echo("\t".join([glossary.id, glossary.name, pairs, size, use]))
 
@@ -146,44 +147,45 @@ def list_glossaries(context: typer.Context) -> None:
 @glossary_app.command()
 def show(context: typer.Context, name: _Name) -> None:
     """Print a term a line: both languages, the term and its translation, between tabs."""
-    print_entries(open_memory(context).glossary_entries(name))
+    _print_entries(_open_memory(context).glossary_entries(name))
 
 
 @glossary_app.command("import")
 def import_glossary(
     context: typer.Context,
-    file: File,
+    file: _File,
     name: Annotated[str | None, typer.Option(help="By default, the file's name.")] = None,
-    source: Source = None,
-    target: Target = None,
+    source: _Source = None,
+    target: _Target = None,
     default: Annotated[
         bool, typer.Option(help="Apply it to every request, not only to those that name it.")
     ] = True,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
+    encoding: _Encoding = None,
+    sheet: _Sheet = None,
 ) -> None:
     """Make a glossary from a file. The same name again replaces the terms of the file's pairs."""
     from quickturn.translation.memory.files import read_file
 
-    reading = read_file(file, source, target, terms=True, encoding=encoding, sheet=sheet)
-    memory, entries = open_memory(context), reading.entries
+    imported = read_file(file, source, target, terms=True, encoding=encoding, sheet=sheet)
+    memory = _open_memory(context)
+    entries = imported.entries
     before = {glossary.id: glossary.pairs for glossary in memory.glossaries()}
     glossary = memory.create_glossary(name or file.stem, entries, default=default, replace=True)
     pairs = {entry.pair for entry in entries}
     replaced = sum(before.get(glossary.id, {}).get(pair, 0) for pair in pairs)
-    print_notes(reading.notes)
+    _print_notes(imported.notes)
     typer.echo(
-        f"Imported {_terms(len(entries))} ({pair_names(pairs)}) into '{glossary.name}'"
+        f"Imported {_terms(len(entries))} ({_pair_names(pairs)}) into '{glossary.name}'"
         + (f", in place of {replaced:,}." if replaced else ".")
     )
 
 
 @glossary_app.command("export")
-def export_glossary(context: typer.Context, name: _Name, file: File) -> None:
+def export_glossary(context: typer.Context, name: _Name, file: _File) -> None:
     """Write a glossary to a file."""
     from quickturn.translation.memory.files import write_file
 
-    entries = open_memory(context).glossary_entries(name)
+    entries = _open_memory(context).glossary_entries(name)
     write_file(file, entries)
     typer.echo(f"Exported {_terms(len(entries))}.")
 
@@ -191,8 +193,8 @@ def export_glossary(context: typer.Context, name: _Name, file: File) -> None:
 @glossary_app.command("remove")
 def remove_glossary(context: typer.Context, name: _Name) -> None:
     """Delete a glossary."""
-    typer.echo(f"Removed '{open_memory(context).delete_glossary(name).name}'.")
+    typer.echo(f"Removed '{_open_memory(context).delete_glossary(name).name}'.")
 
 
 def _terms(count: int) -> str:
-    return counted(count, "term", "terms")
+    return _counted(count, "term", "terms")

@@ -10,7 +10,7 @@ from quickturn.models import pairs
 from quickturn.models.layouts import marian_models
 from quickturn.models.store import JOBS, ModelJob, ModelStore
 from quickturn.models.store.sources import disk_path, firefox_pair
-from quickturn.runtime.errors import InputError, ModelError
+from quickturn.runtime.errors import InputError, ModelError, describe_os_error
 from quickturn.runtime.settings import Settings
 from quickturn.text.encoding import decode_text
 from quickturn.text.languages import base_code, spoken_code
@@ -85,9 +85,10 @@ def _pull_speech(store: ModelStore, settings: Settings) -> None:
         ("recognition", settings.asr, store.deciding("recognition", codes)),
         ("voice_activity", None, None),
     ]
+    unvoiced = codes or ["en"]
     if settings.voice:
         wanted.append(("speech", settings.voice, None))
-    unvoiced = (codes or ["en"])[bool(settings.voice) :]  # a named voice is the first language's
+        unvoiced = unvoiced[1:]  # a named voice is the first language's
     wanted += [("speech", None, code) for code in unvoiced if store.first_listed("speech", [code])]
     if settings.only != "interpret":
         wanted += [("chat", settings.llm, next(iter(codes), None)), ("turn_end", None, None)]
@@ -104,12 +105,14 @@ def _pull_choice(store: ModelStore, job: ModelJob, named: str | None, language: 
 
 
 def _pull_translation(store: ModelStore, settings: Settings) -> None:
-    """Unlike a server's start, it fails if any pair is missing: more may not be had later."""
+    """Pull the starting pairs, and fail if any is missing: there may be no network later."""
     named = settings.translator
-    if (offered := pairs.offered_pairs(named, store)) is not None:
+    offered = pairs.offered_pairs(named, store)
+    if offered is not None:
         failures = []
         wanted = pairs.starting_pairs(named, settings.languages, store)[0]
-        for pair in {offered[pair] or pair: pair for pair in wanted}.values():  # a model once
+        one_pair_of_each_model = {offered[pair] or pair: pair for pair in wanted}
+        for pair in one_pair_of_each_model.values():
             try:
                 _pull_choice(store, "translation", offered[pair], ">".join(pair))
             except ModelError as error:
@@ -180,9 +183,9 @@ def compare(
     try:
         sample = comparison.read_sample(decode_text(file.read_bytes(), str(file), languages=pair))
     except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+        raise InputError(f"Cannot read {file}: {describe_os_error(error)}.") from None
     outputs = comparison.compare(context.obj, name, pair, sample.sources)
-    same = sum(map(str.__eq__, outputs.int8, outputs.float32))
+    same = sum(a == b for a, b in zip(outputs.int8, outputs.float32, strict=True))
     typer.echo(f"Identical: {same} of {len(sample.sources)} sentences")
     typer.echo(
         f"chrF of int8 against float32: {comparison.chrf(outputs.int8, outputs.float32):.2f}"

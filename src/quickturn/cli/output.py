@@ -12,11 +12,13 @@ if TYPE_CHECKING:
 
 
 def row(label: str, value: str) -> None:
+    """Print a label and its value."""
     typer.echo(f"{label:<16}{value}")
 
 
 @contextmanager
 def timed(label: str) -> Iterator[list[str]]:
+    """Print a row with the time that a block took, and any notes that it adds to the list."""
     notes: list[str] = []
     started = time.perf_counter()
     yield notes
@@ -24,6 +26,7 @@ def timed(label: str) -> Iterator[list[str]]:
 
 
 def describe_models(models: "ModelRegistry", *, providers: bool = False) -> list[str]:
+    """Return a row for each model and remote in use, and a line for each fallback."""
     in_use = models.in_use()
     names = [f"{model.job.replace('_', ' '):<16}{model.id}" for model in in_use]
     if providers:

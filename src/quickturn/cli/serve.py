@@ -22,6 +22,7 @@ from quickturn.server.hosting.supervisor import POLL_S, Supervisor, SupervisorLi
 
 if TYPE_CHECKING:
     from quickturn.engine import Engine
+    from quickturn.server.admission import Admission
     from quickturn.server.hosting.sharing import Share
 
 
@@ -63,24 +64,27 @@ def serve(
         only=only,
         fillers=False if no_fillers else None,
     )
-    shared, tls = None, Tls.of(settings)
+    shared = None
+    tls = Tls.of(settings)
     if share:
         from quickturn.server.hosting.sharing import Share
 
         shared = Share.open(settings, host)
-        settings, tls = shared.settings, Tls(shared.certificate.path)
+        settings = shared.settings
+        tls = Tls(shared.certificate.path)
     machine.share_arenas()
     with listen(settings) as listener:
-        Supervisor(partial(_work, settings, shared, listener, tls), settings.drain_s).run()
+        Supervisor(partial(_run_server, settings, shared, listener, tls), settings.drain_s).run()
 
 
-def _work(
+def _run_server(
     settings: Settings,
     shared: "Share | None",
     listener: socket.socket,
     tls: Tls | None,
     parent: SupervisorLink,
 ) -> None:
+    """Run the engine and the server until a signal, in the process that the supervisor watches."""
     from quickturn.engine import Engine
 
     with Engine(settings) as engine:
@@ -101,22 +105,27 @@ def _work(
             if not parent.restarted:
                 typer.echo("\n".join(describe_models(engine.models)))
                 if shared:
-                    _invite(shared, listener.getsockname()[1])
+                    _print_links(shared, listener.getsockname()[1])
                 typer.echo(f"Ready at {local_url(listener, 'https' if tls else 'http')}")
-            tidier = IdleCollector(engine.monitor.scheduler)
+            collector = IdleCollector(engine.monitor.scheduler)
             while not parent.stop_signal:
-                tidier.look()
+                collector.look()
                 if not server.is_alive():
                     raise QuickturnError("The server stopped unexpectedly.")
                 time.sleep(POLL_S)
             if parent.stop_signal == signal.SIGTERM:
-                admission.drain()
-                until_s = time.monotonic() + settings.drain_s
-                while not admission.is_idle and time.monotonic() < until_s:
-                    time.sleep(POLL_S)
+                _drain(admission, settings.drain_s)
 
 
-def _invite(share: "Share", port: int) -> None:
+def _drain(admission: "Admission", limit_s: float) -> None:
+    """Refuse new work, and wait for the calls and requests that are under way."""
+    admission.drain()
+    until_s = time.monotonic() + limit_s
+    while not admission.is_idle and time.monotonic() < until_s:
+        time.sleep(POLL_S)
+
+
+def _print_links(share: "Share", port: int) -> None:
     from quickturn.server.hosting.sharing import qr_code
 
     links = share.links(port)

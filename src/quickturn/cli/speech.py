@@ -88,7 +88,8 @@ def transcribe(
 
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # on Windows a pipe could not hold Chinese
-    failed, options = False, {"language": language, "prompt": prompt, "to_english": to_english}
+    failed = False
+    options = {"language": language, "prompt": prompt, "to_english": to_english}
     settings = Settings.load(config, asr=asr, languages=spoken_languages(language) or None)
     with Engine(settings) as engine:
         # A bad model or language is one message, not one for each file.
@@ -101,4 +102,4 @@ def transcribe(
                 typer.echo(error, err=True)
                 failed = True
             typer.echo(" ".join(text.split()))
-    raise typer.Exit(int(failed))
+    raise typer.Exit(1 if failed else 0)

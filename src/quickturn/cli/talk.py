@@ -44,7 +44,8 @@ def talk(
     )
     from quickturn.audio.devices import Loudspeaker, Microphone
 
-    microphone, loudspeaker = Microphone(_WAY_OUT), Loudspeaker(_WAY_OUT)  # before any download
+    microphone = Microphone(_WAY_OUT)  # a missing device is reported before any download
+    loudspeaker = Loudspeaker(_WAY_OUT)
     from quickturn.cli.live_talk import TerminalCall
     from quickturn.engine import Engine
 
@@ -54,4 +55,4 @@ def talk(
         engine.models.store.retry_first_choices()
         typer.echo("\n".join(describe_models(engine.models)), err=True)
         with suppress(KeyboardInterrupt):
-            asyncio.run(TerminalCall(microphone, loudspeaker, half_duplex=half_duplex).hold(engine))
+            asyncio.run(TerminalCall(microphone, loudspeaker, half_duplex=half_duplex).run(engine))

@@ -1,5 +1,6 @@
 """`quickturn translate`: an argument, standard input, or files and folders."""
 
+import asyncio
 import os
 import sys
 from dataclasses import asdict
@@ -19,6 +20,8 @@ from quickturn.translation.messages import Options
 
 
 class TextFormat(StrEnum):
+    """How a text is read."""
+
     TEXT = "text"
     HTML = "html"
 
@@ -52,7 +55,7 @@ def translate(
     """Translate text, documents and images, keeping their layout, numbers and links."""
     arguments = text or []
     # The shell turns `--file *.docx` into one value and then arguments.
-    if file and not all(os.path.lexists(a) or Path(a).suffix[1:].isalnum() for a in arguments):
+    if file and not all(map(_may_be_a_file, arguments)):
         raise typer.BadParameter("give a text or --file, not both.")
     if not file and len(arguments) > 1:
         raise typer.BadParameter("put the text in quotes, or name files with --file.")
@@ -76,6 +79,10 @@ def translate(
         _translate_text(settings, original, output, options)
 
 
+def _may_be_a_file(argument: str) -> bool:
+    return os.path.lexists(argument) or Path(argument).suffix[1:].isalnum()
+
+
 def _translate_files(
     settings: Settings,
     paths: list[Path],
@@ -84,8 +91,6 @@ def _translate_files(
     encoding: str | None,
     suffix: str | None,
 ) -> None:
-    import asyncio
-
     from quickturn.cli.translate_files import FileRun
     from quickturn.documents.messages import FileRequest
     from quickturn.engine import Engine
@@ -104,7 +109,7 @@ def _translate_text(settings: Settings, text: str, output: Path | None, options:
     fields = asdict(options)
     with Engine(settings) as engine:
         translation = engine.translate(text, to=fields.pop("target"), **fields)
-        for remote in engine.routing.remotes:
+        for remote in engine.routing.remotes if settings.remote else ():
             if remote.error:
                 typer.echo(remote.error, err=True)
     translated = translation.text

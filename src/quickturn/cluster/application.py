@@ -17,6 +17,8 @@ _CLOSING_S = 5
 
 
 class ClusterSize(BaseModel, extra="forbid"):
+    """How many replicas there are, and how large each is."""
+
     replicas: int = Field(default=2, ge=1)
     max_replicas: int | None = None  # with more than `replicas`, their number follows the load
     cores: int = Field(default=2, ge=1)  # for each
@@ -29,7 +31,7 @@ class ClusterSize(BaseModel, extra="forbid"):
 
 
 def build(size: ClusterSize) -> serve.Application:
-    """For a cluster of machines. Each reads its settings as `quickturn serve` does."""
+    """Build the application for a cluster of machines, from the settings that `serve` reads."""
     settings = Settings.load()
     if not settings.api_keys:
         raise InputError("Other machines can reach a cluster, so set QUICKTURN_API_KEYS.")
@@ -41,6 +43,7 @@ def build(size: ClusterSize) -> serve.Application:
 def application(
     size: ClusterSize, overrides: dict[str, Any], reserved_cores: int
 ) -> serve.Application:
+    """Build the deployment. `overrides` are settings, and Ray reserves so many cores a replica."""
     settings = Settings.load(**overrides)
     deployment = serve.deployment(
         serve.ingress()(Replica),

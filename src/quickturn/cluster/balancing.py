@@ -9,13 +9,14 @@ from typing import TypedDict
 from quickturn.runtime.replicas import replica_in
 
 TARGET_LOAD = 0.6  # the rest is for what arrives while another replica warms
-_LOAD_SLACK = (
-    0.25  # a report is up to a second old, and a burst would all follow a finer difference
-)
-_STICKY_HEADERS = (b"x-session-id", b"idempotency-key")
+# Loads this close count as equal. A report is up to a second old, so a whole burst of requests
+# would follow a finer difference to one replica.
+_LOAD_SLACK = 0.25
 
 
 class ReplicaLoad(TypedDict, total=False):
+    """What a replica reports of itself to the router."""
+
     load: float  # the share of its capacity that is taken
     is_full: bool  # it would refuse something new
 
@@ -23,10 +24,11 @@ class ReplicaLoad(TypedDict, total=False):
 def candidates(
     url: str, headers: Mapping[bytes, bytes], replicas: Mapping[str, ReplicaLoad]
 ) -> list[str]:
-    """One or two. Of two, Ray takes the one with fewer requests open."""
-    if (holder := replica_in(url)) and holder in replicas:
+    """Choose one or two replicas for a request. Of two, Ray takes the one with fewer open."""
+    holder = replica_in(url)
+    if holder and holder in replicas:
         return [holder]
-    if sticky := next(filter(None, map(headers.get, _STICKY_HEADERS)), None):
+    if sticky := headers.get(b"x-session-id") or headers.get(b"idempotency-key"):
         # The highest hash wins, so a replica that comes or goes moves only its own share.
         return [max(replicas, key=lambda name: hashlib.sha256(name.encode() + sticky).digest())]
     roomy = {name: stats for name, stats in replicas.items() if not stats.get("is_full")}
@@ -37,4 +39,5 @@ def candidates(
 
 
 def replicas_for(loads: Iterable[float]) -> int:
+    """Return how many replicas would carry these loads at `TARGET_LOAD` each."""
     return max(math.ceil(sum(loads) / TARGET_LOAD), 1)

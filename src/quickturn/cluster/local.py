@@ -5,8 +5,6 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from quickturn.runtime.errors import InputError
-
 _VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Despite its name, on any system. Ray then takes loopback for its address, where it would
@@ -29,26 +27,27 @@ _OBJECT_STORE_BYTES = 256 << 20  # only large replies pass through it
 
 @contextmanager
 def local_ray() -> Iterator[None]:
-    """Ray must not have been imported yet."""
+    """Run Ray for the length of a block. Ray must not have been imported yet."""
     os.environ.update(_VARIABLES, RAY_AUTH_TOKEN=secrets.token_hex(32))
-    try:
-        import ray
-        from ray._private.node import Node
-    except ImportError:
-        raise InputError("A cluster needs Ray: pip install 'quickturn[cluster]'.") from None
+    import ray
+    from ray._private.node import Node
 
     # With the dashboard and usage reporting both off, Ray still starts the dashboard's process,
     # which then asks three clouds' metadata services where it is.
+    start_api_server = Node.start_api_server
     Node.start_api_server = lambda node, **_: setattr(node, "_webui_url", "")
-    ray.init(
-        address="local",
-        include_dashboard=False,
-        num_cpus=0,
-        num_gpus=0,
-        resources={"TPU": 0},  # or else it may ask Google's metadata service
-        object_store_memory=_OBJECT_STORE_BYTES,
-        logging_level="warning",
-    )
+    try:
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            num_cpus=0,
+            num_gpus=0,
+            resources={"TPU": 0},  # or else it may ask Google's metadata service
+            object_store_memory=_OBJECT_STORE_BYTES,
+            logging_level="warning",
+        )
+    finally:
+        Node.start_api_server = start_api_server
     try:
         yield
     finally:

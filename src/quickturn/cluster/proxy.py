@@ -7,11 +7,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 
 def middlewares() -> list[Middleware]:
+    """Return the middleware of Ray's proxy. Ray imports this function by its path."""
     return [Middleware(QuietHangUps)]
 
 
 class QuietHangUps:
-    """Ray would log two errors for each caller who hangs up during a reply."""
+    """Hides a failed send on a socket, or Ray would log two errors for each caller who hangs up."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -21,7 +21,7 @@ from quickturn.server.app import create_app
 
 
 class Replica:
-    """Ray sends it nothing until the constructor has returned, and so until it is warm."""
+    """A Ray Serve replica. It gets no request until its constructor has warmed the models."""
 
     async def __init__(self, overrides: dict[str, Any]) -> None:  # type: ignore[misc]
         _listen_on_the_node_alone()
@@ -36,11 +36,14 @@ class Replica:
         return app
 
     async def check_health(self) -> None:
-        """Ray replaces a replica whose event loop or scheduler stops answering."""
+        """Run one step on the scheduler. Ray replaces a replica that stops answering this."""
         await self._engine.monitor.scheduler.call(lambda: None, Urgency.TURN)
 
     async def record_routing_stats(self) -> ReplicaLoad:
-        """Not how busy the models are: jobs give way, and one turn fills them for a moment."""
+        """Report the share of its capacity that is taken.
+
+        How busy the models are would mislead: jobs give way, and one turn fills them for a moment.
+        """
         taken = self._admission.load().ratio
         return ReplicaLoad(load=taken, is_full=taken >= 1)
 
@@ -49,7 +52,7 @@ class Replica:
         return {"load": max(self._admission.load().ratio, busy)}
 
     async def __del__(self) -> None:
-        """Ray has waited for requests and sockets. It knows nothing of calls over WebRTC."""
+        """Wait for calls over WebRTC, which Ray knows nothing of, and close the engine."""
         if not hasattr(self, "_admission"):
             return
         self._admission.drain()
@@ -68,6 +71,15 @@ class Replica:
 
 
 def _listen_on_the_node_alone() -> None:
-    """Ray would open each replica's own gRPC port on every interface, and has no setting for it."""
+    """Bind this replica's gRPC port to the node's address.
+
+    Ray would open it on every interface, and has no setting for that. It makes one call for it,
+    just after the constructor, and the function is put back then.
+    """
     address = build_address(ray.util.get_node_ip_address(), 0)
-    ray_replica.add_port_to_grpc_server = lambda server, _: add_port_to_grpc_server(server, address)
+
+    def add_port(server: object, _: str) -> object:
+        ray_replica.add_port_to_grpc_server = add_port_to_grpc_server
+        return add_port_to_grpc_server(server, address)
+
+    ray_replica.add_port_to_grpc_server = add_port

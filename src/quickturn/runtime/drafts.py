@@ -5,6 +5,8 @@ from typing import Generic, Protocol, TypeVar
 
 
 class Draft(Protocol):
+    """Work that started before its input was final, and can be dropped."""
+
     def cancel(self) -> object: ...
 
 
@@ -34,6 +36,7 @@ class DraftGate(Generic[D]):
         return draft
 
     def drop(self) -> None:
+        """Cancel the draft that is held, if any."""
         if self._held:
             self._held[1].cancel()
         self._held = None

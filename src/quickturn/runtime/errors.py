@@ -1,10 +1,26 @@
 """Errors whose message is written for the user and is shown without a traceback."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+
+# Each extra: what needs it, and the modules that it installs.
+EXTRAS = {
+    "documents": (
+        "Documents and images need",
+        "PIL cv2 defusedxml docx fpdf lxml markdown_it openpyxl pillow_heif pypdfium2 uharfbuzz",
+    ),
+    "webrtc": ("Calls over WebRTC need", "aioice aiortc"),
+    "mcp": ("MCP servers need", "httpx2 mcp"),
+    "otlp": ("otlp_endpoint needs", "opentelemetry"),
+    "lab": ("Scoring translations needs", "sacrebleu"),
+    "cluster": ("A cluster or PostgreSQL needs", "psycopg ray"),
+    "distill": ("Training needs", "torch"),
+}
 
 
 class QuickturnError(Exception):
@@ -62,6 +78,36 @@ class StoreError(QuickturnError):
 
 class OutageError(StoreError):
     """The database's server does not answer for now."""
+
+
+class MissingExtraError(QuickturnError):
+    """A feature's optional libraries are not installed."""
+
+    code = "missing_extra"
+
+
+def missing_extra(error: BaseException) -> MissingExtraError | None:
+    """Return the error that names the extra to install, if `error` is a failed import from one."""
+    if not isinstance(error, ModuleNotFoundError):
+        return None
+    library = (error.name or "").partition(".")[0]
+    for extra, (who_needs, libraries) in EXTRAS.items():
+        if library in libraries.split():
+            return MissingExtraError(
+                f"{who_needs} the {extra} extra: pip install 'quickturn[{extra}]'."
+            )
+    return None
+
+
+@contextmanager
+def naming_extras() -> Iterator[None]:
+    """Turn a block's failed import from an extra into the error that names that extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if named := missing_extra(error):
+            raise named from None
+        raise
 
 
 def describe_os_error(error: OSError) -> str:

@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, describe_os_error
 
 
 @contextmanager
 def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` if the block ends without an error."""
+    """Open a new file that takes the place of `path` if the block ends without an error."""
     partial = path.parent / f".{secrets.token_hex(8)}.part"
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -22,14 +22,14 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
         partial.replace(path)
         sync_folder(path.parent)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {str(error.strerror).lower()}.") from error
+        raise InputError(f"Cannot write {path}: {describe_os_error(error)}.") from error
     finally:
         with suppress(OSError):
             partial.unlink()
 
 
 def sync_folder(path: Path) -> None:
-    """Puts its new names on disk. Windows and some file systems have no such call."""
+    """Flush a folder's new names to disk, where the system can. Windows cannot."""
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -39,9 +39,9 @@ def sync_folder(path: Path) -> None:
 
 
 def read_start(path: Path, size_bytes: int) -> bytes:
-    """Ask for a byte more than a limit to see whether it is passed: a pipe states no size."""
+    """Read up to so many bytes. Ask for one more than a limit, because a pipe states no size."""
     try:
         with path.open("rb") as file:
             return file.read(size_bytes)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
+        raise InputError(f"Cannot read {path}: {describe_os_error(error)}.") from None

@@ -26,7 +26,8 @@ RemoteApi: TypeAlias = Literal["openai", "deepl", "libretranslate", "quickturn"]
 
 
 def _pair_pattern(text: str) -> str:
-    if not (found := re.fullmatch(r"([a-z]{2,3}|\*)[->]([a-z]{2,3}|\*)", text.strip().lower())):
+    found = re.fullmatch(r"([a-z]{2,3}|\*)[->]([a-z]{2,3}|\*)", text.strip().lower())
+    if not found:
         raise ValueError(f"{text[:40]!r} is not a pair such as zh-en or *-de")
     return f"{found[1]}-{found[2]}"
 
@@ -44,10 +45,10 @@ def _remote_name(name: str) -> str:
 def _address(url: SecretStr) -> SecretStr:
     try:
         parts = urlsplit(url.get_secret_value())
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:  # whose message would quote the address
-        sound = False
-    if not sound:
+        is_valid = False
+    if not is_valid:
         raise ValueError("it must be an address that starts with http:// or https://")
     return url
 
@@ -61,17 +62,24 @@ RemoteName = Annotated[str, AfterValidator(_remote_name)]
 
 
 def covers(patterns: tuple[str, ...], pair: tuple[str, str] | None) -> bool:
-    """No patterns cover everything, and any pattern leaves out chat."""
+    """Tell whether patterns such as `*-de` include a pair, or chat where `pair` is None.
+
+    An empty list includes everything, and any other list leaves chat out.
+    """
     if not (patterns and pair):
         return not patterns
     return any(f"{a}-{b}" in patterns for a in (pair[0], "*") for b in (pair[1], "*"))
 
 
 class StrictModel(BaseModel):
+    """A frozen table of settings that refuses unknown names."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class RemoteServer(StrictModel):
+    """The settings of one remote."""
+
     url: Annotated[SecretStr, AfterValidator(_address)]  # it may hold a token
     name: RemoteName | None = None
     api: RemoteApi | None = None  # else the server is asked
@@ -94,15 +102,17 @@ class RemoteServer(StrictModel):
 
     @property
     def label(self) -> str:
+        """Its name, or else its host."""
         return self.name or self.host.encode("ascii", "backslashreplace").decode()
 
 
 def table_as_list(value: object) -> object:
-    """`[remote]` is one table, where `[[remote]]` is a list of them."""
+    """Read one `[remote]` table as a list of them, which is what `[[remote]]` gives."""
     return [value] if isinstance(value, dict) else value
 
 
 def check_distinct_names(remotes: tuple[RemoteServer, ...]) -> tuple[RemoteServer, ...]:
+    """Refuse two remotes that have the same name."""
     labels = [remote.label for remote in remotes]
     if twice := {label for label in labels if labels.count(label) > 1}:
         raise ValueError(f"two remotes are called {min(twice)!r}, so give each its own name")
@@ -110,7 +120,7 @@ def check_distinct_names(remotes: tuple[RemoteServer, ...]) -> tuple[RemoteServe
 
 
 class RoutingRule(StrictModel):
-    """It applies where all of its conditions hold."""
+    """A policy or a remote for the requests that meet all of its conditions."""
 
     task: Task | None = None
     pairs: Pairs = ()
@@ -135,14 +145,15 @@ class RoutingRule(StrictModel):
         return self.confidence_below is not None or self.confidence_above is not None
 
     def admits(self, confidence: float | None) -> bool:
-        """A model that gives no confidence meets no condition on it."""
+        """Check the conditions on confidence. A model that gives none meets no such condition."""
         if confidence is None:
             return not self.needs_confidence
-        below, above = self.confidence_below, self.confidence_above
+        below = self.confidence_below
+        above = self.confidence_above
         return (below is None or confidence < below) and (above is None or confidence > above)
 
 
 def served_by_all(parts: Iterable[str]) -> str:
-    """Who served a whole, from the `served_by` of its parts."""
+    """Join the `served_by` of a text's parts into that of the whole, the local model last."""
     names = {name for part in parts for name in part.split("+")}
     return "+".join(sorted(names, key=lambda name: (name == LOCAL, name))) or LOCAL

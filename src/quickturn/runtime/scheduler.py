@@ -17,8 +17,8 @@ from enum import IntEnum
 from operator import attrgetter
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from quickturn.runtime.callers import current_owner
-from quickturn.runtime.spans import Span, Trace, current_trace
+from quickturn.runtime.context import current_context
+from quickturn.runtime.spans import Span, Trace
 
 K = TypeVar("K")
 
@@ -27,23 +27,27 @@ FORGOTTEN_S = 1e-4
 
 
 class FadingUsage(Generic[K]):
-    """One thread charges it, and any may read it."""
+    """How long each account has had the cores lately. It fades, so a burst is soon forgiven.
+
+    One thread charges it, and any may read it.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._latest: tuple[float, dict[K, float]] = clock(), {}
+        # One value, so that a reader on another thread sees the time and the use together.
+        self._latest: tuple[float, dict[K, float]] = (clock(), {})
 
     def charge(self, account: K, seconds: float) -> None:
-        """For work that has just ended."""
+        """Add work that has just ended."""
         used_s = self.used_s()
         used_s[account] = used_s.get(account, 0) - FADE_S * math.expm1(-seconds / FADE_S)
         self._latest = self._clock(), used_s
 
     def used_s(self) -> dict[K, float]:
-        """They add up to `FADE_S` on cores that never rest."""
+        """Return each account's use. They add up to `FADE_S` on cores that never rest."""
         charged_s, used_s = self._latest
         kept = math.exp((charged_s - self._clock()) / FADE_S)
-        return {key: left for key, each in used_s.items() if (left := each * kept) > FORGOTTEN_S}
+        return {key: each * kept for key, each in used_s.items() if each * kept > FORGOTTEN_S}
 
 
 T = TypeVar("T")
@@ -62,6 +66,8 @@ _PLACE = attrgetter("queued_s")
 
 
 class Urgency(IntEnum):
+    """How soon a job's result is needed. The lowest runs first."""
+
     AUDIO = 0  # a listener is about to run out of sound
     TURN = 1  # someone has stopped talking and waits for the first sound
     DRAFT = 2  # the same, if their pause turns out to be the end
@@ -77,11 +83,14 @@ _Account: TypeAlias = tuple[Urgency, str]  # and an owner
 
 
 def urgency_now(priority: Priority) -> Urgency:
+    """Return a priority's urgency at this moment."""
     return Urgency(priority()) if callable(priority) else priority
 
 
 @dataclass(eq=False)
 class _QueuedSteps:
+    """One job in the scheduler."""
+
     steps: Steps[Any]
     priority: Priority
     owner: str
@@ -94,6 +103,7 @@ class _QueuedSteps:
     spans: list[Span] = field(default_factory=list)  # of its latest unbroken run of steps
 
     def rank(self, used_s: dict[_Account, float]) -> tuple[bool, Urgency, float, float]:
+        """Return its sort key. A cancelled or failed job comes first, so that it is freed."""
         try:
             self.urgency = urgency_now(self.priority)
         except BaseException as error:
@@ -102,7 +112,12 @@ class _QueuedSteps:
         slices = used_s.get((self.urgency, self.owner), 0) // SLICE_S
         return wanted, self.urgency, slices, self.queued_s
 
+    def outranks(self, other: "_QueuedSteps") -> bool:
+        """Tell whether it goes first by urgency alone, whatever the owners have used."""
+        return self.rank({})[:2] < other.rank({})[:2]
+
     def give_way(self) -> None:
+        """Ask it to cut its current step short."""
         try:
             if self.interrupt:
                 self.interrupt()
@@ -111,6 +126,8 @@ class _QueuedSteps:
 
 
 class Scheduler:
+    """Runs every model's work on one thread, a step at a time, the most urgent first."""
+
     def __init__(self) -> None:
         self.busy_s = 0.0
         self.depth = 0  # the jobs that are waiting or running
@@ -124,7 +141,7 @@ class Scheduler:
         self._worker.start()
 
     def load(self, down_to: Urgency = Urgency.REQUEST) -> float:
-        """The share of the last few seconds, from 0 to 1, that went to work at least so urgent."""
+        """Return the share of the last few seconds that went to work at least this urgent."""
         used_s = self._usage.used_s().items()
         return sum(each for (urgency, _), each in used_s if urgency <= down_to) / FADE_S
 
@@ -148,9 +165,11 @@ class Scheduler:
         one's place. `interrupt` asks the job to cut its current step short, for a more urgent one.
         Its time is charged to the caller's trace, or to `traces` if it serves several callers.
         """
+        context = current_context()
         if traces is None:
-            traces = [trace] if (trace := current_trace.get()) else []
-        now_s, owner = time.monotonic(), current_owner.get()
+            traces = [context.trace] if context.trace else []
+        now_s = time.monotonic()
+        owner = context.owner
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         job = _QueuedSteps(steps, urgency, owner, queued_s or now_s, result, interrupt, traces)
         with self._changed:
@@ -159,8 +178,8 @@ class Scheduler:
             queue = self._queues.setdefault((urgency, owner), [])
             bisect.insort(queue, job, key=_PLACE)
             self.depth += 1
-            if (running := self._running) and job.rank({})[:2] < running.rank({})[:2]:
-                running.give_way()
+            if self._running and job.outranks(self._running):
+                self._running.give_way()
             self._changed.notify()
         queued = [trace.begin("queue", now_s) for trace in traces]
         try:
@@ -198,9 +217,12 @@ class Scheduler:
                 self._changed.wait_for(lambda: self._queues or self._closed)
                 if not self._queues:
                     return
-                used_s, firsts = self._usage.used_s(), (queue[0] for queue in self._queues.values())
-                if (job := min(firsts, key=lambda job: job.rank(used_s))) is not self._running:
-                    self._running, job.spans = job, []
+                used_s = self._usage.used_s()
+                firsts = (queue[0] for queue in self._queues.values())
+                job = min(firsts, key=lambda job: job.rank(used_s))
+                if job is not self._running:
+                    self._running = job
+                    job.spans = []
             self._step(job)
             del job  # an idle worker must not keep the last job's audio and tensors alive
 
@@ -236,13 +258,17 @@ class Scheduler:
                 span.end_s = ended_s
 
     def _finish(self, job: _QueuedSteps, settle: Callable[[Any], object], outcome: object) -> None:
+        """Hand a job's outcome to its caller, and give that a moment to submit the next job."""
         with self._changed:
-            (queue := self._queues[job.priority, job.owner]).remove(job)
+            queue = self._queues[job.priority, job.owner]
+            queue.remove(job)
             if not queue:
                 del self._queues[job.priority, job.owner]
-            self._running, self.depth = None, self.depth - 1
+            self._running = None
+            self.depth -= 1
             contended = bool(self._queues)
-        loop, handed_over = job.result.get_loop(), threading.Event()
+        loop = job.result.get_loop()
+        handed_over = threading.Event()
 
         def deliver() -> None:
             if not job.result.done():
@@ -256,7 +282,10 @@ class Scheduler:
 
 
 def _set_after(event: threading.Event, passes: int) -> None:
-    """Not a closure: one that called itself would keep a job's tensors until a collection."""
+    """Set an event after so many passes of the event loop.
+
+    A closure that called itself would keep a job's tensors until a garbage collection.
+    """
     if passes:
         asyncio.get_running_loop().call_soon(_set_after, event, passes - 1)
     else:

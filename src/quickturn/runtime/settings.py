@@ -9,7 +9,7 @@ import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, describe_invalid, describe_os_error
 from quickturn.runtime.remotes import (
     Policy,
     RemoteServer,
@@ -36,7 +36,7 @@ def _web_address(secret: SecretStr) -> SecretStr:
 
 
 def _absolute(path: Path) -> Path:
-    """No shell expands the ~ in a settings file, and a program may change its directory later."""
+    """Expand ~ and fix the path now, because a program may change its directory later."""
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
@@ -61,6 +61,8 @@ Prefetch = Annotated[
 
 
 class Settings(BaseSettings):
+    """Every setting of an engine and a server. docs/settings.md says what each does."""
+
     model_config = SettingsConfigDict(env_prefix="QUICKTURN_", frozen=True, env_ignore_empty=True)
 
     host: str = "127.0.0.1"
@@ -167,11 +169,10 @@ class Settings(BaseSettings):
         try:
             return cls(**(stored | EnvSettingsSource(cls)() | given))
         except ValidationError as error:
-            problem = error.errors()[0]
-            unknown = problem["type"] == "extra_forbidden"
-            cause = "there is no such setting" if unknown else problem["msg"]
-            cause = cause.removeprefix("Value error, ")
-            name, *inside = problem["loc"]
+            invalid = describe_invalid(error)
+            is_unknown = invalid.kind == "extra_forbidden"
+            cause = "there is no such setting" if is_unknown else invalid.cause
+            name, *inside = invalid.path
             if name in ("remote", "rules"):  # tables, whose field is named too
                 name = ".".join([str(name), *(part for part in inside if isinstance(part, str))])
             raise InputError(f"Bad setting '{name}': {cause}.") from None
@@ -183,7 +184,7 @@ def _read_toml(path: Path, *, required: bool) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot read {path}: {describe_os_error(error)}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8, which TOML requires. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:  # endless digits or brackets too

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iter
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
-from quickturn.runtime.errors import QuickturnError
+from quickturn.runtime.errors import QuickturnError, missing_extra
 
 T = TypeVar("T")
 
@@ -23,6 +23,8 @@ class BackgroundLoop:
         self._thread.start()
 
     def run(self, work: Awaitable[T]) -> T:
+        """Run work on the loop, and block until it ends."""
+
         async def wait() -> T:
             return await work
 
@@ -33,11 +35,11 @@ class BackgroundLoop:
             future.cancel()  # Ctrl-C in the caller stops the work too
 
     async def submit(self, work: Coroutine[Any, Any, T]) -> T:
-        """For a caller on another event loop."""
+        """Run work on the loop, and await it from another event loop."""
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     def iterate(self, stream: AsyncGenerator[T]) -> Iterator[T]:
-        """The loop's own finalizer closes a stream that the caller abandons."""
+        """Read an asynchronous stream as a blocking one. The loop closes it if it is abandoned."""
 
         async def advance() -> T:
             return await anext(stream)
@@ -49,6 +51,7 @@ class BackgroundLoop:
                 return
 
     def close(self) -> None:
+        """Cancel every task, and stop the thread."""
         if self._loop.is_closed():
             return
 
@@ -109,38 +112,46 @@ _log = logging.getLogger("quickturn")
 
 
 def explained(error: BaseException) -> QuickturnError:
-    """An error fit for a client. One that we did not expect goes to the log."""
+    """Return an error that is fit for a client. An unexpected one goes only to the log."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, QuickturnError):
         return error
+    if named := missing_extra(error):
+        return named
     _log.error("Unexpected failure", exc_info=error)
     return QuickturnError(f"Unexpected {type(error).__name__}; the server's log has the details.")
 
 
 class Tasks:
+    """Background tasks that end with their owner, and whose failures go to `on_error`."""
+
     def __init__(self, on_error: Callable[[QuickturnError], None]) -> None:
         self._on_error = on_error
         self._running: set[asyncio.Task[None]] = set()
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._running.add(task := asyncio.create_task(work))
+        task = asyncio.create_task(work)
+        self._running.add(task)
         task.add_done_callback(self._finished)
         return task
 
     async def close(self) -> None:
+        """Cancel the tasks, and wait for them to end."""
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
-        if not task.cancelled() and (error := task.exception()):
+        if task.cancelled():
+            return
+        if error := task.exception():
             self._on_error(explained(error))
 
 
 async def first_of(*work: Coroutine[Any, Any, T]) -> T:
-    """The result of whichever ends first. The others are cancelled."""
+    """Return the result of whichever ends first, and cancel the others."""
     tasks = [asyncio.create_task(coroutine) for coroutine in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

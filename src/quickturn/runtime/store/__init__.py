@@ -21,7 +21,7 @@ _POOL = ThreadPoolExecutor(THREADS, "quickturn-store")
 
 
 def database_file(settings: Settings) -> Path:
-    """Where SQLite keeps it, unless `database_url` names PostgreSQL."""
+    """Return the path of the SQLite database."""
     return settings.home / FILE_NAME
 
 

@@ -1,4 +1,4 @@
-"""Opens and upgrades the database, which several processes may use at once."""
+"""The database: SQLite for one machine's processes, or PostgreSQL for many machines."""
 
 import shutil
 import threading
@@ -26,7 +26,13 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from quickturn.runtime.errors import InputError, OutageError, StoreError
+from quickturn.runtime.errors import (
+    InputError,
+    OutageError,
+    StoreError,
+    describe_os_error,
+    naming_extras,
+)
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store import database_file
 from quickturn.runtime.store.schema import VERSION
@@ -38,6 +44,7 @@ _ALEMBIC = threading.Lock()  # it keeps the running migration in module globals
 
 
 def open_database(settings: Settings) -> "Database":
+    """Open the database that the settings name, and upgrade it to this version's format."""
     if settings.database_url:
         return Postgres(settings.database_url)
 
@@ -45,11 +52,12 @@ def open_database(settings: Settings) -> "Database":
 
 
 class Database(ABC):
-    """A write is on disk when its block ends."""
+    """A database that several processes may use at once. A write is on disk when its block ends."""
 
     def __init__(self, engine: Engine, name: str) -> None:
         """`name` is for messages."""
-        self._engine, self._name = engine, name
+        self._engine = engine
+        self._name = name
         try:
             with self._explained():
                 self._upgrade()
@@ -59,18 +67,18 @@ class Database(ABC):
 
     @abstractmethod
     def fetch(self, statement: Executable, **values: object) -> Sequence[Any]:
-        """For a few indexed rows. It never waits for a writer."""
+        """Read a few indexed rows, without waiting for any writer."""
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """One snapshot, however many statements read it."""
+        """Open a transaction that reads one snapshot, however many statements it runs."""
         with self._explained(), self._engine.begin() as connection:
             self._begin_reading(connection)
             yield connection
 
     @contextmanager
     def writing(self, subject: str = "") -> Iterator[Connection]:
-        """The writers of one subject take turns. In SQLite, all writers do."""
+        """Open a transaction to write. The writers of one subject take turns; in SQLite, all do."""
         with self._explained(), self._engine.begin() as connection:
             self._begin_writing(connection, subject)
             self._version(connection)  # a newer quickturn may have upgraded it meanwhile
@@ -87,7 +95,7 @@ class Database(ABC):
 
     @abstractmethod
     def _explained(self) -> AbstractContextManager[None]:
-        """Turns the driver's errors into `StoreError`."""
+        """Turn the driver's errors into `StoreError`."""
 
     def _upgrade(self) -> None:
         with self.reading() as connection:
@@ -123,6 +131,8 @@ _OPENING_BYTES = 32 * 1024  # for the log's index
 
 
 class Sqlite(Database):
+    """The database as a file."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         engine = create_engine(
@@ -137,7 +147,7 @@ class Sqlite(Database):
         self._quick = engine.connect()
 
     def fetch(self, statement: Executable, **values: object) -> Sequence[Any]:
-        """Quick enough for an event loop."""
+        """Read a few indexed rows, quickly enough for an event loop."""
         with self._quick_lock, self._explained():
             return self._quick.execute(statement, values).all()
 
@@ -168,7 +178,7 @@ class Sqlite(Database):
         try:
             yield
         except (DBAPIError, OSError) as error:
-            cause = error.orig if isinstance(error, DBAPIError) else str(error.strerror).lower()
+            cause = error.orig if isinstance(error, DBAPIError) else describe_os_error(error)
             with suppress(OSError):  # SQLite calls some of these a "disk I/O error"
                 if shutil.disk_usage(self._path.parent).free < _OPENING_BYTES:
                     cause = "the disk is full"
@@ -202,18 +212,17 @@ _PASSING = ("08", "40", "55P03", "57P", "53300")
 
 
 class Postgres(Database):
+    """The database on a PostgreSQL server. Every call waits on the network."""
+
     def __init__(self, address: SecretStr) -> None:
         url = _parsed(address)
-        try:
+        with naming_extras():
             engine = create_engine(
                 url.set(drivername="postgresql+psycopg", query=_CLIENT | dict(url.query)),
                 hide_parameters=True,
                 max_overflow=-1,
                 pool_pre_ping=True,  # else a connection from before a restart fails a request
             )
-        except ImportError:
-            message = "database_url needs a driver: pip install 'quickturn[cluster]'."
-            raise InputError(message) from None
         event.listen(engine, "connect", _prepare_postgres)
         self._single = engine.execution_options(isolation_level="AUTOCOMMIT")
         self._holds: set[AdvisoryLock] = set()
@@ -225,13 +234,14 @@ class Postgres(Database):
             return connection.execute(statement, values).all()
 
     def hold(self, subject: str) -> "AdvisoryLock | None":
-        """None if another connection has it."""
+        """Take the lock on a subject, or return None if another connection has it."""
         with self._explained(), ExitStack() as returning:
             connection = returning.enter_context(self._single.connect())
             if not connection.scalar(select(func.pg_try_advisory_lock(_lock_number(subject)))):
                 return None
             returning.pop_all()
-        self._holds.add(hold := AdvisoryLock(self, connection))
+        hold = AdvisoryLock(self, connection)
+        self._holds.add(hold)
         if self._is_closed:  # meanwhile, and nobody is left to release it
             hold.release()
         return hold
@@ -264,11 +274,12 @@ class AdvisoryLock:
     """A lock that lasts as long as its connection, so the holder's death frees it."""
 
     def __init__(self, database: Postgres, connection: Connection) -> None:
-        self._database, self._connection = database, connection
+        self._database = database
+        self._connection = connection
         self._using = threading.Lock()
 
     def execute(self, statement: Executable) -> None:
-        """It takes effect only while the lock is still held."""
+        """Run a statement, which takes effect only if the lock is still held."""
         with self._using, self._database._explained():
             if self._connection.closed or self._connection.invalidated:
                 raise OutageError("The connection to the database was lost.")
@@ -287,9 +298,13 @@ def _lock_number(subject: str) -> Any:
 
 
 def _parsed(address: SecretStr) -> URL:
-    """A bare @ or / in a password would make the rest of it a host or a name, which errors show."""
+    """Parse the address, and refuse one in which a password could pass for a host or a name.
+
+    A bare @ or / in a password does that, and errors show the host and the name.
+    """
     with suppress(ArgumentError, ValueError):
-        url = make_url(text := address.get_secret_value())
+        text = address.get_secret_value()
+        url = make_url(text)
         is_ambiguous = text.count("@") > 1 or "@" in f"{url.host}{url.database}"
         if url.drivername.startswith("postgres") and not is_ambiguous:
             return url

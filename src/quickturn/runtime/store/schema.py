@@ -22,9 +22,10 @@ VERSION = "0003"
 
 
 class _WithoutNul(TypeDecorator[str]):
-    """PostgreSQL refuses a NUL, even in a name that is looked for. A noncharacter stands in."""
+    """Text with a noncharacter in place of NUL, which PostgreSQL refuses even in a query."""
 
-    impl, cache_ok = types.Text, True
+    impl = types.Text
+    cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
         return value and value.replace("\0", "\uffff")
