@@ -13,7 +13,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import create_engine, func, inspect, select, text
 
-from quickturn.runtime.context import set_owner
+from quickturn.runtime.context import current_context, set_owner
 from quickturn.runtime.errors import StoreError
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store import THREADS, in_store_thread
@@ -144,7 +144,7 @@ async def test_a_stalled_database_leaves_other_work_its_threads(monkeypatch):
 
 async def test_a_store_thread_knows_its_caller_and_counts_as_pooled():
     set_owner("ann")
-    assert await in_store_thread(current_owner.get) == "ann"
+    assert await in_store_thread(lambda: current_context().owner) == "ann"
     assert _POOLED.fullmatch((await in_store_thread(threading.current_thread)).name)
 
 

@@ -12,12 +12,13 @@ if TYPE_CHECKING:
 EXTRAS = {
     "documents": (
         "Documents and images need",
-        "PIL cv2 defusedxml docx fpdf lxml markdown_it openpyxl pillow_heif pypdfium2 uharfbuzz",
+        "PIL cv2 defusedxml docx fpdf lxml markdown_it openpyxl pillow_heif pypdfium2 "
+        "stopwordsiso uharfbuzz",
     ),
     "webrtc": ("Calls over WebRTC need", "aioice aiortc"),
     "mcp": ("MCP servers need", "httpx2 mcp"),
-    "otlp": ("otlp_endpoint needs", "opentelemetry"),
-    "lab": ("Scoring translations needs", "sacrebleu"),
+    "otlp": ("otlp_endpoint needs", "opentelemetry requests"),
+    "lab": ("The lab needs", "h11 sacrebleu"),
     "cluster": ("A cluster or PostgreSQL needs", "psycopg ray"),
     "distill": ("Training needs", "torch"),
 }
