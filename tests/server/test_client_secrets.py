@@ -1,12 +1,14 @@
 import pytest
 from starlette.requests import HTTPConnection
 
+from quickturn.runtime.context import Caller
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 from quickturn.server import limits
 from quickturn.server.auth import Authenticator
-from quickturn.server.client_secrets import ENTRY_BYTES, ClientSecrets
-from quickturn.server.guards.shared_secrets import SharedSecrets
+from quickturn.server.client_secrets import ENTRY_BYTES, ClientSecrets, SharedSecrets
+from quickturn.server.context import ClientContext
+from quickturn.server.policy import RoutePolicy
 
 
 @pytest.fixture
@@ -46,15 +48,17 @@ async def test_a_key_with_too_many_loses_only_its_own(replicas, monkeypatch):
 async def test_a_client_secret_ends_with_the_key_that_made_it(tmp_path, database_url):
     async def identified(key, **keys):
         headers = [(b"authorization", f"Bearer {key}".encode())]
-        scope = {"type": "websocket", "path": "/v1/realtime", "headers": headers}
         settings = Settings.load(home=tmp_path, database_url=database_url, replica="a", **keys)
-        await Authenticator(settings).identify(HTTPConnection(scope))
-        return scope
+        authenticator = Authenticator(settings)
+        client = ClientContext(None, RoutePolicy(key="or_secret"), Caller(), True, None)
+        socket = HTTPConnection({"type": "websocket", "headers": headers})
+        await authenticator.identify(socket, client)
+        return client.owner, authenticator.secrets
 
     for minted_with in {"api_keys": "ann,bob"}, {"api_keys": "bob", "admin_keys": "ann"}, {}:
-        ann = await identified("ann", **minted_with)
-        secret, _ = await ann["secrets"].mint(ann["owner"], 60, {})
-        assert (await identified(secret, **minted_with))["owner"] == ann["owner"]
+        ann, secrets = await identified("ann", **minted_with)
+        secret, _ = await secrets.mint(ann, 60, {})
+        assert (await identified(secret, **minted_with))[0] == ann
         with pytest.raises(InputError, match="not made with one of the server's keys") as refusal:
             await identified(secret, api_keys="bob")
         assert refusal.value.code == "invalid_api_key"

@@ -23,7 +23,7 @@ def test_every_route_in_the_source_is_described(described):
     declaration = re.compile(r'(?:[. ]route|Route|router\.(?:get|put|post|delete))\(\s*"(/[^"]*)"')
     sources = (file.read_text() for file in Path(quickturn.server.__file__).parent.rglob("*.py"))
     found = {path for text in sources for path in declaration.findall(text)}
-    declared = {path.replace(":path", "") for path in found} - {"/translate/live"}  # a socket
+    declared = {path.replace(":path", "") for path in found} - {"/favicon.ico"}  # always a 404
     assert len(declared) > 50
     assert declared <= described["paths"].keys()
 

@@ -1,50 +1,137 @@
-"""The ASGI application: every route, behind the guard."""
+"""The ASGI application: its routers, and the middleware around them.
 
-from collections.abc import Callable
+A request passes through these, from the outside in:
+
+1. `ContextMiddleware` finds its route's policy and creates its context.
+2. `GZipMiddleware` compresses the reply.
+3. `TracingMiddleware` records the wait.
+4. `OriginMiddleware` checks the Host and the Origin, and answers CORS.
+5. `AdmissionMiddleware` checks the size, the key and the load.
+6. FastAPI calls the route.
+"""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.responses import JSONResponse
 from starlette.types import ASGIApp
 
 from quickturn.engine import Engine
-from quickturn.runtime.errors import QuickturnError
-from quickturn.server import admin, description
-from quickturn.server import trace_routes as tracing
-from quickturn.server.admission import Admission
-from quickturn.server.compression import Compression
-from quickturn.server.errors import answer_error
-from quickturn.server.guards.guard import Guard
+from quickturn.runtime.errors import InputError, QuickturnError
+from quickturn.server import admin, deepl, libretranslate, openapi, page, traces
+from quickturn.server.admission import Admission, AdmissionMiddleware
+from quickturn.server.auth import Authenticator, OriginMiddleware
+from quickturn.server.context import ContextMiddleware, PolicyIndex, ServerState, current_client
+from quickturn.server.errors import error_response
 from quickturn.server.interpreting import routes as interpreting
 from quickturn.server.openai import chat, models, speech, transcriptions
-from quickturn.server.page import page_routes
 from quickturn.server.realtime import routes as realtime
-from quickturn.server.status import status_router
-from quickturn.server.tracing import Tracing
-from quickturn.server.translation.apis import TranslationApis
-from quickturn.server.translation.images import image_router
+from quickturn.server.tracing import TracingMiddleware
+from quickturn.server.translation import images, jobs, live, memory, stream
+
+# They are tried in order, so those with the quickest replies come first.
+ROUTERS = [
+    libretranslate.router,
+    chat.router,
+    deepl.router,
+    stream.router,
+    live.router,
+    memory.router,
+    jobs.router,
+    images.router,
+    transcriptions.router,
+    speech.router,
+    models.router,
+    realtime.router,
+    interpreting.router,
+    admin.router,
+    traces.router,
+    openapi.router,
+    page.router,
+]
+
+_GZIP_LEVEL = 4  # within a few percent of the smallest size, in a third of the time
+_ALREADY_COMPRESSED = (
+    "audio/*",
+    "video/*",
+    "image/*",
+    "application/pdf",
+    "application/octet-stream",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+)
+# Any other exception also goes on to uvicorn, which logs it.
+_EXPECTED = (QuickturnError, ClientDisconnect, ModuleNotFoundError)
 
 
 def create_app(
     engine: Engine, is_warm: Callable[[], bool] = lambda: True, admission: Admission | None = None
 ) -> ASGIApp:
-    """The caller owns the engine and warms it. `/health` answers 503 until `is_warm()`."""
-    failures = (QuickturnError, HTTPException, ClientDisconnect, Exception)
-    app = FastAPI(
-        openapi_url=None,  # ours is in `description`, without the pages that load from a CDN
-        routes=[chat.route, TranslationApis(engine), *page_routes()],
-        lifespan=admin.connecting,
-        exception_handlers=dict.fromkeys(failures, answer_error),
+    """Build the app. The caller owns and warms the engine; `/health` is 503 until `is_warm()`."""
+    admission = admission or Admission(engine)
+    authenticator = Authenticator(engine.settings)
+    api = FastAPI(
+        openapi_url=None,  # ours is in `openapi`, without the pages that load from a CDN
+        lifespan=_connect_remotes,
+        middleware=[
+            Middleware(OriginMiddleware, engine.settings),
+            Middleware(AdmissionMiddleware, admission, authenticator),
+        ],
+        exception_handlers={
+            **dict.fromkeys((*_EXPECTED, Exception), _answer_error),
+            HTTPException: _answer_http_error,
+            RequestValidationError: _answer_invalid_parameter,
+        },
         # Its spans would copy the query string, which may hold a key and a text.
         telemetry={"tracing": False},
     )
-    app.state.engine = engine
-    app.state.admission = admission = admission or Admission(engine)
-    app.add_middleware(Guard, settings=engine.settings, admission=admission)
-    for protocol in (realtime, interpreting, transcriptions, speech, models, tracing):
-        app.include_router(protocol.router)
-    app.include_router(admin.router)
-    app.include_router(description.router)
-    app.include_router(image_router(engine))
-    app.include_router(status_router(engine, is_warm, admission))
-    return Compression(Tracing(app, engine.monitor))
+    for router in ROUTERS:
+        api.include_router(router)
+    api.state.engine = engine
+    api.state.admission = admission
+    api.state.secrets = authenticator.secrets
+    api.state.policies = PolicyIndex(api.routes)
+
+    app: ASGIApp = TracingMiddleware(api)
+    app = GZipMiddleware(app, compresslevel=_GZIP_LEVEL, exclude_content_types=_ALREADY_COMPRESSED)
+    return ContextMiddleware(app, ServerState(engine, is_warm), api.state.policies)
+
+
+@asynccontextmanager
+async def _connect_remotes(api: FastAPI) -> AsyncIterator[None]:
+    """Open the connections to remote models on the server's own loop, to which they belong."""
+    engine: Engine = api.state.engine
+    engine.routing.attend()
+    yield
+
+
+async def _answer_error(_: HTTPConnection, error: Exception) -> JSONResponse:
+    return error_response(error, current_client().policy.api)
+
+
+async def _answer_http_error(connection: HTTPConnection, error: HTTPException) -> JSONResponse:
+    """Reword one of Starlette's own errors, such as a 404, in the route's dialect."""
+    scope = connection.scope
+    message = (
+        f"{scope.get('method', 'WebSocket')} {scope['path'][:100]}: {error.detail.rstrip('.')}."
+    )
+    code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code)
+    response = await _answer_error(connection, InputError(message, code=code))
+    if error.status_code == 405:  # FastAPI would name only the first route's methods
+        response.headers["Allow"] = ", ".join(connection.app.state.policies.allowed_methods(scope))
+    return response
+
+
+async def _answer_invalid_parameter(
+    connection: HTTPConnection, error: RequestValidationError
+) -> JSONResponse:
+    """Reword FastAPI's 422 for a parameter that it checked itself, such as one in the path."""
+    problem = error.errors()[0]
+    message = f"Bad value for '{problem['loc'][-1]}': {problem['msg']}."
+    return await _answer_error(connection, InputError(message))

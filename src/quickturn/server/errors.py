@@ -1,14 +1,11 @@
-"""Errors."""
+"""Error responses in the dialect of each API: OpenAI's, LibreTranslate's and DeepL's."""
 
 import logging
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
-from starlette.exceptions import HTTPException
-from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 
 from quickturn.runtime.errors import (
@@ -18,83 +15,91 @@ from quickturn.runtime.errors import (
     QuickturnError,
     StoreError,
     UpstreamError,
+    describe_invalid,
 )
-
-
-@dataclass(frozen=True)
-class Dialect:
-    paths: re.Pattern[str]
-    field: str  # the one that holds the message
-    statuses: Mapping[str, int]  # by error code; else 400 for bad input, and 500
-
-    def response(self, error: QuickturnError) -> JSONResponse:
-        status = self.statuses.get(error.code, 400 if isinstance(error, InputError) else 500)
-        return JSONResponse({self.field: str(error)}, status)
-
-
-_COMMON = {
-    "invalid_api_key": 403,
-    "host_not_allowed": 403,
-    "origin_not_allowed": 403,
-    "not_found": 404,
-    "method_not_allowed": 405,
-    "request_timeout": 408,
-    "job_cancelled": 410,
-    "too_many_requests": 429,
-    "server_busy": 503,
-    "store_unavailable": 503,
-}
-_DIALECTS = (
-    Dialect(
-        re.compile(
-            r"/(translate|(translate|download)_file|detect|suggest|languages|frontend|memory|jobs)"
-            r"(/|$)"
-        ),
-        "error",
-        _COMMON | {"missing_api_key": 400, "job_not_ready": 409},
-    ),
-    Dialect(
-        re.compile(r"/v[23]/"),
-        "message",
-        _COMMON
-        | {
-            "missing_api_key": 403,
-            "glossary_read_only": 403,
-            "glossary_not_found": 404,
-            "request_too_large": 413,
-            "job_not_ready": 503,
-            "model_unavailable": 503,
-            "upstream_error": 503,
-        },
-    ),
-)
-
-
-def dialect_of(path: str) -> Dialect | None:
-    return next((dialect for dialect in _DIALECTS if dialect.paths.match(path)), None)
-
+from quickturn.runtime.tasks import explained
 
 logger = logging.getLogger("uvicorn.error")
 
-_STATUS_BY_TYPE = {
-    InputError: 400,
-    UpstreamError: 502,
-    ModelError: 503,
-    BusyError: 503,
-    StoreError: 503,
-}
-_STATUS_BY_CODE = {
-    "invalid_api_key": 401,
+
+@dataclass(frozen=True, eq=False)
+class Dialect:
+    """The conventions of one API: its error body, its statuses, and where a key may be."""
+
+    message_field: str | None  # of a flat error body; None for OpenAI's error object
+    status_by_code: Mapping[str, int]
+    status_by_type: Mapping[type[QuickturnError], int]  # for the other codes; else 500
+    key_in_fields: bool = False  # a key may come in the query or the body
+
+    def status(self, error: QuickturnError) -> int:
+        if error.code in self.status_by_code:
+            return self.status_by_code[error.code]
+        for kind, status in self.status_by_type.items():
+            if isinstance(error, kind):
+                return status
+        return 500
+
+    def body(self, error: QuickturnError) -> dict[str, Any]:
+        if self.message_field:
+            return {self.message_field: str(error)}
+        return {"error": describe_error(error)}
+
+
+_STATUSES = {
     "admin_key_required": 403,
     "host_not_allowed": 403,
     "origin_not_allowed": 403,
     "not_found": 404,
-    "model_not_found": 404,
     "method_not_allowed": 405,
     "request_timeout": 408,
-    "request_too_large": 413,
     "too_many_requests": 429,
+    "missing_extra": 501,
 }
+_TRANSLATION_STATUSES = _STATUSES | {
+    "invalid_api_key": 403,
+    "job_cancelled": 410,
+    "server_busy": 503,
+    "store_unavailable": 503,
+}
+
+OPENAI = Dialect(
+    message_field=None,
+    status_by_code={
+        **_STATUSES,
+        "invalid_api_key": 401,
+        "model_not_found": 404,
+        "request_too_large": 413,
+    },
+    status_by_type={
+        InputError: 400,
+        UpstreamError: 502,
+        ModelError: 503,
+        BusyError: 503,
+        StoreError: 503,
+    },
+)
+# quickturn's own translation endpoints follow it too.
+LIBRETRANSLATE = Dialect(
+    message_field="error",
+    status_by_code={**_TRANSLATION_STATUSES, "missing_api_key": 400, "job_not_ready": 409},
+    status_by_type={InputError: 400},
+    key_in_fields=True,
+)
+DEEPL = Dialect(
+    message_field="message",
+    status_by_code={
+        **_TRANSLATION_STATUSES,
+        "missing_api_key": 403,
+        "glossary_read_only": 403,
+        "glossary_not_found": 404,
+        "request_too_large": 413,
+        "job_not_ready": 503,
+        "model_unavailable": 503,
+        "upstream_error": 503,
+    },
+    status_by_type={InputError: 400},
+    key_in_fields=True,
+)
 
 
 class FieldError(InputError):
@@ -106,25 +111,19 @@ class FieldError(InputError):
 
 
 def first_problem(error: ValidationError, skip: int = 0) -> FieldError:
-    problem = error.errors(include_input=False)[0]
-    param = ".".join(map(str, problem["loc"][skip:]))[:100] or None
-    if problem["type"] == "json_invalid":
-        return FieldError(None, f"{problem['msg']}.", "invalid_json")
-    if problem["type"] == "missing":
+    """Word pydantic's first complaint for a client, without the first `skip` parts of its path."""
+    problem = describe_invalid(error)
+    param = ".".join(map(str, problem.path[skip:]))[:100] or None
+    if problem.kind == "json_invalid":
+        return FieldError(None, f"{problem.cause}.", "invalid_json")
+    if problem.kind == "missing":
         return FieldError(param, f"'{param}' is required.", "missing_required_parameter")
     subject = f"Bad value for '{param}'" if param else "Bad request"
-    cause = problem["msg"].removeprefix("Value error, ")[:200]
-    return FieldError(param, f"{subject}: {cause}.", "invalid_value")
-
-
-def _public(error: Exception) -> QuickturnError:
-    """Only messages that were written for the user go out."""
-    if isinstance(error, QuickturnError):
-        return error
-    return QuickturnError("The server failed. Its log has the cause.")
+    return FieldError(param, f"{subject}: {problem.cause[:200]}.", "invalid_value")
 
 
 def describe_error(error: Exception) -> dict[str, Any]:
+    """Return OpenAI's error object, as HTTP responses and socket events hold it."""
     error = _public(error)
     return {
         "message": str(error),
@@ -134,32 +133,25 @@ def describe_error(error: Exception) -> dict[str, Any]:
     }
 
 
-def error_response(error: Exception, path: str) -> JSONResponse:
-    dialect = dialect_of(path)
-    response = dialect.response(_public(error)) if dialect else _openai_response(error)
+def error_response(error: Exception, dialect: Dialect) -> JSONResponse:
+    """Return the HTTP response for an error, with the headers that its status calls for."""
+    error = _public(error)
+    response = JSONResponse(dialect.body(error), dialect.status(error))
     if isinstance(error, BusyError):
         response.headers["Retry-After"] = str(error.retry_after_s)
     elif response.status_code == 429:
         response.headers["Retry-After"] = "1"
     elif response.status_code == 408:  # the rest of the body must not be waited for again
         response.headers["Connection"] = "close"
+    elif response.status_code == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
-def _openai_response(error: Exception) -> JSONResponse:
-    body = describe_error(error)
-    by_type = next((s for kind, s in _STATUS_BY_TYPE.items() if isinstance(error, kind)), 500)
-    status = _STATUS_BY_CODE.get(body["code"], by_type)
-    challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return JSONResponse({"error": body}, status, challenge)
-
-
-async def answer_error(connection: HTTPConnection, error: Exception) -> JSONResponse:
-    path = connection.scope["path"]
-    if not isinstance(error, HTTPException):
-        return error_response(error, path)
-    route = f"{connection.scope.get('method', 'WebSocket')} {path[:100]}"
-    code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code)
-    response = error_response(InputError(f"{route}: {error.detail.rstrip('.')}.", code=code), path)
-    response.headers.update(error.headers or {})
-    return response
+def _public(error: Exception) -> QuickturnError:
+    """Hide any message that was not written for the user."""
+    if isinstance(error, QuickturnError):
+        return error
+    if isinstance(error, ModuleNotFoundError):  # it may name an extra that is not installed
+        return explained(error)
+    return QuickturnError("The server failed. Its log has the cause.")

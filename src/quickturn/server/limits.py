@@ -1,4 +1,4 @@
-"""Size limits, set well above real use. `docs/limits.md` lists them."""
+"""Limits on size, rate and time, set well above real use. `docs/limits.md` lists them."""
 
 MIB = 1 << 20
 
@@ -16,7 +16,8 @@ SOCKET_MESSAGE_BYTES = 24 * MIB  # base64 makes the largest append 20 MiB
 REQUESTS_PER_SECOND = 2000  # for each API key
 BODIES_BYTES = 512 * MIB  # of each API key's requests in progress, apart from recordings
 SMALL_BODY_BYTES = 1 << 16  # such a body is never refused for the others
-UPLOAD_STALL_SECONDS, UPLOAD_BYTES_PER_SECOND = 60, 1000
+UPLOAD_STALL_SECONDS = 60
+UPLOAD_BYTES_PER_SECOND = 1000  # the slowest upload that is waited for
 # A player that reads as it plays can leave the system's buffers full for minutes.
 READ_STALL_SECONDS = 300
 UNREAD_BYTES = 16 * MIB  # of a conversation's events: four minutes of speech
@@ -39,15 +40,3 @@ CACHE_SECONDS = 86_400
 IDEMPOTENT_SECONDS = 86_400
 IDEMPOTENT_BYTES = 32 * MIB  # of answers, for each API key
 IDEMPOTENT_RUNNING = 256  # for each API key
-
-
-def takes_file(path: str) -> bool:
-    return path in ("/translate_file", "/v2/document", "/jobs")
-
-
-def body_limit(path: str) -> int:
-    if path in ("/v1/audio/transcriptions", "/v1/audio/translations"):
-        return UPLOAD_BYTES
-    if path == "/v1/images/translations":
-        return IMAGE_BYTES
-    return FILE_BYTES if takes_file(path) else JSON_BYTES

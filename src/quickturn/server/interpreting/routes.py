@@ -7,16 +7,17 @@ from typing import Any
 from fastapi import APIRouter, Request, WebSocket
 from starlette.responses import PlainTextResponse
 
-from quickturn.server.inputs import JSON, takes
 from quickturn.server.interpreting.subtitling import SubtitleOrder, subtitle_text
+from quickturn.server.policy import policy
 from quickturn.server.realtime import sockets
-from quickturn.server.realtime.client_secrets import SecretRequest, mint
-from quickturn.server.requests import parsing
+from quickturn.server.realtime.client_secrets import SecretBody, mint
+from quickturn.server.requests import JSON, reads_itself
 
 router = APIRouter()
 
 
 @router.websocket("/v1/realtime/translations")
+@policy(key="or_secret", admission="call")
 async def translations(socket: WebSocket) -> None:
     async with sockets.accepted(socket):
         await _load()
@@ -25,19 +26,19 @@ async def translations(socket: WebSocket) -> None:
         await TranslationSession(socket, socket.app.state.engine).run()
 
 
-@router.post("/v1/realtime/translations/client_secrets", response_model=None)
-@takes(SecretRequest, JSON)
-async def create_secret(request: Request) -> dict[str, Any]:
+@router.post("/v1/realtime/translations/client_secrets")
+async def create_secret(request: Request, asked: SecretBody) -> dict[str, Any]:
     await _load()
     from quickturn.server.interpreting.translation_protocol import Session
 
-    with parsing():
-        asked = SecretRequest.model_validate_json(await request.body() or b"{}")
     return await mint(request, asked, Session().updated(asked.session).spelled())
 
 
-@router.post("/v1/realtime/translations/subtitles")
-@takes(SubtitleOrder, JSON)
+@router.post(
+    "/v1/realtime/translations/subtitles",
+    response_class=PlainTextResponse,
+    dependencies=[reads_itself(SubtitleOrder, JSON)],
+)
 async def subtitles(request: Request) -> PlainTextResponse:
     return PlainTextResponse(await asyncio.to_thread(subtitle_text, await request.body()))
 

@@ -16,6 +16,7 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import first_of
 from quickturn.runtime.telemetry.record import Api
+from quickturn.server.context import current_client
 from quickturn.server.errors import FieldError
 from quickturn.server.interpreting.exchange import answer_each
 from quickturn.server.interpreting.transcription_protocol import Session
@@ -36,7 +37,7 @@ async def transcription_session(
 ) -> None:
     """`created` says that the client has had `session.created`, and asked for these changes."""
     session = Session().updated(changes or {})
-    hearing = await _hearing(session, engine, socket.scope["owner"])
+    hearing = await _hearing(session, engine, current_client().owner)
     greeting = "session.updated" if created else "session.created"
     await sockets.send(socket, event(greeting, session=session.model_dump()))
     await _Transcribing(socket, engine, session, hearing).run()
@@ -123,7 +124,7 @@ class _Transcribing:
         self._captioner.result().flush()
 
     async def _configure(self, session: Session) -> None:
-        hearing = await _hearing(session, self._engine, self._socket.scope["owner"])
+        hearing = await _hearing(session, self._engine, current_client().owner)
         if self._captioner.done():
             self._captioner.result().configure(hearing)
         if session.audio.input.format != self._microphone.format:
@@ -140,7 +141,7 @@ class _Transcribing:
             if caption.text or caption.tentative or request:
                 await self._tell_words(caption, detects=detects and not request)
             if timing := self._utterances.note(caption):
-                await sockets.send(self._socket, timing)
+                await sockets.send(self._socket, event("quickturn.utterance.timing", **timing))
             if self._turn and (request or (detects and caption.utterance_ended)):
                 await self._end(self._turn, caption, detected=not request)
 

@@ -15,6 +15,7 @@ from quickturn.interpreting.interpreter import Interpreter
 from quickturn.models.recogniser import text_of
 from quickturn.runtime.tasks import first_of
 from quickturn.runtime.telemetry.record import Api
+from quickturn.server.context import current_client
 from quickturn.server.interpreting.exchange import answer_each
 from quickturn.server.interpreting.translation_protocol import EVENT, Append, Close, Session
 from quickturn.server.realtime import client_events, sockets
@@ -28,7 +29,7 @@ class TranslationSession:
     def __init__(self, socket: WebSocket, engine: Engine) -> None:
         self._socket, self._engine = socket, engine
         named = {"model": socket.query_params.get("model")}
-        self._session = Session().updated(named).updated(socket.scope.get("preset", {}))
+        self._session = Session().updated(named).updated(current_client().preset or {})
         self._microphone = Microphone(self._session.audio.input.format)
         # Not opened until the languages are known, as they choose the recogniser.
         self._opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -50,7 +51,7 @@ class TranslationSession:
                 for message in _told(happened, self._interpreter.options.sample_rate):
                     await sockets.send(self._socket, message)
                 if timing := self._utterances.note(happened, self._interpreter.options.sample_rate):
-                    await sockets.send(self._socket, timing)
+                    await sockets.send(self._socket, event("quickturn.utterance.timing", **timing))
         await sockets.send(self._socket, event("session.closed"))
 
     async def _apply(self, text: str | None) -> None:
@@ -74,7 +75,7 @@ class TranslationSession:
                 assert_never(request)
 
     async def _configure(self, session: Session) -> Interpreter:
-        options, engine = session.options(self._socket.scope["owner"]), self._engine
+        options, engine = session.options(current_client().owner), self._engine
         if self._interpreter:
             await self._interpreter.configure(options)
         else:

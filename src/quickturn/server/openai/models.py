@@ -1,24 +1,17 @@
-"""Models."""
+"""`GET /v1/models`, and how a client's model and voice names map to ours.
+
+A client's name only ever selects among ours. None of them reaches a loader.
+"""
 
 import re
+from typing import Literal
 
-from fastapi import APIRouter, Request
-from starlette.responses import JSONResponse
+from fastapi import APIRouter
+from typing_extensions import TypedDict
 
-from quickturn.engine import Engine
 from quickturn.models.registry import ModelRegistry
+from quickturn.server.context import current_client
 from quickturn.server.errors import FieldError
-
-
-def listed_voice(models: ModelRegistry, name: str | None) -> str | None:
-    """Any other name, such as OpenAI's `alloy`, gets the default voice."""
-    return name if name in models.voices()[1:] else None
-
-
-def chat_model(models: ModelRegistry) -> str:
-    others = (model.id for model in models.in_use() if model.job == "chat")
-    return models.chat_id() or next(others, "quickturn")
-
 
 router = APIRouter()
 
@@ -26,25 +19,50 @@ router = APIRouter()
 _OPENAI_NAME = re.compile(r"(gpt|chatgpt|whisper|tts)-|o\d")
 
 
+class ModelCard(TypedDict):
+    id: str
+    object: Literal["model"]
+    created: int
+    owned_by: str
+
+
+class ModelList(TypedDict):
+    object: Literal["list"]
+    data: list[ModelCard]
+
+
 @router.get("/v1/models")
-async def list_models(request: Request) -> JSONResponse:
-    return JSONResponse({"object": "list", "data": list(map(_card, _ids(request)))})
+async def list_models() -> ModelList:
+    """List the models in use and the voices."""
+    return {"object": "list", "data": [_card(name) for name in _model_ids()]}
 
 
 @router.get("/v1/models/{name:path}")
-async def retrieve_model(request: Request, name: str) -> JSONResponse:
-    if name not in _ids(request) and not _OPENAI_NAME.match(name):
+async def retrieve_model(name: str) -> ModelCard:
+    """Describe one of our models, or any with one of OpenAI's names."""
+    if name not in _model_ids() and not _OPENAI_NAME.match(name):
         message = f"There is no model {name[:100]!r}. GET /v1/models lists them."
         raise FieldError("model", message, "model_not_found")
-    return JSONResponse(_card(name))
+    return _card(name)
 
 
-def _ids(request: Request) -> list[str]:
-    """The chat model leads, because chat clients take the first entry."""
-    engine: Engine = request.app.state.engine
-    loaded = [model.id for model in engine.models.in_use()]
-    return list(dict.fromkeys([chat_model(engine.models), *loaded, *engine.models.voices()]))
+def listed_voice(models: ModelRegistry, name: str | None) -> str | None:
+    """Return a voice's name if it is one of ours. Any other, such as `alloy`, is the default."""
+    return name if name in models.voices()[1:] else None
 
 
-def _card(name: str) -> dict[str, object]:
+def chat_model(models: ModelRegistry) -> str:
+    """Return the name under which clients see the chat model."""
+    in_use = (model.id for model in models.in_use() if model.job == "chat")
+    return models.chat_id() or next(in_use, "quickturn")
+
+
+def _model_ids() -> list[str]:
+    """Return every name. The chat model leads, because chat clients take the first entry."""
+    models = current_client().engine.models
+    in_use = [model.id for model in models.in_use()]
+    return list(dict.fromkeys([chat_model(models), *in_use, *models.voices()]))
+
+
+def _card(name: str) -> ModelCard:
     return {"id": name, "object": "model", "created": 0, "owned_by": "quickturn"}

@@ -1,30 +1,32 @@
-"""`POST /v1/audio/speech`."""
+"""`POST /v1/audio/speech`: text to speech, streamed as it is made."""
 
 import asyncio
 from base64 import b64encode
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Response
 from pydantic import Field
-from starlette.responses import Response
 
 from quickturn.audio.encoder import FORMATS, StreamEncoder
 from quickturn.audio.samples import Samples
-from quickturn.engine import Engine
-from quickturn.server.inputs import JSON, takes
+from quickturn.runtime.telemetry.record import Api
+from quickturn.server.context import current_client
 from quickturn.server.limits import SPEECH_CHARACTERS
 from quickturn.server.openai.models import listed_voice
-from quickturn.server.requests import Schema, Speed, VoiceName, parsing
-from quickturn.server.responses import StreamedResponse, event_stream
+from quickturn.server.policy import policy
+from quickturn.server.requests import Schema, Speed, VoiceName, json_body
+from quickturn.server.responses import EVENT_STREAM, StreamedResponse, event_stream, sends
 
 router = APIRouter()
 
 _SAMPLE_RATE = 24_000  # what clients assume of `pcm`
 
 
-class _SpeechRequest(Schema):
+class SpeechRequest(Schema):
+    """A text, the voice that reads it, and the format of the audio."""
+
     input: str = Field(min_length=1, max_length=SPEECH_CHARACTERS)
     voice: VoiceName | None = None
     speed: Speed = 1.0
@@ -32,21 +34,20 @@ class _SpeechRequest(Schema):
     stream_format: Literal["audio", "sse"] = "audio"
 
 
-@router.post("/v1/audio/speech")
-@takes(_SpeechRequest, JSON)
-async def speak(request: Request) -> Response:
-    engine: Engine = request.app.state.engine
-    with parsing():
-        body = _SpeechRequest.model_validate_json(await request.body())
-    voice = listed_voice(engine.models, body.voice)
-    speech = engine.aspeak(body.input, voice=voice, speed=body.speed, sample_rate=_SAMPLE_RATE)
-    chunks = _encoded(speech, body.response_format)
-    if body.stream_format == "sse":
+@router.post("/v1/audio/speech", response_class=Response, responses=sends("audio/*", EVENT_STREAM))
+@policy(admission="work", trace=Api.SPEECH)
+async def create_speech(asked: Annotated[SpeechRequest, json_body(SpeechRequest)]) -> Response:
+    """Read a text aloud."""
+    engine = current_client().engine
+    voice = listed_voice(engine.models, asked.voice)
+    speech = engine.aspeak(asked.input, voice=voice, speed=asked.speed, sample_rate=_SAMPLE_RATE)
+    chunks = _encode(speech, asked.response_format)
+    if asked.stream_format == "sse":
         return event_stream(_events(chunks))
-    return StreamedResponse(chunks, FORMATS[body.response_format])
+    return StreamedResponse(chunks, FORMATS[asked.response_format])
 
 
-async def _encoded(speech: AsyncGenerator[Samples], format: str) -> AsyncGenerator[bytes]:
+async def _encode(speech: AsyncGenerator[Samples], format: str) -> AsyncGenerator[bytes]:
     encoder = StreamEncoder(format, _SAMPLE_RATE)
     async with aclosing(speech):
         async for samples in speech:
@@ -61,5 +62,5 @@ async def _events(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[object]:
     async with aclosing(chunks):
         async for chunk in chunks:
             yield {"type": "speech.audio.delta", "audio": b64encode(chunk)}
-    usage = dict.fromkeys(("input_tokens", "output_tokens", "total_tokens"), 0)
+    usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
     yield {"type": "speech.audio.done", "usage": usage}

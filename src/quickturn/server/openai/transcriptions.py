@@ -1,126 +1,218 @@
-"""`POST /v1/audio/transcriptions` and `POST /v1/audio/translations`."""
+"""`POST /v1/audio/transcriptions` and `/v1/audio/translations`, in each `response_format`."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+import zlib
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import replace
 from functools import partial
-from typing import BinaryIO, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, NotRequired
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from pydantic import Field
-from starlette.datastructures import UploadFile
-from starlette.responses import Response
+from starlette.responses import JSONResponse, PlainTextResponse
+from typing_extensions import TypedDict
 
-from quickturn.engine import Engine
-from quickturn.server.errors import FieldError
-from quickturn.server.inputs import takes_upload
-from quickturn.server.limits import NAME_CHARACTERS, UPLOAD_SECONDS
-from quickturn.server.openai.transcript_formats import Format, of_transcript, of_translation
-from quickturn.server.requests import Schema, parsing
-from quickturn.server.responses import event_stream, while_connected
+from quickturn.interpreting.subtitles import cues, to_srt, to_vtt
+from quickturn.runtime.telemetry.record import Api
+from quickturn.server.context import current_client
+from quickturn.server.limits import UPLOAD_BYTES, UPLOAD_SECONDS
+from quickturn.server.policy import policy
+from quickturn.server.requests import Name, Schema, UploadedForm, multipart_upload, while_connected
+from quickturn.server.responses import EVENT_STREAM, event_stream, sends
 from quickturn.stt.recordings import TranscriptionProgress
-from quickturn.stt.transcriber import Transcript
+from quickturn.stt.transcriber import Transcript, TranscriptSegment
+from quickturn.text.languages import is_spaced
+
+if TYPE_CHECKING:
+    from quickturn.interpreting.subtitles import Subtitles
 
 router = APIRouter()
 
-_GRANULARITIES = "timestamp_granularities"
 
+class AudioFields(Schema):
+    """How to transcribe a recording. The last three are quickturn's, for translations."""
 
-class _Options(Schema):
-    language: str = Field(default="", max_length=NAME_CHARACTERS)
+    language: Name = ""
     prompt: str = Field(default="", max_length=20_000)
-    response_format: Format = "json"
+    response_format: Literal["json", "text", "verbose_json", "srt", "vtt"] = "json"
     timestamp_granularities: list[Literal["word", "segment"]] = Field(default=[], fail_fast=True)
     stream: bool = False
-    # These three are our own, for translations.
-    target_language: str = Field(default="en", max_length=NAME_CHARACTERS)
+    target_language: Name = "en"
     bilingual: bool = False
-    glossary: str | None = Field(default=None, max_length=NAME_CHARACTERS)
+    glossary: Name | None = None
 
 
-@dataclass(frozen=True)
-class _Upload:
-    audio: BinaryIO
-    name: str
-    options: _Options
+class WordResponse(TypedDict):
+    word: str
+    start: float
+    end: float
 
 
-@router.post("/v1/audio/transcriptions")
-@takes_upload(_Options)
-async def transcribe(request: Request) -> Response:
-    engine: Engine = request.app.state.engine
-    async with AsyncExitStack() as stack:
-        upload = await stack.enter_async_context(_uploaded(request))
-        options = upload.options
-        work = partial(
-            engine.atranscribe,
-            upload.audio,
-            language=options.language or None,
-            prompt=options.prompt,
-            name=upload.name,
-            max_seconds=UPLOAD_SECONDS,
-        )
-        if options.stream:
-            return event_stream(_events(work, stack.pop_all()))
-        async with while_connected(request.receive):
-            transcript = await work()
-    words = "word" in options.timestamp_granularities
-    return await asyncio.to_thread(of_transcript, transcript, options.response_format, words)
+class SegmentResponse(TypedDict):
+    id: int
+    start: float
+    end: float
+    text: str
+    tokens: list[int]
+    avg_logprob: float
+    compression_ratio: float
+    seek: int
+    temperature: float
+    no_speech_prob: float
 
 
-@router.post("/v1/audio/translations")
-@takes_upload(_Options)
-async def translate(request: Request) -> Response:
-    engine: Engine = request.app.state.engine
-    async with _uploaded(request) as upload, while_connected(request.receive):
-        options = upload.options
-        subtitles = await engine.asubtitle(
-            upload.audio,
-            to=options.target_language,
-            source=options.language or None,
-            prompt=options.prompt,
-            glossary=options.glossary,
-            owner=request.scope["owner"],
-            name=upload.name,
-            max_seconds=UPLOAD_SECONDS,
-        )
-    return await asyncio.to_thread(
-        of_translation,
-        subtitles,
-        options.target_language,
-        options.response_format,
-        options.bilingual,
+class AudioUsage(TypedDict):
+    type: Literal["duration"]
+    seconds: float
+
+
+class TranscriptResponse(TypedDict):
+    """A recording's text. The fields after `usage` come with `verbose_json`."""
+
+    text: str
+    usage: NotRequired[AudioUsage]
+    task: NotRequired[str]
+    language: NotRequired[str]
+    duration: NotRequired[float]
+    segments: NotRequired[list[SegmentResponse]]
+    words: NotRequired[list[WordResponse]]
+
+
+_AudioForm = Annotated[
+    UploadedForm[AudioFields],
+    multipart_upload(AudioFields, "audio", lists=["timestamp_granularities"]),
+]
+
+
+@router.post(
+    "/v1/audio/transcriptions",
+    response_model=TranscriptResponse,
+    responses=sends("text/plain", "text/vtt", EVENT_STREAM),
+)
+@policy(body_limit=UPLOAD_BYTES, upload="disk", admission="work", trace=Api.TRANSCRIPTION)
+async def create_transcription(request: Request, form: _AudioForm) -> Response:
+    """Transcribe a recording."""
+    asked = form.fields
+    transcribe = partial(
+        current_client().engine.atranscribe,
+        form.file.file,
+        language=asked.language or None,
+        prompt=asked.prompt,
+        name=form.quoted_name or "the upload",
+        max_seconds=UPLOAD_SECONDS,
     )
+    if asked.stream:
+        return event_stream(_events(transcribe))
+    async with while_connected(request.receive):
+        transcript = await transcribe()
+    return await asyncio.to_thread(_format_transcript, transcript, asked)
 
 
-@asynccontextmanager
-async def _uploaded(request: Request) -> AsyncIterator[_Upload]:
-    async with request.form(max_files=1, max_fields=64) as form:
-        if not isinstance(file := form.get("file"), UploadFile):
-            message = "'file' is required: upload the audio as multipart/form-data."
-            raise FieldError("file", message, "missing_required_parameter")
-        listed = form.getlist(f"{_GRANULARITIES}[]") + form.getlist(_GRANULARITIES)
-        fields = {key: form[key] or None for key in form}
-        with parsing():
-            options = _Options.model_validate({**fields, _GRANULARITIES: listed})
-        yield _Upload(
-            file.file, repr(file.filename[:100]) if file.filename else "the upload", options
+@router.post(
+    "/v1/audio/translations",
+    response_model=TranscriptResponse,
+    responses=sends("text/plain", "text/vtt"),
+)
+@policy(body_limit=UPLOAD_BYTES, upload="disk", admission="work", trace=Api.TRANSCRIPTION)
+async def create_translation(request: Request, form: _AudioForm) -> Response:
+    """Transcribe a recording and translate it."""
+    asked = form.fields
+    client = current_client()
+    async with while_connected(request.receive):
+        subtitles = await client.engine.asubtitle(
+            form.file.file,
+            to=asked.target_language,
+            source=asked.language or None,
+            prompt=asked.prompt,
+            glossary=asked.glossary,
+            owner=client.owner,
+            name=form.quoted_name or "the upload",
+            max_seconds=UPLOAD_SECONDS,
         )
+    return await asyncio.to_thread(_format_translation, subtitles, asked)
 
 
-async def _events(
-    work: Callable[..., Awaitable[Transcript]], upload: AsyncExitStack
-) -> AsyncGenerator[object]:
-    """A long recording's text comes as it is recognised."""
-    news = asyncio.Queue[TranscriptionProgress | None]()
-    async with upload:
-        task = asyncio.ensure_future(work(on_progress=news.put_nowait))
-        task.add_done_callback(lambda _: news.put_nowait(None))
-        try:
-            while progress := await news.get():
-                if progress.text:
-                    yield {"type": "transcript.text.delta", "delta": progress.text}
-            yield {"type": "transcript.text.done", "text": task.result().text}
-        finally:
-            task.cancel()
+async def _events(transcribe: Callable[..., Awaitable[Transcript]]) -> AsyncGenerator[object]:
+    """Yield a long recording's text as it is recognised."""
+    updates = asyncio.Queue[TranscriptionProgress | None]()
+    task = asyncio.ensure_future(transcribe(on_progress=updates.put_nowait))
+    task.add_done_callback(lambda _: updates.put_nowait(None))
+    try:
+        while progress := await updates.get():
+            if progress.text:
+                yield {"type": "transcript.text.delta", "delta": progress.text}
+        yield {"type": "transcript.text.done", "text": task.result().text}
+    finally:
+        task.cancel()
+
+
+def _format_transcript(transcript: Transcript, asked: AudioFields) -> Response:
+    match asked.response_format:
+        case "srt":
+            return _plain_text(to_srt(cues(transcript.segments)), "srt")
+        case "vtt":
+            return _plain_text(to_vtt(cues(transcript.segments)), "vtt")
+        case "text":
+            return _plain_text(transcript.text + "\n", "text")
+        case "json":
+            body = TranscriptResponse(text=transcript.text)
+        case "verbose_json":
+            body = _verbose(transcript, "transcribe")
+            if "word" in asked.timestamp_granularities:
+                body["words"] = [
+                    {"word": word.text.strip(), "start": word.start_s, "end": word.end_s}
+                    for segment in transcript.segments
+                    for word in segment.words
+                ]
+    body["usage"] = {"type": "duration", "seconds": transcript.duration_s}
+    return JSONResponse(body)
+
+
+def _format_translation(subtitles: "Subtitles", asked: AudioFields) -> Response:
+    format = asked.response_format
+    if format in ("srt", "vtt"):
+        return _plain_text(subtitles.text(format, both=asked.bilingual), format)
+    segments = tuple(
+        replace(sentence, text=translation.strip() or sentence.text)
+        for sentence, translation in zip(subtitles.sentences, subtitles.translations, strict=True)
+    )
+    separator = " " if is_spaced(asked.target_language) else ""
+    text = separator.join(segment.text for segment in segments)
+    if format == "text":
+        return _plain_text(text + "\n", format)
+    if format == "json":
+        return JSONResponse(TranscriptResponse(text=text))
+    translated = Transcript(text, asked.target_language, subtitles.duration_s, segments)
+    return JSONResponse(_verbose(translated, "translate"))
+
+
+def _verbose(transcript: Transcript, task: str) -> TranscriptResponse:
+    segments = enumerate(transcript.segments)
+    return {
+        "text": transcript.text,
+        "task": task,
+        "language": transcript.language,
+        "duration": transcript.duration_s,
+        "segments": [_describe_segment(index, segment) for index, segment in segments],
+    }
+
+
+def _describe_segment(index: int, segment: TranscriptSegment) -> SegmentResponse:
+    data = segment.text.encode()
+    return {
+        "id": index,
+        "start": segment.start_s,
+        "end": segment.end_s,
+        "text": segment.text,
+        "tokens": [token for word in segment.words for token in word.tokens],
+        "avg_logprob": segment.log_probability,
+        "compression_ratio": len(data) / len(zlib.compress(data)),
+        # The SDKs require these. Decoding is greedy, and only speech is decoded.
+        "seek": 0,
+        "temperature": 0.0,
+        "no_speech_prob": 0.0,
+    }
+
+
+def _plain_text(text: str, format: str) -> Response:
+    return PlainTextResponse(text, media_type="text/vtt" if format == "vtt" else None)

@@ -1,16 +1,19 @@
 """`POST /v1/realtime/client_secrets`."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request
 from pydantic import Field
 
 from quickturn.conversation.history import new_id
 from quickturn.server.client_secrets import ClientSecrets
-from quickturn.server.inputs import JSON, takes
+from quickturn.server.context import current_client
 from quickturn.server.limits import SECRET_SECONDS
 from quickturn.server.realtime.session import Session
-from quickturn.server.requests import Schema, parsing
+from quickturn.server.requests import (
+    Schema,
+    json_body,
+)
 
 router = APIRouter()
 
@@ -25,11 +28,11 @@ class SecretRequest(Schema):
     session: dict[str, Any] = Field(default_factory=dict)
 
 
-@router.post("/v1/realtime/client_secrets", response_model=None)
-@takes(SecretRequest, JSON)
-async def create(request: Request) -> dict[str, Any]:
-    with parsing():
-        asked = SecretRequest.model_validate_json(await request.body() or b"{}")
+SecretBody = Annotated[SecretRequest, json_body(SecretRequest, may_be_empty=True)]
+
+
+@router.post("/v1/realtime/client_secrets")
+async def create(request: Request, asked: SecretBody) -> dict[str, Any]:
     session = Session.default(request.app.state.engine.models)
     if asked.session.get("type") == "transcription":
         heard = session.updated(asked.session | {"type": "realtime"}).audio.input.model_dump()
@@ -44,7 +47,7 @@ async def create(request: Request) -> dict[str, Any]:
 async def mint(
     request: Request, asked: SecretRequest, spelled_session: dict[str, Any]
 ) -> dict[str, Any]:
-    secrets: ClientSecrets = request.scope["secrets"]
-    owner, seconds = request.scope["owner"], asked.expires_after.seconds
+    secrets: ClientSecrets = request.app.state.secrets
+    owner, seconds = current_client().owner, asked.expires_after.seconds
     value, expires_at = await secrets.mint(owner, seconds, asked.session)
     return {"value": value, "expires_at": expires_at, "session": spelled_session}

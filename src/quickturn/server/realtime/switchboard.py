@@ -11,6 +11,7 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import Tasks, explained
 from quickturn.server import limits
 from quickturn.server.admission import Admission
+from quickturn.server.context import current_client
 from quickturn.server.errors import logger
 from quickturn.server.realtime.adapter import Adapter
 from quickturn.server.realtime.circuit import Circuit
@@ -78,10 +79,11 @@ class Switchboard:
             self.sessions[circuit_id].hang_up()
 
 
-def find(circuits: dict[str, Circuit], circuit_id: str, asker: HTTPConnection) -> Circuit:
+def find(circuits: dict[str, Circuit], circuit_id: str) -> Circuit:
     """Another key's circuit looks like one that does not exist."""
-    circuit, scope = circuits.get(circuit_id), asker.scope
-    owners = (scope["owner"],) if "preset" in scope else (scope["owner"], None)
+    circuit = circuits.get(circuit_id)
+    client = current_client()
+    owners = (client.owner, None) if client.preset is None else (client.owner,)
     if circuit is None or circuit.over.is_set() or circuit.owner not in owners:
         raise InputError(f"{circuit_id[:100]!r} has ended, or never began.", code="not_found")
     return circuit

@@ -6,12 +6,15 @@ from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, WebSocket
+from starlette.requests import HTTPConnection
 
 from quickturn.conversation import events
 from quickturn.conversation.history import new_id
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.replicas import located
+from quickturn.server.context import current_client
 from quickturn.server.limits import MIB, UNREAD_BYTES
+from quickturn.server.policy import AdmissionClass, policy
 from quickturn.server.realtime import client_events, sockets
 from quickturn.server.realtime.circuit import Circuit
 from quickturn.server.realtime.outbox import Outbox
@@ -21,22 +24,33 @@ from quickturn.server.realtime.switchboard import Switchboard, find
 router = APIRouter()
 
 
+def _admission_class(socket: HTTPConnection) -> AdmissionClass:
+    """Tell a side channel and a resumed session from a new call."""
+    query = socket.query_params
+    if "call_id" in query:
+        return "side_channel"
+    preset = current_client().preset or {}
+    is_transcription = "transcription" in (query.get("intent"), preset.get("type"))
+    return "resumed_call" if "session_id" in query and not is_transcription else "call"
+
+
 @router.websocket("/v1/realtime")
+@policy(key="or_secret", admission=_admission_class)
 async def realtime(socket: WebSocket) -> None:
     switchboard, query = Switchboard.of(socket), socket.query_params
-    preset = socket.scope.get("preset", {})
+    preset = current_client().preset or {}
     async with sockets.accepted(socket):
         if "call_id" in query:
-            circuit = find(switchboard.calls, query["call_id"], socket)
+            circuit = find(switchboard.calls, query["call_id"])
             await circuit.watch(sockets.texts(socket), partial(sockets.write, socket))
         elif "transcription" in (query.get("intent"), preset.get("type")):
             await _transcribe(socket, preset or None, created=False)
         else:
             if "session_id" in query:
-                circuit = find(switchboard.sessions, query["session_id"], socket)
+                circuit = find(switchboard.sessions, query["session_id"])
             else:
                 id = located(new_id("sess"), socket.app.state.engine.settings.replica)
-                circuit = await switchboard.open(id, socket.scope["owner"], preset)
+                circuit = await switchboard.open(id, current_client().owner, preset)
             carrier = _Carrier(socket, circuit)
             await circuit.carry(carrier.listen(), carrier.narrate(), carrier.write())
             switchboard.forget_oldest_dropped(circuit.owner)

@@ -1,1 +1,1 @@
-"""What the translation APIs share, and what quickturn adds to them in LibreTranslate's names."""
+"""quickturn's own translation endpoints: streams, live typing, the memory, jobs and images."""

@@ -4,123 +4,168 @@ import asyncio
 import base64
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, NotRequired
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator, Field, WithJsonSchema
-from pydantic_core import to_json
-from starlette.datastructures import UploadFile
-from starlette.responses import Response
+from typing_extensions import TypedDict
 
-from quickturn.documents.messages import ImageFormat, Region, TranslatedImage
-from quickturn.engine import Engine
+from quickturn.documents.messages import ImageFormat, ImageLine, Region, TranslatedImage
 from quickturn.runtime.tasks import in_daemon_thread
+from quickturn.runtime.telemetry.record import Api
+from quickturn.server.context import current_client
 from quickturn.server.errors import FieldError
-from quickturn.server.inputs import takes_upload
-from quickturn.server.limits import NAME_CHARACTERS
-from quickturn.server.requests import Schema, parsing
-from quickturn.server.responses import event_stream, while_connected
+from quickturn.server.limits import IMAGE_BYTES
+from quickturn.server.policy import policy
+from quickturn.server.requests import Name, Schema, UploadedForm, multipart_upload, while_connected
+from quickturn.server.responses import EVENT_STREAM, event_stream, json_response, sends
 from quickturn.translation.messages import Options
 
-# More would be no quicker, as they share the cores, and each holds its pixels.
-AT_ONCE = 4
+router = APIRouter()
 
-_Name = Annotated[str, Field(max_length=NAME_CHARACTERS)]
+# More would be no quicker, as they share the cores, and each holds its pixels.
+IMAGES_AT_ONCE = 4
+
 _Area = Annotated[
     list[int],
     Field(fail_fast=True),
-    BeforeValidator(lambda v: str(v).split(",", 4)),
+    BeforeValidator(lambda value: str(value).split(",", 4)),
     WithJsonSchema({"type": "string", "pattern": "^[0-9]+(,[0-9]+){3}$"}),
 ]
 
 
-class _Order(Schema):
-    target: _Name
-    source: _Name | None = None
-    glossary: _Name | None = None
+class ImageFields(Schema):
+    """How to translate an image, and what to send back."""
+
+    target: Name
+    source: Name | None = None
+    glossary: Name | None = None
     area: _Area | None = None
     output_format: ImageFormat | Literal["none"] | None = None
     response_format: Literal["json", "image"] = "json"
     stream: bool = False
 
 
-def image_router(engine: Engine) -> APIRouter:
-    router, turns = APIRouter(), asyncio.Semaphore(AT_ONCE)
+class BoxResponse(TypedDict):
+    x: int
+    y: int
+    width: int
+    height: int
 
-    async def translated(
-        data: bytes, name: str, order: _Order, owner: str
-    ) -> AsyncGenerator[Region | TranslatedImage]:
-        # The imports take long enough to stall a live call on the same loop.
-        service = await in_daemon_thread(lambda: engine.images)
-        options = Options(order.target, order.source, glossary=order.glossary, owner=owner)
-        stream = service.stream(
-            data, options, name=name, area=order.area, output_format=order.output_format
-        )
-        # Gathered apart from the sending, so that a client that reads slowly holds no turn.
-        ready = asyncio.Queue[Region | TranslatedImage | None]()
 
-        async def gather() -> None:
-            try:
-                async with turns, aclosing(stream):
-                    async for event in stream:
-                        ready.put_nowait(event)
-            finally:
-                ready.put_nowait(None)
+class RegionResponse(TypedDict):
+    text: str
+    box: BoxResponse
+    line_height_px: float
+    lines: tuple[ImageLine, ...]
+    translation: str
+    source: str | None
+    target: str
+    page: int
 
-        work = asyncio.create_task(gather())
+
+class ImageResponse(TypedDict):
+    width: int
+    height: int
+    text: str
+    regions: list[RegionResponse]
+    media_type: NotRequired[str]
+    b64_json: NotRequired[str]
+
+
+@router.post(
+    "/v1/images/translations",
+    response_model=ImageResponse,
+    responses=sends(EVENT_STREAM, "image/*"),
+)
+@policy(body_limit=IMAGE_BYTES, upload="memory", admission="work", trace=Api.IMAGE)
+async def translate_image(
+    request: Request,
+    form: Annotated[UploadedForm[ImageFields], multipart_upload(ImageFields, "image")],
+) -> Response:
+    """Translate the text in an image, and draw the translation in its place."""
+    asked = form.fields
+    if asked.response_format == "image" and (asked.stream or asked.output_format == "none"):
+        message = "The response cannot be an image with stream, or with output_format 'none'."
+        raise FieldError("response_format", message)
+    data = await form.file.read()
+    await form.file.close()
+    results = _translate(data, form.quoted_name or "The upload", asked)
+    if asked.stream:
+        return event_stream(_events(results))
+    async with while_connected(request.receive), aclosing(results):
+        [image] = [result async for result in results if isinstance(result, TranslatedImage)]
+    if asked.response_format == "image":
+        return Response(image.data, media_type=image.media_type)
+    return await asyncio.to_thread(lambda: json_response(_describe_image(image)))
+
+
+def _image_slots() -> asyncio.Semaphore:
+    return asyncio.Semaphore(IMAGES_AT_ONCE)
+
+
+async def _translate(
+    data: bytes, name: str, asked: ImageFields
+) -> AsyncGenerator[Region | TranslatedImage]:
+    """Yield each region as it is translated, and then the whole image."""
+    client = current_client()
+    # The imports take long enough to stall a live call on the same loop.
+    service = await in_daemon_thread(lambda: client.engine.images)
+    options = Options(asked.target, asked.source, glossary=asked.glossary, owner=client.owner)
+    stream = service.stream(
+        data, options, name=name, area=asked.area, output_format=asked.output_format
+    )
+    # Gathered apart from the sending, so that a client that reads slowly holds no slot.
+    ready = asyncio.Queue[Region | TranslatedImage | None]()
+
+    async def gather() -> None:
         try:
-            while event := await ready.get():
-                yield event
-            await work
+            async with client.server.shared(_image_slots), aclosing(stream):
+                async for result in stream:
+                    ready.put_nowait(result)
         finally:
-            work.cancel()
+            ready.put_nowait(None)
 
-    @router.post("/v1/images/translations")
-    @takes_upload(_Order)
-    async def translate(request: Request) -> Response:
-        data, name, order = await _read(request)
-        events = translated(data, name, order, request.scope["owner"])
-        if order.stream:
-            return event_stream(_events(events))
-        async with while_connected(request.receive), aclosing(events):
-            [image] = [event async for event in events if isinstance(event, TranslatedImage)]
-        if order.response_format == "image":
-            return Response(image.data, media_type=image.media_type)
-        body = await asyncio.to_thread(lambda: to_json(_whole(image)))
-        return Response(body, media_type="application/json")
-
-    return router
+    work = asyncio.create_task(gather())
+    try:
+        while result := await ready.get():
+            yield result
+        await work
+    finally:
+        work.cancel()
 
 
-async def _read(request: Request) -> tuple[bytes, str, _Order]:
-    async with request.form(max_files=1, max_fields=64) as form:
-        if not isinstance(file := form.get("file"), UploadFile):
-            message = "'file' is required: upload the image as multipart/form-data."
-            raise FieldError("file", message, "missing_required_parameter")
-        with parsing():
-            order = _Order.model_validate({key: form[key] or None for key in form})
-        if order.response_format == "image" and (order.stream or order.output_format == "none"):
-            message = "The response cannot be an image with stream, or with output_format 'none'."
-            raise FieldError("response_format", message)
-        name = repr(file.filename[:100]) if file.filename else "The upload"
-        return await file.read(), name, order
-
-
-async def _events(events: AsyncGenerator[Region | TranslatedImage]) -> AsyncGenerator[object]:
-    async with aclosing(events):
-        async for event in events:
-            if isinstance(event, Region):
-                yield {"type": "image.region"} | _region(event)
+async def _events(results: AsyncGenerator[Region | TranslatedImage]) -> AsyncGenerator[object]:
+    async with aclosing(results):
+        async for result in results:
+            if isinstance(result, Region):
+                yield {"type": "image.region", **_describe_region(result)}
             else:
-                yield {"type": "image.done"} | await asyncio.to_thread(_whole, event)
+                yield {"type": "image.done", **await asyncio.to_thread(_describe_image, result)}
 
 
-def _region(region: Region) -> dict[str, Any]:
-    return asdict(region) | {"box": region.box._asdict()}
+def _describe_region(region: Region) -> RegionResponse:
+    x, y, width, height = region.box
+    return {
+        "text": region.text,
+        "box": {"x": x, "y": y, "width": width, "height": height},
+        "line_height_px": region.line_height_px,
+        "lines": region.lines,
+        "translation": region.translation,
+        "source": region.source,
+        "target": region.target,
+        "page": region.page,
+    }
 
 
-def _whole(image: TranslatedImage) -> dict[str, Any]:
-    body = {"width": image.width, "height": image.height, "text": image.text}
-    drawn = {"media_type": image.media_type, "b64_json": base64.b64encode(image.data).decode()}
-    return body | {"regions": list(map(_region, image.regions))} | (drawn if image.data else {})
+def _describe_image(image: TranslatedImage) -> ImageResponse:
+    body = ImageResponse(
+        width=image.width,
+        height=image.height,
+        text=image.text,
+        regions=[_describe_region(region) for region in image.regions],
+    )
+    if image.data:
+        body["media_type"] = image.media_type
+        body["b64_json"] = base64.b64encode(image.data).decode()
+    return body

@@ -1,106 +1,234 @@
-"""`/jobs`: a file's translation in the background, with progress, early results and cancel."""
+"""`/jobs`: a file's translation in the background, with progress, early results and cancelling.
+
+The file routes of LibreTranslate and DeepL are built on the same jobs, through `submit_upload` and
+`download`.
+"""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
 
+from fastapi import APIRouter, Response
 from pydantic import Field
-from starlette.responses import Response
+from starlette.responses import FileResponse
+from typing_extensions import TypedDict
 
-from quickturn.documents.messages import Job
+from quickturn.documents.files import check_size
+from quickturn.documents.messages import (
+    FileRequest,
+    FileStage,
+    FinishedPassage,
+    Job,
+    JobStatus,
+    KeyFact,
+    PreviewPhrase,
+)
+from quickturn.runtime.context import current_context, is_private
+from quickturn.runtime.spans import Served
 from quickturn.runtime.store import in_store_thread
-from quickturn.server.inputs import takes, takes_upload
-from quickturn.server.libretranslate.messages import FileFields
-from quickturn.server.requests import Schema
-from quickturn.server.responses import event_stream
-from quickturn.server.translation.files import download, jobs_of, submit
-from quickturn.server.translation.requests import Call, Name, json_response, route
+from quickturn.runtime.tasks import in_daemon_thread
+from quickturn.runtime.telemetry.record import Api
+from quickturn.server import limits
+from quickturn.server.context import current_client
+from quickturn.server.errors import LIBRETRANSLATE, FieldError
+from quickturn.server.policy import policy
+from quickturn.server.requests import (
+    FileField,
+    LanguageFields,
+    Name,
+    Schema,
+    TranslationRoute,
+    any_fields,
+    sent_fields,
+)
+from quickturn.server.responses import EVENT_STREAM, event_stream, sends
+from quickturn.translation.messages import Options
+
+if TYPE_CHECKING:
+    from quickturn.documents.jobs.queue import JobQueue
+
+router = APIRouter(route_class=TranslationRoute)
 
 MAX_WAIT_S = 300
 MAX_LISTED = 1000
 
+# An uploaded page must never run as one of ours.
+_DOWNLOAD_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "sandbox; default-src 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
 
-class _Waiting(Schema):
+
+class FileFields(LanguageFields):
+    """How to translate a file. The fields after `target` are not LibreTranslate's."""
+
+    glossary: Name | None = None
+    beam: int = 1
+    output_format: Name | None = None
+    encoding: Name | None = None
+    private: bool = False
+
+    def options(self, owner: str) -> Options:
+        return Options(
+            self.target,
+            self.source,
+            beam=self.beam,
+            glossary=self.glossary,
+            owner=owner,
+            private=self.private or is_private(),
+        )
+
+
+class WaitFields(Schema):
+    """How many seconds to wait for the job to end before answering."""
+
     wait: float = Field(default=0, ge=0, le=MAX_WAIT_S)
 
 
-class _NewJob(_Waiting, FileFields):
+class NewJob(WaitFields, FileFields):
+    """How to translate a file, and how long to wait for it."""
+
     source: Name = "auto"
 
 
-class _Page(Schema):
+class JobsQuery(Schema):
     limit: int = Field(default=100, ge=1, le=MAX_LISTED)
     offset: int = Field(default=0, ge=0, lt=1 << 31)
 
 
-class _Cursor(Schema):
+class PassagesQuery(Schema):
     cursor: int = Field(default=0, ge=0, lt=1 << 40)
 
 
-@takes_upload(_NewJob)
-async def _create(call: Call) -> Response:
-    new = call.parse(_NewJob)
-    options = new.options(call.owner)
-    job = await submit(call, options, output_format=new.output_format, encoding=new.encoding)
-    job = await (await jobs_of(call)).ended(job.id, call.owner, new.wait)
-    return json_response(_described(job), 202)
+class JobError(TypedDict):
+    code: str
+    message: str
 
 
-@takes(_Page)
-async def _list(call: Call) -> Response:
-    page, jobs = call.parse(_Page), await jobs_of(call)
-    found = await in_store_thread(jobs.latest, call.owner, limit=page.limit + 1, offset=page.offset)
-    listed = [_described(job) for job in found[: page.limit]]
-    return json_response({"jobs": listed, "more": len(found) > page.limit})
+class JobResponse(TypedDict):
+    id: str
+    name: str
+    status: JobStatus
+    stage: FileStage
+    progress: float
+    characters: int
+    seconds_remaining: int | None
+    source: str | None
+    target: str
+    title: PreviewPhrase | None
+    terms: tuple[PreviewPhrase, ...]
+    facts: tuple[KeyFact, ...]
+    error: JobError | None
+    created: datetime
+    expires: datetime
 
 
-@takes(_Waiting)
-async def _get(call: Call) -> Response:
-    job = await (await jobs_of(call)).ended(_id(call), call.owner, call.parse(_Waiting).wait)
-    return json_response(_described(job))
+class JobList(TypedDict):
+    jobs: list[JobResponse]
+    more: bool
 
 
-async def _events(call: Call) -> Response:
-    jobs = await jobs_of(call)
+class PassageList(TypedDict):
+    passages: list[FinishedPassage]
+    cursor: int
+
+
+_WaitFields = Annotated[WaitFields, any_fields(WaitFields)]
+
+
+@router.post("/jobs", status_code=202)
+@policy(
+    api=LIBRETRANSLATE,
+    body_limit=limits.FILE_BYTES,
+    upload="memory",
+    admission="work",
+    trace=Api.DOCUMENT,
+)
+async def create_job(new: Annotated[NewJob, any_fields(NewJob, has_file=True)]) -> JobResponse:
+    """Start a file's translation."""
+    owner = current_client().owner
+    job = await submit_upload(
+        new.options(owner), output_format=new.output_format, encoding=new.encoding
+    )
+    jobs = await job_queue()
+    return _describe(await jobs.ended(job.id, owner, new.wait))
+
+
+@router.get("/jobs")
+@policy(api=LIBRETRANSLATE)
+async def list_jobs(page: Annotated[JobsQuery, any_fields(JobsQuery)]) -> JobList:
+    """List the key's jobs, the latest first."""
+    jobs = await job_queue()
+    owner = current_client().owner
+    found = await in_store_thread(jobs.latest, owner, limit=page.limit + 1, offset=page.offset)
+    listed = [_describe(job) for job in found[: page.limit]]
+    return {"jobs": listed, "more": len(found) > page.limit}
+
+
+@router.get("/jobs/{id}")
+@policy(api=LIBRETRANSLATE)
+async def get_job(id: str, asked: _WaitFields) -> JobResponse:
+    """Say how far a job has come."""
+    jobs = await job_queue()
+    return _describe(await jobs.ended(id, current_client().owner, asked.wait))
+
+
+@router.get("/jobs/{id}/events", response_class=Response, responses=sends(EVENT_STREAM))
+@policy(api=LIBRETRANSLATE)
+async def watch_job(id: str) -> Response:
+    """Stream a job's state each time that it changes."""
+    jobs = await job_queue()
+    owner = current_client().owner
 
     async def states() -> AsyncGenerator[object]:
-        async with aclosing(jobs.watch(_id(call), call.owner)) as changes:
+        async with aclosing(jobs.watch(id, owner)) as changes:
             async for job in changes:
-                yield _described(job)
+                yield _describe(job)
 
     return event_stream(states())
 
 
-@takes(_Cursor)
-async def _passages(call: Call) -> Response:
-    passages, cursor = await in_store_thread(
-        (await jobs_of(call)).passages, _id(call), call.owner, cursor=call.parse(_Cursor).cursor
-    )
-    return json_response({"passages": passages, "cursor": cursor})
+@router.get("/jobs/{id}/passages")
+@policy(api=LIBRETRANSLATE)
+async def list_passages(
+    id: str, asked: Annotated[PassagesQuery, any_fields(PassagesQuery)]
+) -> PassageList:
+    """List the passages that have been translated since `cursor`."""
+    jobs = await job_queue()
+    owner = current_client().owner
+    passages, cursor = await in_store_thread(jobs.passages, id, owner, cursor=asked.cursor)
+    return {"passages": passages, "cursor": cursor}
 
 
-@takes(_Waiting)
-async def _result(call: Call) -> Response:
-    jobs = await jobs_of(call)
-    return await download(jobs, await jobs.ended(_id(call), call.owner, call.parse(_Waiting).wait))
+@router.get("/jobs/{id}/result", response_class=Response, responses=sends("*/*"))
+@policy(api=LIBRETRANSLATE)
+async def get_result(id: str, asked: _WaitFields) -> FileResponse:
+    """Download the translated file."""
+    jobs = await job_queue()
+    return await download(jobs, await jobs.ended(id, current_client().owner, asked.wait))
 
 
-async def _cancel(call: Call) -> Response:
-    job = await in_store_thread((await jobs_of(call)).cancel, _id(call), call.owner)
-    return json_response(_described(job))
+@router.post("/jobs/{id}/cancel")
+@policy(api=LIBRETRANSLATE)
+async def cancel_job(id: str) -> JobResponse:
+    """Stop a job that is queued or running."""
+    jobs = await job_queue()
+    return _describe(await in_store_thread(jobs.cancel, id, current_client().owner))
 
 
-async def _delete(call: Call) -> Response:
-    await in_store_thread((await jobs_of(call)).delete, _id(call), call.owner)
-    return Response(status_code=204)
+@router.delete("/jobs/{id}", status_code=204, response_class=Response)
+@policy(api=LIBRETRANSLATE)
+async def delete_job(id: str) -> None:
+    """Delete a job with its files."""
+    jobs = await job_queue()
+    await in_store_thread(jobs.delete, id, current_client().owner)
 
 
-def _id(call: Call) -> str:
-    return str(call.request.path_params["id"])
-
-
-def _described(job: Job) -> dict[str, Any]:
-    progress, preview = job.progress, job.progress.preview
+def _describe(job: Job) -> JobResponse:
+    progress = job.progress
+    preview = progress.preview
     return {
         "id": job.id,
         "name": job.order.name,
@@ -111,20 +239,53 @@ def _described(job: Job) -> dict[str, Any]:
         "seconds_remaining": progress.seconds_remaining,
         "source": job.source,
         "target": job.order.options.target,
-        "title": preview and preview.title,
+        "title": preview.title if preview else None,
         "terms": preview.terms if preview else (),
         "facts": preview.facts if preview else (),
-        "error": job.error and {"code": job.error.code, "message": job.error.message},
+        "error": {"code": job.error.code, "message": job.error.message} if job.error else None,
         "created": job.created,
         "expires": job.expires,
     }
 
 
-routes = [
-    route("/jobs", post=_create, get=_list),
-    route("/jobs/{id}", get=_get, delete=_delete),
-    route("/jobs/{id}/events", streams=True, get=_events),
-    route("/jobs/{id}/passages", get=_passages),
-    route("/jobs/{id}/result", get=_result),
-    route("/jobs/{id}/cancel", post=_cancel),
-]
+# What the three file APIs share
+
+
+async def job_queue() -> "JobQueue":
+    """Return the engine's jobs. The first use loads their libraries and opens the database."""
+    engine = current_client().engine
+    return await in_store_thread(lambda: engine.jobs)
+
+
+async def submit_upload(
+    options: Options,
+    *,
+    name: str | None = None,
+    output_format: str | None = None,
+    encoding: str | None = None,
+) -> Job:
+    """Make a job of the file in the current request's form."""
+    file = sent_fields().pop("file", None)  # so that a request that waits does not hold its bytes
+    if not isinstance(file, FileField):
+        message = "'file' is required. Send it as a file in a multipart form."
+        raise FieldError("file", message, "missing_required_parameter")
+    name = name or file.name
+    check_size(len(file.data), name)  # before the first job opens the database
+    suffix = "." + output_format.lower().lstrip(".") if output_format else None
+    order = FileRequest(name, options, suffix, encoding)
+    jobs = await job_queue()
+    return await in_daemon_thread(lambda: jobs.add(file.data, order))
+
+
+async def note_served(jobs: "JobQueue", job: Job) -> None:
+    """Record in the request's trace which backends translated a job."""
+    if trace := current_context().trace:
+        served_by = await in_store_thread(jobs.served_by, job.id, job.order.options.owner)
+        trace.served = Served(served_by)
+
+
+async def download(jobs: "JobQueue", job: Job) -> FileResponse:
+    """Return a job's result as an attachment."""
+    path = await in_store_thread(jobs.result, job.id, job.order.options.owner)
+    await note_served(jobs, job)
+    return FileResponse(path, filename=job.result_name, headers=_DOWNLOAD_HEADERS)

@@ -2,68 +2,41 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import Field
 from pydantic_core import to_json
-from starlette.routing import WebSocketRoute
-from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.tasks import explained
 from quickturn.runtime.telemetry.record import Api
 from quickturn.server import limits
-from quickturn.server.libretranslate.messages import Order
-from quickturn.server.requests import Fields, json_fields, query_fields
+from quickturn.server.context import current_client
+from quickturn.server.errors import LIBRETRANSLATE
+from quickturn.server.libretranslate import TranslateFields
+from quickturn.server.policy import policy
+from quickturn.server.requests import Fields, json_fields, parse_fields, query_fields
 from quickturn.server.tracing import traced_message
-from quickturn.server.translation.requests import parse
 from quickturn.translation.messages import Options
-from quickturn.translation.service import TranslationService, TypingSession
+
+if TYPE_CHECKING:
+    from quickturn.translation.service import TranslationService, TypingSession
+
+router = APIRouter()
 
 
-class _Edit(Order):
+class _EditMessage(TranslateFields):
     q: str = Field(default="", max_length=limits.MESSAGE_CHARACTERS)
 
 
-class _Box:
-    """The text box at the other end of one socket."""
-
-    def __init__(self, socket: WebSocket, service: TranslationService) -> None:
-        self._socket, self._service = socket, service
-        self._typing: tuple[Options, TypingSession] | None = None
-
-    async def answer(self, message: str | None, revision: int) -> None:
-        try:
-            fields = _fields(message)
-            with traced_message(Api.TYPING, fields.get("traceparent")) as trace_id:
-                reply = await self._translate(fields) | {"trace_id": trace_id}
-        except Exception as error:
-            reply = {"error": str(explained(error))}
-        with suppress(WebSocketDisconnect, RuntimeError):  # noticed where edits are read
-            await self._socket.send_text(to_json({"revision": revision} | reply).decode())
-
-    async def _translate(self, fields: Fields) -> dict[str, Any]:
-        edit = parse(_Edit, query_fields(self._socket.scope) | fields)
-        options = edit.options(self._socket.scope["owner"])
-        if not self._typing or self._typing[0] != options:
-            self._typing = options, self._service.typing(options)
-        return edit.full_reply(await self._typing[1].edit(edit.q))
-
-
-def _fields(message: str | None) -> Fields:
-    if message is None:
-        raise InputError("An edit must be a text message that holds JSON.")
-    if len(message) > limits.JSON_BYTES:
-        raise LimitError(f"The edit is over the limit of {limits.JSON_BYTES // limits.MIB} MiB.")
-    fields = json_fields(message)
-    if "q" not in fields:  # an empty one is a cleared box
-        raise InputError("'q' is required.")
-    return fields
-
-
-async def _live(socket: WebSocket) -> None:
+@router.websocket("/translate/live")
+@policy(api=LIBRETRANSLATE, admission="socket")
+async def translate_live(socket: WebSocket) -> None:
+    """Answer each edit, and drop the answer to the one before if it is not ready."""
+    box = _TextBox(socket, await current_client().server.load_translation())
     await socket.accept("translate" if "translate" in socket.scope["subprotocols"] else None)
-    box, revision = _Box(socket, socket.scope["translating"].service), 0
+    revision = 0
     answering: asyncio.Task[None] | None = None
     async with asyncio.TaskGroup() as tasks:
         while True:
@@ -76,4 +49,43 @@ async def _live(socket: WebSocket) -> None:
             answering = tasks.create_task(box.answer(message.get("text"), revision))
 
 
-routes = [WebSocketRoute("/translate/live", _live)]
+class _TextBox:
+    """The text box at the other end of one socket."""
+
+    def __init__(self, socket: WebSocket, service: "TranslationService") -> None:
+        self._socket = socket
+        self._service = service
+        self._options: Options | None = None
+        self._typing: TypingSession | None = (
+            None  # it remembers the earlier edits under those options
+        )
+
+    async def answer(self, message: str | None, revision: int) -> None:
+        """Send an edit's translation, or its error. A binary message is None."""
+        try:
+            fields = _edit_fields(message)
+            with traced_message(Api.TYPING, fields.get("traceparent")) as trace_id:
+                reply = await self._translate(fields) | {"trace_id": trace_id}
+        except Exception as error:
+            reply = {"error": str(explained(error))}
+        with suppress(WebSocketDisconnect, RuntimeError):  # noticed where edits are read
+            await self._socket.send_text(to_json({"revision": revision} | reply).decode())
+
+    async def _translate(self, fields: Fields) -> dict[str, Any]:
+        edit = parse_fields(_EditMessage, query_fields(self._socket.scope) | fields)
+        options = edit.options(current_client().owner)
+        if self._typing is None or options != self._options:
+            self._typing = self._service.typing(options)
+            self._options = options
+        return edit.full_reply(await self._typing.edit(edit.q))
+
+
+def _edit_fields(message: str | None) -> Fields:
+    if message is None:
+        raise InputError("An edit must be a text message that holds JSON.")
+    if len(message) > limits.JSON_BYTES:
+        raise LimitError(f"The edit is over the limit of {limits.JSON_BYTES // limits.MIB} MiB.")
+    fields = json_fields(message)
+    if "q" not in fields:  # an empty one is a cleared box
+        raise InputError("'q' is required.")
+    return fields

@@ -1,68 +1,115 @@
 """`/memory`: add, list and remove approved translations."""
 
+from typing import Annotated
+
+from fastapi import APIRouter
 from pydantic import Field
-from starlette.responses import Response
+from typing_extensions import TypedDict
 
 from quickturn.runtime.errors import InputError
 from quickturn.server import limits
-from quickturn.server.inputs import JSON, takes
-from quickturn.server.libretranslate.messages import Languages
-from quickturn.server.requests import Schema
-from quickturn.server.translation.requests import Call, Name, blocking, json_response, route
+from quickturn.server.context import current_client
+from quickturn.server.errors import LIBRETRANSLATE
+from quickturn.server.policy import policy
+from quickturn.server.requests import (
+    JSON,
+    LanguageFields,
+    Name,
+    Schema,
+    TranslationRoute,
+    any_fields,
+    blocking,
+    parse_fields,
+    reads_itself,
+    sent_fields,
+)
 from quickturn.translation.memory.entries import Entry, checked_phrase
 
+router = APIRouter(route_class=TranslationRoute)
 
-class _Phrase(Languages):
+
+class PhraseFields(LanguageFields):
     text: str
 
 
-class _Entry(_Phrase):
+class NewEntry(PhraseFields):
     translation: str
 
 
-class _Entries(Schema):
-    entries: list[_Entry] = Field(max_length=limits.MEMORY_ENTRIES, fail_fast=True)
+class NewEntries(Schema):
+    entries: list[NewEntry] = Field(max_length=limits.MEMORY_ENTRIES, fail_fast=True)
 
 
-class _Page(Schema):
+class EntriesQuery(Schema):
     source: Name | None = None
     target: Name | None = None
     limit: int = Field(default=100, ge=1, le=limits.MEMORY_ENTRIES)
     offset: int = Field(default=0, ge=0, lt=1 << 31)
 
 
-@takes(_Entry | _Entries, JSON)
+class ListedEntry(TypedDict):
+    source: str
+    target: str
+    text: str
+    translation: str
+
+
+class EntryList(TypedDict):
+    entries: list[ListedEntry]
+    more: bool
+
+
+class EntriesStored(TypedDict):
+    stored: int
+
+
+class EntryRemoved(TypedDict):
+    removed: int
+
+
+@router.post("/memory", dependencies=[reads_itself(NewEntry | NewEntries, JSON)])
+@policy(api=LIBRETRANSLATE)
 @blocking
-def _add(call: Call) -> Response:
-    sent = call.parse(_Entries).entries if "entries" in call.fields else [call.parse(_Entry)]
+def add_entries() -> EntriesStored:
+    """Store one approved translation, or a list of them."""
+    client = current_client()
+    fields = sent_fields()
+    if "entries" in fields:
+        sent = parse_fields(NewEntries, fields).entries
+    else:
+        sent = [parse_fields(NewEntry, fields)]
     entries = [_checked(entry, number) for number, entry in enumerate(sent, 1)]
-    return json_response({"stored": call.memory.remember_all(entries, call.owner)})
+    return {"stored": client.engine.translation.memory.remember_all(entries, client.owner)}
 
 
-def _checked(entry: _Entry, number: int) -> Entry:
+def _checked(entry: NewEntry, number: int) -> Entry:
     try:
         return checked_phrase(Entry(entry.source, entry.target, entry.text, entry.translation))
     except InputError as error:
         raise InputError(f"Entry {number}: {error}", code=error.code) from None
 
 
-@takes(_Page)
+@router.get("/memory")
+@policy(api=LIBRETRANSLATE)
 @blocking
-def _list(call: Call) -> Response:
-    page = call.parse(_Page)
-    found = call.memory.entries(
-        page.source, page.target, call.owner, limit=page.limit + 1, offset=page.offset
+def list_entries(page: Annotated[EntriesQuery, any_fields(EntriesQuery)]) -> EntryList:
+    """List the approved translations that this key sees."""
+    client = current_client()
+    found = client.engine.translation.memory.entries(
+        page.source, page.target, client.owner, limit=page.limit + 1, offset=page.offset
     )
-    entries = [entry._asdict() for entry in found[: page.limit]]
-    return json_response({"entries": entries, "more": len(found) > page.limit})
+    entries = [
+        ListedEntry(source=source, target=target, text=text, translation=translation)
+        for source, target, text, translation in found[: page.limit]
+    ]
+    return {"entries": entries, "more": len(found) > page.limit}
 
 
-@takes(_Phrase)
+@router.delete("/memory")
+@policy(api=LIBRETRANSLATE)
 @blocking
-def _remove(call: Call) -> Response:
-    phrase = call.parse(_Phrase)
-    removed = call.memory.forget(phrase.source, phrase.target, phrase.text, call.owner)
-    return json_response({"removed": removed})
-
-
-routes = [route("/memory", post=_add, get=_list, delete=_remove)]
+def remove_entry(phrase: Annotated[PhraseFields, any_fields(PhraseFields)]) -> EntryRemoved:
+    """Forget the approved translation of a text."""
+    client = current_client()
+    memory = client.engine.translation.memory
+    return {"removed": memory.forget(phrase.source, phrase.target, phrase.text, client.owner)}

@@ -16,17 +16,25 @@ from quickturn.conversation.events import Transferred
 from quickturn.runtime.errors import BusyError, InputError
 from quickturn.runtime.replicas import located
 from quickturn.server import limits
-from quickturn.server.inputs import FORM, takes
+from quickturn.server.policy import policy
 from quickturn.server.realtime import sockets
 from quickturn.server.realtime.circuit import Circuit
 from quickturn.server.realtime.earpiece import Ending, Relay
 from quickturn.server.realtime.switchboard import Switchboard
-from quickturn.server.requests import form_fields, parsing
+from quickturn.server.requests import (
+    FORM,
+    form_fields,
+    parsing,
+    reads_itself,
+)
+from quickturn.server.responses import sends
 from quickturn.server.twilio import signature, twiml
 from quickturn.server.twilio.messages import Webhook
 from quickturn.server.twilio.stream import FORMAT, Stream
 
 router = APIRouter()
+
+_SIGNATURE_HEADER = {"name": "X-Twilio-Signature", "in": "header", "schema": {"type": "string"}}
 
 
 @dataclass
@@ -37,8 +45,14 @@ class _Call:
     ending: Ending | None = None
 
 
-@router.post("/twilio/voice")
-@takes(Webhook, FORM, headers=["X-Twilio-Signature"])
+@router.post(
+    "/twilio/voice",
+    response_class=Response,
+    responses=sends("text/xml"),
+    dependencies=[reads_itself(Webhook, FORM)],
+    openapi_extra={"parameters": [_SIGNATURE_HEADER]},
+)
+@policy(key="none")  # it checks Twilio's signature instead
 async def voice(request: Request) -> Response:
     settings, calls = request.app.state.engine.settings, _calls(request)
     if len(body := await request.body()) > limits.WEBHOOK_BYTES:
@@ -72,6 +86,7 @@ async def voice(request: Request) -> Response:
 
 
 @router.websocket("/twilio/stream/{sid}/{ticket}")
+@policy(key="none")  # the path holds a ticket from the webhook
 async def stream(socket: WebSocket, sid: str, ticket: str) -> None:
     call = _calls(socket).get(sid)
     if not (call and call.ticket and hmac.compare_digest(call.ticket.encode(), ticket.encode())):

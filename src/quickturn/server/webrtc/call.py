@@ -12,6 +12,7 @@ from starlette.requests import Request
 
 from quickturn.conversation import events
 from quickturn.runtime.errors import LimitError
+from quickturn.server.context import current_client
 from quickturn.server.realtime.circuit import Circuit
 from quickturn.server.realtime.earpiece import Relay
 from quickturn.server.realtime.server_events import error_event
@@ -33,7 +34,7 @@ async def answer_call(request: Request, call_id: str, offer: str, session: dict[
     try:
         call = _Call(peer)
         await peer.take_offer(offer)
-        circuit = await switchboard.open(call_id, request.scope["owner"], session, TRACK_RATE)
+        circuit = await switchboard.open(call_id, current_client().owner, session, TRACK_RATE)
         answer = await peer.answer(call.track)
     except BaseException:
         await peer.close()

@@ -7,17 +7,18 @@ from typing import NoReturn
 from aiortc import RTCPeerConnection
 from aiortc.stats import RTCInboundRtpStreamStats, RTCRemoteInboundRtpStreamStats
 
-from quickturn.server.tracing import current_visit
+from quickturn.server.context import current_client
+from quickturn.server.tracing import traced_session
 
 EVERY_S = 1  # as often as RTCP reports come
 
 
 async def measure_media(connection: RTCPeerConnection) -> NoReturn:
     """Run it for the length of the call."""
-    visit, rtt_ms, loss = current_visit.get(), math.nan, math.nan
-    with visit.lasting(is_call=True):
+    client, rtt_ms, loss = current_client(), math.nan, math.nan
+    with traced_session(client, is_call=True):
         while True:
-            visit.media = rtt_ms, loss
+            client.media_quality = rtt_ms, loss
             await asyncio.sleep(EVERY_S)
             for stats in (await connection.getStats()).values():
                 if isinstance(stats, RTCRemoteInboundRtpStreamStats) and stats.roundTripTime:

@@ -9,11 +9,19 @@ from fastapi import APIRouter, Request, Response
 from quickturn.conversation.history import new_id
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.replicas import located
-from quickturn.server.inputs import UPLOAD, takes
+from quickturn.server.context import current_client
 from quickturn.server.limits import JSON_BYTES, OFFER_CHARACTERS
+from quickturn.server.policy import policy
 from quickturn.server.realtime.session import merged
 from quickturn.server.realtime.switchboard import Switchboard, find
-from quickturn.server.requests import Schema, json_fields, parsing
+from quickturn.server.requests import (
+    MULTIPART,
+    Schema,
+    json_fields,
+    parsing,
+    reads_itself,
+)
+from quickturn.server.responses import sends
 
 router = APIRouter()
 
@@ -25,8 +33,14 @@ class _Offer(Schema):
     session: str = ""  # JSON
 
 
-@router.post("/v1/realtime/calls")
-@takes(_Offer, UPLOAD)
+@router.post(
+    "/v1/realtime/calls",
+    status_code=201,
+    response_class=Response,
+    responses=sends("application/sdp", status=201),
+    dependencies=[reads_itself(_Offer, MULTIPART)],
+)
+@policy(key="or_secret", admission="call")
 async def create(request: Request) -> Response:
     offer, session = await _offer_and_session(request)
     if len(offer) > OFFER_CHARACTERS:
@@ -37,14 +51,15 @@ async def create(request: Request) -> Response:
 
     call_id = located(new_id("rtc"), request.app.state.engine.settings.replica)
     answer = await answer_call(
-        request, call_id, offer, merged(request.scope.get("preset", {}), session)
+        request, call_id, offer, merged(current_client().preset or {}, session)
     )
     return Response(answer, 201, {"Location": f"/v1/realtime/calls/{call_id}"}, "application/sdp")
 
 
-@router.post("/v1/realtime/calls/{call_id}/hangup")
+@router.post("/v1/realtime/calls/{call_id}/hangup", response_class=Response)
+@policy(key="or_secret")
 async def hang_up(request: Request, call_id: str) -> Response:
-    find(Switchboard.of(request).calls, call_id, request).hang_up()
+    find(Switchboard.of(request).calls, call_id).hang_up()
     return Response()
 
 

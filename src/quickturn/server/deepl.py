@@ -1,0 +1,535 @@
+"""DeepL's API: text, documents, languages and glossaries.
+
+Older clients use GET and POST interchangeably, so several routes take both.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Literal, NotRequired
+
+from fastapi import APIRouter, Response
+from pydantic import BeforeValidator, Field
+from starlette.responses import FileResponse
+from typing_extensions import TypedDict
+
+from quickturn.documents.messages import Job
+from quickturn.runtime.errors import InputError
+from quickturn.runtime.store import in_store_thread
+from quickturn.runtime.telemetry.record import Api
+from quickturn.server import limits
+from quickturn.server.context import current_client
+from quickturn.server.errors import DEEPL, FieldError
+from quickturn.server.policy import policy
+from quickturn.server.requests import (
+    ContextText,
+    Name,
+    Schema,
+    Texts,
+    TranslationRoute,
+    any_fields,
+    as_list,
+    blocking,
+    sent_fields,
+)
+from quickturn.server.responses import sends
+from quickturn.server.translation.jobs import download, job_queue, submit_upload
+from quickturn.text.languages import base_code, canonical, language_name
+from quickturn.translation.memory import Memory
+from quickturn.translation.memory.entries import Entry, Glossary, Pair
+from quickturn.translation.memory.files import format_terms, parse_terms
+from quickturn.translation.messages import Options
+
+router = APIRouter(route_class=TranslationRoute)
+
+# The official client sleeps 5 s after any status but the last, so a short file is waited for.
+STATUS_WAIT_S = 2.0
+
+_NO_LIMIT = 10**12  # what DeepL reports for an account that has none
+_UNSUPPORTED_FIELDS = ("style_id", "custom_instructions", "translation_memory_id")
+_DOCUMENT_STATUSES = {"queued": "queued", "running": "translating", "done": "done"}
+_TSV = "text/tab-separated-values"
+# The official clients refuse a bare EN or PT as a target. One model serves both variants.
+_TARGET_SPELLINGS = {
+    "en": {"EN-GB": "English (British)", "EN-US": "English (American)"},
+    "pt": {"PT-BR": "Portuguese (Brazilian)", "PT-PT": "Portuguese (European)"},
+    "zh-Hans": {"ZH": "Chinese (simplified)", "ZH-HANS": "Chinese (simplified)"},
+    "zh-Hant": {"ZH-HANT": "Chinese (traditional)"},
+}
+
+_Names = Annotated[
+    tuple[Name, ...], Field(max_length=100, fail_fast=True), BeforeValidator(as_list)
+]
+
+
+# Text
+
+
+class DeeplFields(Schema):
+    """How to translate a text or a document."""
+
+    target_lang: Name
+    source_lang: Name | None = None
+    context: ContextText = ""
+    glossary_id: Name | None = None
+    glossary_ids: _Names = ()
+    tag_handling: Literal["html", "xml"] | None = None
+    ignore_tags: _Names = ()
+    split_sentences: Literal["0", "1", "nonewlines", 0, 1] = "1"
+    formality: Literal["default", "more", "less", "prefer_more", "prefer_less"] = "default"
+
+    def options(self, owner: str) -> Options:
+        """Return the service's options, or refuse what a plain translation would get wrong."""
+        for field in _UNSUPPORTED_FIELDS:
+            if sent_fields().get(field):
+                raise FieldError(field, f"'{field}' is not supported.")
+        if self.formality in ("more", "less"):
+            message = f"'formality' is not supported. Send prefer_{self.formality}, or none."
+            raise FieldError("formality", message)
+        glossaries = _split_at_commas([self.glossary_id or "", *self.glossary_ids])
+        if len(glossaries) > 1:
+            raise FieldError("glossary_ids", "A request can name only one glossary.")
+        return Options(
+            target=self.target_lang,
+            source=self.source_lang,
+            format="html" if self.tag_handling else "text",
+            ignore_tags=_split_at_commas(self.ignore_tags),
+            split_sentences=self.split_sentences not in ("0", 0),
+            glossary=glossaries[0] if glossaries else None,
+            context=self.context,
+            owner=owner,
+        )
+
+
+def _split_at_commas(values: Iterable[str]) -> tuple[str, ...]:
+    """Flatten a list, which a form holds as one value with commas."""
+    return tuple(part.strip() for part in ",".join(values).split(",") if part.strip())
+
+
+class DeeplTextRequest(DeeplFields):
+    text: Texts
+
+
+class DeeplTranslation(TypedDict):
+    detected_source_language: str
+    text: str
+    billed_characters: int
+
+
+class DeeplTextResponse(TypedDict):
+    translations: list[DeeplTranslation]
+
+
+class DeeplUsage(TypedDict):
+    character_count: int
+    character_limit: int
+
+
+class _CharactersByOwner(Counter[str]):
+    """The characters that each key has had translated since the server started."""
+
+
+@router.get("/v2/translate")
+@router.post("/v2/translate")
+@policy(api=DEEPL, admission="work", trace=Api.TRANSLATION)
+async def translate_text(
+    asked: Annotated[DeeplTextRequest, any_fields(DeeplTextRequest)],
+) -> DeeplTextResponse:
+    """Translate a list of texts."""
+    client = current_client()
+    options = asked.options(client.owner)
+    translations = await client.engine.translation.translate(asked.text, options)
+    client.server.shared(_CharactersByOwner)[client.owner] += sum(map(len, asked.text))
+    replies = [
+        DeeplTranslation(
+            detected_source_language=base_code(translation.source).upper(),
+            text=translation.text,
+            billed_characters=len(text),
+        )
+        for text, translation in zip(asked.text, translations, strict=True)
+    ]
+    return {"translations": replies}
+
+
+@router.get("/v2/usage")
+@router.post("/v2/usage")
+@policy(api=DEEPL)
+async def usage() -> DeeplUsage:
+    """Count the characters that this key has had translated."""
+    client = current_client()
+    count = client.server.shared(_CharactersByOwner)[client.owner]
+    return {"character_count": count, "character_limit": _NO_LIMIT}
+
+
+# Documents
+
+
+class DocumentUpload(DeeplFields):
+    filename: Name | None = None
+    output_format: Name | None = None
+
+
+class DocumentKey(Schema):
+    document_key: Name
+
+
+class DocumentHandle(TypedDict):
+    document_id: str
+    document_key: str
+
+
+class DocumentStatus(TypedDict):
+    document_id: str
+    status: str
+    billed_characters: NotRequired[int]
+    error_message: NotRequired[str]
+    seconds_remaining: NotRequired[int]
+
+
+_DocumentKey = Annotated[DocumentKey, any_fields(DocumentKey)]
+
+
+@router.post("/v2/document")
+@policy(
+    api=DEEPL, body_limit=limits.FILE_BYTES, upload="memory", admission="work", trace=Api.DOCUMENT
+)
+async def upload_document(
+    asked: Annotated[DocumentUpload, any_fields(DocumentUpload, has_file=True)],
+) -> DocumentHandle:
+    """Start a document's translation."""
+    options = asked.options(current_client().owner)
+    job = await submit_upload(options, name=asked.filename, output_format=asked.output_format)
+    return {"document_id": job.id, "document_key": job.key}
+
+
+@router.get("/v2/document/{id}")
+@router.post("/v2/document/{id}")
+@policy(api=DEEPL, idempotency=False)
+async def document_status(id: str, asked: _DocumentKey) -> DocumentStatus:
+    """Say how far a document has come."""
+    jobs = await job_queue()
+    job = await _find_document(id, asked.document_key)
+    job = await jobs.ended(job.id, current_client().owner, STATUS_WAIT_S)
+    reply = DocumentStatus(document_id=job.id, status=_DOCUMENT_STATUSES.get(job.status, "error"))
+    if job.status == "done":
+        reply["billed_characters"] = job.progress.characters
+    elif not job.is_active:
+        reply["error_message"] = job.error.message if job.error else "The job was cancelled."
+    elif job.progress.seconds_remaining is not None:
+        reply["seconds_remaining"] = job.progress.seconds_remaining
+    return reply
+
+
+@router.get("/v2/document/{id}/result", response_class=Response, responses=sends("*/*"))
+@router.post("/v2/document/{id}/result", response_class=Response, responses=sends("*/*"))
+@policy(api=DEEPL, idempotency=False)
+async def document_result(id: str, asked: _DocumentKey) -> FileResponse:
+    """Download a translated document."""
+    return await download(await job_queue(), await _find_document(id, asked.document_key))
+
+
+async def _find_document(job_id: str, document_key: str) -> Job:
+    """Return a document's job. It takes both the API key that sent it and its own key."""
+    jobs = await job_queue()
+    await in_store_thread(jobs.unlocked, job_id, document_key)
+    return await in_store_thread(jobs.get, job_id, current_client().owner)
+
+
+# Languages
+
+
+class LanguagesRequest(Schema):
+    type: Literal["source", "target"] = "source"
+
+
+class DeeplLanguage(TypedDict):
+    language: str
+    name: str
+    supports_formality: NotRequired[bool]
+
+
+class DeeplPair(TypedDict):
+    source_lang: str
+    target_lang: str
+
+
+class GlossaryLanguagePairs(TypedDict):
+    supported_languages: list[DeeplPair]
+
+
+@router.get("/v2/languages")
+@router.post("/v2/languages")
+@policy(api=DEEPL)
+async def list_languages(
+    asked: Annotated[LanguagesRequest, any_fields(LanguagesRequest)],
+) -> list[DeeplLanguage]:
+    """List the source or the target languages, in DeepL's spelling."""
+    pairs = current_client().engine.translation.pairs()
+    listed: list[DeeplLanguage] = []
+    if asked.type == "source":
+        for code in sorted({base_code(source) for source, _ in pairs}):
+            label = "Chinese" if code == "zh" else language_name(code)
+            listed.append({"language": code.upper(), "name": label})
+        return listed
+    for code in sorted({target for _, target in pairs}):
+        spellings = _TARGET_SPELLINGS.get(code, {code.upper(): language_name(code)})
+        for spelling, label in spellings.items():
+            listed.append({"language": spelling, "name": label, "supports_formality": False})
+    return listed
+
+
+@router.get("/v2/glossary-language-pairs")
+@policy(api=DEEPL)
+async def list_glossary_pairs() -> GlossaryLanguagePairs:
+    """List the pairs of languages that a glossary may have."""
+    served = current_client().engine.translation.pairs()
+    pairs = sorted({(base_code(source), base_code(target)) for source, target in served})
+    return {"supported_languages": [_deepl_pair(pair) for pair in pairs if pair[0] != pair[1]]}
+
+
+def _deepl_pair(pair: Pair) -> DeeplPair:
+    source, target = pair
+    return {"source_lang": base_code(source), "target_lang": base_code(target)}
+
+
+# Glossaries. In version 2 each has one pair of languages, and in version 3 several "dictionaries".
+
+
+class PairFields(Schema):
+    source_lang: Name
+    target_lang: Name
+
+    @property
+    def pair(self) -> Pair:
+        return self.source_lang, self.target_lang
+
+
+class DictionaryFields(PairFields):
+    """The terms of one pair of languages."""
+
+    entries: str
+    entries_format: Literal["tsv", "csv"]
+
+    def terms(self) -> list[Entry]:
+        return parse_terms(self.entries, self.entries_format, self.pair)
+
+
+class NewGlossaryV2(DictionaryFields):
+    name: str
+
+
+class NewGlossaryV3(Schema):
+    name: str
+    dictionaries: list[DictionaryFields] = Field(fail_fast=True)
+
+
+class GlossaryPatch(Schema):
+    name: str | None = None
+    dictionaries: tuple[DictionaryFields, ...] = Field(default=(), fail_fast=True)
+
+
+class DictionaryInfo(DeeplPair):
+    entry_count: int
+
+
+class DictionaryEntries(DeeplPair):
+    entries: str
+    entries_format: str
+
+
+class GlossaryIdentity(TypedDict):
+    glossary_id: str
+    name: str
+    creation_time: str
+
+
+class GlossaryV2(GlossaryIdentity, DictionaryInfo):
+    ready: bool
+
+
+class GlossaryV3(GlossaryIdentity):
+    dictionaries: list[DictionaryInfo]
+
+
+class GlossariesV2(TypedDict):
+    glossaries: list[GlossaryV2]
+
+
+class GlossariesV3(TypedDict):
+    glossaries: list[GlossaryV3]
+
+
+class GlossaryEntriesV3(TypedDict):
+    dictionaries: list[DictionaryEntries]
+
+
+_PairFields = Annotated[PairFields, any_fields(PairFields)]
+
+
+@router.post("/v2/glossaries", status_code=201)
+@policy(api=DEEPL)
+@blocking
+def create_glossary_v2(new: Annotated[NewGlossaryV2, any_fields(NewGlossaryV2)]) -> GlossaryV2:
+    """Create a glossary for one pair of languages."""
+    memory, owner = _memory_and_owner()
+    return _as_v2(memory.create_glossary(new.name, new.terms(), owner))
+
+
+@router.get("/v2/glossaries")
+@policy(api=DEEPL)
+@blocking
+def list_glossaries_v2() -> GlossariesV2:
+    """List the glossaries that have terms."""
+    memory, owner = _memory_and_owner()
+    return {"glossaries": [_as_v2(each) for each in memory.glossaries(owner) if each.pairs]}
+
+
+@router.get("/v2/glossaries/{id}")
+@policy(api=DEEPL)
+@blocking
+def get_glossary_v2(id: str) -> GlossaryV2:
+    """Describe a glossary by its first pair of languages."""
+    memory, owner = _memory_and_owner()
+    return _as_v2(memory.glossary(id, owner))
+
+
+@router.get("/v2/glossaries/{id}/entries", response_class=Response, responses=sends(_TSV))
+@policy(api=DEEPL)
+@blocking
+def get_entries_v2(id: str) -> Response:
+    """Return the terms of a glossary's first pair of languages."""
+    memory, owner = _memory_and_owner()
+    glossary = memory.glossary(id, owner)
+    entries = memory.glossary_entries(glossary.id, owner, _first_pair(glossary))
+    return Response(format_terms(entries), media_type=_TSV)
+
+
+@router.post("/v3/glossaries", status_code=201)
+@policy(api=DEEPL)
+@blocking
+def create_glossary_v3(new: Annotated[NewGlossaryV3, any_fields(NewGlossaryV3)]) -> GlossaryV3:
+    """Create a glossary for several pairs of languages."""
+    memory, owner = _memory_and_owner()
+    return _as_v3(memory.create_glossary(new.name, _all_terms(new.dictionaries), owner))
+
+
+@router.get("/v3/glossaries")
+@policy(api=DEEPL)
+@blocking
+def list_glossaries_v3() -> GlossariesV3:
+    """List the glossaries."""
+    memory, owner = _memory_and_owner()
+    return {"glossaries": [_as_v3(glossary) for glossary in memory.glossaries(owner)]}
+
+
+@router.get("/v3/glossaries/{id}")
+@policy(api=DEEPL)
+@blocking
+def get_glossary_v3(id: str) -> GlossaryV3:
+    """Describe a glossary and its dictionaries."""
+    memory, owner = _memory_and_owner()
+    return _as_v3(memory.glossary(id, owner))
+
+
+@router.patch("/v3/glossaries/{id}")
+@policy(api=DEEPL)
+@blocking
+def patch_glossary(
+    id: str, patch: Annotated[GlossaryPatch, any_fields(GlossaryPatch)]
+) -> GlossaryV3:
+    """Rename a glossary, or add terms to it."""
+    memory, owner = _memory_and_owner()
+    glossary = memory.glossary(id, owner)
+    terms = _all_terms(patch.dictionaries)
+    return _as_v3(memory.edit_glossary(glossary.id, owner, name=patch.name, add=terms))
+
+
+@router.delete("/v2/glossaries/{id}", status_code=204, response_class=Response)
+@router.delete("/v3/glossaries/{id}", status_code=204, response_class=Response)
+@policy(api=DEEPL)
+@blocking
+def delete_glossary(id: str) -> None:
+    """Delete a glossary with all of its terms."""
+    memory, owner = _memory_and_owner()
+    memory.delete_glossary(memory.glossary(id, owner).id, owner)
+
+
+@router.get("/v3/glossaries/{id}/entries")
+@policy(api=DEEPL)
+@blocking
+def get_entries_v3(id: str, asked: _PairFields) -> GlossaryEntriesV3:
+    """Return the terms of one pair of languages."""
+    memory, owner = _memory_and_owner()
+    glossary = memory.glossary(id, owner)
+    pair = _stored_pair(glossary, asked)
+    terms = format_terms(memory.glossary_entries(glossary.id, owner, pair))
+    return {"dictionaries": [{**_deepl_pair(pair), "entries": terms, "entries_format": "tsv"}]}
+
+
+@router.put("/v3/glossaries/{id}/dictionaries")
+@policy(api=DEEPL)
+@blocking
+def replace_dictionary(
+    id: str, new: Annotated[DictionaryFields, any_fields(DictionaryFields)]
+) -> DictionaryInfo:
+    """Replace the terms of one pair of languages."""
+    memory, owner = _memory_and_owner()
+    glossary = memory.glossary(id, owner)
+    glossary = memory.edit_glossary(glossary.id, owner, add=new.terms(), drop=[new.pair])
+    return _dictionary_info(glossary, _stored_pair(glossary, new))
+
+
+@router.delete("/v3/glossaries/{id}/dictionaries", status_code=204, response_class=Response)
+@policy(api=DEEPL)
+@blocking
+def delete_dictionary(id: str, asked: _PairFields) -> None:
+    """Delete the terms of one pair of languages."""
+    memory, owner = _memory_and_owner()
+    glossary = memory.glossary(id, owner)
+    memory.edit_glossary(glossary.id, owner, drop=[_stored_pair(glossary, asked)])
+
+
+def _memory_and_owner() -> tuple[Memory, str]:
+    client = current_client()
+    return client.engine.translation.memory, client.owner
+
+
+def _all_terms(dictionaries: Iterable[DictionaryFields]) -> list[Entry]:
+    return [term for dictionary in dictionaries for term in dictionary.terms()]
+
+
+def _first_pair(glossary: Glossary) -> Pair:
+    if not glossary.pairs:
+        raise InputError(f"The glossary '{glossary.name}' is empty.", code="glossary_not_found")
+    return min(glossary.pairs)
+
+
+def _stored_pair(glossary: Glossary, asked: PairFields) -> Pair:
+    """Return the glossary's pair that a client means. Clients say ZH for either script."""
+    exact = canonical(asked.source_lang), canonical(asked.target_lang)
+    if exact in glossary.pairs:
+        return exact
+    for pair in glossary.pairs:
+        if _deepl_pair(pair) == _deepl_pair(exact):
+            return pair
+    message = f"The glossary '{glossary.name}' has no terms from {' to '.join(exact)}."
+    raise InputError(message, code="glossary_not_found")
+
+
+def _dictionary_info(glossary: Glossary, pair: Pair) -> DictionaryInfo:
+    return {**_deepl_pair(pair), "entry_count": glossary.pairs[pair]}
+
+
+def _identity(glossary: Glossary) -> GlossaryIdentity:
+    # The official client fails on a time with no fraction of a second.
+    created = glossary.created.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return {"glossary_id": glossary.id, "name": glossary.name, "creation_time": created}
+
+
+def _as_v2(glossary: Glossary) -> GlossaryV2:
+    dictionary = _dictionary_info(glossary, _first_pair(glossary))
+    return {**_identity(glossary), **dictionary, "ready": True}
+
+
+def _as_v3(glossary: Glossary) -> GlossaryV3:
+    dictionaries = [_dictionary_info(glossary, pair) for pair in sorted(glossary.pairs)]
+    return {**_identity(glossary), "dictionaries": dictionaries}

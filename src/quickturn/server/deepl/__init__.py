@@ -1,5 +1,0 @@
-"""DeepL's API."""
-
-from quickturn.server.deepl import documents, glossaries, languages, text
-
-routes = [*text.routes, *documents.routes, *languages.routes, *glossaries.routes]

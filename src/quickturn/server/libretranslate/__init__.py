@@ -1,5 +1,0 @@
-"""LibreTranslate's API."""
-
-from quickturn.server.libretranslate import files, languages, text
-
-routes = [*text.routes, *files.routes, *languages.routes]
