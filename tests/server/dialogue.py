@@ -41,7 +41,7 @@ def serving_with(engine, **settings):
         return models
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("quickturn.engine.Lineup", borrowed)
+        patch.setattr("quickturn.engine.ModelRegistry", borrowed)
         other = Engine(engine.settings, **settings)
     with other, running(other) as url:
         yield url

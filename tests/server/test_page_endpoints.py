@@ -6,8 +6,8 @@ import socket
 import httpx
 import pysubs2
 import pytest
-from starlette.middleware.gzip import GZipMiddleware
 
+from quickturn.server.app import compressed
 from quickturn.server.hosting.listener import local_url
 from quickturn.server.hosting.runner import hosted
 from quickturn.server.responses import event_stream
@@ -41,7 +41,7 @@ def test_each_event_of_a_compressed_stream_can_be_read_before_the_next_is_made()
     loops = []
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        hosted(GZipMiddleware(app), listener),
+        hosted(compressed(app), listener),
         httpx.stream("GET", local_url(listener), timeout=60) as stream,
     ):
         assert stream.headers["content-encoding"] == "gzip"

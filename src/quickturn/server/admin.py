@@ -178,7 +178,7 @@ async def _change(change: Callable[[], Experiment]) -> dict[str, Any]:
 
 
 def _store() -> ExperimentStore:
-    return current_client().engine.routing.experiments.book
+    return current_client().engine.routing.experiments.store
 
 
 async def _results_of(experiment: Experiment) -> dict[str, Any]:

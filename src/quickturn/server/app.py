@@ -98,9 +98,13 @@ def create_app(
     api.state.secrets = authenticator.secrets
     api.state.policies = PolicyIndex(api.routes)
 
-    app: ASGIApp = TracingMiddleware(api)
-    app = GZipMiddleware(app, compresslevel=_GZIP_LEVEL, exclude_content_types=_ALREADY_COMPRESSED)
+    app = compressed(TracingMiddleware(api))
     return ContextMiddleware(app, ServerState(engine, is_warm), api.state.policies)
+
+
+def compressed(app: ASGIApp) -> ASGIApp:
+    """Gzip every reply that shrinks. Each chunk of a stream is flushed, so none is held back."""
+    return GZipMiddleware(app, compresslevel=_GZIP_LEVEL, exclude_content_types=_ALREADY_COMPRESSED)
 
 
 @asynccontextmanager

@@ -206,7 +206,7 @@ async def create_chat_completion(
 
 
 def _completion(text: str, finish: Finish) -> ChatCompletion:
-    message = Message("assistant", text, finish.calls).spelled()
+    message = Message("assistant", text, finish.calls).to_dict()
     if finish.calls and not text:
         message["content"] = None
     message["refusal"] = None
@@ -251,7 +251,7 @@ async def _chunks(reply: AsyncGenerator[str | Finish], with_usage: bool) -> Asyn
                 yield chunk({"content": piece})
                 continue
             for index, call in enumerate(piece.calls):
-                yield chunk({"tool_calls": [call.spelled() | {"index": index}]})
+                yield chunk({"tool_calls": [call.to_dict() | {"index": index}]})
             yield chunk({}, _reason(piece))
             if with_usage:
                 yield chunk({}) | {"choices": [], "usage": _usage(piece)}
