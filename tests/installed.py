@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,6 +14,7 @@ import httpx
 from websockets.sync.client import connect
 
 import quickturn
+from quickturn.runtime.errors import missing_extra
 
 SOURCE = Path(__file__).parents[1] / "src" / "quickturn"
 INSTALLED = Path(quickturn.__file__).parent
@@ -24,7 +26,6 @@ MODELS = (
     "--temperature=0",
 )
 PAIR = {"source": "en", "target": "de"}
-EXTRAS = ("torch", "ray", "psycopg")
 
 
 def import_everything() -> None:
@@ -34,7 +35,7 @@ def import_everything() -> None:
             try:
                 import_module(".".join(["quickturn", *parts]))
             except ModuleNotFoundError as error:
-                if error.name not in EXTRAS:
+                if not missing_extra(error):
                     raise
 
 
@@ -68,6 +69,16 @@ def translate(http: httpx.Client) -> None:
     assert http.get(f"/jobs/{job['id']}/result?wait=100").text == translated
 
 
+def name_missing_extras(http: httpx.Client) -> None:
+    if find_spec("aiortc"):
+        return
+    http.get("/openapi.json").raise_for_status()
+    offer = {"content": "v=0\r\n", "headers": {"content-type": "application/sdp"}}
+    assert "quickturn[webrtc]" in http.post("/v1/realtime/calls", **offer).text
+    document = {"file": ("a.pdf", b"%PDF-1.7")}
+    assert "quickturn[documents]" in http.post("/jobs", files=document, data=PAIR).text
+
+
 def main() -> None:
     assert INSTALLED.is_relative_to(sys.prefix), f"{INSTALLED} is not an installed copy"
     command = [Path(sys.executable).with_name("quickturn"), "serve", "--port=0", *MODELS]
@@ -78,7 +89,7 @@ def main() -> None:
                 import_everything()
                 ready = next(line for line in server.stdout if line.startswith("Ready at "))
                 with httpx.Client(base_url=ready.split()[-1], timeout=120) as http:
-                    for job in load_the_page, take_a_turn, translate:
+                    for job in load_the_page, take_a_turn, translate, name_missing_extras:
                         job(http)
             finally:
                 server.terminate()

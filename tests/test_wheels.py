@@ -32,7 +32,8 @@ SYSTEMS = {
 
 def needed(environment: dict[str, str]) -> Iterator[dict]:
     seen = set()
-    wanted = [*next(p for p in PACKAGES if p["name"] == "quickturn")["dependencies"]]
+    own = next(package for package in PACKAGES if package["name"] == "quickturn")
+    wanted = own["dependencies"] + own["optional-dependencies"]["standard"]
     for one in wanted:  # which grows
         key = one["name"], *one.get("extra", ())
         if key in seen or not Marker(one.get("marker", "os_name != ''")).evaluate(environment):
