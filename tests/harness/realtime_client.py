@@ -20,8 +20,13 @@ from websockets.asyncio.client import ClientConnection, connect
 from quickturn.audio import wire
 from quickturn.audio.samples import Samples
 from quickturn.lab.probe.voice import AUDIBLE_LEVEL
-from quickturn.server.webrtc.peer import confine, hurry
-from quickturn.server.webrtc.tracks import TRACK_RATE, heard, track_frame
+from quickturn.server.realtime.webrtc import (
+    TRACK_RATE,
+    bind_only,
+    read_track,
+    replace_jitter_buffer,
+    track_frame,
+)
 
 Event: TypeAlias = dict[str, Any]
 
@@ -153,7 +158,7 @@ class WebRtcClient(RealtimeClient):
 
     async def offer(self) -> str:
         """Make an SDP offer that names only the loopback address."""
-        confine(self.connection, ["127.0.0.1"])
+        bind_only(self.connection, ["127.0.0.1"])
         await self.connection.setLocalDescription(await self.connection.createOffer())
         return str(self.connection.localDescription.sdp)
 
@@ -172,7 +177,7 @@ class WebRtcClient(RealtimeClient):
         The track never stops, so a reply's audio is taken from its first audible frame.
         """
         (receiver,) = self.connection.getReceivers()
-        async for samples in heard(receiver.track, self.rate):
+        async for samples in read_track(receiver.track, self.rate):
             if self._response_id and (self._audible or np.abs(samples).max() > AUDIBLE_LEVEL):
                 self._audible = True
                 event = {"type": AUDIO, "response_id": self._response_id, "samples": samples}
@@ -194,7 +199,7 @@ async def negotiated(exchange: Callable[[str], Awaitable[str]]) -> AsyncIterator
     listening = None
     try:
         answer = await exchange(await client.offer())
-        hurry(client.connection.getReceivers()[0])
+        replace_jitter_buffer(client.connection.getReceivers()[0])
         await client.connection.setRemoteDescription(RTCSessionDescription(answer, "answer"))
         listening = asyncio.create_task(client.listen())
         yield client

@@ -20,7 +20,7 @@ from quickturn.server.hosting.listener import listen, local_url
 from quickturn.server.hosting.runner import hosted
 from tests.harness.realtime_client import WebRtcClient, over_webrtc
 from tests.server.dialogue import PATIENCE_S, serving_with, socket_url
-from tests.server.test_reconnecting import dial, greeted
+from tests.server.realtime.test_reconnecting import dial, greeted
 from tests.server.twilio_phone import TOKEN, Phone
 from tests.serving import running
 from tests.support import until

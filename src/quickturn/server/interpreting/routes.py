@@ -21,7 +21,7 @@ router = APIRouter()
 async def translations(socket: WebSocket) -> None:
     async with sockets.accepted(socket):
         await _load()
-        from quickturn.server.interpreting.translating import TranslationSession
+        from quickturn.server.realtime.translation import TranslationSession
 
         await TranslationSession(socket, socket.app.state.engine).run()
 
@@ -45,4 +45,4 @@ async def subtitles(request: Request) -> PlainTextResponse:
 
 async def _load() -> None:
     """The text libraries take long enough to stall every other session."""
-    await asyncio.to_thread(import_module, "quickturn.server.interpreting.translating")
+    await asyncio.to_thread(import_module, "quickturn.server.realtime.translation")

@@ -7,20 +7,20 @@ from pydantic import Field
 from quickturn.conversation.history import new_id
 from quickturn.server.errors import FieldError
 from quickturn.server.limits import MESSAGE_CHARACTERS, NAME_CHARACTERS, TEXTS
-from quickturn.server.realtime import session
+from quickturn.server.realtime import config
 from quickturn.server.requests import Schema, parsing
 
 Tag = Annotated[str, Field(max_length=64)]
 _Name = Annotated[str, Field(max_length=NAME_CHARACTERS)]
 
 
-class Transcription(session.Transcription):
+class Transcription(config.Transcription):
     languages: tuple[Tag, ...] = Field(default=(), max_length=100, fail_fast=True)
     keywords: tuple[_Name, ...] = Field(default=(), max_length=TEXTS, fail_fast=True)
     prompt: str = Field(default="", max_length=MESSAGE_CHARACTERS)
 
 
-class Input(session.Input):
+class Input(config.Input):
     transcription: Transcription = Transcription()
 
 
@@ -43,4 +43,4 @@ class Session(Schema):
         if changes.get("type") == "realtime":
             raise FieldError("type", "A transcription session cannot become a conversation.")
         with parsing():
-            return self.model_validate(session.merged(self.model_dump(), changes) | {"id": self.id})
+            return self.model_validate(config.merged(self.model_dump(), changes) | {"id": self.id})

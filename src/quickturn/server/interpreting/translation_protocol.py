@@ -10,7 +10,7 @@ from quickturn.interpreting.options import MAX_WAIT_K, InterpreterOptions
 from quickturn.server.interpreting.transcription_protocol import Tag, Transcription
 from quickturn.server.limits import NAME_CHARACTERS
 from quickturn.server.realtime import client_events
-from quickturn.server.realtime.session import AudioFormat, NoiseReduction, Pcm, merged
+from quickturn.server.realtime.config import AudioFormat, NoiseReduction, Pcm, merged
 from quickturn.server.requests import Schema, parsing
 
 LIFETIME_S = 365 * 86_400  # the protocol wants an end, and there is none

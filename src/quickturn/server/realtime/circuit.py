@@ -11,7 +11,7 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import first_of
 from quickturn.server import limits
 from quickturn.server.admission import Ticket
-from quickturn.server.realtime.adapter import Adapter
+from quickturn.server.realtime.conversation import ConversationSession
 from quickturn.server.realtime.outbox import Outbox, Write
 from quickturn.server.realtime.server_events import ServerEvent
 
@@ -22,7 +22,11 @@ class Circuit:
     """One transport at a time carries it. A call's events go to any number of watchers."""
 
     def __init__(
-        self, circuit_id: str, owner: str | None, adapter: Adapter, ticket: Ticket | None
+        self,
+        circuit_id: str,
+        owner: str | None,
+        adapter: ConversationSession,
+        ticket: Ticket | None,
     ) -> None:
         """A call on a track has a `ticket`, and takes up room for as long as it is carried."""
         self.id, self.adapter, self._ticket = circuit_id, adapter, ticket

@@ -9,7 +9,7 @@ from quickturn.conversation.history import new_id
 from quickturn.server.client_secrets import ClientSecrets
 from quickturn.server.context import current_client
 from quickturn.server.limits import SECRET_SECONDS
-from quickturn.server.realtime.session import Session
+from quickturn.server.realtime.config import ConversationConfig
 from quickturn.server.requests import (
     Schema,
     json_body,
@@ -33,7 +33,7 @@ SecretBody = Annotated[SecretRequest, json_body(SecretRequest, may_be_empty=True
 
 @router.post("/v1/realtime/client_secrets")
 async def create(request: Request, asked: SecretBody) -> dict[str, Any]:
-    session = Session.default(request.app.state.engine.models)
+    session = ConversationConfig.default(request.app.state.engine.models)
     if asked.session.get("type") == "transcription":
         heard = session.updated(asked.session | {"type": "realtime"}).audio.input.model_dump()
         identity = {"id": new_id("sess"), "object": "realtime.transcription_session"}

@@ -7,7 +7,7 @@ from quickturn.audio import wire
 from quickturn.audio.resampler import Resampler
 from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.server.errors import FieldError
-from quickturn.server.realtime.session import G711, Pcm
+from quickturn.server.realtime.config import G711, Pcm
 
 _SLICE_BYTES = 24_000  # a long append is heard in slices, so that other sessions keep their pace
 

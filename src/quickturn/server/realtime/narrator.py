@@ -7,6 +7,7 @@ from typing import assert_never
 
 from quickturn.conversation import events
 from quickturn.conversation.history import new_id
+from quickturn.server.realtime.config import ConversationConfig
 from quickturn.server.realtime.response import Order, ReplyEvent, Response
 from quickturn.server.realtime.server_events import (
     ServerEvent,
@@ -15,14 +16,13 @@ from quickturn.server.realtime.server_events import (
     spell,
     truncated_event,
 )
-from quickturn.server.realtime.session import Session
 from quickturn.server.tracing import TurnTracer
 
 
 class Narrator:
     """Holds what the protocol repeats in its events and a conversation says only once."""
 
-    def __init__(self, session: Session, with_audio: bool) -> None:
+    def __init__(self, session: ConversationConfig, with_audio: bool) -> None:
         self.session = session
         self._with_audio = with_audio  # False where the audio has a track of its own
         self.recent_reply_ids: deque[str] = deque(maxlen=16)

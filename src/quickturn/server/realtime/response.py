@@ -11,6 +11,7 @@ from quickturn.conversation.history import new_id
 from quickturn.models.chat import Finish
 from quickturn.runtime.remotes import LOCAL
 from quickturn.server.errors import describe_error
+from quickturn.server.realtime.config import ConversationConfig
 from quickturn.server.realtime.server_events import (
     ServerEvent,
     content_part,
@@ -18,7 +19,6 @@ from quickturn.server.realtime.server_events import (
     spell,
     spell_call,
 )
-from quickturn.server.realtime.session import Session
 from quickturn.tts.visemes import Viseme
 
 ReplyEvent: TypeAlias = (
@@ -46,7 +46,7 @@ _STATUS_AND_REASON = {
 class Order:
     """What a response was asked to be."""
 
-    session: Session
+    session: ConversationConfig
     metadata: dict[str, str] | None = None
 
 

@@ -5,8 +5,7 @@ from contextlib import asynccontextmanager
 
 from fastapi import APIRouter, FastAPI
 
-from quickturn.server.realtime import client_secrets, websocket
-from quickturn.server.twilio import routes as twilio
+from quickturn.server.realtime import client_secrets, twilio, websocket
 from quickturn.server.webrtc import routes as webrtc
 
 

@@ -18,8 +18,8 @@ from quickturn.server.policy import AdmissionClass, policy
 from quickturn.server.realtime import client_events, sockets
 from quickturn.server.realtime.circuit import Circuit
 from quickturn.server.realtime.outbox import Outbox
+from quickturn.server.realtime.registry import Switchboard, find
 from quickturn.server.realtime.server_events import ServerEvent
-from quickturn.server.realtime.switchboard import Switchboard, find
 
 router = APIRouter()
 
@@ -59,7 +59,7 @@ async def realtime(socket: WebSocket) -> None:
 
 
 async def _transcribe(socket: WebSocket, changes: dict[str, Any] | None, *, created: bool) -> None:
-    from quickturn.server.interpreting.transcribing import transcription_session
+    from quickturn.server.realtime.transcription import transcription_session
 
     await transcription_session(socket, socket.app.state.engine, changes, created=created)
 

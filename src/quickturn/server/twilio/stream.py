@@ -12,9 +12,9 @@ from quickturn.audio.samples import Samples
 from quickturn.conversation.history import new_id
 from quickturn.server.realtime import sockets
 from quickturn.server.realtime.circuit import Circuit
+from quickturn.server.realtime.config import G711
 from quickturn.server.realtime.microphone import Microphone
 from quickturn.server.realtime.server_events import event
-from quickturn.server.realtime.session import G711
 from quickturn.server.twilio.messages import parse_message
 
 FORMAT = G711(type="audio/pcmu")

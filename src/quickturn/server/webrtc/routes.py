@@ -12,8 +12,8 @@ from quickturn.runtime.replicas import located
 from quickturn.server.context import current_client
 from quickturn.server.limits import JSON_BYTES, OFFER_CHARACTERS
 from quickturn.server.policy import policy
-from quickturn.server.realtime.session import merged
-from quickturn.server.realtime.switchboard import Switchboard, find
+from quickturn.server.realtime.config import merged
+from quickturn.server.realtime.registry import Switchboard, find
 from quickturn.server.requests import (
     MULTIPART,
     Schema,
@@ -46,8 +46,8 @@ async def create(request: Request) -> Response:
     if len(offer) > OFFER_CHARACTERS:
         raise LimitError(f"The SDP offer is over the limit of {OFFER_CHARACTERS:,} characters.")
     # aiortc and its cryptography take a while to import, and most servers never need them.
-    await asyncio.to_thread(import_module, "quickturn.server.webrtc.call")
-    from quickturn.server.webrtc.call import answer_call
+    await asyncio.to_thread(import_module, "quickturn.server.realtime.webrtc")
+    from quickturn.server.realtime.webrtc import answer_call
 
     call_id = located(new_id("rtc"), request.app.state.engine.settings.replica)
     answer = await answer_call(

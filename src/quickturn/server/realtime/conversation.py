@@ -12,6 +12,7 @@ from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.server.errors import FieldError, logger
 from quickturn.server.openai.models import chat_model
 from quickturn.server.realtime import client_events as client
+from quickturn.server.realtime.config import ConversationConfig
 from quickturn.server.realtime.microphone import Microphone
 from quickturn.server.realtime.narrator import Narrator
 from quickturn.server.realtime.response import Order
@@ -22,11 +23,10 @@ from quickturn.server.realtime.server_events import (
     spell,
     truncated_event,
 )
-from quickturn.server.realtime.session import Session
 from quickturn.server.traces import ReportEvent
 
 
-class Adapter:
+class ConversationSession:
     def __init__(
         self,
         conversation: AnyConversation,
@@ -36,7 +36,7 @@ class Adapter:
     ) -> None:
         """`track_rate` is given where reply audio travels on a track, and not in events."""
         self.conversation = conversation
-        self.narrator = Narrator(Session.default(models), with_audio=track_rate is None)
+        self.narrator = Narrator(ConversationConfig.default(models), with_audio=track_rate is None)
         self.clear_output: Callable[[], None] | None = None  # set by whoever plays the track
         self._models, self._id, self._track_rate = models, session_id, track_rate
         self._microphone = Microphone(self.narrator.session.audio.input.format)
@@ -107,7 +107,7 @@ class Adapter:
                 assert_never(request)
         return None
 
-    def _replying(self, session: Session) -> Replying:
+    def _replying(self, session: ConversationConfig) -> Replying:
         replying = session.replying(self.conversation.replying, self._models)
         return replace(replying, sample_rate=self._track_rate or replying.sample_rate)
 

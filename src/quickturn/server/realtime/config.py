@@ -110,7 +110,7 @@ def _unless_unlimited(tokens: object) -> object:
     return None if tokens == "inf" else tokens
 
 
-class Session(Schema):
+class ConversationConfig(Schema):
     type: Literal["realtime"] = "realtime"
     instructions: str = Field(max_length=MAX_ITEM_CHARACTERS)
     output_modalities: tuple[Literal["text", "audio"], ...] = Field(

@@ -22,9 +22,9 @@ from quickturn.server.interpreting.exchange import answer_each
 from quickturn.server.interpreting.transcription_protocol import Session
 from quickturn.server.realtime import client_events as client
 from quickturn.server.realtime import sockets
+from quickturn.server.realtime.config import ServerVad
 from quickturn.server.realtime.microphone import Microphone
 from quickturn.server.realtime.server_events import event, spell
-from quickturn.server.realtime.session import ServerVad
 from quickturn.server.tracing import UtteranceTracer
 from quickturn.stt.captions import Caption, Captioner
 from quickturn.stt.options import RecognitionOptions, spoken_languages

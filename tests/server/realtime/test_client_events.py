@@ -11,7 +11,7 @@ from quickturn.conversation.options import Listening
 from quickturn.runtime.errors import InputError
 from quickturn.server.errors import describe_error
 from quickturn.server.realtime import client_events as client
-from quickturn.server.realtime.session import Session
+from quickturn.server.realtime.config import ConversationConfig
 
 KINDS = [get_args(kind.model_fields["type"].annotation)[0] for kind in get_args(client.ClientEvent)]
 FIELDS = (
@@ -58,7 +58,7 @@ events = st.builds(
 @settings(max_examples=300, deadline=None, database=None)
 @given(st.text() | (values | events).map(json.dumps))
 def test_any_message_is_an_event_or_an_error_that_can_be_sent(text: str) -> None:
-    session = Session(instructions="")
+    session = ConversationConfig(instructions="")
     try:
         match client.parse_event(text):
             case client.UpdateSession(session=changes):
@@ -92,20 +92,22 @@ def hearing(**changes: Any) -> dict[str, Any]:
 def test_turn_detection_sets_how_the_conversation_listens(
     turn_detection: object, listening: Listening
 ) -> None:
-    slow = Session(instructions="").updated(hearing(turn_detection={"silence_duration_ms": 900}))
+    slow = ConversationConfig(instructions="").updated(
+        hearing(turn_detection={"silence_duration_ms": 900})
+    )
     assert slow.updated(hearing(turn_detection=turn_detection)).listening() == listening
 
 
 def test_noise_is_suppressed_on_request_and_echo_unless_declined() -> None:
     changes = hearing(noise_reduction={"type": "far_field"}) | {"quickturn": {"cancel_echo": False}}
-    session = Session(instructions="").updated(changes)
+    session = ConversationConfig(instructions="").updated(changes)
     assert session.listening() == Listening(suppress_noise=True, cancel_echo=False)
     assert not session.updated(hearing(noise_reduction=None)).listening().suppress_noise
 
 
 def test_an_update_keeps_what_it_leaves_out() -> None:
     first = hearing(format={"type": "audio/pcmu"}, turn_detection=None) | {"max_output_tokens": 9}
-    before = Session(instructions="Be brief.").updated(first)
+    before = ConversationConfig(instructions="Be brief.").updated(first)
     after = before.updated(hearing(transcription={"language": "fr"}) | {"instructions": None})
     assert after.listening() == Listening(detect_turns=False, language="fr")
     assert after.updated(hearing(transcription=None)) == before

@@ -18,9 +18,9 @@ from quickturn.runtime.replicas import located
 from quickturn.server import limits
 from quickturn.server.policy import policy
 from quickturn.server.realtime import sockets
+from quickturn.server.realtime.call import Ending, Relay
 from quickturn.server.realtime.circuit import Circuit
-from quickturn.server.realtime.earpiece import Ending, Relay
-from quickturn.server.realtime.switchboard import Switchboard
+from quickturn.server.realtime.registry import Switchboard
 from quickturn.server.requests import (
     FORM,
     form_fields,

@@ -16,7 +16,7 @@ from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
 from quickturn.engine import Engine
 from quickturn.server.limits import APPEND_BYTES, JSON_BYTES
-from quickturn.server.realtime.adapter import Adapter
+from quickturn.server.realtime.conversation import ConversationSession
 from tests.server.dialogue import WEATHER
 from tests.support import words
 
@@ -229,7 +229,7 @@ async def test_a_late_cancel_spares_a_reply_that_the_client_has_not_heard_of(
     engine: Engine,
 ) -> None:
     async with engine.conversation() as conversation:
-        adapter = Adapter(conversation, engine.models, "sess", None)
+        adapter = ConversationSession(conversation, engine.models, "sess", None)
         await conversation.respond()
         [created, *_] = adapter.narrator.tell(await anext(conversation.events()))
         conversation.cancel()

@@ -13,8 +13,8 @@ from quickturn.server import limits
 from quickturn.server.admission import Admission
 from quickturn.server.context import current_client
 from quickturn.server.errors import logger
-from quickturn.server.realtime.adapter import Adapter
 from quickturn.server.realtime.circuit import Circuit
+from quickturn.server.realtime.conversation import ConversationSession
 
 
 class Switchboard:
@@ -52,7 +52,9 @@ class Switchboard:
         async def hold() -> None:
             try:
                 async with self._engine.conversation() as conversation:
-                    adapter = Adapter(conversation, self._engine.models, circuit_id, track_rate)
+                    adapter = ConversationSession(
+                        conversation, self._engine.models, circuit_id, track_rate
+                    )
                     if session or track_rate:
                         await adapter.update(session)
                     circuit = circuits[circuit_id] = Circuit(circuit_id, owner, adapter, ticket)

@@ -11,8 +11,7 @@ from websockets.asyncio.client import connect
 
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.settings import Settings
-from quickturn.server.webrtc.ice import Ice
-from quickturn.server.webrtc.jitter import PATIENCE_PACKETS, PromptBuffer
+from quickturn.server.realtime.webrtc import MAX_OVERTAKING_PACKETS, IceConfig, ReorderBuffer
 from tests.harness.realtime_client import AUDIO, SocketClient, WebRtcClient, negotiated, over_webrtc
 from tests.server.dialogue import HEARD, PATIENCE_S, QUESTION, STORY, Dialogue, socket_url
 
@@ -105,7 +104,7 @@ async def test_a_bad_offer_or_session_is_explained(server, offer):
 
 
 def test_by_default_ice_listens_where_the_server_does_and_contacts_nobody():
-    ice = Ice.of(Settings(), "127.0.0.1")
+    ice = IceConfig.of(Settings(), "127.0.0.1")
     assert (ice.addresses, ice.servers) == (["127.0.0.1"], [])
     offer = "v=0\na=candidate:1 1 udp 1 192.0.2.7 9 typ host\na=end-of-candidates\n"
     assert ice.vetted(offer) == "v=0\r\n"
@@ -113,7 +112,7 @@ def test_by_default_ice_listens_where_the_server_does_and_contacts_nobody():
 
 def test_ice_servers_and_addresses_come_from_the_settings():
     urls = "stun:stun.example.com, turn:ann:p%40ss@turn.example.com:3478"
-    ice = Ice.of(Settings(ice_servers=urls, ice_addresses="192.0.2.1"), "127.0.0.1")
+    ice = IceConfig.of(Settings(ice_servers=urls, ice_addresses="192.0.2.1"), "127.0.0.1")
     turn = ice.servers[1]
     assert (turn.urls, turn.username, turn.credential) == (
         "turn:turn.example.com:3478",
@@ -124,12 +123,12 @@ def test_ice_servers_and_addresses_come_from_the_settings():
     offer = "a=candidate:1 1 udp 1 192.0.2.7 9 typ host\na=candidate:2 1 udp 1 a.local 9 typ host"
     assert addresses(ice.vetted(offer)) == {"192.0.2.7"}
     with pytest.raises(QuickturnError, match="ice_servers") as refusal:
-        Ice.of(Settings(ice_servers="https://ann:secret@example.com"), "127.0.0.1")
+        IceConfig.of(Settings(ice_servers="https://ann:secret@example.com"), "127.0.0.1")
     assert "secret" not in str(refusal.value)
 
 
 def released(first, order):
-    buffer = PromptBuffer()
+    buffer = ReorderBuffer()
     packets = [
         RtpPacket(sequence_number=(first + n) % 65536, timestamp=n, payload=b"x") for n in order
     ]
@@ -146,7 +145,7 @@ def test_packets_in_order_are_not_held_back_and_a_lost_one_is_soon_given_up():
 def test_packets_come_out_once_each_in_order_and_few_wait(first, order):
     out = [number for batch in released(first, order) for number in batch]
     assert out == sorted(set(out))
-    assert len({number for number in order if number > out[-1]}) <= PATIENCE_PACKETS
+    assert len({number for number in order if number > out[-1]}) <= MAX_OVERTAKING_PACKETS
 
 
 def test_a_bundle_of_an_unknown_section_is_refused(server, offer):
