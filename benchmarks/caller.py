@@ -1,80 +1,97 @@
-"""A caller on a Realtime server, who speaks in real time and notes when sound comes back."""
+"""A caller on a Realtime server, who speaks recordings in real time and times each reply."""
 
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from benchmarks.clips import Clip
-from quickturn.audio.samples import LISTENING_RATE, Samples, resample
-from quickturn.lab.probe.voice import SimulatedPlayback
-from tests.harness.realtime_client import RealtimeClient, over_socket
+from benchmarks.corpora import Recording, transcript_errors
+from benchmarks.run import Run
+from quickturn.audio.samples import Samples
+from quickturn.lab.probe.voice import GAPLESS_S, SimulatedPlayback
+from quickturn.runtime.settings import Settings
+from tests.harness.realtime_client import RealtimeClient, over_socket, with_room_noise
 
-PACKETS_PER_S = 50
-ROOM_NOISE = 3e-4
-BEFORE_S, GIVE_UP_S = 0.5, 10.0
+Transport: TypeAlias = Callable[[str], AbstractAsyncContextManager[RealtimeClient]]
+
+INSTRUCTIONS: str = Settings.model_fields["instructions"].default
+REPLY_TOKENS = 48
+LEAD_IN_S = 0.5
+GIVE_UP_S = 10.0
+ENOUGH_REPLY_S = GAPLESS_S + 0.5  # the latency does not depend on any later audio
 
 
 @dataclass
 class Exchange:
-    speech_end: float
+    """One spoken turn and its reply. Times are on the clock of `time.perf_counter`."""
+
+    clip: Recording
+    speech_end_s: float
     rate: int
-    transcripts: dict[str, str] = field(default_factory=dict)
+    transcripts: dict[str, str] = field(default_factory=dict)  # by item id
     item_ids: list[str] = field(default_factory=list)
     audio: list[tuple[float, Samples]] = field(default_factory=list)  # with each arrival time
-    cut_off: bool = False
+    cut_off: bool = False  # a reply sounded while the caller had more to say
 
     @property
     def reply_s(self) -> float:
         return sum(len(samples) for _, samples in self.audio) / self.rate
 
-    @property
-    def latency_ms(self) -> float | None:
-        """To the first audible sample, if playback starts late enough to have no gap in 3 s."""
-        heard = SimulatedPlayback(self.audio, self.rate).gapless_s() if self.audio else None
-        return None if heard is None else (heard - self.speech_end) * 1000
+    def latency_ms(self, *, gapless: bool = True) -> float | None:
+        """Return the time from the end of speech to the first audible sample, if there was one.
+
+        With `gapless`, playback starts late enough to have no gap in its first three seconds.
+        """
+        if not self.audio:
+            return None
+        playback = SimulatedPlayback(self.audio, self.rate)
+        heard_s = playback.gapless_s() if gapless else playback.first_sound_s()
+        return None if heard_s is None else (heard_s - self.speech_end_s) * 1000
 
 
 class Caller:
-    def __init__(self, link: RealtimeClient) -> None:
-        self._link, self.send = link, link.send
-        self._replies: set[str] = set()
+    """Takes spoken turns in one open session."""
 
-    async def say(self, clip: Clip, enough_s: float = math.inf, *, for_s: float = 0) -> Exchange:
-        """Speak the clip, and then stay silent until the whole reply has come, or enough of it.
+    def __init__(self, client: RealtimeClient) -> None:
+        self._client = client
+        self._response_ids: set[str] = set()
 
-        With `for_s`, it takes exactly that long, and the next clip may talk over its reply.
+    async def say(
+        self, clip: Recording, enough_s: float = math.inf, *, for_s: float | None = None
+    ) -> Exchange:
+        """Speak a clip, and then stay silent until the whole reply has come, or `enough_s` of it.
+
+        With `for_s` it takes exactly that long, and the next clip may talk over the reply.
         """
-        rate, packet = self._link.rate, self._link.rate // PACKETS_PER_S
-        speech = resample(clip.samples(), LISTENING_RATE, rate)
-        sound = np.pad(speech, (int(BEFORE_S * rate), int(max(for_s, GIVE_UP_S) * rate)))
-        sound = sound[: int(for_s * rate) or None]
-        sound += np.random.default_rng(0).normal(0, ROOM_NOISE, len(sound)).astype(np.float32)
-        start = time.perf_counter()
-        exchange = Exchange(start + BEFORE_S + (clip.speech_end_s or len(speech) / rate), rate)
-        listening = asyncio.create_task(self._listen(exchange, enough_s, until_done=not for_s))
-        for end in range(packet, len(sound), packet):
-            await asyncio.sleep(start + end / rate - time.perf_counter())
-            if listening.done():
-                listening.result()
-                break
-            await self._link.speak(sound[end - packet : end])
-        listening.cancel()
+        rate = self._client.rate
+        speech = clip.samples(rate)
+        sound = np.pad(speech, (int(LEAD_IN_S * rate), int(max(for_s or 0, GIVE_UP_S) * rate)))
+        if for_s:
+            sound = sound[: int(for_s * rate)]
+        sound = with_room_noise(sound)
+        end_s = LEAD_IN_S + (clip.speech_end_s or len(speech) / rate)
+        exchange = Exchange(clip, time.perf_counter() + end_s, rate)
+        await race(
+            self._client.stream(sound), self._listen(exchange, enough_s, until_done=not for_s)
+        )
         return exchange
 
-    async def take_back(self, exchange: Exchange) -> None:
+    async def delete(self, exchange: Exchange) -> None:
         """Leave the conversation as it was before the exchange."""
         for item_id in exchange.item_ids:
-            await self.send("conversation.item.delete", item_id=item_id)
+            await self._client.send("conversation.item.delete", item_id=item_id)
 
     async def _listen(self, exchange: Exchange, enough_s: float, *, until_done: bool) -> None:
-        too_early, earlier = set(), set(self._replies)
+        earlier = set(self._response_ids)
+        too_early = set()
         while exchange.reply_s < enough_s:
-            event, now = await self._link.receive(), time.perf_counter()
+            event = await self._client.receive()
+            now_s = time.perf_counter()
             match event["type"]:
                 case "error":
                     raise RuntimeError(event["error"])
@@ -84,30 +101,97 @@ class Caller:
                     exchange.item_ids.remove(event["item_id"])
                     exchange.transcripts.pop(event["item_id"], None)
                 case "conversation.item.input_audio_transcription.completed":
-                    exchange.transcripts[event.get("item_id", str(now))] = event["transcript"]
+                    exchange.transcripts[event.get("item_id", str(now_s))] = event["transcript"]
                 case "response.created":
-                    self._replies.add(event["response"]["id"])
+                    self._response_ids.add(event["response"]["id"])
                 case "response.output_audio.delta" if event.get("response_id") in earlier:
                     pass
-                case "response.output_audio.delta" if now < exchange.speech_end:
-                    too_early.add(event.get("response_id", now))
+                case "response.output_audio.delta" if now_s < exchange.speech_end_s:
+                    too_early.add(event.get("response_id", now_s))
                     exchange.cut_off = True
                 case "response.output_audio.delta" if event.get("response_id") not in too_early:
-                    exchange.audio.append((now, event["samples"]))
+                    exchange.audio.append((now_s, event["samples"]))
                 case "response.done" if exchange.audio and until_done:
                     return
 
 
+async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Run coroutines until one of them ends or raises, and cancel the others."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
+
+
 @asynccontextmanager
-async def calling(
+async def dial(
     url: str,
-    instructions: str,
-    language: str,
-    dial: Callable[[str], AbstractAsyncContextManager[RealtimeClient]] = over_socket,
+    language: str = "en",
+    instructions: str = INSTRUCTIONS,
+    transport: Transport = over_socket,
 ) -> AsyncIterator[Caller]:
-    async with dial(url) as link:
-        listening = {"transcription": {"model": "whisper-1", "language": language}}
-        session = {"type": "realtime", "instructions": instructions, "max_output_tokens": 48}
-        caller = Caller(link)
-        await caller.send("session.update", session=session | {"audio": {"input": listening}})
-        yield caller
+    """Open a call."""
+    session = {
+        "type": "realtime",
+        "instructions": instructions,
+        "max_output_tokens": REPLY_TOKENS,
+        "audio": {"input": {"transcription": {"model": "whisper-1", "language": language}}},
+    }
+    async with transport(url) as client:
+        await client.send("session.update", session=session)
+        yield Caller(client)
+
+
+async def first_turns(
+    url: str,
+    clips: Sequence[Recording],
+    *,
+    instructions: str = INSTRUCTIONS,
+    enough_s: float = math.inf,
+    at_once: int = 1,
+) -> list[Exchange]:
+    """Speak each clip in a call of its own, after one call that warms the server up."""
+    lines = asyncio.Semaphore(at_once)
+
+    async def call(clip: Recording) -> Exchange:
+        async with lines:
+            async with dial(url, clip.language, instructions) as caller:
+                exchange = await caller.say(clip, enough_s)
+            await asyncio.sleep(0.5)
+            return exchange
+
+    await call(clips[0])
+    return await asyncio.gather(*map(call, clips))
+
+
+def latencies_ms(exchanges: Sequence[Exchange], *, gapless: bool = True) -> list[float]:
+    """List the latencies of the turns that were answered."""
+    latencies = [exchange.latency_ms(gapless=gapless) for exchange in exchanges]
+    return [ms for ms in latencies if ms is not None]
+
+
+def word_errors(exchanges: Sequence[Exchange]) -> float:
+    """Return the error rate of the server's transcripts, in percent."""
+    heard = [" ".join(exchange.transcripts.values()) for exchange in exchanges]
+    return transcript_errors([exchange.clip for exchange in exchanges], heard)
+
+
+def report_turns(
+    run: Run, title: str, exchanges: Sequence[Exchange], *, gapless: bool = True, **limits: float
+) -> None:
+    """Print the figures of some turns.
+
+    `limits` are the upper targets of any of `p50`, `p95`, `errors`, `cut_off` and `missed`.
+    """
+    answered = latencies_ms(exchanges, gapless=gapless)
+    cut_off = sum(exchange.cut_off for exchange in exchanges)
+    run.heading(f"{title} ({len(exchanges)} turns)")
+    run.percentiles("To the reply", answered, p50=limits.get("p50"), p95=limits.get("p95"))
+    run.figure("Word errors, %", word_errors(exchanges), at_most=limits.get("errors"))
+    run.figure("Turns cut off", cut_off, at_most=limits.get("cut_off"))
+    run.figure("Turns missed", len(exchanges) - len(answered), at_most=limits.get("missed"))

@@ -1,208 +1,214 @@
 """Live speech translation over the socket, in real time, beside whole-sentence translation."""
 
-import argparse
 import asyncio
-import base64
-import csv
-import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from statistics import mean
 
 import numpy as np
-from websockets.asyncio.client import connect
 
-from benchmarks.report import Report, percentile
-from benchmarks.serving import ASR, VOICE, serving
-from quickturn.audio import wire
-from quickturn.audio.files import read_audio
+from benchmarks.corpora import NEWS, Recording, chrf, read_table
+from benchmarks.processes import ASR, CALLER_VOICE, T5, VOICE, firefox_models, open_engine, serve
+from benchmarks.run import Run
+from quickturn import Engine
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
-from quickturn.engine import Engine
-from quickturn.models.comparison import chrf
-from quickturn.models.silero import FRAME_SAMPLES, Silero
+from quickturn.models.silero import FRAME_SAMPLES
+from tests.harness.realtime_client import PCM_RATE, Event, over_socket, with_room_noise
 
-RATE, PACKET_S, LEAD_S, TRAIL_S = 24_000, 0.04, 0.3, 1.5
-READER = "en_US-john-medium"
+PACKET_S = 0.04
+LEAD_IN_SAMPLES = int(0.3 * LISTENING_RATE)
+TRAIL_SAMPLES = int(1.5 * LISTENING_RATE)
+LEVEL_FRAME_SAMPLES = LISTENING_RATE // 100
 
 
 @dataclass(frozen=True)
-class Sentence:
-    samples: Samples  # they stop where the speech does
+class SpokenSentence:
+    """A recorded sentence with its reference translation."""
+
+    speech: Samples  # it stops where the speech does
     trail: Samples  # what the recording holds after that
     language: str
     reference: str
 
     @property
     def end_s(self) -> float:
-        return len(self.samples) / LISTENING_RATE
+        return len(self.speech) / LISTENING_RATE
 
-    def pcm(self, rate: int) -> bytes:
-        room = np.random.default_rng(0).normal(0, 3e-4, int(TRAIL_S * LISTENING_RATE))
-        trail = np.concatenate([self.trail, room], dtype=np.float32)[: len(room)]
-        whole = np.concatenate([self.samples, trail])
-        return wire.encode(resample(whole, LISTENING_RATE, rate), "pcm16")
+    def live_audio(self) -> Samples:
+        """Return the speech and 1.5 s after it, at the socket's rate."""
+        trail = np.concatenate([self.trail, with_room_noise(silence(TRAIL_SAMPLES))])
+        audio = np.concatenate([self.speech, trail[:TRAIL_SAMPLES]])
+        return resample(audio, LISTENING_RATE, PCM_RATE)
 
 
 @dataclass
-class Run:
-    heard: str = ""
-    text: str = ""
-    words_s: list[float] = field(default_factory=list)  # when each word was committed
-    last_s: float = 0.0
-    audio_s: float | None = None
-    shown: list[str] = field(default_factory=list)  # with the tentative words
-    erased: int = 0
+class LiveResult:
+    """What a listener got for one sentence. Times are from the start of its audio."""
 
-    def note(self, event: dict[str, str], at_s: float) -> None:
+    caption: str = ""
+    text: str = ""
+    word_times_s: list[float] = field(default_factory=list)  # when each word was committed
+    last_word_s: float = 0.0
+    first_audio_s: float | None = None
+    shown: list[str] = field(default_factory=list)  # with the tentative words
+    erased: int = 0  # words that were shown and taken back
+
+    def note(self, event: Event, at_s: float) -> None:
+        """Update the result from a server event."""
         match event["type"]:
             case "session.input_transcript.delta":
-                self.heard += event["delta"]
+                self.caption += event["delta"]
             case "session.output_transcript.delta":
                 self.text += event["delta"]
-                self.last_s = at_s if any(map(str.isalnum, event["delta"])) else self.last_s
-                self.words_s += [at_s] * (len(self.text.split()) - len(self.words_s))
+                if any(map(str.isalnum, event["delta"])):
+                    self.last_word_s = at_s
+                self.word_times_s += [at_s] * (len(self.text.split()) - len(self.word_times_s))
             case "quickturn.output_transcript.tentative":
-                old, self.shown = self.shown, (self.text + event["text"]).split()
-                pairs = enumerate(zip(old, [*self.shown, ""], strict=False))
-                self.erased += len(old) - next((n for n, (a, b) in pairs if a != b), len(old))
-            case "session.output_audio.delta" if self.audio_s is None:
-                self.audio_s = at_s
+                shown = (self.text + event["text"]).split()
+                kept = 0
+                while kept < min(len(shown), len(self.shown)) and shown[kept] == self.shown[kept]:
+                    kept += 1
+                self.erased += len(self.shown) - kept
+                self.shown = shown
+            case "session.output_audio.delta" if self.first_audio_s is None:
+                self.first_audio_s = at_s
             case "error":
-                raise SystemExit(event["error"])
+                raise RuntimeError(event["error"])
 
 
-def laal_s(delays_s: Sequence[float], source_s: float, reference_words: int) -> float:
-    """Length-adaptive average lagging. The delays are the clock's, so it counts computation."""
-    pace_s = source_s / max(len(delays_s), reference_words)
-    count = next((n for n, at_s in enumerate(delays_s, 1) if at_s >= source_s), len(delays_s))
-    return float(np.mean([at_s - n * pace_s for n, at_s in enumerate(delays_s[:count])]))
+def interpreting(run: Run) -> None:
+    """Interpret with a Firefox model, with t5-small, and with Whisper's own translation."""
+    with run.optional():
+        run.heading("Portuguese to English")
+        _measure(run, _recorded(run, {"pt"}, every=1), "en", "text", str(firefox_models(run)))
+    with run.optional():
+        run.heading("English to German")
+        _measure(run, _news_read_aloud(run), "de", "text", T5)
+    run.heading("Into English by ear")
+    _measure(run, _recorded(run, {"de", "es", "fr", "ca"}, every=7), "en", "speech", T5)
 
 
-def spoken_part(samples: Samples, detector: Silero) -> tuple[Samples, Samples]:
-    """The end is the last 10 ms within 25 dB of the speech, near where the detector lets go."""
-    scores = np.array([probability for _, probability in detector.stream().push(samples)])
-    first, last = np.flatnonzero(scores >= 0.5)[[0, -1]] * FRAME_SAMPLES
-    first = max(first - int(LEAD_S * LISTENING_RATE), 0)
-    speech = samples[first : last + FRAME_SAMPLES]
-    powers = np.square(speech[: len(speech) // 160 * 160]).reshape(-1, 160).mean(axis=1)
-    end = first + 160 * (1 + np.flatnonzero(powers > np.percentile(powers, 90) / 10**2.5)[-1])
-    return samples[first:end], samples[end:]
-
-
-def read_sentences(args: argparse.Namespace) -> list[Sentence]:
-    with args.table.open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
-    rows = [row for row in rows if not args.only or row.get("language") in args.only]
+def _recorded(run: Run, languages: set[str], every: int) -> list[SpokenSentence]:
+    manifest = run.path("speech-x-en/manifest.tsv")
+    rows = [row for row in read_table(manifest) if row["language"] in languages]
     sentences = []
-    with Engine(voice=READER) as engine:
-        detector = asyncio.run(engine.models.voice_activity())
-        for row in rows[:: args.every]:
-            if "file" in row:
-                samples = np.concatenate(list(read_audio(args.table.parent / row["file"])))
-            else:
-                read = engine.speak(row["en"], sample_rate=LISTENING_RATE).samples
-                samples = np.concatenate([silence(int(LEAD_S * LISTENING_RATE)), read])
-            reference = row.get(f"translation_{args.to}") or row[args.to]
-            parts = spoken_part(samples, detector)
-            sentences.append(Sentence(*parts, row.get("language", "en"), reference))
+    with open_engine() as engine:
+        for row in run.sample(rows[::every], 1):
+            samples = Recording(manifest.parent / row["file"], row["text"]).samples()
+            speech, trail = _split_at_end_of_speech(engine, samples)
+            sentences.append(SpokenSentence(speech, trail, row["language"], row["translation_en"]))
     return sentences
 
 
-async def live(url: str, sentence: Sentence, args: argparse.Namespace) -> Run:
-    audio = {"input": {"transcription": {"language": sentence.language}}}
-    extras = {"path": args.path, "wait_k": args.wait_k}
-    session = {"audio": audio | {"output": {"language": args.to}}, "quickturn": extras}
-    run, pcm, size = Run(), sentence.pcm(RATE), 2 * int(PACKET_S * RATE)
-    async with connect(f"{url}/translations", max_size=None) as socket:
-        await socket.send(json.dumps({"type": "session.update", "session": session}))
-        for _ in "created", "updated":
-            run.note(json.loads(await socket.recv()), 0)
-        started = time.perf_counter()
+def _news_read_aloud(run: Run) -> list[SpokenSentence]:
+    sentences = []
+    with open_engine(voice=CALLER_VOICE) as engine:
+        for row in run.sample(read_table(run.path(NEWS))[::90], 1):
+            read = engine.speak(row["en"], sample_rate=LISTENING_RATE).samples
+            samples = np.concatenate([silence(LEAD_IN_SAMPLES), read])
+            speech, trail = _split_at_end_of_speech(engine, samples)
+            sentences.append(SpokenSentence(speech, trail, "en", row["de"]))
+    return sentences
+
+
+def _split_at_end_of_speech(engine: Engine, samples: Samples) -> tuple[Samples, Samples]:
+    """The end is the last 10 ms within 25 dB of the speech, near where the detector lets go."""
+    detector = asyncio.run(engine.models.voice_activity())
+    scores = np.array([probability for _, probability in detector.stream().push(samples)])
+    first, last = np.flatnonzero(scores >= 0.5)[[0, -1]] * FRAME_SAMPLES
+    start = max(first - LEAD_IN_SAMPLES, 0)
+    speech = samples[start : last + FRAME_SAMPLES]
+    frames = speech[: len(speech) // LEVEL_FRAME_SAMPLES * LEVEL_FRAME_SAMPLES]
+    powers = np.square(frames).reshape(-1, LEVEL_FRAME_SAMPLES).mean(axis=1)
+    last_loud = np.flatnonzero(powers > np.percentile(powers, 90) / 10**2.5)[-1]
+    end = start + LEVEL_FRAME_SAMPLES * (last_loud + 1)
+    return samples[start:end], samples[end:]
+
+
+def _measure(
+    run: Run, sentences: list[SpokenSentence], target: str, path: str, translator: str
+) -> None:
+    with serve(only="interpret", asr=ASR, voice=VOICE, translator=translator) as server:
+        url = server.socket_url("/v1/realtime/translations")
+        results = [asyncio.run(_interpret(url, sentence, target, path)) for sentence in sentences]
+    pairs = list(zip(results, sentences, strict=True))
+    translated = [(result, sentence) for result, sentence in pairs if result.text]
+    run.figure(f"Sentences with no translation, of {len(pairs)}", len(pairs) - len(translated))
+    _report_lags(run, translated)
+
+    references = [sentence.reference for sentence in sentences]
+    with open_engine(asr=ASR, translator=translator) as engine:
+
+        def whole_chrf(path: str) -> float:
+            return chrf([_translate_whole(engine, s, target, path) for s in sentences], references)
+
+        baseline = whole_chrf(path)
+        run.figure("chrF, whole sentences", baseline)
+        if path == "text" and target == "en":
+            run.figure("chrF, whole sentences by ear", whole_chrf("speech"))
+        if path == "text":  # this shows what is lost in live recognition alone
+            texts = [engine.translate(r.caption, to=target, source=s.language) for r, s in pairs]
+            score = chrf([translation.text for translation in texts], references)
+            run.figure("chrF, whole sentences of the live captions", score)
+    run.figure("chrF, live", chrf([r.text for r in results], references), at_least=baseline - 3)
+
+
+def _report_lags(run: Run, translated: list[tuple[LiveResult, SpokenSentence]]) -> None:
+    last_word_ms = []
+    first_audio_ms = []
+    laals_s = []
+    for result, sentence in translated:
+        last_word_ms.append(1000 * (result.last_word_s - sentence.end_s))
+        if result.first_audio_s is not None:
+            first_audio_ms.append(1000 * (result.first_audio_s - sentence.end_s))
+        laals_s.append(laal_s(result.word_times_s, sentence.end_s, len(sentence.reference.split())))
+    run.percentiles("End of speech to the last translated word", last_word_ms, p50=500)
+    if first_audio_ms:
+        run.percentiles("End of speech to the first audio", first_audio_ms, p50=700)
+    run.figure("LAAL, s", mean(laals_s))
+    erased = sum(result.erased for result, _ in translated)
+    final = sum(len(result.word_times_s) for result, _ in translated)
+    run.figure("Tentative words erased for each final word", erased / final)
+
+
+def laal_s(delays_s: Sequence[float], source_s: float, reference_words: int) -> float:
+    """Return the length-adaptive average lagging. Clock delays make it include computation."""
+    pace_s = source_s / max(len(delays_s), reference_words)
+    lags_s = []
+    for index, delay_s in enumerate(delays_s):
+        lags_s.append(delay_s - index * pace_s)
+        if delay_s >= source_s:
+            break
+    return mean(lags_s)
+
+
+async def _interpret(url: str, sentence: SpokenSentence, target: str, path: str) -> LiveResult:
+    audio = {
+        "input": {"transcription": {"language": sentence.language}},
+        "output": {"language": target},
+    }
+    samples = sentence.live_audio()
+    result = LiveResult()
+    async with over_socket(url) as client:
+        await client.send("session.update", session={"audio": audio, "quickturn": {"path": path}})
+        await client.receive_until("session.updated")
 
         async def speak() -> None:
-            for at in range(0, len(pcm), size):
-                await asyncio.sleep(started + (at + size) / 2 / RATE - time.perf_counter())
-                packet = base64.b64encode(pcm[at : at + size]).decode()
-                append = {"type": "session.input_audio_buffer.append", "audio": packet}
-                await socket.send(json.dumps(append))
-            await socket.send(json.dumps({"type": "session.close"}))
+            await client.stream(samples, PACKET_S)
+            await client.send("session.close")
 
+        started_s = time.perf_counter()
         speaking = asyncio.create_task(speak())
-        async for message in socket:
-            run.note(json.loads(message), time.perf_counter() - started)
+        while (event := await client.receive())["type"] != "session.closed":
+            result.note(event, time.perf_counter() - started_s)
         await speaking
-    return run
+    return result
 
 
-def whole(engine: Engine, sentence: Sentence, to: str, path: str) -> str:
-    audio = np.concatenate([sentence.samples, sentence.trail])
+def _translate_whole(engine: Engine, sentence: SpokenSentence, target: str, path: str) -> str:
+    audio = np.concatenate([sentence.speech, sentence.trail])
     if path == "speech":
         return engine.transcribe(audio, language=sentence.language, to_english=True).text
     heard = engine.transcribe(audio, language=sentence.language).text
-    return engine.translate(heard, to=to, source=sentence.language).text
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "table",
-        type=Path,
-        help="TSV with the columns file, language and translation_en; or with en, to be read "
-        "aloud by Piper, and a column named as the target language",
-    )
-    parser.add_argument("--to", default="en")
-    parser.add_argument("--only", nargs="+", metavar="LANGUAGE")
-    parser.add_argument("--every", type=int, default=1)
-    parser.add_argument("--path", choices=["text", "speech"], default="text")
-    parser.add_argument("--translator", default="google-t5/t5-small")
-    parser.add_argument("--wait-k", type=int)
-    parser.add_argument("--verbose", action="store_true")
-    args, report = parser.parse_args(), Report()
-    sentences = read_sentences(args)
-    flags = "--only", "interpret", "--asr", ASR, "--voice", VOICE, "--translator", args.translator
-    with serving(*flags) as server:
-        runs = [asyncio.run(live(server.realtime_url, each, args)) for each in sentences]
-    with Engine(asr=ASR, translator=args.translator) as engine:
-        wholes = [whole(engine, each, args.to, args.path) for each in sentences]
-        by_ear = args.to == "en" and args.path == "text"
-        heard = [whole(engine, each, args.to, "speech") for each in sentences if by_ear]
-        captioned = [
-            engine.translate(run.heard, to=args.to, source=each.language).text
-            for run, each in zip(runs, sentences, strict=True)
-            if args.path == "text"
-        ]
-
-    done = [(run, each) for run, each in zip(runs, sentences, strict=True) if run.text]
-    for run, each, text in zip(runs, sentences, wholes, strict=True):
-        if args.verbose:
-            print(f"{1000 * (run.last_s - each.end_s):5.0f} ms  {run.text}\n   whole  {text}")
-    references = [each.reference for each in sentences]
-    report.figure("sentences", len(sentences))
-    report.figure("sentences with no translation", len(sentences) - len(done))
-    last_ms = [1000 * (run.last_s - each.end_s) for run, each in done]
-    report.figure("end to last translated word: p50, ms", percentile(last_ms, 50), at_most=500)
-    report.figure("end to last translated word: p95, ms", percentile(last_ms, 95))
-    if audio_ms := [1000 * (run.audio_s - each.end_s) for run, each in done if run.audio_s]:
-        report.figure(
-            "end to first translated audio: p50, ms", percentile(audio_ms, 50), at_most=700
-        )
-        report.figure("end to first translated audio: p95, ms", percentile(audio_ms, 95))
-    if heard:
-        report.figure("whole sentences by ear: chrF", chrf(heard, references))
-    report.figure("whole sentences: chrF", whole_chrf := chrf(wholes, references))
-    if captioned:  # what is lost to live recognition, before any is lost to live translation
-        report.figure("whole sentences of the live captions: chrF", chrf(captioned, references))
-    report.figure("live: chrF", chrf([r.text for r in runs], references), at_least=whole_chrf - 3)
-    lags_s = [laal_s(run.words_s, each.end_s, len(each.reference.split())) for run, each in done]
-    report.figure("live: LAAL, ms", 1000 * float(np.mean(lags_s)))
-    report.figure(
-        "whole sentences: LAAL at least, ms", 1000 * float(np.mean([e.end_s for _, e in done]))
-    )
-    erasure = sum(run.erased for run in runs) / sum(len(run.words_s) for run in runs)
-    report.figure("tentative words erased, for each final word", erasure)
-    report.exit()
-
-
-if __name__ == "__main__":
-    main()
+    return engine.translate(heard, to=target, source=sentence.language).text

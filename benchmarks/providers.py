@@ -1,98 +1,95 @@
-"""An execution provider against the CPU's: the time of four jobs, and whether the results agree."""
+"""OpenVINO against the CPU provider: the time of four jobs, and whether their results agree.
 
-import argparse
+Each provider needs a build of ONNX Runtime of its own, so each side runs this file as a program.
+"""
+
 import pickle
+import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from benchmarks.clips import MANIFEST_HELP, read_manifest
-from benchmarks.report import Report, percentile
-from benchmarks.sentences import SAMPLE_HELP, sample_file, timed
-from benchmarks.serving import ASR, VOICE
+from benchmarks.corpora import chat_messages, recordings
+from benchmarks.processes import ASR, OCR, T5, VOICE, pull_model
+from benchmarks.run import ROOT, Run, Unavailable, percentile, spread, timed
 from quickturn import Engine
 from quickturn.audio.samples import Samples
 
-Results = dict[str, list[tuple[Any, float]]]  # by job: each output, and its seconds
+JobInputs: TypeAlias = dict[str, list[Any]]
+JobResults: TypeAlias = dict[str, list[tuple[Any, float]]]  # each output, and its milliseconds
 
 
-def run(args: argparse.Namespace) -> Results:
-    """A job's first result is a repeat of its second, and includes loading the model."""
+def openvino(run: Run) -> None:
+    """Run the same inputs through the Python API on each provider."""
+    python = run.peer("openvino")
+    if not shutil.which(python):
+        raise Unavailable(f"there is no program {python}")
+    for model in ASR, VOICE, T5, OCR:
+        pull_model(model)
+    count = run.size(15, 1)
+    messages = spread(chat_messages(run), count)
+    inputs: JobInputs = {
+        "Transcription": [clip.samples() for clip in spread(recordings(run, "questions"), count)],
+        "Speech": messages,
+        "Translation": messages,
+        "OCR": spread(sorted(run.path("images").glob("*.*g")), count),
+    }
+    sides = {
+        "cpu": _run_in(sys.executable, "cpu", inputs),
+        "openvino": _run_in(python, "openvino", inputs),
+    }
+    for job in inputs:
+        run.heading(job)
+        for provider, results in sides.items():
+            first_ms, *later_ms = (ms for _, ms in results[job])
+            run.figure(f"{provider}: first use, s", first_ms / 1000)
+            run.figure(f"{provider}: p50, ms", percentile(later_ms, 50))
+        pairs = zip(sides["cpu"][job][1:], sides["openvino"][job][1:], strict=True)
+        agreement = mean(_likeness(one, other) for (one, _), (other, _) in pairs)
+        run.figure("Agreement, %", 100 * agreement, at_least=95)
 
-    def some(inputs: Sequence[Any]) -> list[Any]:
-        return [inputs[0], *inputs[:: max(len(inputs) // args.count, 1)][: args.count]]
 
-    sentences = some(args.sample.sources)
-    with Engine(provider=args.provider, asr=ASR, voice=VOICE, translator=args.translator) as engine:
-        jobs: dict[str, tuple[Callable[[Any], Any], list[Any]]] = {
-            "Transcription": (
-                lambda samples: engine.transcribe(samples).text,
-                [clip.samples() for clip in some(read_manifest(args.manifest))],
-            ),
-            "Speech": (lambda text: engine.speak(text).samples, sentences),
-            "Translation": (
-                lambda text: engine.translate(text, to=args.to, source="en", cache=False).text,
-                sentences,
-            ),
-            "OCR": (
-                lambda path: " ".join(found.text for found in engine.read_image(path)),
-                some(sorted(args.images.glob("*.*g"))),
-            ),
-        }
-        results = {job: [timed(work, x) for x in inputs] for job, (work, inputs) in jobs.items()}
-        for model in engine.models.in_use():
-            print(f"{model.id}: {model.provider}", file=sys.stderr)
-        return results
-
-
-def run_in(python: str, provider: str) -> Results:
+def _run_in(python: str, provider: str, inputs: JobInputs) -> JobResults:
     with TemporaryDirectory() as folder:
-        flags = "--provider", provider, "--into", str(into := Path(folder, "results"))
-        subprocess.run([python, "-m", "benchmarks.providers", *sys.argv[1:], *flags], check=True)
-        results: Results = pickle.loads(into.read_bytes())
+        file = Path(folder, "jobs.pickle")
+        file.write_bytes(pickle.dumps(inputs))
+        arguments = [python, "-m", "benchmarks.providers", provider, str(file)]
+        subprocess.run(arguments, check=True, cwd=ROOT)
+        results: JobResults = pickle.loads(file.read_bytes())
     return results
 
 
-def likeness(one: str | Samples, other: str | Samples) -> float:
-    """The share of characters in common, or the correlation of two sounds."""
+def _likeness(one: str | Samples, other: str | Samples) -> float:
+    """Return the share of characters in common, or the correlation of two sounds."""
     if isinstance(one, str) or isinstance(other, str):
         return SequenceMatcher(None, str(one), str(other), autojunk=False).ratio()
     return float(np.corrcoef(one, other)[0, 1]) if len(one) == len(other) else 0.0
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("manifest", type=Path, help=MANIFEST_HELP)
-    parser.add_argument("sample", type=sample_file, help=SAMPLE_HELP)
-    parser.add_argument("images", type=Path, help="a folder of JPEG and PNG files")
-    parser.add_argument("--provider", default="openvino")
-    parser.add_argument("--python", default=sys.executable, help="of an environment that has it")
-    parser.add_argument("--translator", default="google-t5/t5-small")
-    parser.add_argument("--to", default="de")
-    parser.add_argument("--count", type=int, default=15, help="inputs for each job")
-    parser.add_argument("--into", type=Path, help=argparse.SUPPRESS)
-    if (args := parser.parse_args()).into:
-        args.into.write_bytes(pickle.dumps(run(args)))
-        return
-    sides = {"cpu": run_in(sys.executable, "cpu"), "other": run_in(args.python, args.provider)}
-    report = Report()
-    for job in sides["cpu"]:
-        for name, results in zip(("cpu", args.provider), sides.values(), strict=True):
-            first_s, *seconds = (took_s for _, took_s in results[job])
-            report.figure(f"{job}, {name}: first use, s", first_s)
-            report.figure(f"{job}, {name}: p50, ms", 1000 * percentile(seconds, 50))
-        pairs = zip(sides["cpu"][job][1:], sides["other"][job][1:], strict=True)
-        agreement = mean(likeness(one, other) for (one, _), (other, _) in pairs)
-        report.figure(f"{job}: agreement, %", 100 * agreement, at_least=95)
-    report.exit()
+def _run_jobs(provider: str, inputs: JobInputs) -> JobResults:
+    """Each job's first input is run twice, and its first time includes loading the model."""
+    with Engine(provider=provider, asr=ASR, voice=VOICE, translator=T5) as engine:
+        jobs = {
+            "Transcription": lambda samples: engine.transcribe(samples).text,
+            "Speech": lambda text: engine.speak(text).samples,
+            "Translation": lambda t: engine.translate(t, to="de", source="en", cache=False).text,
+            "OCR": lambda path: " ".join(found.text for found in engine.read_image(path)),
+        }
+        results = {}
+        for job, work in jobs.items():
+            results[job] = [timed(work, given) for given in [inputs[job][0], *inputs[job]]]
+        for model in engine.models.in_use():
+            print(f"    {model.id}: {model.provider}", flush=True)
+    return results
 
 
 if __name__ == "__main__":
-    main()
+    jobs_file = Path(sys.argv[2])
+    job_results = _run_jobs(sys.argv[1], pickle.loads(jobs_file.read_bytes()))
+    jobs_file.write_bytes(pickle.dumps(job_results))

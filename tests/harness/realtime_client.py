@@ -114,9 +114,11 @@ class SocketClient(RealtimeClient):
 
 
 @asynccontextmanager
-async def over_socket(url: str, encoding: wire.Encoding = "pcm16") -> AsyncIterator[SocketClient]:
-    """Open a session on a WebSocket, and take its `session.created` event."""
-    async with connect(url, max_size=None, max_queue=None, close_timeout=1) as socket:
+async def over_socket(
+    url: str, encoding: wire.Encoding = "pcm16", **options: Any
+) -> AsyncIterator[SocketClient]:
+    """Open a session, and take its `session.created` event. `options` go to `connect`."""
+    async with connect(url, max_size=None, max_queue=None, close_timeout=1, **options) as socket:
         await socket.recv()
         client = SocketClient(socket, encoding)
         if encoding != "pcm16":

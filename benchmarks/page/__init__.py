@@ -1,1 +1,0 @@
-"""The web app's targets, measured in Chromium."""

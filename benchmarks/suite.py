@@ -1,0 +1,128 @@
+"""The list of benchmarks, and how one is run apart from the others."""
+
+import os
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from enum import Enum
+from multiprocessing import get_context
+from pathlib import Path
+from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from benchmarks.run import Run
+
+# Any other setting is dropped, so that no benchmark touches the user's own state or remotes.
+INHERITED_SETTINGS = ("CACHE", "FIREFOX_REGISTRY", "THREADS", "TURN_MODEL", "PATIENCE")
+
+
+class Benchmark(NamedTuple):
+    """An entry of the list. `function` is imported only when it runs, and takes a `Run`."""
+
+    name: str
+    function: str
+    minutes: int  # roughly, on two cores and with its peers
+    summary: str
+
+
+_TABLE = [
+    ("voice", "voice:questions", 25, "From the end of speech to the reply, beside Pipecat"),
+    ("voice-callers", "voice:callers", 35, "The same for telephone callers, two at once"),
+    ("long-context", "voice:long_context", 15, "A tenth turn, and a 1,000-token prompt"),
+    ("transports", "voice:transports", 6, "A turn over WebSocket, G.711 and WebRTC"),
+    ("footprint", "voice:footprint", 3, "Start-up, peak memory, idle CPU and a restart"),
+    ("interruptions", "turn_taking:interruptions", 5, "Barge-in, backchannels, echo and noise"),
+    ("dictation", "turn_taking:dictation", 4, "Names and digits dictated with pauses"),
+    ("patience", "turn_taking:patience", 30, "Cut-offs against the wait for the end of a turn"),
+    ("fillers", "tools:fillers", 1, "How soon a filler sounds when a tool is slow"),
+    ("prefetch", "tools:prefetch", 12, "A turn with a lookup, with and without prefetch"),
+    ("chat", "chat:typed_chat", 2, "The first token and the pace of typed chat"),
+    ("speculation", "chat:speculation", 2, "Tokens a second with and without speculation"),
+    ("distill", "chat:distill", 8, "A small model taught by a larger one"),
+    ("transcription", "stt:transcription", 6, "Short clips, beside faster-whisper"),
+    ("long-recording", "stt:long_recording", 1, "Ten minutes of speech, beside faster-whisper"),
+    ("captions", "stt:captions", 6, "The lag of live captions, beside WhisperLiveKit"),
+    ("captions-hour", "stt:captions_hour", 12, "Lag and memory after an hour of captions"),
+    ("interpreting", "interpreting:interpreting", 8, "The lag and quality of live translation"),
+    ("speech", "tts:streamed_speech", 5, "Replies spoken as written, against whole sentences"),
+    ("chinese-speech", "tts:chinese_speech", 4, "Streamed Kokoro, beside its whole export"),
+    ("visemes", "tts:visemes", 1, "The delay and the error of mouth shapes"),
+    ("translation-t5", "translation:t5", 3, "t5-small, beside CTranslate2"),
+    ("translation-firefox", "translation:firefox", 1, "Firefox tiny, beside fxtranslate"),
+    ("translation-lanes", "translation:lanes", 2, "A short message under bulk work"),
+    ("translation-int8", "translation:int8", 3, "The quality of int8 against float32"),
+    ("protection", "translation:protection", 6, "Whether numbers, links and emoji survive"),
+    ("detection", "translation:detection", 1, "How often a text's language is detected"),
+    ("confidence", "translation:confidence", 1, "Whether confidence predicts quality"),
+    ("memory", "memory:in_process", 1, "A large translation memory and glossary"),
+    ("memory-http", "memory:over_http", 1, "A remembered phrase over HTTP"),
+    ("long-document", "documents:long_document", 1, "A 100-page job against a 10-page one"),
+    ("beside-job", "documents:beside_job", 1, "A short message beside a long job"),
+    ("ocr", "documents:ocr", 1, "Reading images, beside RapidOCR"),
+    ("screenshot", "documents:screenshot", 1, "Translating a phone's screenshot"),
+    ("calls", "load:calls", 4, "Four calls at once"),
+    ("beside-bulk", "load:beside_bulk", 9, "A call beside documents and long lists"),
+    ("cluster", "load:cluster", 4, "What Ray Serve and PostgreSQL add"),
+    ("overload", "stress:overload", 7, "Ten times the capacity, beside one call"),
+    ("soak", "stress:soak", 65, "An hour of mixed work with vanishing clients"),
+    ("limits", "limits:refusals", 2, "How soon input past each limit is refused"),
+    ("routing-network", "routing:bad_networks", 3, "The first token on bad networks"),
+    ("routing-faults", "routing:faults", 4, "A remote that refuses, hangs or dies"),
+    ("routing-cost", "routing:hop_cost", 1, "What routing adds, beside LiteLLM"),
+    ("canary", "routing:canary", 1, "How soon a slow canary is rolled back"),
+    ("experiments", "routing:simulated_experiments", 2, "Rollbacks and false alarms, simulated"),
+    ("tracing", "observability:tracing", 1, "The accuracy and the cost of a request's trace"),
+    ("probe", "observability:probe", 1, "The probe against known delays"),
+    ("report", "observability:report", 1, "A report on a million requests"),
+    ("page", "page:web_app", 3, "The web app's weight, feedback, pace and layout shift"),
+    ("providers", "providers:openvino", 2, "OpenVINO against the CPU provider"),
+    ("sweep", "sweep:sweep", 8, "Every feature through every interface, at two sizes"),
+]
+BENCHMARKS = [Benchmark(*row) for row in _TABLE]
+
+
+class Outcome(Enum):
+    """How a benchmark ended. The value is its heading in the summary."""
+
+    DONE = "Done"
+    SKIPPED = "Skipped, in whole or in part"
+    MISSED = "Missed a target"
+    FAILED = "Failed"
+
+
+def run_isolated(benchmark: Benchmark, run: Run) -> Outcome:
+    """Run a benchmark in a new process, so that its models, state and crashes affect no other."""
+    print(f"\n== {benchmark.name}: {benchmark.summary}", flush=True)
+    with (
+        TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, get_context("spawn")) as process,
+    ):
+        try:
+            return process.submit(_run_here, benchmark, run, Path(folder)).result()
+        except BrokenProcessPool:
+            print("  Its process crashed.", flush=True)
+            return Outcome.FAILED
+
+
+def _run_here(benchmark: Benchmark, run: Run, folder: Path) -> Outcome:
+    _reset_settings(folder)
+    try:
+        with run.optional():
+            resolve_name(f"benchmarks.{benchmark.function}")(run)
+    except Exception:
+        traceback.print_exc()
+        return Outcome.FAILED
+    if run.missed:
+        return Outcome.MISSED
+    return Outcome.SKIPPED if run.skipped else Outcome.DONE
+
+
+def _reset_settings(folder: Path) -> None:
+    for name in list(os.environ):
+        if name.startswith("QUICKTURN_") and name.split("_", 1)[1] not in INHERITED_SETTINGS:
+            del os.environ[name]
+    config = folder / "quickturn.toml"
+    config.touch()
+    os.environ["QUICKTURN_CONFIG"] = str(config)
+    os.environ["QUICKTURN_HOME"] = str(folder / "home")
