@@ -1,6 +1,9 @@
 """The manual names only what exists, and leaves out no setting or command."""
 
+import fnmatch
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,15 +23,17 @@ def html(page):
 
 
 def links(page):
-    targets = re.findall(r'<(?:a href|img src)="([^":]+)"', html(page))
-    return [
-        ((page.parent / file).resolve() if file else page.resolve(), anchor)
-        for file, _, anchor in (target.partition("#") for target in targets)
-    ]
+    """List the file and the anchor of each local link and image."""
+    found = []
+    for target in re.findall(r'<(?:a href|img src)="([^":]+)"', html(page)):
+        name, _, anchor = target.partition("#")
+        file = page.parent / name if name else page
+        found.append((file.resolve(), anchor))
+    return found
 
 
 def anchors(page):
-    """As GitHub spells them."""
+    """List the anchors of a page's headings, as GitHub spells them."""
     headings = re.findall(r"<h\d>(.*)</h\d>", html(page))
     return {re.sub(r"<.*?>|&\w+;|[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
 
@@ -49,13 +54,24 @@ def test_links_lead_somewhere(page):
 
 @every_page
 def test_source_files_that_are_named_exist(page):
-    text = page.read_text("utf-8")
-    named = re.findall(r"`(\w+/[\w/]+\.py)`", text)
-    for module in re.findall(r"-m (benchmarks\.[\w.]*\w)", text):
-        path = module.replace(".", "/")
-        named.append(f"{path}/__main__.py" if (ROOT / path).is_dir() else f"{path}.py")
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", page.read_text("utf-8"))
     places = ROOT, ROOT / "src/quickturn"
     assert not [name for name in named if not any((place / name).exists() for place in places)]
+
+
+def test_the_manual_names_every_benchmark_and_no_other():
+    command = [sys.executable, "-m", "benchmarks", "--list"]
+    *rows, _total = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    names = {row.split()[0] for row in rows}
+    named = set()
+    for page in PAGES:
+        text = page.read_text("utf-8")
+        assert "-m benchmarks." not in text, page.name
+        for arguments in re.findall(r"-m benchmarks((?: '?[a-z][\w*-]*'?)+)", text):
+            for pattern in arguments.replace("'", "").split():
+                assert fnmatch.filter(names, pattern), f"{page.name} names {pattern}"
+                named.update(fnmatch.filter(names, pattern))
+    assert named == names
 
 
 def test_the_readme_links_every_page():
