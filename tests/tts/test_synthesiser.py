@@ -86,7 +86,7 @@ def words_of(found: list[str]) -> list[list[str]]:
 def test_reply_is_cut_at_sentence_ends(marked: str) -> None:
     text, expected = marked.replace("|", ""), marked.split("|")
     assert pieces(text, len(text)) == expected
-    assert words_of(pieces(text, 1)) == words(expected)
+    assert words_of(pieces(text, 1)) == words_of(expected)
 
 
 @pytest.mark.parametrize("text", ["Ready?", "Go!", "好。", "Done. ", "# Title\n"])
@@ -150,7 +150,7 @@ def test_pieces_are_short_and_add_up_to_the_reply(text: str, step: int) -> None:
 @quick
 @given(replies, st.integers(1, 8))
 def test_token_boundaries_do_not_move_words_between_pieces(text: str, step: int) -> None:
-    assert words_of(pieces(text, step)) == words(pieces(text, len(text) + 1))
+    assert words_of(pieces(text, step)) == words_of(pieces(text, len(text) + 1))
 
 
 @pytest.mark.parametrize("unit", ["word ", " ", "a.", "A. ", "[", "](", "www.", "好"])

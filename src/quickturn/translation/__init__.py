@@ -1,1 +1,1 @@
-"""Text translation: split, protect, remember, translate, restore."""
+"""Text translation. `service` follows a whole call, and `sentence` one sentence of it."""

@@ -1,15 +1,18 @@
 """What is asked of the translation service, and what it answers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from quickturn.models.translator import AlignmentLink
-from quickturn.runtime.callers import is_private
+from quickturn.runtime.context import is_private
+
+MAX_CHARACTERS = 5_000_000  # in one call
 
 
 @dataclass(frozen=True)
 class Options:
+    """How to translate the texts of one call."""
+
     target: str  # any spelling: zh, zh-TW, ZH-HANT, zt, EN-US
     source: str | None = None  # None or "auto" detects it
     format: Literal["text", "html"] = "text"
@@ -28,12 +31,16 @@ class Options:
 
 @dataclass(frozen=True)
 class Detection:
+    """A language that a text may be in."""
+
     language: str
     confidence: float  # 0 to 1
 
 
 @dataclass(frozen=True)
 class Translation:
+    """The finished translation of one text."""
+
     text: str
     source: str  # canonical: en, de, zh-Hans, zh-Hant
     target: str
@@ -45,17 +52,17 @@ class Translation:
 
 
 @dataclass(frozen=True)
-class DraftTranslation:
-    """The local translation is complete, and a remote may yet correct it."""
+class SentenceTranslation:
+    """One part of a `Translation`: a sentence, or with no model the layout between two."""
 
-    translation: Translation
-
-
-@dataclass(frozen=True)
-class Correction:
-    """It replaces the whole draft."""
-
-    translation: Translation
+    text: str
+    model: str = "none"
+    repaired: bool = False
+    alternatives: tuple[str, ...] = ()
+    links: tuple[AlignmentLink, ...] = ()  # for placing tags
+    drafts: tuple[str, ...] = ()  # as the models wrote it, for them to verify after an edit
+    confidence: float | None = None  # the model's own, if a routing rule asked for it
+    remote: str = ""  # the name of the remote that made it
 
 
 @dataclass(frozen=True)
@@ -75,26 +82,18 @@ class Part:
 
 
 @dataclass(frozen=True)
-class SentenceTranslation:
-    text: str
-    model: str = "none"
-    repaired: bool = False
-    alternatives: tuple[str, ...] = ()
-    links: tuple[AlignmentLink, ...] = ()
-    drafts: tuple[str, ...] = ()  # as the models wrote it, for them to verify after an edit
-    confidence: float | None = None  # the model's own, if a rule asked for it
-    remote: str = ""  # the one that made it
+class DraftTranslation:
+    """The complete local translation, which a remote may yet correct."""
+
+    translation: Translation
 
 
-def alternatives_of(parts: Sequence[SentenceTranslation]) -> tuple[str, ...]:
-    """The nth takes each part's nth alternative, or its best translation where it has none."""
-    most = max((len(part.alternatives) for part in parts), default=0)
-    return tuple(
-        "".join((part.alternatives[n:] or (part.text,))[0] for part in parts) for n in range(most)
-    )
+@dataclass(frozen=True)
+class Correction:
+    """A remote's translation, which replaces the whole draft."""
+
+    translation: Translation
 
 
+# What a stream yields, in this order.
 StreamEvent = Fact | Part | DraftTranslation | Correction | Translation
-
-
-MAX_CHARACTERS = 5_000_000

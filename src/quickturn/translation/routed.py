@@ -1,4 +1,8 @@
-"""A sentence from a remote or from the local models, as its plan says. Both get the same checks."""
+"""Translation with a router: each sentence comes from a remote or the local models, by a plan.
+
+A remote's output gets the same protection and checks as a local model's. Without a remote or an
+experiment, this module is not even imported.
+"""
 
 import asyncio
 import time
@@ -9,10 +13,16 @@ from typing import TYPE_CHECKING
 from quickturn.models.chat import Message
 from quickturn.models.chat_translator import REMOTE_REPLIES, prompt
 from quickturn.routing.hedging import HedgedRequest
+from quickturn.routing.masking import find_personal
 from quickturn.routing.router import Router, RoutingPlan
+from quickturn.runtime.context import Caller
+from quickturn.runtime.pacing import Pacer
 from quickturn.runtime.scheduler import Urgency
+from quickturn.runtime.tasks import PerLoop
+from quickturn.text.languages import CHINESE, CODES, SIMPLIFIED, base_code
 from quickturn.translation.messages import SentenceTranslation
-from quickturn.translation.routes import Route
+from quickturn.translation.routes import Pair, Route, RouteFinder
+from quickturn.translation.segmentation import SourceText
 from quickturn.translation.sentence import SentenceRequest, SentenceTranslator
 
 if TYPE_CHECKING:
@@ -21,93 +31,186 @@ if TYPE_CHECKING:
 # Under way at once, where one request takes many. A server on a CPU must manage them in its time.
 BUNDLED_SENTENCES = 32
 
+LoadLocalRequest = Callable[[], Awaitable[SentenceRequest]]
+
 
 @dataclass(frozen=True)
-class RoutedOrder:
+class RoutedRequest:
+    """How to translate the sentences of a text that may go to a remote."""
+
     plan: RoutingPlan
-    order: SentenceRequest  # its route names the languages, and has no models
+    template: SentenceRequest  # its route names the languages, and has no models
     # The local models load only when they are needed. None where they lack the pair.
-    local: Callable[[], Awaitable[SentenceRequest]] | None
+    load_local: LoadLocalRequest | None
+
+    @property
+    def drafts_locally(self) -> bool:
+        """Whether a local draft goes out first, for the remote to correct."""
+        return self.plan.refines and self.load_local is not None
+
+    def local_only(self) -> "RoutedRequest":
+        return replace(self, plan=self.plan.local_only())
+
+    def at_remote(self, remote: "Remote") -> SentenceRequest:
+        """Return the request with the remote as its route's only model."""
+        assert self.plan.pair
+        languages = self.template.route
+        model = remote.endpoint.translator(self.plan.pair)
+        return replace(
+            self.template,
+            route=Route(languages.source, languages.target, [model]),
+            find_personal=_personal_places if remote.masks else None,
+            strict=self.load_local is not None,
+        )
 
 
-class RoutedSentences:
-    def __init__(self, sentences: SentenceTranslator, dispatcher: Router) -> None:
-        self._sentences, self._dispatcher = sentences, dispatcher
-        self._places: dict[object, asyncio.Semaphore] = {}
+class RoutedTranslator:
+    """Wraps a `SentenceTranslator`, and asks a router where each text is to be translated."""
 
-    async def render(
-        self, text: str, routed: RoutedOrder, urgency: Urgency, *, align: bool = False
+    def __init__(self, router: Router, routes: RouteFinder, sentences: SentenceTranslator) -> None:
+        self.router = router
+        self._routes = routes
+        self._sentences = sentences
+        self._bulk_slots = PerLoop[dict[int, asyncio.Semaphore]](dict)  # by their size
+
+    @property
+    def local_name(self) -> str:
+        """The name of the side that is not a remote: "local", or the host of a model's URL."""
+        return self.router.own("translation", None).by
+
+    def remote_pairs(self) -> set[Pair]:
+        """Return the pairs that the remotes' settings spell out."""
+        spellings = {code: [code] for code in CODES} | {"zh": list(CHINESE)}
+        pairs = set()
+        for remote in self.router.remotes:
+            if "translation" not in remote.tasks:
+                continue
+            for pair in remote.server.pairs:
+                start, end = pair.split("-")
+                sources = spellings.get(start, [])
+                targets = spellings.get(end, [])
+                pairs |= {(source, target) for source in sources for target in targets}
+        return pairs
+
+    async def plan(
+        self,
+        text: SourceText,
+        pair: Pair,
+        caller: Caller,
+        pacer: Pacer,
+        *,
+        is_streamed: bool,
+        is_typed: bool,
+    ) -> RoutingPlan:
+        """Decide where a text goes. Raises if it is private and the only model is elsewhere."""
+        self.router.check_privacy("translation", caller)
+        base_pair = (base_code(pair[0]), base_code(pair[1]))
+        if is_typed or base_pair[0] == base_pair[1]:  # a key press is no reason to ask a remote
+            return RoutingPlan("translation", base_pair)
+        texts = [text.text]
+        if text.is_markup and self.router.models.settings.rules:
+            # Rules also see it without its tags, which may split a number.
+            texts.append(await text.sample(len(text.text), pacer))
+        plan = await self.router.plan(
+            "translation", base_pair, texts, len(texts[-1]), caller, streamed=is_streamed
+        )
+        if text.options.alternatives and self._has_local_model(plan, *pair):
+            return plan.local_only()  # remotes give no alternatives
+        return plan
+
+    async def request(
+        self, plan: RoutingPlan, template: SentenceRequest, load_local: LoadLocalRequest
+    ) -> RoutedRequest:
+        """Prepare to translate the sentences of a text whose plan may send them to a remote."""
+        route = template.route
+        if route.source in CHINESE:
+            await self._routes.load_script(SIMPLIFIED)
+        has_local = self._has_local_model(plan, route.source, route.target)
+        return RoutedRequest(plan, template, load_local if has_local else None)
+
+    async def translate(
+        self, text: str, request: RoutedRequest, urgency: Urgency, *, align: bool = False
     ) -> SentenceTranslation:
-        plan, draft = routed.plan, None
-        if approved := await self._sentences.approved(text, routed.order):
+        """Translate a sentence from the memory, the cache, a remote or the local models."""
+        if approved := await self._sentences.from_memory(text, request.template):
             return approved
+        plan = request.plan
+        scored: SentenceTranslation | None = None
 
-        async def locally(*, scored: bool = False) -> SentenceTranslation:
-            assert routed.local
-            order, started_s = replace(await routed.local(), scored=scored), time.monotonic()
-            done = draft or await self._sentences.render(
-                text, order, lambda _: urgency, align=align
+        async def ask_local(*, needs_confidence: bool = False) -> SentenceTranslation:
+            assert request.load_local
+            local = replace(await request.load_local(), needs_confidence=needs_confidence)
+            started_s = time.monotonic()
+            translation = scored or await self._sentences.translate(
+                text, local, lambda _: urgency, align=align
             )
             if urgency is not Urgency.BULK:
-                self._dispatcher.statistics.record_local_time(
-                    "translation", time.monotonic() - started_s
-                )
-            return done
+                took_s = time.monotonic() - started_s
+                self.router.statistics.record_local_time("translation", took_s)
+            return translation
 
-        if plan.confidence_rules and routed.local:
-            draft = await locally(scored=True)
-            plan = plan.given(draft.confidence)
+        async def ask_remote(remote: "Remote") -> SentenceTranslation:
+            return await self._ask_remote(remote, text, request, urgency)
+
+        if plan.confidence_rules and request.load_local:
+            scored = await ask_local(needs_confidence=True)
+            plan = plan.given(scored.confidence)
         elif plan.confidence_rules:
             plan = next(option for option in plan.options if option.remotes)
         for remote in plan.remotes:
-            order = _order_at(remote, routed) if remote.endpoint.is_known else None
-            if order and (known := self._sentences.cached(text, order)):
-                return replace(known, remote=remote.name)
+            if not remote.endpoint.is_known:
+                continue
+            if cached := self._sentences.from_cache(text, request.at_remote(remote)):
+                return replace(cached, remote=remote.name)
 
-        async def ask(remote: "Remote") -> SentenceTranslation:
-            order, started_s = _order_at(remote, routed), time.monotonic()
-            done = await self._sentences.render(text, order, lambda _: urgency)
-            if done.model != order.route.id:  # there were no words to send
-                return done
-            remote.succeeded("translation")
-            if urgency is not Urgency.BULK:
-                remote.released()
-            self._record(remote, plan, text, done.text, time.monotonic() - started_s)
-            return replace(done, remote=remote.name)
-
-        local, bulk = locally if routed.local else None, urgency is Urgency.BULK
-        contest = HedgedRequest(plan, self._dispatcher.statistics, ask, local, bulk=bulk)
-        if bulk and (remotes := plan.available()):
+        is_bulk = urgency is Urgency.BULK
+        fallback = ask_local if request.load_local else None
+        hedged = HedgedRequest(plan, self.router.statistics, ask_remote, fallback, bulk=is_bulk)
+        if is_bulk and (remotes := plan.available()):
             # The clock starts when it is the sentence's turn. If the remote has failed by then,
-            # the place is given up, or the local model's batches would stay small.
-            async with self._place(remotes[0]):
+            # the slot is given up, or the local model's batches would stay small.
+            async with self._bulk_slot(remotes[0]):
                 if plan.available():
-                    return (await contest.run()).output
-        return (await contest.run()).output
+                    return (await hedged.run()).output
+        return (await hedged.run()).output
 
-    def _place(self, remote: "Remote") -> asyncio.Semaphore:
+    def count_served(self, served_by: str, waited_s: float) -> None:
+        """Add a finished text to the router's statistics, under the first who served it."""
+        self.router.statistics.served("translation", served_by.split("+")[0], waited_s)
+
+    def _has_local_model(self, plan: RoutingPlan, source: str, target: str) -> bool:
+        return bool(plan.model) or self._routes.connects(source, target)
+
+    def _bulk_slot(self, remote: "Remote") -> asyncio.Semaphore:
         size = BUNDLED_SENTENCES if remote.endpoint.bundles else REMOTE_REPLIES
-        return self._places.setdefault((asyncio.get_running_loop(), size), asyncio.Semaphore(size))
+        return self._bulk_slots.get().setdefault(size, asyncio.Semaphore(size))
 
-    def _record(
-        self, remote: "Remote", plan: RoutingPlan, text: str, written: str, took_s: float
-    ) -> None:
-        if (recorder := self._dispatcher.recorder) and plan.pair:
-            source, target = plan.pair
-            recorder.add(
+    async def _ask_remote(
+        self, remote: "Remote", text: str, request: RoutedRequest, urgency: Urgency
+    ) -> SentenceTranslation:
+        at_remote = request.at_remote(remote)
+        started_s = time.monotonic()
+        translation = await self._sentences.translate(text, at_remote, lambda _: urgency)
+        if translation.model != at_remote.route.id:  # there were no words to send
+            return translation
+        remote.succeeded("translation")
+        if urgency is not Urgency.BULK:
+            remote.released()
+        if self.router.recorder and request.plan.pair:
+            source, target = request.plan.pair
+            took_ms = round((time.monotonic() - started_s) * 1000, 1)
+            self.router.recorder.add(
                 "translation",
-                [Message("user", prompt(text, target)), Message("assistant", written)],
+                [Message("user", prompt(text, target)), Message("assistant", translation.text)],
                 source=source,
                 target=target,
                 model=remote.endpoint.translator_id,
                 remote=remote.name,
-                first_ms=round(took_s * 1000, 1),
-                total_ms=round(took_s * 1000, 1),
+                first_ms=took_ms,
+                total_ms=took_ms,
             )
+        return replace(translation, remote=remote.name)
 
 
-def _order_at(remote: "Remote", routed: RoutedOrder) -> SentenceRequest:
-    languages, pair = routed.order.route, routed.plan.pair
-    assert pair
-    route = Route(languages.source, languages.target, [remote.endpoint.translator(pair)])
-    return replace(routed.order, route=route, masks=remote.masks, strict=bool(routed.local))
+def _personal_places(text: str) -> list[range]:
+    return [range(start, end) for start, end, _ in find_personal(text)]

@@ -17,7 +17,6 @@ from quickturn.models.translator import (
 )
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
-from quickturn.text import scripts as chinese
 from quickturn.text.languages import (
     CHINESE,
     CODES,
@@ -27,32 +26,38 @@ from quickturn.text.languages import (
     canonical,
     language_name,
 )
+from quickturn.text.scripts import chinese_script_of, load_chinese_converter, to_chinese_script
 
 PIVOT = "en"
-Pair = tuple[str, str]
+Pair = tuple[str, str]  # a source and a target language
 Drafts = tuple[str, ...]  # what each model of a route wrote
 
 _PLAIN_MARKS = dict.fromkeys("‘’‚", "'") | dict.fromkeys("“”„«»", '"') | dict.fromkeys("–—", "-")
 
 
 class Route:
-    """One model, or two with English between them. Between Chinese scripts there is none."""
+    """The models for a pair: one, two with English between them, or none between Chinese scripts."""
 
     def __init__(self, source: str, target: str, models: Sequence[Translator]) -> None:
-        self.source, self.target, self.models = source, target, tuple(models)
+        self.source = source
+        self.target = target
+        self.models = tuple(models)
         self.id = "+".join(dict.fromkeys(model.id for model in models)) or "none"
 
     @property
     def continues(self) -> bool:
+        """Whether every model can go on from a given start, as live translation needs."""
         return bool(self.models) and all(model.continues for model in self.models)
 
     def fits(self, text: str) -> bool:
-        return all(model.fits(text) for model in self.models[:1])
+        """Whether the first model translates a sentence of this length well."""
+        return not self.models or self.models[0].fits(text)
 
     def knows(self, character: str) -> bool:
+        """Whether the character survives the vocabulary of each model that reads it."""
         if character.isalpha():  # only the first model reads the source's letters
-            return all(self.models[0].knows(c) for c in self._readable(character))
-        return all(model.knows(_plain_for(model, character)) for model in self.models)
+            return all(map(self.models[0].knows, self._in_model_script(character)))
+        return all(model.knows(_with_plain_marks(character, model)) for model in self.models)
 
     async def translate(
         self,
@@ -62,92 +67,94 @@ class Route:
         drafts: Drafts = (),
         prefix: str = "",
     ) -> tuple[TranslatorOutput, Drafts]:
-        """`prefix` is the start of the last model's draft. The English of a pivot stays free."""
-        text, outputs = self._readable(text), list[TranslatorOutput]()
-        for model, draft in zip(self.models, (*drafts, "", ""), strict=False):
-            last = len(outputs) == len(self.models) - 1
-            wanted = search if last else replace(search, alternatives=0)
-            source = SourceSentence(_plain_for(model, text), draft, prefix if last else "")
+        """Run a sentence through the models. Returns the result, and what each model wrote.
+
+        The last model's output must start with `prefix`. The English of a pivot stays free.
+        """
+        text = self._in_model_script(text)
+        outputs: list[TranslatorOutput] = []
+        for index, model in enumerate(self.models):
+            is_last = index == len(self.models) - 1
+            draft = drafts[index] if index < len(drafts) else ""
+            source = SourceSentence(_with_plain_marks(text, model), draft, prefix if is_last else "")
+            wanted = search if is_last else replace(search, alternatives=0)
             outputs += await model.translate([source], urgency, wanted)
             text = outputs[-1].text
-        first, output = outputs[0], outputs[-1]
-        if len(outputs) > 1:
-            links = _through(first.links, output.links)
-            output = replace(output, links=links, runaway=first.runaway or output.runaway)
-            if first.confidence and output.confidence:
-                output = replace(output, confidence=min(first.confidence, output.confidence))
+        result = outputs[0] if len(outputs) == 1 else _through_pivot(*outputs)
         if self.target == TRADITIONAL:
-            best, *others = (
-                chinese.to_chinese_script(t, TRADITIONAL) for t in (text, *output.alternatives)
+            result = replace(
+                result,
+                text=to_chinese_script(result.text, TRADITIONAL),
+                alternatives=tuple(to_chinese_script(a, TRADITIONAL) for a in result.alternatives),
             )
-            output = replace(output, text=best, alternatives=tuple(others))
-        return output, tuple(output.text for output in outputs)
+        return result, tuple(output.text for output in outputs)
 
-    def _readable(self, text: str) -> str:
-        """Clients say "zh" of either script, so the text decides."""
-        if self.source in CHINESE and (
-            self.source == TRADITIONAL or chinese.chinese_script_of(text) == TRADITIONAL
-        ):
-            return chinese.to_chinese_script(text, SIMPLIFIED)
+    def _in_model_script(self, text: str) -> str:
+        """Write Chinese as Simplified. Clients say "zh" of either script, so the text decides."""
+        if self.source not in CHINESE:
+            return text
+        if self.source == TRADITIONAL or chinese_script_of(text) == TRADITIONAL:
+            return to_chinese_script(text, SIMPLIFIED)
         return text
 
 
 class RouteFinder:
+    """Knows which pairs the local models offer, and loads the route for one."""
+
     def __init__(self, models: ModelRegistry) -> None:
         self._models = models
-        self._loaded: set[str] = set()
+        self._loaded_scripts: set[str] = set()
 
     def languages(self) -> set[str]:
-        """The base codes that some model reads or writes. Empty where any language will do."""
+        """Return the base codes that some model reads or writes: none if any language will do."""
         return {code for pair in self._models.translation_pairs() or () for code in pair}
 
     def pairs(self) -> set[Pair]:
+        """Return every pair that has a route."""
         direct = self._models.translation_pairs()
-        return set(_connected(None if direct is None else frozenset(direct)))
+        return set(_connected_pairs(None if direct is None else frozenset(direct)))
 
     def code(self, tag: str) -> str:
+        """Return a tag's canonical code, or raise an error that lists the pairs on offer."""
         try:
             return canonical(tag)
         except InputError as error:
-            raise self._refusal(str(error)) from None
+            raise self._unsupported(str(error)) from None
 
     def connects(self, source: str, target: str) -> bool:
-        return bool(_stops(source, target, self._models.translation_pairs()))
+        """Whether the pair has a route."""
+        return bool(_languages_on_route(source, target, self._models.translation_pairs()))
 
     def check(self, source: str, target: str, *, detected: bool) -> None:
-        if not self.connects(source, target):
-            guess = f"The text seems to be in {language_name(source)}; if not, name its language. "
-            pair = f"{language_name(source)} ({source}) to {language_name(target)} ({target})"
-            raise self._refusal(f"{guess * detected}There is no model from {pair}.")
+        """Raise `InputError` if the pair has no route. `detected` says the source is a guess."""
+        if self.connects(source, target):
+            return
+        pair = f"{language_name(source)} ({source}) to {language_name(target)} ({target})"
+        cause = f"There is no model from {pair}."
+        if detected:
+            guess = f"The text seems to be in {language_name(source)}; if not, name its language."
+            cause = f"{guess} {cause}"
+        raise self._unsupported(cause)
 
-    async def find(self, source: str, target: str, named: str | None = None) -> Route:
-        """`named` is an experiment's model for this very pair."""
-        stops = _stops(source, target, self._models.translation_pairs())
+    async def find(self, source: str, target: str, model_name: str | None = None) -> Route:
+        """Load the pair's route. `model_name` is an experiment's model for this very pair."""
+        languages = _languages_on_route(source, target, self._models.translation_pairs())
         if source in CHINESE:
-            await self.load_scripts(SIMPLIFIED)
-        if named:
-            model = await self._models.translator(base_code(source), base_code(target), named)
+            await self.load_script(SIMPLIFIED)
+        if model_name:
+            model = await self._models.translator(base_code(source), base_code(target), model_name)
             return Route(source, target, [model])
-        models = [await self._models.translator(*pair) for pair in pairwise(stops)]
+        models = [await self._models.translator(*pair) for pair in pairwise(languages)]
         return Route(source, target, models)
 
-    async def load_scripts(self, *scripts: str) -> None:
-        for script in set(scripts) - self._loaded:
-            await asyncio.to_thread(chinese.load_chinese_converter, script)
-            self._loaded.add(script)
+    async def load_script(self, script: str) -> None:
+        """Load the converter to a Chinese script, off the event loop."""
+        if script not in self._loaded_scripts:
+            await asyncio.to_thread(load_chinese_converter, script)
+            self._loaded_scripts.add(script)
 
-    def _refusal(self, cause: str) -> InputError:
-        direct, offer = self._models.translation_pairs(), "any pair"
-        if direct is not None:
-            targets, sources = defaultdict(list), defaultdict(list)
-            for source, target in sorted(direct):
-                targets[source].append(target)
-            for source, reached in targets.items():
-                sources[", ".join(reached)].append(source)
-            groups = [f"{', '.join(starts)} to {ends}" for ends, starts in sources.items()]
-            offer = "; ".join([*groups, "zh-Hans to and from zh-Hant"])
-            if any(target == PIVOT for _, target in direct):
-                offer += "; and these combined through en"
+    def _unsupported(self, cause: str) -> InputError:
+        offer = _describe_offer(self._models.translation_pairs())
         return InputError(
             f"{cause} Available: {offer}. To add a pair, set --translator to a model or folder "
             "that has it, or to a chat model (--translator llm), which takes any pair.",
@@ -155,35 +162,67 @@ class RouteFinder:
         )
 
 
-def _plain_for(model: Translator, text: str) -> str:
-    """Mark for mark. As a stand-in, the apostrophe of a word processor's "don’t" would split it."""
-    for mark in () if text.isascii() else _PLAIN_MARKS:
+def _describe_offer(direct: Set[Pair] | None) -> str:
+    """List the models' pairs briefly, as in "en to de, fr; de, fr to en"."""
+    if direct is None:
+        return "any pair"
+    targets_of = defaultdict(list)
+    for source, target in sorted(direct):
+        targets_of[source].append(target)
+    sources_of = defaultdict(list)
+    for source, targets in targets_of.items():
+        sources_of[", ".join(targets)].append(source)
+    groups = [f"{', '.join(sources)} to {ends}" for ends, sources in sources_of.items()]
+    groups.append("zh-Hans to and from zh-Hant")
+    if any(target == PIVOT for _, target in direct):
+        groups.append("and these combined through en")
+    return "; ".join(groups)
+
+
+def _with_plain_marks(text: str, model: Translator) -> str:
+    """Replace the curly quotes and dashes that a model lacks by plain ones, mark for mark.
+
+    Masking them instead would split a word processor's "don’t".
+    """
+    if text.isascii():
+        return text
+    for mark, plain in _PLAIN_MARKS.items():
         if mark in text and not model.knows(mark):
-            text = text.replace(mark, _PLAIN_MARKS[mark])
+            text = text.replace(mark, plain)
     return text
 
 
 @lru_cache(maxsize=4)
-def _connected(direct: frozenset[Pair] | None) -> frozenset[Pair]:
-    return frozenset(pair for pair in permutations(CODES, 2) if _stops(*pair, direct))
+def _connected_pairs(direct: frozenset[Pair] | None) -> frozenset[Pair]:
+    return frozenset(pair for pair in permutations(CODES, 2) if _languages_on_route(*pair, direct))
 
 
-def _stops(source: str, target: str, direct: Set[Pair] | None) -> tuple[str, ...]:
-    """The languages that a text passes through, or none if there is no way."""
-    source, target = base_code(source), base_code(target)
+def _languages_on_route(source: str, target: str, direct: Set[Pair] | None) -> tuple[str, ...]:
+    """Return the base codes that a text passes through, or none if there is no route.
+
+    `direct` has the pairs that one model translates, and is None if a model takes any pair.
+    """
+    source = base_code(source)
+    target = base_code(target)
     if source == target:
         return (source,)
     if direct is None or (source, target) in direct:
         return source, target
-    return (source, PIVOT, target) if {(source, PIVOT), (PIVOT, target)} <= direct else ()
+    if (source, PIVOT) in direct and (PIVOT, target) in direct:
+        return source, PIVOT, target
+    return ()
 
 
-def _through(
-    first: Sequence[AlignmentLink], second: Sequence[AlignmentLink]
-) -> tuple[AlignmentLink, ...]:
-    origins = {position: link.source for link in first for position in link.target}
-    return tuple(
+def _through_pivot(first: TranslatorOutput, second: TranslatorOutput) -> TranslatorOutput:
+    """Return the second model's output, linked to the first's source and as doubtful as either."""
+    origins = {position: link.source for link in first.links for position in link.target}
+    links = tuple(
         AlignmentLink(origins[link.source[-1]], link.target)
-        for link in second
+        for link in second.links
         if link.source and link.source[-1] in origins
     )
+    confidence = second.confidence
+    if first.confidence and confidence:
+        confidence = min(first.confidence, confidence)
+    runaway = first.runaway or second.runaway
+    return replace(second, links=links, runaway=runaway, confidence=confidence)

@@ -1,7 +1,10 @@
-"""Segmentation."""
+"""Splits a text into the sentences to translate and the layout between them, which is kept.
+
+The last two functions serve the opposite step, in which translated sentences are joined.
+"""
 
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,73 +12,177 @@ import sentencex
 
 from quickturn.runtime.pacing import Pacer
 from quickturn.text.languages import base_code
+from quickturn.text.sentences import WIDE_SENTENCE_MARKS, has_letters
 from quickturn.translation.facts import find_facts
 from quickturn.translation.markup.parser import MarkupParagraph, read_markup
-from quickturn.translation.markup.placement import Cutter, Stretch
-from quickturn.translation.messages import Fact, Options
-from quickturn.translation.protection.spans import ProtectedSpan, blanked, find_spans
+from quickturn.translation.markup.placement import ParagraphCutter, TaggedText
+from quickturn.translation.messages import Fact, Options, SentenceTranslation
+from quickturn.translation.protection.spans import blanked, find_spans
 
-_NARROW = str.maketrans(
-    {"，": ", ", "、": ", ", "；": "; ", "：": ": ", "。": ". ", "！": "! ", "？": "? "}
-)
-_WIDE = {"": "", ",": "，", ";": "；", ":": "："}
-_WIDE_LANGUAGES = ("zh", "ja", "yue")  # Thai has no spaces between words, but has between sentences
-
-
-def respaced(gap: str, source: str, target: str) -> str:
-    """What stood between two sentences or clauses, as the target language writes it."""
-    wide_source, wide_target = (base_code(code) in _WIDE_LANGUAGES for code in (source, target))
-    if wide_source == wide_target:
-        return gap
-    if wide_source:
-        return gap.translate(_NARROW) or " "
-    return _WIDE.get(gap.removesuffix(" "), gap)
-
-
-# No step looks at more than this, so time grows with the text and each step is short.
+# No step looks at more characters than this, so time grows with the text and each step is short.
 WINDOW = 1000
+_MAX_TAG_CHARACTERS = 20_000  # how far the markup may carry a fact from its place in the text
 
-_START = re.compile(r"[^\s\ufeff]")
-# A line break, a tab or three spaces end a cell. In markup, white space is only a space.
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
+# A cell is a stretch that no sentence runs beyond. A line break, a tab or three spaces end one,
+# except in flowing text, such as markup, where white space is only a space.
 _CELL = re.compile(r"(?:\S++|[ \u00a0\u202f\u2009\u3000]{1,2}+(?=\S))++")
-_FLOWING = re.compile(r".+", re.DOTALL)
-_FENCED = re.compile(r"(?<![^\n])```[^`\n]*\n.*?^```", re.DOTALL | re.MULTILINE)
+_FLOWING_CELL = re.compile(r".+", re.DOTALL)
+_FENCED_CODE = re.compile(r"(?<![^\n])```[^`\n]*\n.*?^```", re.DOTALL | re.MULTILINE)
 _BULLETS = re.compile(
     r"(?:(?:[-*+–—>]+|#{1,6}|\(?(?:\d{1,3}|[a-z])\)|\d{1,3}(?:\.\d{1,2})*\.|[a-z]\.|\[[ xX]\]) +"
     r"|[•·・] *|\d{1,3}、|（\d{1,3}）)*"
 )
+# Where to end a cell that fills the window, from the best place to the worst.
 _WINDOW_ENDS = (
-    re.compile(r".*(?:[.!?]\s|[。！？])", re.DOTALL),
+    re.compile(rf".*(?:[.!?]\s|[{WIDE_SENTENCE_MARKS}])", re.DOTALL),
     re.compile(r".*[\s，、]", re.DOTALL),
     re.compile(r".*[^!-~]", re.DOTALL),
 )
 _UNBROKEN = re.compile(r"[!-~]*")
-_MAY_END_EARLY = re.compile(r"[^A-Za-z ](?<![\w\s,'’\"-])(?!$)")
+# A mark before the end of the cell. Most cells have none, and need no sentence splitter.
+_INNER_MARK = re.compile(r"[^A-Za-z ](?<![\w\s,'’\"-])(?!$)")
 # sentencex reads these as Oklahoma and "number".
 _NO_ABBREVIATION = re.compile(r"\b(?:ok|no)(?=\.\s+[^\dX])", re.IGNORECASE)
-_LETTER = re.compile(r"[^\W\d_]")
 _AMBIGUOUS_NUMBER = re.compile(r"\d[.,]\d{3}")  # its separator may have to change, words or not
+
+_WIDE_LANGUAGES = ("zh", "ja", "yue")  # Thai has no spaces between words, but has between sentences
+_TO_NARROW = str.maketrans(
+    {"，": ", ", "、": ", ", "；": "; ", "：": ": ", "。": ". ", "！": "! ", "？": "? "}
+)
+_TO_WIDE = {"": "", ",": "，", ";": "；", ":": "："}
+
+
+@dataclass(frozen=True)
+class TextSentence:
+    """A sentence to translate, as plain text. One from markup also has its inline tags."""
+
+    text: str
+    markup: TaggedText | None = None
+
+
+@dataclass(frozen=True)
+class SourceText:
+    """One text of a call, read as paragraphs. Plain text is a single paragraph."""
+
+    text: str
+    options: Options
+    blocks: list[str | MarkupParagraph]  # a string is markup between paragraphs
+
+    @classmethod
+    async def read(cls, text: str, options: Options, pacer: Pacer) -> Self:
+        """Parse a text in the format that the options name."""
+        if options.format == "text":
+            return cls(text, options, [MarkupParagraph(text)])
+        blocks = []
+        for block in read_markup(text, options.ignore_tags):
+            if block:
+                blocks.append(block)
+            await pacer.yield_if_due()
+        return cls(text, options, blocks)
+
+    @property
+    def is_markup(self) -> bool:
+        return self.options.format == "html"
+
+    async def sample(self, characters: int, pacer: Pacer) -> str:
+        """Return about this much of the first sentences, without markup."""
+        if len(self.text) <= characters and not self.is_markup:
+            return self.text
+        sample = ""
+        for piece in self.pieces("en", "en"):
+            if isinstance(piece, TextSentence):
+                sample += piece.text + " "
+            if len(sample) >= characters:
+                break
+            await pacer.yield_if_due()
+        return sample
+
+    def pieces(self, source: str, target: str) -> Iterator[str | TextSentence]:
+        """Yield the sentences, and as strings the layout that goes to the output as it is.
+
+        An empty string gives the caller a chance to pause.
+        """
+        for block in self.blocks:
+            if isinstance(block, str):
+                yield block
+            else:
+                yield from self._paragraph_pieces(block, source, target)
+
+    async def facts(self, language: str, pacer: Pacer) -> AsyncIterator[Fact]:
+        """Yield the text's facts, each with its position in the input."""
+        for block in self.blocks:
+            if isinstance(block, str):
+                continue
+            start = 0
+            markup_position = block.offset
+            # Lines with no words hold facts too, so the stretches between sentences count.
+            for sentence in find_sentences(block.text, language, flowing=self.is_markup):
+                text = block.text[start : sentence.stop]
+                facts = find_facts(text, language) if len(text) <= 2 * WINDOW else []
+                for fact in facts:
+                    position = start + fact.start
+                    if self.is_markup:
+                        limit = markup_position + _MAX_TAG_CHARACTERS
+                        found = self.text.find(fact.text, markup_position, limit)
+                        position = max(found, markup_position)
+                        markup_position = position + 1
+                    yield Fact(fact.kind, fact.text, position)
+                start = sentence.stop
+                await pacer.yield_if_due()
+
+    def _paragraph_pieces(
+        self, paragraph: MarkupParagraph, source: str, target: str
+    ) -> Iterator[str | TextSentence]:
+        text = paragraph.text
+        cutter = ParagraphCutter(paragraph) if self.is_markup else None
+
+        def layout(start: int, end: int) -> str:
+            if cutter and end > start:
+                return cutter.cut(start, end).original_markup()
+            return text[start:end]
+
+        position = 0
+        after_sentence = False
+        split = self.options.split_sentences
+        for found in find_sentences(text, source, split=split, flowing=self.is_markup):
+            gap = layout(position, found.start)
+            if found and after_sentence and gap in ("", " "):
+                gap = gap_in_target(gap, source, target)
+            yield gap
+            if found and cutter:
+                markup = cutter.cut(found.start, found.stop)
+                yield TextSentence(markup.text, markup)
+            elif found:
+                yield TextSentence(text[found.start : found.stop])
+            after_sentence = bool(found) or (after_sentence and found.start == position)
+            position = found.stop
+        yield layout(position, len(text))
 
 
 def find_sentences(
     text: str, language: str, *, split: bool = True, flowing: bool = False
 ) -> Iterator[range]:
-    """In order. An empty range marks a step that found none, where the caller may pause."""
+    """Yield the place of each sentence. An empty range marks a step after which a caller may pause.
+
+    Without `split`, each cell is one sentence. In `flowing` text, line breaks end nothing.
+    """
     position = 0
-    while first := _START.search(text, position):
+    while first := _NOT_SPACE.search(text, position):
         start = first.start()
-        if not flowing and (fenced := _FENCED.match(text, start)):
-            position = fenced.end()
+        code = None if flowing else _FENCED_CODE.match(text, start)
+        if code:
+            position = code.end()
         else:
             position = _cell_end(text, start, flowing)
             if position - start <= WINDOW:
-                yield from _in_cell(text[start:position], start, base_code(language), split)
+                yield from _sentences_in_cell(text[start:position], start, language, split)
         yield range(position, position)
 
 
 def _cell_end(text: str, start: int, flowing: bool) -> int:
     limit = start + WINDOW
-    cell = (_FLOWING if flowing else _CELL).match(text, start, limit)
+    cell = (_FLOWING_CELL if flowing else _CELL).match(text, start, limit)
     end = cell.end() if cell else start + 1
     if end < limit - 2 or limit >= len(text):
         return end
@@ -86,119 +193,42 @@ def _cell_end(text: str, start: int, flowing: bool) -> int:
     return unbroken.end() if unbroken else end
 
 
-def _in_cell(cell: str, offset: int, language: str, split: bool) -> Iterator[range]:
+def _sentences_in_cell(cell: str, offset: int, language: str, split: bool) -> Iterator[range]:
     spans = find_spans(cell)
     bullets = _BULLETS.match(cell)
     start = bullets.end() if bullets else 0
-    solid = blanked(cell, spans, "X")  # so that no sentence ends inside a link or code
-    ends = [len(cell)]
-    if split and _MAY_END_EARLY.search(solid, start):
-        plain = _NO_ABBREVIATION.sub("xx", solid[start:].replace("\n", " "))
-        found = sentencex.get_sentence_boundaries(language, plain)
-        ends = [start + sentence["end_index"] for sentence in found[:-1]] + ends
-    bare = blanked(cell, [span for span in spans if _is_ornament(span)])
+    without_spans = blanked(cell, spans, "X")  # so that no sentence ends inside a link or code
+    ends = []
+    if split and _INNER_MARK.search(without_spans, start):
+        plain = _NO_ABBREVIATION.sub("xx", without_spans[start:].replace("\n", " "))
+        found = sentencex.get_sentence_boundaries(base_code(language), plain)
+        ends = [start + sentence["end_index"] for sentence in found[:-1]]
+    ends.append(len(cell))
+    # At either end of a sentence, emoji and signs are left out of it and so stay where they are.
+    bare = blanked(cell, [span for span in spans if span.kind in ("emoji", "sign")])
     for end in ends:
         stretch = bare[start:end]
-        if _LETTER.search(stretch) or _AMBIGUOUS_NUMBER.search(stretch):
+        if has_letters(stretch) or _AMBIGUOUS_NUMBER.search(stretch):
             first = offset + end - len(stretch.lstrip())
             yield range(first, first + len(stretch.strip()))
         start = end
 
 
-def _is_ornament(span: ProtectedSpan) -> bool:
-    """At either end of a sentence, these are left out of it and so stay where they are."""
-    return span.kind in ("emoji", "sign")
+def gap_in_target(gap: str, source: str, target: str) -> str:
+    """Return what stood between two sentences or clauses, as the target language writes it."""
+    is_wide_source = base_code(source) in _WIDE_LANGUAGES
+    is_wide_target = base_code(target) in _WIDE_LANGUAGES
+    if is_wide_source == is_wide_target:
+        return gap
+    if is_wide_source:
+        return gap.translate(_TO_NARROW) or " "
+    return _TO_WIDE.get(gap.removesuffix(" "), gap)
 
 
-_MAX_TAG_CHARACTERS = 20_000  # how far the markup may carry a fact from its place in the text
-
-
-@dataclass(frozen=True)
-class SourceSentence:
-    text: str
-    markup: Stretch | None = None
-
-
-@dataclass(frozen=True)
-class SourceText:
-    text: str
-    options: Options
-    blocks: list[str | MarkupParagraph]
-
-    @classmethod
-    async def read(cls, text: str, options: Options, pacer: Pacer) -> Self:
-        if options.format == "text":
-            return cls(text, options, [MarkupParagraph(text)])
-        blocks = []
-        for block in read_markup(text, options.ignore_tags):
-            blocks += [block] if block else []
-            await pacer.yield_if_due()
-        return cls(text, options, blocks)
-
-    @property
-    def is_markup(self) -> bool:
-        return self.options.format == "html"
-
-    async def sample(self, size: int, pacer: Pacer) -> str:
-        """The first words, without markup."""
-        if len(self.text) <= size and not self.is_markup:
-            return self.text
-        sample = ""
-        for piece in self.pieces("en", "en"):
-            if isinstance(piece, SourceSentence):
-                sample += piece.text + " "
-            if len(sample) >= size:
-                break
-            await pacer.yield_if_due()
-        return sample
-
-    def pieces(self, source: str, target: str) -> Iterator[str | SourceSentence]:
-        """Strings are output as they are. Empty ones give the caller a chance to pause."""
-        for block in self.blocks:
-            if isinstance(block, str):
-                yield block
-            else:
-                yield from self._paragraph_pieces(block, source, target)
-
-    async def facts(self, language: str, pacer: Pacer) -> AsyncIterator[Fact]:
-        for block in self.blocks:
-            if isinstance(block, str):
-                continue
-            start, cursor = 0, block.offset
-            # Lines with no words hold facts too, so the stretches between sentences count.
-            for stretch in find_sentences(block.text, language, flowing=self.is_markup):
-                text = block.text[start : stretch.stop]
-                for fact in find_facts(text, language) if len(text) <= 2 * WINDOW else ():
-                    if self.is_markup:
-                        found = self.text.find(fact.text, cursor, cursor + _MAX_TAG_CHARACTERS)
-                        cursor = max(found, cursor)
-                    yield Fact(
-                        fact.kind, fact.text, cursor if self.is_markup else start + fact.start
-                    )
-                    cursor += 1
-                start = stretch.stop
-                await pacer.yield_if_due()
-
-    def _paragraph_pieces(
-        self, paragraph: MarkupParagraph, source: str, target: str
-    ) -> Iterator[str | SourceSentence]:
-        text, cutter = paragraph.text, Cutter(paragraph) if self.is_markup else None
-
-        def layout(start: int, end: int) -> str:
-            return cutter.cut(start, end).as_it_was() if cutter and end > start else text[start:end]
-
-        position, after_sentence = 0, False
-        split = self.options.split_sentences
-        for found in find_sentences(text, source, split=split, flowing=self.is_markup):
-            gap = layout(position, found.start)
-            if found and after_sentence and gap in ("", " "):
-                gap = respaced(gap, source, target)
-            yield gap
-            if found:
-                stretch = cutter.cut(found.start, found.stop) if cutter else None
-                yield SourceSentence(
-                    stretch.text if stretch else text[found.start : found.stop], stretch
-                )
-            after_sentence = bool(found) or (after_sentence and found.start == position)
-            position = found.stop
-        yield layout(position, len(text))
+def join_alternatives(parts: Sequence[SentenceTranslation]) -> tuple[str, ...]:
+    """Return a whole's alternatives. The nth has each part's nth, or else its best translation."""
+    most = max((len(part.alternatives) for part in parts), default=0)
+    return tuple(
+        "".join(part.alternatives[n] if n < len(part.alternatives) else part.text for part in parts)
+        for n in range(most)
+    )

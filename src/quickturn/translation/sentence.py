@@ -1,4 +1,7 @@
-"""Sentence."""
+"""Translates one sentence: from the memory if a person approved it, else the cache, else a model.
+
+On the way to the model, `protection.masks` hides the sentence's glossary terms, links and ids.
+"""
 
 import atexit
 import hashlib
@@ -20,24 +23,209 @@ from quickturn.runtime.files import replacing
 from quickturn.runtime.pacing import Pacer, SingleFlight
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
-from quickturn.text import scripts
+from quickturn.text.scripts import chinese_script_of, to_chinese_script
 from quickturn.text.sentences import shared_length
 from quickturn.translation.memory import Memory, Terms
 from quickturn.translation.messages import Options, SentenceTranslation
-from quickturn.translation.protection.masks import SpanFinder, with_terms
+from quickturn.translation.protection.masks import SpanFinder, find_spans_and_terms
 from quickturn.translation.protection.retries import RetryingTranslator
-from quickturn.translation.protection.spans import Edit, apply_edits, moved
+from quickturn.translation.protection.spans import Edit, apply_edits, range_after_edits
 from quickturn.translation.routes import Drafts, Route
 
 logger = logging.getLogger(__name__)
 
-FILE_NAME = "phrases-1.jsonl"
+CacheKey = tuple[str, ...]
+
+TYPED_SENTENCES = 2048
+TYPED_DRAFTS = 8
+
+FILE_NAME = "phrases-1.jsonl"  # of the phrase cache
 _SAVE_EVERY_S = 60
 _ENTRY_OVERHEAD_BYTES = 180  # the key and the OrderedDict's slot and link
 
 
+@dataclass(frozen=True)
+class SentenceRequest:
+    """How to translate the sentences of one call that have one source language."""
+
+    options: Options
+    route: Route
+    terms: Terms
+    pacer: Pacer
+    typing_cache: "TypingCache | None" = None
+    needs_confidence: bool = False  # for a routing rule
+    # These two are for a remote's route: what it may not see, and whether to give up on it early.
+    find_personal: Callable[[str], list[range]] | None = None
+    strict: bool = False
+
+
+class SentenceTranslator:
+    """Translates single sentences, for every call of a service."""
+
+    def __init__(self, memory: Memory, cache: "PhraseCache") -> None:
+        self._memory = memory
+        self._cache = cache
+        self._single_flight = SingleFlight[SentenceTranslation]()
+        self._readable_characters: dict[tuple[str, str, str], set[str]] = {}  # by route
+
+    async def translate(
+        self,
+        text: str,
+        request: SentenceRequest,
+        urgency_of: Callable[[str], Urgency],
+        *,
+        align: bool = False,
+    ) -> SentenceTranslation:
+        """Return the sentence's translation, with alignment links if `align` is set.
+
+        `urgency_of` is called only if a model must run, so that a cached sentence uses up none of
+        a call's urgent characters.
+        """
+        if approved := await self.from_memory(text, request):
+            return approved
+        search = _search_options(request, align)
+        key = _cache_key(text, request, search)
+        typing_cache = request.typing_cache
+        if typing_cache and (typed := typing_cache.get(key)):
+            return typed
+        if request.options.cache and (stored := self._cache.get(key)):
+            return _from_json(stored)
+
+        urgency = urgency_of(text)
+        drafts = typing_cache.nearest_drafts(text) if typing_cache else ()
+        # The urgency is in the key, or a short message could join a bulk job's work and wait.
+        translation = await self._single_flight.share(
+            (key, urgency), lambda: self._from_models(text, request, urgency, search, drafts)
+        )
+        if typing_cache:
+            typing_cache.put(key, text, translation)
+        elif request.options.cache:
+            self._cache.put(key, _to_json(translation))
+        return translation
+
+    async def from_memory(self, text: str, request: SentenceRequest) -> SentenceTranslation | None:
+        """Return the translation that a person approved, if there is one."""
+        route = request.route
+        found = await self._memory.alookup(route.source, route.target, text, request.options.owner)
+        return SentenceTranslation(found, "memory") if found else None
+
+    def from_cache(self, text: str, request: SentenceRequest) -> SentenceTranslation | None:
+        """Return what the request's route lately made of the sentence, if that is known."""
+        if not request.options.cache:
+            return None
+        stored = self._cache.get(_cache_key(text, request, _search_options(request, align=False)))
+        return _from_json(stored) if stored else None
+
+    async def _from_models(
+        self,
+        text: str,
+        request: SentenceRequest,
+        urgency: Urgency,
+        search: SearchOptions,
+        drafts: Drafts,
+    ) -> SentenceTranslation:
+        route = request.route
+        confidences: list[float] = []
+
+        async def ask(masked: str, drafts: Drafts) -> tuple[TranslatorOutput, Drafts]:
+            output, drafts = await route.translate(masked, urgency, search, drafts)
+            if output.confidence:
+                confidences.append(output.confidence)
+            if urgency is Urgency.BULK:
+                await request.pacer.take_turn()
+            return output, drafts
+
+        if route.models:
+            route_key = (route.source, route.target, route.id)
+            finder = SpanFinder(route, self._readable_characters.setdefault(route_key, set()))
+            personal = request.find_personal(text) if request.find_personal else []
+            spans = finder.find(text, request.terms, personal)
+            translator = RetryingTranslator(route, ask, strict=request.strict)
+            translation = await translator.translate(text, spans, drafts)
+            if request.needs_confidence:
+                translation = replace(translation, confidence=min(confidences, default=None))
+        else:
+            translation = _convert_script(text, route.target, request.terms)
+        if translation.links and not search.align:
+            return replace(translation, links=())
+        return translation
+
+
+def _search_options(request: SentenceRequest, align: bool) -> SearchOptions:
+    options = request.options
+    beam = max(options.beam, options.alternatives + 1)
+    return SearchOptions(beam, options.alternatives, align, request.needs_confidence)
+
+
+def _cache_key(text: str, request: SentenceRequest, search: SearchOptions) -> CacheKey:
+    """Return all that a translation depends on. A changed glossary has a new `version`."""
+    route = request.route
+    wanted = f"{search.beam} {search.alternatives} {search.align} {search.score}"
+    settings = f"{route.source} {route.target} {wanted}"
+    return route.id, request.terms.version, request.options.owner, settings, text
+
+
+def _convert_script(text: str, script: str, terms: Terms) -> SentenceTranslation:
+    """Write Chinese in its other script, apart from code, links and glossary terms."""
+    edits = [Edit(span.start, span.end, span.text) for span in find_spans_and_terms(text, terms)]
+    converted = text if chinese_script_of(text) == script else to_chinese_script(text, script)
+    characters = (range(position, position + 1) for position in range(len(text)))
+    links = tuple(AlignmentLink(each, range_after_edits(each, edits)) for each in characters)
+    return SentenceTranslation(apply_edits(converted, edits), links=links)
+
+
+def _to_json(translation: SentenceTranslation) -> str:
+    links = [
+        (link.source.start, link.source.stop, link.target.start, link.target.stop)
+        for link in translation.links
+    ]
+    fields = [
+        translation.text,
+        translation.model,
+        translation.repaired,
+        translation.alternatives,
+        links,
+        translation.confidence,
+    ]
+    return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+
+
+def _from_json(stored: str) -> SentenceTranslation:
+    text, model, repaired, alternatives, edges, confidence = json.loads(stored)
+    links = tuple(AlignmentLink(range(*each[:2]), range(*each[2:])) for each in edges)
+    return SentenceTranslation(
+        text, model, repaired, tuple(alternatives), links, confidence=confidence
+    )
+
+
+class TypingCache:
+    """The sentences of one text box. Most are half-written, so they stay out of the phrase cache."""
+
+    def __init__(self) -> None:
+        self._translations = LRUCache[CacheKey, SentenceTranslation](TYPED_SENTENCES)
+        self._drafts = deque[tuple[str, Drafts]](maxlen=TYPED_DRAFTS)  # the newest first
+
+    def get(self, key: CacheKey) -> SentenceTranslation | None:
+        return self._translations.get(key)
+
+    def put(self, key: CacheKey, text: str, translation: SentenceTranslation) -> None:
+        self._translations[key] = translation
+        if translation.drafts:
+            self._drafts.appendleft((text, translation.drafts))
+
+    def nearest_drafts(self, text: str) -> Drafts:
+        """Return the drafts of the latest sentence that starts most like this one."""
+        if not self._drafts:
+            return ()
+        _, drafts = max(self._drafts, key=lambda earlier: shared_length(text, earlier[0]))
+        return drafts
+
+
 class PhraseCache:
-    """Drops the least recently used. Only a digest of each key is kept, so no source text is."""
+    """What the models wrote lately, so that a repeated sentence costs nothing.
+
+    It drops the least recently used. Only a digest of each key is kept, so no source text is.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._max_entries = 0 if settings.phrase_cache == "off" else settings.phrase_cache_entries
@@ -47,33 +235,35 @@ class PhraseCache:
         self._lock = threading.Lock()
         self._saving = threading.Lock()
         self._path = settings.home / FILE_NAME if settings.phrase_cache == "disk" else None
-        self._next_save = time.monotonic() + _SAVE_EVERY_S
+        self._next_save_s = time.monotonic() + _SAVE_EVERY_S
         if self._path:
             # A missing or damaged file only means fewer hits.
             with suppress(OSError, ValueError, TypeError), self._path.open("rb") as lines:
                 for key, value in map(json.loads, lines):
-                    self._keep(str(key), str(value))
+                    self._store(str(key), str(value))
             atexit.register(self.close)
-        self._unsaved = False
+        self._has_unsaved = False
 
-    def get(self, key: tuple[str, ...]) -> str | None:
+    def get(self, key: CacheKey) -> str | None:
         digest = _digest(key)
         with self._lock:
             if digest in self._phrases:
                 self._phrases.move_to_end(digest)
             return self._phrases.get(digest)
 
-    def put(self, key: tuple[str, ...], value: str) -> None:
-        self._keep(_digest(key), value)
-        if self._path and time.monotonic() > self._next_save:
-            self._next_save = time.monotonic() + _SAVE_EVERY_S
+    def put(self, key: CacheKey, value: str) -> None:
+        """Store a value. A cache on disk is saved in the background, at most once a minute."""
+        self._store(_digest(key), value)
+        if self._path and time.monotonic() > self._next_save_s:
+            self._next_save_s = time.monotonic() + _SAVE_EVERY_S
             threading.Thread(target=self._save, name="quickturn-phrases").start()
 
     def close(self) -> None:
+        """Save a cache that is kept on disk."""
         atexit.unregister(self.close)
         self._save()
 
-    def _keep(self, digest: str, value: str) -> None:
+    def _store(self, digest: str, value: str) -> None:
         with self._lock:
             if digest in self._phrases:
                 self._bytes -= _entry_bytes(self._phrases.pop(digest))
@@ -81,15 +271,17 @@ class PhraseCache:
                 self._phrases[digest] = value
                 self._bytes += _entry_bytes(value)
             while len(self._phrases) > self._max_entries or self._bytes > self._max_bytes:
-                self._bytes -= _entry_bytes(self._phrases.popitem(last=False)[1])
-            self._unsaved = True
+                _, oldest = self._phrases.popitem(last=False)
+                self._bytes -= _entry_bytes(oldest)
+            self._has_unsaved = True
 
     def _save(self) -> None:
         with self._saving:
-            if not (self._path and self._unsaved):
+            if not (self._path and self._has_unsaved):
                 return
             with self._lock:
-                phrases, self._unsaved = list(self._phrases.items()), False
+                phrases = list(self._phrases.items())
+                self._has_unsaved = False
             try:
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with replacing(self._path, 0o600) as file:
@@ -98,158 +290,9 @@ class PhraseCache:
                 logger.warning("The phrase cache was not saved. %s", error)
 
 
-def _digest(key: tuple[str, ...]) -> str:
+def _digest(key: CacheKey) -> str:
     return hashlib.blake2b(json.dumps(key).encode(), digest_size=16).hexdigest()
 
 
 def _entry_bytes(value: str) -> int:
     return sys.getsizeof(value) + _ENTRY_OVERHEAD_BYTES
-
-
-Key = tuple[str, ...]
-
-TYPED_SENTENCES, TYPED_DRAFTS = 2048, 8
-
-
-class TypingCache:
-    """The sentences of a text that is being typed. Most are half-written, so no cache gets them."""
-
-    def __init__(self) -> None:
-        self.renderings = LRUCache[Key, SentenceTranslation](TYPED_SENTENCES)
-        self._drafts = deque[tuple[str, Drafts]](maxlen=TYPED_DRAFTS)
-
-    def keep(self, key: Key, text: str, rendering: SentenceTranslation) -> None:
-        self.renderings[key] = rendering
-        if rendering.drafts:
-            self._drafts.appendleft((text, rendering.drafts))
-
-    def drafts(self, text: str) -> Drafts:
-        """Those of the latest sentence that starts most like this one."""
-        likeness = [shared_length(text, earlier) for earlier, _ in self._drafts]
-        return self._drafts[likeness.index(max(likeness))][1] if likeness else ()
-
-
-@dataclass(frozen=True)
-class SentenceRequest:
-    """What the sentences of one call and one source language have in common."""
-
-    options: Options
-    route: Route
-    terms: Terms
-    pacer: Pacer
-    scratch: TypingCache | None
-    scored: bool = False  # a rule needs the model's confidence
-    masks: bool = (
-        False  # these two are for a remote's route: see `SpanFinder` and `RetryingTranslator`
-    )
-    strict: bool = False
-
-
-class SentenceTranslator:
-    def __init__(self, memory: Memory, cache: PhraseCache) -> None:
-        self._memory, self._cache = memory, cache
-        self._flights = SingleFlight[SentenceTranslation]()
-        self._readable: dict[tuple[str, str, str], set[str]] = {}
-
-    async def render(
-        self,
-        text: str,
-        order: SentenceRequest,
-        lane: Callable[[str], Urgency],
-        *,
-        align: bool = False,
-    ) -> SentenceTranslation:
-        options, scratch = order.options, order.scratch
-        if approved := await self.approved(text, order):
-            return approved
-        search, key = _search_and_key(text, order, align)
-        if scratch and key in scratch.renderings:
-            return scratch.renderings[key]
-        if options.cache and (stored := self._cache.get(key)):
-            return _decoded(stored)
-        urgency, drafts = lane(text), scratch.drafts(text) if scratch else ()
-        # A short message that joined a bulk job's flight would wait in the bulk lane.
-        rendering = await self._flights.share(
-            (key, urgency), lambda: self._translate(text, order, urgency, search, drafts)
-        )
-        if scratch:
-            scratch.keep(key, text, rendering)
-        elif options.cache:
-            self._cache.put(key, _encoded(rendering))
-        return rendering
-
-    async def approved(self, text: str, order: SentenceRequest) -> SentenceTranslation | None:
-        found = await self._memory.alookup(
-            order.route.source, order.route.target, text, order.options.owner
-        )
-        return SentenceTranslation(found, "memory") if found else None
-
-    def cached(self, text: str, order: SentenceRequest) -> SentenceTranslation | None:
-        stored = order.options.cache and self._cache.get(_search_and_key(text, order, False)[1])
-        return _decoded(stored) if stored else None
-
-    async def _translate(
-        self,
-        text: str,
-        order: SentenceRequest,
-        urgency: Urgency,
-        search: SearchOptions,
-        drafts: Drafts,
-    ) -> SentenceTranslation:
-        route, confidences = order.route, list[float | None]()
-
-        async def ask(masked: str, drafts: Drafts) -> tuple[TranslatorOutput, Drafts]:
-            answer = await route.translate(masked, urgency, search, drafts)
-            confidences.append(answer[0].confidence)
-            if urgency is Urgency.BULK:
-                await order.pacer.take_turn()
-            return answer
-
-        if route.models:
-            readable = self._readable.setdefault((route.source, route.target, route.id), set())
-            spans = SpanFinder(route, readable).find(text, order.terms, masks=order.masks)
-            rendering = await RetryingTranslator(route, ask, strict=order.strict).render(
-                text, spans, drafts
-            )
-            if order.scored:
-                rendering = replace(
-                    rendering, confidence=min(filter(None, confidences), default=None)
-                )
-        else:
-            rendering = _in_other_script(text, route.target, order.terms)
-        return rendering if search.align or not rendering.links else replace(rendering, links=())
-
-
-def _search_and_key(text: str, order: SentenceRequest, align: bool) -> tuple[SearchOptions, Key]:
-    options, route = order.options, order.route
-    beam = max(options.beam, options.alternatives + 1)
-    settings = f"{route.source} {route.target} {beam} {options.alternatives} {align} {order.scored}"
-    key = route.id, order.terms.version, options.owner, settings, text
-    return SearchOptions(beam, options.alternatives, align, order.scored), key
-
-
-def _in_other_script(text: str, script: str, terms: Terms) -> SentenceTranslation:
-    kept = [Edit(span.start, span.end, span.text) for span in with_terms(text, terms)]
-    converted = (
-        text
-        if scripts.chinese_script_of(text) == script
-        else scripts.to_chinese_script(text, script)
-    )
-    links = (AlignmentLink(range(i, i + 1), moved(range(i, i + 1), kept)) for i in range(len(text)))
-    return SentenceTranslation(apply_edits(converted, kept), links=tuple(links))
-
-
-def _encoded(rendering: SentenceTranslation) -> str:
-    links = [
-        (k.source.start, k.source.stop, k.target.start, k.target.stop) for k in rendering.links
-    ]
-    fields = rendering.text, rendering.model, rendering.repaired, rendering.alternatives, links
-    return json.dumps([*fields, rendering.confidence], ensure_ascii=False, separators=(",", ":"))
-
-
-def _decoded(stored: str) -> SentenceTranslation:
-    text, model, repaired, alternatives, links, confidence = json.loads(stored)
-    linked = tuple(AlignmentLink(range(a, b), range(c, d)) for a, b, c, d in links)
-    return SentenceTranslation(
-        text, model, repaired, tuple(alternatives), linked, confidence=confidence
-    )

@@ -1,1 +1,1 @@
-"""HTML and XML: the text goes to the model, and the tags come back around the same words."""
+"""HTML and XML: `parser` takes the tags out, and `placement` puts them around the same words."""

@@ -1,1 +1,7 @@
-"""Keeps what must not change out of a model's hands, checks its output, and repairs it."""
+"""Brings glossary terms, links, ids and numbers through a model that might change them.
+
+- `spans` finds the links, ids and the like in any text; `numbers` finds and compares numbers.
+- `masks` adds the glossary's terms to those, hides them from the model behind stand-ins, and puts
+  them back in its output. Start there.
+- `retries` asks the model, and asks again in safer ways when its output fails a check.
+"""

@@ -1,4 +1,16 @@
-"""Masks."""
+"""Hides a sentence's protected spans from the model behind stand-ins, and puts them back.
+
+With a glossary that gives "Ladekabel" for "charging cable":
+
+    source              Your charging cable ships on 2027-03-05.
+    `SpanFinder.find`   a "term" span whose text is "Ladekabel", and a "date" span
+    `MaskedSentence`    Your X11 ships on X12.
+    the model           Ihr X11 wird am X12 versandt.
+    `restore`           Ihr Ladekabel wird am 2027-03-05 versandt.
+
+So the model never sees a term, and cannot inflect or reword it. If it loses or repeats a
+stand-in, `restore` refuses its output, and `retries` asks again in a safer way.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -9,9 +21,9 @@ from typing import NamedTuple
 import regex
 
 from quickturn.models.translator import AlignmentLink
-from quickturn.routing.masking import find_personal
 from quickturn.text.languages import scripts_of
 from quickturn.text.scripts import UNSPACED_SCRIPTS
+from quickturn.text.sentences import is_punctuation
 from quickturn.translation.memory import Terms
 from quickturn.translation.protection.numbers import find_numbers, number_edits
 from quickturn.translation.protection.spans import (
@@ -20,127 +32,162 @@ from quickturn.translation.protection.spans import (
     apply_edits,
     blanked,
     find_spans,
-    inverse,
-    moved,
+    inverse_edits,
+    range_after_edits,
 )
 from quickturn.translation.routes import Route
 
 _WORD_OR_CHARACTER = regex.compile(rf"(?V1)[[\p{{L}}\p{{M}}]--[{UNSPACED_SCRIPTS}]]+|\S")
 _INVISIBLE = regex.compile(r"[\s\p{Cf}]")
-_MAX_VERDICTS = 20_000
+_MAX_READABLE_CHARACTERS = 20_000
+# Enough letters that a sentence in capitals is shouted, and not just an acronym or two.
+_SHOUTED = re.compile(
+    r"[^\W\d_]{5}|[^\W\d_]{2}\W+[^\W\d_]{2,}\W+[^\W\d_]|[^\W\d_]{3}\W+[^\W\d_]{3}"
+)
+# Digits, and Latin, Greek and Cyrillic letters: these would join a stand-in into one word.
+_JOINING = re.compile(r"[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]")
+_ODD_SPACE = re.compile(r"[^\S ]")
 
 
 class SpanFinder:
+    """Finds all that must come out of one route as it went in, or as a glossary says."""
+
     def __init__(self, route: Route, readable: set[str] | None = None) -> None:
-        """`readable` gathers the route's characters. Keeping the route would keep its models."""
-        self._route, self._foreign = route, _foreign_letters(route.source)
+        """`readable` caches the characters that the route's models can read.
+
+        A caller keeps that set rather than this object, which would keep the models loaded.
+        """
+        self._route = route
+        self._foreign_letter = _foreign_letter(route.source)
         self._readable = set() if readable is None else readable
 
-    def find(self, text: str, terms: Terms, *, masks: bool = False) -> list[ProtectedSpan]:
-        """In order and apart. With `masks`, no model sees an address, a card or a phone number."""
-        spans = _with_personal(text, with_terms(text, terms)) if masks else with_terms(text, terms)
-        rest = blanked(text, spans, "\0")
-        numbers = [
-            ProtectedSpan(
-                n.start, n.end, "number", n.written(self._route.source, self._route.target)
-            )
-            for n in find_numbers(rest, self._route.source)
-        ]
-        spans = sorted(spans + numbers)
-        if unread := self._unreadable(text):
-            hidden = [s if unread.isdisjoint(text[s.start : s.end]) else _hidden(s) for s in spans]
-            words = _WORD_OR_CHARACTER.finditer(blanked(text, spans))
-            foreign = [
-                ProtectedSpan(*w.span(), "foreign", w[0]) for w in words if unread & set(w[0])
-            ]
-            spans = sorted(hidden + foreign)
+    def find(self, text: str, terms: Terms, personal: Sequence[range] = ()) -> list[ProtectedSpan]:
+        """Return the terms, links, ids, numbers and words that the models cannot read, in order.
+
+        `personal` has the places of data that no model may see, such as a card number.
+        """
+        spans = find_spans_and_terms(text, terms)
+        if personal:
+            spans = _with_personal_data(text, spans, personal)
+        for number in find_numbers(blanked(text, spans, "\0"), self._route.source):
+            written = number.written_for(self._route.source, self._route.target)
+            spans.append(ProtectedSpan(number.start, number.end, "number", written))
+        spans.sort()
+        if unreadable := self._unreadable_characters(text):
+            return _with_foreign_words(text, spans, unreadable)
         return spans
 
-    def _unreadable(self, text: str) -> set[str]:
-        if len(self._readable) > _MAX_VERDICTS:
+    def _unreadable_characters(self, text: str) -> set[str]:
+        if len(self._readable) > _MAX_READABLE_CHARACTERS:
             self._readable.clear()
-        unread = set[str]()
+        unreadable = set()
         for character in set(text) - self._readable:
-            known = not self._foreign.match(character) and self._route.knows(character)
-            (self._readable if known or _INVISIBLE.match(character) else unread).add(character)
-        return unread
+            is_known = not self._foreign_letter.match(character) and self._route.knows(character)
+            if is_known or _INVISIBLE.match(character):
+                self._readable.add(character)
+            else:
+                unreadable.add(character)
+        return unreadable
 
 
-def _with_personal(text: str, spans: list[ProtectedSpan]) -> list[ProtectedSpan]:
-    for start, end, _ in find_personal(text):
-        touched = [span for span in spans if span.start < end and start < span.end]
-        if not any(s.start <= start and end <= s.end and not s.exposed for s in touched):
-            start = min([start, *(span.start for span in touched)])
-            end = max([end, *(span.end for span in touched)])
-            spans = [span for span in spans if span not in touched]
-            spans.append(ProtectedSpan(start, end, "personal", text[start:end]))
-    return sorted(spans)
+def find_spans_and_terms(text: str, terms: Terms) -> list[ProtectedSpan]:
+    """Return the text's links, ids and so on, and a span for each glossary term, in order.
 
-
-@lru_cache(maxsize=256)
-def _foreign_letters(language: str) -> regex.Pattern[str]:
-    """A model with byte pieces can spell any script, but garbles those it never learned."""
-    own = ("Latin", "Common", "Inherited", *scripts_of(language))
-    letters = "".join(rf"\p{{{script}}}" for script in own)
-    return regex.compile(rf"(?V1)[\p{{L}}--[{letters}]]")
-
-
-def _hidden(span: ProtectedSpan) -> ProtectedSpan:
-    return span._replace(kind="foreign") if span.exposed else span
-
-
-def with_terms(text: str, terms: Terms) -> list[ProtectedSpan]:
-    """A term may take in whole spans ("iPhone X11"), but never a part of one, such as a link."""
+    A term may take in whole spans ("iPhone X11"), but never a part of one, such as of a link.
+    """
     spans = find_spans(text)
     for term in terms.find(text):
-        touched = [span for span in spans if span.start < term.end and term.start < span.end]
+        touched = _overlapping(spans, term.start, term.end)
         if all(term.start <= span.start and span.end <= term.end for span in touched):
             spans = [span for span in spans if span not in touched]
             spans.append(ProtectedSpan(term.start, term.end, "term", term.translation))
     return sorted(spans)
 
 
-_SHOUTED = re.compile(
-    r"[^\W\d_]{5}|[^\W\d_]{2}\W+[^\W\d_]{2,}\W+[^\W\d_]|[^\W\d_]{3}\W+[^\W\d_]{3}"
-)
-_JOINS = re.compile(r"[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]")
-_SPACES = re.compile(r"[^\S ]")
+def _with_personal_data(text: str, spans: list[ProtectedSpan], places: Sequence[range]) -> list[ProtectedSpan]:
+    """Add a span for each piece of personal data that no masked span covers yet."""
+    for place in places:
+        start = place.start
+        end = place.stop
+        touched = _overlapping(spans, start, end)
+        masked = [span for span in touched if not span.is_shown_to_model]
+        if any(span.start <= start and end <= span.end for span in masked):
+            continue
+        start = min([start, *(span.start for span in touched)])
+        end = max([end, *(span.end for span in touched)])
+        spans = [span for span in spans if span not in touched]
+        spans.append(ProtectedSpan(start, end, "personal", text[start:end]))
+    return sorted(spans)
 
 
-# These two styles came through the models best; docs/translation.md has the figures.
-def _codes() -> Iterator[str]:
-    return (f"X{number}" for number in count(11))
+def _with_foreign_words(
+    text: str, spans: Sequence[ProtectedSpan], unreadable: set[str]
+) -> list[ProtectedSpan]:
+    """Mark each word, number or sign that has an unreadable character, so that it is masked."""
+    marked = []
+    for span in spans:
+        if span.is_shown_to_model and unreadable.intersection(text[span.start : span.end]):
+            span = span._replace(kind="foreign")
+        marked.append(span)
+    for word in _WORD_OR_CHARACTER.finditer(blanked(text, spans)):
+        if unreadable.intersection(word[0]):
+            marked.append(ProtectedSpan(*word.span(), "foreign", word[0]))
+    return sorted(marked)
 
 
-def _figures() -> Iterator[str]:
-    return map(str, count(701, 11))
+def _overlapping(spans: Sequence[ProtectedSpan], start: int, end: int) -> list[ProtectedSpan]:
+    return [span for span in spans if span.start < end and start < span.end]
+
+
+@lru_cache(maxsize=256)
+def _foreign_letter(language: str) -> regex.Pattern[str]:
+    """Return a pattern for a letter of a script that the language does not use.
+
+    A model with byte pieces can spell any script, but garbles those that it never learned.
+    """
+    own = ("Latin", "Common", "Inherited", *scripts_of(language))
+    letters = "".join(rf"\p{{{script}}}" for script in own)
+    return regex.compile(rf"(?V1)[\p{{L}}--[{letters}]]")
 
 
 class _Mask(NamedTuple):
-    name: str
-    value: str
-    before: str  # the words that touched it, as in "{count}kg"
-    after: str
+    """A stand-in, and the text that takes its place in the translation."""
+
+    stand_in: str
+    replacement: str
+    word_before: str  # the words that touched the span, as in "{count}kg"
+    word_after: str
 
     def find(self, output: str) -> ProtectedSpan | None:
-        pattern = f"[Xx] ?{self.name[1:]}" if self.name[0] == "X" else rf"(?<!\d){self.name}"
-        matches = list(re.finditer(pattern + r"(?!\d)", output))
+        """Return its place in a model's output, or None unless it is there exactly once.
+
+        The span's text is the replacement, with the spacing that the source had around it.
+        """
+        if self.stand_in.startswith("X"):
+            pattern = rf"[Xx] ?{self.stand_in[1:]}(?!\d)"
+        else:
+            pattern = rf"(?<!\d){self.stand_in}(?!\d)"
+        matches = list(re.finditer(pattern, output))
         if len(matches) != 1:
             return None
-        (start, end), value = matches[0].span(), self.value
-        if self.before and output[:start].lower().endswith(f"{self.before} "):
+        start, end = matches[0].span()
+        replacement = self.replacement
+        if self.word_before and output[:start].lower().endswith(f"{self.word_before} "):
             start -= 1
-        elif not self.before and _JOINS.match(output[:start][-1:]):
-            value = " " + value
-        if self.after and output[end:].lower().startswith(f" {self.after}"):
+        elif not self.word_before and _JOINING.match(output[:start][-1:]):
+            replacement = " " + replacement
+        if self.word_after and output[end:].lower().startswith(f" {self.word_after}"):
             end += 1
-        elif not self.after and _JOINS.match(output[end:][:1]):
-            value += " "
-        return ProtectedSpan(start, end, "mask", value)
+        elif not self.word_after and _JOINING.match(output, end):
+            replacement += " "
+        return ProtectedSpan(start, end, "mask", replacement)
 
 
 class MaskedSentence:
-    """At first a model sees numbers and signs. With `everything`, it sees none."""
+    """A sentence as a model is to see it, in `text`, and the way back from the model's output.
+
+    Numbers, signs and short ids stay in view, unless `mask_everything` is set.
+    """
 
     def __init__(
         self,
@@ -148,82 +195,131 @@ class MaskedSentence:
         spans: Sequence[ProtectedSpan],
         pair: tuple[str, str],
         *,
-        everything: bool = False,
+        mask_everything: bool = False,
     ) -> None:
         self._pair = pair
-        words = blanked(text, spans)
-        # Models learned from ordinary case, and loop on capitals or copy them.
-        self._shouted = words.isupper() and bool(_SHOUTED.search(words))
-        hidden = [s for s in spans if everything or not s.exposed]
-        shown = [s for s in spans if s.exposed and not everything]
-        self._literals = {span.text for span in shown if span.kind != "number"}
-        self._masks: list[_Mask] = []
-        capitals = text.upper()
-        names = (name for name in (_figures() if everything else _codes()) if name not in capitals)
-        edits = []
-        for start, end, value in _merged(text, hidden):
-            before, after = _word_before(text, start), _word_after(text, end)
-            self._masks.append(_Mask(name := next(names), value, before, after))
-            apart = [" " * bool(_JOINS.match(side)) for side in (text[:start][-1:], text[end:][:1])]
-            edits.append(Edit(start, end, name.join(apart)))
-        self._undo = inverse(text, edits)
-        self._plain = blanked(text, hidden, "_")
-        if self._shouted:
-            text = _recased(text, spans, str.lower)
-            text = text[0].upper()[0] + text[1:]
-        self.text = _SPACES.sub(" ", apply_edits(text, edits))
+        hidden = []
+        self._literals = set[str]()  # shown to the model, which must copy them exactly
+        for span in spans:
+            if mask_everything or not span.is_shown_to_model:
+                hidden.append(span)
+            elif span.kind != "number":
+                self._literals.add(span.text)
 
-    def __len__(self) -> int:
+        stand_ins = _stand_ins(text, as_figures=mask_everything)
+        self._masks: list[_Mask] = []
+        edits = []
+        for start, end, replacement in _merge_neighbours(text, hidden):
+            stand_in = next(stand_ins)
+            before = _word_before(text, start)
+            after = _word_after(text, end)
+            self._masks.append(_Mask(stand_in, replacement, before, after))
+            if before:
+                stand_in = " " + stand_in
+            if after:
+                stand_in += " "
+            edits.append(Edit(start, end, stand_in))
+        self._unmasking = inverse_edits(text, edits)
+        self._shown_source = blanked(text, hidden, "_")
+
+        # Models learned from ordinary case, and loop on capitals or copy them.
+        words = blanked(text, spans)
+        self._is_shouted = words.isupper() and bool(_SHOUTED.search(words))
+        if self._is_shouted:
+            text = _recased(text, [span[:2] for span in spans], str.lower)
+            text = text[0].upper()[0] + text[1:]
+        self.text = _ODD_SPACE.sub(" ", apply_edits(text, edits))
+
+    @property
+    def mask_count(self) -> int:
         return len(self._masks)
 
     def restore(
         self, output: str, links: Sequence[AlignmentLink] = ()
     ) -> tuple[str, list[AlignmentLink]] | None:
-        """None unless every stand-in is there once, and the numbers and signs are as they were."""
-        found = sorted(filter(None, (mask.find(output) for mask in self._masks)))
-        if len(found) < len(self._masks) or any(a.end > b.start for a, b in pairwise(found)):
+        """Replace the stand-ins in a model's output, and move its alignment links to match.
+
+        Returns None unless every stand-in is there once, and the numbers and signs are unchanged.
+        """
+        found = []
+        for mask in self._masks:
+            place = mask.find(output)
+            if place is None:
+                return None
+            found.append(place)
+        found.sort()
+        if any(first.end > second.start for first, second in pairwise(found)):
             return None
         rest = blanked(output, found, "\0")
-        if not any(map(str.isalnum, rest)):  # every word is gone
+        if is_punctuation(rest):  # every word is gone
             return None
-        if any(rest.count(text) != self.text.count(text) for text in self._literals):
+        if any(rest.count(literal) != self.text.count(literal) for literal in self._literals):
             return None
-        fixes = number_edits(self._plain, rest, self._pair)
-        if fixes is None:
+        number_fixes = number_edits(self._shown_source, rest, self._pair)
+        if number_fixes is None:
             return None
-        if self._shouted:
-            kept = [m for text in self._literals for m in re.finditer(re.escape(text), rest)]
-            output = _recased(output, [ProtectedSpan(*m.span(), "", "") for m in kept], str.upper)
-        edits = sorted([*fixes, *(Edit(span.start, span.end, span.text) for span in found)])
-        links = [
-            AlignmentLink(moved(link.source, self._undo), moved(link.target, edits))
+
+        if self._is_shouted:
+            kept: list[tuple[int, int]] = []
+            for literal in self._literals:
+                kept += (match.span() for match in re.finditer(re.escape(literal), rest))
+            output = _recased(output, kept, str.upper)
+        edits = sorted(number_fixes + [Edit(span.start, span.end, span.text) for span in found])
+        moved_links = [
+            AlignmentLink(
+                range_after_edits(link.source, self._unmasking),
+                range_after_edits(link.target, edits),
+            )
             for link in links
         ]
-        return apply_edits(output, edits), links
+        return apply_edits(output, edits), moved_links
+
+
+def _stand_ins(text: str, *, as_figures: bool) -> Iterator[str]:
+    """Yield X11, X12... or 701, 712..., skipping those that the text has.
+
+    These two styles came through the models best; docs/translation.md has the figures.
+    """
+    capitals = text.upper()
+    for n in count():
+        stand_in = str(701 + 11 * n) if as_figures else f"X{11 + n}"
+        if stand_in not in capitals:
+            yield stand_in
+
+
+def _merge_neighbours(text: str, spans: Sequence[ProtectedSpan]) -> list[Edit]:
+    """Join spans that have only white space between them: models drop one of two stand-ins in a row.
+
+    A term joins only what touches it, because the grammar may need to move it.
+    """
+    merged: list[Edit] = []
+    for index, span in enumerate(spans):
+        if merged:
+            last = merged[-1]
+            gap = text[last.end : span.start]
+            has_term = "term" in (span.kind, spans[index - 1].kind)
+            if not gap or (gap.isspace() and not has_term):
+                merged[-1] = Edit(last.start, span.end, last.text + gap + span.text)
+                continue
+        merged.append(Edit(span.start, span.end, span.text))
+    return merged
 
 
 def _word_after(text: str, position: int) -> str:
-    return "".join(takewhile(_JOINS.match, text[position:])).lower()
+    return "".join(takewhile(_JOINING.match, text[position:])).lower()
 
 
 def _word_before(text: str, position: int) -> str:
     return _word_after(text[:position][::-1], 0)[::-1]
 
 
-def _merged(text: str, spans: Sequence[ProtectedSpan]) -> list[Edit]:
-    """Neighbours share a stand-in, since models drop one of two in a row."""
-    merged: list[Edit] = []
-    for index, span in enumerate(spans):
-        gap = text[merged[-1].end : span.start] if merged else None
-        movable = index and "term" in (span.kind, spans[index - 1].kind)
-        if gap is not None and not gap.strip() and not (gap and movable):
-            merged[-1] = Edit(merged[-1].start, span.end, merged[-1].text + gap + span.text)
-        else:
-            merged.append(Edit(span.start, span.end, span.text))
-    return merged
-
-
-def _recased(text: str, spans: Sequence[ProtectedSpan], case: Callable[[str], str]) -> str:
-    """Letter for letter, so that positions hold: ß has no capital of its own length."""
-    kept = {position for span in spans for position in range(span.start, span.end)}
-    return "".join(c if i in kept or len(case(c)) != 1 else case(c) for i, c in enumerate(text))
+def _recased(text: str, kept: Sequence[tuple[int, int]], case: Callable[[str], str]) -> str:
+    """Change the case outside the `kept` stretches, letter for letter so that positions hold."""
+    kept_positions = {position for start, end in kept for position in range(start, end)}
+    letters = []
+    for position, letter in enumerate(text):
+        changed = case(letter)
+        if position in kept_positions or len(changed) != 1:  # ß has no capital of its own length
+            changed = letter
+        letters.append(changed)
+    return "".join(letters)

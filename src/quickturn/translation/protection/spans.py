@@ -1,4 +1,7 @@
-"""Spans."""
+"""Finds what reads the same in every language: links, ids, placeholders, code, emoji and signs.
+
+Each find is a `ProtectedSpan`. The edits at the end of this module replace spans of a text.
+"""
 
 import re
 from collections.abc import Sequence
@@ -6,50 +9,10 @@ from typing import NamedTuple
 
 import regex
 
-
-class Edit(NamedTuple):
-    start: int
-    end: int
-    text: str
-
-
-def apply_edits(text: str, edits: Sequence[Edit]) -> str:
-    """The edits are in order and do not overlap."""
-    parts, position = list[str](), 0
-    for edit in edits:
-        parts += text[position : edit.start], edit.text
-        position = edit.end
-    return "".join(parts) + text[position:]
-
-
-def inverse(text: str, edits: Sequence[Edit]) -> list[Edit]:
-    """The edits that turn the edited text back into `text`."""
-    undoing, shift = [], 0
-    for start, end, new in edits:
-        undoing.append(Edit(start + shift, start + shift + len(new), text[start:end]))
-        shift += len(new) - (end - start)
-    return undoing
-
-
-def moved(stretch: range, edits: Sequence[Edit]) -> range:
-    """Where a stretch is afterwards. It grows to take in any edit that it touches."""
-    start, stop, shift = stretch.start, stretch.stop, 0
-    for edit in edits:
-        growth = len(edit.text) - (edit.end - edit.start)
-        if edit.end <= stretch.start:
-            start += growth
-        elif edit.start <= stretch.start:
-            start = edit.start + shift
-        if edit.end <= stretch.stop:
-            stop += growth
-        elif edit.start < stretch.stop:
-            stop = edit.end + shift + growth
-        shift += growth
-    return range(start, stop)
-
+from quickturn.text.scripts import CJK
 
 _WORD = r"\p{Latin}0-9"  # not \w: Chinese text touches these spans with no space between
-_CJK = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}"
+_CJK = CJK + r"\p{Thai}"  # in these, the words after a link may follow it with no space
 _URL_CHARACTER = rf"""[[!-~\p{{L}}\p{{M}}]--[<>"`()\[\]{_CJK}]]"""
 _URL_TAIL = (
     rf"(?:{_URL_CHARACTER}|\({_URL_CHARACTER}*+\)|\[{_URL_CHARACTER}*+\]"
@@ -128,51 +91,113 @@ _HINT = re.compile(
     re.VERBOSE,
 )
 _STARTS = re.compile(r"[A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f]+|[0-9]+|[^\w\s]|_")
-_SHORT_ID = 4
+_SHORT_ID_CHARACTERS = 4
 
 
 class ProtectedSpan(NamedTuple):
+    """A stretch of the source whose translation is fixed beforehand."""
+
     start: int
     end: int
-    kind: str
-    text: str  # what the translation must hold in its place
+    kind: str  # a key of `_KINDS`, or "term", "number", "personal" or "foreign"
+    text: str  # what the translation must hold in its place: for a term, the glossary's wording
 
     @property
-    def exposed(self) -> bool:
-        """Whether a model sees it at first. It carries these well, and they shape the grammar."""
-        short_id = self.kind == "id" and len(self.text) <= _SHORT_ID and self.text.isalnum()
-        return short_id or self.kind in ("number", "sign")
+    def is_shown_to_model(self) -> bool:
+        """Whether the first attempt leaves it in the sentence instead of masking it.
+
+        Models carry numbers, signs and short ids well, and these shape the grammar.
+        """
+        if self.kind == "id":
+            return len(self.text) <= _SHORT_ID_CHARACTERS and self.text.isalnum()
+        return self.kind in ("number", "sign")
 
 
 def find_spans(text: str) -> list[ProtectedSpan]:
-    spans, position = [], 0
+    """Return the text's links, ids and so on, in order and without overlaps."""
+    spans = []
+    position = 0
     while hint := _HINT.search(text, position):
-        first = max(text.rfind(" ", position, hint.start()), position)
-        last = end if (end := text.find(" ", hint.start())) >= 0 else len(text)
-        for start in map(re.Match.start, _STARTS.finditer(text, first, last)):
-            if start >= position and (match := _SPAN.match(text, start)):
-                spans.append(
-                    ProtectedSpan(start, position := match.end(), str(match.lastgroup), match[0])
-                )
-        position = max(position, last)
+        word_start = max(text.rfind(" ", position, hint.start()), position)
+        word_end = text.find(" ", hint.start())
+        if word_end < 0:
+            word_end = len(text)
+        for candidate in _STARTS.finditer(text, word_start, word_end):
+            start = candidate.start()
+            if start < position:
+                continue
+            if match := _SPAN.match(text, start):
+                spans.append(ProtectedSpan(start, match.end(), str(match.lastgroup), match[0]))
+                position = match.end()
+        position = max(position, word_end)
     return spans
 
 
 def blanked(text: str, spans: Sequence[ProtectedSpan], filler: str = " ") -> str:
-    """The same length, so that positions hold."""
+    """Overwrite the spans with a filler character. The length stays, so positions still hold."""
     if not spans:
         return text
-    parts, position = list[str](), 0
+    parts = []
+    position = 0
     for span in spans:
-        parts += text[position : span.start], filler * (span.end - span.start)
+        parts.append(text[position : span.start])
+        parts.append(filler * (span.end - span.start))
         position = span.end
     return "".join(parts) + text[position:]
 
 
-def within(spans: Sequence[ProtectedSpan], stretch: range) -> list[ProtectedSpan]:
-    """The spans of a stretch of their text, counted from its start."""
+def spans_within(spans: Sequence[ProtectedSpan], stretch: range) -> list[ProtectedSpan]:
+    """Return the spans that lie inside a stretch of their text, counted from its start."""
     return [
         span._replace(start=span.start - stretch.start, end=span.end - stretch.start)
         for span in spans
         if stretch.start <= span.start and span.end <= stretch.stop
     ]
+
+
+class Edit(NamedTuple):
+    """The replacement of `start:end` in a text by `text`."""
+
+    start: int
+    end: int
+    text: str
+
+
+def apply_edits(text: str, edits: Sequence[Edit]) -> str:
+    """Return the text after the edits, which must be in order and must not overlap."""
+    parts = []
+    position = 0
+    for edit in edits:
+        parts.append(text[position : edit.start])
+        parts.append(edit.text)
+        position = edit.end
+    return "".join(parts) + text[position:]
+
+
+def inverse_edits(text: str, edits: Sequence[Edit]) -> list[Edit]:
+    """Return the edits that turn the edited text back into `text`."""
+    undoing = []
+    shift = 0
+    for start, end, new in edits:
+        undoing.append(Edit(start + shift, start + shift + len(new), text[start:end]))
+        shift += len(new) - (end - start)
+    return undoing
+
+
+def range_after_edits(stretch: range, edits: Sequence[Edit]) -> range:
+    """Return where a stretch is after the edits. It grows to take in any edit that it touches."""
+    start = stretch.start
+    stop = stretch.stop
+    shift = 0
+    for edit in edits:
+        growth = len(edit.text) - (edit.end - edit.start)
+        if edit.end <= stretch.start:
+            start += growth
+        elif edit.start <= stretch.start:
+            start = edit.start + shift
+        if edit.end <= stretch.stop:
+            stop += growth
+        elif edit.start < stretch.stop:
+            stop = edit.end + shift + growth
+        shift += growth
+    return range(start, stop)
