@@ -1,1 +1,1 @@
-"""Written text to sound, while it is still being written."""
+"""Text to speech, while the text is still being written. Start at `synthesiser`."""

@@ -6,7 +6,8 @@ Rules run in order, most specific first, and the last leaves no digit behind.
 import re
 import unicodedata
 
-from quickturn.tts.rules import Match, Rules, any_of
+from quickturn.text.scripts import HAN_CHARACTER
+from quickturn.tts.rules import Match, RewriteRules, any_of
 
 _DIGITS = "零一二三四五六七八九"
 _SPELL = str.maketrans("0123456789.", _DIGITS + "点")
@@ -28,6 +29,7 @@ _UNITS = {
 }  # fmt: skip
 _SIGNS = {"+": "加", "÷": "除以", "=": "等于", **dict.fromkeys("×x*", "乘")}
 
+# A number starts and ends only outside a longer one.
 _START = r"(?<![\d.])(?<!\d[,:/])"
 _END = r"(?!\d|[.,:/]\d)"
 _NUMBER = r"(?:\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,16})(?:\.\d{1,16})?(?!\d)"
@@ -38,6 +40,7 @@ _COUNTED = (
     "[个個位名人只隻件条條张張本次遍天周週岁歲年点點块塊元毛角瓶杯箱包盒份双雙台辆輛套间間种種款笔筆"
     "家项項倍斤克米升秒瓦万萬亿億千百](?![级級])|小[时時]|分[钟鐘]|公[里斤]|[厘毫]米|星期|[美欧歐港日]元"
 )
+# After these, digits are a code and not an amount.
 _LABEL = (
     "(?:[单單账帳賬卡尾编編型序][号號]|[号號验驗证證密代编編][码碼]|[电電][话話]|手[机機]号?|[热熱][线線]"
     "|分[机機]|[邮郵][编編]|房[间間]号?|[拨撥]打|#)"
@@ -45,20 +48,23 @@ _LABEL = (
 _DIALLED = re.compile("[电電][话話]|[机機]|[线線]|打")
 _WIDE = re.compile("[０-９Ａ-Ｚａ-ｚ％＋＝／¼-¾⅐-⅞]|(?<=[0-9０-９])[．：－](?=[0-9０-９])")
 
-_rules = Rules()
-_rule, _rewrite = _rules.rule, _rules.rewrite
+_rules = RewriteRules()
+_rule = _rules.rule
+_rewrite = _rules.rewrite
 
 
 def read(text: str) -> str:
+    """Return the text with every number written in the characters that are said for it."""
     text = _WIDE.sub(lambda wide: unicodedata.normalize("NFKC", wide[0]).replace("⁄", "/"), text)
     return _rules.apply(text) if re.search("[0-9]", text) else text
 
 
 def number(written: str) -> str:
-    """`1,280.5` as 一千二百八十点五."""
+    """Read a plain number: 1,280.5 is 一千二百八十点五."""
     whole, point, decimals = written.replace(",", "").partition(".")
     words = _cardinal(int(whole)) or "零"
-    words = re.sub("^二(?=[千万亿])|(?<=[万亿])二(?=千)", "两", re.sub("^一十", "十", words))
+    words = re.sub("^一十", "十", words)
+    words = re.sub("^二(?=[千万亿])|(?<=[万亿])二(?=千)", "两", words)
     return words + (point + decimals).translate(_SPELL)
 
 
@@ -66,14 +72,17 @@ def _cardinal(value: int) -> str:
     for size, name in (10**8, "亿"), (10**4, "万"), (1000, "千"), (100, "百"), (10, "十"):
         if value >= size:
             high, low = divmod(value, size)
-            return _cardinal(high) + name + "零" * (0 < low < size // 10) + _cardinal(low)
+            skipped_place = "零" if 0 < low < size // 10 else ""
+            return _cardinal(high) + name + skipped_place + _cardinal(low)
     return _DIGITS[value] if value else ""
 
 
 def _code(digits: str, *, dialled: bool = False) -> str:
-    """Digit by digit, with a breath between groups. In a telephone number, 1 is 幺."""
-    groups = re.findall(r"\d+", re.sub(r"^(1\d\d)(\d{4})(\d{4})$", r"\1 \2 \3", digits))
-    parts = [part for g in groups for part in ([g] if len(g) < 7 else re.findall(".{1,4}", g))]
+    """Read digit by digit, with a breath between groups. In a telephone number, 1 is 幺."""
+    digits = re.sub(r"^(1\d\d)(\d{4})(\d{4})$", r"\1 \2 \3", digits)  # a mobile number
+    parts = []
+    for group in re.findall(r"\d+", digits):
+        parts += [group] if len(group) < 7 else re.findall(".{1,4}", group)
     words = "、".join(parts).translate(_SPELL)
     return words.replace("一", "幺") if dialled else words
 
@@ -88,16 +97,20 @@ def _years(match: Match) -> str:
     return "到".join(year.translate(_SPELL) for year in match.groups() if year)
 
 
+# 03月 is 3月, and a dash between two times is "to".
 _rewrite(rf"{_START}0(\d)(?=[月日号號点點时時])", r"\1")
 _rewrite(rf"(?<=\d:\d\d){_TO}(?=\d\d?:\d\d)", "到")
 
 
 @_rule(rf"{_START}([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d))?{_END}(?:分(?![钟鐘]))?")
 def _time(match: Match) -> str:
-    hour, minutes, seconds = int(match[1]), int(match[2]), int(match[3] or 0)
+    hour = int(match[1])
+    minutes = int(match[2])
+    seconds = int(match[3] or 0)
     words = ("两" if hour == 2 else number(match[1])) + "点"
     if minutes or seconds:
-        words += "零" * (0 < minutes < 10) + number(match[2]) + "分"
+        zero = "零" if 0 < minutes < 10 else ""
+        words += f"{zero}{number(match[2])}分"
     return words + (f"{number(match[3])}秒" if seconds else "")
 
 
@@ -108,7 +121,8 @@ def _time(match: Match) -> str:
     ) {_END}"""
 )
 def _telephone(match: Match) -> str:
-    return "加" * match[0].startswith("+") + _code(match[0], dialled=True)
+    plus = "加" if match[0].startswith("+") else ""
+    return plus + _code(match[0], dialled=True)
 
 
 @_rule(rf"({_LABEL}[是为為:： ]{{0,3}})(\d{{3,}}+(?:[ -]\d{{3,}}+)*+)(?![.,]\d|{_COUNTED})")
@@ -121,6 +135,7 @@ def _grouped_code(match: Match) -> str:
     return _code(match[0])
 
 
+# Versions, temperatures below zero, negative numbers, arithmetic, fractions and scores.
 _rewrite(rf"{_START}\d{{1,4}}(?:\.\d{{1,4}}){{2,5}}(?!\d)", lambda m: m[0].translate(_SPELL))
 _rewrite(r"(?<![\dA-Za-z%％年月日号號点點元度])[-−](?=\d[-\d.~～到至]{0,12} ?[°℃度])", "零下")
 _rewrite(r"(?<![\dA-Za-z%％年月日号號点點元度℃ ])[-−](?=[$€£¥￥]?\d)|(?<=[^\d] )[-−](?=\d)", "负")
@@ -141,14 +156,24 @@ _SYMBOL = any_of(_CURRENCIES)
     rf"(?P<amount>{_NUMBER})(?P<size>[万萬亿億]{{0,2}})(?: ?[美欧歐港日]?元)?"
 )
 def _money(match: Match) -> str:
-    name, amount = _CURRENCIES[match["symbol"]], match["amount"].removesuffix(".00")
+    name = _CURRENCIES[match["symbol"]]
+    amount = match["amount"].removesuffix(".00")
     whole, _, cents = amount.partition(".")
     if name == "元" and len(cents) == 2 and not (match["size"] or match["low"]):
-        yuan = f"{_quantity(whole)}元" if whole.strip("0") else ""
-        jiao = f"{_DIGITS[int(cents[0])]}角" if cents[0] != "0" else "零" * bool(yuan)
-        return yuan + jiao + (f"{_DIGITS[int(cents[1])]}分" if cents[1] != "0" else "")
+        return _yuan_jiao_fen(whole, int(cents[0]), int(cents[1]))
     low = f"{_quantity(match['low'])}到" if match["low"] else ""
     return f"{low}{_quantity(amount)}{match['size']}{name}"
+
+
+def _yuan_jiao_fen(yuan: str, jiao: int, fen: int) -> str:
+    words = f"{_quantity(yuan)}元" if yuan.strip("0") else ""
+    if jiao:
+        words += f"{_DIGITS[jiao]}角"
+    elif words:
+        words += "零"
+    if fen:
+        words += f"{_DIGITS[fen]}分"
+    return words
 
 
 def _quantity(amount: str) -> str:
@@ -156,17 +181,18 @@ def _quantity(amount: str) -> str:
 
 
 @_rule(rf"{_START}(?:({_NUMBER})[%‰]?{_TO})?({_NUMBER}) ?([%‰])")
-def _share(match: Match) -> str:
-    shares = (number(amount) for amount in match.groups()[:2] if amount)
-    return "到".join(("百分之" if match[3] == "%" else "千分之") + share for share in shares)
+def _percentage(match: Match) -> str:
+    parts_of = "百分之" if match[3] == "%" else "千分之"
+    return "到".join(parts_of + number(amount) for amount in match.group(1, 2) if amount)
 
 
+# Units, "per", codes after letters, ranges, room numbers, and 两 before a measure word.
 _UNIT = any_of(_UNITS)
 _rewrite(
     rf"(?<![A-Za-z\d.])({_NUMBER}) ?({_UNIT})(?:/({_UNIT}))?(?![A-Za-z])",
     lambda m: m[1] + "每".join(_UNITS[unit] for unit in m.groups()[1:] if unit),
 )
-_rewrite(r"(?<=[元块塊里米克斤次])/(?=[\u4e00-\u9fff])", "每")
+_rewrite(r"(?<=[元块塊里米克斤次])/(?=(.))", lambda m: "每" if HAN_CHARACTER.match(m[1]) else "/")
 _rewrite(r"(?<=[A-Za-z])-?(\d{3,}+)(?!\.\d)|(?<=[A-Za-z])-(?=\d)", lambda m: _code(m[1] or ""))
 _rewrite(rf"(?<=[\d年月日号號点點分元度]){_TO}(?=[\d零负])", "到")
 _rewrite(r"(?<![\d.])(?<!\d,)\d{3,4}(?= ?(?:室|房[间間]|号房|號房))", lambda m: _code(m[0]))
@@ -176,9 +202,9 @@ _rewrite(rf"(?<![\d.第A-Za-z])(?<!第 )(?<!\d,)2(?= ?(?:{_COUNTED}))", "两")
 @_rule(r"\d{1,3}(?:,\d{3}){1,4}(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")
 def _bare_number(match: Match) -> str:
     whole, point, decimals = match[0].partition(".")
-    counts = point or whole.endswith("000") or re.match(_COUNTED, match.string[match.end() :][:3])
+    is_amount = point or whole.endswith("000") or re.match(_COUNTED, match.string[match.end() :][:3])
     if len(whole) > 1 and whole.isdigit():
-        too_long = len(whole) > (_MAX_CARDINAL_DIGITS if counts else 6)
+        too_long = len(whole) > (_MAX_CARDINAL_DIGITS if is_amount else 6)
         if too_long or whole[0] == "0":
             return _code(whole) + (point + decimals).translate(_SPELL)
     return number(match[0])

@@ -1,13 +1,18 @@
-"""English numerals."""
+"""English dates, times, money, measures and codes, rewritten so that espeak reads them right.
+
+espeak reads plain cardinals, ordinals, decimals and percentages well, so those stay as digits:
+"$49.95" becomes "49 dollars and 95 cents". Rules run in order, most specific first.
+"""
 
 import re
 import unicodedata
 
 from quickturn.text.sentences import MONTHS
-from quickturn.tts.rules import Match, Rules, any_of
+from quickturn.tts.rules import Match, RewriteRules, any_of
 
 
 def _regular(name: str) -> tuple[str, str]:
+    """Return a name's singular and its regular plural."""
     head, per, rest = name.partition(" per ")
     return name, f"{head}s{per}{rest}"
 
@@ -21,7 +26,7 @@ _DOLLARS = (*_regular("dollar"), *_CENTS)
 _EUROS = (*_regular("euro"), *_CENTS)
 _POUNDS = (*_regular("pound"), "penny", "pence")
 
-# The last two names, where there are four, are those of a hundredth.
+# Each has a singular and a plural. The last two names, where there are four, are those of a hundredth.
 CURRENCIES: dict[str, tuple[str, ...]] = {
     "$": _DOLLARS, "USD": _DOLLARS, "€": _EUROS, "EUR": _EUROS, "£": _POUNDS, "GBP": _POUNDS,
     **dict.fromkeys(("¥", "JPY"), ("yen", "yen")),
@@ -68,7 +73,6 @@ UNITS: dict[str, tuple[str, ...]] = {
 }  # fmt: skip
 
 
-# was: English dates, times, money, measures and codes, rewritten so that espeak reads them right.
 #
 # espeak reads plain cardinals, ordinals, decimals and percentages well, so those stay as digits:
 # "$49.95" becomes "49 dollars and 95 cents". Rules run in order, most specific first.
@@ -87,26 +91,28 @@ _DECADES = (
 )  # fmt: skip
 _MEASURES = {"cup", "inch", *(names[0] for names in UNITS.values())}
 
-_DIGIT = re.compile(r"[\d¼-¾⅐-⅞]")
 _SLASHED_DATE = re.compile(rf"{_START}({_DAY})([/.-])({_DAY})\2([12]\d{{3}}|(?<=/)\d\d){_END}")
-_rules = Rules()
-_rule, _rewrite = _rules.rule, _rules.rewrite
+
+_rules = RewriteRules()
+_rule = _rules.rule
+_rewrite = _rules.rewrite
 
 
 def read(text: str, *, day_first: bool) -> str:
-    """`day_first` settles dates such as 3/4/2025."""
-    if not _DIGIT.search(text):
-        return text
-    return _rules.apply(_SLASHED_DATE.sub(lambda date: _slashed_date(date, day_first), text))
+    """Return the text with its numbers rewritten. `day_first` settles dates such as 3/4/2025."""
+    text = _SLASHED_DATE.sub(lambda date: _slashed_date(date, day_first), text)
+    return _rules.apply(text)
 
 
-def _digits(code: str) -> str:
+def _digit_by_digit(code: str) -> str:
     return ", ".join(" ".join(group) for group in re.findall(r"\d+", code))
 
 
-def _pair(digits: str) -> str:
-    """The second half of a year or time."""
-    return "hundred" if digits == "00" else f"oh {digits[1]}" if digits[0] == "0" else digits
+def _second_half(digits: str) -> str:
+    """Read the second half of a year or time."""
+    if digits == "00":
+        return "hundred"
+    return f"oh {digits[1]}" if digits[0] == "0" else digits
 
 
 def _ordinal(number: int) -> str:
@@ -115,19 +121,20 @@ def _ordinal(number: int) -> str:
 
 
 def _quantity(number: str) -> str:
-    """Thousands separators keep later rules from taking an amount for a year or a code."""
+    """Add thousands separators, so that later rules do not take an amount for a year or a code."""
     whole, point, decimals = number.replace(",", "").partition(".")
     return f"{int(whole):,}{point}{decimals}"
 
 
 def _noun(names: tuple[str, ...], amount: str, match: Match) -> str:
-    """Singular for one, and as an adjective: "a 5 dollar bill"."""
+    """Choose the singular for one and for an adjective ("a 5 dollar bill"), or else the plural."""
     before = " " + match.string[max(match.start() - 4, 0) : match.start()].lower()
     return names[0] if amount == "1" or before.endswith((" a ", " an ")) else names[1]
 
 
 def _slashed_date(match: Match, day_first: bool) -> str:
-    month, day = int(match[1]), int(match[3])
+    month = int(match[1])
+    day = int(match[3])
     if month > 12 or (day <= 12 and (day_first or match[2] == ".")):
         month, day = day, month
     return f"{MONTHS[month - 1]} {day}, {match[4]}" if month <= 12 else match[0]
@@ -159,7 +166,7 @@ def _day_and_month(match: Match) -> str:
     ) {_END}"""
 )
 def _grouped_code(match: Match) -> str:
-    return ("plus " if match[0].startswith("+") else "") + _digits(match[0])
+    return ("plus " if match[0].startswith("+") else "") + _digit_by_digit(match[0])
 
 
 @_rule(
@@ -168,7 +175,7 @@ def _grouped_code(match: Match) -> str:
     r"|(?-i:[A-Z])-?(?=\d{5}))(\d++)(?<!000)(?![.,]\d)"
 )
 def _labelled_code(match: Match) -> str:
-    return f"{match[1].replace('#', 'number ').rstrip('-')} {_digits(match[2])} "
+    return f"{match[1].replace('#', 'number ').rstrip('-')} {_digit_by_digit(match[2])} "
 
 
 @_rule(rf"{_START}(v)?(\d{{1,4}}(?:\.\d{{1,4}}){{1,5}})(?!\w|\.\d)")
@@ -178,6 +185,7 @@ def _version(match: Match) -> str:
     return ("version " if match[1] else "") + match[2].replace(".", " point ")
 
 
+# Signs and arithmetic.
 _rewrite(r"(?<!\w)#(?=\d|[A-Z]{1,4}[ -]?\d)", "number ")
 _rewrite(r"~ ?(?=[$€£¥]?\d)", "about ")
 _rewrite(r"(?<![\w.)])\.(?=\d)", "0.")
@@ -234,7 +242,8 @@ def _fraction_sign(match: Match) -> str:
     rf"(?P<unit>{any_of(UNITS)}|(?<= )s){_PER}(?![\w'’-])"
 )
 def _measure(match: Match) -> str:
-    amount, names = match["amount"], UNITS.get(match["unit"], UNITS["sec"])
+    amount = match["amount"]
+    names = UNITS.get(match["unit"], UNITS["sec"])
     if "/" in amount:
         noun = names[1] if " " in amount else names[0]
         return f"{match.string[match.start() : match.end('amount')]} {noun}{_per(match)}"
@@ -266,15 +275,16 @@ def _time(match: Match) -> str:
         return match[0]
     words = [str(int(hour))]
     if minutes and minutes != "00":
-        words.append(_pair(minutes))
+        words.append(_second_half(minutes))
     elif not half and int(hour) % 24 == 0:
         words = ["midnight"]
     elif not half:
         words.append("o'clock" if int(hour) <= 12 else "hundred")
     if seconds and int(seconds):
-        words.append(f"and {int(seconds)} second{'s' * (seconds != '01')}")
-    # espeak reads "AM" as "am" at the end of a sentence.
-    return " ".join([*words, f"{half.upper()}-M"] if half else words)
+        words.append("and 1 second" if seconds == "01" else f"and {int(seconds)} seconds")
+    if half:
+        words.append(f"{half.upper()}-M")  # espeak reads "AM" as "am" at the end of a sentence
+    return " ".join(words)
 
 
 _rewrite(r"(?<=\d):(?=\d)", " to ")
@@ -282,27 +292,32 @@ _rewrite(r"(?<=\d):(?=\d)", " to ")
 
 @_rule(rf"{_START}(?:(\d{{1,3}}) )?(\d{{1,4}})/(\d{{1,4}}){_END}(?=(?: ([a-z]+))?)")
 def _fraction(match: Match) -> str:
-    whole, top, bottom = f"{match[1]} " if match[1] else "", int(match[2]), int(match[3])
+    whole = f"{match[1]} " if match[1] else ""
+    top = int(match[2])
+    bottom = int(match[3])
+    next_word = match[4]
     if (top, bottom) in ((24, 7), (9, 11), (50, 50), (20, 20)):
         return f"{whole}{top} {bottom}"
-    if top <= bottom and (
-        match[4] == "stars" or (bottom in (10, 100) and top > 1) or top == bottom
-    ):
+    is_rating = next_word == "stars" or (bottom in (10, 100) and top > 1) or top == bottom
+    if top <= bottom and is_rating:
         return f"{whole}{top} out of {bottom}"
     if top > bottom or bottom not in _PARTS:
         return f"{whole}{top} over {bottom}"
-    part = _PARTS[bottom] + "s" * (top != 1)
+    part = _PARTS[bottom] if top == 1 else f"{_PARTS[bottom]}s"
+    if whole and top == 1:
+        return f"{whole}and an {part}" if part == "eighth" else f"{whole}and a {part}"
     if whole:
-        return f"{whole}and {top if top != 1 else 'an' if bottom == 8 else 'a'} {part}"
-    if match[4] in _MEASURES:
-        article = "an" if match[4] in ("hour", "inch", "ounce") else "a"
+        return f"{whole}and {top} {part}"
+    if next_word in _MEASURES:
+        article = "an" if next_word in ("hour", "inch", "ounce") else "a"
         return f"half {article}" if part == "half" else f"{top} {part} of {article}"
     return f"{top} {part}"
 
 
 @_rule(rf"['’]?{_START}(1\d|20)?(\d)0['’]?s\b")
 def _decade(match: Match) -> str:
-    century, decade = match[1] or "", match[2]
+    century = match[1] or ""
+    decade = match[2]
     if century + decade == "200":
         return "2 thousands"
     return f"{century} {_DECADES[int(decade)]}".lstrip()
@@ -310,12 +325,12 @@ def _decade(match: Match) -> str:
 
 @_rule(rf"(\b(?:[Ii]n|[Ss]ince|year|AD) )?{_START}(1\d|20)(\d\d){_END}(?! ?[%+×=])")
 def _year(match: Match) -> str:
-    cue, century, rest = match[1] or "", match[2], match[3]
+    cue, century, rest = match.groups("")
     if (int(century) < 15 and not cue) or (century in ("10", "20") and rest[0] == "0"):
         return match[0]
-    return f"{cue}{century} {_pair(rest)}"
+    return f"{cue}{century} {_second_half(rest)}"
 
 
 @_rule(r"(?<![\d.])(?<!\d,)(?:0\d++|\d{7,}+(?<!000)|\d{16,}+)(?!\.\d)")
 def _long_code(match: Match) -> str:
-    return f" {_digits(match[0])} "
+    return f" {_digit_by_digit(match[0])} "

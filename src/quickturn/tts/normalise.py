@@ -1,95 +1,26 @@
-"""Normalise."""
+"""Rewrites text as a person would read it aloud, ready for a voice to turn into phonemes.
+
+Markdown, emoji and link targets go; addresses, signs, abbreviations and numbers become words.
+"""
 
 import html
 import re
 
-from quickturn.text.languages import HAN_RANGE
+from quickturn.text.scripts import HAN_CHARACTER, KANA_CHARACTER
 from quickturn.text.sentences import (
+    CLAUSE_MARKS,
     INITIALS,
     LEADING_ABBREVIATIONS,
     NUMBERING_ABBREVIATIONS,
     TRAILING_ABBREVIATIONS,
     ends_sentence,
+    ends_with_mark,
 )
 from quickturn.tts import chinese_numerals, english_numerals
 
-# was: Markdown as plain prose.
-#
-# A parser would leave the marks of an unfinished sentence in (`**bold`, `[text](ht`), so marks are
-# dropped wherever they stand, paired or not.
-
-
-_LINK_MARKS = re.compile(r"\]\((?:[^()\n]|\([^()\n]*\))*+\)?|!(?=\[)|\[\^\w{1,20}\]:?")
-_TAG = re.compile(
-    r"</?(?:(br|p|div|li|ul|ol|h[1-6]|table|t[rdh])|[abisu]|em|strong|span|code|pre|su[bp]|img)"
-    r"(?:\s+[\w-]+=[^<>]{0,200})?\s?/?>"
-)
-_WRAP = re.compile(r"(?<=[a-z,])\n(?=[a-z])")
-_FENCE = re.compile(r"^ {0,8}(?:```|~~~)[\w+#-]*$", re.MULTILINE)
-_RULE = re.compile(r"[-=_*|:+\s]*")  # table borders too
-_LINE_MARKS = re.compile(r"(?:>\s*|#{1,6}(?:\s+|\Z)|[-+*•]\s+|\[[ xX]\]\s+)*+")
-_LIST_NUMBER = re.compile(r"(\A\d{1,2}|: 1)[.)](?= )")
-_TIMES = re.compile(r"(?<=\d)(?: \* |\*)(?=\d)")
-_ESCAPE = re.compile(r"\\(?=[^\w\s])")
-_INLINE_MARKS = re.compile(r"[*`]|~~|(?<![^\W_])_++|_++(?![^\W_])")
-_PAUSE = re.compile(r"""[.,;:!?…。，；：！？]["'”’)）]{0,3}\Z""")
-
-
-def without_targets(text: str) -> str:
-    """Drop what a reader would not see: link targets, footnote marks and HTML tags."""
-    return _TAG.sub(lambda tag: "\n" if tag[1] else "", _LINK_MARKS.sub("", text))
-
-
-def prose(text: str) -> str:
-    """One line, in which headings, list items and table rows have become sentences."""
-    text = _WRAP.sub(" ", _FENCE.sub("", text))
-    lines = [_plain(line.strip()) for line in text.split("\n")]
-    for index, line in enumerate(lines[:-1]):
-        if line and not _PAUSE.search(line[-4:]):
-            lines[index] += "."
-    return " ".join(lines)
-
-
-def _plain(line: str) -> str:
-    if _RULE.fullmatch(line):
-        return ""
-    line = _LINE_MARKS.sub("", line, count=1)
-    line = ", ".join(filter(None, map(str.strip, line.split("|"))))
-    line = _INLINE_MARKS.sub("", _TIMES.sub(" × ", _ESCAPE.sub("", line)))
-    return _LIST_NUMBER.sub(r"\1,", line).replace("_", " ").strip()
-
-
-_STREETS = {"Dr": "Drive", "St": "Street"}
-_DOTTED_WORD = re.compile(r"(?<![\w.'’])([A-Za-z]{1,6}(?:\.[A-Za-z]){0,5})\.(?![\w.])")
-_STREET_NAME = re.compile(r"(?:\S [A-Z][a-z]+|\d(?:st|nd|rd|th)) \Z")
-
-
-def expand(text: str) -> str:
-    """Write abbreviations out. espeak would pause at each full stop as if a sentence had ended."""
-    return _DOTTED_WORD.sub(_expansion, text)
-
-
-def _expansion(match: re.Match[str]) -> str:
-    word, text = match[1], match.string
-    following = text[match.end() : match.end() + 12]
-    if word in LEADING_ABBREVIATIONS:
-        return LEADING_ABBREVIATIONS[word]
-    if word in NUMBERING_ABBREVIATIONS:
-        return NUMBERING_ABBREVIATIONS[word] if following.lstrip()[:1].isdigit() else match[0]
-    stop = "." if not following or ends_sentence(word, following) else ""
-    if word in _STREETS:
-        names_someone = not stop and following.lstrip()[:1].isupper()
-        if not names_someone and _STREET_NAME.search(
-            text, max(match.start() - 30, 0), match.start()
-        ):
-            return _STREETS[word] + stop
-    if word in TRAILING_ABBREVIATIONS:
-        return TRAILING_ABBREVIATIONS[word] + stop
-    if INITIALS.fullmatch(word):
-        # Hyphens keep the letters apart, and keep "A" from being read as the article.
-        return word.upper().replace(".", "-") + (stop or "-" * word.endswith("A"))
-    return match[0]
-
+MIN_FOREIGN_WORDS = 3  # fewer may be a name that opens a Chinese sentence
+_LATIN_WORD = re.compile("[A-Za-z][a-z]+")
+_DIGIT = re.compile(r"[\d¼-¾⅐-⅞]")
 
 _ENTITY = re.compile(r"&#?\w{2,8};")
 _INVISIBLE = re.compile(
@@ -114,15 +45,9 @@ _EMAIL = re.compile(
 )
 _ADDRESS_SIGNS = {".": "dot", "/": "slash", "@": "at", "-": "dash", "_": "underscore", ":": "colon"}
 _ADDRESS_WORDS = str.maketrans({sign: f" {word} " for sign, word in _ADDRESS_SIGNS.items()})
-
 _CHINESE_ADDRESS_WORDS = str.maketrans(
     {".": "点", "/": "斜杠", "@": " at ", "-": "杠", "_": "下划线"}
 )
-
-_HAN = re.compile(f"[{HAN_RANGE}]")
-_KANA = re.compile("[\u3041-\u30fa]")
-_LATIN_WORD = re.compile("[A-Za-z][a-z]+")
-MIN_FOREIGN_WORDS = 3  # fewer may be a name that opens a Chinese sentence
 
 _ENGLISH_SIGNS = {
     "<=": "is at most", ">=": "is at least", "!=": "is not", "==": "equals", "&": "and",
@@ -150,38 +75,126 @@ _TIDYING = [
 
 
 def is_chinese(text: str) -> bool | None:
-    """None where there is too little to tell."""
-    if _HAN.search(text):
-        return not _KANA.search(text)
+    """Whether a text needs a Chinese voice, or None where there is too little to tell."""
+    if HAN_CHARACTER.search(text):
+        return not KANA_CHARACTER.search(text.replace("ー", ""))  # Chinese borrows it as a dash
     return False if len(_LATIN_WORD.findall(text)) >= MIN_FOREIGN_WORDS else None
 
 
 def normalise(text: str, language: str) -> str:
-    """`text` may be unfinished. The result is empty when there is nothing to say."""
+    """Return what to say for a text, which may be unfinished. It is empty if there is nothing."""
     language = language.lower().replace("_", "-")
-    if language == "zh" and is_chinese(text) is False and not _HAN.search(text):
+    if language == "zh" and is_chinese(text) is False and not HAN_CHARACTER.search(text):
         language = "en"
-    english = language.partition("-")[0] == "en"
-    # In other languages espeak has its own words for the signs.
-    signs = _ADDRESS_WORDS if english else _CHINESE_ADDRESS_WORDS if language == "zh" else {}
+    is_english = language.partition("-")[0] == "en"
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
-    text = _UNSPEAKABLE.sub(" ", _INVISIBLE.sub("", text))
-    text = prose(_read_addresses(without_targets(text), signs))
-    if english:
+    text = _INVISIBLE.sub("", text)
+    text = _UNSPEAKABLE.sub(" ", text)
+    text = _without_hidden_markup(text)
+    if is_english:
+        text = _as_prose(_read_addresses(text, _ADDRESS_WORDS))
         text = _ENGLISH_SIGN.sub(lambda sign: f" {_ENGLISH_SIGNS[sign[0]]} ", text)
-        text = expand(" ".join(text.split()))
-        text = english_numerals.read(text, day_first=language not in ("en", "en-us"))
+        text = _DOTTED_WORD.sub(_read_abbreviation, " ".join(text.split()))
+        if _DIGIT.search(text):
+            text = english_numerals.read(text, day_first=language not in ("en", "en-us"))
     elif language == "zh":
+        text = _as_prose(_read_addresses(text, _CHINESE_ADDRESS_WORDS))
         text = chinese_numerals.read(text)
+    else:
+        text = _as_prose(_read_addresses(text, {}))  # espeak has its own words for the signs
     for pattern, replacement in _TIDYING:
         text = pattern.sub(replacement, text)
     return text.strip()
 
 
-def _read_addresses(text: str, signs: dict[int, str]) -> str:
-    def read_url(url: re.Match[str]) -> str:
-        """Nobody reads out a scheme, a query or a long path."""
-        path = _READABLE_PATH.match(url["rest"] or "")
-        return ((url["host"] or url["bare"]) + (path[0] if path else "")).translate(signs)
+def _read_addresses(text: str, sign_words: dict[int, str]) -> str:
+    """Spell out email and web addresses. Nobody reads out a scheme, a query or a long path."""
 
-    return _URL.sub(read_url, _EMAIL.sub(lambda email: email[0].translate(signs), text))
+    def read_url(url: re.Match[str]) -> str:
+        address = url["host"] or url["bare"]
+        if path := _READABLE_PATH.match(url["rest"] or ""):
+            address += path[0]
+        return address.translate(sign_words)
+
+    text = _EMAIL.sub(lambda email: email[0].translate(sign_words), text)
+    return _URL.sub(read_url, text)
+
+
+# Markdown. A parser would leave the marks of an unfinished sentence in (`**bold`, `[text](ht`), so
+# marks are dropped wherever they stand, paired or not.
+
+_LINK_MARKS = re.compile(r"\]\((?:[^()\n]|\([^()\n]*\))*+\)?|!(?=\[)|\[\^\w{1,20}\]:?")
+_TAG = re.compile(
+    r"</?(?:(br|p|div|li|ul|ol|h[1-6]|table|t[rdh])|[abisu]|em|strong|span|code|pre|su[bp]|img)"
+    r"(?:\s+[\w-]+=[^<>]{0,200})?\s?/?>"
+)
+_WRAP = re.compile(r"(?<=[a-z,])\n(?=[a-z])")
+_FENCE = re.compile(r"^ {0,8}(?:```|~~~)[\w+#-]*$", re.MULTILINE)
+_RULE = re.compile(r"[-=_*|:+\s]*")  # table borders too
+_LINE_MARKS = re.compile(r"(?:>\s*|#{1,6}(?:\s+|\Z)|[-+*•]\s+|\[[ xX]\]\s+)*+")
+_LIST_NUMBER = re.compile(r"(\A\d{1,2}|: 1)[.)](?= )")
+_TIMES = re.compile(r"(?<=\d)(?: \* |\*)(?=\d)")
+_ESCAPE = re.compile(r"\\(?=[^\w\s])")
+_INLINE_MARKS = re.compile(r"[*`]|~~|(?<![^\W_])_++|_++(?![^\W_])")
+
+
+def _without_hidden_markup(text: str) -> str:
+    """Drop what a reader would not see: link targets, footnote marks and HTML tags."""
+    text = _LINK_MARKS.sub("", text)
+    return _TAG.sub(lambda tag: "\n" if tag[1] else "", text)
+
+
+def _as_prose(text: str) -> str:
+    """Return one line, in which headings, list items and table rows have become sentences."""
+    text = _FENCE.sub("", text)
+    text = _WRAP.sub(" ", text)
+    lines = [_plain_line(line.strip()) for line in text.split("\n")]
+    for index, line in enumerate(lines[:-1]):
+        if line and not ends_with_mark(line, CLAUSE_MARKS):
+            lines[index] += "."
+    return " ".join(lines)
+
+
+def _plain_line(line: str) -> str:
+    if _RULE.fullmatch(line):
+        return ""
+    line = _LINE_MARKS.sub("", line, count=1)
+    cells = [cell.strip() for cell in line.split("|")]
+    line = ", ".join(cell for cell in cells if cell)
+    line = _ESCAPE.sub("", line)
+    line = _TIMES.sub(" × ", line)
+    line = _INLINE_MARKS.sub("", line)
+    return _LIST_NUMBER.sub(r"\1,", line).replace("_", " ").strip()
+
+
+# English abbreviations. espeak would pause at each full stop as if a sentence had ended.
+
+_STREETS = {"Dr": "Drive", "St": "Street"}
+_DOTTED_WORD = re.compile(r"(?<![\w.'’])([A-Za-z]{1,6}(?:\.[A-Za-z]){0,5})\.(?![\w.])")
+_STREET_NAME = re.compile(r"(?:\S [A-Z][a-z]+|\d(?:st|nd|rd|th)) \Z")
+
+
+def _read_abbreviation(match: re.Match[str]) -> str:
+    """Write out a word that ends in a full stop, and keep the stop only if it ends the sentence."""
+    word = match[1]
+    text = match.string
+    following = text[match.end() : match.end() + 12]
+    next_character = following.lstrip()[:1]
+    if word in LEADING_ABBREVIATIONS:
+        return LEADING_ABBREVIATIONS[word]
+    if word in NUMBERING_ABBREVIATIONS:
+        return NUMBERING_ABBREVIATIONS[word] if next_character.isdigit() else match[0]
+    stop = "." if not following or ends_sentence(word, following) else ""
+    if word in _STREETS:
+        is_title = not stop and next_character.isupper()
+        if not is_title and _STREET_NAME.search(text, max(match.start() - 30, 0), match.start()):
+            return _STREETS[word] + stop
+    if word in TRAILING_ABBREVIATIONS:
+        return TRAILING_ABBREVIATIONS[word] + stop
+    if INITIALS.fullmatch(word):
+        # Hyphens keep the letters apart, and keep "A" from being read as the article.
+        letters = word.upper().replace(".", "-")
+        if word.endswith("A") and not stop:
+            return letters + "-"
+        return letters + stop
+    return match[0]

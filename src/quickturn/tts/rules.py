@@ -8,14 +8,19 @@ Match: TypeAlias = re.Match[str]
 Reader: TypeAlias = Callable[[Match], str]
 
 
-class Rules:
+class RewriteRules:
+    """Regular-expression substitutions, which are applied in the order that they were added."""
+
     def __init__(self) -> None:
         self._rules: list[tuple[re.Pattern[str], Reader | str]] = []
 
     def rewrite(self, pattern: str, replacement: Reader | str) -> None:
+        """Add a rule."""
         self._rules.append((re.compile(pattern, re.ASCII), replacement))
 
     def rule(self, pattern: str) -> Callable[[Reader], Reader]:
+        """Return a decorator that adds a rule, whose function reads a match aloud."""
+
         def add(reader: Reader) -> Reader:
             self.rewrite(pattern, reader)
             return reader
@@ -29,4 +34,5 @@ class Rules:
 
 
 def any_of(names: Iterable[str]) -> str:
+    """Return a pattern that matches any of the names, the longest first."""
     return "|".join(map(re.escape, sorted(names, key=len, reverse=True)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
 SILENCE = "sil"
 _SOUNDS = {
@@ -32,20 +32,28 @@ MIN_PAUSE_MS = 100  # a comma that gets less time than this is not heard as a pa
 
 @dataclass(frozen=True)
 class Viseme:
+    """A mouth shape, and the stretch of audio for which it is held."""
+
     name: str  # sil, PP, FF, TH, DD, kk, CH, SS, nn, RR, aa, E, ih, oh or ou
     start_ms: float
     end_ms: float
 
 
 def visemes(phonemes: Sequence[str], starts_ms: Sequence[float], end_ms: float) -> list[Viseme]:
-    """The shapes of one take, from 0 to `end_ms`. `starts_ms` closes with the last sound's end."""
+    """Return a sentence's shapes, from 0 to `end_ms`.
+
+    `starts_ms` has the start of each phoneme, and then the end of the last.
+    """
     sounds = [(".", 0.0), *_sounds(phonemes, starts_ms), (".", starts_ms[-1])]
-    changes: list[tuple[str, float]] = []
+    changes: list[tuple[str, float]] = []  # each shape, with its start
     waiting_ms: float | None = None  # where the next shape starts, if ahead of its own sound
-    for (sound, start_ms), (_, stop_ms) in zip(sounds, [*sounds[1:], ("", end_ms)], strict=True):
+    for (sound, start_ms), (_, stop_ms) in pairwise([*sounds, ("", end_ms)]):
         if name := _SHAPES.get(sound):
-            start_ms, waiting_ms = start_ms if waiting_ms is None else waiting_ms, None
-            if changes[1:] and changes[-1][0] == SILENCE != name:
+            if waiting_ms is not None:
+                start_ms = waiting_ms
+                waiting_ms = None
+            follows_pause = len(changes) > 1 and changes[-1][0] == SILENCE
+            if follows_pause and name != SILENCE:
                 start_ms = _without_short_pause(changes, start_ms)
             changes.append((name, start_ms))
         elif waiting_ms is None and sound in _ANTICIPATING:
@@ -57,21 +65,21 @@ def visemes(phonemes: Sequence[str], starts_ms: Sequence[float], end_ms: float) 
 
 
 def merged(shapes: Iterable[Viseme]) -> list[Viseme]:
-    """Neighbours of one name become one, and those that take no time go."""
+    """Join neighbours that have one name, and drop the shapes that take no time."""
     lasting = (shape for shape in shapes if shape.end_ms > shape.start_ms)
     runs = (list(run) for _, run in groupby(lasting, lambda shape: shape.name))
     return [Viseme(run[0].name, run[0].start_ms, run[-1].end_ms) for run in runs]
 
 
 def _without_short_pause(changes: list[tuple[str, float]], end_ms: float) -> float:
-    """Where the shape after a pause starts. If the pause is short, its neighbours share it."""
+    """Return where the shape after a pause starts. A short pause goes to its two neighbours."""
     if end_ms - changes[-1][1] >= MIN_PAUSE_MS:
         return end_ms
     return (changes.pop()[1] + end_ms) / 2
 
 
 def _sounds(phonemes: Sequence[str], starts_ms: Sequence[float]) -> Iterator[tuple[str, float]]:
-    """A phoneme of several sounds, such as a pinyin final, shares its time among them."""
+    """Yield each sound with its start. Those of one phoneme, such as a final, share its time."""
     for phoneme, start_ms, end_ms in zip(phonemes, starts_ms, starts_ms[1:], strict=False):
         for index, sound in enumerate(phoneme):
             yield sound, start_ms + (end_ms - start_ms) * index / len(phoneme)

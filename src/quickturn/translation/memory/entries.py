@@ -1,4 +1,4 @@
-"""Entries."""
+"""The entries of the memory and of glossaries: what makes one valid, and when two are the same."""
 
 import hashlib
 import re
@@ -20,7 +20,10 @@ SHARED = ""  # the owner whose entries every API key sees
 MAX_TEXT_CHARACTERS = 10_000
 MAX_TERM_CHARACTERS = 200
 MAX_TERMS = 100_000  # for one pair of one glossary
-MAX_GLOSSARIES, MAX_PHRASES = 1000, 1_000_000  # of one API key
+MAX_GLOSSARIES = 1000  # of one API key
+MAX_PHRASES = 1_000_000  # of one API key
+MAX_ENTRIES = 1_000_000  # in one imported file
+_SAMPLED_ENTRIES = 50  # of a file, to see whether its languages are swapped
 
 Pair = tuple[str, str]
 
@@ -40,7 +43,7 @@ _FOLDS = (
 
 
 class Entry(NamedTuple):
-    """A remembered phrase or a glossary term."""
+    """A remembered phrase or a glossary term, with the codes of its two languages."""
 
     source: str
     target: str
@@ -54,6 +57,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Glossary:
+    """A named set of terms, for one or more pairs of languages."""
+
     id: str
     name: str
     owner: str
@@ -63,34 +68,38 @@ class Glossary:
 
 
 def fold(text: str) -> str:
-    """Evens out what keyboards and input methods vary: width, quotes, accents and spacing."""
+    """Even out what keyboards and input methods vary: width, quotes, accents and spacing."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_FOLDS))
     return "\n".join(" ".join(line.split()) for line in text.strip().splitlines())
 
 
 def digest(source: str, target: str, text: str) -> bytes:
-    """Leaves the script out: an entry for one Chinese script also serves the other."""
+    """Return a phrase's key. It leaves the script out, so one Chinese script serves the other."""
     key = f"{base_code(source)} {base_code(target)} {fold(text)}"
     return hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=16).digest()
 
 
 def checked_phrase(entry: Entry) -> Entry:
-    return _checked(entry, MAX_TEXT_CHARACTERS)
+    """Return a memory entry as it is stored, or raise `InputError`."""
+    return _checked_entry(entry, MAX_TEXT_CHARACTERS)
 
 
 def checked_term(entry: Entry) -> Entry:
+    """Return a glossary term as it is stored, on one line, or raise `InputError`."""
     source, target, text, translation = entry
     one_line = Entry(source, target, " ".join(text.split()), " ".join(translation.split()))
-    return _checked(one_line, MAX_TERM_CHARACTERS)
+    return _checked_entry(one_line, MAX_TERM_CHARACTERS)
 
 
 def checked_name(name: str) -> str:
+    """Return a glossary's name as it is stored, or raise `InputError`."""
     return _checked_text(" ".join(name.split()), "glossary name", MAX_TERM_CHARACTERS)
 
 
-def _checked(entry: Entry, limit: int) -> Entry:
-    source, target = canonical(entry.source), canonical(entry.target)
+def _checked_entry(entry: Entry, limit: int) -> Entry:
+    source = canonical(entry.source)
+    target = canonical(entry.target)
     if source == target:
         raise InputError(f"The source and target languages are both {source}.")
     text = _checked_text(entry.text, "source text", limit)
@@ -111,47 +120,50 @@ def _checked_text(text: str, role: str, limit: int) -> str:
     return text
 
 
-MAX_BYTES = 100_000_000
-MAX_ENTRIES = 1_000_000
-_SAMPLED_ENTRIES = 50
-
-
 class EntryCollector:
-    """`source` and `target` are the languages asked for. `notes` says what was guessed or left."""
+    """Collects and checks the entries of an imported file, whatever its format.
+
+    `source` and `target` are the languages that the user asked for, if any. `notes` tells the user
+    what was guessed or left out.
+    """
 
     def __init__(self, source: str | None, target: str | None, *, terms: bool) -> None:
-        self.source, self.target = source, target
+        self.source = source
+        self.target = target
         self.notes: list[str] = []
-        self.skipped: Counter[str] = Counter()
-        self._terms = terms
-        self._found: dict[tuple[str, str, str], tuple[str, Entry]] = {}
+        self.skipped: Counter[str] = Counter()  # by the reason
+        self._is_glossary = terms
+        self._found: dict[tuple[str, str, str], tuple[str, Entry]] = {}  # each with its place
 
     @property
     def entries(self) -> list[Entry]:
         return [entry for _, entry in self._found.values()]
 
     def add(self, place: str, entry: Entry) -> None:
+        """Take an entry, or raise an error that starts with its place, such as "Line 7"."""
         try:
-            entry = checked_term(entry) if self._terms else checked_phrase(entry)
+            entry = checked_term(entry) if self._is_glossary else checked_phrase(entry)
         except InputError as error:
             raise type(error)(f"{place}: {error}") from None
-        if not (fits(entry.source, self.source) and fits(entry.target, self.target)):
+        if not (is_wanted(entry.source, self.source) and is_wanted(entry.target, self.target)):
             self.skipped["in other languages"] += 1
             return
         key = (*entry.pair, fold(entry.text))
         earlier_place, earlier = self._found.get(key, (place, entry))
         if earlier.translation != entry.translation:
-            if self._terms:
+            if self._is_glossary:
                 raise InputError(
                     f"{place}: '{entry.text}' has another translation at "
                     f"{earlier_place.lower()}. Keep one."
                 )
             self.skipped["replaced by a later translation of the same text"] += 1
-        self._found[key] = place, entry
-        if len(self._found) > (limit := MAX_TERMS if self._terms else MAX_ENTRIES):
+        self._found[key] = (place, entry)
+        limit = MAX_TERMS if self._is_glossary else MAX_ENTRIES
+        if len(self._found) > limit:
             raise LimitError(f"{place}: There are more than {limit:,} entries.")
 
     def finish(self) -> None:
+        """Complete the notes. Raises if there are no entries, or if their languages are swapped."""
         self.notes += [f"Skipped {count:,} {cause}." for cause, count in self.skipped.items()]
         if not self._found:
             raise InputError(" ".join(["There are no entries.", *self.notes]))
@@ -167,18 +179,23 @@ class EntryCollector:
 
 def _is_swapped(entry: Entry) -> bool:
     """Whether a script that only one of the languages has turns up only on the other's side."""
-    ours, theirs = set(scripts_of(entry.source)), set(scripts_of(entry.target))
-    for script in sorted(ours ^ theirs):
-        in_text, in_translation = (bool(regex.search(rf"\p{{{script}}}", t)) for t in entry[2:])
+    source_scripts = set(scripts_of(entry.source))
+    for script in sorted(source_scripts.symmetric_difference(scripts_of(entry.target))):
+        letter = regex.compile(rf"\p{{{script}}}")
+        in_text = bool(letter.search(entry.text))
+        in_translation = bool(letter.search(entry.translation))
         if in_text != in_translation:
-            return in_text != (script in ours)
+            return in_translation if script in source_scripts else in_text
     return False
 
 
-def fits(code: str, asked: str | None) -> bool:
+def is_wanted(code: str, asked: str | None) -> bool:
+    """Whether a code is the language that was asked for, in any script, or none was asked for."""
     return asked is None or base_code(code) == base_code(asked)
 
 
-def closest(codes: list[str], asked: str) -> str | None:
-    """The language asked for, or else the same one in another script."""
-    return asked if asked in codes else next((code for code in codes if fits(code, asked)), None)
+def closest_code(codes: list[str], asked: str) -> str | None:
+    """Return the code that was asked for, or else the same language in another script."""
+    if asked in codes:
+        return asked
+    return next((code for code in codes if is_wanted(code, asked)), None)

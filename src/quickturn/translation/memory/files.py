@@ -1,4 +1,8 @@
-"""Files."""
+"""Imports and exports entries: TMX, CSV, TSV and xlsx files, and DeepL's inline lists.
+
+CSV and TSV are read here. TMX and xlsx need libraries of the documents extra, and so have modules
+of their own, which load only for such a file.
+"""
 
 import csv
 import io
@@ -8,125 +12,25 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from quickturn.runtime.errors import InputError, LimitError
+from quickturn.runtime.errors import InputError, LimitError, describe_os_error
 from quickturn.runtime.files import replacing
-from quickturn.text.encoding import UNICODE, decode, detect_encoding
+from quickturn.text.encoding import UNICODE, decode_text, detect_encoding
 from quickturn.text.languages import canonical
-from quickturn.text.tables import DECLARED_SEPARATOR, FORMULA, SEPARATORS, SPREADSHEET_ERROR
+from quickturn.text.tables import (
+    DECLARED_SEPARATOR,
+    FORMULA,
+    SAMPLE_CHARACTERS,
+    SEPARATORS,
+    SPREADSHEET_ERROR,
+    detect_separator,
+)
 from quickturn.translation.memory import columns
-from quickturn.translation.memory.columns import Header, NotText, Row, table
-from quickturn.translation.memory.entries import MAX_BYTES, MAX_TERMS, Entry, EntryCollector, Pair
+from quickturn.translation.memory.columns import NotText, TableHeader, TableRow
+from quickturn.translation.memory.entries import MAX_TERMS, Entry, EntryCollector, Pair
 
-_SAMPLE_CHARACTERS = 100_000
-
-
-def read_delimited(data: bytes, reading: EntryCollector, encoding: str | None) -> None:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError("It is a workbook, not text. Save it as .xlsx.")
-    if not encoding:
-        try:
-            rough = decode(data, detect_encoding(data))
-        except InputError:
-            rough = decode(data, "latin_1")
-        languages = columns.languages(_layout(rough, reading)[2], reading)
-        encoding = detect_encoding(data, languages)
-        if encoding not in UNICODE:
-            reading.notes.append(f"Read as {encoding}. If that is wrong, pass --encoding.")
-    text, separator, _ = _layout(decode(data, encoding), reading)
-    rows = _rows(text, separator, quoted=separator != "\t" or _quotes_pair_up(text))
-    plain = (Row(number, [_unguarded(cell) for cell in cells]) for number, cells in rows)
-    columns.read_table(plain, reading, "Line")
-
-
-def write_delimited(file: BinaryIO, rows: Iterable[Sequence[str]], separator: str) -> None:
-    text = io.StringIO()
-    # Quoting everything keeps a cell whole in a spreadsheet that expects another separator.
-    writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL)
-    writer.writerows([f"'{c}" if FORMULA.match(c) else c for c in row] for row in rows)
-    file.write(text.getvalue().encode("utf-8-sig"))  # Excel needs the mark to see UTF-8
-
-
-def parse_terms(entries: str, entries_format: str, pair: Pair) -> list[Entry]:
-    """DeepL's `entries`: no header, and no quoting in TSV. CSV rows of other pairs are left out."""
-    if entries_format not in ("tsv", "csv"):
-        raise InputError("The format of the entries must be tsv or csv.")
-    if entries.rstrip().count("\n") >= MAX_TERMS:
-        raise LimitError(f"The entries are over the limit of {MAX_TERMS:,} lines.")
-    reading = EntryCollector(canonical(pair[0]), canonical(pair[1]), terms=True)
-    is_csv = entries_format == "csv"
-    rows = _rows(entries.removeprefix("\ufeff"), "," if is_csv else "\t", quoted=is_csv)
-    columns.read_headless(rows, reading, "Line")
-    reading.finish()
-    return reading.entries
-
-
-def format_terms(entries: Iterable[Entry]) -> str:
-    """DeepL's TSV. A stored term never holds a tab or a line break."""
-    return "\n".join(f"{entry.text}\t{entry.translation}" for entry in entries)
-
-
-def _layout(text: str, reading: EntryCollector) -> tuple[str, str, Header | None]:
-    """The separator is the one that shows a header, or else makes two cells of the most rows."""
-    separators = SEPARATORS
-    if declared := DECLARED_SEPARATOR.match(text):
-        text, separators = text[declared.end() :], declared[1]
-
-    def trial(separator: str) -> tuple[tuple[int, ...], str, Header | None]:
-        top: list[Row] = []
-        with suppress(InputError):
-            sample = _rows(text[:_SAMPLE_CHARACTERS], separator, quoted=True, strict=False)
-            top.extend(islice(sample, columns.HEADER_ROWS))
-        header = columns.find_header(top, reading)
-        widths = [len(row.cells) for row in top]
-        merit = (-header.row.number if header else -len(text), sum(w > 1 for w in widths))
-        return (*merit, widths.count(2)), separator, header
-
-    _, separator, header = max(map(trial, separators), key=lambda result: result[0])
-    return text, separator, header
-
-
-def _quotes_pair_up(text: str) -> bool:
-    """Spreadsheets quote TSV cells; in other TSV files a quotation mark is just a character."""
-    try:
-        for _ in _rows(text, "\t", quoted=True):
-            pass
-    except InputError:
-        return False
-    return True
-
-
-def _rows(text: str, separator: str, *, quoted: bool, strict: bool = True) -> Iterator[Row]:
-    reader = csv.reader(
-        io.StringIO(text, newline=""),
-        delimiter=separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=separator != " ",
-        strict=strict,
-    )
-
-    def numbered() -> Iterator[Row]:
-        line = 1
-        try:
-            for cells in reader:
-                yield Row(line, cells)
-                line = reader.line_num + 1
-        except csv.Error as error:
-            overlong = "field limit" in str(error)
-            cause = "A cell is too long, or its" if overlong else "A cell's"
-            raise InputError(f"Line {line}: {cause} quotation marks do not pair up.") from None
-
-    return columns.filled(numbered())
-
-
-def _unguarded(cell: str) -> str:
-    if SPREADSHEET_ERROR.fullmatch(cell):
-        return NotText(f"the error {cell}")
-    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
-
-
-__all__ = ["Reading", "format_terms", "parse_terms", "read_file", "write_file"]
-
+MAX_BYTES = 100_000_000
 _SUFFIXES = (".tmx", ".csv", ".tsv", ".txt", ".xlsx")
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_file(
@@ -138,16 +42,16 @@ def read_file(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> EntryCollector:
-    """Every entry of the file, checked, or an error that names the first bad line."""
+    """Read and check every entry of a file, or raise an error that names the first bad line."""
     suffix = _suffix(path)
-    reading = EntryCollector(
+    collector = EntryCollector(
         source and canonical(source), target and canonical(target), terms=terms
     )
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
+        raise InputError(f"Cannot read {path}: {describe_os_error(error)}.") from None
     try:
         if len(data) > MAX_BYTES:
             raise LimitError(f"It is over the limit of {MAX_BYTES // 10**6} MB.")
@@ -156,21 +60,21 @@ def read_file(
         if suffix == ".tmx":
             from quickturn.translation.memory.tmx import read_tmx
 
-            read_tmx(data, reading, encoding)
+            read_tmx(data, collector, encoding)
         elif suffix == ".xlsx":
             from quickturn.translation.memory.workbook import read_workbook
 
-            read_workbook(data, reading, sheet)
+            read_workbook(data, collector, sheet)
         else:
-            read_delimited(data, reading, encoding)
-        reading.finish()
+            _read_delimited(data, collector, encoding)
+        collector.finish()
     except InputError as error:
         raise type(error)(f"Cannot import {path}. {error}") from None
-    return reading
+    return collector
 
 
 def write_file(path: Path, entries: Sequence[Entry]) -> None:
-    """Writes the format that the suffix names. `path` changes only once the file is whole."""
+    """Write the format that the suffix names. `path` changes only once the file is whole."""
     suffix = _suffix(path)
     if not entries:
         raise InputError("There are no entries to export.")
@@ -182,12 +86,135 @@ def write_file(path: Path, entries: Sequence[Entry]) -> None:
         elif suffix == ".xlsx":
             from quickturn.translation.memory.workbook import write_workbook
 
-            write_workbook(file, table(entries))
+            write_workbook(file, columns.as_table(entries))
         else:
-            write_delimited(file, table(entries), "," if suffix == ".csv" else "\t")
+            _write_delimited(file, columns.as_table(entries), "," if suffix == ".csv" else "\t")
+
+
+def parse_terms(entries: str, entries_format: str, pair: Pair) -> list[Entry]:
+    """Read DeepL's `entries`: no header, and no quoting in TSV. Other pairs' rows are left out."""
+    if entries_format not in ("tsv", "csv"):
+        raise InputError("The format of the entries must be tsv or csv.")
+    if entries.rstrip().count("\n") >= MAX_TERMS:
+        raise LimitError(f"The entries are over the limit of {MAX_TERMS:,} lines.")
+    collector = EntryCollector(canonical(pair[0]), canonical(pair[1]), terms=True)
+    is_csv = entries_format == "csv"
+    rows = _rows(entries.removeprefix("\ufeff"), "," if is_csv else "\t", quoted=is_csv)
+    columns.read_headless(rows, collector, "Line")
+    collector.finish()
+    return collector.entries
+
+
+def format_terms(entries: Iterable[Entry]) -> str:
+    """Write DeepL's TSV. A stored term never holds a tab or a line break."""
+    return "\n".join(f"{entry.text}\t{entry.translation}" for entry in entries)
 
 
 def _suffix(path: Path) -> str:
-    if path.suffix.lower() not in _SUFFIXES:
+    suffix = path.suffix.lower()
+    if suffix not in _SUFFIXES:
         raise InputError(f"The name of {path} must end in one of {', '.join(_SUFFIXES)}.")
-    return path.suffix.lower()
+    return suffix
+
+
+def _read_delimited(data: bytes, collector: EntryCollector, encoding: str | None) -> None:
+    if data.startswith(_WORKBOOK_SIGNATURES):
+        raise InputError("It is a workbook, not text. Save it as .xlsx.")
+    if not encoding:
+        encoding = detect_encoding(data, _languages_of(data, collector))
+        if encoding not in UNICODE:
+            collector.notes.append(f"Read as {encoding}. If that is wrong, pass --encoding.")
+    text, separator = _split_off_separator(decode_text(data, encoding=encoding), collector)
+    rows = _rows(text, separator, quoted=separator != "\t" or _quotes_pair_up(text))
+    plain = (TableRow(number, [_unescaped(cell) for cell in cells]) for number, cells in rows)
+    columns.read_table(plain, collector, "Line")
+
+
+def _write_delimited(file: BinaryIO, rows: Iterable[Sequence[str]], separator: str) -> None:
+    text = io.StringIO()
+    # Quoting everything keeps a cell whole in a spreadsheet that expects another separator.
+    writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL)
+    for row in rows:
+        writer.writerow(f"'{cell}" if FORMULA.match(cell) else cell for cell in row)
+    file.write(text.getvalue().encode("utf-8-sig"))  # Excel needs the mark to see UTF-8
+
+
+def _languages_of(data: bytes, collector: EntryCollector) -> set[str]:
+    """Return the languages that the user or the header names, which tell code pages apart.
+
+    The header is read before its encoding is known, so its ASCII may be all that is right.
+    """
+    try:
+        encoding = detect_encoding(data)
+    except InputError:
+        encoding = "latin_1"
+    text, separator = _split_off_separator(decode_text(data, encoding=encoding), collector)
+    header = columns.find_header(_top_rows(text, separator), collector)
+    named = [heading.language for heading in header.headings] if header else []
+    return {code for code in (*named, collector.source, collector.target) if code}
+
+
+def _split_off_separator(text: str, collector: EntryCollector) -> tuple[str, str]:
+    """Return the text without a first line that declares its separator, and the separator.
+
+    An entry needs two cells, so those that show no header or divide fewer rows are ruled out.
+    """
+    if declared := DECLARED_SEPARATOR.match(text):
+        return text[declared.end() :], declared[1]
+    fits = {}
+    for separator in SEPARATORS:
+        top = _top_rows(text, separator)
+        header = columns.find_header(top, collector)
+        header_line = header.row.number if header else len(text)
+        fits[separator] = (-header_line, sum(len(row.cells) > 1 for row in top))
+    best = "".join(separator for separator in fits if fits[separator] == max(fits.values()))
+    return text, detect_separator(text, best, otherwise=best[0])
+
+
+def _top_rows(text: str, separator: str) -> list[TableRow]:
+    """Return the rows among which a header may be, as far as they can be read."""
+    top: list[TableRow] = []
+    with suppress(InputError):
+        rows = _rows(text[:SAMPLE_CHARACTERS], separator, quoted=True, strict=False)
+        top.extend(islice(rows, columns.HEADER_ROWS))
+    return top
+
+
+def _quotes_pair_up(text: str) -> bool:
+    """Whether a TSV file quotes cells, as spreadsheets do. In others, " is just a character."""
+    try:
+        for _ in _rows(text, "\t", quoted=True):
+            pass
+    except InputError:
+        return False
+    return True
+
+
+def _rows(text: str, separator: str, *, quoted: bool, strict: bool = True) -> Iterator[TableRow]:
+    """Yield the rows that are not empty, each with the line on which it starts."""
+    reader = csv.reader(
+        io.StringIO(text, newline=""),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=separator != " ",
+        strict=strict,
+    )
+
+    def numbered() -> Iterator[TableRow]:
+        line = 1
+        try:
+            for cells in reader:
+                yield TableRow(line, cells)
+                line = reader.line_num + 1
+        except csv.Error as error:
+            cause = "A cell is too long, or its" if "field limit" in str(error) else "A cell's"
+            raise InputError(f"Line {line}: {cause} quotation marks do not pair up.") from None
+
+    return columns.non_empty(numbered())
+
+
+def _unescaped(cell: str) -> str:
+    """Drop the apostrophe that keeps a cell from being a formula, and mark an error as one."""
+    if SPREADSHEET_ERROR.fullmatch(cell):
+        return NotText(f"the error {cell}")
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell

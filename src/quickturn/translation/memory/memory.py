@@ -1,13 +1,9 @@
-"""The translation memory and glossaries.
-
-`alookup` and `aterms` suit an event loop. Every other method blocks.
-An owner sees its own entries and the shared ones, and changes only its own.
-"""
+"""The translation memory and the glossaries of one engine."""
 
 import asyncio
 import threading
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
@@ -30,20 +26,34 @@ from quickturn.translation.memory.terms import TermIndex, Terms
 
 if TYPE_CHECKING:
     from quickturn.runtime.store.database import Database
-    from quickturn.translation.memory.sql import Candidate, GlossaryRows, Lookups, PhraseRows
+    from quickturn.translation.memory.sql import (
+        BatchedLookups,
+        DictionaryRow,
+        GlossaryTables,
+        PhraseRow,
+        PhraseTable,
+    )
 
 # Indexes are kept up to this many nodes in all, but always the last 8, as a request may need them.
 _CACHED_NODES = 1_000_000
 
 
 class Memory:
+    """Stores approved translations of whole sentences, and glossaries.
+
+    An owner sees its own entries and the shared ones, and changes only its own. `alookup` and
+    `aterms` suit an event loop; every other method blocks.
+    """
+
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._path = settings, database_file(settings)
+        self._settings = settings
+        self._path = database_file(settings)
         self._is_remote = bool(settings.database_url)
         self._database: Database | None = None
-        self._phrases: PhraseRows
-        self._glossaries: GlossaryRows
-        self._lookups: Lookups
+        # `_open` sets these three.
+        self._phrases: PhraseTable
+        self._glossaries: GlossaryTables
+        self._lookups: BatchedLookups
         self._indexes: LRUCache[tuple[str, Pair], TermIndex] = LRUCache(
             _CACHED_NODES, getsizeof=lambda index: min(len(index), _CACHED_NODES // 8)
         )
@@ -59,32 +69,37 @@ class Memory:
             self._database = None
 
     def version(self, owner: str = SHARED) -> str:
-        """Changes with every change that this owner can see, by any process."""
+        """Return a value that differs after any change that this owner can see, by any process."""
         return self._phrases.version(owner) if self._open() else ""
 
+    # Whole sentences.
+
     def lookup(self, source: str, target: str, text: str, owner: str = SHARED) -> str | None:
+        """Return the approved translation of a text, if there is one."""
         if not self._open():
             return None
-        source, target = canonical(source), canonical(target)
-        return _best(self._phrases.lookup(digest(source, target, text), owner), target, owner)
+        source, target = _canonical_pair(source, target)
+        rows = self._phrases.lookup(digest(source, target, text), owner)
+        return _best_translation(rows, target, owner)
 
     async def alookup(self, source: str, target: str, text: str, owner: str = SHARED) -> str | None:
+        """Do what `lookup` does, without waiting for a database across a network."""
         if not self._is_remote:
             return self.lookup(source, target, text, owner)
         if not self._database:
             await in_store_thread(self._open)
-        source, target = canonical(source), canonical(target)
-        answer = self._lookups.ask(digest(source, target, text), owner)
-        return _best(await asyncio.wrap_future(answer), target, owner)
+        source, target = _canonical_pair(source, target)
+        rows = await asyncio.wrap_future(self._lookups.ask(digest(source, target, text), owner))
+        return _best_translation(rows, target, owner)
 
     def remember(
         self, source: str, target: str, text: str, translation: str, owner: str = SHARED
     ) -> None:
-        """Replaces what this owner had for the text."""
+        """Store a translation, in place of what this owner had for the text."""
         self.remember_all([Entry(source, target, text, translation)], owner)
 
     def remember_all(self, entries: Iterable[Entry], owner: str = SHARED) -> int:
-        """All or none. Returns how many were stored: the last for a text replaces the others."""
+        """Store all or none, and return how many. The last for a text replaces the others."""
         checked = [checked_phrase(entry) for entry in entries]
         if not checked:
             return 0
@@ -92,8 +107,8 @@ class Memory:
         return self._phrases.replace(checked, owner)
 
     def forget(self, source: str, target: str, text: str | None, owner: str = SHARED) -> int:
-        """Removes one text, or with None the whole pair. Returns how many entries went."""
-        source, target = canonical(source), canonical(target)
+        """Remove one text, or with None the whole pair. Returns how many entries went."""
+        source, target = _canonical_pair(source, target)
         return self._phrases.delete(source, target, text, owner) if self._open() else 0
 
     def entries(
@@ -105,29 +120,69 @@ class Memory:
         limit: int | None = None,
         offset: int = 0,
     ) -> list[Entry]:
-        """Sorted by pair and text."""
-        source, target = source and canonical(source), target and canonical(target)
+        """Return the remembered phrases, sorted by pair and text."""
+        source = source and canonical(source)
+        target = target and canonical(target)
         return self._phrases.page(source, target, owner, limit, offset) if self._open() else []
+
+    # The terms that apply to a request.
 
     def terms(
         self, source: str, target: str, glossary: str | None = None, owner: str = SHARED
     ) -> Terms:
-        """The named glossary, then the pair's defaults. Indexes those that changed."""
-        pair = canonical(source), canonical(target)
-        chosen = self._applying(pair, glossary, owner)
-        return _terms(chosen, [self._cached(row, pair) or self._index(row, pair) for row in chosen])
+        """Return the terms of the named glossary, and then those of the pair's default ones."""
+        pair = _canonical_pair(source, target)
+        rows = self._dictionaries_for(pair, glossary, owner)
+        indexes = [self._cached_index(row, pair) or self._build_index(row, pair) for row in rows]
+        return _as_terms(rows, indexes)
 
     async def aterms(
         self, source: str, target: str, glossary: str | None = None, owner: str = SHARED
     ) -> Terms:
-        """`terms`, using a thread only to open or reach the database, or to index a glossary."""
+        """Do what `terms` does, in a thread only to open or reach the database or build an index."""
         if not self._is_remote and (self._database or not self._path.exists()):
-            pair = canonical(source), canonical(target)
-            chosen = self._applying(pair, glossary, owner)
-            ready = [index for row in chosen if (index := self._cached(row, pair))]
-            if len(ready) == len(chosen):
-                return _terms(chosen, ready)
+            pair = _canonical_pair(source, target)
+            rows = self._dictionaries_for(pair, glossary, owner)
+            cached = (self._cached_index(row, pair) for row in rows)
+            indexes = [index for index in cached if index]
+            if len(indexes) == len(rows):
+                return _as_terms(rows, indexes)
         return await in_store_thread(self.terms, source, target, glossary, owner)
+
+    def _dictionaries_for(
+        self, pair: Pair, glossary: str | None, owner: str
+    ) -> "list[DictionaryRow]":
+        """Return the dictionaries that apply, strongest first. Each is one pair of a glossary."""
+        rows = self._glossaries.candidates(glossary, owner) if self._open() else []
+        languages = (base_code(pair[0]), base_code(pair[1]))
+        fitting = [
+            row
+            for row in rows
+            if row.size and (base_code(row.source), base_code(row.target)) == languages
+        ]
+        # The owner's own first, then those in the very script. Among equals the newest stays first.
+        fitting.sort(key=lambda row: (row.owner != owner, (row.source, row.target) != pair))
+        named = _named_dictionaries(glossary, rows, fitting, pair) if glossary else []
+        return named + [row for row in fitting if row.is_default and row not in named]
+
+    def _cached_index(self, row: "DictionaryRow", pair: Pair) -> TermIndex | None:
+        with self._caching:
+            return self._indexes.get((row.revision, pair))
+
+    def _build_index(self, row: "DictionaryRow", pair: Pair) -> TermIndex:
+        with self._indexing:  # requests that arrive together build it once
+            if cached := self._cached_index(row, pair):
+                return cached
+            entries = self._glossaries.terms(row.id, (row.source, row.target))
+            # Each side's script is converted in one call. A term holds no line break.
+            texts = _in_script("\n".join(e.text for e in entries), row.source, pair[0])
+            wordings = _in_script("\n".join(e.translation for e in entries), row.target, pair[1])
+            index = TermIndex(zip(texts.splitlines(), wordings.splitlines(), strict=True))
+            with self._caching:
+                self._indexes[row.revision, pair] = index
+            return index
+
+    # Managing glossaries. Each is named by its id, or else by its name.
 
     def create_glossary(
         self,
@@ -138,19 +193,20 @@ class Memory:
         default: bool = False,
         replace: bool = False,
     ) -> Glossary:
-        """With `replace`, a glossary of this name keeps its id and its other pairs."""
-        name, checked = checked_name(name), [checked_term(entry) for entry in entries]
+        """Store a glossary. With `replace`, one of this name keeps its id and its other pairs."""
+        name = checked_name(name)
+        checked = [checked_term(entry) for entry in entries]
         if not checked:
             raise InputError("A glossary needs at least one term.")
         self._open(create=True)
         return self._glossaries.create(name, checked, owner, default=default, replace=replace)
 
     def glossaries(self, owner: str = SHARED) -> list[Glossary]:
-        """The owner's own and then the shared ones, each newest first."""
+        """Return the owner's own glossaries and then the shared ones, each newest first."""
         return self._glossaries.all(owner) if self._open() else []
 
     def glossary(self, glossary: str, owner: str = SHARED) -> Glossary:
-        """By id, or else the first of that name."""
+        """Return the glossary with this id, or else the first with this name."""
         seen = self.glossaries(owner)
         found = [g for g in seen if g.id == glossary] or [g for g in seen if g.name == glossary]
         if not found:
@@ -160,8 +216,13 @@ class Memory:
     def glossary_entries(
         self, glossary: str, owner: str = SHARED, pair: Pair | None = None
     ) -> list[Entry]:
+        """Return a glossary's terms, for one pair or for all."""
         found = self.glossary(glossary, owner)
-        return self._glossaries.terms(found.id, pair and _pair_of(found, pair))
+        if pair:
+            pair = _canonical_pair(*pair)
+            if pair not in found.pairs:
+                raise _wrong_pair(found.name, found.pairs, pair, "glossary_not_found")
+        return self._glossaries.terms(found.id, pair)
 
     def edit_glossary(
         self,
@@ -172,16 +233,17 @@ class Memory:
         add: Iterable[Entry] = (),
         drop: Iterable[Pair] = (),
     ) -> Glossary:
-        """In one transaction: renames, empties the pairs in `drop`, then merges `add` in."""
+        """Rename it, empty the pairs in `drop` and then merge `add` in, in one transaction."""
         found = self._own_glossary(glossary, owner)
         return self._glossaries.edit(
             found,
             found.name if name is None else checked_name(name),
             [checked_term(entry) for entry in add],
-            {(canonical(source), canonical(target)) for source, target in drop},
+            {_canonical_pair(*pair) for pair in drop},
         )
 
     def delete_glossary(self, glossary: str, owner: str = SHARED) -> Glossary:
+        """Delete one of the owner's glossaries, and return it as it was."""
         found = self._own_glossary(glossary, owner)
         self._glossaries.delete(found)
         return found
@@ -196,79 +258,62 @@ class Memory:
             )
         return found
 
-    def _applying(self, pair: Pair, wanted: str | None, owner: str) -> list[Any]:
-        rows = self._glossaries.candidates(wanted, owner) if self._open() else []
-        languages = [base_code(code) for code in pair]
-        fitting = [
-            r for r in rows if r.size and [*map(base_code, (r.source, r.target))] == languages
-        ]
-        # The sort is stable, so among equals the newest stays first.
-        fitting.sort(key=lambda row: (row.owner != owner, (row.source, row.target) != pair))
-        named: list[Any] = []
-        if wanted:
-            called = [r for r in rows if r.id == wanted] or [r for r in rows if r.name == wanted]
-            if not called:
-                raise _not_found(wanted)
-            named = [row for row in fitting if row in called]
-            if not named:
-                held = [(row.source, row.target) for row in called if row.size]
-                raise _other_pair(called[0].name, held, pair, "glossary_pair_mismatch")
-            named = [row for row in named if row.id == named[0].id]
-        return named + [row for row in fitting if row.is_default and row not in named]
-
-    def _cached(self, row: Any, pair: Pair) -> TermIndex | None:
-        with self._caching:
-            return self._indexes.get((row.revision, pair))
-
-    def _index(self, row: Any, pair: Pair) -> TermIndex:
-        with self._indexing:  # requests that arrive together build it once
-            if cached := self._cached(row, pair):
-                return cached
-            entries = self._glossaries.terms(row.id, (row.source, row.target))
-            texts = _respelled("\n".join(e.text for e in entries), row.source, pair[0])
-            wordings = _respelled("\n".join(e.translation for e in entries), row.target, pair[1])
-            index = TermIndex(zip(texts.splitlines(), wordings.splitlines(), strict=True))
-            with self._caching:
-                self._indexes[row.revision, pair] = index
-            return index
-
     def _open(self, *, create: bool = False) -> bool:
-        """Until something is stored there is no file, and SQLAlchemy is not even imported."""
+        """Open the database if it exists or `create` is set, and return whether it is open.
+
+        Until something is stored there is no file, and SQLAlchemy is not even imported.
+        """
         if self._database:
             return True
         if not (create or self._is_remote or self._path.exists()):
             return False
         from quickturn.runtime.store.database import open_database
-        from quickturn.translation.memory.sql import GlossaryRows, Lookups, PhraseRows
+        from quickturn.translation.memory.sql import BatchedLookups, GlossaryTables, PhraseTable
 
         with self._opening:
             if not self._database:
                 database = open_database(self._settings)
-                self._phrases, self._glossaries = PhraseRows(database), GlossaryRows(database)
-                self._lookups, self._database = Lookups(self._phrases), database
+                self._phrases = PhraseTable(database)
+                self._glossaries = GlossaryTables(database)
+                self._lookups = BatchedLookups(self._phrases)
+                self._database = database  # last, because other threads read it without the lock
         return True
 
 
-def _best(found: "Sequence[Candidate]", target: str, owner: str) -> str | None:
-    if not found:
+def _canonical_pair(source: str, target: str) -> Pair:
+    return canonical(source), canonical(target)
+
+
+def _best_translation(rows: "Sequence[PhraseRow]", target: str, owner: str) -> str | None:
+    """Prefer the owner's own entry to a shared one, and then one in the script that is wanted."""
+    if not rows:
         return None
-    _, stored_for, translation = max(found, key=lambda row: (row[0] == owner, row[1] == target))
-    return _respelled(translation, stored_for, target)
+    _, stored_target, translation = max(rows, key=lambda row: (row[0] == owner, row[1] == target))
+    return _in_script(translation, stored_target, target)
 
 
-def _terms(rows: Sequence[Any], indexes: Sequence[TermIndex]) -> Terms:
+def _named_dictionaries(
+    glossary: str, rows: "Sequence[DictionaryRow]", fitting: "Sequence[DictionaryRow]", pair: Pair
+) -> "list[DictionaryRow]":
+    """Return those of `fitting` that belong to the named glossary, or raise if there are none."""
+    named = [row for row in rows if row.id == glossary]
+    named = named or [row for row in rows if row.name == glossary]
+    if not named:
+        raise _not_found(glossary)
+    usable = [row for row in fitting if row in named]
+    if not usable:
+        held = [(row.source, row.target) for row in named if row.size]
+        raise _wrong_pair(named[0].name, held, pair, "glossary_pair_mismatch")
+    return [row for row in usable if row.id == usable[0].id]  # several may have one name
+
+
+def _as_terms(rows: "Sequence[DictionaryRow]", indexes: Sequence[TermIndex]) -> Terms:
     return Terms(tuple(indexes), "".join(row.revision for row in rows))
 
 
-def _respelled(text: str, stored_for: str, wanted: str) -> str:
-    return to_chinese_script(text, wanted) if stored_for != wanted and wanted in CHINESE else text
-
-
-def _pair_of(glossary: Glossary, pair: Pair) -> Pair:
-    pair = canonical(pair[0]), canonical(pair[1])
-    if pair not in glossary.pairs:
-        raise _other_pair(glossary.name, glossary.pairs, pair, "glossary_not_found")
-    return pair
+def _in_script(text: str, stored_as: str, wanted: str) -> str:
+    """Convert a text that was stored in the other Chinese script."""
+    return to_chinese_script(text, wanted) if stored_as != wanted and wanted in CHINESE else text
 
 
 def _not_found(wanted: str) -> InputError:
@@ -276,6 +321,6 @@ def _not_found(wanted: str) -> InputError:
     return InputError(message, code="glossary_not_found")
 
 
-def _other_pair(name: str, held: Iterable[Pair], asked: Pair, code: str) -> InputError:
+def _wrong_pair(name: str, held: Iterable[Pair], asked: Pair, code: str) -> InputError:
     pairs = ", ".join(" to ".join(pair) for pair in held) or "no languages"
     return InputError(f"The glossary '{name}' is for {pairs}, not {' to '.join(asked)}.", code=code)

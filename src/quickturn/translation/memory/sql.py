@@ -1,4 +1,4 @@
-"""SQL."""
+"""The SQL of the translation memory and of glossaries. It loads only once there is a database."""
 
 import secrets
 import uuid
@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
-from typing import Any
+from typing import Protocol
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select
 
@@ -25,46 +25,82 @@ from quickturn.translation.memory.entries import (
     fold,
 )
 
-Candidate = tuple[str, str, str]  # its owner, target and translation
+_MAX_BATCHED_LOOKUPS = 1000
+
+PhraseRow = tuple[str, str, str]  # an entry's owner, target language and translation
+_Answer = Future[Sequence[PhraseRow]]
 
 
-def seen_by(owners: ColumnElement[str]) -> ColumnElement[bool]:
+class DictionaryRow(Protocol):
+    """One pair of a glossary, joined with the glossary's own columns."""
+
+    id: str
+    name: str
+    owner: str
+    is_default: bool
+    source: str
+    target: str
+    size: int | None  # None in the one row of a glossary that has no terms
+    revision: str
+
+
+def _visible(owners: ColumnElement[str]) -> ColumnElement[bool]:
+    """Select the shared rows, and those of the owner in the parameter `viewer`."""
     return or_(owners == bindparam("viewer"), owners == SHARED)
 
 
-def revise(connection: Connection, owner: str) -> None:
+def _new_revision(connection: Connection, owner: str) -> None:
+    """Record that an owner's entries changed, for `PhraseTable.version`."""
     connection.execute(revisions.delete().where(revisions.c.owner == owner))
     connection.execute(revisions.insert().values(owner=owner, revision=secrets.token_hex(8)))
 
 
-_REVISIONS = select(revisions.c.revision).where(seen_by(revisions.c.owner))
+_REVISIONS = select(revisions.c.revision).where(_visible(revisions.c.owner))
 _LOOKUP = select(memory.c.owner, memory.c.target, memory.c.translation).where(
-    memory.c.digest == bindparam("digest"), seen_by(memory.c.owner)
+    memory.c.digest == bindparam("digest"), _visible(memory.c.owner)
 )
 _LOOKUP_ALL = select(memory.c.digest, *_LOOKUP.selected_columns).where(
-    memory.c.digest.in_(bindparam("digests")), seen_by(memory.c.owner)
+    memory.c.digest.in_(bindparam("digests")), _visible(memory.c.owner)
 )
 _DELETE = memory.delete().where(*(key == bindparam(key.name) for key in memory.primary_key))
 
+_OWN_THEN_NEWEST = (glossaries.c.owner.desc(), glossaries.c.created.desc())
+_ALL_GLOSSARIES = (
+    select(glossaries, dictionaries)
+    .select_from(glossaries.outerjoin(dictionaries))
+    .where(_visible(glossaries.c.owner))
+    .order_by(*_OWN_THEN_NEWEST, dictionaries.c.source, dictionaries.c.target)
+)
+_NAMED = or_(glossaries.c.id == bindparam("wanted"), glossaries.c.name == bindparam("wanted"))
+_CANDIDATES = _ALL_GLOSSARIES.where(or_(glossaries.c.is_default, _NAMED))
 
-class PhraseRows:
+
+class PhraseTable:
+    """Reads and writes the remembered phrases."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def version(self, owner: str) -> str:
+        """Return the revisions of the owner's entries and of the shared ones, as one string."""
         return "".join(sorted(row[0] for row in self._database.fetch(_REVISIONS, viewer=owner)))
 
-    def lookup(self, key: bytes, owner: str) -> Sequence[Candidate]:
+    def lookup(self, key: bytes, owner: str) -> Sequence[PhraseRow]:
+        """Return the entries with this digest that the owner can see."""
         return self._database.fetch(_LOOKUP, digest=key, viewer=owner)
 
-    def lookup_all(self, keys: list[bytes], owner: str) -> dict[bytes, list[Candidate]]:
+    def lookup_all(self, keys: list[bytes], owner: str) -> dict[bytes, list[PhraseRow]]:
+        """Do what `lookup` does for many digests, in one query."""
         found = defaultdict(list)
         for row in self._database.fetch(_LOOKUP_ALL, digests=keys, viewer=owner):
             found[row.digest].append(row[1:])
         return found
 
     def replace(self, entries: Iterable[Entry], owner: str) -> int:
-        latest = {(digest(*entry[:3]), entry.target): entry for entry in entries}
+        """Store entries in place of the owner's earlier ones, and return how many."""
+        latest = {}
+        for entry in entries:
+            latest[digest(entry.source, entry.target, entry.text), entry.target] = entry
         # In key order, which takes a large import through the index once.
         rows = [
             {"digest": key, "owner": owner, **entry._asdict()}
@@ -77,26 +113,27 @@ class PhraseRows:
             if owner != SHARED and connection.execute(held).scalar_one() > MAX_PHRASES:
                 limit = f"the limit of {MAX_PHRASES:,} memory entries"
                 raise LimitError(f"This API key would be over {limit}. Remove some first.")
-            revise(connection, owner)
+            _new_revision(connection, owner)
         return len(rows)
 
     def delete(self, source: str, target: str, text: str | None, owner: str) -> int:
-        chosen = (
-            memory.c.source == source
-            if text is None
-            else memory.c.digest == digest(source, target, text)
-        )
+        """Delete the owner's entry for a text, or with None for the whole pair."""
+        if text is None:
+            chosen = memory.c.source == source
+        else:
+            chosen = memory.c.digest == digest(source, target, text)
         statement = memory.delete().where(
             chosen, memory.c.target == target, memory.c.owner == owner
         )
         with self._database.writing() as connection:
             if count := connection.execute(statement).rowcount:
-                revise(connection, owner)
+                _new_revision(connection, owner)
         return count
 
     def page(
         self, source: str | None, target: str | None, owner: str, limit: int | None, offset: int
     ) -> list[Entry]:
+        """Return sorted entries, without the shared ones that the owner has overridden."""
         own = memory.alias()
         overridden = select(own.c.owner).where(
             own.c.digest == memory.c.digest,
@@ -105,7 +142,7 @@ class PhraseRows:
             own.c.owner != memory.c.owner,
         )
         columns = [memory.c[field] for field in Entry._fields]
-        statement = select(*columns).where(seen_by(memory.c.owner), ~overridden.exists())
+        statement = select(*columns).where(_visible(memory.c.owner), ~overridden.exists())
         if source:
             statement = statement.where(memory.c.source == source)
         if target:
@@ -115,28 +152,27 @@ class PhraseRows:
             return [Entry(*row) for row in connection.execute(statement, {"viewer": owner})]
 
 
-_MOST_AT_ONCE = 1000
+class BatchedLookups:
+    """Looks phrases up across a network. Those that wait at one moment share a query."""
 
-_Answer = Future[Sequence[Candidate]]
-
-
-class Lookups:
-    def __init__(self, phrases: PhraseRows) -> None:
+    def __init__(self, phrases: PhraseTable) -> None:
         self._phrases = phrases
         self._waiting = deque[tuple[bytes, str, _Answer]]()
         self._thread = ThreadPoolExecutor(1, "quickturn-lookups")
 
     def ask(self, key: bytes, owner: str) -> _Answer:
-        self._waiting.append((key, owner, answer := _Answer()))
-        self._thread.submit(self._answer)
+        """Return the future result of `PhraseTable.lookup`."""
+        answer = _Answer()
+        self._waiting.append((key, owner, answer))
+        self._thread.submit(self._answer_waiting)
         return answer
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)
 
-    def _answer(self) -> None:
+    def _answer_waiting(self) -> None:
         asked = defaultdict[str, list[tuple[bytes, _Answer]]](list)
-        for _ in range(min(len(self._waiting), _MOST_AT_ONCE)):
+        for _ in range(min(len(self._waiting), _MAX_BATCHED_LOOKUPS)):
             key, owner, answer = self._waiting.popleft()
             if answer.set_running_or_notify_cancel():
                 asked[owner].append((key, answer))
@@ -151,36 +187,28 @@ class Lookups:
                     answer.set_result(found.get(key, ()))
 
 
-_OWN_THEN_NEWEST = (glossaries.c.owner.desc(), glossaries.c.created.desc())
-_ALL = (
-    select(glossaries, dictionaries)
-    .select_from(glossaries.outerjoin(dictionaries))
-    .where(seen_by(glossaries.c.owner))
-    .order_by(*_OWN_THEN_NEWEST, dictionaries.c.source, dictionaries.c.target)
-)
-_NAMED = or_(glossaries.c.id == bindparam("wanted"), glossaries.c.name == bindparam("wanted"))
-_CANDIDATES = _ALL.where(or_(glossaries.c.is_default, _NAMED))
+class GlossaryTables:
+    """Reads and writes glossaries, their dictionaries (one for each pair) and their terms."""
 
-
-class GlossaryRows:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def candidates(self, wanted: str | None, owner: str) -> Sequence[Any]:
-        """Each pair of the default glossaries and of those with this id or name."""
+    def candidates(self, wanted: str | None, owner: str) -> Sequence[DictionaryRow]:
+        """Return each pair of the default glossaries, and of those with this id or name."""
         return self._database.fetch(_CANDIDATES, wanted=wanted, viewer=owner)
 
     def all(self, owner: str) -> list[Glossary]:
         with self._database.reading() as connection:
-            return _read(connection, owner)
+            return _read_glossaries(connection, owner)
 
     def terms(self, glossary_id: str, pair: Pair | None = None) -> list[Entry]:
         with self._database.reading() as connection:
-            return _terms(connection, glossary_id, pair)
+            return _read_terms(connection, glossary_id, pair)
 
     def create(
         self, name: str, entries: Sequence[Entry], owner: str, *, default: bool, replace: bool
     ) -> Glossary:
+        """Add a glossary or, with `replace`, refill these pairs in the newest of its name."""
         with self._database.writing() as connection:
             namesakes = select(glossaries.c.id).filter_by(name=name, owner=owner)
             known = connection.scalar(namesakes.order_by(*_OWN_THEN_NEWEST)) if replace else None
@@ -196,7 +224,7 @@ class GlossaryRows:
                 now = datetime.now(UTC).replace(tzinfo=None)
                 values = {"id": glossary_id, "name": name, "owner": owner, "created": now}
                 connection.execute(glossaries.insert().values(is_default=default, **values))
-            return _write(connection, glossary_id, owner, entries, {e.pair for e in entries})
+            return _write_terms(connection, glossary_id, owner, entries, {e.pair for e in entries})
 
     def edit(
         self, glossary: Glossary, name: str, add: Sequence[Entry], drop: Collection[Pair]
@@ -205,18 +233,18 @@ class GlossaryRows:
             renaming = glossaries.update().filter_by(id=glossary.id).values(name=name)
             if not connection.execute(renaming).rowcount:
                 raise InputError("The glossary was just deleted.", code="glossary_not_found")
-            return _write(connection, glossary.id, glossary.owner, add, drop)
+            return _write_terms(connection, glossary.id, glossary.owner, add, drop)
 
     def delete(self, glossary: Glossary) -> None:
         with self._database.writing() as connection:
             connection.execute(glossaries.delete().filter_by(id=glossary.id))
-            revise(connection, glossary.owner)
+            _new_revision(connection, glossary.owner)
 
 
-def _read(connection: Connection, owner: str, **only: str) -> list[Glossary]:
+def _read_glossaries(connection: Connection, owner: str, **only: str) -> list[Glossary]:
     found: dict[str, Glossary] = {}
     pairs: dict[str, dict[Pair, int]] = defaultdict(dict)
-    statement = _ALL.where(*(glossaries.c[column] == value for column, value in only.items()))
+    statement = _ALL_GLOSSARIES.where(*(glossaries.c[column] == value for column, value in only.items()))
     for row in connection.execute(statement, {"viewer": owner}):
         if row.source:
             pairs[row.id][row.source, row.target] = row.size
@@ -227,25 +255,26 @@ def _read(connection: Connection, owner: str, **only: str) -> list[Glossary]:
     return list(found.values())
 
 
-def _terms(connection: Connection, glossary_id: str, pair: Pair | None) -> list[Entry]:
+def _read_terms(connection: Connection, glossary_id: str, pair: Pair | None) -> list[Entry]:
     statement = select(*(terms.c[field] for field in Entry._fields)).filter_by(glossary=glossary_id)
     if pair:
         statement = statement.filter_by(source=pair[0], target=pair[1])
     return [Entry(*row) for row in connection.execute(statement.order_by(*terms.primary_key))]
 
 
-def _write(
+def _write_terms(
     connection: Connection,
     glossary_id: str,
     owner: str,
     add: Iterable[Entry],
     drop: Collection[Pair],
 ) -> Glossary:
+    """Rewrite each pair that changes, under a new revision, and return the glossary."""
     added: dict[Pair, list[Entry]] = defaultdict(list)
     for entry in add:
         added[entry.pair].append(entry)
     for pair in {*added, *drop}:
-        kept = [] if pair in drop else _terms(connection, glossary_id, pair)
+        kept = [] if pair in drop else _read_terms(connection, glossary_id, pair)
         merged = {fold(entry.text): entry for entry in [*kept, *added[pair]]}.values()
         if len(merged) > MAX_TERMS:
             raise LimitError(f"A glossary holds up to {MAX_TERMS:,} terms for each pair.")
@@ -256,5 +285,5 @@ def _write(
             connection.execute(dictionaries.insert(), key | summary)
             rows = [key | {"position": n} | entry._asdict() for n, entry in enumerate(merged)]
             connection.execute(terms.insert(), rows)
-    revise(connection, owner)
-    return _read(connection, owner, id=glossary_id)[0]
+    _new_revision(connection, owner)
+    return _read_glossaries(connection, owner, id=glossary_id)[0]

@@ -1,4 +1,7 @@
-"""Finds glossary terms in a text, in time that does not depend on how many there are."""
+"""Finds glossary terms in a text, in time that does not depend on how many there are.
+
+`protection.masks` then hides each match from the model and puts its translation in the output.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,25 +11,30 @@ from typing import NamedTuple
 
 import regex
 
+from quickturn.text.scripts import HANGUL, UNSPACED_SCRIPTS
 from quickturn.translation.memory.entries import fold
 
-# Scripts with no spaces between words, and Korean, whose particles join the word before.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc"
+# In these each character is a token. Korean has spaces, but its particles join the word before.
+_BY_CHARACTER = UNSPACED_SCRIPTS + HANGUL
 _TOKEN = regex.compile(
-    rf"(?V1)([[\w\u00ad]--[{_UNSPACED}]]+)|([{_UNSPACED}]\p{{M}}*)|[^\s\u200b]\p{{M}}*"
+    rf"(?V1)[[\w\u00ad]--[{_BY_CHARACTER}]]+"
+    rf"|(?P<unspaced>[{_BY_CHARACTER}]\p{{M}}*)|[^\s\u200b]\p{{M}}*"
 )
-_UNSPACED_GROUP = 2
 _ACRONYM_LETTERS = 4
+
+_fold_character = lru_cache(maxsize=8192)(fold)
 
 
 @dataclass(frozen=True)
 class TermMatch:
+    """The place of a term in a text, and the glossary's translation of it."""
+
     start: int
     end: int
     translation: str
 
 
-class _Token(NamedTuple):
+class _TermToken(NamedTuple):
     start: int
     end: int
     alone: str  # folded, in its own case
@@ -34,29 +42,35 @@ class _Token(NamedTuple):
 
 
 class TermIndex:
-    """A trie over tokens, flattened into one dict that has every term and every prefix of one."""
+    """One glossary's terms for one pair, as a trie over their tokens.
+
+    The trie is one dict. Its keys are every term and every prefix of one, without case; its values
+    are the spellings and translations of the terms that end there.
+    """
 
     def __init__(self, terms: Iterable[tuple[str, str]]) -> None:
         self._nodes: dict[str, tuple[tuple[str, str], ...]] = {}
         for term, translation in terms:
-            for spelling in accumulate(token.joined for token in _tokens(term)):
-                key = spelling.casefold()
-                known = self._nodes.setdefault(key, ())
-            self._nodes[key] = (*known, (spelling, translation))
+            *prefixes, spelling = accumulate(token.joined for token in _tokens(term))
+            for prefix in prefixes:
+                self._nodes.setdefault(prefix.casefold(), ())
+            key = spelling.casefold()
+            self._nodes[key] = (*self._nodes.get(key, ()), (spelling, translation))
 
     def __len__(self) -> int:
         return len(self._nodes)
 
-    def longest(self, tokens: Sequence[_Token], first: int) -> tuple[int, str] | None:
-        """The last token and the translation of the longest term that starts at `first`."""
-        found, last, written = None, first, tokens[first].alone
-        while (spellings := self._nodes.get(written.casefold())) is not None:
-            if spellings and (translation := _by_case(written, spellings)):
-                found = last, translation
-            last += 1
-            if last == len(tokens):
+    def longest(self, tokens: Sequence[_TermToken], first: int) -> tuple[int, str] | None:
+        """Return the last token and the translation of the longest term that starts at `first`."""
+        found = None
+        written = ""
+        for last in range(first, len(tokens)):
+            written += tokens[last].joined if written else tokens[last].alone
+            spellings = self._nodes.get(written.casefold())
+            if spellings is None:
                 break
-            written += tokens[last].joined
+            if spellings and (translation := _translation_for_case(written, spellings)):
+                found = (last, translation)
         return found
 
 
@@ -68,47 +82,57 @@ class Terms:
     version: str = ""
 
     def find(self, text: str) -> list[TermMatch]:
-        """From left to right, the longest term at each place. Matches never overlap."""
-        tokens = list(_tokens(text)) if self.indexes else []
-        matches, first = [], 0
+        """Return the longest term at each place, from left to right. Matches never overlap."""
+        if not self.indexes:
+            return []
+        tokens = list(_tokens(text))
+        matches = []
+        first = 0
         while first < len(tokens):
-            found = [hit for index in self.indexes if (hit := index.longest(tokens, first))]
-            if found:
-                last, translation = max(found, key=lambda hit: hit[0])
+            hits = []
+            for index in self.indexes:
+                if hit := index.longest(tokens, first):
+                    hits.append(hit)
+            if hits:
+                last, translation = max(hits, key=lambda hit: hit[0])
                 matches.append(TermMatch(tokens[first].start, tokens[last].end, translation))
                 first = last
             first += 1
         return matches
 
 
-_fold_character = lru_cache(maxsize=8192)(fold)
-
-
-def _tokens(text: str) -> Iterator[_Token]:
-    previous_end, previous_unspaced = 0, True
+def _tokens(text: str) -> Iterator[_TermToken]:
+    previous_end = 0
+    previous_is_unspaced = True
     for found in _TOKEN.finditer(text):
         start, end = found.span()
-        unspaced = found.lastindex == _UNSPACED_GROUP
-        alone = joined = found[0]
+        is_unspaced = found.lastgroup == "unspaced"
+        alone = found[0]
         if not alone.isascii():
-            folded = _fold_character(alone) if end - start == 1 else fold(alone)
-            alone = joined = folded or alone
+            folded = _fold_character(alone) if len(alone) == 1 else fold(alone)
+            alone = folded or alone
+        joined = alone
         if start > previous_end > 0:
             if "\n" in text[previous_end:start]:
                 joined = "\n" + alone
-            elif not (unspaced or previous_unspaced):  # "USB 线" and "USB线" are one term
+            elif not (is_unspaced or previous_is_unspaced):  # "USB 线" and "USB线" are one term
                 joined = " " + alone
-        yield _Token(start, end, alone, joined)
-        previous_end, previous_unspaced = end, unspaced
+        yield _TermToken(start, end, alone, joined)
+        previous_end = end
+        previous_is_unspaced = is_unspaced
 
 
-def _by_case(written: str, spellings: Sequence[tuple[str, str]]) -> str | None:
-    """The exact spelling wins. Any case will do otherwise, but "us" is not "US"."""
+def _translation_for_case(written: str, spellings: Sequence[tuple[str, str]]) -> str | None:
+    """Choose among terms that differ only in case, and capitalise the translation like the text.
+
+    The exact spelling wins. Any case will do otherwise, but "us" is not the acronym "US".
+    """
     for spelling, translation in spellings:
         if spelling == written:
             return translation
-    for spelling, translation in sorted(spellings, key=lambda term: not term[0].islower()):
-        if spelling.isascii() and spelling.isupper() and _is_short_word(spelling):
+    lower_case_first = sorted(spellings, key=lambda term: not term[0].islower())
+    for spelling, translation in lower_case_first:
+        if _is_acronym(spelling):
             continue
         if written[0].isupper() and spelling[0].islower() and translation.split()[0].islower():
             return translation[0].title() + translation[1:]
@@ -116,5 +140,6 @@ def _by_case(written: str, spellings: Sequence[tuple[str, str]]) -> str | None:
     return None
 
 
-def _is_short_word(spelling: str) -> bool:
-    return spelling.isalpha() and len(spelling) <= _ACRONYM_LETTERS
+def _is_acronym(spelling: str) -> bool:
+    is_capitals = spelling.isascii() and spelling.isalpha() and spelling.isupper()
+    return is_capitals and len(spelling) <= _ACRONYM_LETTERS

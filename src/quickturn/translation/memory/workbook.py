@@ -1,4 +1,4 @@
-"""Excel workbooks. With defusedxml installed, openpyxl refuses XML entities."""
+"""Entries in Excel workbooks. With defusedxml installed, openpyxl refuses XML entities."""
 
 import io
 import re
@@ -15,7 +15,7 @@ from openpyxl.utils.escape import unescape
 
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.translation.memory import columns
-from quickturn.translation.memory.columns import NotText, Row
+from quickturn.translation.memory.columns import NotText, TableRow
 from quickturn.translation.memory.entries import EntryCollector
 
 MAX_UNPACKED_BYTES = 500_000_000
@@ -25,7 +25,8 @@ _EXCEL_DIGITS = 15
 _LOOKS_ESCAPED = re.compile("_(?=x[0-9A-Fa-f]{4}_)")
 
 
-def read_workbook(data: bytes, reading: EntryCollector, sheet: str | None) -> None:
+def read_workbook(data: bytes, collector: EntryCollector, sheet: str | None) -> None:
+    """Give the entries of one sheet to the collector: the named one, or the only one with any."""
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which go unread
         with _damage_explained():
             with ZipFile(io.BytesIO(data)) as archive:
@@ -35,11 +36,12 @@ def read_workbook(data: bytes, reading: EntryCollector, sheet: str | None) -> No
                 io.BytesIO(data), read_only=True, data_only=True, keep_links=False
             )
         with closing(book):
-            if chosen := _choose(book.worksheets, reading, sheet):
-                columns.read_table(columns.filled(_rows(chosen)), reading, "Row", ragged=True)
+            if chosen := _choose_sheet(book.worksheets, collector, sheet):
+                columns.read_table(columns.non_empty(_rows(chosen)), collector, "Row", ragged=True)
 
 
 def write_workbook(file: BinaryIO, rows: Sequence[Sequence[str]]) -> None:
+    """Write the rows as one sheet of text cells."""
     if len(rows) > _EXCEL_ROWS:
         raise LimitError(f"A sheet holds up to {_EXCEL_ROWS:,} rows. Export to .csv or .tmx.")
     book = openpyxl.Workbook(write_only=True)
@@ -49,36 +51,37 @@ def write_workbook(file: BinaryIO, rows: Sequence[Sequence[str]]) -> None:
     for row in rows:
         cells = [WriteOnlyCell(sheet, _LOOKS_ESCAPED.sub("_x005F_", text)) for text in row]
         for cell in cells:
-            cell.data_type, cell.number_format = "s", "@"  # text, even after it is edited
+            cell.data_type = "s"
+            cell.number_format = "@"  # text, even after it is edited
         sheet.append(cells)
     book.save(file)
 
 
-def _choose(sheets: Iterable[Any], reading: EntryCollector, wanted: str | None) -> Any:
-    tops = {s: list(islice(columns.filled(_rows(s)), columns.HEADER_ROWS)) for s in sheets}
+def _choose_sheet(sheets: Iterable[Any], collector: EntryCollector, wanted: str | None) -> Any:
+    tops = {s: list(islice(columns.non_empty(_rows(s)), columns.HEADER_ROWS)) for s in sheets}
     used = [sheet for sheet, top in tops.items() if top]
     if wanted:
         fitting = [sheet for sheet in used if sheet.title.casefold() == wanted.casefold()]
     else:
-        fitting = [sheet for sheet in used if columns.find_header(tops[sheet], reading)] or used
+        fitting = [sheet for sheet in used if columns.find_header(tops[sheet], collector)] or used
     if used and len(fitting) != 1:
         names = ", ".join(f"'{sheet.title}'" for sheet in used)
         raise InputError(f"Choose one of its sheets with --sheet: {names}.")
     if len(used) > 1:
-        reading.notes.append(f"Read only the sheet '{fitting[0].title}'.")
+        collector.notes.append(f"Read only the sheet '{fitting[0].title}'.")
     return fitting[0] if fitting else None
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _rows(sheet: Any) -> Iterator[TableRow]:
     sheet.reset_dimensions()  # some programs state too small a range
     with _damage_explained():
         rows = islice(sheet.iter_rows(), _EXCEL_ROWS)
         for number, cells in enumerate(rows, 1):
-            yield Row(number, [_text(cell) for cell in cells[:MAX_COLUMNS]])
+            yield TableRow(number, [_cell_text(cell) for cell in cells[:MAX_COLUMNS]])
 
 
-def _text(cell: Any) -> str:
-    """What the spreadsheet shows, where that is certain."""
+def _cell_text(cell: Any) -> str:
+    """Return what the spreadsheet shows in a cell, or `NotText` where that is not certain."""
     value = cell.value
     if cell.data_type == "e":
         return NotText(f"the error {value}")
@@ -93,15 +96,19 @@ def _text(cell: Any) -> str:
     style = cell.number_format
     if style in ("General", "@"):
         return f"{value:.{_EXCEL_DIGITS}g}"
-    if not (plain := re.fullmatch(r"(0+)(?:\.(0+))?(%?)(?:_ )?", style)):
+    plain = re.fullmatch(r"(0+)(?:\.(0+))?(%?)(?:_ )?", style)
+    if not plain:
         return NotText(f"a number in the format {style}")
     whole, decimals, percent = plain.groups("")
-    width = len(whole) + bool(decimals) + len(decimals)
-    return f"{value * (100 if percent else 1):0{width}.{len(decimals)}f}{percent}"
+    width = len(f"{whole}.{decimals}") if decimals else len(whole)
+    if percent:
+        value *= 100
+    return f"{value:0{width}.{len(decimals)}f}{percent}"
 
 
 @contextmanager
 def _damage_explained() -> Iterator[None]:
+    """Turn any failure to parse the workbook into one clear message."""
     try:
         yield
     except InputError:
