@@ -29,7 +29,6 @@ from quickturn.server.admission import Admission, AdmissionMiddleware
 from quickturn.server.auth import Authenticator, OriginMiddleware
 from quickturn.server.context import ContextMiddleware, PolicyIndex, ServerState, current_client
 from quickturn.server.errors import error_response
-from quickturn.server.interpreting import routes as interpreting
 from quickturn.server.openai import chat, models, speech, transcriptions
 from quickturn.server.realtime import routes as realtime
 from quickturn.server.tracing import TracingMiddleware
@@ -49,7 +48,6 @@ ROUTERS = [
     speech.router,
     models.router,
     realtime.router,
-    interpreting.router,
     admin.router,
     traces.router,
     openapi.router,

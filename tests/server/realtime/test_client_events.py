@@ -60,16 +60,16 @@ events = st.builds(
 def test_any_message_is_an_event_or_an_error_that_can_be_sent(text: str) -> None:
     session = ConversationConfig(instructions="")
     try:
-        match client.parse_event(text):
+        match client.parse_event(text, client.CLIENT_EVENTS):
             case client.UpdateSession(session=changes):
                 session = session.updated(changes)
             case client.CreateResponse(response=options):
                 session = session.updated(options.overrides())
             case client.CreateItem(item=item):
-                assert item.plain().id
+                assert item.to_item().id
     except InputError as error:
         assert len(to_json([describe_error(error), client.event_id(text)])) < 2000
-    RealtimeSessionCreateRequest.model_validate_json(to_json(session.spelled()))
+    RealtimeSessionCreateRequest.model_validate_json(to_json(session.to_dict()))
 
 
 def hearing(**changes: Any) -> dict[str, Any]:

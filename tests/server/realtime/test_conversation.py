@@ -229,13 +229,13 @@ async def test_a_late_cancel_spares_a_reply_that_the_client_has_not_heard_of(
     engine: Engine,
 ) -> None:
     async with engine.conversation() as conversation:
-        adapter = ConversationSession(conversation, engine.models, "sess", None)
+        session = ConversationSession("sess", "", conversation, engine.models)
         await conversation.respond()
-        [created, *_] = adapter.narrator.tell(await anext(conversation.events()))
+        [created, *_] = session.encoder.encode(await anext(conversation.events()), session.config)
         conversation.cancel()
         await conversation.respond()
         late = {"type": "response.cancel", "response_id": created["response"]["id"]}
-        assert (await adapter.answer(json.dumps(late)))["error"]["code"].endswith("not_active")
+        assert (await session.answer(json.dumps(late)))["error"]["code"].endswith("not_active")
         conversation.cancel()  # which raises unless the second reply is still in progress
 
 

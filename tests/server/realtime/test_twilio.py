@@ -11,8 +11,7 @@ from websockets.exceptions import InvalidStatus
 from quickturn.audio.samples import silence
 from quickturn.runtime.errors import InputError
 from quickturn.server import limits
-from quickturn.server.twilio import twiml
-from quickturn.server.twilio.messages import parse_message
+from quickturn.server.realtime.twilio import parse_message, transfer_twiml
 from tests.harness.realtime_client import AUDIO
 from tests.server.dialogue import HEARD, QUESTION, STORY, serving_with
 from tests.server.help_line import help_line
@@ -119,7 +118,7 @@ def test_a_server_with_keys_takes_no_calls_without_the_token(engine):
     ("to", "path"), [("sip:desk@example.com?a=1&b=2", "Dial/Sip"), ("<sales>", "Enqueue")]
 )
 def test_a_transfer_may_name_a_sip_address_or_a_queue(to, path):
-    assert ElementTree.fromstring(twiml.transfer(to).body).findtext(path) == to
+    assert ElementTree.fromstring(transfer_twiml(to).body).findtext(path) == to
 
 
 names = st.sampled_from(["event", "media", "payload", "dtmf", "digit", "mark", "name", "streamSid"])

@@ -104,15 +104,17 @@ async def test_a_bad_offer_or_session_is_explained(server, offer):
 
 
 def test_by_default_ice_listens_where_the_server_does_and_contacts_nobody():
-    ice = IceConfig.of(Settings(), "127.0.0.1")
+    ice = IceConfig.from_settings(Settings(), "127.0.0.1")
     assert (ice.addresses, ice.servers) == (["127.0.0.1"], [])
     offer = "v=0\na=candidate:1 1 udp 1 192.0.2.7 9 typ host\na=end-of-candidates\n"
-    assert ice.vetted(offer) == "v=0\r\n"
+    assert ice.filter_offer(offer) == "v=0\r\n"
 
 
 def test_ice_servers_and_addresses_come_from_the_settings():
     urls = "stun:stun.example.com, turn:ann:p%40ss@turn.example.com:3478"
-    ice = IceConfig.of(Settings(ice_servers=urls, ice_addresses="192.0.2.1"), "127.0.0.1")
+    ice = IceConfig.from_settings(
+        Settings(ice_servers=urls, ice_addresses="192.0.2.1"), "127.0.0.1"
+    )
     turn = ice.servers[1]
     assert (turn.urls, turn.username, turn.credential) == (
         "turn:turn.example.com:3478",
@@ -121,9 +123,9 @@ def test_ice_servers_and_addresses_come_from_the_settings():
     )
     assert ice.addresses == ["192.0.2.1"]
     offer = "a=candidate:1 1 udp 1 192.0.2.7 9 typ host\na=candidate:2 1 udp 1 a.local 9 typ host"
-    assert addresses(ice.vetted(offer)) == {"192.0.2.7"}
+    assert addresses(ice.filter_offer(offer)) == {"192.0.2.7"}
     with pytest.raises(QuickturnError, match="ice_servers") as refusal:
-        IceConfig.of(Settings(ice_servers="https://ann:secret@example.com"), "127.0.0.1")
+        IceConfig.from_settings(Settings(ice_servers="https://ann:secret@example.com"), "127.0.0.1")
     assert "secret" not in str(refusal.value)
 
 

@@ -1,67 +1,110 @@
-"""A server's open circuits, and who may reach each."""
+"""A server's open conversation sessions and calls, and who may reach each."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from starlette.requests import HTTPConnection
 
+from quickturn.conversation.upstream import AnyConversation
 from quickturn.engine import Engine
+from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import Tasks, explained
 from quickturn.server import limits
 from quickturn.server.admission import Admission
 from quickturn.server.context import current_client
 from quickturn.server.errors import logger
-from quickturn.server.realtime.circuit import Circuit
+from quickturn.server.realtime.call import CallSession
 from quickturn.server.realtime.conversation import ConversationSession
 
+S = TypeVar("S", bound=ConversationSession)
 
-class Switchboard:
+_FIRST_TRANSPORT_S = 60  # a new session hangs up unless one is attached by then
+
+
+class SessionRegistry:
+    """Opens sessions, and holds each in a task of its own so that it outlives its connections."""
+
     def __init__(self, engine: Engine, admission: Admission) -> None:
-        self.sessions: dict[str, Circuit] = {}  # opened by a socket
-        self.calls: dict[str, Circuit] = {}  # over WebRTC or by telephone
         self.tasks = Tasks(lambda error: logger.error("A call failed. %s", error))
-        self._engine, self._admission = engine, admission
+        self._engine = engine
+        self._admission = admission
+        self._sessions: dict[str, ConversationSession] = {}  # opened by a socket
+        self._calls: dict[str, CallSession] = {}  # over WebRTC or by telephone
 
-    @classmethod
-    def of(cls, connection: HTTPConnection) -> "Switchboard":
+    @staticmethod
+    def of(connection: HTTPConnection) -> "SessionRegistry":
+        """Return the registry of the app that a request or a socket came to."""
         state = connection.app.state
-        if not hasattr(state, "switchboard"):
-            state.switchboard = cls(state.engine, state.admission)
-        switchboard: Switchboard = state.switchboard
-        return switchboard
+        if not hasattr(state, "sessions"):
+            state.sessions = SessionRegistry(state.engine, state.admission)
+        registry: SessionRegistry = state.sessions
+        return registry
 
-    async def open(
+    async def open_session(
+        self, session_id: str, owner: str, changes: dict[str, Any]
+    ) -> ConversationSession:
+        """Open a conversation session for a socket, with some changes to the default settings."""
+        make = partial(ConversationSession, session_id, owner)
+        return await self._open(self._sessions, make, changes or None, ExitStack())
+
+    async def open_call(
+        self, call_id: str, owner: str | None, changes: dict[str, Any], sample_rate: int
+    ) -> CallSession:
+        """Open a call whose replies are played at a sample rate. Raises `BusyError` if full."""
+        # A call outlasts its request, so it has its own ticket. With a key, it has been let in.
+        ticket = self._admission.admit("call", owner, returning=owner is not None)
+        ticket.has_seat = False
+        self._admission.note_talk(ticket)
+        held = ExitStack()
+        held.enter_context(ticket)
+        make = partial(CallSession, call_id, owner, sample_rate=sample_rate, ticket=ticket)
+        return await self._open(self._calls, make, changes, held)
+
+    def find_session(self, session_id: str) -> ConversationSession:
+        return _find(self._sessions, session_id)
+
+    def find_call(self, call_id: str) -> CallSession:
+        return _find(self._calls, call_id)
+
+    def limit_dropped_sessions(self, owner: str | None) -> None:
+        """End the oldest of a key's dropped sessions, if it has too many waiting to be resumed."""
+        dropped = [
+            (session.dropped_at_s, session.id)
+            for session in self._sessions.values()
+            if session.dropped_at_s and session.owner == owner
+        ]
+        for _, session_id in sorted(dropped)[: -limits.DROPPED_SESSIONS]:
+            self._sessions[session_id].hang_up()
+
+    async def _open(
         self,
-        circuit_id: str,
-        owner: str | None,
-        session: dict[str, Any],
-        track_rate: int | None = None,
-    ) -> Circuit:
-        """The circuit hangs up by itself unless something carries it soon."""
-        circuits = self.sessions if track_rate is None else self.calls
-        held, ticket = ExitStack(), None
-        if track_rate:  # it outlasts its request, which the guard has let in if it had a key
-            ticket = self._admission.admit("call", owner, returning=owner is not None)
-            ticket.has_seat = False
-            self._admission.note_talk(ticket)
-            held.enter_context(ticket)
-        opened: asyncio.Future[Circuit] = asyncio.get_running_loop().create_future()
+        sessions: dict[str, S],
+        make: Callable[[AnyConversation, ModelRegistry], S],
+        changes: dict[str, Any] | None,
+        held: ExitStack,
+    ) -> S:
+        """Start the task that holds a session, and return the session once it is configured.
+
+        `held` is closed when that task ends.
+        """
+        opened: asyncio.Future[S] = asyncio.get_running_loop().create_future()
 
         async def hold() -> None:
             try:
                 async with self._engine.conversation() as conversation:
-                    adapter = ConversationSession(
-                        conversation, self._engine.models, circuit_id, track_rate
-                    )
-                    if session or track_rate:
-                        await adapter.update(session)
-                    circuit = circuits[circuit_id] = Circuit(circuit_id, owner, adapter, ticket)
-                    opened.set_result(circuit)
-                    await circuit.over.wait()
-                    if circuits.get(circuit_id) is circuit:
-                        del circuits[circuit_id]
+                    session = make(conversation, self._engine.models)
+                    if changes is not None:
+                        await session.update(changes)
+                    session.hang_up_after(_FIRST_TRANSPORT_S)
+                    sessions[session.id] = session
+                    opened.set_result(session)
+                    await session.ended.wait()
+                    if sessions.get(session.id) is session:  # a telephone call's id may be reused
+                        del sessions[session.id]
             except Exception as error:
                 if opened.done():
                     raise
@@ -70,22 +113,13 @@ class Switchboard:
         self.tasks.start(hold()).add_done_callback(lambda _: held.close())
         return await asyncio.shield(opened)
 
-    def forget_oldest_dropped(self, owner: str | None) -> None:
-        circuits = self.sessions.values()
-        dropped = [
-            (circuit.dropped_at_s, circuit.id)
-            for circuit in circuits
-            if circuit.dropped_at_s and circuit.owner == owner
-        ]
-        for _, circuit_id in sorted(dropped)[: -limits.DROPPED_SESSIONS]:
-            self.sessions[circuit_id].hang_up()
 
-
-def find(circuits: dict[str, Circuit], circuit_id: str) -> Circuit:
-    """Another key's circuit looks like one that does not exist."""
-    circuit = circuits.get(circuit_id)
+def _find(sessions: dict[str, S], session_id: str) -> S:
+    """Return a session that the current client may reach. Another key's seems not to exist."""
     client = current_client()
+    # A telephone call has no owner. Every API key reaches it, but no client secret does.
     owners = (client.owner, None) if client.preset is None else (client.owner,)
-    if circuit is None or circuit.over.is_set() or circuit.owner not in owners:
-        raise InputError(f"{circuit_id[:100]!r} has ended, or never began.", code="not_found")
-    return circuit
+    session = sessions.get(session_id)
+    if session is None or session.ended.is_set() or session.owner not in owners:
+        raise InputError(f"{session_id[:100]!r} has ended, or never began.", code="not_found")
+    return session

@@ -1,179 +1,187 @@
-"""Realtime transcription sessions: each stretch of speech is an item, with its words as deltas."""
+"""A transcription session: each utterance is an item, whose words are sent as they are settled."""
 
 import asyncio
+from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, Self, TypeAlias
 
-from starlette.websockets import WebSocket
-
-from quickturn.audio.input import NoiseRemover
-from quickturn.conversation.events import Item
+from quickturn.audio.input import AudioInput
+from quickturn.audio.samples import Samples
+from quickturn.conversation.events import Item, TurnCommitted
 from quickturn.conversation.history import new_id
 from quickturn.engine import Engine
 from quickturn.interpreting.directions import glossary_hot_words
 from quickturn.interpreting.options import InterpreterOptions
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.store import in_store_thread
-from quickturn.runtime.tasks import first_of
 from quickturn.runtime.telemetry.record import Api
-from quickturn.server.context import current_client
 from quickturn.server.errors import FieldError
-from quickturn.server.interpreting.exchange import answer_each
-from quickturn.server.interpreting.transcription_protocol import Session
 from quickturn.server.realtime import client_events as client
-from quickturn.server.realtime import sockets
-from quickturn.server.realtime.config import ServerVad
-from quickturn.server.realtime.microphone import Microphone
-from quickturn.server.realtime.server_events import event, spell
+from quickturn.server.realtime.config import ServerVad, TranscriptionConfig
+from quickturn.server.realtime.server_events import (
+    ServerEvent,
+    committed_events,
+    event,
+    transcript_delta_event,
+)
+from quickturn.server.realtime.session import RealtimeSession
 from quickturn.server.tracing import UtteranceTracer
 from quickturn.stt.captions import Caption, Captioner
 from quickturn.stt.options import RecognitionOptions, spoken_languages
 
-_HEARD = "conversation.item.input_audio_transcription"
-
-
-async def transcription_session(
-    socket: WebSocket, engine: Engine, changes: dict[str, Any] | None, *, created: bool
-) -> None:
-    """`created` says that the client has had `session.created`, and asked for these changes."""
-    session = Session().updated(changes or {})
-    hearing = await _hearing(session, engine, current_client().owner)
-    greeting = "session.updated" if created else "session.created"
-    await sockets.send(socket, event(greeting, session=session.model_dump()))
-    await _Transcribing(socket, engine, session, hearing).run()
-
-
-async def _hearing(session: Session, engine: Engine, owner: str) -> RecognitionOptions:
-    asked = session.audio.input.transcription
-    languages = spoken_languages(asked.language or asked.languages)
-    languages = languages or engine.settings.languages
-    options = InterpreterOptions(glossary=session.quickturn.glossary or None, owner=owner)
-    terms = await in_store_thread(
-        lambda: glossary_hot_words(engine.translation.memory, options, languages)
-    )
-    vad = session.audio.input.turn_detection
-    pause_ms = vad.silence_duration_ms if isinstance(vad, ServerVad) else None
-    hearing = RecognitionOptions(
-        languages, (*asked.keywords, *terms), asked.prompt, pause_ms=pause_ms
-    )
-    hearing.hints(await engine.models.recogniser(*languages))
-    return hearing
+_FlushReason: TypeAlias = Literal["commit", "clear"]
+_TENTATIVE_LEAD_S = 0.5  # tentative words have no times, and are taken to have begun this long ago
 
 
 @dataclass
-class _Turn:
+class _OpenItem:
     start_s: float
     id: str = field(default_factory=lambda: new_id("item"))
     text: str = ""
 
 
-class _Transcribing:
+class TranscriptionSession(RealtimeSession[client.ClientEvent]):
+    """Live captions. An item ends at a pause, or without turn detection at the client's commit."""
+
+    client_events = client.CLIENT_EVENTS
+
     def __init__(
-        self, socket: WebSocket, engine: Engine, session: Session, hearing: RecognitionOptions
+        self, engine: Engine, owner: str, config: TranscriptionConfig, options: RecognitionOptions
     ) -> None:
-        self._socket, self._engine, self._session, self._hearing = socket, engine, session, hearing
-        self._microphone = Microphone(session.audio.input.format)
-        self._noise: NoiseRemover | None = None
+        super().__init__(config.audio.input.format)
+        self._engine = engine
+        self._owner = owner
+        self._config = config
+        self._options = options
+        self._input = AudioInput()
         # Not opened until the first audio, as the languages choose the recogniser.
         self._captioner: asyncio.Future[Captioner] = asyncio.get_running_loop().create_future()
-        self._turn: _Turn | None = None
+        self._has_uncommitted_audio = False
+        self._flushes: deque[_FlushReason] = deque()  # that no caption has answered yet
+        self._item: _OpenItem | None = None
         self._previous_id: str | None = None
-        self._ended_s = 0.0
-        self._buffered = False
-        self._requests: list[str] = []  # for each flush that has yet to be answered, its reason
-        self._utterances = UtteranceTracer(Api.CAPTION)
+        self._previous_end_s = 0.0
+        self._tracer = UtteranceTracer(Api.CAPTION)
 
-    async def run(self) -> None:
-        await first_of(answer_each(self._socket, self._apply), self._narrate())
+    @classmethod
+    async def open(cls, engine: Engine, owner: str, changes: dict[str, Any]) -> Self:
+        """Start a session with some settings. Raises if they cannot be met."""
+        config = TranscriptionConfig().updated(changes)
+        return cls(engine, owner, config, await _recognition_options(config, engine, owner))
 
-    async def _apply(self, text: str | None) -> None:
-        match request := client.parse_event(text):
-            case client.Append():
-                await self._hear(request.audio)
-            case client.Commit():
-                if not self._buffered:
+    def describe(self) -> dict[str, Any]:
+        return self._config.model_dump()
+
+    async def handle(self, request: client.ClientEvent) -> ServerEvent | None:
+        match request:
+            case client.AppendAudio():
+                if not self._captioner.done():
+                    captioner = await Captioner.open(self._engine.models, self._options)
+                    self._captioner.set_result(captioner)
+                await self._append_audio(request.audio)
+            case client.CommitAudio():
+                if not self._has_uncommitted_audio:
                     raise InputError("No audio to commit.", code="input_audio_buffer_commit_empty")
                 self._flush("commit")
-            case client.Clear():
-                self._microphone.clear()
-                if self._buffered:
+            case client.ClearAudio():
+                self._decoder.clear()
+                if self._has_uncommitted_audio:
                     self._captioner.result().clear()
                     self._flush("clear")
-                await self._send("input_audio_buffer.cleared")
+                return event("input_audio_buffer.cleared")
             case client.UpdateSession():
-                await self._configure(self._session.updated(request.session))
-                await self._send("session.updated", session=self._session.model_dump())
+                await self._configure(self._config.updated(request.session))
+                return self.session_event("session.updated")
             case _:
                 raise FieldError("type", f"A transcription session does not take '{request.type}'.")
+        return None
 
-    async def _hear(self, audio: bytes) -> None:
-        if not self._captioner.done():
-            self._captioner.set_result(await Captioner.open(self._engine.models, self._hearing))
-        wanted = self._session.audio.input.noise_reduction
-        self._noise = (self._noise or NoiseRemover()) if wanted else None
-        async for samples in self._microphone.blocks(audio):
-            self._buffered = True
-            self._utterances.heard(samples)
-            await self._captioner.result().hear(
-                self._noise.clean(samples) if self._noise else samples
-            )
+    async def hear(self, samples: Samples) -> None:
+        self._has_uncommitted_audio = True
+        self._tracer.heard(samples)
+        self._input.suppress_noise = self._config.audio.input.noise_reduction is not None
+        await self._captioner.result().hear(self._input.clean(samples))
 
-    def _flush(self, reason: str) -> None:
-        self._buffered = False
-        self._requests.append(reason)
+    async def run(self) -> None:
+        captioner = await self._captioner
+        async for caption in captioner.captions():
+            flush = self._flushes.popleft() if caption.flushed else None
+            next_flush = self._flushes[0] if self._flushes else None
+            if "clear" in (flush, next_flush):  # these words are from audio that was cleared
+                self._item = None
+            else:
+                await self._send_caption(caption, committed=flush == "commit")
+
+    async def _configure(self, config: TranscriptionConfig) -> None:
+        options = await _recognition_options(config, self._engine, self._owner)
+        if self._captioner.done():
+            self._captioner.result().configure(options)
+        self._set_input_format(config.audio.input.format)
+        self._config = config
+        self._options = options
+
+    def _flush(self, reason: _FlushReason) -> None:
+        self._has_uncommitted_audio = False
+        self._flushes.append(reason)
         self._captioner.result().flush()
 
-    async def _configure(self, session: Session) -> None:
-        hearing = await _hearing(session, self._engine, current_client().owner)
-        if self._captioner.done():
-            self._captioner.result().configure(hearing)
-        if session.audio.input.format != self._microphone.format:
-            self._microphone = Microphone(session.audio.input.format)
-        self._session, self._hearing = session, hearing
+    async def _send_caption(self, caption: Caption, *, committed: bool) -> None:
+        """Send what a caption adds to the open item. `committed` if it answers a commit."""
+        detected = self._config.audio.input.turn_detection is not None and not committed
+        if caption.text or caption.tentative or committed:
+            item = self._item or await self._start_item(caption, detected=detected)
+            await self._send_words(item, caption)
+        if timing := self._tracer.note(caption):
+            await self.send(event("quickturn.utterance.timing", **timing))
+        if self._item and (committed or (detected and caption.utterance_ended)):
+            await self._end_item(self._item, caption.heard_s, detected=detected)
 
-    async def _narrate(self) -> None:
-        async for caption in (await self._captioner).captions():
-            detects = self._session.audio.input.turn_detection is not None
-            request = self._requests.pop(0) if caption.flushed else None
-            if "clear" in (request, *self._requests[:1]):
-                self._turn = None
-                continue
-            if caption.text or caption.tentative or request:
-                await self._tell_words(caption, detects=detects and not request)
-            if timing := self._utterances.note(caption):
-                await sockets.send(self._socket, event("quickturn.utterance.timing", **timing))
-            if self._turn and (request or (detects and caption.utterance_ended)):
-                await self._end(self._turn, caption, detected=not request)
-
-    async def _tell_words(self, caption: Caption, *, detects: bool) -> None:
-        if not self._turn:
-            start_s = caption.committed[0].start_s if caption.committed else caption.heard_s - 0.5
-            self._turn = _Turn(max(start_s, self._ended_s) if detects else self._ended_s)
-            if detects:
-                at = {"item_id": self._turn.id, "audio_start_ms": round(self._turn.start_s * 1000)}
-                await self._send("input_audio_buffer.speech_started", **at)
-        turn = self._turn
-        if delta := caption.text if turn.text else caption.text.lstrip():
-            turn.text += delta
-            await self._send(f"{_HEARD}.delta", item_id=turn.id, content_index=0, delta=delta)
-        partial = (turn.text + caption.tentative).strip()
-        await self._send("quickturn.transcript.partial", item_id=turn.id, text=partial)
-
-    async def _end(self, turn: _Turn, caption: Caption, *, detected: bool) -> None:
-        place, item = (
-            {"previous_item_id": self._previous_id},
-            Item(turn.id, "user", turn.text, True),
-        )
-        self._turn, self._previous_id, self._ended_s = None, turn.id, caption.heard_s
+    async def _start_item(self, caption: Caption, *, detected: bool) -> _OpenItem:
+        item = _OpenItem(self._previous_end_s)
+        self._item = item
         if detected:
-            at = {"item_id": turn.id, "audio_end_ms": round(caption.heard_s * 1000)}
-            await self._send("input_audio_buffer.speech_stopped", **at)
-        usage = {"type": "duration", "seconds": round(max(caption.heard_s - turn.start_s, 0), 3)}
-        done = {"item_id": turn.id, "content_index": 0, "transcript": turn.text, "usage": usage}
-        await self._send("input_audio_buffer.committed", **place, item_id=turn.id)
-        await self._send("conversation.item.added", **place, item=spell(item))
-        await self._send(f"{_HEARD}.completed", **done)
-        await self._send("conversation.item.done", **place, item=spell(item))
+            words = caption.committed
+            speech_start_s = words[0].start_s if words else caption.heard_s - _TENTATIVE_LEAD_S
+            item.start_s = max(speech_start_s, self._previous_end_s)
+            fields = {"item_id": item.id, "audio_start_ms": round(item.start_s * 1000)}
+            await self.send(event("input_audio_buffer.speech_started", **fields))
+        return item
 
-    async def _send(self, kind: str, **fields: object) -> None:
-        await sockets.send(self._socket, event(kind, **fields))
+    async def _send_words(self, item: _OpenItem, caption: Caption) -> None:
+        delta = caption.text if item.text else caption.text.lstrip()
+        if delta:
+            item.text += delta
+            await self.send(transcript_delta_event(item.id, delta))
+        partial = (item.text + caption.tentative).strip()
+        await self.send(event("quickturn.transcript.partial", item_id=item.id, text=partial))
+
+    async def _end_item(self, item: _OpenItem, end_s: float, *, detected: bool) -> None:
+        duration_s = round(max(end_s - item.start_s, 0), 3)
+        said = Item(item.id, "user", item.text, spoken=True)
+        turn = TurnCommitted(said, self._previous_id, duration_s)
+        self._item = None
+        self._previous_id = item.id
+        self._previous_end_s = end_s
+        if detected:
+            fields = {"item_id": item.id, "audio_end_ms": round(end_s * 1000)}
+            await self.send(event("input_audio_buffer.speech_stopped", **fields))
+        for message in committed_events(turn, with_delta=False):
+            await self.send(message)
+
+
+async def _recognition_options(
+    config: TranscriptionConfig, engine: Engine, owner: str
+) -> RecognitionOptions:
+    """Work out what to listen for, with the glossaries' terms. Raises if it cannot be done."""
+    asked = config.audio.input.transcription
+    languages = spoken_languages(asked.language or asked.languages) or engine.settings.languages
+    glossaries = InterpreterOptions(glossary=config.quickturn.glossary or None, owner=owner)
+    terms = await in_store_thread(  # the first use of `engine.translation` is slow too
+        lambda: glossary_hot_words(engine.translation.memory, glossaries, languages)
+    )
+    vad = config.audio.input.turn_detection
+    pause_ms = vad.silence_duration_ms if isinstance(vad, ServerVad) else None
+    hot_words = (*asked.keywords, *terms)
+    options = RecognitionOptions(languages, hot_words, asked.prompt, pause_ms=pause_ms)
+    options.hints(await engine.models.recogniser(*languages))  # raises for an unknown language
+    return options

@@ -1,115 +1,127 @@
-"""`WS /v1/realtime/translations`: client events become calls on an interpreter, and back."""
+"""A translation session: client events become calls on an `Interpreter`, and its events go back."""
 
 import asyncio
-import base64
-from collections.abc import Iterator
-from typing import assert_never
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from typing import Any, assert_never
 
-from starlette.websockets import WebSocket
-
-import quickturn.translation.service  # noqa: F401  (loaded with this module, off the event loop)
 from quickturn.audio import wire
+from quickturn.audio.samples import Samples
 from quickturn.engine import Engine
 from quickturn.interpreting.events import Event, Failed, Phrase, Spoken
 from quickturn.interpreting.interpreter import Interpreter
-from quickturn.models.recogniser import text_of
-from quickturn.runtime.tasks import first_of
+from quickturn.models.recogniser import TimedWord, text_of
 from quickturn.runtime.telemetry.record import Api
-from quickturn.server.context import current_client
-from quickturn.server.interpreting.exchange import answer_each
-from quickturn.server.interpreting.translation_protocol import EVENT, Append, Close, Session
-from quickturn.server.realtime import client_events, sockets
-from quickturn.server.realtime.microphone import Microphone
+from quickturn.server.realtime import client_events as client
+from quickturn.server.realtime.config import TranslationConfig
 from quickturn.server.realtime.server_events import ServerEvent, error_event, event
+from quickturn.server.realtime.session import RealtimeSession
 from quickturn.server.tracing import UtteranceTracer
 from quickturn.stt.captions import Caption
 
 
-class TranslationSession:
-    def __init__(self, socket: WebSocket, engine: Engine) -> None:
-        self._socket, self._engine = socket, engine
-        named = {"model": socket.query_params.get("model")}
-        self._session = Session().updated(named).updated(current_client().preset or {})
-        self._microphone = Microphone(self._session.audio.input.format)
-        # Not opened until the languages are known, as they choose the recogniser.
-        self._opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+class TranslationSession(RealtimeSession[client.TranslationClientEvent]):
+    """Live captions, their translation and its audio. The caller must `aclose` it."""
+
+    client_events = client.TRANSLATION_CLIENT_EVENTS
+
+    def __init__(self, engine: Engine, owner: str, config: TranslationConfig) -> None:
+        super().__init__(config.audio.input.format)
+        self._engine = engine
+        self._owner = owner
+        self._config = config
+        # Not opened until the first update or audio, as the languages choose the recogniser.
         self._interpreter: Interpreter | None = None
-        self._utterances = UtteranceTracer(Api.INTERPRETING)
+        self._opened_or_closed = asyncio.Event()
+        self._tracer = UtteranceTracer(Api.INTERPRETING)
 
-    async def run(self) -> None:
-        await sockets.send(self._socket, event("session.created", session=self._session.spelled()))
-        try:
-            await first_of(answer_each(self._socket, self._apply), self._narrate())
-        finally:
-            if self._interpreter:
-                await self._interpreter.close()
+    def describe(self) -> dict[str, Any]:
+        return self._config.to_dict()
 
-    async def _narrate(self) -> None:
-        await self._opened
-        if self._interpreter:
-            async for happened in self._interpreter.events():
-                for message in _told(happened, self._interpreter.options.sample_rate):
-                    await sockets.send(self._socket, message)
-                if timing := self._utterances.note(happened, self._interpreter.options.sample_rate):
-                    await sockets.send(self._socket, event("quickturn.utterance.timing", **timing))
-        await sockets.send(self._socket, event("session.closed"))
-
-    async def _apply(self, text: str | None) -> None:
-        match request := client_events.parse_as(EVENT, text):
-            case Append():
-                interpreter = self._interpreter or await self._configure(self._session)
-                async for samples in self._microphone.blocks(request.audio):
-                    self._utterances.heard(samples)
-                    await interpreter.hear(samples)
-            case client_events.UpdateSession():
-                await self._configure(session := self._session.updated(request.session))
-                await sockets.send(
-                    self._socket, event("session.updated", session=session.spelled())
-                )
-            case Close():
+    async def handle(self, request: client.TranslationClientEvent) -> ServerEvent | None:
+        match request:
+            case client.AppendTranslationAudio():
+                if not self._interpreter:
+                    await self._configure(self._config)
+                await self._append_audio(request.audio)
+            case client.UpdateSession():
+                await self._configure(self._config.updated(request.session))
+                return self.session_event("session.updated")
+            case client.CloseSession():
                 if self._interpreter:
                     self._interpreter.finish()
-                elif not self._opened.done():
-                    self._opened.set_result(None)
+                self._opened_or_closed.set()
             case _:
                 assert_never(request)
+        return None
 
-    async def _configure(self, session: Session) -> Interpreter:
-        options, engine = session.options(current_client().owner), self._engine
+    async def hear(self, samples: Samples) -> None:
+        assert self._interpreter
+        self._tracer.heard(samples)
+        await self._interpreter.hear(samples)
+
+    async def run(self) -> None:
+        await self._opened_or_closed.wait()
+        if self._interpreter:
+            async for happened in self._interpreter.events():
+                sample_rate = self._interpreter.options.sample_rate
+                for message in _encode(happened, sample_rate):
+                    await self.send(message)
+                if timing := self._tracer.note(happened, sample_rate):
+                    await self.send(event("quickturn.utterance.timing", **timing))
+        await self.send(event("session.closed"))
+
+    async def aclose(self) -> None:
+        """Stop the interpreter, whether or not it has finished."""
+        if self._interpreter:
+            await self._interpreter.close()
+
+    async def _configure(self, config: TranslationConfig) -> None:
+        options = config.interpreter_options(self._owner)
         if self._interpreter:
             await self._interpreter.configure(options)
         else:
+            engine = self._engine
             self._interpreter = await Interpreter.open(engine.models, engine.translation, options)
-            self._opened.set_result(None)
-        if session.audio.input.format != self._microphone.format:
-            self._microphone = Microphone(session.audio.input.format)
-        self._session = session
-        return self._interpreter
+            self._opened_or_closed.set()
+        self._set_input_format(config.audio.input.format)
+        self._config = config
 
 
-def _told(happened: Event, sample_rate: int) -> Iterator[ServerEvent]:
+def _encode(happened: Event, sample_rate: int) -> Iterator[ServerEvent]:
+    """Yield the protocol's events for one of the interpreter's."""
     match happened:
-        case Caption():
-            yield from _text("input", happened, happened.utterance_ended)
-        case Phrase():
-            yield from _text("output", happened, happened.sentence_ended)
+        case Caption(committed=said, utterance_ended=ended):
+            yield from _transcript_events("input", happened, said, ended)
+        case Phrase(source=said, sentence_ended=ended):
+            yield from _transcript_events("output", happened, said, ended)
         case Spoken(samples, language):
-            delta = base64.b64encode(wire.encode(samples, "pcm16")).decode()
-            form = {"format": "pcm16", "sample_rate": sample_rate, "channels": 1}
-            yield event("session.output_audio.delta", delta=delta, language=language, **form)
+            yield event(
+                "session.output_audio.delta",
+                delta=b64encode(wire.encode(samples, "pcm16")),
+                language=language,
+                format="pcm16",
+                sample_rate=sample_rate,
+                channels=1,
+            )
         case Failed(error):
             yield error_event(error)
         case _:
             assert_never(happened)
 
 
-def _text(side: str, words: Caption | Phrase, ended: bool) -> Iterator[ServerEvent]:
-    about = {"language": words.language, "elapsed_ms": round(words.heard_s * 1000)}
-    if words.text:
-        yield event(f"session.{side}_transcript.delta", delta=words.text, **about)
-    if said := words.committed if isinstance(words, Caption) else words.source:
-        times = {"start_ms": round(said[0].start_s * 1000), "end_ms": round(said[-1].end_s * 1000)}
-        about["said"] = {"text": text_of(said), **times}
-    yield event(
-        f"quickturn.{side}_transcript.tentative", text=words.tentative, ended=ended, **about
-    )
+def _transcript_events(
+    side: str, update: Caption | Phrase, said: Sequence[TimedWord], ended: bool
+) -> Iterator[ServerEvent]:
+    """Yield the committed text as OpenAI's delta, and then the tentative text as our own event."""
+    fields = {"language": update.language, "elapsed_ms": round(update.heard_s * 1000)}
+    if update.text:
+        yield event(f"session.{side}_transcript.delta", delta=update.text, **fields)
+    if said:
+        fields["said"] = {
+            "text": text_of(said),
+            "start_ms": round(said[0].start_s * 1000),
+            "end_ms": round(said[-1].end_s * 1000),
+        }
+    kind = f"quickturn.{side}_transcript.tentative"
+    yield event(kind, text=update.tentative, ended=ended, **fields)

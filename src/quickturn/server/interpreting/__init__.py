@@ -1,1 +1,0 @@
-"""Live captions and translation over the Realtime protocols."""

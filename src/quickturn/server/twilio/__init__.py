@@ -1,1 +1,0 @@
-"""Telephone calls through Twilio: its voice webhook, and its Media Streams socket."""

@@ -1,1 +1,0 @@
-"""Realtime calls over WebRTC. Only `routes` is light to import."""
