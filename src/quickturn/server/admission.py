@@ -27,6 +27,7 @@ from quickturn.server import limits
 from quickturn.server.auth import Authenticator
 from quickturn.server.context import ClientContext, current_client
 from quickturn.server.errors import error_response
+from quickturn.server.policy import KEYLESS
 
 # Work is for the models. A socket is one that carries no call. Reads and writes are the rest.
 TicketKind: TypeAlias = Literal["call", "socket", "work", "read", "write"]
@@ -340,7 +341,7 @@ class AdmissionMiddleware:
         size = int(stated) if stated.isdecimal() else 0
         try:
             limited.check_size(size)
-            if client.policy.needs_key:
+            if client.policy.key not in KEYLESS:
                 await self._authenticator.identify(connection, client)
                 if ticket := self._ticket(connection, client):
                     limited.hold(ticket)

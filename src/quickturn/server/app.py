@@ -11,7 +11,7 @@ A request passes through these, from the outside in:
 """
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -36,8 +36,8 @@ from quickturn.server.translation import images, jobs, live, memory, stream
 
 # They are tried in order, so those with the quickest replies come first.
 ROUTERS = [
-    libretranslate.router,
     chat.router,
+    libretranslate.router,
     deepl.router,
     stream.router,
     live.router,
@@ -76,7 +76,9 @@ def create_app(
     authenticator = Authenticator(engine.settings)
     api = FastAPI(
         openapi_url=None,  # ours is in `openapi`, without the pages that load from a CDN
-        lifespan=_connect_remotes,
+        # Not `include_router`, which builds each route a second time and slows every match.
+        routes=[route for router in ROUTERS for route in router.routes],
+        lifespan=_lifespan,
         middleware=[
             Middleware(OriginMiddleware, engine.settings),
             Middleware(AdmissionMiddleware, admission, authenticator),
@@ -89,8 +91,6 @@ def create_app(
         # Its spans would copy the query string, which may hold a key and a text.
         telemetry={"tracing": False},
     )
-    for router in ROUTERS:
-        api.include_router(router)
     api.state.engine = engine
     api.state.admission = admission
     api.state.secrets = authenticator.secrets
@@ -106,11 +106,14 @@ def compressed(app: ASGIApp) -> ASGIApp:
 
 
 @asynccontextmanager
-async def _connect_remotes(api: FastAPI) -> AsyncIterator[None]:
-    """Open the connections to remote models on the server's own loop, to which they belong."""
+async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
+    """Connect to the remote models on the server's own loop, and run the routers' lifespans."""
     engine: Engine = api.state.engine
     engine.routing.attend()
-    yield
+    async with AsyncExitStack() as lifespans:
+        for router in ROUTERS:
+            await lifespans.enter_async_context(router.lifespan_context(api))
+        yield
 
 
 async def _answer_error(_: HTTPConnection, error: Exception) -> JSONResponse:

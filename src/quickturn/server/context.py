@@ -25,7 +25,7 @@ from quickturn.runtime.context import (
     set_owner,
 )
 from quickturn.runtime.telemetry.record import Outcome, Record, user_number
-from quickturn.server.policy import DEFAULT_POLICY, AdmissionClass, RoutePolicy, policy_of
+from quickturn.server.policy import DEFAULT_POLICY, KEYLESS, AdmissionClass, RoutePolicy, policy_of
 
 if TYPE_CHECKING:
     from quickturn.translation.service import TranslationService
@@ -196,7 +196,7 @@ def _first_segment(path: str) -> str:
 
 def _for_wrong_method(declared: RoutePolicy) -> RoutePolicy:
     """Return the policy of a request that will get a 405, and so does none of the route's work."""
-    key = "required" if declared.needs_key else declared.key
+    key = declared.key if declared.key in KEYLESS else "required"
     trace = None if declared.trace is None else DEFAULT_POLICY.trace
     return RoutePolicy(declared.api, key, trace=trace)
 

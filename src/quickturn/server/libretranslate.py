@@ -149,16 +149,23 @@ class SuggestResponse(TypedDict):
     success: bool
 
 
-@router.post("/translate", response_model=TranslateResponse | BatchTranslateResponse)
+@router.post("/translate")
 @policy(api=LIBRETRANSLATE, admission="work", trace=Api.TRANSLATION)
-async def translate(asked: Annotated[TranslateRequest, any_fields(TranslateRequest)]) -> Response:
+async def translate(
+    asked: Annotated[TranslateRequest, any_fields(TranslateRequest)],
+) -> TranslateResponse | BatchTranslateResponse:
     """Translate a text, or a list of texts."""
     client = current_client()
     translations = await client.engine.translation.translate(asked.q, asked.options(client.owner))
-    replies = [dict(asked.reply(translation)) for translation in translations]
+    replies = [asked.reply(translation) for translation in translations]
     if isinstance(sent_fields()["q"], str):
-        return json_response(replies[0])
-    return json_response({field: [reply[field] for reply in replies] for field in replies[0]})
+        return replies[0]
+    batch = BatchTranslateResponse(translatedText=[reply["translatedText"] for reply in replies])
+    if "detectedLanguage" in replies[0]:
+        batch["detectedLanguage"] = [reply["detectedLanguage"] for reply in replies]
+    if "alternatives" in replies[0]:
+        batch["alternatives"] = [reply["alternatives"] for reply in replies]
+    return batch
 
 
 @router.get(
@@ -172,7 +179,7 @@ async def translate_cacheable(
     if_none_match: Annotated[str, Header(alias="If-None-Match")] = "",
 ) -> Response:
     """Translate, with a reply that browsers and CDNs can cache."""
-    response = await translate(asked)
+    response = json_response(await translate(asked))
     if asked.conversation or not asked.cache:
         response.headers["Cache-Control"] = "no-store"
         return response

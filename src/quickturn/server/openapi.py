@@ -16,7 +16,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute
 
 from quickturn.server.errors import Dialect
-from quickturn.server.policy import policy_of
+from quickturn.server.policy import KEYLESS, policy_of
 from quickturn.server.requests import JSON, RequestInput, TranslationRoute
 
 router = APIRouter()
@@ -69,7 +69,7 @@ def _add_policy(operation: _Json, route: APIRoute) -> None:
         "description": "The cause.",
         "content": {JSON: {"schema": _error_schema(policy.api)}},
     }
-    if not policy.needs_key:
+    if policy.key in KEYLESS:
         operation["security"] = []
     if isinstance(route, TranslationRoute) and route.is_replayable:
         _add_parameter(operation, "Idempotency-Key", "header", _TEXT, required=False)

@@ -28,6 +28,8 @@ KeyRule: TypeAlias = Literal[
     "none",  # no key, and so no admission ticket either
     "linkable",  # no key, and another site's page may link to it
 ]
+KEYLESS: tuple[KeyRule, ...] = ("none", "linkable")
+
 AdmissionClass: TypeAlias = Literal[
     "default",  # "call" for a socket, "read" for GET and HEAD, and "write" for the rest
     "work",  # a request that uses the models
@@ -52,10 +54,6 @@ class RoutePolicy:
     admission: AdmissionRule = "default"
     trace: Api | None = Api.OTHER  # None leaves no record: monitoring and the page's files
     idempotency: bool = True  # a `TranslationRoute` keeps its response for an `Idempotency-Key`
-
-    @property
-    def needs_key(self) -> bool:
-        return self.key not in ("none", "linkable")
 
 
 DEFAULT_POLICY = RoutePolicy()

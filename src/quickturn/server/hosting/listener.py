@@ -1,4 +1,7 @@
-"""The listening socket and its TLS."""
+"""The listening socket and its TLS certificate.
+
+Both are checked before the models load, so that a port in use or a bad file is reported at once.
+"""
 
 import errno
 import ipaddress
@@ -10,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, Self
 
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, describe_os_error
 from quickturn.runtime.settings import Settings
 from quickturn.server.limits import READ_STALL_SECONDS
 
@@ -18,7 +21,9 @@ OPEN_FILES = 10_240  # the most that macOS allows. It starts a process with 256
 
 
 def listen(settings: Settings) -> socket.socket:
-    host, port = settings.host.strip("[]"), settings.port
+    """Open the port. An address that other machines can reach needs an API key."""
+    host = settings.host.strip("[]")
+    port = settings.port
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -35,7 +40,7 @@ def listen(settings: Settings) -> socket.socket:
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise InputError(f"Port {port} is in use. Choose another with --port.") from None
-        cause = os.strerror(error.errno or 0).lower()
+        cause = os.strerror(error.errno or 0).lower()  # its own text repeats the address
         raise InputError(f"Cannot listen on {host}, port {port}: {cause}.") from None
     # Connections inherit this. Without it a small audio frame can wait 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -46,14 +51,14 @@ def listen(settings: Settings) -> socket.socket:
 
 
 def local_url(listener: socket.socket, scheme: str = "http") -> str:
-    """An address at which this machine's own browser reaches the server."""
+    """Return an address at which this machine's own browser reaches the server."""
     host, port, *_ = listener.getsockname()
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def _allow_connections() -> None:
-    """Each is an open file. With none left, the store could not be written either."""
+    """Raise the limit on open files. Each connection is one, and the store needs some too."""
     if sys.platform != "win32":
         import resource
 
@@ -65,21 +70,26 @@ def _allow_connections() -> None:
 
 @dataclass(frozen=True)
 class Tls:
+    """The files of a certificate and its private key."""
+
     certificate: Path
     key: Path | None = None  # or it is in the certificate's file
 
     @classmethod
     def of(cls, settings: Settings) -> Self | None:
-        certificate, key = settings.tls_certificate, settings.tls_key
+        """Return the files that the settings name, once they have been checked."""
+        certificate = settings.tls_certificate
+        key = settings.tls_key
         if not certificate:
             if key:
                 raise InputError("tls_key is set without tls_certificate. Set both.")
             return None
-        (tls := cls(certificate, key)).context()
+        tls = cls(certificate, key)
+        tls.context()
         return tls
 
     def context(self) -> ssl.SSLContext:
-        """TLS 1.2 or later, with Python's own choice of ciphers."""
+        """Load the files for TLS 1.2 or later, with Python's own choice of ciphers."""
         key = self.key or self.certificate
         if b"CERTIFICATE-----" not in _read(self.certificate):
             raise InputError(f"{self.certificate} holds no certificate in PEM form.")
@@ -105,4 +115,4 @@ def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
+        raise InputError(f"Cannot read {path}: {describe_os_error(error)}.") from None

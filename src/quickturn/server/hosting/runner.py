@@ -1,4 +1,8 @@
-"""Uvicorn."""
+"""Runs the app in uvicorn, with the bounds that its HTTP/1.1, HTTP/2 and WebSocket code lacks.
+
+The classes here override uvicorn's internals. `tests/server/hosting/test_runner.py` checks each
+bound over a real connection, so it fails if those internals change.
+"""
 
 import asyncio
 import socket
@@ -19,21 +23,20 @@ from quickturn.server.errors import logger
 from quickturn.server.hosting.listener import Tls
 from quickturn.server.limits import HEAD_BYTES, KEEP_ALIVE_SECONDS, SOCKET_MESSAGE_BYTES
 
-# was: Uvicorn's HTTP/1.1, HTTP/2 and WebSocket connections, with the bounds that they lack.
-#
-# Its own `http2` option would move HTTP/1.1 to zttp as well, which refuses a URL of 20 kB.
-
-
 # zttp offers WebSockets over HTTP/2 (SETTINGS_ENABLE_CONNECT_PROTOCOL), which uvicorn cannot
 # serve. Without the offer a browser opens them over HTTP/1.1.
-_WEBSOCKETS_ON, _WEBSOCKETS_OFF = b"\0\x08\0\0\0\1", b"\0\x08\0\0\0\0"
+_WEBSOCKETS_ON = b"\0\x08\0\0\0\1"
+_WEBSOCKETS_OFF = b"\0\x08\0\0\0\0"
 _LINGER_S = 2
 _URL_BYTES = 65_535  # httptools parses no more
 _LONG_HEAD = f"The URL and headers are over the limit of {HEAD_BYTES >> 10} KiB."
 
 
 class Http1(HttpToolsProtocol):
-    """A request's head is bounded in size and time. A client that chose HTTP/2 is passed on."""
+    """HTTP/1.1 with a request's head bounded in size and time. It hands over to `Http2` by ALPN.
+
+    Uvicorn's own `http2` option would move HTTP/1.1 to zttp as well, which refuses a URL of 20 kB.
+    """
 
     _head_bytes = 0
     _in_head = False
@@ -65,7 +68,8 @@ class Http1(HttpToolsProtocol):
             self._await_head()
 
     def on_message_begin(self) -> None:
-        self._in_head, self._head_bytes = True, 0
+        self._in_head = True
+        self._head_bytes = 0
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
@@ -83,7 +87,7 @@ class Http1(HttpToolsProtocol):
         super().send_400_response(self._refusal or msg)
 
     def _await_head(self) -> None:
-        """Any byte would stop uvicorn's own timer."""
+        """Close the connection unless a whole head comes soon. Any byte stops uvicorn's timer."""
         if not self._head_deadline:
             wait_s = self.config.timeout_keep_alive
             self._head_deadline = self.loop.call_later(wait_s, self.transport.close)
@@ -94,35 +98,42 @@ class Http1(HttpToolsProtocol):
             self._head_deadline = None
 
 
-class WebSocket(WebSocketsSansIOProtocol):
+class WebSocketProtocol(WebSocketsSansIOProtocol):
+    """A WebSocket connection that cannot be made to pile up pongs, and that closes cleanly."""
+
     def handle_ping(self) -> None:
-        """Pongs would pile up for a client that pings and never reads."""
+        """Answer a ping, unless the client is not reading."""
         if self.writable.is_set():
             super().handle_ping()
         else:
-            self.conn.data_to_send()
+            self.conn.data_to_send()  # which discards the pong
 
     def handle_parser_exception(self) -> None:
-        """Closing with the rest of a long message unread would reset it, and lose the code."""
+        """Send the close frame, and linger so that the client gets its code.
+
+        Closing at once, with the rest of a long message unread, would reset the connection.
+        """
         if self.disconnected:
             return
-        if not (close := self.conn.close_sent):  # the handshake has not been answered
+        close = self.conn.close_sent
+        if not close:  # the handshake has not been answered
             self.transport.close()
             return
         self.queue.put_nowait({"type": "websocket.disconnect", "code": close.code})
         self.transport.write(b"".join(self.conn.data_to_send()))
-        self.close_sent = self.disconnected = True
+        self.close_sent = True
+        self.disconnected = True
         if self.transport.can_write_eof():
             self.transport.write_eof()
         self.close_timer = self.close_timer or self.loop.call_later(_LINGER_S, self.transport.close)
 
 
 class Http2(ZttpH2Protocol):
-    """A response waits for its reader. Uvicorn would queue all that the client has no room for."""
+    """HTTP/2 in which a response waits for its reader. Uvicorn would queue all of it."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._news = asyncio.Event()
-        self.app = partial(_paced, self.app, self._news)
+        self._changed = asyncio.Event()
+        self.app = partial(_paced, self.app, self._changed)
         self.conn.initiate_connection()
         transport.write(self.conn.data_to_send().replace(_WEBSOCKETS_ON, _WEBSOCKETS_OFF))
         super().connection_made(transport)
@@ -130,42 +141,50 @@ class Http2(ZttpH2Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._news.set()
+        self._changed.set()
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        self._news.set()  # it may have granted more room, or cancelled a stream
-        self._news.clear()
+        self._changed.set()  # it may have granted more room, or cancelled a stream
+        self._changed.clear()
 
 
 class _PacedStream:
-    def __init__(self, cycle: RequestResponseCycle, news: asyncio.Event) -> None:
-        self._cycle, self._news = cycle, news
+    """The `send` of one HTTP/2 stream, which waits while too much is queued for the client."""
+
+    def __init__(self, cycle: RequestResponseCycle, changed: asyncio.Event) -> None:
+        self._cycle = cycle
+        self._changed = changed  # set for good once the connection is lost
         self.transport = cycle.transport  # a trace reads the round trip from it
 
     async def send(self, message: Message) -> None:
         await self._cycle.send(message)  # type: ignore[arg-type]
         while not self._is_gone() and (self._cycle.stream.pending_bytes or 0) > HIGH_WATER_LIMIT:
-            await self._news.wait()
+            await self._changed.wait()
 
     def _is_gone(self) -> bool:
-        return self._cycle.disconnected or self._news.is_set()
+        return self._cycle.disconnected or self._changed.is_set()
 
 
-async def _paced(app: Any, news: asyncio.Event, scope: Scope, receive: Receive, send: Any) -> None:
-    await app(scope, receive, _PacedStream(send.__self__, news).send)
+async def _paced(
+    app: Any, changed: asyncio.Event, scope: Scope, receive: Receive, send: Any
+) -> None:
+    await app(scope, receive, _PacedStream(send.__self__, changed).send)
 
 
 @contextmanager
 def hosted(
     app: ASGIApp, listener: socket.socket, tls: Tls | None = None
 ) -> Iterator[threading.Thread]:
-    """With `tls`, the port speaks HTTPS, and HTTP/2 to the clients that ask for it."""
-    context = tls and tls.context()
+    """Serve an app on a thread of its own, which leaves the main thread free for signals.
+
+    With `tls`, the port speaks HTTPS, and HTTP/2 to the clients that ask for it.
+    """
+    context = tls.context() if tls else None
     config = uvicorn.Config(
         app,
         http=Http1,
-        ws=WebSocket,
+        ws=WebSocketProtocol,
         ssl_context_factory=(lambda *_: context) if context else None,
         lifespan="auto",
         log_level="warning",
@@ -187,6 +206,7 @@ def hosted(
         yield thread
     finally:
         # Uvicorn would print a traceback for each request that outlasts the grace period.
-        server.should_exit = logger.disabled = True
+        logger.disabled = True
+        server.should_exit = True
         thread.join()
         logger.disabled = False

@@ -1,4 +1,7 @@
-"""Sharing."""
+"""`serve --share`: a key, a self-signed certificate and the addresses that let nearby phones in.
+
+The certificate is there because browsers open a microphone only over HTTPS.
+"""
 
 import io
 import ipaddress
@@ -21,30 +24,33 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from pydantic import SecretStr
 
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, describe_os_error
 from quickturn.runtime.files import replacing
 from quickturn.runtime.http import is_loopback
 from quickturn.runtime.settings import Settings
 
-_LIFETIME, _RENEWAL = timedelta(days=365), timedelta(days=30)
+_LIFETIME = timedelta(days=365)
+_RENEWAL = timedelta(days=30)
 _CLOCK_SKEW = timedelta(days=1)
 
 
 @dataclass(frozen=True)
 class Certificate:
+    """A self-signed certificate on disk."""
+
     path: Path  # the private key and the certificate in one file, so that they always match
     fingerprint: str  # SHA-256, as a browser shows it
 
     @classmethod
     def kept(cls, folder: Path, hosts: Sequence[str]) -> Self:
-        """The last one while it is sound and names these hosts, or else a new one."""
+        """Return the folder's certificate if it is sound and names these hosts, or make one."""
         path = folder / "certificate.pem"
-        names = list(dict.fromkeys(map(_name, [*hosts, "localhost", "127.0.0.1"])))
-        certificate = _read(path, names) or _make(path, names)
+        names = list(dict.fromkeys(map(_general_name, [*hosts, "localhost", "127.0.0.1"])))
+        certificate = _load_certificate(path, names) or _make_certificate(path, names)
         return cls(path, certificate.fingerprint(hashes.SHA256()).hex(":").upper())
 
 
-def _name(host: str) -> x509.GeneralName:
+def _general_name(host: str) -> x509.GeneralName:
     with suppress(ValueError):
         return x509.IPAddress(ipaddress.ip_address(host))
     try:
@@ -53,7 +59,8 @@ def _name(host: str) -> x509.GeneralName:
         raise InputError(f"Cannot listen on {host!r}: there is no such host.") from None
 
 
-def _read(path: Path, names: list[x509.GeneralName]) -> x509.Certificate | None:
+def _load_certificate(path: Path, names: list[x509.GeneralName]) -> x509.Certificate | None:
+    """Return the stored certificate, unless it is damaged, about to expire or short of a name."""
     with suppress(FileNotFoundError, ValueError, ssl.SSLError, x509.ExtensionNotFound):
         certificate = x509.load_pem_x509_certificate(path.read_bytes())
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(path, password="")
@@ -64,8 +71,9 @@ def _read(path: Path, names: list[x509.GeneralName]) -> x509.Certificate | None:
     return None
 
 
-def _make(path: Path, names: list[x509.GeneralName]) -> x509.Certificate:
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+def _make_certificate(path: Path, names: list[x509.GeneralName]) -> x509.Certificate:
+    key = ec.generate_private_key(ec.SECP256R1())
+    now = datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "quickturn")])
     certificate = (
         x509.CertificateBuilder(
@@ -82,7 +90,8 @@ def _make(path: Path, names: list[x509.GeneralName]) -> x509.Certificate:
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .sign(key, hashes.SHA256())
     )
-    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    pem = serialization.Encoding.PEM
+    form = serialization.PrivateFormat.PKCS8
     with replacing(path, 0o600) as file:
         file.write(key.private_bytes(pem, form, serialization.NoEncryption()))
         file.write(certificate.public_bytes(pem))
@@ -97,6 +106,8 @@ _VIRTUAL = re.compile(r"docker|br-|veth|virbr|vmnet|vbox|u?tun|tap|wg|tailscale|
 
 @dataclass(frozen=True)
 class Share:
+    """What a server needs to be reached from other devices on its network."""
+
     settings: Settings  # the given ones, with the host and the key
     key: str
     hosts: list[str]  # the likeliest first
@@ -104,7 +115,11 @@ class Share:
 
     @classmethod
     def open(cls, settings: Settings, host: str | None) -> Self:
-        """Both are kept: a key owns its memory entries, and a phone trusts one certificate."""
+        """Find the addresses, and load or make the key and the certificate.
+
+        Both are kept between runs: a key owns its memory entries, and a phone trusts one
+        certificate.
+        """
         host = host or (EVERY_INTERFACE if is_loopback(settings.host) else settings.host)
         bare = host.strip("[]")
         hosts = nearby_addresses(ipv6=bare == "::") if bare in (EVERY_INTERFACE, "::") else [bare]
@@ -114,34 +129,39 @@ class Share:
         try:
             folder.parent.mkdir(0o700, parents=True, exist_ok=True)
             folder.mkdir(0o700, exist_ok=True)
-            key, certificate = _load_key(folder / "key"), Certificate.kept(folder, hosts)
+            key = _load_key(folder / "key")
+            certificate = Certificate.kept(folder, hosts)
         except OSError as error:
-            raise InputError(f"Cannot use {folder}: {str(error.strerror).lower()}.") from None
+            raise InputError(f"Cannot use {folder}: {describe_os_error(error)}.") from None
         keys = (*settings.api_keys, SecretStr(key))
-        return cls(
-            settings.model_copy(update={"host": host, "api_keys": keys}), key, hosts, certificate
-        )
+        shared = settings.model_copy(update={"host": host, "api_keys": keys})
+        return cls(shared, key, hosts, certificate)
 
     def links(self, port: int) -> list[str]:
-        """A browser never sends the fragment, so the key is in no request line or proxy's log."""
+        """Return a link for each host. The key is in the fragment, which a browser never sends."""
         hosts = (f"[{host}]" if ":" in host else host for host in self.hosts)
         return [f"https://{host}:{port}/#key={self.key}" for host in hosts]
 
 
 def nearby_addresses(*, ipv6: bool = False) -> list[str]:
-    family, states, found = socket.AF_INET6 if ipv6 else socket.AF_INET, psutil.net_if_stats(), []
+    """Return this machine's addresses, those of real interfaces and private networks first."""
+    family = socket.AF_INET6 if ipv6 else socket.AF_INET
+    states = psutil.net_if_stats()
+    found = []
     for name, entries in psutil.net_if_addrs().items():
         for entry in entries:
             if entry.family == family and (name not in states or states[name].isup):
                 address = ipaddress.ip_address(entry.address)
                 if not (address.is_loopback or address.is_link_local):
-                    found.append((bool(_VIRTUAL.match(name)), not address.is_private, str(address)))
-    return [address for *_, address in sorted(found, key=lambda entry: entry[:2])]
+                    rank = bool(_VIRTUAL.match(name)), not address.is_private
+                    found.append((rank, str(address)))
+    return [address for _, address in sorted(found, key=lambda entry: entry[0])]
 
 
 def qr_code(link: str) -> str:
-    """In half blocks, for light ink on a dark ground."""
-    segno.make(link, micro=False).terminal(drawn := io.StringIO(), compact=True)
+    """Draw a link as a QR code in half blocks, for light text on a dark terminal."""
+    drawn = io.StringIO()
+    segno.make(link, micro=False).terminal(drawn, compact=True)
     return drawn.getvalue()
 
 
@@ -149,7 +169,8 @@ def _load_key(path: Path) -> str:
     if not path.exists():
         with replacing(path, 0o600) as file:
             file.write(secrets.token_urlsafe(18).encode())
-    if not _KEY.fullmatch(key := path.read_text("utf-8-sig", errors="replace").strip()):
+    key = path.read_text("utf-8-sig", errors="replace").strip()
+    if not _KEY.fullmatch(key):
         raise InputError(
             f"{path} must hold 20 to 200 letters, digits, - or _. Delete it to get a new key."
         )

@@ -32,13 +32,16 @@ class SupervisorLink:
     """The supervisor, as the worker sees it."""
 
     def __init__(self, pipe: Any, restarted: bool) -> None:
-        self._pipe, self.restarted = pipe, restarted
+        self._pipe = pipe  # to the supervisor: None for "ready", or an error's message
+        self.restarted = restarted
         self.stop_signal: int | None = None
 
     def report_ready(self) -> None:
+        """Say that the server is up, so that a crash from now on is followed by a restart."""
         self._pipe.send(None)
 
     def run(self, work: Callable[["SupervisorLink"], None]) -> NoReturn:
+        """Run `work` as the worker process's main function, and exit."""
         # Not SIG_IGN, which a model's builder would inherit.
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda number, _: self._stop(number))
@@ -59,7 +62,7 @@ class SupervisorLink:
         self.stop_signal = self.stop_signal or number
 
     def _listen(self) -> NoReturn:
-        """A worker without a parent would hold the port and its jobs for ever."""
+        """Take stop signals from the supervisor. Exit if it dies, to free the port and the jobs."""
         parent = multiprocessing.parent_process()
         assert parent
         with suppress(EOFError, OSError):
@@ -68,7 +71,9 @@ class SupervisorLink:
         os._exit(1)
 
 
-class _Worker:
+class _WorkerProcess:
+    """The worker, as the supervisor sees it."""
+
     def __init__(self, work: Callable[[SupervisorLink], None], restarted: bool) -> None:
         context: Any = multiprocessing.get_context(START_METHOD)
         self._pipe, theirs = context.Pipe()
@@ -79,13 +84,14 @@ class _Worker:
         self.ready = False
         self._error: str | None = None
 
-    def lives(self) -> bool:
-        """Waits a moment for news."""
+    def poll(self) -> bool:
+        """Wait a moment for the worker's messages, and return whether it is alive."""
         alive: bool = self._process.is_alive()  # first, so that its last words are read
         try:
-            while self._pipe.poll(POLL_S * alive):
+            while self._pipe.poll(POLL_S if alive else 0):
                 self._error = self._pipe.recv()
-                self.ready |= self._error is None
+                if self._error is None:
+                    self.ready = True
         except (EOFError, OSError):
             self._process.join(POLL_S)
         return alive
@@ -95,12 +101,13 @@ class _Worker:
             self._pipe.send(number)
 
     def failure(self) -> str | None:
+        """Return why the worker ended, or None if it ended cleanly."""
         code = self._process.exitcode
         if self._error or not code:
             return self._error
         if code > 0:
             return f"The worker ended with status {code}."
-        hint = " The machine may be out of memory." * (-code == _SIGKILL)
+        hint = " The machine may be out of memory." if -code == _SIGKILL else ""
         return f"The worker was ended by signal {-code} ({signal.strsignal(-code)}).{hint}"
 
     def close(self) -> None:
@@ -110,20 +117,23 @@ class _Worker:
 
 
 class Supervisor:
+    """Runs the worker process, restarts it after a crash, and stops it on a signal."""
+
     def __init__(self, work: Callable[[SupervisorLink], None], drain_s: float) -> None:
         """`work` can be pickled. It reports when it is ready, and returns on `stop_signal`."""
-        self._work, self._drain_s = work, drain_s
-        self._signals: list[tuple[int, float]] = []
+        self._work = work
+        self._drain_s = drain_s
+        self._signals: list[tuple[int, float]] = []  # each with the time that it came
 
     def run(self) -> None:
-        """Raises KeyboardInterrupt if it is stopped before it is ready, or stopped twice."""
+        """Supervise until a signal. One before it is ready, or a second, is a KeyboardInterrupt."""
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda got, _: self._signals.append((got, time.monotonic())))
         crashes = 0
         while not self._signals:
-            worker = _Worker(self._work, restarted=crashes > 0)
+            worker = _WorkerProcess(self._work, restarted=crashes > 0)
             try:
-                while not self._signals and worker.lives():
+                while not self._signals and worker.poll():
                     pass
                 if self._signals:
                     self._wind_down(worker)
@@ -144,14 +154,17 @@ class Supervisor:
         while not self._signals and time.monotonic() < until_s:
             time.sleep(POLL_S)
 
-    def _wind_down(self, worker: _Worker) -> None:
-        worker.lives()  # it may have become ready just now
+    def _wind_down(self, worker: _WorkerProcess) -> None:
+        """Pass the first signal on, and wait for the worker to end."""
+        worker.poll()  # it may have become ready just now
         if not worker.ready:
             raise KeyboardInterrupt
         number, first_s = self._signals[0]
-        until_s = first_s + CLOSING_S + self._drain_s * (number == signal.SIGTERM)
+        until_s = first_s + CLOSING_S
+        if number == signal.SIGTERM:
+            until_s += self._drain_s
         worker.stop(number)
-        while worker.lives():
+        while worker.poll():
             if self._signals[-1][1] > first_s + ECHO_S:
                 raise KeyboardInterrupt
             if time.monotonic() > until_s:
