@@ -122,7 +122,7 @@ class Text(Parts):
         # Imported on demand, so that a voice agent does not load the text libraries.
         from quickturn.translation.service import TranslationService
 
-        return TranslationService(self.models, self.routing)
+        return TranslationService(self.models, lambda: self.routing)
 
     @overload
     def translate(

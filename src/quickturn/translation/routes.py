@@ -76,7 +76,9 @@ class Route:
         for index, model in enumerate(self.models):
             is_last = index == len(self.models) - 1
             draft = drafts[index] if index < len(drafts) else ""
-            source = SourceSentence(_with_plain_marks(text, model), draft, prefix if is_last else "")
+            source = SourceSentence(
+                _with_plain_marks(text, model), draft, prefix if is_last else ""
+            )
             wanted = search if is_last else replace(search, alternatives=0)
             outputs += await model.translate([source], urgency, wanted)
             text = outputs[-1].text

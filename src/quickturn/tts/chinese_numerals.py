@@ -202,7 +202,9 @@ _rewrite(rf"(?<![\d.第A-Za-z])(?<!第 )(?<!\d,)2(?= ?(?:{_COUNTED}))", "两")
 @_rule(r"\d{1,3}(?:,\d{3}){1,4}(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")
 def _bare_number(match: Match) -> str:
     whole, point, decimals = match[0].partition(".")
-    is_amount = point or whole.endswith("000") or re.match(_COUNTED, match.string[match.end() :][:3])
+    is_amount = (
+        point or whole.endswith("000") or re.match(_COUNTED, match.string[match.end() :][:3])
+    )
     if len(whole) > 1 and whole.isdigit():
         too_long = len(whole) > (_MAX_CARDINAL_DIGITS if is_amount else 6)
         if too_long or whole[0] == "0":

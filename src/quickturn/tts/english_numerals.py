@@ -73,11 +73,6 @@ UNITS: dict[str, tuple[str, ...]] = {
 }  # fmt: skip
 
 
-#
-# espeak reads plain cardinals, ordinals, decimals and percentages well, so those stay as digits:
-# "$49.95" becomes "49 dollars and 95 cents". Rules run in order, most specific first.
-
-
 _START = r"(?<![\w.])(?<!\d[,:/])"  # not inside a word or a longer number
 _END = r"(?!\w|[.,:/]\d)"
 _NUMBER = r"(?:\d{1,3}(?:,\d{3}){1,5}|\d{1,15})(?:\.\d{1,15})?"

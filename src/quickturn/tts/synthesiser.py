@@ -1,13 +1,19 @@
-"""Synthesiser."""
+"""Speaks text while it is still being written, without gaps or clicks.
+
+A take is the voice's plan for a sentence as far as it is written. The first sound needs only a few
+words. They are planned together with the word after them, so that they do not sound final. Just
+before they run out, the sentence as written by then is planned again and the vocoder crosses over
+to the new take, inside a voiceless sound where there is one.
+"""
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import regex
 
 from quickturn.audio.resampler import Resampler
 from quickturn.audio.samples import Samples, clipped
@@ -15,109 +21,23 @@ from quickturn.models.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes, SpeechPla
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.spans import Trace
-from quickturn.text.languages import HAN_RANGE
-from quickturn.text.sentences import ends_sentence
+from quickturn.text.scripts import HAN, HAN_KANA
+from quickturn.text.sentences import CLOSING_MARKS, SENTENCE_MARKS, ends_sentence
 from quickturn.tts.normalise import is_chinese, normalise
 from quickturn.tts.timeline import Timeline
 
-_MAX_LEAD = 40  # spaces and marks before the first word, often left from the sentence before
-_MAX_SENTENCE = 240
-_MAX_PIECE = 300
-_MIN_CLAUSE = 80  # a run-on sentence is not cut at an earlier comma
-# Chinese is cut at its commas: a character takes four times as long to say as a letter.
-_MIN_CHINESE_CLAUSE, _MAX_CHINESE_RUN = 5, 48
-
-_UNSPACED = f"\u3001-\u30ff{HAN_RANGE}\uf900-\ufaff\uff01-\uff9f"
-_CLOSERS = r"""["'”’»)*_~）」』】》]*"""
-_WORD_START = re.compile(r"[^\W_]")
-_LANDMARK = re.compile(
-    rf"""
-    # No sentence ends inside these, whether they are closed yet or not.
-      \[ [^\]\n]* (?: \]\( [^)\n]* )?
-    | ` [^`\n]* `?
-    | (?: :// | www\. | \.[a-z]{{2,}}/ ) (?: [!-~]*\Z | [!-~]*[A-Za-z0-9/] )
-    | (?<!\S) ! (?= \[ | \Z )
-    | \.{{2,}}
-    | (?P<end> \n | [?!。？！؟۔।]+ {_CLOSERS} | [{HAN_RANGE}]{{{_MAX_CHINESE_RUN}}} )
-    | (?P<clause> (?<=[{HAN_RANGE}]) [，；：,;] | (?<=[%A-Za-z）”》]) [，；] )
-    | (?P<stop> \. {_CLOSERS} (?= [\s{_UNSPACED}] )
-        | (?<=[a-z]{{2}}) \. (?= [A-Z][a-z]* (?: [\s,?!'’] | \.\s ) ) )
-    """,
-    re.VERBOSE,
-)
-_LAST_WORD = re.compile(r"(?<![\w.'’])[\w.]*\Z")
-_LIST_NUMBER = re.compile(r"(?:\A\d{1,2}|:\s+1)\Z")
-_OPEN_LINK_TARGET = re.compile(r"\]\([^)\n]*\Z")
-_THROUGH_LAST_CLAUSE = re.compile(rf"(?s).{{{_MIN_CLAUSE},}}(?:[,;:—–،]\s+|[，、；：])")
-_THROUGH_LAST_WORD = re.compile(rf"(?s).*[\s{_UNSPACED}]")
-_SPACES = re.compile(r"\s*")
-
-
-@dataclass(frozen=True)
-class SettledText:
-    length: int
-    complete: bool  # a whole sentence, line or Chinese clause, rather than the first words of one
-
-
-def settled_text(text: str, *, finished: bool) -> SettledText:
-    """How much of `text`, which starts a sentence, can no longer change.
-
-    The length never shrinks as text is added. "?" ends a sentence at once, so a quote mark or
-    space that arrives after it opens the next piece; words always fall in the same pieces.
-    """
-    first_word = _WORD_START.search(text, 0, _MAX_LEAD)
-    start = first_word.start() if first_word else _MAX_LEAD
-    window = text[: start + _MAX_SENTENCE]
-    if end := _sentence_end(window, start):
-        return SettledText(_end_of(_SPACES.match(text, end, _MAX_PIECE)), complete=True)
-    if len(text) > len(window):
-        words = _whole_words(window, start)
-        return SettledText(words if words > start else len(window), complete=True)
-    return SettledText(len(text) if finished else _whole_words(window, start), complete=finished)
-
-
-def _sentence_end(text: str, start: int) -> int | None:
-    for mark in _LANDMARK.finditer(text):
-        if mark.start() < start:
-            continue
-        if mark["end"] or (mark["clause"] and mark.start() - start >= _MIN_CHINESE_CLAUSE):
-            return mark.end()
-        if mark["stop"]:
-            before = text[start : mark.start()]
-            word = _LAST_WORD.search(before)
-            if not _LIST_NUMBER.search(before) and (
-                not word or ends_sentence(word[0], text[mark.end() :])
-            ):
-                return mark.end()
-    return None
-
-
-def _whole_words(text: str, start: int) -> int:
-    """Far into a sentence this stops at the last comma, where a run-on would be cut."""
-    if target := _OPEN_LINK_TARGET.search(text):
-        text = text[: target.start()]
-    return _end_of(_THROUGH_LAST_CLAUSE.match(text, start) or _THROUGH_LAST_WORD.match(text))
-
-
-def _end_of(match: re.Match[str] | None) -> int:
-    return match.end() if match else 0
-
-
-# was: Speaks text while it is still being written, without gaps or clicks.
-#
-# The first sound needs only a few words. They are planned together with the word after them, so that
-# they do not sound final. Just before they run out, the sentence as written by then is planned again
-# and the vocoder crosses over to the new take, inside a voiceless sound where there is one.
-
-
-MIN_SPEED, MAX_SPEED = 0.25, 4.0
+MIN_SPEED = 0.25
+MAX_SPEED = 4.0
 # A take of unfinished text must add this many phonemes: about 400 ms, time enough to write more.
 MIN_NEW_PHONEMES = 8
 # The next take is planned when this little sound is left to play.
 LOW_WATER_S = 0.2
 # Chunks grow with the sound in hand, up to the voice's own limit at this lead.
-FIRST_CHUNK_FRAMES, FULL_CHUNK_LEAD_S = 12, 0.5
-ONSET_LEVEL, ONSET_MARGIN_S = 0.01, 0.004
+FIRST_CHUNK_FRAMES = 12
+FULL_CHUNK_LEAD_S = 0.5
+# The audio starts this long before its first sample above this level.
+ONSET_MARGIN_S = 0.004
+ONSET_LEVEL = 0.01
 
 
 @dataclass
@@ -134,6 +54,8 @@ class _Take:
 
 
 class Synthesiser:
+    """Speaks one reply: `write` its text as it comes, then `finish`, while reading `audio`."""
+
     def __init__(
         self,
         voice: Voice,
@@ -145,16 +67,20 @@ class Synthesiser:
         second_voice: Voice | None = None,
         urgency: Urgency | None = None,
     ) -> None:
-        """Of two voices, the Chinese one takes the Chinese sentences and the other the rest.
+        """With a `second_voice`, the Chinese one takes Chinese sentences and the other the rest.
 
         Without a fixed `urgency`, the work is as urgent as a listener is short of sound.
         """
         if not MIN_SPEED <= speed <= MAX_SPEED:
             raise InputError(f"The speed must be between {MIN_SPEED} and {MAX_SPEED}.")
         self.timeline = Timeline()
-        self._second_voice, self._fixed_urgency = second_voice, urgency
-        self._voice, self._scheduler, self._speed = voice, scheduler, speed
-        self._sample_rate, self._trace = sample_rate, trace or Trace()
+        self._voice = voice
+        self._second_voice = second_voice
+        self._scheduler = scheduler
+        self._fixed_urgency = urgency
+        self._speed = speed
+        self._sample_rate = sample_rate
+        self._trace = trace or Trace()
         self._resampler = Resampler(voice.sample_rate, sample_rate)
         self._text = ""  # from the start of the sentence that is being spoken
         self._finished = False
@@ -165,65 +91,88 @@ class Synthesiser:
         self._drained_s = 0.0  # when a listener will have played everything so far
 
     def write(self, text: str) -> None:
+        """Add the next piece of the text."""
         self._text += text
         self._written.set()
 
     def finish(self) -> None:
+        """Mark the text as complete, so that its last words are spoken too."""
         self._finished = True
         self._written.set()
 
     async def audio(self) -> AsyncGenerator[Samples]:
-        """Playback is taken to start when the caller comes back for the second chunk."""
+        """Yield the sound in chunks. Playback is taken to start when the second is asked for."""
         while self._take or self._text or not self._finished:
             self._written.clear()
             take = self._take
             if take and self._rendered_frames < take.usable_frames:
-                if len(samples := await self._render(take)):
+                samples = await self._render_chunk(take)
+                if len(samples):
                     yield samples
                     start_s = max(self._drained_s, time.monotonic())
                     self._drained_s = start_s + len(samples) / self._sample_rate
             elif take and take.complete:
-                self._take, self._rendered_frames = None, 0
-            elif not take and (other := self._better_voice()):
-                if len(samples := self._resampler.flush()):
+                self._end_sentence()
+            elif not take and self._needs_second_voice():
+                samples = self._resampler.flush()
+                if len(samples):
                     yield samples
-                self._voice, self._second_voice = other, self._voice
-                self._resampler = Resampler(other.sample_rate, self._sample_rate)
-            elif not await self._plan():
-                spare_s = self._lead_s() - LOW_WATER_S
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(spare_s if spare_s > 0 else None):
-                        await self._written.wait()
-        if len(samples := self._resampler.flush()):
+                self._swap_voices()
+            elif not await self._plan_take():
+                await self._wait_for_text()
+        samples = self._resampler.flush()
+        if len(samples):
             yield samples
 
-    def _better_voice(self) -> Voice | None:
-        """The other voice, if the next sentence is in its script."""
-        if not (other := self._second_voice):
-            return None
-        piece = settled_text(self._text, finished=self._finished)
-        chinese = is_chinese(self._text[: piece.length] if piece.complete else self._text)
-        suits = chinese == (other.language == "zh") != (self._voice.language == "zh")
-        return other if suits else None
+    def _end_sentence(self) -> None:
+        self._take = None
+        self._rendered_frames = 0
 
-    async def _plan(self) -> bool:
-        """Make the next take, if there is text for one and it is time to."""
-        piece, lead_s = settled_text(self._text, finished=self._finished), self._lead_s()
-        if piece.complete:
-            text, self._text = self._text[: piece.length], self._text[piece.length :]
-            usable = len(phonemes := self._phonemes(text))
-        elif lead_s > LOW_WATER_S:
+    def _needs_second_voice(self) -> bool:
+        """Whether the next sentence is in the second voice's script, and not in this one's."""
+        if not self._second_voice:
+            return False
+        settled = settled_text(self._text, finished=self._finished)
+        chinese = is_chinese(self._text[: settled.length] if settled.complete else self._text)
+        suits_second = chinese == (self._second_voice.language == "zh")
+        suits_current = chinese == (self._voice.language == "zh")
+        return suits_second and not suits_current
+
+    def _swap_voices(self) -> None:
+        assert self._second_voice
+        self._voice, self._second_voice = self._second_voice, self._voice
+        self._resampler = Resampler(self._voice.sample_rate, self._sample_rate)
+
+    async def _wait_for_text(self) -> None:
+        """Wait for more text, or until the sound in hand runs low and a take is due."""
+        spare_s = self._lead_s() - LOW_WATER_S
+        with suppress(TimeoutError):
+            async with asyncio.timeout(spare_s if spare_s > 0 else None):
+                await self._written.wait()
+
+    async def _plan_take(self) -> bool:
+        """Plan the next take, and return True, if there is text for one and it is time to."""
+        settled = settled_text(self._text, finished=self._finished)
+        if settled.complete:
+            text = self._text[: settled.length]
+            self._text = self._text[settled.length :]
+            phonemes = self._phonemes(text)
+            usable = len(phonemes)
+        elif self._lead_s() > LOW_WATER_S:
             return False
         else:
             text = self._text
             phonemes = self._phonemes(text)
-            last_gap = max((n for n, p in enumerate(phonemes) if p == WORD_GAP), default=0)
-            usable = min(len(self._phonemes(text[: piece.length])), last_gap)
-            if usable < MIN_NEW_PHONEMES + (self._take.usable_phonemes if self._take else 0):
+            last_gap = max((n for n, each in enumerate(phonemes) if each == WORD_GAP), default=0)
+            usable = min(len(self._phonemes(text[: settled.length])), last_gap)
+            usable_before = self._take.usable_phonemes if self._take else 0
+            if usable < usable_before + MIN_NEW_PHONEMES:
                 return False
+
+        is_retake = self._take is not None
         if not phonemes:
-            self.timeline.note(text, self._voice, None, self._take is not None)
-            self._take, self._rendered_frames = None, 0
+            self.timeline.add(text, self._voice, None, replaces_last=is_retake)
+            self._end_sentence()
             return True
         with self._trace.span("speech"):
             plan = await self._scheduler.call(
@@ -231,28 +180,30 @@ class Synthesiser:
             )
         if self._take:
             plan = self._take.plan.continued_by(plan, self._rendered_frames)
-        self.timeline.note(text, self._voice, plan, self._take is not None)
-        usable += len(plan.phonemes) - len(phonemes)
-        self._take = _Take(plan, max(usable, 0), piece.complete)
+        self.timeline.add(text, self._voice, plan, replaces_last=is_retake)
+        usable += len(plan.phonemes) - len(phonemes)  # it keeps the start of the earlier take
+        self._take = _Take(plan, max(usable, 0), settled.complete)
         return True
 
-    async def _render(self, take: _Take) -> Samples:
-        frame_s = self._voice.frame_samples / self._voice.sample_rate
+    async def _render_chunk(self, take: _Take) -> Samples:
+        """Run the vocoder on the take's next frames: few when sound is short, for a quick start."""
         growth = self._voice.max_chunk_frames - FIRST_CHUNK_FRAMES
-        count = FIRST_CHUNK_FRAMES + int(growth * min(self._lead_s() / FULL_CHUNK_LEAD_S, 1))
+        frames = FIRST_CHUNK_FRAMES + int(growth * min(self._lead_s() / FULL_CHUNK_LEAD_S, 1))
         start = self._rendered_frames
-        self._rendered_frames = stop = min(start + count, take.usable_frames)
+        stop = min(start + frames, take.usable_frames)
+        self._rendered_frames = stop
         with self._trace.span("speech"):
             samples = await self._scheduler.call(
                 lambda: self._voice.render(take.plan, start, stop), self._urgency
             )
         if not self._audible:
-            samples = self._from_onset(samples)
+            samples = self._trim_opening_silence(samples)
+            frame_s = self._voice.frame_samples / self._voice.sample_rate
             self.timeline.skip((stop - start) * frame_s - len(samples) / self._voice.sample_rate)
         return clipped(self._resampler.push(samples))
 
-    def _from_onset(self, samples: Samples) -> Samples:
-        """Every take opens with some silence, which at the start would only be more waiting."""
+    def _trim_opening_silence(self, samples: Samples) -> Samples:
+        """Cut the silence that every take opens with, which at the start is only more waiting."""
         loud = np.flatnonzero(np.abs(samples) > ONSET_LEVEL)
         if not len(loud):
             return samples[:0]
@@ -263,10 +214,102 @@ class Synthesiser:
         return self._voice.phonemes(normalise(text, self._voice.language))
 
     def _lead_s(self) -> float:
+        """Return how much sound a listener has left to play."""
         return max(self._drained_s - time.monotonic(), 0)
 
     def _urgency(self) -> Urgency:
         if self._fixed_urgency is not None:
             return self._fixed_urgency
         lead_s = self._lead_s()
-        return Urgency.AUDIO if lead_s < 1 else Urgency.REQUEST if lead_s < 5 else Urgency.BULK
+        if lead_s < 1:
+            return Urgency.AUDIO
+        return Urgency.REQUEST if lead_s < 5 else Urgency.BULK
+
+
+# Where a text that is still being written can be cut for speech. Lengths are in characters.
+
+_MAX_LEAD = 40  # spaces and marks before the first word, often left from the sentence before
+_MAX_SENTENCE = 240
+_MAX_PIECE = 300
+_MIN_CLAUSE = 80  # a run-on sentence is not cut at an earlier comma
+# Chinese is cut at its commas: a character takes four times as long to say as a letter.
+_MIN_CHINESE_CLAUSE = 5
+_MAX_CHINESE_RUN = 48
+
+_WIDE = rf"{HAN_KANA}\u3001-\u303f・\uff01-\uff9f"  # with their punctuation and full-width forms
+_CLOSERS = rf"[{CLOSING_MARKS}*_~]*"  # and Markdown's emphasis
+_CERTAIN_ENDS = SENTENCE_MARKS.replace(".", "")  # a full stop may be an abbreviation's
+_WORD_START = regex.compile(r"[\p{L}\p{N}]")
+_LANDMARK = regex.compile(
+    rf"""
+    # No sentence ends inside these, whether they are closed yet or not.
+      \[ [^\]\n]* (?: \]\( [^)\n]* )?
+    | ` [^`\n]* `?
+    | (?: :// | www\. | \.[a-z]{{2,}}/ ) (?: [!-~]*\Z | [!-~]*[A-Za-z0-9/] )
+    | (?<!\S) ! (?= \[ | \Z )
+    | \.{{2,}}
+    | (?P<end> \n | [{_CERTAIN_ENDS}]+ {_CLOSERS} | [{HAN}]{{{_MAX_CHINESE_RUN}}} )
+    | (?P<clause> (?<=[{HAN}]) [，；：,;] | (?<=[%A-Za-z）”》]) [，；] )
+    | (?P<stop> \. {_CLOSERS} (?= [\s{_WIDE}] )
+        | (?<=[a-z]{{2}}) \. (?= [A-Z][a-z]* (?: [\s,?!'’] | \.\s ) ) )
+    """,
+    regex.VERBOSE,
+)
+_LAST_WORD = regex.compile(r"(?<![\w.'’])[\w.]*\Z")
+_LIST_NUMBER = regex.compile(r"(?:\A\d{1,2}|:\s+1)\Z")
+_OPEN_LINK_TARGET = regex.compile(r"\]\([^)\n]*\Z")
+_THROUGH_LAST_CLAUSE = regex.compile(rf"(?s).{{{_MIN_CLAUSE},}}(?:[,;:—–،]\s+|[，、；：])")
+_THROUGH_LAST_WORD = regex.compile(rf"(?s).*[\s{_WIDE}]")
+_SPACES = regex.compile(r"\s*")
+
+
+@dataclass(frozen=True)
+class SettledText:
+    """The start of a text, which more writing cannot change."""
+
+    length: int
+    complete: bool  # a whole sentence, line or Chinese clause, rather than the first words of one
+
+
+def settled_text(text: str, *, finished: bool) -> SettledText:
+    """Return how much of `text`, which starts a sentence, can no longer change.
+
+    The length never shrinks as text is added. "?" ends a sentence at once, so a quote mark or
+    space that arrives after it opens the next piece; words always fall in the same pieces.
+    """
+    first_word = _WORD_START.search(text, 0, _MAX_LEAD)
+    start = first_word.start() if first_word else _MAX_LEAD
+    window = text[: start + _MAX_SENTENCE]
+    if end := _sentence_end(window, start):
+        spaces = _SPACES.match(text, end, _MAX_PIECE)
+        return SettledText(spaces.end() if spaces else end, complete=True)
+    if len(text) > len(window):  # a run-on sentence
+        end = _last_cut(window, start)
+        return SettledText(end if end > start else len(window), complete=True)
+    if finished:
+        return SettledText(len(text), complete=True)
+    return SettledText(_last_cut(window, start), complete=False)
+
+
+def _sentence_end(text: str, start: int) -> int | None:
+    """Return where the first sentence, line or Chinese clause ends, if that is known yet."""
+    for mark in _LANDMARK.finditer(text):
+        if mark.start() < start:
+            continue
+        if mark["end"] or (mark["clause"] and mark.start() - start >= _MIN_CHINESE_CLAUSE):
+            return mark.end()
+        if mark["stop"]:
+            before = text[start : mark.start()]
+            word = _LAST_WORD.search(before)
+            is_abbreviation = word and not ends_sentence(word[0], text[mark.end() :])
+            if not is_abbreviation and not _LIST_NUMBER.search(before):
+                return mark.end()
+    return None
+
+
+def _last_cut(text: str, start: int) -> int:
+    """Return the end of the last whole word or, far into a sentence, of the last clause."""
+    if target := _OPEN_LINK_TARGET.search(text):
+        text = text[: target.start()]
+    through = _THROUGH_LAST_CLAUSE.match(text, start) or _THROUGH_LAST_WORD.match(text)
+    return through.end() if through else 0

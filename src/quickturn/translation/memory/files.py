@@ -25,7 +25,7 @@ from quickturn.text.tables import (
     detect_separator,
 )
 from quickturn.translation.memory import columns
-from quickturn.translation.memory.columns import NotText, TableHeader, TableRow
+from quickturn.translation.memory.columns import NotText, TableRow
 from quickturn.translation.memory.entries import MAX_TERMS, Entry, EntryCollector, Pair
 
 MAX_BYTES = 100_000_000

@@ -244,7 +244,9 @@ class GlossaryTables:
 def _read_glossaries(connection: Connection, owner: str, **only: str) -> list[Glossary]:
     found: dict[str, Glossary] = {}
     pairs: dict[str, dict[Pair, int]] = defaultdict(dict)
-    statement = _ALL_GLOSSARIES.where(*(glossaries.c[column] == value for column, value in only.items()))
+    statement = _ALL_GLOSSARIES.where(
+        *(glossaries.c[column] == value for column, value in only.items())
+    )
     for row in connection.execute(statement, {"viewer": owner}):
         if row.source:
             pairs[row.id][row.source, row.target] = row.size

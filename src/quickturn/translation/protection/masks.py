@@ -104,7 +104,9 @@ def find_spans_and_terms(text: str, terms: Terms) -> list[ProtectedSpan]:
     return sorted(spans)
 
 
-def _with_personal_data(text: str, spans: list[ProtectedSpan], places: Sequence[range]) -> list[ProtectedSpan]:
+def _with_personal_data(
+    text: str, spans: list[ProtectedSpan], places: Sequence[range]
+) -> list[ProtectedSpan]:
     """Add a span for each piece of personal data that no masked span covers yet."""
     for place in places:
         start = place.start

@@ -340,9 +340,7 @@ _CLAUSE_BREAKS = (
     regex.compile(r",\s+|[，、]"),
 )
 _WORD_BREAKS = (
-    regex.compile(
-        r"\s+(?=(?:and|but|because|so|which|when|und|aber|weil|et|mais|e|mas|y|pero)\s)"
-    ),
+    regex.compile(r"\s+(?=(?:and|but|because|so|which|when|und|aber|weil|et|mais|e|mas|y|pero)\s)"),
     regex.compile(rf"\s+|(?<=[{HAN_KANA}])(?=[{HAN_KANA}])"),
 )
 _ANYWHERE_OUTSIDE_SPANS = regex.compile(r"(?<=[^\0])|(?=[^\0])")
