@@ -30,17 +30,23 @@ router = APIRouter()
 
 
 class HealthResponse(TypedDict):
+    """Whether the server is ready, and the models that it has chosen."""
+
     status: Literal["ok", "warming", "draining"]
     models: list[ModelStatus]
 
 
 class MemoryUse(TypedDict):
+    """The memory that the models take, and how often one was unloaded to make room."""
+
     used_mb: int
     budget_mb: int
     unloads: int
 
 
 class StatusResponse(HealthResponse):
+    """The health, with the downloads in `progress` and the `missed` objectives."""
+
     only: str | None
     languages: tuple[str, ...]
     progress: list[ProgressStep]
@@ -50,6 +56,8 @@ class StatusResponse(HealthResponse):
 
 
 class AlertList(TypedDict):
+    """One alert for each objective that is being missed."""
+
     alerts: list[Alert]
 
 
@@ -121,6 +129,8 @@ async def list_remotes() -> dict[str, Any]:
 
 
 class ExperimentList(TypedDict):
+    """Each experiment's design, with the measurements of its two arms."""
+
     experiments: list[dict[str, Any]]
 
 

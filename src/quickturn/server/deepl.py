@@ -106,20 +106,28 @@ def _split_at_commas(values: Iterable[str]) -> tuple[str, ...]:
 
 
 class DeeplTextRequest(DeeplFields):
+    """The texts to translate, and how."""
+
     text: Texts
 
 
 class DeeplTranslation(TypedDict):
+    """One translated text. It is billed by the length of its source."""
+
     detected_source_language: str
     text: str
     billed_characters: int
 
 
 class DeeplTextResponse(TypedDict):
+    """The translations, in the order of the texts."""
+
     translations: list[DeeplTranslation]
 
 
 class DeeplUsage(TypedDict):
+    """The characters that a key has used. There is no real limit."""
+
     character_count: int
     character_limit: int
 
@@ -164,20 +172,28 @@ async def usage() -> DeeplUsage:
 
 
 class DocumentUpload(DeeplFields):
+    """How to translate a document. `filename` replaces the name of the uploaded file."""
+
     filename: Name | None = None
     output_format: Name | None = None
 
 
 class DocumentKey(Schema):
+    """The secret that the upload's reply gave for a document."""
+
     document_key: Name
 
 
 class DocumentHandle(TypedDict):
+    """What a client needs to ask for its document later."""
+
     document_id: str
     document_key: str
 
 
 class DocumentStatus(TypedDict):
+    """How far a document has come: queued, translating, done or error."""
+
     document_id: str
     status: str
     billed_characters: NotRequired[int]
@@ -238,21 +254,29 @@ async def _find_document(job_id: str, document_key: str) -> Job:
 
 
 class LanguagesRequest(Schema):
+    """Which side's languages to list."""
+
     type: Literal["source", "target"] = "source"
 
 
 class DeeplLanguage(TypedDict):
+    """A language's code and name. Only targets have `supports_formality`."""
+
     language: str
     name: str
     supports_formality: NotRequired[bool]
 
 
 class DeeplPair(TypedDict):
+    """Two languages, without region or script."""
+
     source_lang: str
     target_lang: str
 
 
 class GlossaryLanguagePairs(TypedDict):
+    """The pairs for which a glossary can hold terms."""
+
     supported_languages: list[DeeplPair]
 
 
@@ -295,6 +319,8 @@ def _deepl_pair(pair: Pair) -> DeeplPair:
 
 
 class PairFields(Schema):
+    """Two languages, in any spelling."""
+
     source_lang: Name
     target_lang: Name
 
@@ -314,51 +340,73 @@ class DictionaryFields(PairFields):
 
 
 class NewGlossaryV2(DictionaryFields):
+    """A name, and the terms of one pair of languages."""
+
     name: str
 
 
 class NewGlossaryV3(Schema):
+    """A name, and the terms of any number of pairs."""
+
     name: str
     dictionaries: list[DictionaryFields] = Field(fail_fast=True)
 
 
 class GlossaryPatch(Schema):
+    """A new name, or terms to add."""
+
     name: str | None = None
     dictionaries: tuple[DictionaryFields, ...] = Field(default=(), fail_fast=True)
 
 
 class DictionaryInfo(DeeplPair):
+    """How many terms a glossary has for one pair of languages."""
+
     entry_count: int
 
 
 class DictionaryEntries(DeeplPair):
+    """The terms of one pair of languages, as tab-separated lines."""
+
     entries: str
     entries_format: str
 
 
 class GlossaryIdentity(TypedDict):
+    """The fields that both versions give for a glossary."""
+
     glossary_id: str
     name: str
     creation_time: str
 
 
 class GlossaryV2(GlossaryIdentity, DictionaryInfo):
+    """A glossary, with only its first pair of languages."""
+
     ready: bool
 
 
 class GlossaryV3(GlossaryIdentity):
+    """A glossary, with each of its pairs of languages."""
+
     dictionaries: list[DictionaryInfo]
 
 
 class GlossariesV2(TypedDict):
+    """The glossaries that a key can use, without the empty ones."""
+
     glossaries: list[GlossaryV2]
 
 
 class GlossariesV3(TypedDict):
+    """The glossaries that a key can use."""
+
     glossaries: list[GlossaryV3]
 
 
 class GlossaryEntriesV3(TypedDict):
+    """A list that holds the one dictionary that was asked for."""
+
     dictionaries: list[DictionaryEntries]
 
 

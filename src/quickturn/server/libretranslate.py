@@ -50,6 +50,8 @@ _TYPING_PAUSE_MS = 100  # how long a front end waits after a keystroke
 
 
 class DetectedLanguage(TypedDict):
+    """A guess at the language of a text."""
+
     confidence: float  # 0 to 100
     language: str
 
@@ -133,6 +135,8 @@ class CacheableRequest(TranslateRequest):
 
 
 class DetectRequest(Schema):
+    """A text, and the earlier messages that help to tell its language."""
+
     q: Texts
     context: ContextText = ""
     conversation: Name | None = None
@@ -146,6 +150,8 @@ class SuggestRequest(LanguageFields):
 
 
 class SuggestResponse(TypedDict):
+    """The reply once a suggestion has been stored."""
+
     success: bool
 
 
@@ -221,6 +227,8 @@ def _detected(language: str, confidence: float) -> DetectedLanguage:
 
 
 class TranslateFileResponse(TypedDict):
+    """The link to a translated file, which needs no API key."""
+
     translatedFileUrl: str
 
 
@@ -267,20 +275,28 @@ async def download_file(secret: str, name: str) -> FileResponse:
 
 
 class NamedLanguage(TypedDict):
+    """A language's code and its English name."""
+
     code: str
     name: str
 
 
 class SupportedLanguage(NamedLanguage):
+    """A language, with the codes of those that it can be translated into."""
+
     targets: list[str]
 
 
 class DefaultLanguages(TypedDict):
+    """The pair that a front end shows first."""
+
     source: NamedLanguage
     target: NamedLanguage
 
 
 class FrontendSettings(TypedDict):
+    """The limits and features that LibreTranslate's front ends ask for."""
+
     charLimit: int
     frontendTimeout: int
     apiKeys: bool

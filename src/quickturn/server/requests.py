@@ -248,6 +248,7 @@ def parse_fields(schema: type[M], fields: Fields) -> M:
 
 
 def query_fields(scope: Scope) -> Fields:
+    """Parse the query string as a form."""
     return form_fields(scope["query_string"]) if scope["query_string"] else {}
 
 

@@ -116,6 +116,8 @@ class _ClientReports(RootModel[list[ClientReport]]):
 
 
 class ReportsJoined(TypedDict):
+    """How many reports found the server's record of their trace, and how many did not."""
+
     joined: int
     unknown: int
 
@@ -138,11 +140,15 @@ async def add_reports(request: Request) -> ReportsJoined:
 
 
 class RecentQuery(Schema):
+    """How far back to look, and how many waterfalls to return."""
+
     window_s: float = Field(default=300, gt=0)
     limit: int = Field(default=20, ge=0, le=1000)
 
 
 class ApiSummary(TypedDict):
+    """The percentiles of one API's waits, and the mean time of each stage."""
+
     api: str
     count: int
     p50_ms: float
@@ -152,6 +158,8 @@ class ApiSummary(TypedDict):
 
 
 class ObjectiveSummary(TypedDict):
+    """An objective's limit, and its latest measured value."""
+
     objective: str
     limit: float
     unit: Literal["ms", "%"]
@@ -162,12 +170,16 @@ class ObjectiveSummary(TypedDict):
 
 
 class WaterfallSpan(TypedDict):
+    """One stage of a wait, in milliseconds from the wait's start."""
+
     stage: Stage
     start_ms: float
     end_ms: float
 
 
 class Waterfall(TypedDict):
+    """One wait, with its stages in order."""
+
     trace_id: str
     time_s: float
     api: str
@@ -178,6 +190,8 @@ class Waterfall(TypedDict):
 
 
 class RecentTraces(TypedDict):
+    """A summary for each API and each objective, and the latest waits first."""
+
     apis: list[ApiSummary]
     objectives: list[ObjectiveSummary]
     traces: list[Waterfall]

@@ -1,7 +1,7 @@
 """Runs the app in uvicorn, with the bounds that its HTTP/1.1, HTTP/2 and WebSocket code lacks.
 
-The classes here override uvicorn's internals. `tests/server/hosting/test_runner.py` checks each
-bound over a real connection, so it fails if those internals change.
+The classes here override uvicorn's internals. The tests check each bound over a real connection,
+so they fail if those internals change.
 """
 
 import asyncio

@@ -154,10 +154,14 @@ class ChatCompletionRequest(Schema):
 
 
 class PromptTokensDetails(TypedDict):
+    """How much of the prompt was already in the model's cache."""
+
     cached_tokens: int
 
 
 class CompletionUsage(TypedDict):
+    """The tokens that a reply read and wrote."""
+
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
@@ -165,6 +169,8 @@ class CompletionUsage(TypedDict):
 
 
 class CompletionChoice(TypedDict):
+    """The assistant's message, and why it ended. There is always one choice."""
+
     index: int
     message: dict[str, Any]
     logprobs: None

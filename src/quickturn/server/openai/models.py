@@ -20,6 +20,8 @@ _OPENAI_NAME = re.compile(r"(gpt|chatgpt|whisper|tts)-|o\d")
 
 
 class ModelCard(TypedDict):
+    """A model or a voice, in OpenAI's form."""
+
     id: str
     object: Literal["model"]
     created: int
@@ -27,6 +29,8 @@ class ModelCard(TypedDict):
 
 
 class ModelList(TypedDict):
+    """Every model and voice, with the chat model first."""
+
     object: Literal["list"]
     data: list[ModelCard]
 

@@ -43,12 +43,16 @@ class AudioFields(Schema):
 
 
 class WordResponse(TypedDict):
+    """A word, with its start and end in seconds."""
+
     word: str
     start: float
     end: float
 
 
 class SegmentResponse(TypedDict):
+    """A sentence of a recording, with its start and end in seconds."""
+
     id: int
     start: float
     end: float
@@ -62,6 +66,8 @@ class SegmentResponse(TypedDict):
 
 
 class AudioUsage(TypedDict):
+    """The length of the recording."""
+
     type: Literal["duration"]
     seconds: float
 

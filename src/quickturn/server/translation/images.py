@@ -47,6 +47,8 @@ class ImageFields(Schema):
 
 
 class BoxResponse(TypedDict):
+    """A rectangle, in pixels of the image as a viewer shows it."""
+
     x: int
     y: int
     width: int
@@ -54,6 +56,8 @@ class BoxResponse(TypedDict):
 
 
 class RegionResponse(TypedDict):
+    """A paragraph that was found in the image, with its translation."""
+
     text: str
     box: BoxResponse
     line_height_px: float
@@ -65,6 +69,8 @@ class RegionResponse(TypedDict):
 
 
 class ImageResponse(TypedDict):
+    """The translated regions in reading order, and the picture unless it was declined."""
+
     width: int
     height: int
     text: str

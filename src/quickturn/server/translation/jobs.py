@@ -94,20 +94,28 @@ class NewJob(WaitFields, FileFields):
 
 
 class JobsQuery(Schema):
+    """Which page of a key's jobs to list."""
+
     limit: int = Field(default=100, ge=1, le=MAX_LISTED)
     offset: int = Field(default=0, ge=0, lt=1 << 31)
 
 
 class PassagesQuery(Schema):
+    """Where to go on from: the `cursor` of the last reply, or 0."""
+
     cursor: int = Field(default=0, ge=0, lt=1 << 40)
 
 
 class JobError(TypedDict):
+    """Why a job failed."""
+
     code: str
     message: str
 
 
 class JobResponse(TypedDict):
+    """A job's state. `title`, `terms` and `facts` are a preview that comes early."""
+
     id: str
     name: str
     status: JobStatus
@@ -126,11 +134,15 @@ class JobResponse(TypedDict):
 
 
 class JobList(TypedDict):
+    """One page of jobs, and whether another follows."""
+
     jobs: list[JobResponse]
     more: bool
 
 
 class PassageList(TypedDict):
+    """Newly translated passages, and the cursor to send next."""
+
     passages: list[FinishedPassage]
     cursor: int
 

@@ -29,18 +29,26 @@ router = APIRouter(route_class=TranslationRoute)
 
 
 class PhraseFields(LanguageFields):
+    """A source text and its two languages, which identify an entry."""
+
     text: str
 
 
 class NewEntry(PhraseFields):
+    """A text with its approved translation."""
+
     translation: str
 
 
 class NewEntries(Schema):
+    """Several entries to store in one request."""
+
     entries: list[NewEntry] = Field(max_length=limits.MEMORY_ENTRIES, fail_fast=True)
 
 
 class EntriesQuery(Schema):
+    """Which page of the memory to list, and for which languages."""
+
     source: Name | None = None
     target: Name | None = None
     limit: int = Field(default=100, ge=1, le=limits.MEMORY_ENTRIES)
@@ -48,6 +56,8 @@ class EntriesQuery(Schema):
 
 
 class ListedEntry(TypedDict):
+    """A stored text with its approved translation."""
+
     source: str
     target: str
     text: str
@@ -55,15 +65,21 @@ class ListedEntry(TypedDict):
 
 
 class EntryList(TypedDict):
+    """One page of entries, and whether another follows."""
+
     entries: list[ListedEntry]
     more: bool
 
 
 class EntriesStored(TypedDict):
+    """How many entries a request stored."""
+
     stored: int
 
 
 class EntryRemoved(TypedDict):
+    """How many entries a request removed."""
+
     removed: int
 
 
