@@ -42,3 +42,17 @@ def test_fields_come_from_the_models_that_check_them(described):
     assert query["q"]["required"] and not query["beam"]["required"]
     assert query["If-None-Match"]["in"] == "header"
     assert "content" not in described["paths"]["/translate"]["get"]["responses"]["304"]
+
+
+def test_every_json_reply_has_a_schema(described):
+    for path, operations in described["paths"].items():
+        for operation in operations.values():
+            assert "422" not in operation["responses"]
+            for response in operation["responses"].values():
+                body = response.get("content", {}).get("application/json")
+                assert body is None or body["schema"] or path == "/openapi.json", path
+
+
+def test_every_reference_names_a_schema(described):
+    named = set(re.findall(r"#/components/schemas/([\w-]+)", str(described)))
+    assert named == described["components"]["schemas"].keys()

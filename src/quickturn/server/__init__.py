@@ -1,1 +1,1 @@
-"""One adapter per protocol, the guards in front of them, and the web page."""
+"""The HTTP and WebSocket server. Start at `app`, which lists the routers and the middleware."""

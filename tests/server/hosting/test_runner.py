@@ -2,6 +2,7 @@ import asyncio
 import json
 import socket
 import ssl
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -191,3 +192,29 @@ def test_the_sender_of_too_long_a_message_can_finish_and_gets_the_close_code(ser
         while data := raw.recv(MIB):
             client.receive_data(data)
     assert client.close_rcvd.code == 1009
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's tcp_info")
+def test_a_trace_finds_the_connection_behind_http2(secure, trust):
+    with httpx.Client(base_url=secure, http2=True, verify=trust) as http:
+        response = http.get("/v1/models")
+        record = http.get(f"/traces/{response.headers['traceparent'].split('-')[1]}").json()
+    assert response.http_version == "HTTP/2"
+    assert record["rtt_ms"] >= 0
+
+
+def test_a_socket_keeps_the_round_trip_of_its_last_ping_where_a_trace_reads_it():
+    async def app(scope, receive, send):
+        if scope["type"] == "websocket":
+            await receive()
+            await send({"type": "websocket.accept"})
+            while not send.__self__.last_ping_rtt:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+            await send({"type": "websocket.send", "text": str(send.__self__.last_ping_rtt)})
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        hosted(app, listener),
+        connect(local_url(listener, "ws")) as client,
+    ):
+        assert 0 < float(client.recv(30)) < 30

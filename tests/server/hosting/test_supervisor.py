@@ -15,7 +15,7 @@ import pytest
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
 SCRIPT = """
-import os, sys, time
+import atexit, os, sys, time
 from quickturn.runtime.errors import QuickturnError
 from quickturn.server.hosting import supervisor
 
@@ -24,6 +24,8 @@ def work(parent):
         raise QuickturnError("No model.")
     if sys.argv[2] == "crashes":
         os.kill(os.getpid(), 9)
+    if sys.argv[2] == "cleans-up":
+        atexit.register(print, "cleaned up")
     parent.report_ready()
     print(os.getpid(), flush=True)
     while not parent.stop_signal or sys.argv[2] == "hangs":
@@ -115,3 +117,10 @@ def test_a_worker_that_will_not_stop_is_killed(start: Start) -> None:
     process.terminate()
     assert "did not stop" in process.communicate(timeout=30)[1]
     assert process.returncode == 1 and not worker.is_running()
+
+
+def test_a_worker_runs_its_exit_handlers(start: Start) -> None:
+    process = start("cleans-up")
+    worker_of(process)
+    process.terminate()
+    assert process.communicate(timeout=60)[0].endswith("cleaned up\n")
