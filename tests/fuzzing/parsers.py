@@ -264,7 +264,7 @@ OF_TEXT = {
     "terms": (lambda text: parse_terms(text, "csv", ("en", "pt")), 'door,porta\n"a,b",c,en,pt'),
     "tool calls": (parse_calls, '<tool_call>{"name": "a", "arguments": {"b": [1]}}</tool_call>'),
     "objective": (objective, "p99.5 chat first token under 0.5 s"),
-    "probe gate": (lambda text: ProbeObjective.parse(text, {"chat"}), "tpot_ms.p99=40"),
+    "probe gate": (lambda text: ProbeObjective.for_kinds(text, {"chat"}), "tpot_ms.p99=40"),
     "network profile": (find_profile, "congested-4g"),
     "moment": (
         lambda text: [parse_moment(t, 1.8e9) for t in text.split(" ")],

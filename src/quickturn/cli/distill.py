@@ -11,7 +11,10 @@ from quickturn.cli import flags
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 
-_DATA, _TRAINING, _RESULT = "What to learn from", "Training", "The result"
+# The panels of --help.
+_DATA = "What to learn from"
+_TRAINING = "Training"
+_RESULT = "The result"
 
 
 def distill(
@@ -93,11 +96,13 @@ def distill(
         "learning_rate": learning_rate,
         "quantise": quantise and quantise.upper(),
     }
-    named = ComparedModel.teacher(teacher, teacher_model, settings)
-    with (work := RunFolder(folder.expanduser().absolute())).held():
-        recipe = work.recipe({name: value for name, value in options.items() if value is not None})
-        run = DistillRun(work, recipe, settings)
-        verdict = run.finish(named, Authenticator(settings).owners)
+    given = {name: value for name, value in options.items() if value is not None}
+    named_teacher = ComparedModel.teacher(teacher, teacher_model, settings)
+    run_folder = RunFolder(folder.expanduser().absolute())
+    with run_folder.held():
+        recipe = run_folder.recipe(given)
+        run = DistillRun(run_folder, recipe, settings)
+        verdict = run.finish(named_teacher, Authenticator(settings).owners)
     show(verdict, translates=bool(recipe.pair))
     if verdict.failures:
         raise InputError(

@@ -1,4 +1,4 @@
-"""`quickturn experiments`: running servers take up a change within a second."""
+"""`quickturn experiments`: start, list and end experiments. Servers follow within a second."""
 
 import json
 from pathlib import Path
@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from typer import Option
 
 from quickturn.cli import flags
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, describe_invalid
 
 if TYPE_CHECKING:
     from quickturn.routing.experiments.experiment import ExperimentStore
@@ -31,11 +31,12 @@ def list_experiments(
     """Print each experiment's arms and their difference, with 95% intervals."""
     from quickturn.lab.experiments import ExperimentResults
 
-    found = [*map(ExperimentResults(context.obj).of, _book(context).read())]
+    results = ExperimentResults(context.obj)
+    found = [results.of(experiment) for experiment in _store(context).read()]
     if as_json:
         typer.echo(json.dumps({"experiments": found}, indent=2))
     else:
-        typer.echo("\n\n".join(map(_described, found)) or "There are no experiments.")
+        typer.echo("\n\n".join(map(_describe, found)) or "There are no experiments.")
 
 
 @app.command()
@@ -57,24 +58,23 @@ def start(
     from quickturn.routing.experiments.experiment import Design, check_name
 
     check_name(name)
-    book, arms = _book(context), {"control": _fields(control), "treatment": _fields(treatment)}
+    store = _store(context)
+    arms = {"control": _parse_arm(control), "treatment": _parse_arm(treatment)}
     if not treatment:
         raise typer.BadParameter("say what to try, such as --treatment policy=race.")
     for arm in arms.values():
         if arm.get("model", "").lower().endswith(".gguf"):
-            arm["model"] = add_candidate(book, Path(arm["model"]).expanduser(), name)
-    fields = {"task": task or ("translation" if pair else "chat"), "pairs": pair or ()}
-    goals = {"share": share, "canary": canary or None, "objectives": objective or None}
-    goals = {field: value for field, value in goals.items() if value is not None}
+            arm["model"] = add_candidate(store, Path(arm["model"]).expanduser(), name)
+    scope = {"task": task or ("translation" if pair else "chat"), "pairs": pair or ()}
+    # An option that is left out stays unset, so that a running experiment keeps its value.
+    options = {"share": share, "canary": canary or None, "objectives": objective or None}
+    given = {field: value for field, value in options.items() if value is not None}
     try:
-        design = Design.model_validate(arms | fields | goals)
+        design = Design.model_validate(arms | scope | given)
     except ValidationError as error:
-        problem = error.errors()[0]
-        place, cause = ".".join(map(str, problem["loc"])), problem["msg"]
-        raise InputError(
-            f"Bad {place or 'experiment'}: {cause.removeprefix('Value error, ')}."
-        ) from None
-    started = book.start(name, design)
+        invalid = describe_invalid(error)
+        raise InputError(f"Bad {invalid.name or 'experiment'}: {invalid.cause}.") from None
+    started = store.start(name, design)
     typer.echo(f"{name} is running on {started.share * 100:g}% of the users.")
     for text in started.objectives:
         typer.echo(f"It rolls back if it breaks: {text}")
@@ -83,58 +83,71 @@ def start(
 @app.command()
 def promote(context: typer.Context, name: _Name) -> None:
     """Give everyone the treatment, until it is stopped or removed."""
-    _book(context).end(name, "promoted")
+    _store(context).end(name, "promoted")
     typer.echo(f"Everyone now gets the treatment of {name}.")
 
 
 @app.command()
 def stop(context: typer.Context, name: _Name) -> None:
     """Give nobody the treatment. The results stay."""
-    _book(context).end(name, "stopped")
+    _store(context).end(name, "stopped")
     typer.echo(f"Stopped {name}.")
 
 
 @app.command()
 def remove(context: typer.Context, name: _Name) -> None:
     """Stop it and forget it."""
-    _book(context).remove(name)
+    _store(context).remove(name)
     typer.echo(f"Removed {name}.")
 
 
-def _book(context: typer.Context) -> "ExperimentStore":
+def _store(context: typer.Context) -> "ExperimentStore":
     from quickturn.routing.experiments.experiment import ExperimentStore
 
     return ExperimentStore(context.obj)
 
 
-def _fields(given: list[str] | None) -> dict[str, str]:
+def _parse_arm(given: list[str] | None) -> dict[str, str]:
     if any("=" not in each for each in given or ()):
         raise typer.BadParameter("write an arm as KEY=VALUE, such as policy=race.")
     return dict(each.split("=", 1) for each in given or ())
 
 
-def _described(found: dict[str, Any]) -> str:
-    kind = "canary" if found["canary"] else "split"
-    scope = " ".join([found["task"], *found["pairs"]])
-    state = found["state"].replace("_", " ")
-    lines = [f"{found['name']}: a {kind} of {scope} at {found['share'] * 100:g}%, {state}"]
-    lines += [f"  {found['reason']}"] if found["reason"] else []
-    for name, arm in found["arms"].items():
-        changes = " ".join(f"{key}={value}" for key, value in found[name].items()) or "as set"
+def _describe(results: dict[str, Any]) -> str:
+    """Format one experiment's results: its state, its arms, and a table of their metrics."""
+    kind = "canary" if results["canary"] else "split"
+    scope = " ".join([results["task"], *results["pairs"]])
+    state = results["state"].replace("_", " ")
+    lines = [f"{results['name']}: a {kind} of {scope} at {results['share'] * 100:g}%, {state}"]
+    if results["reason"]:
+        lines.append(f"  {results['reason']}")
+    for name, arm in results["arms"].items():
+        changes = " ".join(f"{key}={value}" for key, value in results[name].items()) or "as set"
         size = f"{arm['requests']:,} requests, {arm['users']:,} users"
         lines.append(f"  {name} ({changes}): {size}, {arm['served_remotely']:.0%} served remotely")
-    table = [["", *found["arms"], "difference", ""]]
-    for metric, verdict in found["verdicts"].items():
-        estimates = [*(arm[metric] for arm in found["arms"].values()), found["difference"][metric]]
-        table.append([metric, *(_cell(metric, estimate) for estimate in estimates), verdict])
+    table = [["", *results["arms"], "difference", ""]]
+    for metric, verdict in results["verdicts"].items():
+        estimates = [arm[metric] for arm in results["arms"].values()]
+        estimates.append(results["difference"][metric])
+        cells = [_format_estimate(metric, estimate) for estimate in estimates]
+        table.append([metric, *cells, verdict])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    rows = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
-    return "\n".join([*lines, *(f"  {row}" for row in rows)])
+    for row in table:
+        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append(f"  {'  '.join(padded)}".rstrip())
+    return "\n".join(lines)
 
 
-def _cell(metric: str, estimate: dict[str, float | None] | None) -> str:
+def _format_estimate(metric: str, estimate: dict[str, float | None] | None) -> str:
     if not estimate:
         return "-"
-    scale, unit = (1, "") if metric.endswith("_ms") else (100, "%")
-    value, low, high = ("?" if v is None else f"{v * scale:.1f}" for v in estimate.values())
-    return f"{value}{unit} ({low} to {high})"
+    is_time = metric.endswith("_ms")
+
+    def number(name: str) -> str:
+        value = estimate[name]
+        if value is None:
+            return "?"
+        return f"{value:.1f}" if is_time else f"{value * 100:.1f}"
+
+    unit = "" if is_time else "%"
+    return f"{number('value')}{unit} ({number('low')} to {number('high')})"

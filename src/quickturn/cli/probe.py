@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from quickturn.lab.probe.running import ProbeLoad
 
 _T = TypeVar("_T")
-_REQUESTS, _REQUESTS_PER_USER = 20, 3
+_USUAL_REQUESTS = 20
+_REQUESTS_PER_USER = 3
 _Many = list[str] | None
 
 
@@ -90,26 +91,23 @@ def probe(
     from quickturn.lab.probe.client import find_targets
     from quickturn.lab.probe.endpoints import Workload
     from quickturn.lab.probe.results import ProbeObjective
-    from quickturn.lab.probe.table import describe
 
     if not 0 < timeout < math.inf:
         raise InputError("--timeout must be a number of seconds above 0.")
     if output and (output.is_dir() or not output.parent.is_dir()):
         raise InputError(f"Cannot write {output}: it must be a file in a folder that exists.")
     targets = find_targets(urls, kind=kind, models=model or (), key_variables=key_env or ())
-    gates = [
-        ProbeObjective.parse(each, {one.kind for one in targets})
-        for each in _listed(fail_over, str)
-    ]
+    kinds = {each.kind for each in targets}
+    objectives = [ProbeObjective.for_kinds(each, kinds) for each in _listed(fail_over, str)]
     loads = _loads(requests, _listed(concurrency, int), _listed(rate, float), duration)
     workload = Workload(
-        texts=_texts(text or [], texts),
+        texts=_read_texts(text or [], texts),
         clips=find_clips(clip or []),
         instructions=instructions,
         max_tokens=max_tokens,
         source=source,
         target=target,
-        extra=_extra(extra),
+        extra=_extra_fields(extra),
         stall_ms=stall_ms,
         timeout_s=timeout,
         reuse_connections=not fresh_connections,
@@ -121,7 +119,7 @@ def probe(
         if not runs or runs[-1] is not run:
             runs.append(run)
             status.start()  # not sooner: a voice may have had a download to show
-        status.update(Text(f"{describe(run)}: {len(run.samples)}"))
+        status.update(Text(f"{run.title}: {len(run.samples)}"))
 
     networks = _listed(network, str) or ["none"]
     try:
@@ -130,7 +128,7 @@ def probe(
         status.stop()
         if runs:
             _print(runs, as_json, output)
-    raise typer.Exit(int(_failed(runs, gates)))
+    raise typer.Exit(1 if _report_faults(runs, objectives) else 0)
 
 
 def _print(runs: Sequence["ProbeRun"], as_json: bool, output: Path | None) -> None:
@@ -148,22 +146,23 @@ def _print(runs: Sequence["ProbeRun"], as_json: bool, output: Path | None) -> No
             file.write(to_json(runs).encode())
 
 
-def _failed(runs: Sequence["ProbeRun"], gates: list["ProbeObjective"]) -> bool:
+def _report_faults(runs: Sequence["ProbeRun"], objectives: list["ProbeObjective"]) -> bool:
+    """Print each missed objective and each run that failed whole. Returns whether to fail."""
     from quickturn.lab.probe.results import misses
-    from quickturn.lab.probe.table import describe
 
     failed = False
     for run in runs:
-        faults = misses(gates, run)
+        faults = misses(objectives, run)
         if run.failures.total() == len(run.samples):
             faults = [f"Every request failed: {', '.join(run.failures)}."]
         for fault in faults:
-            typer.echo(f"{describe(run)}: {fault}", err=True)
+            typer.echo(f"{run.title}: {fault}", err=True)
             failed = True
     return failed or not runs
 
 
 def _listed(given: _Many, convert: Callable[[str], _T]) -> list[_T]:
+    """Read a flag that can be repeated, and can also hold a list with commas."""
     try:
         return [convert(part.strip()) for each in given or () for part in each.split(",")]
     except ValueError:
@@ -177,15 +176,19 @@ def _loads(
 
     if users and rates:
         raise InputError("Use --concurrency or --rate, not both.")
-    if requests is None:
-        usual = max(_REQUESTS, _REQUESTS_PER_USER * max(users, default=1))
-        requests = min(usual, MAX_REQUESTS) if duration_s is None else MAX_REQUESTS
-    seconds = ProbeLoad.duration_s if duration_s is None else duration_s
-    paced = [ProbeLoad(requests, rate_per_s=rate, duration_s=seconds) for rate in rates]
-    return paced or [ProbeLoad(requests, count, duration_s=seconds) for count in users or [1]]
+    if requests is None and duration_s is not None:
+        requests = MAX_REQUESTS  # so the duration ends the run
+    elif requests is None:
+        usual = max(_USUAL_REQUESTS, _REQUESTS_PER_USER * max(users, default=1))
+        requests = min(usual, MAX_REQUESTS)
+    if duration_s is None:
+        duration_s = ProbeLoad.duration_s
+    if rates:
+        return [ProbeLoad(requests, rate_per_s=rate, duration_s=duration_s) for rate in rates]
+    return [ProbeLoad(requests, count, duration_s=duration_s) for count in users or [1]]
 
 
-def _texts(given: list[str], path: Path | None) -> list[str]:
+def _read_texts(given: list[str], path: Path | None) -> list[str]:
     from quickturn.lab.clips import read_file
 
     lines = decode_text(read_file(path), str(path)).splitlines() if path else []
@@ -199,9 +202,11 @@ def _texts(given: list[str], path: Path | None) -> list[str]:
     return texts
 
 
-def _extra(text: str) -> dict[str, Any]:
+def _extra_fields(text: str) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
-        if isinstance(fields := json.loads(text), dict):
+        fields = json.loads(text)
+        if isinstance(fields, dict):
+            # Raises if a request could not carry it, as with NaN or a lone surrogate.
             json.dumps(fields, allow_nan=False, ensure_ascii=False).encode()
             return fields
     raise InputError('--extra must be a JSON object, such as {"temperature": 0}.')

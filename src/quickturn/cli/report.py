@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from quickturn.lab.report.findings import Findings
     from quickturn.lab.report.periods import Period
 
-_LABEL_COLUMNS, _MOST_COLUMNS = 12, 100
+_LABEL_COLUMNS = 12
+_FEWEST_COLUMNS = 40
+_MOST_COLUMNS = 100
 
 
 def report(
@@ -64,16 +66,19 @@ def report(
     from quickturn.lab.report.sources import no_requests, read_source
     from quickturn.runtime.telemetry.objectives import Objective
 
-    settings, now_s = Settings.load(config, objectives=objective or None), time.time()
-    prices, period = parse_prices(settings.prices, price or ()), Period.parse(since, until, now_s)
+    settings = Settings.load(config, objectives=objective or None)
+    prices = parse_prices(settings.prices, price or ())
+    now_s = time.time()
+    period = Period.parse(since, until, now_s)
     if output.suffix.lower() not in (".html", ".htm"):  # so it never replaces a store or a probe
         raise InputError(f"--output must end in .html, and {output} does not.")
     if not (source or settings.home.exists()):
         raise no_requests(settings.home)
-    path, earlier = source or settings.home, None
+    path = source or settings.home
+    earlier = None
     if before:
-        other, then, period = _split(before, path, period, now_s)
-        earlier = read_source(other, then, with_users=False)
+        earlier_path, earlier_period, period = _parse_before(before, path, period, now_s)
+        earlier = read_source(earlier_path, earlier_period, with_users=False)
     objectives = [Objective.parse(text) for text in settings.objectives]
     findings = examine(read_source(path, period), earlier, objectives, prices)
     with replacing(output) as file:
@@ -84,10 +89,10 @@ def report(
         _print(findings, output)
 
 
-def _split(
+def _parse_before(
     before: str, path: Path, period: "Period", now_s: float
 ) -> tuple[Path, "Period", "Period"]:
-    """Where the earlier requests are, their period, and the period of the later ones."""
+    """Return where the earlier requests are, their period, and the period of the later ones."""
     from quickturn.lab.report.periods import Period, parse_moment
 
     if _names_a_file(before):
@@ -97,7 +102,8 @@ def _split(
         then = Period.parse(start, end or "now", now_s)
         since_s = period.since_s if math.isfinite(period.since_s) else then.until_s
         return path, then, replace(period, since_s=since_s)
-    if not period.since_s < (change_s := parse_moment(before, now_s)) < period.until_s:
+    change_s = parse_moment(before, now_s)
+    if not period.since_s < change_s < period.until_s:
         raise InputError(f"--before {before} must lie between --since and --until.")
     return path, replace(period, until_s=change_s), replace(period, since_s=change_s)
 
@@ -112,16 +118,21 @@ def _names_a_file(text: str) -> bool:
 
 
 def _print(findings: "Findings", output: Path) -> None:
-    from quickturn.lab.report.findings import covered, verdict
+    """Print the verdict in two columns. A label is shown once for all of its lines."""
+    from quickturn.lab.report.findings import describe_scope, verdict
 
-    lines = [*verdict(findings), ("From", covered(findings.source))]
-    lines += [("Before", covered(findings.before))] if findings.before else []
-    columns = min(max(shutil.get_terminal_size((_MOST_COLUMNS, 0)).columns, 40), _MOST_COLUMNS)
+    rows = [*verdict(findings), ("From", describe_scope(findings.source))]
+    if findings.before:
+        rows.append(("Before", describe_scope(findings.before)))
+    rows.append(("Plots", str(output)))
+    terminal_columns = shutil.get_terminal_size((_MOST_COLUMNS, 0)).columns
+    columns = min(max(terminal_columns, _FEWEST_COLUMNS), _MOST_COLUMNS)
     wrapper = textwrap.TextWrapper(
         columns - _LABEL_COLUMNS, break_long_words=False, break_on_hyphens=False
     )
-    last = None
-    for label, text in [*lines, ("Plots", str(output))]:
+    last_label = None
+    for label, text in rows:
         for line in wrapper.wrap(text):
-            shown, last = "" if label == last else label, label
+            shown = "" if label == last_label else label
             typer.echo(typer.style(shown.ljust(_LABEL_COLUMNS), bold=True) + line)
+            last_label = label

@@ -1,1 +1,1 @@
-"""Tools that use the product, or another one, from outside."""
+"""Tools that measure, diagnose and tune the product from outside: probe, report, turns, distill."""

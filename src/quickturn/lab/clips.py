@@ -1,4 +1,4 @@
-"""A caller's recordings, and where the speech in each one ends."""
+"""Audio clips to probe or replay with: finding them, and where the speech in each one ends."""
 
 import csv
 import io
@@ -17,16 +17,22 @@ from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.files import read_start
 from quickturn.text.encoding import decode_text
+from quickturn.text.tables import SEPARATORS, detect_separator
 
 MAX_TURN_S = 120
 MAX_FILE_BYTES = 100 << 20
 _SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".webm")
-_FRAME = LISTENING_RATE // 100
-_BELOW_PEAK_DB, _ABOVE_NOISE_DB = 35, 10
+_FRAME = LISTENING_RATE // 100  # 10 ms
+# Speech is within this much of the loudest frame, and this much above the noise.
+_BELOW_PEAK_DB = 35
+_ABOVE_NOISE_DB = 10
+_SILENT_DB = -70
 
 
 @dataclass(frozen=True)
 class Clip:
+    """A recording of one turn, with whatever its table says about it."""
+
     source: Path | bytes  # bytes are a WAV file
     speech_end_s: float | None = None
     language: str | None = None
@@ -34,16 +40,18 @@ class Clip:
 
     @property
     def name(self) -> str:
-        """For an upload, whose suffix some servers go by."""
+        """A file name for uploading it, with the real suffix because some servers go by that."""
         return f"clip{self.source.suffix if isinstance(self.source, Path) else '.wav'}"
 
     def data(self) -> bytes:
+        """Return the audio file's bytes."""
         return self.source if isinstance(self.source, bytes) else read_file(self.source)
 
     def speech(self) -> tuple[Samples, float]:
-        """Its samples, and when the speech ends."""
+        """Return its samples, and when the speech ends: as labelled, or else as detected."""
         samples = np.concatenate(list(read_audio(self.source, max_seconds=MAX_TURN_S)))
-        if (end_s := self.speech_end_s or speech_end_s(samples)) is None:
+        end_s = self.speech_end_s or speech_end_s(samples)
+        if end_s is None:
             raise InputError(f"There is no speech in {self._title}.")
         if end_s > len(samples) / LISTENING_RATE + 0.1:
             raise InputError(f"The speech_end_s of {self._title} is past its end.")
@@ -55,11 +63,12 @@ class Clip:
 
 
 def speech_end_s(samples: Samples) -> float | None:
-    """The end of the last 30 ms that stand out from the room's noise."""
+    """Return the end of the last 30 ms that stand out from the room's noise, if any do."""
     frames = samples[: len(samples) // _FRAME * _FRAME].reshape(-1, _FRAME)
     levels_db = 10 * np.log10(frames.var(axis=1) + 1e-10)
-    if len(levels_db) < 3 or (peak_db := levels_db.max()) < -70:
+    if len(levels_db) < 3 or levels_db.max() < _SILENT_DB:
         return None
+    peak_db = levels_db.max()
     noise_db = min(np.percentile(levels_db, 10), peak_db - 2 * _ABOVE_NOISE_DB)
     loud = levels_db > max(peak_db - _BELOW_PEAK_DB, noise_db + _ABOVE_NOISE_DB)
     runs = np.flatnonzero(loud[2:] & loud[1:-1] & loud[:-2])
@@ -67,14 +76,16 @@ def speech_end_s(samples: Samples) -> float | None:
 
 
 def find_clips(paths: Sequence[Path]) -> list[Clip]:
-    """Each is an audio file, a folder of them, or a table with a `file` column."""
+    """Collect clips from audio files, folders of them, and tables with a `file` column."""
     clips: list[Clip] = []
     for path in paths:
         if path.is_dir():
             files = [file for file in sorted(path.iterdir()) if file.suffix.lower() in _SUFFIXES]
             found = [Clip(file) for file in files if not file.name.startswith(".")]
+        elif path.suffix.lower() in (".tsv", ".csv"):
+            found = _clips_in_table(path)
         else:
-            found = _listed(path) if path.suffix.lower() in (".tsv", ".csv") else [Clip(path)]
+            found = [Clip(path)]
         if not found:
             raise InputError(f"There are no clips in {path}.")
         clips += found
@@ -82,30 +93,44 @@ def find_clips(paths: Sequence[Path]) -> list[Clip]:
 
 
 def read_table(path: Path, column: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """The line number and cells of each row of a TSV or CSV file that has something in `column`."""
+    """Yield the line number and cells of each row of a TSV or CSV file that fills `column`.
+
+    Headings are lower-cased, and any lines above them are skipped.
+    """
     lines = decode_text(read_file(path), str(path)).splitlines()
-    headings = (re.split("[\t,;]", line.lower().replace('"', "")) for line in lines)
-    first = next((n for n, names in enumerate(headings) if column in map(str.strip, names)), None)
+    first = _find_headings(lines, column)
     if first is None:
         raise InputError(f"{path} has no column called '{column}'.")
-    delimiter = max("\t,;", key=lines[first].count)
+    headings = lines[first].lower()
+    separator = detect_separator(headings.replace(" ", "").replace('"', ""), otherwise="\t")
     rows = csv.DictReader(
-        [lines[first].lower(), *lines[first + 1 :]],
-        delimiter=delimiter,
-        quoting=csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL,
+        [headings, *lines[first + 1 :]],
+        delimiter=separator,
+        quoting=csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL,
     )
     try:
         for row in rows:
-            cells = {
-                str(name).strip(' "'): str(cell or "").strip(' "') for name, cell in row.items()
-            }
+            cells = {_unquoted(name): _unquoted(cell or "") for name, cell in row.items()}
             if cells.get(column):
                 yield first + rows.line_num, cells
     except csv.Error as error:
         raise InputError(f"Cannot read line {first + rows.line_num} of {path}: {error}.") from None
 
 
-def _listed(path: Path) -> list[Clip]:
+def _find_headings(lines: Sequence[str], column: str) -> int | None:
+    """Return the index of the first line in which `column` is a cell."""
+    for index, line in enumerate(lines):
+        cells = re.split(f"[{SEPARATORS}]", line.lower().replace('"', ""))
+        if any(cell.strip() == column for cell in cells):
+            return index
+    return None
+
+
+def _unquoted(cell: object) -> str:
+    return str(cell).strip(' "')
+
+
+def _clips_in_table(path: Path) -> list[Clip]:
     clips = []
     for number, cells in read_table(path, "file"):
         try:
@@ -120,6 +145,7 @@ def _listed(path: Path) -> list[Clip]:
 
 
 def read_file(path: Path) -> bytes:
+    """Read a whole file, unless it is over `MAX_FILE_BYTES`."""
     data = read_start(path, MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise LimitError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
@@ -127,13 +153,15 @@ def read_file(path: Path) -> bytes:
 
 
 def synthesise(texts: Sequence[str], language: str | None) -> list[Clip]:
-    from quickturn.engine import Engine
+    """Speak each text with the default voice."""
+    from quickturn.engine import Engine  # most probes never need the models
 
     clips = []
     with Engine() as engine:
         for text in texts:
             speech = engine.speak(text, language=language, sample_rate=LISTENING_RATE)
-            with wave.open(file := io.BytesIO(), "wb") as writer:
+            file = io.BytesIO()
+            with wave.open(file, "wb") as writer:
                 writer.setparams((1, 2, LISTENING_RATE, 0, "NONE", ""))
                 writer.writeframes(wire.encode(speech.samples, "pcm16"))
             clips.append(Clip(file.getvalue(), language=language))

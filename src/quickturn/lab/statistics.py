@@ -1,14 +1,19 @@
-"""Percentiles and shares with 95% confidence intervals that assume no shape of distribution."""
+"""Percentiles and shares with 95% confidence intervals that assume no shape of distribution.
+
+These percentiles describe a distribution, so they interpolate between samples. An objective is
+judged by `Objective.evaluate` instead.
+"""
 
 import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 RANKS = (50, 90, 95, 99)
-_TAIL, Z_95 = 0.025, 1.959964
+Z_95 = 1.959964
+_TAILS = (0.025, 0.975)
 _EXACT_UP_TO = 5000  # samples; from here on the normal curve gives the same rank within one
 _RESAMPLES = 4000
 
@@ -17,6 +22,8 @@ Bounds: TypeAlias = tuple[float | None, float | None]  # None where there are to
 
 @dataclass(frozen=True)
 class Summary:
+    """A sample's size, mean, extremes and percentiles."""
+
     count: int
     mean: float
     min: float
@@ -30,6 +37,8 @@ class Summary:
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its confidence interval."""
+
     value: float
     low: float
     high: float
@@ -40,57 +49,82 @@ class Estimate:
 
 
 def summarise(values: ArrayLike) -> Summary | None:
+    """Summarise a sample, with intervals from its order statistics. Returns None if it is empty."""
     ordered = np.sort(np.asarray(values, np.float64))
-    if not (count := len(ordered)):
+    count = len(ordered)
+    if not count:
         return None
-    p50, p90, p95, p99 = np.percentile(ordered, RANKS).tolist()
+
+    def sample_at(index: int) -> float | None:
+        return float(ordered[index]) if 0 <= index < count else None
+
     intervals = {}
     for rank in RANKS:
-        low, high = (
-            float(ordered[index]) if 0 <= index < count else None
-            for index in _bounding_indices(count, rank / 100)
-        )
-        intervals[f"p{rank}"] = low, high
-    extremes = float(ordered[0]), float(ordered[-1])
-    return Summary(count, float(ordered.mean()), *extremes, p50, p90, p95, p99, intervals)
+        low, high = _bounding_indices(count, rank / 100)
+        intervals[f"p{rank}"] = (sample_at(low), sample_at(high))
+    p50, p90, p95, p99 = np.percentile(ordered, RANKS).tolist()
+    return Summary(
+        count=count,
+        mean=float(ordered.mean()),
+        min=float(ordered[0]),
+        max=float(ordered[-1]),
+        p50=p50,
+        p90=p90,
+        p95=p95,
+        p99=p99,
+        ci95=intervals,
+    )
 
 
 def _bounding_indices(count: int, share: float) -> tuple[int, int]:
-    """How many samples fall below a true percentile is binomial."""
+    """Return the sorted indices between which the true percentile lies. They may be out of range.
+
+    The number of samples that fall below a true percentile is binomial.
+    """
     if count > _EXACT_UP_TO:
-        middle, reach = count * share, Z_95 * math.sqrt(count * share * (1 - share))
-        return math.ceil(middle - reach - 0.5) - 1, math.ceil(middle + reach - 0.5)
+        middle = count * share
+        margin = Z_95 * math.sqrt(count * share * (1 - share))
+        return math.ceil(middle - margin - 0.5) - 1, math.ceil(middle + margin - 0.5)
     below = np.arange(count)
-    steps = np.log((count - below) / (below + 1) * share / (1 - share))
-    at_most = np.exp(count * math.log1p(-share) + np.cumsum([0, *steps])).cumsum()
-    low, high = np.searchsorted(at_most, (_TAIL, 1 - _TAIL))
+    log_ratios = np.log((count - below) / (below + 1) * share / (1 - share))
+    probabilities = np.exp(count * math.log1p(-share) + np.cumsum([0, *log_ratios]))
+    low, high = np.searchsorted(probabilities.cumsum(), _TAILS)
     return int(low) - 1, int(high)
 
 
 def difference(before: ArrayLike, after: ArrayLike, rank: float = 50) -> Estimate:
-    """After minus before at one percentile, by the bootstrap. Neither may be empty."""
-    random, points, resampled = np.random.default_rng(0), [], []
-    for values in (before, after):
-        ordered = np.sort(np.asarray(values, np.float64))
-        # The k-th of n resampled values lies at a Beta(k, n - k + 1) share of the sorted ones.
-        k = 1 + rank / 100 * (len(ordered) - 1)
-        places = random.beta(k, len(ordered) - k + 1, _RESAMPLES) * len(ordered)
-        resampled.append(ordered[places.astype(int).clip(max=len(ordered) - 1)])
-        points.append(float(np.percentile(ordered, rank)))
-    low, high = np.quantile(resampled[1] - resampled[0], (_TAIL, 1 - _TAIL)).tolist()
-    return Estimate(points[1] - points[0], low, high)
+    """Estimate after minus before at one percentile, by the bootstrap. Neither may be empty."""
+    random = np.random.default_rng(0)
+    earlier, earlier_resampled = _resampled_percentile(before, rank, random)
+    later, later_resampled = _resampled_percentile(after, rank, random)
+    low, high = np.quantile(later_resampled - earlier_resampled, _TAILS).tolist()
+    return Estimate(later - earlier, low, high)
+
+
+def _resampled_percentile(
+    values: ArrayLike, rank: float, random: np.random.Generator
+) -> tuple[float, NDArray[np.float64]]:
+    """Return a sample's percentile, and that of each bootstrap resample."""
+    ordered = np.sort(np.asarray(values, np.float64))
+    count = len(ordered)
+    # The k-th of n resampled values lies at a Beta(k, n - k + 1) share of the sorted ones.
+    k = 1 + rank / 100 * (count - 1)
+    indices = (random.beta(k, count - k + 1, _RESAMPLES) * count).astype(int)
+    return float(np.percentile(ordered, rank)), ordered[indices.clip(max=count - 1)]
 
 
 def mean(values: ArrayLike) -> Estimate:
-    """By the bootstrap. There must be at least one value."""
+    """Estimate the mean by the bootstrap. There must be at least one value."""
     sample = np.asarray(values, np.float64)
     means = np.random.default_rng(0).choice(sample, (_RESAMPLES, len(sample))).mean(axis=1)
-    return Estimate(float(sample.mean()), *np.quantile(means, (_TAIL, 1 - _TAIL)).tolist())
+    low, high = np.quantile(means, _TAILS).tolist()
+    return Estimate(float(sample.mean()), low, high)
 
 
 def proportion(hits: float, count: float, z: float = Z_95) -> Estimate:
-    """A share from 0 to 1, with Wilson's interval. `count` must be positive."""
-    share, weight = hits / count, z**2 / count
+    """Estimate a share from 0 to 1, with Wilson's interval. `count` must be positive."""
+    share = hits / count
+    weight = z**2 / count
     middle = (share + weight / 2) / (1 + weight)
-    reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
-    return Estimate(share, max(middle - reach, 0), min(middle + reach, 1))
+    margin = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    return Estimate(share, max(middle - margin, 0), min(middle + margin, 1))

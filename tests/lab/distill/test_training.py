@@ -25,7 +25,7 @@ from tests.models.llama.test_build import LLAMA3_ROPE, complete
 from tests.models.store.checkpoints import write_checkpoint
 
 RANDOM = np.random.default_rng(0)
-LESSONS = [
+EXAMPLES = [
     TokenisedExample([*range(9), *RANDOM.integers(256, size=n).tolist(), 66], 10)
     for n in range(2, 34)
 ]
@@ -49,13 +49,13 @@ def folder(tmp_path, monkeypatch):
 def test_llama_cpp_computes_what_was_trained(folder, model_type, config, drop_layers):
     write_checkpoint(folder.student, model_type, **config)
     run = training.LoraTraining(
-        folder, DistillRecipe(epochs=4, drop_layers=drop_layers), LESSONS, 1
+        folder, DistillRecipe(epochs=4, drop_layers=drop_layers), EXAMPLES, 1
     )
     losses = list(run.steps())
     assert np.mean(losses[-4:]) < np.mean(losses[:4]) - 0.1
     export(run.student, folder.student, model := folder.path / "tuned.gguf", "Q8_0", None)
 
-    asked = LESSONS[-1].tokens
+    asked = EXAMPLES[-1].tokens
     answer = complete(model, prompt=asked, n_predict=1, n_probs=16, grammar="root ::= [a-z]")
     errors = [
         token["logprob"]
@@ -69,8 +69,8 @@ def test_llama_cpp_computes_what_was_trained(folder, model_type, config, drop_la
 def test_a_pack_has_the_loss_of_its_examples_alone(tmp_path, dtype, tolerance):
     write_checkpoint(tmp_path)
     exact, student = (Student(tmp_path, torch.device("cpu"), t) for t in (torch.float32, dtype))
-    alone = sum(exact.loss(*packs([lesson])).item() for lesson in LESSONS[:8])
-    assert student.loss(*packs(LESSONS[:8])).item() == pytest.approx(alone, rel=tolerance)
+    alone = sum(exact.loss(*packs([example])).item() for example in EXAMPLES[:8])
+    assert student.loss(*packs(EXAMPLES[:8])).item() == pytest.approx(alone, rel=tolerance)
 
 
 def test_the_layer_that_does_nothing_is_the_one_dropped(tmp_path):
@@ -79,12 +79,12 @@ def test_the_layer_that_does_nothing_is_the_one_dropped(tmp_path):
         student = Student(tmp_path, torch.device("cpu"), torch.float32)
         for norm in student.layers[idle].norms.values():
             norm.zero_()
-        assert training.idlest_layers(student, LESSONS, 1) == idle
+        assert training.idlest_layers(student, EXAMPLES, 1) == idle
 
 
 def test_a_stopped_run_ends_as_a_whole_one_does(folder, monkeypatch):
     def steps():
-        return training.LoraTraining(folder, DistillRecipe(drop_layers=1), LESSONS, 1).steps()
+        return training.LoraTraining(folder, DistillRecipe(drop_layers=1), EXAMPLES, 1).steps()
 
     monkeypatch.setattr(training, "CHECKPOINT_S", 0)
     write_checkpoint(folder.student)

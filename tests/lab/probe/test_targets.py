@@ -70,9 +70,9 @@ def certificate(tmp_path):
     pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
     (path := tmp_path / "test.pem").write_bytes(signed.public_bytes(pem) + private)
-    client._trust.cache_clear()
+    client._tls_context.cache_clear()
     yield path
-    client._trust.cache_clear()
+    client._tls_context.cache_clear()
 
 
 @contextmanager
@@ -95,7 +95,7 @@ def test_tls_is_checked_and_timed_through_a_profile(probed, certificate, clip, m
         assert probed(f"https://localhost:{port}/translate")[1]["failures"] == {"tls": 2}
         assert probed(f"wss://localhost:{port}/v1", "--clip", clip)[1]["failures"] == {"tls": 2}
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        client._trust.cache_clear()
+        client._tls_context.cache_clear()
         saw = probed(f"https://localhost:{port}/translate", "--network", "4G")[1]
     assert saw["completed"] == saw["dns_ms"]["count"] == 2
     assert min(saw["connect_ms"]["min"], saw["tls_ms"]["min"]) >= 40

@@ -1,1 +1,1 @@
-"""From a larger model's replies, or approved translations, to a small model of your own."""
+"""`quickturn distill`: fine-tunes a small student model on a teacher's replies. See `run`."""

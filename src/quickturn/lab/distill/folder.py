@@ -1,4 +1,4 @@
-"""A run's recipe and its folder."""
+"""A run's recipe, and the folder in which each stage leaves its result."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,14 +9,23 @@ from filelock import FileLock, Timeout
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
 from quickturn.models.translator import Pair
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, describe_invalid, describe_os_error
 from quickturn.runtime.files import replacing
 from quickturn.text.languages import base_code, canonical
+
+T = TypeVar("T")
+
+RECIPE = "recipe.json"
+EXAMPLES = "examples.json"
+LOCK = ".lock"
+_FLAGS = {"logs": "log", "source": "from", "target": "to"}  # where a flag is not its field's name
 
 _Language = Annotated[str, AfterValidator(canonical)]
 
 
 class DistillRecipe(BaseModel, frozen=True):
+    """Everything that decides what a run trains: its data, its student and how it is tuned."""
+
     version: Literal[1] = 1
 
     logs: tuple[Annotated[Path, AfterValidator(Path.resolve)], ...] = ()
@@ -36,32 +45,31 @@ class DistillRecipe(BaseModel, frozen=True):
 
     @property
     def pair(self) -> Pair | None:
-        both = self.source and self.target
-        return (base_code(str(self.source)), base_code(str(self.target))) if both else None
+        """The languages that the student learns to translate, or None if it learns to chat."""
+        if not (self.source and self.target):
+            return None
+        return base_code(self.source), base_code(self.target)
 
     @model_validator(mode="after")
     def _has_both_languages_or_none(self) -> Self:
-        if (self.source or self.target) and not (self.pair and self.pair[0] != self.pair[1]):
+        has_two_languages = self.pair is not None and self.pair[0] != self.pair[1]
+        if (self.source or self.target) and not has_two_languages:
             raise ValueError("--from and --to must name two different languages")
         return self
 
 
-T = TypeVar("T")
-
-RECIPE, EXAMPLES, LOCK = "recipe.json", "examples.json", ".lock"
-_FLAGS = {"logs": "log", "source": "from", "target": "to"}
-
-
 class RunFolder:
+    """A run's folder. Each stage leaves one whole file, so a run resumes wherever it stopped."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.student = path / "student"
+        self.student = path / "student"  # its original weights
         self.untuned = path / "untuned.gguf"
         self.checkpoint = path / "checkpoint.pt"
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """It holds users' words, so it is made for its owner alone."""
+        """Make the folder and lock it. It holds users' words, so only its owner may read it."""
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             names = {entry.name for entry in self.path.iterdir()} - {LOCK}
@@ -73,15 +81,20 @@ class RunFolder:
         except Timeout:
             raise InputError(f"Another `quickturn distill` is working in {self.path}.") from None
         except OSError as error:
-            place, cause = error.filename or self.path, str(error.strerror or error).lower()
-            raise InputError(f"Cannot use {place}: {cause}.") from None
+            place = error.filename or self.path
+            raise InputError(f"Cannot use {place}: {describe_os_error(error)}.") from None
 
     def recipe(self, given: Mapping[str, Any]) -> DistillRecipe:
-        """Once the examples are chosen, options may be left out but not changed."""
+        """Return the recipe from the given options and the stored ones.
+
+        Once the examples are chosen, an option may be left out, but only `quantise` may change.
+        """
         stored = self.read(RECIPE, DistillRecipe)
-        if not (stored and (self.path / EXAMPLES).exists()):
-            return _checked(given or (stored.model_dump() if stored else {}))
-        recipe = _checked(stored.model_dump() | dict(given))
+        if stored is None:
+            return _validate(given)
+        if not (self.path / EXAMPLES).exists():
+            return _validate(given or stored.model_dump())
+        recipe = _validate(stored.model_dump() | dict(given))
         for name, value in recipe:
             if value != getattr(stored, name) and name != "quantise":
                 raise InputError(
@@ -91,6 +104,7 @@ class RunFolder:
         return recipe
 
     def read(self, name: str, kind: type[T]) -> T | None:
+        """Read a stage's JSON file, or return None if it has not been written."""
         try:
             return TypeAdapter(kind).validate_json((self.path / name).read_bytes())
         except FileNotFoundError:
@@ -98,24 +112,25 @@ class RunFolder:
         except ValidationError:
             raise self.damaged(name) from None
 
-    def write(self, name: str, value: T) -> T:
+    def write(self, name: str, value: object) -> None:
+        """Write a stage's JSON file, whole or not at all."""
         with replacing(self.path / name, 0o600) as file:
             file.write(TypeAdapter(type(value)).dump_json(value, indent=1))
-        return value
 
     def damaged(self, name: str) -> InputError:
+        """Return the error for a file that cannot be understood."""
         return InputError(
             f"{self.path / name} is damaged or from another version. Name a new folder."
         )
 
 
-def _checked(options: Mapping[str, Any]) -> DistillRecipe:
+def _validate(options: Mapping[str, Any]) -> DistillRecipe:
     try:
         return DistillRecipe.model_validate(options)
     except ValidationError as error:
-        problem = error.errors()[0]
-        place = f"Bad {_flag(str(problem['loc'][0]))}: " if problem["loc"] else ""
-        raise InputError(f"{place}{problem['msg'].removeprefix('Value error, ')}.") from None
+        invalid = describe_invalid(error)
+        place = f"Bad {_flag(str(invalid.path[0]))}: " if invalid.path else ""
+        raise InputError(f"{place}{invalid.cause}.") from None
 
 
 def _flag(name: str) -> str:

@@ -1,1 +1,1 @@
-"""Measures an endpoint from the client's side."""
+"""`quickturn probe`: measures an endpoint's latency from the client's side. See `running`."""

@@ -1,4 +1,8 @@
-"""The probe's own client."""
+"""The probe's own client: where a request goes, how it connects, and how it is timed or fails.
+
+It speaks HTTP/1.1 itself, so that nothing stands between the socket and the clock: there is no
+pool to wait in and no decoding.
+"""
 
 import asyncio
 import errno
@@ -27,7 +31,13 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.http import is_loopback
 
 KEY_VARIABLE = "QUICKTURN_PROBE_API_KEY"
-
+_SERVER_KEYS_VARIABLE = "QUICKTURN_API_KEYS"  # used only for a server on this machine
+# A provider's own variable is never sent to another host.
+_PROVIDER_VARIABLES = {
+    "openai.com": "OPENAI_API_KEY",
+    "deepl.com": "DEEPL_AUTH_KEY",
+    "libretranslate.com": "LIBRETRANSLATE_API_KEY",
+}
 _PATHS: dict[EndpointKind, str] = {
     "chat": "/v1/chat/completions",
     "transcription": "/v1/audio/transcriptions",
@@ -36,7 +46,7 @@ _PATHS: dict[EndpointKind, str] = {
     "deepl": "/v2/translate",
     "libretranslate": "/translate",
 }
-_ENDINGS: dict[str, EndpointKind] = {
+_KINDS_BY_ENDING: dict[str, EndpointKind] = {
     "/chat/completions": "chat",
     "/audio/transcriptions": "transcription",
     "/audio/translations": "transcription",
@@ -45,17 +55,29 @@ _ENDINGS: dict[str, EndpointKind] = {
     "/v2/translate": "deepl",
     "/translate": "libretranslate",
 }
-# A provider's own variable is never sent to another host.
-_PROVIDERS = {
-    "openai.com": "OPENAI_API_KEY",
-    "deepl.com": "DEEPL_AUTH_KEY",
-    "libretranslate.com": "LIBRETRANSLATE_API_KEY",
+_FAILURES_BY_STATUS = {
+    401: "bad_key",
+    403: "bad_key",
+    404: "not_found",
+    429: "rate_limited",
+    503: "unavailable",
 }
+
+CONNECT_S = 5
+MAX_REPLY_BYTES = 64 << 20
+_TUNNEL_REPLY_BYTES = 16_384
+_READ_BYTES = 1 << 16
+_LINGER_S = 0.25  # for the end of a body whose last event has come
+_MAX_STAGES = 32
+_QUOTED_TEXT = re.compile(r'"(?![\d.]+")(?:[^"\\]|\\.)*"')  # but not a quoted number
+_DURATION = re.compile(r';\s*dur\s*=\s*"?([\d.]+(?:e[+-]?\d+)?)', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class ProbeTarget:
-    url: httpx.URL
+    """An endpoint to measure, with the model to ask for and the key to send."""
+
+    url: httpx.URL  # its scheme is http or https, even for a socket
     kind: EndpointKind
     model: str | None = None
     key: str | None = field(default=None, repr=False)
@@ -70,15 +92,17 @@ class ProbeTarget:
 
     @property
     def name(self) -> str:
-        """Without the query, which may hold a key."""
-        return self.spelled(self.url.copy_with(query=None))
+        """The URL to show. It leaves out the query, which may hold a key."""
+        return self.format_url(self.url.copy_with(query=None))
 
     @property
     def authorization(self) -> dict[str, str]:
+        """The header that carries the key, if there is one."""
         scheme = "DeepL-Auth-Key" if self.kind == "deepl" else "Bearer"
         return {"Authorization": f"{scheme} {self.key}"} if self.key else {}
 
-    def spelled(self, url: httpx.URL) -> str:
+    def format_url(self, url: httpx.URL) -> str:
+        """Return a URL as text, with the scheme ws or wss if the target is a socket."""
         return str(url).replace("http", "ws", 1) if self.kind == "realtime" else str(url)
 
 
@@ -89,49 +113,55 @@ def find_targets(
     models: Sequence[str] = (),
     key_variables: Sequence[str] = (),
 ) -> list[ProbeTarget]:
-    """Each list has one entry for all targets, or one for each."""
+    """Turn the command's arguments into targets. Each list has one entry, or one for each."""
     count = max(len(urls), len(models))
-    if {len(urls), len(models), len(key_variables)} - {0, 1, count}:
+    if any(len(given) not in (0, 1, count) for given in (urls, models, key_variables)):
         raise InputError("Give --model and --key-env once, or once for each URL.")
-    targets, shared_with = [], set()
+    targets = []
+    hosts_sharing_a_key = set()
     for index in range(count):
-        url, found = _endpoint(urls[index % len(urls)], kind)
+        url, found_kind = _parse_endpoint(urls[index % len(urls)], kind)
+        model = models[index % len(models)] if models else None
         variable = key_variables[index % len(key_variables)] if key_variables else None
-        key = _key(url.host, variable)
+        targets.append(ProbeTarget(url, found_kind, model, _find_key(url.host, variable)))
         if variable is None and os.environ.get(KEY_VARIABLE) and not is_loopback(url.host):
-            shared_with.add(url.host)
-        targets.append(
-            ProbeTarget(url, found, models[index % len(models)] if models else None, key)
-        )
-    if len(shared_with) > 1:
+            hosts_sharing_a_key.add(url.host)
+    if len(hosts_sharing_a_key) > 1:
         raise InputError(
-            f"{KEY_VARIABLE} would go to {len(shared_with)} hosts. "
+            f"{KEY_VARIABLE} would go to {len(hosts_sharing_a_key)} hosts. "
             "Name each URL's own variable with --key-env."
         )
     return targets
 
 
-def _endpoint(text: str, asked: str | None) -> tuple[httpx.URL, EndpointKind]:
-    try:
-        url = httpx.URL(text.strip())
-        valid = url.scheme in DEFAULT_PORTS and url.host and 0 <= (url.port or 0) <= 65535
-    except (httpx.InvalidURL, UnicodeError):
-        valid = False
-    if not valid:
-        shown = text.partition("?")[0].rpartition("@")[2]
-        raise InputError(f"'{shown}' is not a URL such as http://127.0.0.1:8000/v1.")
-    if url.userinfo:
-        raise InputError(f"A URL must not hold a password. Put the key in {KEY_VARIABLE}.")
-    path = url.path.rstrip("/")
-    kind = next((kind for ending, kind in _ENDINGS.items() if path.endswith(ending)), None)
-    named = next((kind for kind in _PATHS if kind == asked), None)
-    if asked and not named:
+def _parse_endpoint(text: str, asked_kind: str | None) -> tuple[httpx.URL, EndpointKind]:
+    """Return the full URL and the kind of an endpoint, from its own URL or its API's base URL."""
+    url = _parse_url(text)
+    named = next((kind for kind in _PATHS if kind == asked_kind), None)
+    if asked_kind and not named:
         raise InputError(f"--kind must be one of {', '.join(_PATHS)}.")
+    path = url.path.rstrip("/")
+    kind = next((kind for end, kind in _KINDS_BY_ENDING.items() if path.endswith(end)), None)
     if not kind:
         kind = named or _kind_of_base(url, path)
+        # A base URL with a path has its own version in it.
         path += re.sub(r"^/v\d", "", _PATHS[kind]) if path else _PATHS[kind]
     scheme = url.scheme.replace("ws", "http")
     return url.copy_with(scheme=scheme, path=path, fragment=None), named or kind
+
+
+def _parse_url(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text.strip())
+        is_valid = url.scheme in DEFAULT_PORTS and url.host and 0 <= (url.port or 0) <= 65535
+    except (httpx.InvalidURL, UnicodeError):
+        is_valid = False
+    if not is_valid:
+        without_secrets = text.partition("?")[0].rpartition("@")[2]
+        raise InputError(f"'{without_secrets}' is not a URL such as http://127.0.0.1:8000/v1.")
+    if url.userinfo:
+        raise InputError(f"A URL must not hold a password. Put the key in {KEY_VARIABLE}.")
+    return url
 
 
 def _kind_of_base(url: httpx.URL, path: str) -> EndpointKind:
@@ -141,48 +171,41 @@ def _kind_of_base(url: httpx.URL, path: str) -> EndpointKind:
         return "deepl"
     raise InputError(
         f"Cannot tell which API {path} is. End the URL in /v1 (chat) or one of "
-        f"{', '.join(_ENDINGS)}, or pass --kind with its base URL."
+        f"{', '.join(_KINDS_BY_ENDING)}, or pass --kind with its base URL."
     )
 
 
-def _key(host: str, variable: str | None) -> str | None:
+def _find_key(host: str, variable: str | None) -> str | None:
+    """Return the key in the named variable, or else in the first that is meant for this host."""
     if variable == "none":
         return None
     if variable is not None and not os.environ.get(variable):
         # The name is not repeated, because it may be the key itself.
         raise InputError("--key-env takes the name of an environment variable that is set.")
-    usual = [name for domain, name in _PROVIDERS.items() if f".{host}".endswith(f".{domain}")]
-    for name in (variable or KEY_VARIABLE, *usual, *["QUICKTURN_API_KEYS"] * is_loopback(host)):
+    names = [variable or KEY_VARIABLE]
+    for domain, name in _PROVIDER_VARIABLES.items():
+        if f".{host}".endswith(f".{domain}"):
+            names.append(name)
+    if is_loopback(host):
+        names.append(_SERVER_KEYS_VARIABLE)
+    for name in names:
         if key := os.environ.get(name, "").strip():
             if not (key.isascii() and key.isprintable()):
                 raise InputError(f"The key in {name} has characters that a header cannot hold.")
-            return key.partition(",")[0].strip() if name == "QUICKTURN_API_KEYS" else key
+            return key.partition(",")[0].strip() if name == _SERVER_KEYS_VARIABLE else key
     return None
-
-
-_BY_STATUS = {
-    401: "bad_key",
-    403: "bad_key",
-    404: "not_found",
-    429: "rate_limited",
-    503: "unavailable",
-}
-
-
-class ProbeFailure(Exception):
-    def __init__(self, name: str, detail: str) -> None:
-        super().__init__(detail)
-        self.name = name
 
 
 @dataclass
 class ProbeAttempt:
+    """One request while it runs: its clock, its trace id, and what has been measured so far."""
+
     index: int
     due_s: float  # times count from here, even if the request could only leave later
     ms: dict[str, float] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
     server_ms: dict[str, float] = field(default_factory=dict)
-    traced: bool = False
+    traced: bool = False  # whether a quickturn server has a trace of it
     trace_id: str = field(default_factory=lambda: secrets.token_hex(16))
 
     @property
@@ -194,84 +217,87 @@ class ProbeAttempt:
         return (time.perf_counter() - self.due_s) * 1000
 
     def restart(self) -> None:
+        """Start the clock again, after work that should not count."""
         self.due_s = time.perf_counter()
 
 
+class ProbeFailure(Exception):
+    """A request failed. Failures are counted by `name`, such as `bad_key` or `broken_stream`."""
+
+    def __init__(self, name: str, detail: str) -> None:
+        super().__init__(detail)
+        self.name = name
+
+
 def refusal(status: int, body: bytes) -> ProbeFailure:
-    name = _BY_STATUS.get(status, "server_error" if status >= 500 else "refused")
+    """Return the failure that an HTTP error stands for, with the server's message."""
+    name = _FAILURES_BY_STATUS.get(status, "server_error" if status >= 500 else "refused")
     cause: object = body.decode(errors="replace")
     with suppress(ValueError, RecursionError):
         cause = json.loads(body)
     return ProbeFailure(name, f"HTTP {status}: {message_of(cause)}".removesuffix(": "))
 
 
+def tls_failure(error: OSError) -> ProbeFailure:
+    """Return the failure that an error in a TLS handshake stands for."""
+    cause = getattr(error, "verify_message", None) or getattr(error, "reason", None)
+    return ProbeFailure("tls", f"The TLS handshake failed: {cause or 'the connection closed'}.")
+
+
 def message_of(error: object) -> str:
-    """OpenAI, LibreTranslate, DeepL and FastAPI each nest it in their own way."""
-    while isinstance(error, dict) and (
-        inner := error.get("error") or error.get("message") or error.get("detail")
-    ):
+    """Find the message in an error's JSON, which each API nests in its own way."""
+    while isinstance(error, dict):
+        inner = error.get("error") or error.get("message") or error.get("detail")
+        if not inner:
+            break
         error = inner
     return str(error)
 
 
 @contextmanager
 def expecting(what: str) -> Iterator[None]:
-    """For reading a reply that may have any shape."""
+    """Turn any error from reading a reply of the wrong shape into a `bad_reply` failure."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         raise ProbeFailure("bad_reply", f"The reply is not {what}.") from None
 
 
-CONNECT_S = 5
-_TUNNEL_REPLY_BYTES = 16_384
-
-
-@cache
-def _trust() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
-
-
 class Dialer:
+    """Opens TCP connections to one target through a network profile, and times each step."""
+
     def __init__(self, target: ProbeTarget, profile: NetworkProfile, timeout_s: float) -> None:
         self.target = target
-        self.tls = _trust() if target.secure else None
-        self.opened: list[dict[str, float]] = []
+        self.tls = _tls_context() if target.secure else None
+        self.opened: list[dict[str, float]] = []  # the set-up times of each connection
         self._proxy = _https_proxy(target)
         self._network = None if profile == NetworkProfile() else SimulatedNetwork(profile)
         # A dead address must not use up a request's whole time, and pass for a slow server.
         self._connect_s = min(CONNECT_S, timeout_s / 2)
-        self._answered: object = None
+        self._last_good_address: object = None
         self._relays: set[asyncio.Task[None]] = set()
 
     async def dial(self) -> tuple[socket.socket, dict[str, float]]:
-        """A connection without TLS yet, and its times, to which the caller adds `tls_ms`."""
+        """Return a connection without TLS, and its times, to which the caller adds `tls_ms`."""
         host, port = self.target.address
         if self._proxy:
-            host, port = self._proxy.raw_host.decode(), self._proxy.port or 80
+            host = self._proxy.raw_host.decode()
+            port = self._proxy.port or 80
+        loop = asyncio.get_running_loop()
         started_s = time.perf_counter()
         try:
-            found = await asyncio.get_running_loop().getaddrinfo(
-                host, port, type=socket.SOCK_STREAM
-            )
+            addresses = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
             raise ProbeFailure("unreachable", f"The name {host} does not resolve.") from None
         resolved_s = time.perf_counter()
         try:
             if self._network:
                 await self._network.handshake()
-            connection = await self._connect(found)
+            connection = await self._connect(addresses)
             if self._network:
-                connection = await self._relayed(connection, self._network)
+                connection = await self._relay_through(self._network, connection)
         except OSError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE):
-                raise ProbeFailure(
-                    "probe_limit", "Too many open files. Raise `ulimit -n`."
-                ) from None
-            cause = os.strerror(error.errno).lower() if error.errno else str(error) or "no answer"
-            raise ProbeFailure(
-                "unreachable", f"Cannot connect to {host}:{port}: {cause}."
-            ) from None
+            raise _connect_failure(error, host, port) from None
         times = {
             "dns_ms": (resolved_s - started_s) * 1000,
             "connect_ms": (time.perf_counter() - resolved_s) * 1000,
@@ -280,13 +306,16 @@ class Dialer:
         return connection, times
 
     async def close(self) -> None:
+        """Stop the simulated network's relays."""
         for relay in self._relays:
             relay.cancel()
         await asyncio.gather(*self._relays, return_exceptions=True)
 
-    async def _connect(self, found: list[Any]) -> socket.socket:
-        failed = OSError()
-        for family, _, _, _, address in sorted(found, key=lambda row: row[4] != self._answered):
+    async def _connect(self, addresses: list[Any]) -> socket.socket:
+        """Try each address from `getaddrinfo`, starting with the one that last answered."""
+        last_error = OSError()
+        ordered = sorted(addresses, key=lambda row: row[4] != self._last_good_address)
+        for family, _, _, _, address in ordered:
             try:
                 with _closed_on_error(socket.socket(family)) as connection:
                     connection.setblocking(False)
@@ -294,16 +323,18 @@ class Dialer:
                     async with asyncio.timeout(self._connect_s):
                         await asyncio.get_running_loop().sock_connect(connection, address)
                         if self._proxy:
-                            await self._tunnel(connection, self._proxy)
+                            await self._open_tunnel(connection, self._proxy)
             except OSError as error:
-                failed = error
+                last_error = error
             else:
-                self._answered = address
+                self._last_good_address = address
                 return connection
-        raise failed
+        raise last_error
 
-    async def _tunnel(self, connection: socket.socket, proxy: httpx.URL) -> None:
-        loop, (host, port) = asyncio.get_running_loop(), self.target.address
+    async def _open_tunnel(self, connection: socket.socket, proxy: httpx.URL) -> None:
+        """Ask an HTTP proxy to CONNECT to the target."""
+        loop = asyncio.get_running_loop()
+        host, port = self.target.address
         authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         lines = [f"CONNECT {authority} HTTP/1.1", f"Host: {authority}"]
         if proxy.username:
@@ -312,35 +343,34 @@ class Dialer:
         await loop.sock_sendall(connection, "\r\n".join([*lines, "", ""]).encode())
         reply = b""
         while b"\r\n\r\n" not in reply and len(reply) < _TUNNEL_REPLY_BYTES:
-            if not (more := await loop.sock_recv(connection, _TUNNEL_REPLY_BYTES)):
+            more = await loop.sock_recv(connection, _TUNNEL_REPLY_BYTES)
+            if not more:
                 break
             reply += more
-        if not (status := reply.partition(b" ")[2][:3].decode("latin-1")).startswith("2"):
+        status = reply.partition(b" ")[2][:3].decode("latin-1")
+        if not status.startswith("2"):
             raise OSError(f"HTTPS_PROXY answered {status or 'nothing'}")
 
-    async def _relayed(self, server: socket.socket, network: SimulatedNetwork) -> socket.socket:
+    async def _relay_through(
+        self, network: SimulatedNetwork, server: socket.socket
+    ) -> socket.socket:
+        """Return a local socket that reaches `server` through the simulated network."""
         near, far = socket.socketpair()
-        ends = await asyncio.open_connection(sock=far), await asyncio.open_connection(sock=server)
-        self._relays.add(relay := asyncio.create_task(network.carry(*ends)))
+        client_side = await asyncio.open_connection(sock=far)
+        server_side = await asyncio.open_connection(sock=server)
+        relay = asyncio.create_task(network.carry(client_side, server_side))
+        self._relays.add(relay)
         relay.add_done_callback(self._relays.discard)
         return near
 
 
-@contextmanager
-def _closed_on_error(connection: socket.socket) -> Iterator[socket.socket]:
-    try:
-        yield connection
-    except BaseException:
-        connection.close()
-        raise
-
-
-def tls_failure(error: OSError) -> ProbeFailure:
-    cause = getattr(error, "verify_message", None) or getattr(error, "reason", None)
-    return ProbeFailure("tls", f"The TLS handshake failed: {cause or 'the connection closed'}.")
+@cache
+def _tls_context() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
 
 
 def _https_proxy(target: ProbeTarget) -> httpx.URL | None:
+    """Return the proxy in HTTPS_PROXY if it applies. Plain HTTP always connects directly."""
     host = target.url.host
     setting = getproxies().get("https")
     if not (setting and target.secure) or is_loopback(host) or proxy_bypass(host):
@@ -354,39 +384,57 @@ def _https_proxy(target: ProbeTarget) -> httpx.URL | None:
     return proxy
 
 
-MAX_REPLY_BYTES = 64 << 20
-_READ_BYTES = 1 << 16
-_LINGER_S = 0.25  # for the end of a body whose last event has come
-_MAX_STAGES = 32
+def _connect_failure(error: OSError, host: str, port: int) -> ProbeFailure:
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        return ProbeFailure("probe_limit", "Too many open files. Raise `ulimit -n`.")
+    # By its number, since asyncio replaces the message with "Connect call failed".
+    cause = os.strerror(error.errno).lower() if error.errno else str(error)
+    return ProbeFailure("unreachable", f"Cannot connect to {host}:{port}: {cause or 'no answer'}.")
+
+
+@contextmanager
+def _closed_on_error(connection: socket.socket) -> Iterator[socket.socket]:
+    try:
+        yield connection
+    except BaseException:
+        connection.close()
+        raise
 
 
 class HttpConnection:
-    """After `ask`, it is also the reply."""
+    """One HTTP/1.1 connection. After `ask`, it also stands for the response."""
 
     def __init__(self, stream: Stream) -> None:
         self._reader, self._writer = stream
         self._protocol = h11.Connection(h11.CLIENT)
-        self.status = self.received = 0
-        self.headers = httpx.Headers()
+        self.status = 0
+        self.headers = httpx.Headers()  # and the trailers, once the body has been read
+        self.received_bytes = 0
 
     @property
     def media_type(self) -> str:
         return str(self.headers.get("content-type", "")).partition(";")[0].strip().lower()
 
     async def ask(self, request: httpx.Request) -> None:
-        self.received = 0
-        url, headers = request.url, request.headers.raw
-        head = h11.Request(method=request.method, target=url.raw_path, headers=headers)
-        events = head, h11.Data(request.read()), h11.EndOfMessage()
+        """Send a request, and wait for the response's status and headers."""
+        self.received_bytes = 0
+        head = h11.Request(
+            method=request.method, target=request.url.raw_path, headers=request.headers.raw
+        )
+        events = (head, h11.Data(request.read()), h11.EndOfMessage())
         # Not drained: a server may refuse an upload before it has read it.
         self._writer.write(b"".join(self._protocol.send(event) or b"" for event in events))
-        while not isinstance(event := await self._next(), h11.Response):
-            pass
-        self.status, self.headers = event.status_code, httpx.Headers(list(event.headers))
+        response = await self._next_event()
+        while not isinstance(response, h11.Response):  # such as 100 Continue
+            response = await self._next_event()
+        self.status = response.status_code
+        self.headers = httpx.Headers(list(response.headers))
 
     async def chunks(self) -> AsyncIterator[bytes]:
+        """Yield the body as it arrives."""
         while self._protocol.their_state is h11.SEND_BODY:
-            if isinstance(event := await self._next(), h11.Data):
+            event = await self._next_event()
+            if isinstance(event, h11.Data):
                 yield bytes(event.data)
             elif isinstance(event, h11.EndOfMessage):
                 self.headers = httpx.Headers([*self.headers.raw, *event.headers])
@@ -398,7 +446,7 @@ class HttpConnection:
         return json.loads(await self.read())
 
     async def finish(self) -> bool:
-        """Whether it can take another request."""
+        """Read what is left of the body, and return whether the connection can be used again."""
         with suppress(TimeoutError, ProbeFailure, h11.LocalProtocolError):
             async with asyncio.timeout(_LINGER_S):
                 await self.read()
@@ -409,50 +457,56 @@ class HttpConnection:
     def close(self) -> None:
         self._writer.transport.abort()
 
-    async def _next(self) -> object:
+    async def _next_event(self) -> object:
         try:
             while (event := self._protocol.next_event()) is h11.NEED_DATA:
-                self._protocol.receive_data(data := await self._reader.read(_READ_BYTES))
-                self.received += len(data)
-                if self.received > MAX_REPLY_BYTES:
-                    raise ProbeFailure(
-                        "bad_reply", f"The reply is over {MAX_REPLY_BYTES >> 20} MiB."
-                    )
+                data = await self._reader.read(_READ_BYTES)
+                self._protocol.receive_data(data)
+                self.received_bytes += len(data)
+                if self.received_bytes > MAX_REPLY_BYTES:
+                    limit = f"{MAX_REPLY_BYTES >> 20} MiB"
+                    raise ProbeFailure("bad_reply", f"The reply is over {limit}.")
         except (OSError, h11.RemoteProtocolError) as error:
             if isinstance(error, OSError) or self._reader.at_eof():
-                when = "in the middle of the reply" if self.received else "without a reply"
+                when = "in the middle of the reply" if self.received_bytes else "without a reply"
                 raise ProbeFailure("broken_stream", f"The connection closed {when}.") from None
             raise ProbeFailure("bad_reply", f"The reply is not HTTP: {error}.") from None
         return event
 
 
 class ProbeHttpClient:
+    """Sends requests to one target, each on an idle connection or else at once on a new one."""
+
     def __init__(self, dialer: Dialer, *, reuse: bool = True) -> None:
-        self._dialer, self._reuse = dialer, reuse
+        self._dialer = dialer
+        self._reuse = reuse
         self._idle: list[HttpConnection] = []
 
     @asynccontextmanager
     async def request(
         self, attempt: ProbeAttempt, url: httpx.URL | None = None, **body: Any
     ) -> AsyncIterator[HttpConnection]:
-        """A POST if there is a body, in httpx's keywords. Any status but 2xx is a failure."""
+        """Send a GET, or a POST with a body in httpx's keywords, and yield the response.
+
+        Any status but 2xx is a failure. The server's own timings are then noted in `attempt`.
+        """
         target = self._dialer.target
         headers = attempt.headers | target.authorization | {"Accept-Encoding": "identity"}
         method = "POST" if body else "GET"
         reply = await self._send(httpx.Request(method, url or target.url, headers=headers, **body))
-        reusable = False
+        is_reusable = False
         try:
             if not 200 <= reply.status < 300:
                 moved = reply.headers.get("location", "").partition("?")[0]
                 cause = f"It has moved to {moved}".encode() if moved else await reply.read()
                 raise refusal(reply.status, cause)
             yield reply
-            reusable = await reply.finish() and self._reuse
+            is_reusable = await reply.finish() and self._reuse
             attempt.server_ms = server_timing(reply.headers.get_list("server-timing"))
-            joined = attempt.trace_id in reply.headers.get("traceparent", "")
-            attempt.traced = joined and "total" in attempt.server_ms
+            joined_our_trace = attempt.trace_id in reply.headers.get("traceparent", "")
+            attempt.traced = joined_our_trace and "total" in attempt.server_ms
         finally:
-            if reusable:
+            if is_reusable:
                 self._idle.append(reply)
             else:
                 reply.close()
@@ -462,25 +516,23 @@ class ProbeHttpClient:
             self._idle.pop().close()
 
     async def _send(self, request: httpx.Request) -> HttpConnection:
-        reused = self._idle.pop() if self._idle else None
-        while True:
-            connection = reused or await self._open()
+        if self._idle:
+            idle = self._idle.pop()
             try:
-                await connection.ask(request)
-            except BaseException as error:
-                connection.close()
+                return await _ask_or_close(idle, request)
+            except ProbeFailure:
                 # A server may close an idle connection at any moment. The clock keeps running.
-                if not (reused and isinstance(error, ProbeFailure) and not connection.received):
+                if idle.received_bytes:
                     raise
-                reused = None
-            else:
-                return connection
+        return await _ask_or_close(await self._open(), request)
 
     async def _open(self) -> HttpConnection:
         plain, times = await self._dialer.dial()
-        if not (tls := self._dialer.tls):
+        tls = self._dialer.tls
+        if not tls:
             return HttpConnection(await asyncio.open_connection(sock=plain))
-        started_s, (host, _) = time.perf_counter(), self._dialer.target.address
+        host, _ = self._dialer.target.address
+        started_s = time.perf_counter()
         try:
             stream = await asyncio.open_connection(sock=plain, ssl=tls, server_hostname=host)
         except OSError as error:
@@ -489,16 +541,26 @@ class ProbeHttpClient:
         return HttpConnection(stream)
 
 
+async def _ask_or_close(connection: HttpConnection, request: httpx.Request) -> HttpConnection:
+    try:
+        await connection.ask(request)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
 def server_timing(headers: Iterable[str]) -> dict[str, float]:
-    """Where a stage comes twice, as in a header and a trailer, the later one holds."""
+    """Parse Server-Timing into milliseconds by stage. A later value replaces an earlier one."""
     stages = {}
-    for entry in re.sub(r'"(?![\d.]+")(?:[^"\\]|\\.)*"', "", ",".join(headers)).split(","):
-        if found := re.search(r';\s*dur\s*=\s*"?([\d.]+(?:e[+-]?\d+)?)', entry, re.IGNORECASE):
+    for entry in _QUOTED_TEXT.sub("", ",".join(headers)).split(","):
+        if duration := _DURATION.search(entry):
             with suppress(ValueError):
-                stages[entry.partition(";")[0]] = float(found[1])
+                stages[entry.partition(";")[0]] = float(duration[1])
     return checked_stages(stages)
 
 
 def checked_stages(stages: dict[str, float]) -> dict[str, float]:
+    """Keep a limited number of a server's stages, with printable names and finite times."""
     kept = list(stages.items())[:_MAX_STAGES]
     return {printable(name): float(ms) for name, ms in kept if math.isfinite(ms)}

@@ -1,4 +1,4 @@
-"""What a probe measured."""
+"""What a probe measured: its runs and samples, their saved JSON, and the `--fail-over` checks."""
 
 import json
 import re
@@ -8,19 +8,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from quickturn.lab.statistics import RANKS, summarise
-from quickturn.runtime.errors import InputError
-from quickturn.runtime.telemetry.objectives import Objective
+from quickturn.runtime.errors import InputError, describe_os_error
+from quickturn.runtime.telemetry.objectives import FAILED_PERCENT, Objective
+from quickturn.runtime.telemetry.record import Api
 from quickturn.text.encoding import decode_text
 
 EndpointKind: TypeAlias = Literal[
     "chat", "transcription", "speech", "realtime", "libretranslate", "deepl"
 ]
 
-# The first is what a user waits for.
+# The times that each kind of probe takes. The first is the headline: what a user waits for.
 MEASURES: dict[EndpointKind, tuple[str, ...]] = {
     "chat": ("ttft_ms", "tpot_ms", "jitter_ms", "longest_gap_ms", "total_ms"),
     "transcription": ("total_ms",),
@@ -29,12 +29,27 @@ MEASURES: dict[EndpointKind, tuple[str, ...]] = {
     "libretranslate": ("total_ms",),
     "deepl": ("total_ms",),
 }
-SETUP = ("dns_ms", "connect_ms", "tls_ms")
+SETUP = ("dns_ms", "connect_ms", "tls_ms")  # the times of opening a connection
 COUNTS: dict[EndpointKind, tuple[str, ...]] = {
     "chat": ("tokens", "stalls"),
     "speech": ("stalls",),
     "realtime": ("cut_off", "fillers", "stalls"),
 }
+# What a quickturn server's traces call each kind.
+TRACED_APIS: dict[EndpointKind, Api] = {
+    "chat": Api.CHAT,
+    "transcription": Api.TRANSCRIPTION,
+    "speech": Api.SPEECH,
+    "realtime": Api.VOICE,
+    "libretranslate": Api.TRANSLATION,
+    "deepl": Api.TRANSLATION,
+}
+MAX_CONCURRENCY = 1000
+_DETAIL_CHARACTERS = 300
+
+_HEADLINE = "wait_ms"  # in an objective, it stands for each kind's first measure
+_RANK = r"p(\d\d?(?:\.\d+)?)"
+_FIELD = re.compile(r"(?P<name>[a-z_ ]*?) ?(?P<limit>\d+(?:\.\d+)?) ?(?P<unit>ms|s|%)?")
 
 
 class ProbeSample(BaseModel):
@@ -53,7 +68,7 @@ class ProbeSample(BaseModel):
 
 
 class ProbeRun(BaseModel):
-    """One endpoint under one load on one network."""
+    """The samples from one endpoint under one load on one network."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -71,7 +86,23 @@ class ProbeRun(BaseModel):
     samples: list[ProbeSample]
 
     @property
+    def title(self) -> str:
+        """The URL, with the model and the conditions in brackets."""
+        details = f"{self.model}, {self.conditions}" if self.model else self.conditions
+        return f"{self.url} ({details})"
+
+    @property
+    def conditions(self) -> str:
+        """The load and the network in words, such as "4 at a time, over 4g"."""
+        if self.rate_per_s:
+            load = f"{self.rate_per_s:g} a second"
+        else:
+            load = f"{self.concurrency} at a time"
+        return load if self.network == "none" else f"{load}, over {self.network}"
+
+    @property
     def headline(self) -> str:
+        """The name of the measure that a user waits for."""
         return MEASURES[self.kind][0]
 
     @property
@@ -80,135 +111,154 @@ class ProbeRun(BaseModel):
 
     @property
     def stages(self) -> list[str]:
+        """Every stage that the server reported, in order of first appearance."""
         return list(dict.fromkeys(stage for sample in self.samples for stage in sample.server_ms))
 
     @property
     def outside_server_ms(self) -> list[float]:
-        """The part of the wait that a quickturn server did not see: the network, mostly."""
+        """The part of each wait that a quickturn server did not see: the network, mostly."""
         first = "first_sound_ms" if self.kind == "realtime" else self.headline
-        return [
-            max(sample.ms[first] - sample.server_ms["total"], 0)
-            for sample in self.samples
-            if sample.traced and not sample.counts.get("fillers")
-            if first in sample.ms and "total" in sample.server_ms
-        ]
+        outside_ms = []
+        for sample in self.samples:
+            has_both_times = sample.traced and first in sample.ms and "total" in sample.server_ms
+            if has_both_times and not sample.counts.get("fillers"):
+                outside_ms.append(max(sample.ms[first] - sample.server_ms["total"], 0))
+        return outside_ms
 
     def values(self, measure: str) -> list[float]:
+        """Return a measure from each request, or each connection, that has it."""
         rows = self.connections if measure in SETUP else [sample.ms for sample in self.samples]
         return [row[measure] for row in rows if measure in row]
 
     def stage_values(self, stage: str) -> list[float]:
+        """Return a stage's time in each request for which the server reported any stages."""
         return [sample.server_ms.get(stage, 0) for sample in self.samples if sample.server_ms]
 
     def count(self, name: str) -> int:
+        """Return the total of one of `COUNTS` over the run."""
         return sum(sample.counts.get(name, 0) for sample in self.samples)
 
-    def spelled(self) -> dict[str, Any]:
-        stored, failed = self.model_dump(), self.failures.total()
-        rows = {name: stored.pop(name) for name in ("connections", "samples")}
+    def to_dict(self) -> dict[str, Any]:
+        """Return the saved form: the run's fields, then its statistics, then every sample."""
+        fields = self.model_dump()
+        connections = fields.pop("connections")
+        samples = fields.pop("samples")
+        failed = self.failures.total()
         completed = len(self.samples) - failed
         return {
-            **stored,
+            **fields,
             "requests": len(self.samples),
             "completed": completed,
             "failed": failed,
             "failures": dict(self.failures),
             "completed_per_s": completed / self.duration_s if self.duration_s else 0,
             **{name: self.count(name) for name in COUNTS.get(self.kind, ())},
-            **{name: _spread(self.values(name)) for name in (*MEASURES[self.kind], *SETUP)},
-            "server_ms": {stage: _spread(self.stage_values(stage)) for stage in self.stages},
-            "outside_server_ms": _spread(self.outside_server_ms),
-            **rows,
+            **{name: _summary(self.values(name)) for name in (*MEASURES[self.kind], *SETUP)},
+            "server_ms": {stage: _summary(self.stage_values(stage)) for stage in self.stages},
+            "outside_server_ms": _summary(self.outside_server_ms),
+            "connections": connections,
+            "samples": samples,
         }
 
 
-def _spread(values: Sequence[float]) -> dict[str, Any]:
+def _summary(values: Sequence[float]) -> dict[str, Any]:
     summary = summarise(values)
     return asdict(summary) if summary else {"count": 0} | {f"p{rank}": None for rank in RANKS}
 
 
 def to_json(runs: Sequence[ProbeRun]) -> str:
-    """One run is the whole object. Several are listed under `runs`."""
-    spelled = [run.spelled() for run in runs]
-    exact = json.dumps(spelled[0] if len(runs) == 1 else {"runs": spelled})
-    return json.dumps(json.loads(exact, parse_float=lambda text: round(float(text), 3)), indent=2)
+    """Serialise runs to three decimals. One is the whole object, and several go under `runs`."""
+    saved = [run.to_dict() for run in runs]
+    exact = json.dumps(saved[0] if len(runs) == 1 else {"runs": saved})
+    rounded = json.loads(exact, parse_float=lambda text: round(float(text), 3))
+    return json.dumps(rounded, indent=2)
 
 
 def read_runs(path: Path) -> list[ProbeRun]:
+    """Read a file of what `to_json` gives."""
     try:
         saved = json.loads(decode_text(path.read_bytes(), str(path)))
         return TypeAdapter(list[ProbeRun]).validate_python(saved.get("runs") or [saved])
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
+        raise InputError(f"Cannot read {path}: {describe_os_error(error)}.") from None
     except (ValueError, AttributeError, RecursionError):
         raise InputError(f"{path} is not the JSON that `quickturn probe` writes.") from None
 
 
-_DETAIL_CHARACTERS = 300
-
-
 def printable(text: str, secret: str | None = None) -> str:
-    """A server's words, fit for a terminal and for a file that is passed around."""
-    text = " ".join((text.replace(secret, "[key]") if secret else text).split())
-    return "".join(filter(str.isprintable, text[:_DETAIL_CHARACTERS]))
-
-
-_HEADLINE, _ERRORS = "wait_ms", "errors"
-_RANK = r"p(\d\d?(?:\.\d+)?)"
-_FIELD = re.compile(r"([a-z_ ]*?) ?(\d+(?:\.\d+)?) ?(ms|s|%)?")
+    """Make a server's words safe to show and share: one short line, without `secret`."""
+    if secret:
+        text = text.replace(secret, "[key]")
+    line = " ".join(text.split())
+    return "".join(filter(str.isprintable, line[:_DETAIL_CHARACTERS]))
 
 
 @dataclass(frozen=True)
-class ProbeObjective:
-    text: str
-    measure: str
-    rank: float
-    limit: float  # in milliseconds, or in percent
+class ProbeObjective(Objective):
+    """An objective of `--fail-over`. Its column is one of a probe's measures."""
 
     @classmethod
-    def parse(cls, text: str, kinds: set[EndpointKind]) -> Self:
-        """As the server's objectives are written, or by a field's name: `tpot_ms.p99=40`."""
+    def for_kinds(cls, text: str, kinds: set[EndpointKind]) -> Self:
+        """Parse an objective, and refuse it unless every one of these kinds measures it.
+
+        It is written as the server's objectives are, or by a field's name: `tpot_ms.p99=40`.
+        """
         try:
-            said = Objective.parse(text)
-            gate = cls(text, said.column or _ERRORS, said.rank, said.limit)
-            if "sound" in text.lower() and kinds == {"realtime"}:
-                gate = cls(text, "first_sound_ms", said.rank, said.limit)
+            parsed = Objective.parse(text)
         except ValueError:
-            gate = cls._by_field(text)
+            parsed = _parse_field_objective(text)
+        else:
+            if "sound" in text.lower() and kinds == {"realtime"}:
+                return cls(text, (), "first_sound_ms", parsed.rank, parsed.limit)
         for kind in kinds:
-            if gate.measure not in (_HEADLINE, _ERRORS, *MEASURES[kind], *SETUP):
-                names = ", ".join((*MEASURES[kind], *SETUP))
+            measures = (*MEASURES[kind], *SETUP)
+            if parsed.column not in (None, _HEADLINE, *measures):
+                names = ", ".join(measures)
                 raise InputError(f"--fail-over '{text}': a {kind} probe measures only {names}.")
-        return gate
+        return cls(text, (), parsed.column, parsed.rank, parsed.limit)
 
-    @classmethod
-    def _by_field(cls, text: str) -> Self:
-        ranks = re.findall(_RANK, text.lower())
-        words = re.sub(rf"{_RANK}(_ms)?|[<>=:]|\bunder\b|\.(?!\d)", " ", text.lower())
-        if len(ranks) < 2 and (found := _FIELD.fullmatch(" ".join(words.split()))):
-            name = "_".join(found[1].replace("_", " ").split()).removesuffix("_ms")
-            if (name in (_ERRORS, "failures")) == (found[3] == "%"):
-                measure = _ERRORS if found[3] == "%" else f"{name}_ms" if name else _HEADLINE
-                limit = float(found[2]) * (1000 if found[3] == "s" else 1)
-                return cls(text, measure, float(ranks[0]) if ranks else 95, limit)
-        raise InputError(
-            f"--fail-over '{text}' is not like 'p95 first token under 500 ms', 'tpot_ms.p99=40' "
-            "or 'errors under 1%'."
-        )
-
-    def missed(self, run: ProbeRun) -> str | None:
-        if self.measure == _ERRORS:
-            percent = 100 * run.failures.total() / max(len(run.samples), 1)
-            return f"{percent:.3g}% of the requests failed" if percent > self.limit else None
-        measure = run.headline if self.measure == _HEADLINE else self.measure
-        if not (values := run.values(measure)):
+    def why_missed(self, run: ProbeRun) -> str | None:
+        """Return how a run misses the objective, or None if it meets it."""
+        if not self.column:
+            errors = self.evaluate([FAILED_PERCENT if each.failure else 0 for each in run.samples])
+            return f"{errors.value:.3g}% of the requests failed" if errors.missed else None
+        measure = run.headline if self.column == _HEADLINE else self.column
+        outcome = self.evaluate(run.values(measure))
+        if not outcome.count:
             return f"no request gave a {measure}"
-        ms = np.percentile(values, self.rank)
-        return f"{measure} p{self.rank:g} is {ms:.1f}" if ms > self.limit else None
+        return f"{measure} p{self.rank:g} is {outcome.value:.1f}" if outcome.missed else None
 
 
-def misses(gates: list[ProbeObjective], run: ProbeRun) -> list[str]:
-    """Failed requests have no times, so none may fail unless an objective says how many can."""
-    if gates and all(gate.measure != _ERRORS for gate in gates):
-        gates = [*gates, ProbeObjective("no errors", _ERRORS, 0, 0)]
-    return [f"Missed '{gate.text}': {why}." for gate in gates if (why := gate.missed(run))]
+def _parse_field_objective(text: str) -> Objective:
+    """Read a field's name, a percentile (95 if there is none) and a limit, in any punctuation."""
+    ranks = re.findall(_RANK, text.lower())
+    words = re.sub(rf"{_RANK}(_ms)?|[<>=:]|\bunder\b|\.(?!\d)", " ", text.lower())
+    found = _FIELD.fullmatch(" ".join(words.split()))
+    if found and len(ranks) < 2:
+        name = "_".join(found["name"].replace("_", " ").split()).removesuffix("_ms")
+        rank = float(ranks[0]) if ranks else 95
+        limit = float(found["limit"])
+        is_about_errors = name in ("errors", "failures")
+        if is_about_errors and found["unit"] == "%":
+            return Objective(text, (), None, rank, limit)
+        if not is_about_errors and found["unit"] != "%":
+            limit_ms = limit * 1000 if found["unit"] == "s" else limit
+            return Objective(text, (), f"{name}_ms" if name else _HEADLINE, rank, limit_ms)
+    raise InputError(
+        f"--fail-over '{text}' is not like 'p95 first token under 500 ms', 'tpot_ms.p99=40' "
+        "or 'errors under 1%'."
+    )
+
+
+def misses(objectives: list[ProbeObjective], run: ProbeRun) -> list[str]:
+    """Return a sentence for each objective that a run misses.
+
+    Failed requests have no times, so none may fail unless an objective says how many can.
+    """
+    if objectives and all(objective.column for objective in objectives):
+        objectives = [*objectives, ProbeObjective("no errors", (), None, 0, 0)]
+    sentences = []
+    for objective in objectives:
+        if why := objective.why_missed(run):
+            sentences.append(f"Missed '{objective.text}': {why}.")
+    return sentences

@@ -1,1 +1,4 @@
-"""What recorded traces and saved probes say: where the time went, and what to change."""
+"""`quickturn report`: where the time went in recorded traces or a saved probe, and what to change.
+
+`sources` reads the requests, `findings` examines them, and `page` draws the result.
+"""

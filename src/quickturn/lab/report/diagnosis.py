@@ -1,7 +1,11 @@
-"""Where a wait went, and what to change."""
+"""Diagnoses a wait: what it is made of, which part is the bottleneck, and what to change.
+
+A part is a stage of a trace, or `server` for time that no stage accounts for.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,95 +15,27 @@ from quickturn.lab.statistics import Estimate, Summary, difference, proportion, 
 from quickturn.runtime.spans import STAGES
 from quickturn.runtime.telemetry.record import Api, Outcome, ServedBy
 
-PARTS: tuple[str, ...] = (*STAGES, "server")  # the last is for one that gives no stages
+PARTS: tuple[str, ...] = (*STAGES, "server")
 WATERFALLS = 6
 
-_FEWEST = 5  # requests in a breakdown, so that one cold start cannot decide it
+_FEWEST_IN_BREAKDOWN = 5  # requests, so that one cold start cannot decide it
 _FIRST_FLIGHT_BYTES = 14_600  # TCP sends this much without waiting for an acknowledgement
-_LONG_MS = 1000
+_LONG_MS = 1000  # stands for the usual wait if no request was answered
+_LARGE_BYTES = 1_000_000
+_LONG_PROMPT_TOKENS = 500
+_LOSSY = 0.01
+_NOTICEABLE_CHANGE = 0.05  # with enough requests, any smaller change would be clear too
+# By percentile, the answers that each side needs. With fewer, the interval is too narrow.
+_FEWEST_TO_COMPARE = {50: 5, 95: 20}
 
+# A part that is not listed is its own cause.
+_CAUSES = {
+    **dict.fromkeys(("inference", "recognition", "turn_check", "model", "speech"), "model"),
+    **dict.fromkeys(("preprocess", "postprocess", "lip_sync"), "processing"),
+    "lookup": "tool",
+}
 
-@dataclass(frozen=True)
-class Breakdown:
-    count: int
-    wait_ms: float  # their median
-    parts_ms: dict[str, float]  # these add up to it
-
-    @property
-    def largest(self) -> str:
-        return max(self.parts_ms, key=self.parts_ms.__getitem__)
-
-
-@dataclass(frozen=True)
-class Waterfall:
-    trace_id: str
-    time_s: float
-    outcome: str
-    wait_ms: float
-    parts_ms: dict[str, float]
-
-
-def ranked(requests: RequestColumns) -> RequestColumns:
-    """Quickest first. One that got no answer counts if it had waited longer than is usual."""
-    answers_ms, waits_ms = requests.waits_ms, requests["wait_ms"]
-    usual_ms = answers_ms[len(answers_ms) // 2] if len(answers_ms) else _LONG_MS
-    gave_up = (waits_ms > usual_ms) & ~requests.ended(Outcome.REFUSED)
-    places = np.flatnonzero((requests.answered | gave_up) & (waits_ms > 0))
-    return requests.pick(places[np.argsort(waits_ms[places])])
-
-
-def typical(ranking: RequestColumns) -> RequestColumns:
-    """The middle tenth."""
-    start = max(len(ranking) - _tenth(ranking), 0) // 2
-    return ranking.pick(slice(start, start + _tenth(ranking)))
-
-
-def slow(ranking: RequestColumns) -> RequestColumns:
-    """The slowest twentieth, which is where p95 lies."""
-    return ranking.pick(slice(-max(len(ranking) // 20, _FEWEST), None))
-
-
-def break_down(requests: RequestColumns) -> Breakdown:
-    """Every request has the same weight, however long it took."""
-    parts_ms, wait_ms = _parts_ms(requests), requests.median("wait_ms")
-    shares = (parts_ms / parts_ms.sum(axis=0)).mean(axis=1, dtype=np.float64)
-    return Breakdown(len(requests), wait_ms, _named(shares * wait_ms))
-
-
-def waterfalls(ranking: RequestColumns) -> list[Waterfall]:
-    slowest = ranking.pick(slice(-1, -WATERFALLS - 1, -1))
-    return [
-        Waterfall(
-            f"{slowest['trace_high'][index]:016x}{slowest['trace_low'][index]:016x}",
-            float(slowest["time_s"][index]),
-            Outcome(slowest["outcome"][index]).name.lower(),
-            float(slowest["wait_ms"][index]),
-            _named(parts_ms),
-        )
-        for index, parts_ms in enumerate(_parts_ms(slowest).T)
-    ]
-
-
-def _tenth(ranking: RequestColumns) -> int:
-    return max(len(ranking) // 10, _FEWEST)
-
-
-def _parts_ms(requests: RequestColumns) -> Column:
-    """A row for each part."""
-    parts = {stage: requests[f"{stage}_ms"] for stage in STAGES}
-    # A body that small is late because the line is, and no smaller one would help.
-    small = (requests["bytes_in"] > 0) & (requests["bytes_in"] <= _FIRST_FLIGHT_BYTES)
-    parts["network"] = parts["network"] + parts["upload"] * small
-    parts["upload"] = parts["upload"] * ~small
-    stages_ms = np.stack([*parts.values()])
-    rest_ms = requests["wait_ms"] - stages_ms.sum(axis=0)
-    return np.vstack([stages_ms, np.where(rest_ms > requests["wait_ms"] / 1000, rest_ms, 0)])
-
-
-def _named(parts_ms: Column) -> dict[str, float]:
-    return {part: ms for part, ms in zip(PARTS, parts_ms.tolist(), strict=True) if ms > 0}
-
-
+# The remedies. Backticks mark what is typed.
 REMOTE_MODEL = "Ask that server for a smaller model with `--llm-model`, or use a nearer one."
 ROUTED = "Use a nearer `--remote` or a smaller `remote_model`, or lower `remote_budget_ms`."
 CROWDED_MACHINE = "Move those programs away, or set `threads` to the cores that they leave free."
@@ -181,22 +117,23 @@ _BY_API = {
 }
 
 
-def remedy(part: str, api: Api) -> str:
-    return _BY_API.get((part, api), _BY_PART[part])
+@dataclass(frozen=True)
+class Breakdown:
+    """What the waits of some requests were made of."""
 
+    count: int
+    wait_ms: float  # their median
+    parts_ms: dict[str, float]  # these add up to it
 
-_CAUSES = {
-    **dict.fromkeys(("inference", "recognition", "turn_check", "model", "speech"), "model"),
-    **dict.fromkeys(("preprocess", "postprocess", "lip_sync"), "processing"),
-    "lookup": "tool",
-}
-_LARGE_BYTES = 1_000_000
-_LONG_PROMPT_TOKENS = 500
-_LOSSY = 0.01
+    @property
+    def largest(self) -> str:
+        return max(self.parts_ms, key=self.parts_ms.__getitem__)
 
 
 @dataclass(frozen=True)
 class Bottleneck:
+    """The largest part of a breakdown, with what the traces say about it and what to change."""
+
     cause: str  # network, upload, queue, model, tool, turn_wait, processing, client or server
     part: str
     ms: float
@@ -205,67 +142,173 @@ class Bottleneck:
     remedies: list[str]  # the likeliest to help comes first
 
 
-def find_bottleneck(api: Api, requests: RequestColumns, breakdown: Breakdown) -> Bottleneck:
+@dataclass(frozen=True)
+class Waterfall:
+    """The parts of one request's wait."""
+
+    trace_id: str
+    time_s: float
+    outcome: str
+    wait_ms: float
+    parts_ms: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Where the time went in the typical requests of a series, and in its slow ones."""
+
+    typical: Breakdown
+    slow: Breakdown
+    bottleneck: Bottleneck  # of the slow requests
+    typical_bottleneck: Bottleneck
+    slowest: list[Waterfall]
+
+
+def diagnose(series: Series) -> Diagnosis | None:
+    """Diagnose a series, or return None if none of its requests has a wait."""
+    ranking = _rank_by_wait(series.requests)
+    if not len(ranking):
+        return None
+    typical = _typical(ranking)
+    slow = _slow(ranking)
+    typical_breakdown = _break_down(typical)
+    slow_breakdown = _break_down(slow)
+    return Diagnosis(
+        typical=typical_breakdown,
+        slow=slow_breakdown,
+        bottleneck=_find_bottleneck(series.api, slow, slow_breakdown),
+        typical_bottleneck=_find_bottleneck(series.api, typical, typical_breakdown),
+        slowest=_waterfalls(ranking),
+    )
+
+
+def _rank_by_wait(requests: RequestColumns) -> RequestColumns:
+    """Sort requests, quickest first. An unanswered one counts if it waited longer than usual."""
+    answers_ms = requests.waits_ms
+    usual_ms = answers_ms[len(answers_ms) // 2] if len(answers_ms) else _LONG_MS
+    waits_ms = requests["wait_ms"]
+    gave_up = (waits_ms > usual_ms) & ~requests.ended(Outcome.REFUSED)
+    indices = np.flatnonzero((requests.answered | gave_up) & (waits_ms > 0))
+    return requests.pick(indices[np.argsort(waits_ms[indices])])
+
+
+def _typical(ranking: RequestColumns) -> RequestColumns:
+    """Return the middle tenth."""
+    count = max(len(ranking) // 10, _FEWEST_IN_BREAKDOWN)
+    start = max(len(ranking) - count, 0) // 2
+    return ranking.pick(slice(start, start + count))
+
+
+def _slow(ranking: RequestColumns) -> RequestColumns:
+    """Return the slowest twentieth, which is where p95 lies."""
+    count = max(len(ranking) // 20, _FEWEST_IN_BREAKDOWN)
+    return ranking.pick(slice(-count, None))
+
+
+def _break_down(requests: RequestColumns) -> Breakdown:
+    """Split the median wait by each part's mean share, so that every request weighs the same."""
+    parts_ms = _parts_ms(requests)
+    shares = (parts_ms / parts_ms.sum(axis=0)).mean(axis=1, dtype=np.float64)
+    wait_ms = requests.median("wait_ms")
+    return Breakdown(len(requests), wait_ms, _by_name(shares * wait_ms))
+
+
+def _waterfalls(ranking: RequestColumns) -> list[Waterfall]:
+    slowest = ranking.pick(slice(-1, -WATERFALLS - 1, -1))
+    return [
+        Waterfall(
+            trace_id=f"{slowest['trace_high'][index]:016x}{slowest['trace_low'][index]:016x}",
+            time_s=float(slowest["time_s"][index]),
+            outcome=Outcome(slowest["outcome"][index]).name.lower(),
+            wait_ms=float(slowest["wait_ms"][index]),
+            parts_ms=_by_name(parts_ms),
+        )
+        for index, parts_ms in enumerate(_parts_ms(slowest).T)
+    ]
+
+
+def _parts_ms(requests: RequestColumns) -> Column:
+    """Return a row for each of `PARTS`, with a column for each request."""
+    stages = {stage: requests[f"{stage}_ms"] for stage in STAGES}
+    # A body that small is late because the network is, and no smaller one would help.
+    is_small = (requests["bytes_in"] > 0) & (requests["bytes_in"] <= _FIRST_FLIGHT_BYTES)
+    stages["network"] = stages["network"] + np.where(is_small, stages["upload"], 0)
+    stages["upload"] = np.where(is_small, 0, stages["upload"])
+    stages_ms = np.stack(list(stages.values()))
+    rest_ms = requests["wait_ms"] - stages_ms.sum(axis=0)
+    is_more_than_rounding = rest_ms > requests["wait_ms"] / 1000
+    return np.vstack([stages_ms, np.where(is_more_than_rounding, rest_ms, 0)])
+
+
+def _by_name(parts_ms: Column) -> dict[str, float]:
+    return {part: ms for part, ms in zip(PARTS, parts_ms.tolist(), strict=True) if ms > 0}
+
+
+def remedy(part: str, api: Api) -> str:
+    """Return the usual advice for shortening this part of this API's wait."""
+    return _BY_API.get((part, api), _BY_PART[part])
+
+
+class _Clue(NamedTuple):
+    """A fact about a bottleneck, and any change that it calls for."""
+
+    fact: str
+    remedy: str | None = None
+
+
+def _find_bottleneck(api: Api, requests: RequestColumns, breakdown: Breakdown) -> Bottleneck:
     part = breakdown.largest
-    cause, ms = _CAUSES.get(part, part), breakdown.parts_ms[part]
-    clues = list(_clues(api, part, ms, requests))
-    changes = [remedy for _, remedy in clues if remedy]
-    if changes not in ([REMOTE_MODEL], [ROUTED]):
-        changes.append(remedy(part, api))
+    ms = breakdown.parts_ms[part]
+    cause = _CAUSES.get(part, part)
     if part == "preprocess" and requests.median("bytes_in") >= _LARGE_BYTES:
         cause = "upload"  # it came quickly, and the time went into unpacking it
-    return Bottleneck(cause, part, ms, ms / breakdown.wait_ms, [fact for fact, _ in clues], changes)
+    clues = list(_clues(api, part, ms, requests))
+    remedies = [clue.remedy for clue in clues if clue.remedy]
+    if remedies not in ([REMOTE_MODEL], [ROUTED]):  # the usual advice is about local models
+        remedies.append(remedy(part, api))
+    evidence = [clue.fact for clue in clues]
+    return Bottleneck(cause, part, ms, ms / breakdown.wait_ms, evidence, remedies)
 
 
-def _clues(
-    api: Api, part: str, ms: float, requests: RequestColumns
-) -> Iterator[tuple[str, str | None]]:
-    """Facts, each with the change that it calls for. A figure is the median of these requests."""
-    usual = requests.median
-    if (sent := usual("bytes_in")) >= _LARGE_BYTES and part != "upload":
-        if part in ("network", "preprocess", "inference"):  # a proxy may have buffered it
-            yield f"Their uploads are large: {size(sent)}.", remedy("upload", api)
-    elif part == "upload" and sent:
-        yield f"They send {size(sent)}, at {sent * 8 / ms / 1000:.3g} Mbit/s.", None
-    if part == "network":
-        if usual("rtt_ms") >= 1:
-            yield f"A round trip takes {duration(usual('rtt_ms'))}.", None
-        if usual("loss") >= _LOSSY:
-            yield f"{percent(usual('loss'))} of their packets are lost.", None
-    if part == "queue" and usual("requests") > 1:
-        yield f"{usual('requests'):.0f} requests were under way at once.", None
+def _clues(api: Api, part: str, ms: float, requests: RequestColumns) -> Iterator[_Clue]:
+    """Yield what these requests show about a part. Every figure is their median."""
+    median = requests.median
+    sent = median("bytes_in")
+    # A proxy may have buffered an upload, which hides it in another part.
+    if part in ("network", "preprocess", "inference") and sent >= _LARGE_BYTES:
+        yield _Clue(f"Their uploads are large: {size(sent)}.", remedy("upload", api))
+    if part == "upload" and sent:
+        yield _Clue(f"They send {size(sent)}, at {sent * 8 / ms / 1000:.3g} Mbit/s.")
+    if part == "network" and median("rtt_ms") >= 1:
+        yield _Clue(f"A round trip takes {duration(median('rtt_ms'))}.")
+    if part == "network" and median("loss") >= _LOSSY:
+        yield _Clue(f"{percent(median('loss'))} of their packets are lost.")
+    if part == "queue" and median("requests") > 1:
+        yield _Clue(f"{median('requests'):.0f} requests were under way at once.")
     if part == "queue" or _CAUSES.get(part) == "model":
         yield from _model_clues(api, part, ms, requests)
 
 
-def _model_clues(
-    api: Api, part: str, ms: float, requests: RequestColumns
-) -> Iterator[tuple[str, str | None]]:
-    usual = requests.median
-    chatting = part == "model" or (part == "inference" and api is Api.CHAT)
-    if part in ("model", "inference") and usual("served") == ServedBy.REMOTE:
-        yield "A remote server answered them.", ROUTED
-    elif chatting and usual("busy_ms") < ms / 10:
-        yield "The model runs on another server.", REMOTE_MODEL
-    elif (others := usual("machine_use") - usual("core_use")) > 0.3 and usual("machine_use") > 0.9:
-        yield f"Other programs took {percent(others)} of the cores.", CROWDED_MACHINE
-    if chatting and usual("tokens_in") >= _LONG_PROMPT_TOKENS:
-        yield f"Their prompts have {usual('tokens_in'):,.0f} tokens.", LONG_PROMPT
-    at_once = usual("perceived_ms") > 0.98 * usual("total_ms")
-    if chatting and api is Api.CHAT and at_once and usual("tokens_out") >= 8:
-        yield "Their replies arrive whole.", UNSTREAMED
-
-
-_NOTICEABLE = 0.05  # with enough requests, any smaller change would be clear too
-_FEWEST_TO_COMPARE = {
-    50: 5,
-    95: 20,
-}  # on each side; with fewer, the bootstrap's interval is too narrow
+def _model_clues(api: Api, part: str, ms: float, requests: RequestColumns) -> Iterator[_Clue]:
+    median = requests.median
+    is_chat_model = part == "model" or (part == "inference" and api is Api.CHAT)
+    others_use = median("machine_use") - median("core_use")
+    if part in ("model", "inference") and median("served") == ServedBy.REMOTE:
+        yield _Clue("A remote server answered them.", ROUTED)
+    elif is_chat_model and median("busy_ms") < ms / 10:
+        yield _Clue("The model runs on another server.", REMOTE_MODEL)
+    elif others_use > 0.3 and median("machine_use") > 0.9:
+        yield _Clue(f"Other programs took {percent(others_use)} of the cores.", CROWDED_MACHINE)
+    if is_chat_model and median("tokens_in") >= _LONG_PROMPT_TOKENS:
+        yield _Clue(f"Their prompts have {median('tokens_in'):,.0f} tokens.", LONG_PROMPT)
+    arrive_whole = median("perceived_ms") > 0.98 * median("total_ms")
+    if is_chat_model and api is Api.CHAT and arrive_whole and median("tokens_out") >= 8:
+        yield _Clue("Their replies arrive whole.", UNSTREAMED)
 
 
 @dataclass(frozen=True)
 class WaitChange:
-    """The first five fields describe the earlier requests."""
+    """How a series differs from an earlier one. The first five fields describe the earlier one."""
 
     label: str
     count: int
@@ -278,40 +321,62 @@ class WaitChange:
     part_ms: float
 
 
-def compare(before: Series, after: Series, now: tuple[Breakdown, Breakdown] | None) -> WaitChange:
-    """`now` is the breakdown of the typical and of the slow requests in `after`."""
-    then_ms, now_ms = before.requests.waits_ms, after.requests.waits_ms
-    differences = {
-        f"p{rank}": difference(then_ms, now_ms, rank)
-        for rank, fewest in _FEWEST_TO_COMPARE.items()
-        if min(len(then_ms), len(now_ms)) >= fewest
-    }
-    wait = summarise(then_ms)
-    clear = [
-        name
-        for name, moved in differences.items()
-        if moved.excludes_zero and abs(moved.value) >= _NOTICEABLE * getattr(wait, name)
-    ]
-    ranking, part, part_ms = ranked(before.requests), None, 0.0
-    then = [break_down(choose(ranking)) for choose in (typical, slow) if len(ranking)]
-    for name, earlier, later in zip(differences, then, now or (), strict=False):
-        if name in clear and not part:
-            part, part_ms = _largest_move(earlier, later, differences[name].value > 0)
-    failed, failing = (
-        proportion(sum(side.failures.values()), len(side.requests)) for side in (before, after)
-    )
-    if failed.low > failing.high or failed.high < failing.low:
+def compare(before: Series, after: Series, diagnosis: Diagnosis | None) -> WaitChange:
+    """Find whether the wait changed by more than chance, and where. `diagnosis` is of `after`."""
+    before_ms = before.requests.waits_ms
+    after_ms = after.requests.waits_ms
+    wait = summarise(before_ms)
+    differences_ms = {}
+    clear = []
+    for rank, fewest in _FEWEST_TO_COMPARE.items():
+        if min(len(before_ms), len(after_ms)) < fewest:
+            continue
+        name = f"p{rank}"
+        moved = difference(before_ms, after_ms, rank)
+        differences_ms[name] = moved
+        if moved.excludes_zero and abs(moved.value) >= _NOTICEABLE_CHANGE * getattr(wait, name):
+            clear.append(name)
+
+    earlier = diagnose(before)
+    part = None
+    part_ms = 0.0
+    if earlier and diagnosis:
+        if "p50" in clear:
+            part, part_ms = _largest_move(earlier.typical, diagnosis.typical, differences_ms["p50"])
+        if "p95" in clear and not part:
+            part, part_ms = _largest_move(earlier.slow, diagnosis.slow, differences_ms["p95"])
+
+    failed_before = _failed_share(before)
+    failed_after = _failed_share(after)
+    if failed_before.low > failed_after.high or failed_before.high < failed_after.low:
         clear.append("failed")
-    count, usual = len(before.requests), then[0] if then else None
-    return WaitChange(before.label, count, failed, wait, usual, differences, clear, part, part_ms)
+    return WaitChange(
+        label=before.label,
+        count=len(before.requests),
+        failed=failed_before,
+        wait=wait,
+        typical=earlier.typical if earlier else None,
+        differences_ms=differences_ms,
+        clear=clear,
+        part=part,
+        part_ms=part_ms,
+    )
 
 
-def _largest_move(earlier: Breakdown, later: Breakdown, slower: bool) -> tuple[str | None, float]:
+def _failed_share(series: Series) -> Estimate:
+    return proportion(sum(series.failures.values()), len(series.requests))
+
+
+def _largest_move(
+    earlier: Breakdown, later: Breakdown, wait_change: Estimate
+) -> tuple[str | None, float]:
+    """Return the part that moved furthest in the direction of the whole wait, and by how much."""
     if ("server" in earlier.parts_ms) != ("server" in later.parts_ms):
         return None, 0.0  # only one side has stages
-    moves = {
+    moves_ms = {
         part: later.parts_ms.get(part, 0) - earlier.parts_ms.get(part, 0)
         for part in earlier.parts_ms | later.parts_ms
     }
-    part = (max if slower else min)(moves, key=moves.__getitem__)
-    return part, moves[part]
+    furthest = max if wait_change.value > 0 else min
+    part = furthest(moves_ms, key=moves_ms.__getitem__)
+    return part, moves_ms[part]

@@ -1,4 +1,7 @@
-"""Everything that a report says."""
+"""Everything that a report says: as plain data from `examine`, and as sentences from `verdict`.
+
+The dataclasses' fields are the keys of `quickturn report --json`.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -7,18 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from quickturn.lab.report import diagnosis as breakdown
-from quickturn.lab.report.diagnosis import (
-    Bottleneck,
-    Breakdown,
-    WaitChange,
-    Waterfall,
-    compare,
-    find_bottleneck,
-)
+from quickturn.lab.report.diagnosis import Bottleneck, Diagnosis, WaitChange, compare, diagnose
 from quickturn.lab.report.figures import (
-    CALL_OBJECTIVE,
-    FEWEST,
+    FEWEST_AT_LOAD,
     HEADLINE_DAYS,
     Cost,
     Histogram,
@@ -28,13 +22,13 @@ from quickturn.lab.report.figures import (
     TimeSlice,
     WaitBand,
     bands,
+    capacity,
     costs,
     histogram,
-    judge,
     retention,
     timeline,
 )
-from quickturn.lab.report.sources import ReportSource, Series, earlier_of
+from quickturn.lab.report.sources import ReportSource, Series
 from quickturn.lab.report.wording import (
     FIRST_OUTPUTS,
     PART_NAMES,
@@ -42,6 +36,7 @@ from quickturn.lab.report.wording import (
     duration,
     moment,
     money,
+    objective_value,
     percent,
     signed,
 )
@@ -49,21 +44,16 @@ from quickturn.lab.statistics import Summary, summarise
 from quickturn.runtime.telemetry.objectives import Objective
 from quickturn.runtime.telemetry.record import Api, Outcome
 
-_PATIENCE_MS = 5000  # past this, a wait is a job that nobody watches
+CALL_OBJECTIVE = "p95 first sound under 1.5 s"  # where the user has set none for calls
+_WATCHED_MS = 5000  # past this, a wait is a job that nobody watches
 _THREADS = 4
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    typical: Breakdown
-    slow: Breakdown
-    bottleneck: Bottleneck  # of the slow requests
-    typical_bottleneck: Bottleneck
-    slowest: list[Waterfall]
+_SWEEP_ADVICE = "`quickturn probe URL --concurrency 1,2,4,8` tries more."
 
 
 @dataclass(frozen=True)
 class ReportSection:
+    """The findings about one series: an API, or a run of a probe."""
+
     label: str
     api: str
     measure: str  # what the wait ends with
@@ -83,6 +73,8 @@ class ReportSection:
 
 @dataclass(frozen=True)
 class ReportScope:
+    """Which requests were examined: their source, their number and their first and last times."""
+
     name: str
     count: int
     first_s: float
@@ -91,6 +83,8 @@ class ReportScope:
 
 @dataclass(frozen=True)
 class Findings:
+    """A whole report, as plain data."""
+
     source: ReportScope
     before: ReportScope | None
     sections: list[ReportSection]  # the one with the most waiting comes first
@@ -104,35 +98,55 @@ def examine(
     objectives: Sequence[Objective] = (),
     prices: Prices | None = None,
 ) -> Findings:
-    """Each source has at least one request. It blocks for about a second for each million."""
+    """Examine a source, and compare it with an earlier one if that is given.
+
+    Each must have a request. It blocks for about a second for each million.
+    """
     if not any(each.apis == (Api.VOICE,) and each.column for each in objectives):
         objectives = [*objectives, Objective.parse(CALL_OBJECTIVE)]
     with ThreadPoolExecutor(_THREADS) as threads:  # NumPy lets go of the interpreter's lock
-        kept = threads.submit(retention, source.user_days, source.period, time.time())
+        retained = threads.submit(retention, source.user_days, source.period, time.time())
         judged = [
-            threads.submit(judge, objective, *system)
+            threads.submit(capacity, objective, system, requests)
             for objective in objectives
-            for system in source.systems.items()
+            for system, requests in source.systems.items()
         ]
         priced = zip(source.series, costs(source.series, prices or {}), strict=True)
         sections = []
         for series, cost in sorted(priced, key=lambda pair: _waiting_ms(pair[0]), reverse=True):
-            earlier = earlier_of(series, source.series, before.series) if before else None
+            earlier = _counterpart(series, source.series, before.series) if before else None
             sections.append(threads.submit(_section, series, earlier, cost))
+    capacities = [future.result() for future in judged]
     return Findings(
-        _scope(source),
-        _scope(before) if before else None,
-        [section.result() for section in sections],
-        [judgement for each in judged if (judgement := each.result())],
-        kept.result(),
+        source=_scope(source),
+        before=_scope(before) if before else None,
+        sections=[future.result() for future in sections],
+        objectives=[each for each in capacities if each],
+        retention=retained.result(),
     )
 
 
 def _waiting_ms(series: Series) -> tuple[float, float]:
-    """A failure weighs as much as the longest wait. The whole waits settle a tie."""
-    waits_ms, failed = series.requests.waits_ms, sum(series.failures.values())
-    watched_ms = np.minimum(waits_ms, _PATIENCE_MS).sum(dtype=float) + failed * _PATIENCE_MS
+    """Rank a series by the time that its users watched it, and in a tie by its whole waits.
+
+    A failure weighs as much as the longest watched wait.
+    """
+    waits_ms = series.requests.waits_ms
+    failed = sum(series.failures.values())
+    watched_ms = np.minimum(waits_ms, _WATCHED_MS).sum(dtype=float) + failed * _WATCHED_MS
     return float(watched_ms), float(waits_ms.sum(dtype=float))
+
+
+def _counterpart(series: Series, after: list[Series], before: list[Series]) -> Series | None:
+    """Find the earlier series of the same API with the same label, or else in the same place."""
+    later = [each for each in after if each.api is series.api]
+    earlier = [each for each in before if each.api is series.api]
+    for each in earlier:
+        if each.label == series.label:
+            return each
+    if len(earlier) == 1:
+        return earlier[0]
+    return earlier[later.index(series)] if len(later) == len(earlier) else None
 
 
 def _scope(source: ReportSource) -> ReportScope:
@@ -141,167 +155,163 @@ def _scope(source: ReportSource) -> ReportScope:
 
 
 def _section(series: Series, earlier: Series | None, cost: Cost | None) -> ReportSection:
-    requests, diagnosis = series.requests, _diagnosis(series)
-    waits_ms, totals_ms = requests.waits_ms, requests["total_ms"]
-    outcomes = {outcome.name.lower(): int(requests.ended(outcome).sum()) for outcome in Outcome}
+    requests = series.requests
+    waits_ms = requests.waits_ms
+    totals_ms = requests["total_ms"]
     before_ms = earlier.requests.waits_ms if earlier else None
-    breakdowns = (diagnosis.typical, diagnosis.slow) if diagnosis else None
+    diagnosis = diagnose(series)
     return ReportSection(
-        series.label,
-        series.api.name.lower(),
-        FIRST_OUTPUTS.get(series.api, "reply"),
-        len(requests),
-        outcomes,
-        series.failures,
-        int(requests["reported"].sum()),
-        summarise(waits_ms),
-        summarise(totals_ms[requests.ended(Outcome.COMPLETED) & np.isfinite(totals_ms)]),
-        histogram(waits_ms, before_ms) if len(waits_ms) else None,
-        timeline(requests),
-        diagnosis,
-        compare(earlier, series, breakdowns) if earlier else None,
-        bands(requests),
-        cost,
+        label=series.label,
+        api=series.api.name.lower(),
+        measure=FIRST_OUTPUTS.get(series.api, "reply"),
+        count=len(requests),
+        outcomes={each.name.lower(): int(requests.ended(each).sum()) for each in Outcome},
+        failures=series.failures,
+        reported=int(requests["reported"].sum()),
+        wait=summarise(waits_ms),
+        total=summarise(totals_ms[requests.ended(Outcome.COMPLETED) & np.isfinite(totals_ms)]),
+        histogram=histogram(waits_ms, before_ms) if len(waits_ms) else None,
+        timeline=timeline(requests),
+        diagnosis=diagnosis,
+        change=compare(earlier, series, diagnosis) if earlier else None,
+        bands=bands(requests),
+        cost=cost,
     )
-
-
-def _diagnosis(series: Series) -> Diagnosis | None:
-    if not len(ranking := breakdown.ranked(series.requests)):
-        return None
-    typical, slow = breakdown.typical(ranking), breakdown.slow(ranking)
-    usual, worst = breakdown.break_down(typical), breakdown.break_down(slow)
-    return Diagnosis(
-        usual,
-        worst,
-        find_bottleneck(series.api, slow, worst),
-        find_bottleneck(series.api, typical, usual),
-        breakdown.waterfalls(ranking),
-    )
-
-
-_SWEEP = "`quickturn probe URL --concurrency 1,2,4,8` tries more."
 
 
 def verdict(findings: Findings) -> list[tuple[str, str]]:
-    """Each line has a label. Backticks mark what is typed."""
-    lines = list(headline(findings))
+    """Put the findings in a few sentences, each with a label. Backticks mark what is typed."""
+    lines = list(_headline(findings))
     for section in findings.sections:
-        lines.append(("Requests", f"{section.label}: {state(section)}"))
+        lines.append(("Requests", f"{section.label}: {describe_section(section)}"))
     if findings.before:
-        lines += [("Change", text) for text in _changes(findings.sections)]
-    lines += [("Objective", judged(each)) for each in findings.objectives]
+        lines += [("Change", text) for text in _describe_changes(findings.sections)]
+    lines += [("Objective", _describe_objective(each)) for each in findings.objectives]
     for each in findings.objectives:
         if each.counts == "call" or (each.unit == "ms" and len(each.loads) > 1):
-            lines.append(("Capacity", held(each)))
+            lines.append(("Capacity", describe_capacity(each)))
     if findings.retention:
-        lines.append(("Retention", retained(findings.retention)))
-    if priced := [(each.label, each.cost) for each in findings.sections if each.cost]:
-        amounts = ", ".join(f"{label} {money(cost.per_1000)}" for label, cost in priced)
-        lines.append(("Cost", f"For 1,000 requests: {amounts}."))
+        lines.append(("Retention", describe_retention(findings.retention)))
+    amounts = [
+        f"{each.label} {money(each.cost.per_1000)}" for each in findings.sections if each.cost
+    ]
+    if amounts:
+        lines.append(("Cost", f"For 1,000 requests: {', '.join(amounts)}."))
     return lines
 
 
-def headline(findings: Findings) -> Iterator[tuple[str, str]]:
+def _headline(findings: Findings) -> Iterator[tuple[str, str]]:
+    """Yield the bottleneck of the section with the most waiting, and what to do about it."""
     section = findings.sections[0]
-    if (failed := section.outcomes["failed"]) * 2 > section.count:
+    failed = section.outcomes["failed"]
+    if failed * 2 > section.count:
         yield "Failing", f"{section.label}: {failed:,} of {counted(section.count, 'request')}."
-    if not (found := section.diagnosis):
+    if not section.diagnosis:
         return
+    slow = section.diagnosis.bottleneck
+    typical = section.diagnosis.typical_bottleneck
     where = f" for {section.label}" if len(findings.sections) > 1 else ""
-    yield "Bottleneck", blamed(found.bottleneck, f"the slow requests{where}")
-    yield "Fix", " ".join(found.bottleneck.remedies)
-    if found.typical_bottleneck.part != found.bottleneck.part:
-        yield "Otherwise", blamed(found.typical_bottleneck, "a typical request")
-        yield "Fix", " ".join(found.typical_bottleneck.remedies)
+    yield "Bottleneck", describe_bottleneck(slow, f"the slow requests{where}")
+    yield "Fix", " ".join(slow.remedies)
+    if typical.part != slow.part:
+        yield "Otherwise", describe_bottleneck(typical, "a typical request")
+        yield "Fix", " ".join(typical.remedies)
 
 
-def blamed(found: Bottleneck, where: str) -> str:
-    name = (
-        "unpacking the upload" if found.cause == "upload" != found.part else PART_NAMES[found.part]
-    )
-    share = f"{percent(min(found.share, 1))} of the wait in {where} ({duration(found.ms)})"
-    return " ".join([f"It is {name}: {share}.", *found.evidence])
+def describe_bottleneck(bottleneck: Bottleneck, where: str) -> str:
+    """Name a bottleneck, its share of the wait in `where`, and the evidence."""
+    name = PART_NAMES[bottleneck.part]
+    if bottleneck.cause == "upload" and bottleneck.part != "upload":
+        name = "unpacking the upload"
+    share = percent(min(bottleneck.share, 1))
+    finding = f"It is {name}: {share} of the wait in {where} ({duration(bottleneck.ms)})."
+    return " ".join([finding, *bottleneck.evidence])
 
 
-def covered(scope: ReportScope) -> str:
+def describe_scope(scope: ReportScope) -> str:
+    """Say how many requests were examined, from where and from when."""
     span = f"{moment(scope.first_s)} to {moment(scope.last_s)} {moment(scope.last_s, '%Z')}"
     return f"{counted(scope.count, 'request')} in {scope.name}, {span}"
 
 
-def state(section: ReportSection) -> str:
-    said = f"{section.count:,}, none answered"
+def describe_section(section: ReportSection) -> str:
+    """Sum up a section in one line: its count, waits, bottleneck and failures."""
+    text = f"{section.count:,}, none answered"
     if wait := section.wait:
         times = f"p50 {duration(wait.p50)}, p95 {duration(wait.p95)}"
-        said = f"{section.count:,}, {section.measure} {times}"
+        text = f"{section.count:,}, {section.measure} {times}"
     if section.diagnosis:
-        said += f" ({PART_NAMES[section.diagnosis.bottleneck.part]})"
+        text += f" ({PART_NAMES[section.diagnosis.bottleneck.part]})"
     for cause, count in section.failures.items():
-        said += f"; {count:,} failed ({cause})"
+        text += f"; {count:,} failed ({cause})"
     if refused := section.outcomes["refused"]:
-        said += f"; {refused:,} refused"
-    return f"{said}."
+        text += f"; {refused:,} refused"
+    return f"{text}."
 
 
-def _changes(sections: list[ReportSection]) -> Iterator[str]:
+def _describe_changes(sections: list[ReportSection]) -> Iterator[str]:
     compared = [(section, section.change) for section in sections if section.change]
     if not compared:
         yield "Before and after have no kind of request in common."
     steady = []
     for section, change in compared:
         if change.clear or not change.differences_ms or section is sections[0]:
-            yield f"{section.label}: {_changed(section, change)}"
+            yield f"{section.label}: {_describe_change(section, change)}"
         else:
             steady.append(section.label)
     if steady:
         yield f"{', '.join(steady)}: no clear change."
 
 
-def _changed(section: ReportSection, change: WaitChange) -> str:
-    said = []
+def _describe_change(section: ReportSection, change: WaitChange) -> str:
+    clauses = []
     for name, moved in change.differences_ms.items():
-        then, now = (duration(getattr(side, name)) for side in (change.wait, section.wait))
-        word = "slower" if moved.value > 0 else "faster"
-        said.append(
-            f"{name} {then} to {now}, {word if name in change.clear else 'no clear change'}"
-        )
-    said = said or ["too few answers to compare"]
+        before = duration(getattr(change.wait, name))
+        after = duration(getattr(section.wait, name))
+        direction = "no clear change"
+        if name in change.clear:
+            direction = "slower" if moved.value > 0 else "faster"
+        clauses.append(f"{name} {before} to {after}, {direction}")
+    if not clauses:
+        clauses.append("too few answers to compare")
     if change.part:
-        said.append(f"most of all {PART_NAMES[change.part]} ({signed(change.part_ms)})")
+        clauses.append(f"most of all {PART_NAMES[change.part]} ({signed(change.part_ms)})")
     if change.failed.value or section.failures:
-        failing = section.outcomes["failed"] / section.count
-        said.append(f"failures {percent(change.failed.value)} to {percent(failing)}")
-    return f"{'; '.join(said)}."
+        failed_share = section.outcomes["failed"] / section.count
+        clauses.append(f"failures {percent(change.failed.value)} to {percent(failed_share)}")
+    return f"{'; '.join(clauses)}."
 
 
-def figure(value: float | None, unit: str) -> str:
-    if value is None:
-        return "no answer"
-    return duration(value) if unit == "ms" else percent(value / 100)
+def _describe_objective(judged: ObjectiveCapacity) -> str:
+    state = "met" if judged.met else "missed"
+    by_whom = f" by {judged.system}" if judged.system else ""
+    figure = f"{objective_value(judged.value, judged.unit)} over {counted(judged.count, 'request')}"
+    return f"'{judged.objective}' is {state}{by_whom}: {figure}."
 
 
-def judged(each: ObjectiveCapacity) -> str:
-    found = f"{figure(each.value, each.unit)} over {counted(each.count, 'request')}"
-    where = f" by {each.system}" if each.system else ""
-    return f"'{each.objective}' is {'met' if each.met else 'missed'}{where}: {found}."
+def describe_capacity(judged: ObjectiveCapacity) -> str:
+    """Say how many calls or requests at once a system holds within an objective."""
+    if judged.holds is None:
+        unknown = f"no number of {judged.counts}s at once has {FEWEST_AT_LOAD} requests"
+        return f"Unknown: {unknown}. {_SWEEP_ADVICE}"
+    who = judged.system or "This machine"
+    within = f"within '{judged.objective}'"
+    most = f"{counted(judged.holds, judged.counts)} at once"
+    if judged.misses_at is None:
+        return f"{who} holds at least {most} {within}. {_SWEEP_ADVICE}"
+    if not judged.holds:
+        fewest = counted(judged.misses_at, judged.counts)
+        return f"{who} is not {within} even with {fewest} at once."
+    return f"{who} holds {most} {within}, and misses it with {judged.misses_at:,}."
 
 
-def held(each: ObjectiveCapacity) -> str:
-    who, within = each.system or "This machine", f"within '{each.objective}'"
-    if each.holds is None:
-        return f"Unknown: no number of {each.counts}s at once has {FEWEST} requests. {_SWEEP}"
-    most = f"{counted(each.holds, each.counts)} at once"
-    if each.misses_at is None:
-        return f"{who} holds at least {most} {within}. {_SWEEP}"
-    if not each.holds:
-        return f"{who} is not {within} even with {counted(each.misses_at, each.counts)} at once."
-    return f"{who} holds {most} {within}, and misses it with {each.misses_at:,}."
-
-
-def retained(found: Retention) -> str:
-    said = [
-        f"{percent(back.on_the_day.value)} of {back.users:,} were back on day {day}"
-        if (back := found.days.get(day))
-        else f"day {day} is not reached yet"
-        for day in HEADLINE_DAYS
-    ]
-    return f"{counted(found.users, 'new user')}: {'; '.join(said)}."
+def describe_retention(retained: Retention) -> str:
+    """Say how many new users there were, and how many were back on each of `HEADLINE_DAYS`."""
+    clauses = []
+    for day in HEADLINE_DAYS:
+        if returns := retained.days.get(day):
+            share = percent(returns.on_the_day.value)
+            clauses.append(f"{share} of {returns.users:,} were back on day {day}")
+        else:
+            clauses.append(f"day {day} is not reached yet")
+    return f"{counted(retained.users, 'new user')}: {'; '.join(clauses)}."

@@ -1,4 +1,4 @@
-"""Times as people type them: `2h` ago, `yesterday`, `14:30`, `2026-03-01T09:00Z`."""
+"""Periods of time, from times as people type them: `2h`, `yesterday`, `2026-03-01T09:00Z`."""
 
 import math
 import re
@@ -16,12 +16,14 @@ _DAYS_BACK = {"today": 0, "yesterday": 1}
 
 @dataclass(frozen=True)
 class Period:
+    """A range of Unix time, without its end. The default is all time."""
+
     since_s: float = -math.inf
     until_s: float = math.inf
 
     @classmethod
     def parse(cls, since: str | None, until: str | None, now_s: float) -> Self:
-        """An end that is left out stays open."""
+        """Read a period from its two ends. One that is left out stays open."""
         since_s = parse_moment(since, now_s) if since else -math.inf
         until_s = parse_moment(until, now_s) if until else math.inf
         if since_s >= until_s:
@@ -30,8 +32,9 @@ class Period:
 
 
 def parse_moment(text: str, now_s: float) -> float:
-    """Unix time. Without a zone, it is this machine's."""
-    words, today = text.strip().lower(), datetime.fromtimestamp(now_s).date()
+    """Read a typed time as Unix time. Without a zone, it is in this machine's."""
+    words = text.strip().lower()
+    today = datetime.fromtimestamp(now_s).date()
     if words == "now":
         return now_s
     if ago := _AGO.fullmatch(words):

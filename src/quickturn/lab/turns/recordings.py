@@ -14,11 +14,11 @@ from numpy.random import Generator
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
 from quickturn.lab.clips import Clip, find_clips, read_table, speech_end_s
 from quickturn.models.voice import WORD_GAP, Voice
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, describe_os_error
 from quickturn.text.languages import spoken_code
 from quickturn.tts.normalise import normalise
 
-Speech: TypeAlias = tuple[Samples, float]  # and when it ends, in seconds
+SpokenTurn: TypeAlias = tuple[Samples, float]  # the sound, and when its speech ends in seconds
 
 TELEPHONE_RATE = 8000
 MAX_SYNTHESISED_WORDS = 24
@@ -38,7 +38,7 @@ class TurnRecording:
     """One whole turn. Every silence before the end of its speech is a pause to wait through."""
 
     identity: str  # equal only for the same sound
-    load: Callable[[], Speech]
+    load: Callable[[], SpokenTurn]
     language: str
     group: str = ""  # groups share no speakers. Synthesised turns are in none
     speaker: str = ""
@@ -48,7 +48,7 @@ class TurnRecording:
 
 
 def read_manifest(path: Path) -> list[TurnRecording]:
-    """A table with a `file` column, or a folder of recordings."""
+    """Read the recordings of a table with a `file` column, or of a folder."""
     recordings = []
     for clip in find_clips([path]):
         speaker = clip.columns.get("speaker", "")
@@ -67,7 +67,7 @@ def read_manifest(path: Path) -> list[TurnRecording]:
 
 
 def altered_copies(recordings: Sequence[TurnRecording], share: float) -> list[TurnRecording]:
-    """This share of the recordings again, at another speed and in another room."""
+    """Return copies of this share of the recordings, at another speed and in another room."""
     copies = []
     for recording in recordings:
         identity = f"{recording.identity} altered"
@@ -80,7 +80,7 @@ def altered_copies(recordings: Sequence[TurnRecording], share: float) -> list[Tu
 def synthesised(
     tables: Sequence[Path], voices: dict[str, Voice], count: int
 ) -> list[TurnRecording]:
-    """`count` turns from the `text` columns of the tables, each table giving an equal share."""
+    """Return `count` turns spoken from the tables' `text` columns, an equal share from each."""
     recordings = []
     for path in tables:
         texts = {cells["text"] for _, cells in read_table(path, "text")}
@@ -95,11 +95,12 @@ def synthesised(
 
 
 def _identity(clip: Clip) -> str:
+    """Describe a clip by things that change whenever its sound or its label does."""
     assert isinstance(clip.source, Path)
     try:
         status = clip.source.stat()
     except OSError as error:
-        raise InputError(f"Cannot read {clip.source}: {str(error.strerror).lower()}.") from None
+        raise InputError(f"Cannot read {clip.source}: {describe_os_error(error)}.") from None
     return f"{clip.source.name} {status.st_size} {status.st_mtime_ns} {clip.speech_end_s}"
 
 
@@ -108,42 +109,33 @@ def _hash(text: str) -> int:
 
 
 def _random(seed: str) -> Generator:
+    """Return a generator that gives the same numbers on every run, so replays can be kept."""
     return np.random.default_rng(_hash(seed))
 
 
 def _words(text: str) -> list[str]:
-    """Without mark-up, and without the marks around each."""
+    """Return a text's words, without mark-up or the punctuation around each."""
     pieces = _WORD_OR_MARKUP.findall(text)
     return [piece.strip(".,?!") for piece in pieces if not piece.startswith("<")]
 
 
-def _speak(text: str, voice: Voice) -> Speech:
+def _speak(text: str, voice: Voice) -> SpokenTurn:
     """Say a turn in one take, and put pauses into it as a caller might."""
     random = _random(text)
-    words: list[str] = []
-    pauses_after: set[int] = set()  # numbers of words
-    for piece in _WORD_OR_MARKUP.findall(text):
-        if piece.startswith("<"):
-            chance = 1.0
-        else:
-            words.append(piece)
-            chance = COMMA_PAUSES if piece[-1] == "," else WORD_PAUSES
-            chance = SENTENCE_PAUSES if piece[-1] in ".?!" else chance
-        if random.random() < chance:
-            pauses_after.add(len(words))
-    if words[-1][-1].isalnum():
-        words[-1] += "."
+    words, pauses_after = _choose_pauses(text, random)
 
-    def phonemes(count: int) -> tuple[str, ...]:
-        return voice.phonemes(normalise(" ".join(words[:count]), voice.language))
+    def phonemes(word_count: int) -> tuple[str, ...]:
+        return voice.phonemes(normalise(" ".join(words[:word_count]), voice.language))
 
     plan = voice.plan(phonemes(len(words)), speed=random.uniform(0.9, 1.2))
     samples = resample(voice.render(plan, 0, plan.frames), voice.sample_rate, LISTENING_RATE)
     gaps = [index for index, phoneme in enumerate(plan.phonemes) if phoneme == WORD_GAP]
     cuts = set()
-    for count in pauses_after - {0, len(words)} if gaps else ():
-        gap = gaps[int(np.abs(np.subtract(gaps, len(phonemes(count)))).argmin())]
-        cuts.add(int(plan.starts[gap + 1] / plan.frames * len(samples)))
+    if gaps:
+        for word_count in pauses_after:
+            distances = np.abs(np.subtract(gaps, len(phonemes(word_count))))
+            nearest_gap = gaps[int(distances.argmin())]
+            cuts.add(int(plan.starts[nearest_gap + 1] / plan.frames * len(samples)))
     pieces = []
     for part in np.split(samples, sorted(cuts)):
         fade = np.minimum(np.arange(len(part), 0, -1) / FADE_SAMPLES, 1)
@@ -153,8 +145,30 @@ def _speak(text: str, voice: Voice) -> Speech:
     return turn, speech_end_s(turn) or 0
 
 
-def _altered(load: Callable[[], Speech], seed: str) -> Speech:
-    """Another pitch and pace, bandwidth, room, background and level."""
+def _choose_pauses(text: str, random: Generator) -> tuple[list[str], set[int]]:
+    """Return a text's words, and the numbers of words after which the speaker pauses."""
+    words: list[str] = []
+    pauses_after: set[int] = set()
+    for piece in _WORD_OR_MARKUP.findall(text):
+        if not piece.startswith("<"):
+            words.append(piece)
+        if random.random() < _pause_chance(piece):
+            pauses_after.add(len(words))
+    if words[-1][-1].isalnum():
+        words[-1] += "."
+    return words, pauses_after - {0, len(words)}
+
+
+def _pause_chance(piece: str) -> float:
+    if piece.startswith("<"):  # mark-up, such as <pause>
+        return 1.0
+    if piece[-1] in ".?!":
+        return SENTENCE_PAUSES
+    return COMMA_PAUSES if piece[-1] == "," else WORD_PAUSES
+
+
+def _altered(load: Callable[[], SpokenTurn], seed: str) -> SpokenTurn:
+    """Load a turn, and change its pitch and pace, bandwidth, room, background and level."""
     random = _random(seed)
     samples, end_s = load()
     rate = int(random.integers(14, 19)) * 1000
@@ -165,8 +179,11 @@ def _altered(load: Callable[[], Speech], seed: str) -> Speech:
     narrow = _narrowband(samples)
     is_wide = np.std(samples - narrow) > 0.03 * np.std(samples)
     if random.random() < (0.3 if is_wide else 0.6):
-        overtones = np.abs(samples) - _narrowband(np.abs(samples))
-        samples = narrow if is_wide else samples + overtones * random.uniform(0.5, 2)
+        if is_wide:
+            samples = narrow
+        else:
+            overtones = np.abs(samples) - _narrowband(np.abs(samples))
+            samples = samples + overtones * random.uniform(0.5, 2)
 
     if random.random() < 0.35:
         samples = _reverberated(samples, random)
@@ -178,6 +195,7 @@ def _altered(load: Callable[[], Speech], seed: str) -> Speech:
 
 
 def _narrowband(samples: Samples) -> Samples:
+    """Keep only the frequencies that a telephone carries."""
     narrow = resample(samples, LISTENING_RATE, TELEPHONE_RATE)
     return np.resize(resample(narrow, TELEPHONE_RATE, LISTENING_RATE), len(samples))
 
@@ -193,7 +211,7 @@ def _reverberated(samples: Samples, random: Generator) -> Samples:
 
 
 def _coloured_noise(count: int, random: Generator) -> Samples:
-    """Anything from a hiss to a rumble, with a standard deviation of 1."""
+    """Return noise from a hiss to a rumble, with a standard deviation of 1."""
     spectrum = np.fft.rfft(random.normal(size=1 << count.bit_length()))
     hertz = np.linspace(0, LISTENING_RATE / 2, len(spectrum))
     noise = np.fft.irfft(spectrum / (hertz + 100) ** random.uniform(0, 1))[:count]

@@ -1,4 +1,8 @@
-"""Replays recorded turns, and measures cut-offs against wait."""
+"""Replays recorded turns as a call would hear them, and measures cut-offs against wait.
+
+A replay runs the models once, on audio time, and notes every pause. Any rule for ending a turn can
+then be tried on those pauses without the models: the end-of-turn model, Smart Turn or a timer.
+"""
 
 import asyncio
 import hashlib
@@ -9,7 +13,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import TypeAlias
@@ -50,13 +53,15 @@ class PauseCheck:
 
     frame: int  # the number of frames heard
     text: str = ""
-    summary: Tensor | None = None
+    summary: Tensor | None = None  # of the recogniser's state, which the end-of-turn model reads
     is_recorded: bool = True  # or the recording had run out by then
     score: float | None = None  # by the end-of-turn model
 
 
 @dataclass
 class ReplayedPause:
+    """One silence in a replayed turn, or the silence after it."""
+
     start_ms: float  # counted from the end of the turn's speech
     start_frame: int  # of the turn
     length_ms: float = math.inf
@@ -67,18 +72,27 @@ class ReplayedPause:
 
     @property
     def is_end(self) -> bool:
+        """Whether the speaker had really finished."""
         return self.start_ms >= -END_TOLERANCE_MS or math.isinf(self.length_ms)
+
+    def end_ms(self, wait_ms: float) -> float:
+        """Return how far into the pause this wait would end the turn, if the pause lasted."""
+        frames = bisect_left(self.outlasted_ms, wait_ms)
+        end_ms = (frames + 1) * FRAME_MS
+        return end_ms if frames < len(self.outlasted_ms) else max(end_ms, wait_ms)
 
 
 @dataclass(frozen=True)
 class Replay:
+    """A recording, and those of its pauses that were long enough to be checked."""
+
     recording: TurnRecording
-    pauses: list[ReplayedPause]  # those long enough to be checked
+    pauses: list[ReplayedPause]
 
 
 @dataclass(frozen=True)
 class Replayer:
-    """Its models run on one thread each, so that several recordings can be replayed at once."""
+    """Runs the models over recordings. They must use one thread each, so that several can run."""
 
     recogniser: Recogniser
     voice_activity: Silero
@@ -86,45 +100,50 @@ class Replayer:
     folder: Path | None  # keeps what the models computed, for the next run
 
     def replay_all(self, recordings: Sequence[TurnRecording], threads: int) -> Iterator[Replay]:
-        schedulers = queue.SimpleQueue[Scheduler]()
+        """Yield the replays in order, working on `threads` recordings at once."""
+        idle_schedulers = queue.SimpleQueue[Scheduler]()
         for _ in range(threads):
-            schedulers.put(Scheduler())
+            idle_schedulers.put(Scheduler())
 
         def replay(recording: TurnRecording) -> Replay:
-            scheduler = schedulers.get()
+            scheduler = idle_schedulers.get()
             try:
                 return self._replay(recording, scheduler)
             finally:
-                schedulers.put(scheduler)
+                idle_schedulers.put(scheduler)
 
         try:
             with ThreadPoolExecutor(threads) as pool:
                 yield from pool.map(replay, recordings)
         finally:
             for _ in range(threads):
-                schedulers.get().close()
+                idle_schedulers.get().close()
 
     def _replay(self, recording: TurnRecording, scheduler: Scheduler) -> Replay:
-        def recognise() -> Arrays:
-            return asyncio.run(self._recognise(recording, scheduler))
-
-        key = f"{self.recogniser.fingerprint} {recording.language} {recording.identity}"
-        heard = self._kept(key, recognise) if self.recogniser.fingerprint else recognise()
-        pauses = _find_pauses(heard["probabilities"], heard["levels_db"], float(heard["end_ms"]))
+        path = None
+        if fingerprint := self.recogniser.fingerprint:
+            path = self._kept_path(f"{fingerprint} {recording.language} {recording.identity}")
+        heard = _load_kept(path)
+        if heard is None:
+            heard, pauses = asyncio.run(self._recognise(recording, scheduler))
+            _keep(path, heard)
+        else:
+            end_ms = float(heard["end_ms"])
+            pauses = _find_pauses(heard["probabilities"], heard["levels_db"], end_ms)
         checks = [check for pause in pauses for check in pause.checks]
         for number, check in enumerate(checks):
             check.text = str(heard["texts"][number])
             check.summary = heard.get(f"summary_{number}")
             check.is_recorded = check.frame * FRAME_MS <= float(heard["recorded_ms"])
         if self.smart_turn:
-            judge = partial(_judge, self.smart_turn, recording, pauses)
-            judged = self._kept(f"Smart Turn {recording.identity}", judge)
-            for pause, completeness in zip(pauses, judged["completeness"].tolist(), strict=True):
-                pause.completeness = completeness
+            self._add_completeness(self.smart_turn, recording, pauses)
         return Replay(recording, pauses)
 
-    async def _recognise(self, recording: TurnRecording, scheduler: Scheduler) -> Arrays:
-        samples, end_ms = _on_a_line(recording)
+    async def _recognise(
+        self, recording: TurnRecording, scheduler: Scheduler
+    ) -> tuple[Arrays, list[ReplayedPause]]:
+        """Find the pauses and transcribe up to each check. The arrays are all that is kept."""
+        samples, end_ms = _in_a_quiet_room(recording)
         frames = self.voice_activity.stream().push(samples)
         probabilities = np.array([probability for _, probability in frames])
         levels_db = np.array([level_db(frame) for frame, _ in frames])
@@ -134,10 +153,11 @@ class Replayer:
             "end_ms": np.array(end_ms),
             "recorded_ms": np.array((len(samples) / LISTENING_RATE - TAIL_S) * 1000),
         }
+        pauses = _find_pauses(probabilities, levels_db, end_ms)
         languages = [recording.language]
         transcriber = Transcriber(self.recogniser, scheduler, languages, TURN_WINDOW_FRAMES)
         texts: list[str] = []
-        for pause in _find_pauses(probabilities, levels_db, end_ms):
+        for pause in pauses:
             for check in pause.checks:
                 for frame in frames[pause.start_frame + transcriber.frames : check.frame]:
                     transcriber.add(*frame)
@@ -145,22 +165,42 @@ class Replayer:
                 if ending.summary is not None:
                     heard[f"summary_{len(texts)}"] = ending.summary.astype(np.float16)
                 texts.append(ending.transcript.text)
-        return heard | {"texts": np.array(texts)}
+        heard["texts"] = np.array(texts)
+        return heard, pauses
 
-    def _kept(self, key: str, compute: Callable[[], Arrays]) -> Arrays:
+    def _add_completeness(
+        self, smart_turn: SmartTurn, recording: TurnRecording, pauses: Sequence[ReplayedPause]
+    ) -> None:
+        path = self._kept_path(f"Smart Turn {recording.identity}")
+        judged = _load_kept(path)
+        if judged is None:
+            judged = {"completeness": _run_smart_turn(smart_turn, recording, pauses)}
+            _keep(path, judged)
+        for pause, completeness in zip(pauses, judged["completeness"].tolist(), strict=True):
+            pause.completeness = completeness
+
+    def _kept_path(self, key: str) -> Path | None:
         if self.folder is None:
-            return compute()
-        path = self.folder / f"{hashlib.sha256(f'{FORMAT} {key}'.encode()).hexdigest()[:32]}.npz"
-        if not path.exists():
-            arrays = compute()
-            with replacing(path) as file:
-                np.savez(file, allow_pickle=False, **arrays)
-        with np.load(path) as kept:
-            return dict(kept)
+            return None
+        digest = hashlib.sha256(f"{FORMAT} {key}".encode()).hexdigest()
+        return self.folder / f"{digest[:32]}.npz"
 
 
-def _on_a_line(recording: TurnRecording) -> tuple[Samples, float]:
-    """The turn with a quiet room before and after it, and when its speech ends in milliseconds."""
+def _load_kept(path: Path | None) -> Arrays | None:
+    if path is None or not path.exists():
+        return None
+    with np.load(path) as kept:
+        return dict(kept)
+
+
+def _keep(path: Path | None, arrays: Arrays) -> None:
+    if path is not None:
+        with replacing(path) as file:
+            np.savez(file, allow_pickle=False, **arrays)
+
+
+def _in_a_quiet_room(recording: TurnRecording) -> tuple[Samples, float]:
+    """Return the turn with room noise before and after it, and when its speech ends in ms."""
     speech, end_s = recording.load()
     samples = np.pad(speech, (int(LEAD_S * LISTENING_RATE), int(TAIL_S * LISTENING_RATE)))
     samples += np.random.default_rng(0).normal(0, ROOM_NOISE, len(samples)).astype(np.float32)
@@ -168,7 +208,7 @@ def _on_a_line(recording: TurnRecording) -> tuple[Samples, float]:
 
 
 def _find_pauses(probabilities: Tensor, levels_db: Tensor, end_ms: float) -> list[ReplayedPause]:
-    """Run a machine that never ends the turn, and note when any given wait would have."""
+    """Run a turn machine that never ends the turn, and note when any given wait would have."""
     machine = TurnMachine()
     machine.default_wait_ms = math.inf
     pauses: list[ReplayedPause] = []
@@ -183,32 +223,36 @@ def _find_pauses(probabilities: Tensor, levels_db: Tensor, end_ms: float) -> lis
             pauses[-1].length_ms = machine.last_pause_ms
         if machine.paused:
             pause = pauses[-1]
-            pause.outlasted_ms.append(max([machine.outlasted_ms, *pause.outlasted_ms[-1:]]))
+            longest_ms = machine.outlasted_ms
+            if pause.outlasted_ms:
+                longest_ms = max(longest_ms, pause.outlasted_ms[-1])
+            pause.outlasted_ms.append(longest_ms)
             if machine.silence_ms in CHECK_SILENCES_MS:
                 pause.checks.append(PauseCheck(machine.now_ms // FRAME_MS))
     return [pause for pause in pauses if pause.checks]
 
 
-def _judge(
+def _run_smart_turn(
     smart_turn: SmartTurn, recording: TurnRecording, pauses: Sequence[ReplayedPause]
-) -> Arrays:
-    samples, _ = _on_a_line(recording)
+) -> Tensor:
+    """Return Smart Turn's probability that the turn is complete, at each pause's first check."""
+    samples, _ = _in_a_quiet_room(recording)
     completeness = []
     for pause in pauses:
         end = pause.checks[0].frame
         start = max(pause.start_frame, end - SMART_TURN_FRAMES)
         clip = samples[start * FRAME_SAMPLES : end * FRAME_SAMPLES]
         completeness.append(smart_turn.completeness(clip))
-    return {"completeness": np.array(completeness)}
+    return np.array(completeness)
 
 
-# How far into a pause the turn would end, if the pause lasted.
-Rule: TypeAlias = Callable[[ReplayedPause, Endpointer], float]
+# Gives how far into a pause the turn would end, if the pause lasted.
+EndRule: TypeAlias = Callable[[ReplayedPause, Endpointer], float]
 
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """How one way of setting the waits did. A wait runs from the labelled end of speech."""
+    """How one rule for ending turns did. A wait runs from the labelled end of speech."""
 
     cut_off_share: float
     mean_ms: float
@@ -216,8 +260,8 @@ class CurvePoint:
     p95_ms: float
 
 
-def measure(replays: Sequence[Replay], rule: Rule, *, as_calls: bool = False) -> CurvePoint:
-    """Each turn opens a new call or, `as_calls`, follows its speaker's earlier turns."""
+def measure(replays: Sequence[Replay], rule: EndRule, *, as_calls: bool = False) -> CurvePoint:
+    """Try a rule on every turn. Each opens a new call or, `as_calls`, joins its speaker's."""
     endpointers = defaultdict[str, Endpointer](Endpointer)
     cut_offs = 0
     waits_ms = []
@@ -237,15 +281,15 @@ def measure(replays: Sequence[Replay], rule: Rule, *, as_calls: bool = False) ->
                 break
             was_cut_off = True  # even if what followed was too faint for the detector
             endpointer.note_cut_off(pause.length_ms)
-        cut_offs += was_cut_off
-    median_ms, p95_ms = np.percentile(waits_ms or [math.nan], [50, 95]).tolist()
-    return CurvePoint(
-        cut_offs / len(replays), float(np.mean(waits_ms or math.nan)), median_ms, p95_ms
-    )
+        if was_cut_off:
+            cut_offs += 1
+    waits_ms = waits_ms or [math.nan]
+    median_ms, p95_ms = np.percentile(waits_ms, [50, 95]).tolist()
+    return CurvePoint(cut_offs / len(replays), float(np.mean(waits_ms)), median_ms, p95_ms)
 
 
-def by_model(curve: WaitCurve, patience: float = 1.0) -> Rule:
-    """As a call does it, from the scores that the checks have been given."""
+def by_model(curve: WaitCurve, patience: float = 1.0) -> EndRule:
+    """Return the rule that a call uses. The pauses' checks must have been scored."""
 
     def rule(pause: ReplayedPause, endpointer: Endpointer) -> float:
         endpointer.patience = patience
@@ -255,8 +299,8 @@ def by_model(curve: WaitCurve, patience: float = 1.0) -> Rule:
             if check.score is not None:
                 scores.append(check.score)
             wait_ms, has_time = endpointer.wait_after_check(number, scores, text, curve)
-            end_ms = max(_end_ms(pause, wait_ms), CHECK_SILENCES_MS[number] + CHECK_MS)
-            if not has_time:
+            end_ms = max(pause.end_ms(wait_ms), CHECK_SILENCES_MS[number] + CHECK_MS)
+            if not has_time:  # for another check
                 break
         return end_ms
 
@@ -264,47 +308,50 @@ def by_model(curve: WaitCurve, patience: float = 1.0) -> Rule:
 
 
 def timer_curve(replays: Sequence[Replay]) -> list[CurvePoint]:
-    def by_timer(wait_ms: float) -> Rule:
-        return lambda pause, _: _end_ms(pause, wait_ms)
+    """Measure fixed waits of up to two seconds."""
+
+    def by_timer(wait_ms: float) -> EndRule:
+        return lambda pause, _: pause.end_ms(wait_ms)
 
     waits_ms = range(SHORTEST_WAIT_MS, 2000, 2 * FRAME_MS)
     return [measure(replays, by_timer(wait_ms)) for wait_ms in waits_ms]
 
 
 def smart_turn_curve(replays: Sequence[Replay]) -> list[CurvePoint]:
-    """The best of many ways to turn its probability into a wait, chosen on these same turns."""
+    """Measure many ways to turn Smart Turn's probability into a wait, and keep the best.
 
-    def by_smart_turn(sure_ms: float, unsure_ms: float, middle: float, width: float) -> Rule:
+    They are chosen on these same turns, which favours Smart Turn.
+    """
+
+    def by_smart_turn(sure_ms: float, unsure_ms: float, middle: float, width: float) -> EndRule:
         def rule(pause: ReplayedPause, _: Endpointer) -> float:
             sureness = min(max((pause.completeness - middle) / width + 0.5, 0), 1)
-            return _end_ms(pause, unsure_ms + (sure_ms - unsure_ms) * sureness)
+            return pause.end_ms(unsure_ms + (sure_ms - unsure_ms) * sureness)
 
         return rule
 
     ways = product(
         range(SHORTEST_WAIT_MS, 1100, 128), range(384, 2000, 192), (0.5, 0.8, 0.95), (0.1, 0.5)
     )
-    return _best(measure(replays, by_smart_turn(*way)) for way in ways if way[0] < way[1])
+    return _pareto_front(
+        measure(replays, by_smart_turn(sure_ms, unsure_ms, middle, width))
+        for sure_ms, unsure_ms, middle, width in ways
+        if sure_ms < unsure_ms
+    )
 
 
 def mean_wait_at(curve: Sequence[CurvePoint], cut_off_share: float) -> float:
-    """The mean wait with which the curve cuts off this share. NaN if it never does."""
-    best = _best(curve)[::-1]
-    shares = [point.cut_off_share for point in best]
-    waits_ms = [point.mean_ms for point in best]
+    """Return the mean wait with which a curve cuts off this share, or NaN if it never does."""
+    front = _pareto_front(curve)[::-1]
+    shares = [point.cut_off_share for point in front]
+    waits_ms = [point.mean_ms for point in front]
     return float(np.interp(cut_off_share, shares, waits_ms, left=math.nan))
 
 
-def _best(points: Iterable[CurvePoint]) -> list[CurvePoint]:
-    """By rising wait, the points that cut off fewer turns than every quicker one."""
-    best: list[CurvePoint] = []
+def _pareto_front(points: Iterable[CurvePoint]) -> list[CurvePoint]:
+    """Return, by rising wait, the points that cut off fewer turns than every quicker one."""
+    front: list[CurvePoint] = []
     for point in sorted(points, key=lambda point: (point.mean_ms, point.cut_off_share)):
-        if not best or point.cut_off_share < best[-1].cut_off_share:
-            best.append(point)
-    return best
-
-
-def _end_ms(pause: ReplayedPause, wait_ms: float) -> float:
-    frames = bisect_left(pause.outlasted_ms, wait_ms)
-    end_ms = (frames + 1) * FRAME_MS
-    return end_ms if frames < len(pause.outlasted_ms) else max(end_ms, wait_ms)
+        if not front or point.cut_off_share < front[-1].cut_off_share:
+            front.append(point)
+    return front

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ MIN_EXAMPLES = 20  # of ends, and of pauses inside turns
 UNITS = 64
 EPOCHS = 8
 MIN_STEPS = 300
+WARM_UP_STEPS = 50
 BATCH = 128
 LEARNING_RATE = 5e-4
 TUNING_RATE = 5e-5
@@ -30,8 +32,8 @@ THRESHOLDS = np.arange(-4, 9, 0.25)
 
 
 @dataclass(frozen=True)
-class _Examples:
-    """A row for each check that found words."""
+class _CheckExamples:
+    """The training set, with a row for each check that found words."""
 
     summaries: Tensor
     checks: Tensor  # which of a pause's checks it was
@@ -41,8 +43,9 @@ class _Examples:
     groups: Tensor
 
     @classmethod
-    def of(cls, replays: Sequence[Replay]) -> "_Examples":
+    def of(cls, replays: Sequence[Replay]) -> "_CheckExamples":
         rows = []
+        first_checks_are_ends = []
         for replay in replays:
             group = replay.recording.group
             weight = 1.0 if group else SYNTHESISED_WEIGHT
@@ -50,27 +53,43 @@ class _Examples:
                 remainder = 0.0 if pause.is_end else np.log1p(-pause.start_ms / 300)
                 for number, check in enumerate(pause.checks):
                     # Where a recording runs out the room falls silent, which gives its end away.
-                    if check.summary is not None and (check.is_recorded or number == 0):
-                        rows.append((check.summary, number, pause.is_end, remainder, weight, group))
-        ends = sum(row[2] for row in rows if row[1] == 0)
-        inside = sum(not row[2] for row in rows if row[1] == 0)
+                    if check.summary is None or (number > 0 and not check.is_recorded):
+                        continue
+                    rows.append((check.summary, number, pause.is_end, remainder, weight, group))
+                    if number == 0:
+                        first_checks_are_ends.append(pause.is_end)
+        ends = first_checks_are_ends.count(True)
+        inside = first_checks_are_ends.count(False)
         if min(ends, inside) < MIN_EXAMPLES:
             raise InputError(
                 f"Training needs at least {MIN_EXAMPLES} turns, and as many pauses inside turns. "
                 f"These recordings have {ends} and {inside}."
             )
-        return cls(*(np.array(column) for column in zip(*rows, strict=True)))
+        columns = [np.array(column) for column in zip(*rows, strict=True)]
+        return cls(*columns)
+
+
+class _Parameters(NamedTuple):
+    """A network in training, or its gradients. It has an output a check, and one more.
+
+    That last output predicts the remainder, and is dropped from the finished network.
+    """
+
+    hidden_weights: Tensor
+    hidden_bias: Tensor
+    output_weights: Tensor
+    output_bias: Tensor
 
 
 def train(
     replays: Sequence[Replay], cut_off_share: float, start: TurnEndNetwork | None
 ) -> tuple[TurnEndNetwork, WaitCurve]:
-    """Returns a network fitted to all turns, and waits that cut off this share by default.
+    """Fit a network to all turns, and choose waits that cut off this share by default.
 
     It is tuned from `start`, if there is one. The original recordings are left scored by networks
     that saw none of their groups.
     """
-    examples = _Examples.of(replays)
+    examples = _CheckExamples.of(replays)
     originals = [replay for replay in replays if replay.recording.is_original]
     groups = groups_of([replay.recording for replay in originals])
     for fold in range(min(FOLDS, len(groups))):
@@ -82,7 +101,7 @@ def train(
 
 
 def score(network: TurnEndNetwork, replays: Sequence[Replay]) -> None:
-    """Give each check its score."""
+    """Set the score of each check that found words."""
     for replay in replays:
         for pause in replay.pauses:
             for number, check in enumerate(pause.checks):
@@ -91,7 +110,7 @@ def score(network: TurnEndNetwork, replays: Sequence[Replay]) -> None:
 
 
 def groups_of(recordings: Sequence[TurnRecording]) -> list[str]:
-    """Their groups, in a shuffled order that is always the same."""
+    """Return their groups in a shuffled order that is always the same. There must be two."""
     groups = {recording.group for recording in recordings}
     if len(groups) < 2:
         raise InputError("Training needs two or more groups or speakers, to test on one of them.")
@@ -99,8 +118,14 @@ def groups_of(recordings: Sequence[TurnRecording]) -> list[str]:
 
 
 def _calibrate(replays: Sequence[Replay], cut_off_share: float) -> WaitCurve:
-    fixed = (WaitCurve(np.array([threshold]), np.ones(1)) for threshold in THRESHOLDS)
-    points = [measure(replays, by_model(curve)) for curve in fixed]
+    """Map each threshold to the patience that it stands for.
+
+    That is its mean wait, over the mean wait that cuts off `cut_off_share` of these turns.
+    """
+    points = []
+    for threshold in THRESHOLDS:
+        fixed = WaitCurve(np.array([threshold]), np.ones(1))
+        points.append(measure(replays, by_model(fixed)))
     means_ms = np.maximum.accumulate([point.mean_ms for point in points])
     shares = np.minimum.accumulate([point.cut_off_share for point in points])
     default_ms = np.interp(-cut_off_share, -shares, means_ms)
@@ -108,8 +133,8 @@ def _calibrate(replays: Sequence[Replay], cut_off_share: float) -> WaitCurve:
     return WaitCurve(THRESHOLDS[firsts], means_ms / default_ms)
 
 
-def _fit(examples: _Examples, rows: Tensor, start: TurnEndNetwork | None) -> TurnEndNetwork:
-    """AdamW, with dropout on the inputs and a learning rate that falls to nothing."""
+def _fit(examples: _CheckExamples, rows: Tensor, start: TurnEndNetwork | None) -> TurnEndNetwork:
+    """Fit these rows by AdamW, with dropout on the inputs and a rate that falls to nothing."""
     random = np.random.default_rng(0)
     inputs = examples.summaries[rows].astype(np.float32)
     mean = inputs.mean(axis=0)
@@ -117,38 +142,40 @@ def _fit(examples: _Examples, rows: Tensor, start: TurnEndNetwork | None) -> Tur
     inputs -= mean
     inputs /= deviation
 
-    width, checks = inputs.shape[1], len(CHECK_SILENCES_MS)
-    parameters = [
+    width = inputs.shape[1]
+    checks = len(CHECK_SILENCES_MS)
+    parameters = _Parameters(
         random.standard_normal((width, UNITS), np.float32) * 0.1 / width**0.5,
         np.zeros(UNITS, np.float32),
         random.standard_normal((checks + 1, UNITS), np.float32) / UNITS**0.5,
         np.zeros(checks + 1, np.float32),
-    ]
-    if start:
-        parameters[0][:] = start.hidden_weights * deviation[:, None]
-        parameters[1][:] = start.hidden_bias + mean @ start.hidden_weights
-        parameters[2][:] = np.vstack([start.output_weights, np.zeros(UNITS)])
-        parameters[3][:checks] = start.output_bias
-    anchor = parameters[0].copy() if start else 0  # what the weights decay towards
-    momenta = [np.zeros_like(each) for each in parameters]
-    squares = [np.zeros_like(each) for each in parameters]
+    )
+    hidden_weights, hidden_bias, output_weights, output_bias = parameters  # changed in place
+    if start:  # rewritten for standardised inputs
+        hidden_weights[:] = start.hidden_weights * deviation[:, None]
+        hidden_bias[:] = start.hidden_bias + mean @ start.hidden_weights
+        output_weights[:] = np.vstack([start.output_weights, np.zeros(UNITS)])
+        output_bias[:checks] = start.output_bias
+    anchor = hidden_weights.copy() if start else 0  # what the weights decay towards
+    momenta = [np.zeros_like(parameter) for parameter in parameters]
+    mean_squares = [np.zeros_like(parameter) for parameter in parameters]
     steps = max(EPOCHS * len(rows) // BATCH, MIN_STEPS)
     highest_rate = TUNING_RATE if start else LEARNING_RATE
     for step in range(1, steps + 1):
         batch = random.integers(len(rows), size=BATCH)
-        kept = random.random(width, np.float32) >= INPUT_DROPOUT
-        dropped = inputs[batch] * (kept / np.float32(1 - INPUT_DROPOUT)).astype(np.float32)
-        gradients = _gradients(parameters, dropped, examples, rows[batch])
-        rate = highest_rate * min(step / 50, 1) * (1 - step / steps)
-        for each, gradient, momentum, square in zip(
-            parameters, gradients, momenta, squares, strict=True
+        is_kept = random.random(width, np.float32) >= INPUT_DROPOUT
+        dropout = np.where(is_kept, np.float32(1 / (1 - INPUT_DROPOUT)), np.float32(0))
+        gradients = _gradients(parameters, inputs[batch] * dropout, examples, rows[batch])
+        rate = highest_rate * min(step / WARM_UP_STEPS, 1) * (1 - step / steps)
+        for parameter, gradient, momentum, mean_square in zip(
+            parameters, gradients, momenta, mean_squares, strict=True
         ):
             momentum += 0.1 * (gradient - momentum)
-            square += max(0.01, 1 / step) * (gradient**2 - square)
-            each -= rate * momentum / (np.sqrt(square) + 1e-8)
-        parameters[0] -= rate * WEIGHT_DECAY * (parameters[0] - anchor)
+            mean_square += max(0.01, 1 / step) * (gradient**2 - mean_square)
+            parameter -= rate * momentum / (np.sqrt(mean_square) + 1e-8)
+        hidden_weights -= rate * WEIGHT_DECAY * (hidden_weights - anchor)
 
-    hidden_weights, hidden_bias, output_weights, output_bias = parameters
+    # The standardisation is folded into the first layer.
     hidden_weights /= deviation[:, None]
     hidden_bias -= mean @ hidden_weights
     return TurnEndNetwork(
@@ -157,16 +184,18 @@ def _fit(examples: _Examples, rows: Tensor, start: TurnEndNetwork | None) -> Tur
 
 
 def _gradients(
-    parameters: Sequence[Tensor], inputs: Tensor, examples: _Examples, rows: Tensor
-) -> list[Tensor]:
-    """Of the cross-entropy at each row's own check, and the squared error of the remainder."""
-    hidden_weights, hidden_bias, output_weights, output_bias = parameters
-    hidden = np.maximum(inputs @ hidden_weights + hidden_bias, 0)
-    outputs = hidden @ output_weights.T + output_bias
-    own = np.arange(len(rows)), examples.checks[rows]
+    parameters: _Parameters, inputs: Tensor, examples: _CheckExamples, rows: Tensor
+) -> _Parameters:
+    """Differentiate cross-entropy at each row's check and squared error of the remainder."""
+    hidden = np.maximum(inputs @ parameters.hidden_weights + parameters.hidden_bias, 0)
+    outputs = hidden @ parameters.output_weights.T + parameters.output_bias
+    own_check = (np.arange(len(rows)), examples.checks[rows])
+    end_probabilities = (1 + np.tanh(outputs[own_check] / 2)) / 2
     errors = np.zeros_like(outputs)
-    errors[own] = (1 + np.tanh(outputs[own] / 2)) / 2 - examples.is_end[rows]
+    errors[own_check] = end_probabilities - examples.is_end[rows]
     errors[:, -1] = REMAINDER_WEIGHT * (outputs[:, -1] - examples.remainders[rows])
     errors *= examples.weights[rows, None] / len(rows)
-    hidden_errors = (errors @ output_weights) * (hidden > 0)
-    return [inputs.T @ hidden_errors, hidden_errors.sum(0), errors.T @ hidden, errors.sum(0)]
+    hidden_errors = np.where(hidden > 0, errors @ parameters.output_weights, 0)
+    return _Parameters(
+        inputs.T @ hidden_errors, hidden_errors.sum(0), errors.T @ hidden, errors.sum(0)
+    )

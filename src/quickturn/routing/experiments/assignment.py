@@ -53,7 +53,6 @@ class ArmAssigner:
 
     def __init__(self, models: ModelRegistry) -> None:
         self.store = ExperimentStore(models.settings)
-        self.book = self.store
         self._models = _ArmModels(models)
         self._active: list[Experiment] = []  # resolved, and the promoted ones first
         self._stored: dict[int, Experiment] = {}  # by number

@@ -1,4 +1,7 @@
-"""Service objectives, such as "p95 first token under 500 ms", and the alerts that they raise."""
+"""Service objectives, such as "p95 first token under 500 ms", and the alerts that they raise.
+
+Alerts, canaries, `quickturn report` and `quickturn probe` all judge by `Objective.evaluate`.
+"""
 
 import logging
 import math
@@ -14,12 +17,6 @@ from quickturn.runtime.telemetry.record import Api, Outcome, Record
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-
-# was: Service objectives, such as "p95 first token under 500 ms", and the alerts that they raise.
-#
-# Alerts, canaries, `quickturn report` and `quickturn probe` all judge by `Objective.evaluate`.
-
 
 FAILED_PERCENT = 100.0  # what a failed request contributes to an objective about errors
 
@@ -38,6 +35,13 @@ _TIME = re.compile(
     rf"p(?P<rank>\d\d?(?:\.\d{{1,3}})?) {_API}(?P<measure>{'|'.join(_MEASURES)}){_UNDER}(m?s)"
 )
 _ERRORS = re.compile(rf"{_API}errors{_UNDER}%")
+
+MIN_ALERT_SAMPLES = 5
+MAX_ALERT_SAMPLES = 10_000
+ALERT_PAUSE_SHARE = 0.1  # of the window must pass between two alerts of one objective
+_STAGE_SAMPLES = 100  # the latest slow requests, in which an alert looks for the largest stage
+
+_log = logging.getLogger("quickturn")
 
 
 @dataclass(frozen=True)
@@ -114,14 +118,6 @@ class Objective:
         else:
             value = float(values.mean())
         return ObjectiveOutcome(count, value, missed=value > self.limit)
-
-
-MIN_ALERT_SAMPLES = 5
-MAX_ALERT_SAMPLES = 10_000
-ALERT_PAUSE_SHARE = 0.1  # of the window must pass between two alerts of one objective
-_STAGE_SAMPLES = 100  # the latest slow requests, in which an alert looks for the largest stage
-
-_log = logging.getLogger("quickturn")
 
 
 @dataclass(frozen=True)
