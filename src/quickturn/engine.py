@@ -1,4 +1,8 @@
-"""The Python API. Each ability is a blocking method and an `a`-prefixed asynchronous one."""
+"""The engine, which builds everything from settings and is the Python API.
+
+Each ability is a blocking method and an asynchronous one whose name starts with `a`. An ability's
+packages are imported on first use, so a translation does not wait for FFmpeg or OpenCV to load.
+"""
 
 import asyncio
 import atexit
@@ -18,30 +22,29 @@ from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from threading import Lock
-from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast, overload
+from typing import TYPE_CHECKING, Any, BinaryIO, Self, TypeAlias, cast, overload
 
 import numpy as np
 
 from quickturn.audio.samples import Samples, blocks_of, silence
 from quickturn.conversation.assistant import Assistant
-from quickturn.conversation.upstream import AnyConversation
 from quickturn.documents.messages import ImageParagraph, ImageSource, Region, TranslatedImage
-from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, Tools, as_messages
-from quickturn.models.pairs import warms_translation
+from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, Sampling, Tools, as_messages
+from quickturn.models.pairs import is_url, warms_translation
 from quickturn.models.registry import ModelRegistry
-from quickturn.routing.router import Router
-from quickturn.runtime.callers import Caller, current_caller
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.context import Caller, calling_as, count, current_context
+from quickturn.runtime.errors import InputError, naming_extras
+from quickturn.runtime.remotes import LOCAL
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.spans import Trace, count
-from quickturn.runtime.store import JOBS_FOLDER
+from quickturn.runtime.spans import Served, Trace
+from quickturn.runtime.store import EXPERIMENTS_FILE, JOBS_FOLDER
 from quickturn.runtime.tasks import BackgroundLoop
-from quickturn.runtime.telemetry.monitor import Monitor
 from quickturn.runtime.telemetry.record import Api, Outcome, Record, user_number
 from quickturn.translation.messages import Options, Translation
 
 if TYPE_CHECKING:
+    from quickturn.conversation.conversation import Conversation
     from quickturn.conversation.playback import SpeechCache
     from quickturn.conversation.tools.toolbox import Toolbox
     from quickturn.documents.images.service import ImageService
@@ -52,160 +55,220 @@ if TYPE_CHECKING:
     from quickturn.interpreting.interpreter import Interpreter
     from quickturn.interpreting.subtitles import Subtitles
     from quickturn.interpreting.subtitling import OnStage
+    from quickturn.routing.router import Router
+    from quickturn.runtime.telemetry.monitor import Monitor
     from quickturn.stt.recordings import TranscriptionProgress
     from quickturn.stt.transcriber import Transcript
     from quickturn.translation.service import TranslationService
 
-
-class Measure:
-    def __init__(self, api: Api, user: str, private: bool) -> None:
-        self._trace, self._started_s = Trace(), time.monotonic()
-        self.caller = Caller(user_number(user), private, measured=True, trace=self._trace)
-        self._record = Record(time.time(), api=api, user=self.caller.user, owner="")
-        self._record.trace_high, self._record.trace_low = divmod(self._trace.id, 1 << 64)
-        self._record.span = self._trace.span_id
-
-    def answered(self) -> None:
-        """There is output. Only the first counts."""
-        if not self._record.answered:
-            self._record.perceived_ms = self._elapsed_ms()
-
-    @contextmanager
-    def under(self, monitor: Monitor) -> Iterator[None]:
-        monitor.begin(record := self._record)
-        try:
-            yield
-        except Exception as error:
-            record.outcome = Outcome.REFUSED if isinstance(error, InputError) else Outcome.FAILED
-            raise
-        except BaseException:
-            record.outcome = Outcome.CANCELLED
-            raise
-        finally:
-            record.total_ms = self._elapsed_ms()
-            waited_ms = record.perceived_ms if record.answered else record.total_ms
-            record.server_ms = record.inference_ms = waited_ms
-            record.take(self._trace)
-            monitor.end(record)
-
-    def _elapsed_ms(self) -> float:
-        return (time.monotonic() - self._started_s) * 1000
-
-
-class Parts:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self._scheduler = Scheduler()
-        self._loop = BackgroundLoop()
-        try:
-            self.models = ModelRegistry(settings, self._scheduler)
-            self.routing = Router(self.models)
-        except InputError:
-            self._loop.close()
-            self._scheduler.close()
-            raise
-
-    @cached_property
-    def monitor(self) -> "Monitor":
-        """What a server records its requests with."""
-        from quickturn.runtime.telemetry.monitor import Monitor
-
-        monitor = Monitor(self.settings, self._scheduler)
-        monitor.on_end = self.routing.experiments.judge
-        return monitor
-
-
-class Text(Parts):
-    @cached_property
-    def translation(self) -> "TranslationService":
-        """Streaming, typing, detection, and the memory and glossaries."""
-        # Imported on demand, so that a voice agent does not load the text libraries.
-        from quickturn.translation.service import TranslationService
-
-        return TranslationService(self.models, lambda: self.routing)
-
-    @overload
-    def translate(
-        self, text: str, *, to: str, source: str | None = None, **options: Any
-    ) -> Translation: ...
-    @overload
-    def translate(
-        self, text: list[str], *, to: str, source: str | None = None, **options: Any
-    ) -> list[Translation]: ...
-    def translate(
-        self, text: str | list[str], *, to: str, source: str | None = None, **options: Any
-    ) -> Translation | list[Translation]:
-        """Without `source`, it is detected. `options` takes `user` and the fields of `Options`."""
-        return self._loop.run(self._measured(text, to, source, **options))
-
-    @overload
-    async def atranslate(
-        self, text: str, *, to: str, source: str | None = None, **options: Any
-    ) -> Translation: ...
-    @overload
-    async def atranslate(
-        self, text: list[str], *, to: str, source: str | None = None, **options: Any
-    ) -> list[Translation]: ...
-    async def atranslate(
-        self, text: str | list[str], *, to: str, source: str | None = None, **options: Any
-    ) -> Translation | list[Translation]:
-        return await self._measured(text, to, source, **options)
-
-    async def _measured(
-        self, text: str | list[str], to: str, source: str | None, user: str = "", **fields: Any
-    ) -> Translation | list[Translation]:
-        options = Options(to, source, **fields)
-        if not user:
-            return await self._translate(text, options)
-        measure = Measure(Api.TRANSLATION, user, options.private)
-        earlier = current_caller.set(measure.caller)
-        try:
-            with measure.under(self.monitor):
-                done = await self._translate(text, options)
-                measure.answered()
-                return done
-        finally:
-            current_caller.reset(earlier)
-
-    async def _translate(
-        self, text: str | list[str], options: Options
-    ) -> Translation | list[Translation]:
-        if isinstance(text, str):
-            return (await self.translation.translate([text], options))[0]
-        return await self.translation.translate(text, options)
-
-
-Prompt = str | Sequence[Message | Mapping[str, str]]
+Prompt: TypeAlias = str | Sequence[Message | Mapping[str, str]]
+AudioSource: TypeAlias = str | Path | bytes | BinaryIO | Samples
 
 
 @dataclass(frozen=True)
 class Speech:
+    """Synthesised speech, as mono float samples."""
+
     samples: Samples
     sample_rate: int
 
     def save(self, path: str | Path) -> None:
-        """The suffix picks the format: .wav, .mp3, .opus, .flac, .aac or .pcm."""
+        """Write an audio file. The suffix picks .wav, .mp3, .opus, .flac, .aac or .pcm."""
         from quickturn.audio.encoder import write_audio
 
         write_audio(Path(path), self.samples, self.sample_rate)
 
 
-class Talk(Parts):
-    def __init__(self, settings: Settings, assistant: Assistant) -> None:
-        super().__init__(settings)
-        self._assistant = assistant
+class Engine:
+    """The models and services of one process. Each model loads on first use, or in `warm`."""
+
+    def __init__(self, settings: Settings | None = None, **overrides: Any) -> None:
+        """`overrides` are settings. `assistant` may also be an `Assistant` itself."""
+        self._assistant, self.settings = _assistant_and_settings(settings, overrides)
+        self._sampling = Sampling(temperature=self.settings.temperature)
         self._toolboxes: dict[Assistant, Toolbox] = {}
-        self._sampling = Sampling(temperature=settings.temperature)
+        self._jobs: JobQueue | None = None
+        self._router: Router | None = None
+        self._starting = Lock()  # two job queues would both resume the stored jobs
+        self._experiments_file = self.settings.home / EXPERIMENTS_FILE
+        self._is_routed = _names_a_remote(self.settings)
+        self.scheduler = Scheduler()
+        self._loop = BackgroundLoop()
+        try:
+            self.models = ModelRegistry(self.settings, self.scheduler)
+            self.active_router()  # which checks the remotes' settings
+        except InputError:
+            self._loop.close()
+            self.scheduler.close()
+            raise
+        # A model still running on the scheduler's thread would crash the interpreter's exit.
+        atexit.register(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def warm(self, *, connect: bool = True) -> None:
+        """Download, build, load and run once every model that the settings call for."""
+        self._loop.run(self.awarm(connect=connect))
+
+    async def awarm(self, *, connect: bool = True) -> None:
+        """As `warm`. With `connect`, this event loop also starts connecting to the remotes."""
+        if connect:
+            self.connect()
+        await self.models.warm()
+        if self.settings.only in (None, "talk"):
+            await self._warm_conversation()
+        if warms_translation(self.settings):
+            await self.translation.warm()
+        if self.settings.only == "interpret":
+            from quickturn.interpreting.interpreter import warm_interpreter
+
+            await warm_interpreter(self.models, self.translation)
+
+    def connect(self) -> None:
+        """Open the running event loop's connections to the remotes, without waiting for them."""
+        if router := self.active_router():
+            router.keep_alive()
+
+    def close(self) -> None:
+        """Stop all work and free the models. Unfinished jobs go on at the next start."""
+        atexit.unregister(self.close)
+        for toolbox in self._toolboxes.values():
+            toolbox.close()
+        if self._router:
+            self._router.close()
+        self._loop.close()
+        self.scheduler.close()
+        self.models.close()
+        if "monitor" in vars(self):
+            self.monitor.close()
+        if self._jobs:
+            self._jobs.close()
+        if "translation" in vars(self):
+            self.translation.close()
+
+    # Services
+
+    @property
+    def routing(self) -> "Router":
+        """The remotes and the experiments."""
+        if self._router is None:
+            from quickturn.routing.router import Router
+
+            with self._starting:
+                self._router = self._router or Router(self.models)
+        return self._router
+
+    def active_router(self) -> "Router | None":
+        """Return the router if there is a remote or an experiment, and else None.
+
+        Another process may start an experiment at any time, so this looks for their file.
+        """
+        self._is_routed = self._is_routed or self._experiments_file.exists()
+        return self.routing if self._is_routed else None
+
+    @cached_property
+    def monitor(self) -> "Monitor":
+        """The recorder of requests, for traces, metrics, alerts and experiments."""
+        from quickturn.runtime.telemetry.monitor import Monitor
+
+        with naming_extras():
+            monitor = Monitor(self.settings, self.scheduler)
+        monitor.on_end = self._judge_experiment
+        return monitor
 
     @cached_property
     def phrases(self) -> "SpeechCache":
+        """The audio of fixed phrases, such as fillers and the greeting."""
         from quickturn.conversation.playback import SpeechCache
 
         return SpeechCache(self.models)
 
-    def chat(self, prompt: Prompt, **sampling: Any) -> Iterator[str]:
-        """Stream the reply's text. It takes what `achat` does, and the fields of `Sampling`."""
-        stream = self._loop.iterate(self.achat(prompt, **sampling))
+    @cached_property
+    def translation(self) -> "TranslationService":
+        """Translation as a stream or while typing, detection, the memory and glossaries."""
+        from quickturn.translation.service import TranslationService
+
+        return TranslationService(self.models, self.active_router)
+
+    @cached_property
+    def documents(self) -> "DocumentService":
+        """The translation of files."""
+        from quickturn.documents.service import DocumentService
+
+        return DocumentService(self.models, self.translation, lambda: self.images)
+
+    @cached_property
+    def images(self) -> "ImageService":
+        """The reading and translation of images."""
+        with naming_extras():
+            from quickturn.documents.images.service import ImageService
+
+        return ImageService(self.models, self.translation)
+
+    @property
+    def jobs(self) -> "JobQueue":
+        """The queue of files to translate in the background. Its first use resumes old jobs."""
+        if self._jobs is None:
+            from quickturn.documents.jobs.queue import JobQueue
+
+            documents = self.documents
+            with self._starting:
+                self._jobs = self._jobs or JobQueue(documents, self._loop)
+        return self._jobs
+
+    def resume_jobs(self) -> None:
+        """Go on with the stored jobs, and expire old ones. With none, it loads nothing."""
+        is_shared = self.settings.database_url or self.settings.replica  # another may leave some
+        if is_shared or any((self.settings.home / JOBS_FOLDER).glob("*")):
+            _ = self.jobs
+
+    async def toolbox(self, assistant: Assistant | None = None) -> "Toolbox":
+        """Return an assistant's tools, which stay open until the engine closes."""
+        from quickturn.conversation.tools.toolbox import Toolbox
+
+        assistant = assistant or self._assistant
+        toolbox = self._toolboxes.setdefault(assistant, Toolbox(assistant, self.models))
+        with naming_extras():
+            await toolbox.open()
+        return toolbox
+
+    # Conversation, chat and speech
+
+    @asynccontextmanager
+    async def conversation(
+        self, assistant: Assistant | None = None, *, private: bool = False
+    ) -> AsyncIterator["Conversation"]:
+        """Open a spoken conversation: feed it audio with `hear`, and read its `events`."""
+        from quickturn.conversation.conversation import Conversation
+
+        caller = _current_caller(private=private)
+        router = self.active_router()
+        if router:
+            router.check_privacy("upstream" if self.settings.upstream else "chat", caller)
+        toolbox = await self.toolbox(assistant)
+        if self.settings.upstream:
+            from quickturn.conversation.upstream.conversation import UpstreamConversation
+
+            conversation: Any = await UpstreamConversation.open(self.models, toolbox)
+        else:
+            chat = await self.models.chat()
+            if router:
+                from quickturn.routing.chat import RoutedChat
+
+                chat = RoutedChat(router, chat, caller)
+            conversation = await Conversation.open(self.models, chat, self.phrases, toolbox)
+        try:
+            yield conversation
+        finally:
+            await asyncio.shield(conversation.close())
+
+    def chat(self, prompt: Prompt, **options: Any) -> Iterator[str]:
+        """Stream a reply's text. `options` are those of `achat`."""
+        stream = self._loop.iterate(self.achat(prompt, **options))
         return (piece for piece in stream if isinstance(piece, str))
 
     async def achat(
@@ -217,34 +280,31 @@ class Talk(Parts):
         user: str | None = None,
         **sampling: Any,
     ) -> AsyncGenerator[str | Finish]:
-        """A plain string is asked under `instructions`; messages are sent as they are.
+        """Stream a reply's text, and then a `Finish`. `sampling` takes the fields of `Sampling`.
 
-        No remote sees a `private` prompt. With a `user`, it takes part in experiments.
+        A plain string is asked under the `instructions` setting, and messages are sent as they
+        are. No remote sees a `private` prompt. With a `user`, it takes part in experiments.
         """
-        from quickturn.conversation.tools.router import reply_with_tools
-        from quickturn.routing.chat import RoutedReply
-
         if isinstance(prompt, str):
             prompt = [Message("system", self.settings.instructions), Message("user", prompt)]
-        messages, options = as_messages(prompt), replace(self._sampling, **sampling)
-        measure = Measure(Api.CHAT, user, private) if user else None
-        caller = measure.caller if measure else current_caller.get() or Caller()
-        locally = partial(reply_with_tools, self.models, messages, tools)
-        reply = RoutedReply(self.routing, messages, options, Urgency.REQUEST, tools, locally)
-        stream = reply.stream(replace(caller, private=True) if private else caller)
-        with measure.under(self.monitor) if measure else nullcontext():
-            async with aclosing(stream):
-                async for piece in stream:
-                    if measure:
-                        measure.answered()
+        messages = as_messages(prompt)
+        measured = _MeasuredCall(Api.CHAT, user, private) if user else None
+        caller = measured.caller if measured else _current_caller(private=private)
+        reply = self._reply(messages, replace(self._sampling, **sampling), tools, caller)
+        with measured.recorded_by(self.monitor) if measured else nullcontext():
+            async with aclosing(reply):
+                async for piece in reply:
+                    if measured:
+                        measured.answered()
                     if isinstance(piece, Finish):
                         count("tokens_in", piece.prompt_tokens)
                         count("tokens_out", piece.completion_tokens)
                     yield piece
 
     def speak(self, text: str, *, sample_rate: int = 24_000, **options: Any) -> Speech:
-        stream = self.aspeak(text, sample_rate=sample_rate, **options)
-        return Speech(np.concatenate([silence(0), *self._loop.iterate(stream)]), sample_rate)
+        """Synthesise a whole text. `options` are those of `aspeak`."""
+        chunks = self._loop.iterate(self.aspeak(text, sample_rate=sample_rate, **options))
+        return Speech(np.concatenate([silence(0), *chunks]), sample_rate)
 
     async def aspeak(
         self,
@@ -255,62 +315,28 @@ class Talk(Parts):
         speed: float = 1.0,
         sample_rate: int = 24_000,
     ) -> AsyncGenerator[Samples]:
-        """With neither `voice` nor `language`, Chinese sentences get a Chinese voice."""
+        """Stream a text's audio. With no `voice` or `language`, Chinese gets a Chinese voice."""
         from quickturn.tts.normalise import is_chinese
         from quickturn.tts.synthesiser import Synthesiser
 
-        first, second = await self.models.voice_to_read(voice, language), None
+        first = await self.models.voice_to_read(voice, language)
+        second = None
         if not (voice or language):
-            second = await self.models.second_voice(first, *["zh"] * bool(is_chinese(text)))
-        speaker = Synthesiser(first, self._scheduler, speed, sample_rate, second_voice=second)
-        speaker.write(text)
-        speaker.finish()
+            languages = ["zh"] if is_chinese(text) else []
+            second = await self.models.second_voice(first, *languages)
+        synthesiser = Synthesiser(first, self.scheduler, speed, sample_rate, second_voice=second)
+        synthesiser.write(text)
+        synthesiser.finish()
         count("characters", len(text))
-        async with aclosing(speaker.audio()) as stream:
-            async for samples in stream:
+        async with aclosing(synthesiser.audio()) as chunks:
+            async for samples in chunks:
                 count("audio_out_s", len(samples) / sample_rate)
                 yield samples
 
-    async def toolbox(self, assistant: Assistant | None = None) -> "Toolbox":
-        """The assistant's tools, which stay open until the engine closes."""
-        from quickturn.conversation.tools.toolbox import Toolbox
+    # Transcripts, subtitles and interpreting
 
-        assistant = assistant or self._assistant
-        toolbox = self._toolboxes.setdefault(assistant, Toolbox(assistant, self.models))
-        await toolbox.open()
-        return toolbox
-
-    @asynccontextmanager
-    async def conversation(
-        self, assistant: Assistant | None = None, *, private: bool = False
-    ) -> AsyncIterator[AnyConversation]:
-        """A spoken conversation: feed it audio with `hear`, and read its `events`."""
-        from quickturn.conversation.conversation import Conversation
-        from quickturn.routing.chat import RoutedChat
-
-        caller = current_caller.get() or Caller()
-        caller = replace(caller, private=True) if private else caller
-        self.routing.check_privacy("upstream" if self.settings.upstream else "chat", caller)
-        toolbox = await self.toolbox(assistant)
-        if self.settings.upstream:
-            from quickturn.conversation.upstream.conversation import UpstreamConversation
-
-            conversation: AnyConversation = await UpstreamConversation.open(self.models, toolbox)
-        else:
-            chat = RoutedChat(self.routing, await self.models.chat(), caller)
-            conversation = await Conversation.open(self.models, chat, self.phrases, toolbox)
-        try:
-            yield conversation
-        finally:
-            await asyncio.shield(conversation.close())
-
-
-AudioSource = str | Path | bytes | BinaryIO | Samples
-
-
-class Interpretation(Text):
     def transcribe(self, audio: AudioSource, **options: Any) -> "Transcript":
-        """`audio` is a file (path, bytes or open), or float samples at 16 kHz."""
+        """Transcribe a recording. `options` are those of `atranscribe`."""
         return self._loop.run(self.atranscribe(audio, **options))
 
     async def atranscribe(
@@ -325,18 +351,21 @@ class Interpretation(Text):
         name: str = "the audio",
         max_seconds: float | None = None,
     ) -> "Transcript":
-        """`language` may list several, as `zh-TW,en`. `name` is what errors call the input."""
+        """Transcribe a file (a path, bytes or an open file), or float samples at 16 kHz.
+
+        `language` may list several, as `zh-TW,en`. `name` is what errors call the input.
+        """
         from quickturn.stt.options import RecognitionOptions, parse_list, spoken_languages
         from quickturn.stt.recordings import transcribe
 
-        blocks = _blocks(audio, name, max_seconds)
-        hearing = RecognitionOptions(
+        blocks = _audio_blocks(audio, name, max_seconds)
+        options = RecognitionOptions(
             spoken_languages(language), parse_list(hot_words), prompt, to_english
         )
-        return await transcribe(blocks, self.models, hearing, on_progress)
+        return await transcribe(blocks, self.models, options, on_progress)
 
     def subtitle(self, audio: AudioSource, **options: Any) -> "Subtitles":
-        """A recording's timed sentences, translated if `to` is given."""
+        """Make a recording's subtitles. `options` are those of `asubtitle`."""
         return self._loop.run(self.asubtitle(audio, **options))
 
     async def asubtitle(
@@ -349,28 +378,36 @@ class Interpretation(Text):
         max_seconds: float | None = None,
         **options: Any,
     ) -> "Subtitles":
-        """`options` takes the other fields of `InterpreterOptions`."""
+        """Make a recording's timed sentences, and translate them if `to` is given.
+
+        `options` takes the other fields of `InterpreterOptions`.
+        """
         from quickturn.interpreting.directions import Directions
         from quickturn.interpreting.options import InterpreterOptions
         from quickturn.interpreting.subtitling import subtitle
 
         if not isinstance(audio, str | Path | bytes | np.ndarray) and not audio.seekable():
             audio = await asyncio.to_thread(audio.read)  # it may be read twice
-        asked = InterpreterOptions(to, **options)
-        directions = await Directions.open(self.models, self.translation, asked)
-        return await subtitle(lambda: _blocks(audio, name, max_seconds), directions, on_progress)
+        directions = await Directions.open(
+            self.models, self.translation, InterpreterOptions(to, **options)
+        )
+        read = partial(_audio_blocks, audio, name, max_seconds)
+        return await subtitle(read, directions, on_progress)
 
     def interpret(
         self, audio: AudioSource | Iterable[Samples], **options: Any
     ) -> Iterator["Event"]:
-        """An `interpreter`'s events for a recording, or for blocks of samples as they come."""
+        """Stream an interpreter's events. `options` are those of `interpreter`."""
         return self._loop.iterate(self.ainterpret(audio, **options))
 
     async def ainterpret(
         self, audio: AudioSource | Iterable[Samples], **options: Any
     ) -> AsyncGenerator["Event"]:
-        is_whole = isinstance(audio, str | Path | bytes | np.ndarray) or hasattr(audio, "read")
-        blocks = _blocks(cast("Any", audio)) if is_whole else iter(cast("Iterable[Samples]", audio))
+        """Stream an interpreter's events for a recording, or for blocks of samples as they come."""
+        if isinstance(audio, str | Path | bytes | np.ndarray) or hasattr(audio, "read"):
+            blocks = _audio_blocks(cast("AudioSource", audio))
+        else:
+            blocks = iter(audio)
         async with (
             self.interpreter(**options) as interpreter,
             aclosing(interpreter.interpret(blocks)) as events,
@@ -382,46 +419,72 @@ class Interpretation(Text):
     async def interpreter(
         self, *, to: str | None = None, **options: Any
     ) -> AsyncIterator["Interpreter"]:
-        """Live captions, translated and spoken if `to` is given: `hear`, and read its `events`."""
+        """Open live captions: feed them audio with `hear`, and read their `events`.
+
+        With `to` they are also translated and spoken. `options` takes the other fields of
+        `InterpreterOptions`.
+        """
         from quickturn.interpreting.interpreter import Interpreter
         from quickturn.interpreting.options import InterpreterOptions
 
-        asked = InterpreterOptions(to, **options)
-        interpreter = await Interpreter.open(self.models, self.translation, asked)
+        interpreter = await Interpreter.open(
+            self.models, self.translation, InterpreterOptions(to, **options)
+        )
         try:
             yield interpreter
         finally:
             await asyncio.shield(interpreter.close())
 
+    # Text
 
-def _blocks(
-    audio: AudioSource, name: str = "the audio", max_seconds: float | None = None
-) -> Iterator[Samples]:
-    from quickturn.audio.files import read_audio
+    @overload
+    def translate(
+        self, text: str, *, to: str, source: str | None = None, **options: Any
+    ) -> Translation: ...
+    @overload
+    def translate(
+        self, text: list[str], *, to: str, source: str | None = None, **options: Any
+    ) -> list[Translation]: ...
+    def translate(
+        self, text: str | list[str], *, to: str, source: str | None = None, **options: Any
+    ) -> Translation | list[Translation]:
+        """Translate a text or a list of texts. `options` are those of `atranslate`."""
+        work = self.atranslate(text, to=to, source=source, **options)
+        return cast("Translation | list[Translation]", self._loop.run(work))
 
-    if isinstance(audio, np.ndarray):
-        return blocks_of(audio)
-    if isinstance(audio, str | Path):
-        return read_audio(Path(audio), name=str(audio), max_seconds=max_seconds)
-    return read_audio(audio, name=name, max_seconds=max_seconds)
+    @overload
+    async def atranslate(
+        self, text: str, *, to: str, source: str | None = None, **options: Any
+    ) -> Translation: ...
+    @overload
+    async def atranslate(
+        self, text: list[str], *, to: str, source: str | None = None, **options: Any
+    ) -> list[Translation]: ...
+    async def atranslate(
+        self, text: str | list[str], *, to: str, source: str | None = None, **options: Any
+    ) -> Translation | list[Translation]:
+        """Translate a text or a list of texts. Without `source`, the language is detected.
 
+        `options` takes the fields of `Options`, and a `user` to take part in experiments.
+        """
+        user = options.pop("user", None)
+        request = Options(to, source, **options)
+        texts = [text] if isinstance(text, str) else text
+        if user:
+            measured = _MeasuredCall(Api.TRANSLATION, user, request.private)
+            with calling_as(measured.caller), measured.recorded_by(self.monitor):
+                translations = await self.translation.translate(texts, request)
+                measured.answered()
+        else:
+            translations = await self.translation.translate(texts, request)
+        return translations[0] if isinstance(text, str) else translations
 
-_STARTING_JOBS = Lock()
-
-
-class Files(Text):
-    _jobs: "JobQueue | None" = None
-
-    @cached_property
-    def documents(self) -> "DocumentService":
-        from quickturn.documents.service import DocumentService
-
-        return DocumentService(self.models, self.translation, lambda: self.images)
+    # Documents and images
 
     def translate_file(
         self, path: str | Path, output: str | Path | None = None, *, to: str, **options: Any
     ) -> "TranslatedFile":
-        """A document or an image. `options` are those of `atranslate_file`."""
+        """Translate a document or an image. `options` are those of `atranslate_file`."""
         return self._loop.run(self.atranslate_file(path, output, to=to, **options))
 
     async def atranslate_file(
@@ -435,58 +498,42 @@ class Files(Text):
         on_progress: "OnProgress | None" = None,
         **options: Any,
     ) -> "TranslatedFile":
-        """Without `output`, report.docx gives a new report.de.docx beside it."""
+        """Translate a file. Without `output`, report.docx gives a new report.de.docx beside it."""
         from quickturn.documents.messages import FileRequest
 
-        order = FileRequest(str(path), Options(to, source, **options), encoding=encoding)
+        request = FileRequest(str(path), Options(to, source, **options), encoding=encoding)
         destination = Path(output) if output else None
-        return await self.documents.translate_path(Path(path), destination, order, on_progress)
-
-    @property
-    def jobs(self) -> "JobQueue":
-        """Files that are translated in the background. Its first use resumes unfinished ones."""
-        if self._jobs is None:
-            from quickturn.documents.jobs.queue import JobQueue
-
-            with _STARTING_JOBS:  # two queues would both resume them
-                self._jobs = self._jobs or JobQueue(self.documents, self._loop)
-        return self._jobs
-
-    def resume_jobs(self) -> None:
-        """Goes on with stored jobs, and expires them. Where there are none it loads nothing."""
-        is_shared = self.settings.database_url or self.settings.replica  # another may leave some
-        if is_shared or any((self.settings.home / JOBS_FOLDER).glob("*")):
-            _ = self.jobs
-
-    @cached_property
-    def images(self) -> "ImageService":
-        from quickturn.documents.images.service import ImageService  # it loads OpenCV
-
-        return ImageService(self.models, self.translation)
+        with naming_extras():
+            return await self.documents.translate_path(
+                Path(path), destination, request, on_progress
+            )
 
     def read_image(
         self, image: ImageSource, area: Sequence[int] | None = None
     ) -> list[ImageParagraph]:
-        """`image` is a path or a file's bytes, and `area` is x, y, width and height."""
+        """Read an image's text, from a path or a file's bytes. `area` is x, y, width and height."""
         return self._loop.run(self.aread_image(image, area))
 
     async def aread_image(
         self, image: ImageSource, area: Sequence[int] | None = None
     ) -> list[ImageParagraph]:
+        """As `read_image`."""
         return await self.images.read(image, area=area)
 
     def translate_image(self, image: ImageSource, **options: Any) -> TranslatedImage:
-        """`options` are those of `astream_image`."""
+        """Translate an image's text and draw it in place. `options` are as in `astream_image`."""
         return self._loop.run(self.atranslate_image(image, **options))
 
     async def atranslate_image(self, image: ImageSource, **options: Any) -> TranslatedImage:
-        *_, whole = [event async for event in self.astream_image(image, **options)]
-        assert isinstance(whole, TranslatedImage)
-        return whole
+        """As `translate_image`."""
+        events = [event async for event in self.astream_image(image, **options)]
+        assert isinstance(events[-1], TranslatedImage)
+        return events[-1]
 
     def stream_image(
         self, image: ImageSource, **options: Any
     ) -> Iterator[Region | TranslatedImage]:
+        """As `astream_image`."""
         return self._loop.iterate(self.astream_image(image, **options))
 
     def astream_image(
@@ -499,73 +546,124 @@ class Files(Text):
         output_format: str | None = None,
         **options: Any,
     ) -> AsyncGenerator[Region | TranslatedImage]:
-        """Each region as it is ready, the most prominent first, and then the whole."""
-        order = Options(to, source, **options)
-        return self.images.stream(image, order, area=area, output_format=output_format)
+        """Stream an image's translated regions, the most prominent first, and then the whole."""
+        request = Options(to, source, **options)
+        return self.images.stream(image, request, area=area, output_format=output_format)
+
+    async def _warm_conversation(self) -> None:
+        import_module("quickturn.conversation.conversation")  # or the first caller would wait
+        router = self.active_router()
+        if router:
+            import_module("quickturn.routing.chat")
+        toolbox = await self.toolbox()
+        if self.settings.upstream:
+            return
+        await self.phrases.record(self._assistant.replying(self.settings), *toolbox.phrases)
+        await toolbox.warm()
+        if router:
+            await router.experiments.apply()
+
+    async def _reply(
+        self, messages: Sequence[Message], sampling: Sampling, tools: Tools, caller: Caller
+    ) -> AsyncGenerator[str | Finish]:
+        """Stream a reply from the local model, or from wherever the router sends it."""
+        from quickturn.conversation.tools.router import reply_with_tools
+
+        def ask_local(chat: ChatModel, sampling: Sampling) -> AsyncGenerator[str | Finish]:
+            return reply_with_tools(self.models, messages, tools, chat, sampling)
+
+        if router := self.active_router():
+            from quickturn.routing.chat import RoutedReply
+
+            routed = RoutedReply(router, messages, sampling, Urgency.REQUEST, tools, ask_local)
+            reply = routed.stream(caller)
+        else:
+            reply = ask_local(await self.models.chat(), sampling)
+            caller.note(Served(LOCAL, self.models.chat_id()))
+        async with aclosing(reply):
+            async for piece in reply:
+                yield piece
+
+    def _judge_experiment(self, record: Record) -> None:
+        if self._router:
+            self._router.experiments.judge(record)
 
 
-class Engine(Talk, Interpretation, Files):
-    """Builds everything from settings. Each model loads on first use, or in `warm`."""
+class _MeasuredCall:
+    """A Python call that is recorded as a server's request is, so it can be in an experiment."""
 
-    def __init__(self, settings: Settings | None = None, **overrides: Any) -> None:
-        """`assistant` may be an `Assistant` itself, as well as what the setting takes."""
-        given = overrides.get("assistant")
-        assistant = overrides.pop("assistant") if isinstance(given, Assistant) else None
-        settings = Settings.load(**((settings.model_dump() if settings else {}) | overrides))
-        if settings.assistant and not assistant:
-            from quickturn.conversation.assistant_file import load_assistant
+    def __init__(self, api: Api, user: str, private: bool) -> None:
+        self._trace = Trace()
+        self._started_s = time.monotonic()
+        self.caller = Caller(user_number(user), private, measured=True, trace=self._trace)
+        self._record = Record(time.time(), api=api, user=self.caller.user, owner="")
+        self._record.trace_high, self._record.trace_low = divmod(self._trace.id, 1 << 64)
+        self._record.span = self._trace.span_id
 
-            assistant = load_assistant(settings.assistant)
-        assistant, settings = (assistant or Assistant()).merged(settings)
-        super().__init__(settings, assistant)
-        # A model still running on the scheduler's thread would crash the interpreter's exit.
-        atexit.register(self.close)
+    def answered(self) -> None:
+        """Note that there is output. Only the first time counts."""
+        if not self._record.answered:
+            self._record.perceived_ms = self._elapsed_ms()
 
-    def warm(self, *, connect: bool = True) -> None:
-        """Download, build, load and run once every model that the settings call for."""
-        self._loop.run(self.awarm(connect=connect))
+    @contextmanager
+    def recorded_by(self, monitor: "Monitor") -> Iterator[None]:
+        """Record the block's time and outcome."""
+        record = self._record
+        monitor.begin(record)
+        try:
+            yield
+        except Exception as error:
+            record.outcome = Outcome.REFUSED if isinstance(error, InputError) else Outcome.FAILED
+            raise
+        except BaseException:
+            record.outcome = Outcome.CANCELLED
+            raise
+        finally:
+            record.total_ms = self._elapsed_ms()
+            record.server_ms = record.perceived_ms if record.answered else record.total_ms
+            record.inference_ms = record.server_ms
+            record.take(self._trace)
+            monitor.end(record)
 
-    async def awarm(self, *, connect: bool = True) -> None:
-        """With `connect`, this event loop also opens its connections to the remotes, unawaited."""
-        if connect:
-            self.routing.keep_alive()
-        await self.models.warm()
-        if self.settings.only in (None, "talk"):
-            for module in (
-                "conversation.conversation",
-                "conversation.tools.router",
-                "routing.chat",
-            ):
-                import_module(f"quickturn.{module}")  # or the first caller would wait for it
-            toolbox = await self.toolbox()
-            if not self.settings.upstream:
-                await self.phrases.record(self._assistant.replying(self.settings), *toolbox.phrases)
-                await toolbox.warm()
-                await self.routing.experiments.apply()
-        if warms_translation(self.settings):
-            await self.translation.warm()
-        if self.settings.only == "interpret":
-            from quickturn.interpreting.interpreter import warm_interpreter
+    def _elapsed_ms(self) -> float:
+        return (time.monotonic() - self._started_s) * 1000
 
-            await warm_interpreter(self.models, self.translation)
 
-    def close(self) -> None:
-        atexit.unregister(self.close)
-        for toolbox in self._toolboxes.values():
-            toolbox.close()
-        self.routing.close()
-        self._loop.close()
-        self._scheduler.close()
-        self.models.close()
-        if "monitor" in vars(self):
-            self.monitor.close()
-        if self._jobs:
-            self._jobs.close()
-        if "translation" in vars(self):
-            self.translation.close()
+def _assistant_and_settings(
+    settings: Settings | None, overrides: dict[str, Any]
+) -> tuple[Assistant, Settings]:
+    """Load the settings and the assistant, and merge what both can set."""
+    assistant = None
+    if isinstance(overrides.get("assistant"), Assistant):
+        assistant = overrides.pop("assistant")
+    given = settings.model_dump() if settings else {}
+    settings = Settings.load(**(given | overrides))
+    if settings.assistant and not assistant:
+        from quickturn.conversation.assistant_file import load_assistant
 
-    def __enter__(self) -> Self:
-        return self
+        assistant = load_assistant(settings.assistant)
+    return (assistant or Assistant()).merged(settings)
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+
+def _names_a_remote(settings: Settings) -> bool:
+    """Tell whether the settings name another server, or have rules for one."""
+    has_url = is_url(settings.llm) or is_url(settings.translator) or settings.upstream
+    return bool(settings.remote or settings.rules or has_url)
+
+
+def _current_caller(*, private: bool) -> Caller:
+    caller = current_context().caller or Caller()
+    return replace(caller, private=True) if private else caller
+
+
+def _audio_blocks(
+    audio: AudioSource, name: str = "the audio", max_seconds: float | None = None
+) -> Iterator[Samples]:
+    """Read any audio source as blocks of 16 kHz samples."""
+    from quickturn.audio.files import read_audio
+
+    if isinstance(audio, np.ndarray):
+        return blocks_of(audio)
+    if isinstance(audio, str | Path):
+        return read_audio(Path(audio), name=str(audio), max_seconds=max_seconds)
+    return read_audio(audio, name=name, max_seconds=max_seconds)

@@ -12,7 +12,6 @@ from quickturn.conversation import events
 from quickturn.lab.probe.proxy import Proxy
 from quickturn.models.chat import Message, Tools, ToolSpec
 from quickturn.routing import remote
-from quickturn.routing.router import describe_routing
 from quickturn.runtime.errors import InputError, UpstreamError
 from quickturn.runtime.scheduler import Urgency
 from tests.routing.faulty import REPLY
@@ -32,7 +31,7 @@ def by(engine, prompt=QUESTION, **options):
 
 
 def state(engine):
-    return describe_routing(engine.routing)["remotes"][0]
+    return engine.routing.describe()["remotes"][0]
 
 
 def test_a_second_quickturn_answers_and_the_reply_says_so(serve, server):

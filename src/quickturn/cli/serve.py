@@ -107,7 +107,7 @@ def _run_server(
                 if shared:
                     _print_links(shared, listener.getsockname()[1])
                 typer.echo(f"Ready at {local_url(listener, 'https' if tls else 'http')}")
-            collector = IdleCollector(engine.monitor.scheduler)
+            collector = IdleCollector(engine.scheduler)
             while not parent.stop_signal:
                 collector.look()
                 if not server.is_alive():

@@ -37,7 +37,7 @@ class Replica:
 
     async def check_health(self) -> None:
         """Run one step on the scheduler. Ray replaces a replica that stops answering this."""
-        await self._engine.monitor.scheduler.call(lambda: None, Urgency.TURN)
+        await self._engine.scheduler.call(lambda: None, Urgency.TURN)
 
     async def record_routing_stats(self) -> ReplicaLoad:
         """Report the share of its capacity that is taken.
@@ -48,7 +48,7 @@ class Replica:
         return ReplicaLoad(load=taken, is_full=taken >= 1)
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
-        busy = self._engine.monitor.scheduler.load(Urgency.BULK)
+        busy = self._engine.scheduler.load(Urgency.BULK)
         return {"load": max(self._admission.load().ratio, busy)}
 
     async def __del__(self) -> None:

@@ -143,4 +143,6 @@ def describe_invalid(error: "ValidationError", index: int = 0) -> InvalidField:
     """Return the first problem of a validation error, or the one at `index`."""
     problem = error.errors(include_input=False)[index]
     cause = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "model_type":  # the name of our class would tell a user nothing
+        cause = cause.partition(" or instance of ")[0]
     return InvalidField(problem["loc"], cause, problem["type"])
