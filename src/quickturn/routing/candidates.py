@@ -14,7 +14,7 @@ from quickturn.routing.experiments.experiment import (
     ExperimentStore,
     check_name,
 )
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, describe_invalid, describe_os_error
 from quickturn.runtime.files import replacing
 from quickturn.runtime.settings import Settings
 from quickturn.text.languages import base_code
@@ -28,9 +28,9 @@ def offer(
     pair: tuple[str, str] | None = None,
     share: float = CANARY_SHARE,
 ) -> Experiment:
-    """It serves chat, or else the translation of `pair`."""
+    """Start a canary of a model file, for chat or else for translating `pair`."""
     check_name(name)
-    book = ExperimentStore(settings)
+    store = ExperimentStore(settings)
     try:
         design = Design(
             task="translation" if pair else "chat",
@@ -40,24 +40,27 @@ def offer(
             share=share,
         )
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"Bad {problem['loc'][0]}: {problem['msg']}.") from None
-    treatment = Arm(model=add_candidate(book, gguf, name))
-    return book.start(name, design.model_copy(update={"treatment": treatment}))
+        invalid = describe_invalid(error)
+        raise InputError(f"Bad {invalid.path[0]}: {invalid.cause}.") from None
+    treatment = Arm(model=add_candidate(store, gguf, name))
+    return store.start(name, design.model_copy(update={"treatment": treatment}))
 
 
-def add_candidate(book: ExperimentStore, gguf: Path, name: str) -> str:
-    """Its name ends in a digest, so that no cache takes a newer model for an older one."""
+def add_candidate(store: ExperimentStore, gguf: Path, name: str) -> str:
+    """Copy a model file among the store's candidates, and return the name that an arm gives it.
+
+    The name ends in a digest, so that no cache takes a newer model for an older one.
+    """
     try:
         with gguf.open("rb") as source:
             if source.read(4) != b"GGUF":
                 raise InputError(f"{gguf} is not a GGUF file.")
             listed = f"{name}-{hashlib.file_digest(source, 'sha256').hexdigest()[:8]}"
-            if not book.candidate(listed).exists():
-                book.candidates.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not store.candidate(listed).exists():
+                store.candidates.mkdir(mode=0o700, parents=True, exist_ok=True)
                 source.seek(0)
-                with replacing(book.candidate(listed)) as copy:
+                with replacing(store.candidate(listed)) as copy:
                     shutil.copyfileobj(source, copy)
     except OSError as error:
-        raise InputError(f"Cannot copy {gguf}: {str(error.strerror).lower()}.") from None
+        raise InputError(f"Cannot copy {gguf}: {describe_os_error(error)}.") from None
     return listed

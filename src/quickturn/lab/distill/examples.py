@@ -29,8 +29,8 @@ from quickturn.lab.distill.folder import DistillRecipe
 from quickturn.models.chat import Message
 from quickturn.models.chat_translator import prompt
 from quickturn.models.translator import Pair
-from quickturn.routing import recording
 from quickturn.routing.masking import Mask
+from quickturn.routing.recording import recordings_folder
 from quickturn.runtime.errors import InputError, LimitError, describe_invalid, describe_os_error
 from quickturn.runtime.settings import Settings
 from quickturn.text.encoding import decode_text
@@ -138,7 +138,7 @@ def _recording_files(
             "them. Pass --all-keys to accept that."
         )
     task = "translation" if recipe.pair else "chat"
-    folder = recording.folder(settings)
+    folder = recordings_folder(settings)
     files = sorted(folder.glob(f"{task}-*.jsonl"))
     if not files:
         raise InputError(

@@ -13,6 +13,7 @@ from filelock import FileLock
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from quickturn.models.store import ModelStore
+from quickturn.routing.experiments import experiments_file
 from quickturn.runtime.errors import (
     InputError,
     LimitError,
@@ -154,7 +155,7 @@ class ExperimentStore:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.path = settings.home / "experiments.json"
+        self.path = experiments_file(settings)
         self.candidates = settings.home / "candidates"  # model files that an arm may name
 
     def read(self) -> list[Experiment]:
