@@ -7,9 +7,8 @@ from typer.testing import CliRunner
 from quickturn.cli.commands import app
 from quickturn.lab.experiments import compare
 from quickturn.models.chat_translator import ChatTranslator
-from quickturn.routing.candidates import offer
 from quickturn.routing.experiments import assignment
-from quickturn.routing.experiments.experiment import Arm, Design, Experiment, ExperimentStore
+from quickturn.routing.experiments.experiment import Arm, Design, Experiment, ExperimentStore, offer
 from quickturn.runtime.errors import InputError, StoreError
 from quickturn.runtime.settings import Settings
 from tests.harness.experiment_traffic import canary_run, split_rows

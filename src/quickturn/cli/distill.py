@@ -74,8 +74,7 @@ def distill(
     from quickturn.lab.distill.evaluation import ComparedModel
     from quickturn.lab.distill.folder import RunFolder
     from quickturn.lab.distill.run import DistillRun, show
-    from quickturn.routing.candidates import offer
-    from quickturn.routing.experiments.experiment import check_name
+    from quickturn.routing.experiments.experiment import check_name, offer
     from quickturn.server.auth import Authenticator
 
     settings = Settings.load(config)

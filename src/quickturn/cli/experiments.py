@@ -54,8 +54,7 @@ def start(
     ] = None,
 ) -> None:
     """Start one, or change a running one's share. A model may be a GGUF file."""
-    from quickturn.routing.candidates import add_candidate
-    from quickturn.routing.experiments.experiment import Design, check_name
+    from quickturn.routing.experiments.experiment import Design, add_candidate, check_name
 
     check_name(name)
     store = _store(context)

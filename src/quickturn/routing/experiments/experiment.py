@@ -1,7 +1,8 @@
-"""An experiment's definition, and the file in which a home keeps its experiments."""
+"""An experiment's definition, and the store of a home's experiments and candidate models."""
 
 import hashlib
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ from quickturn.runtime.settings import Settings
 from quickturn.runtime.spans import random_id
 from quickturn.runtime.telemetry.objectives import Objective
 from quickturn.runtime.telemetry.record import Api
+from quickturn.text.languages import base_code
 
 ARMS = ("control", "treatment")
 CONTROL = 0  # an arm's number, in traces and as an index of `ARMS`
@@ -316,3 +318,49 @@ def _ended(experiment: Experiment, state: State, reason: str | None) -> Experime
 def _unlisted(kind: str, where: str, listed: list[str]) -> InputError:
     """Refuse an arm's name without repeating it, as it may be an address with a key in it."""
     return InputError(f"An arm can only name a {kind} that {where}: {', '.join(listed) or 'none'}.")
+
+
+def offer(
+    settings: Settings,
+    gguf: Path,
+    name: str,
+    *,
+    pair: tuple[str, str] | None = None,
+    share: float = CANARY_SHARE,
+) -> Experiment:
+    """Start a canary of a model file, for chat or else for translating `pair`."""
+    check_name(name)
+    store = ExperimentStore(settings)
+    try:
+        design = Design(
+            task="translation" if pair else "chat",
+            pairs=("-".join(map(base_code, pair)),) if pair else (),
+            treatment=Arm(),
+            canary=True,
+            share=share,
+        )
+    except ValidationError as error:
+        invalid = describe_invalid(error)
+        raise InputError(f"Bad {invalid.path[0]}: {invalid.cause}.") from None
+    treatment = Arm(model=add_candidate(store, gguf, name))
+    return store.start(name, design.model_copy(update={"treatment": treatment}))
+
+
+def add_candidate(store: ExperimentStore, gguf: Path, name: str) -> str:
+    """Copy a model file among the store's candidates, and return the name that an arm gives it.
+
+    The name ends in a digest, so that no cache takes a newer model for an older one.
+    """
+    try:
+        with gguf.open("rb") as source:
+            if source.read(4) != b"GGUF":
+                raise InputError(f"{gguf} is not a GGUF file.")
+            listed = f"{name}-{hashlib.file_digest(source, 'sha256').hexdigest()[:8]}"
+            if not store.candidate(listed).exists():
+                store.candidates.mkdir(mode=0o700, parents=True, exist_ok=True)
+                source.seek(0)
+                with replacing(store.candidate(listed)) as copy:
+                    shutil.copyfileobj(source, copy)
+    except OSError as error:
+        raise InputError(f"Cannot copy {gguf}: {describe_os_error(error)}.") from None
+    return listed
