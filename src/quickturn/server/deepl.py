@@ -21,6 +21,8 @@ from quickturn.server.context import current_client
 from quickturn.server.errors import DEEPL, FieldError
 from quickturn.server.policy import policy
 from quickturn.server.requests import (
+    JSON,
+    MULTIPART,
     ContextText,
     Name,
     Schema,
@@ -209,7 +211,7 @@ _DocumentKey = Annotated[DocumentKey, any_fields(DocumentKey)]
     api=DEEPL, body_limit=limits.FILE_BYTES, upload="memory", admission="work", trace=Api.DOCUMENT
 )
 async def upload_document(
-    asked: Annotated[DocumentUpload, any_fields(DocumentUpload, has_file=True)],
+    asked: Annotated[DocumentUpload, any_fields(DocumentUpload, MULTIPART)],
 ) -> DocumentHandle:
     """Start a document's translation."""
     options = asked.options(current_client().owner)
@@ -454,7 +456,9 @@ def get_entries_v2(id: str) -> Response:
 @router.post("/v3/glossaries", status_code=201)
 @policy(api=DEEPL)
 @blocking
-def create_glossary_v3(new: Annotated[NewGlossaryV3, any_fields(NewGlossaryV3)]) -> GlossaryV3:
+def create_glossary_v3(
+    new: Annotated[NewGlossaryV3, any_fields(NewGlossaryV3, JSON)],
+) -> GlossaryV3:
     """Create a glossary for several pairs of languages."""
     memory, owner = _memory_and_owner()
     return _as_v3(memory.create_glossary(new.name, _all_terms(new.dictionaries), owner))
@@ -482,7 +486,7 @@ def get_glossary_v3(id: str) -> GlossaryV3:
 @policy(api=DEEPL)
 @blocking
 def patch_glossary(
-    id: str, patch: Annotated[GlossaryPatch, any_fields(GlossaryPatch)]
+    id: str, patch: Annotated[GlossaryPatch, any_fields(GlossaryPatch, JSON)]
 ) -> GlossaryV3:
     """Rename a glossary, or add terms to it."""
     memory, owner = _memory_and_owner()

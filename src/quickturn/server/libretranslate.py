@@ -20,6 +20,7 @@ from quickturn.server.context import current_client
 from quickturn.server.errors import LIBRETRANSLATE
 from quickturn.server.policy import policy
 from quickturn.server.requests import (
+    MULTIPART,
     ContextText,
     LanguageFields,
     Name,
@@ -241,7 +242,7 @@ class TranslateFileResponse(TypedDict):
     trace=Api.DOCUMENT,
 )
 async def translate_file(
-    request: Request, asked: Annotated[FileFields, any_fields(FileFields, has_file=True)]
+    request: Request, asked: Annotated[FileFields, any_fields(FileFields, MULTIPART)]
 ) -> TranslateFileResponse:
     """Translate a file, and answer with a link once it is done."""
     owner = current_client().owner

@@ -195,13 +195,18 @@ def multipart_upload(schema: type[M], what: str, *, lists: Sequence[str] = ()) -
     return RequestInput(read, schema=schema, media_types=(MULTIPART,), has_file=True)
 
 
-def any_fields(schema: type[BaseModel], *, has_file: bool = False) -> RequestInput:
-    """Read the query and the body together. The file, if any, stays in `sent_fields()`."""
+def any_fields(schema: type[BaseModel], *media_types: str) -> RequestInput:
+    """Read the query and the body together.
+
+    `media_types` are those to describe, by default JSON and a form. With `MULTIPART`, the form
+    has a file, which stays in `sent_fields()`.
+    """
 
     async def read(request: Request) -> BaseModel:
         return parse_fields(schema, await read_fields(request))
 
-    media_types = (MULTIPART,) if has_file else (JSON, FORM)
+    has_file = MULTIPART in media_types
+    media_types = media_types or (JSON, FORM)
     return RequestInput(read, schema=schema, media_types=media_types, has_file=has_file)
 
 

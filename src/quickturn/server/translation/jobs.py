@@ -34,6 +34,7 @@ from quickturn.server.context import current_client
 from quickturn.server.errors import LIBRETRANSLATE, FieldError
 from quickturn.server.policy import policy
 from quickturn.server.requests import (
+    MULTIPART,
     FileField,
     LanguageFields,
     Name,
@@ -158,7 +159,7 @@ _WaitFields = Annotated[WaitFields, any_fields(WaitFields)]
     admission="work",
     trace=Api.DOCUMENT,
 )
-async def create_job(new: Annotated[NewJob, any_fields(NewJob, has_file=True)]) -> JobResponse:
+async def create_job(new: Annotated[NewJob, any_fields(NewJob, MULTIPART)]) -> JobResponse:
     """Start a file's translation."""
     owner = current_client().owner
     job = await submit_upload(
