@@ -7,6 +7,7 @@ import pytest
 
 from quickturn import Engine
 from quickturn.runtime.errors import InputError, ModelError
+from quickturn.runtime.store import EXPERIMENTS_FILE
 from tests.support import CALLER_VOICE, MODELS, words
 
 
@@ -81,3 +82,13 @@ def test_translating_text_imports_nothing_that_only_speech_needs():
     code = "import sys, quickturn.engine, quickturn.translation.service; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"av", "quickturn.tts.synthesiser", "quickturn.conversation.events"} & set(imported)
+
+
+def test_routing_is_absent_until_there_is_a_remote_or_an_experiment(tmp_path):
+    with Engine(home=tmp_path) as plain:
+        assert plain.active_router() is None
+        (tmp_path / EXPERIMENTS_FILE).touch()  # as another process would
+        assert plain.active_router() is plain.routing
+    for settings in {"remote": "http://127.0.0.1:1"}, {"llm": "http://127.0.0.1:1/v1"}:
+        with Engine(home=tmp_path / "other", **settings) as routed:
+            assert routed.active_router()

@@ -217,7 +217,7 @@ def test_a_remote_sees_stand_ins_and_the_user_sees_the_values(edge, far):
 
 def test_doctor_says_which_remote_fails(edge, far, closed_url, capsys):
     remotes = edge(remote=[far.url, closed_url]).routing.remotes
-    assert [*map(doctor._answers, remotes)] == [True, False]
+    assert [*map(doctor._check_remote, remotes)] == [True, False]
     first, second = capsys.readouterr().out.splitlines()
     assert first.endswith("ms, openai, large") and "cannot be reached" in second
 
