@@ -10,6 +10,7 @@ from benchmarks.suite import BENCHMARKS, Benchmark, Outcome, run_isolated
 
 
 def make_parser() -> argparse.ArgumentParser:
+    """Describe the command line."""
     peers = "\n".join(f"  {name}={value}" for name, value in PEERS.items())
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
@@ -29,12 +30,14 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def print_list(benchmarks: list[Benchmark]) -> None:
+    """Print a line for each benchmark, and their total duration."""
     for benchmark in benchmarks:
         print(f"{benchmark.name:<24}{benchmark.minutes:>4} min  {benchmark.summary}")
     print(f"{'In all':<24}{sum(benchmark.minutes for benchmark in benchmarks):>4} min")
 
 
 def main() -> None:
+    """Run the chosen benchmarks in turn. Exit with 1 if any failed or missed a target."""
     parser = make_parser()
     arguments = parser.parse_args()
     patterns = arguments.names or ["*"]

@@ -121,6 +121,7 @@ def html_body(sentences: Sequence[str]) -> str:
 
 
 def without_tags(markup: str) -> str:
+    """Return the text of some HTML."""
     return re.sub("<.*?>", "", markup)
 
 

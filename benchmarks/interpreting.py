@@ -113,7 +113,10 @@ def _news_read_aloud(run: Run) -> list[SpokenSentence]:
 
 
 def _split_at_end_of_speech(engine: Engine, samples: Samples) -> tuple[Samples, Samples]:
-    """The end is the last 10 ms within 25 dB of the speech, near where the detector lets go."""
+    """Split a recording into its speech, with a short lead-in, and what follows.
+
+    The end is the last 10 ms within 25 dB of the speech, near where the voice detector lets go.
+    """
     detector = asyncio.run(engine.models.voice_activity())
     scores = np.array([probability for _, probability in detector.stream().push(samples)])
     first, last = np.flatnonzero(scores >= 0.5)[[0, -1]] * FRAME_SAMPLES
@@ -200,7 +203,10 @@ async def _interpret(url: str, sentence: SpokenSentence, target: str, path: str)
 
         started_s = time.perf_counter()
         speaking = asyncio.create_task(speak())
-        while (event := await client.receive())["type"] != "session.closed":
+        while True:
+            event = await client.receive()
+            if event["type"] == "session.closed":
+                break
             result.note(event, time.perf_counter() - started_s)
         await speaking
     return result

@@ -172,7 +172,7 @@ def _is_replica(process: psutil.Process) -> bool:
 
 
 def _report_waits(run: Run, server: RunningServer, clips: Sequence[Recording]) -> None:
-    """The turns are the same on each server, so their mean differs only by what the server adds."""
+    """Time a cached translation and some turns, whose mean differs only by what a server adds."""
     phrase = "Thank you for your order."
     requests_ms = [timed(server.translate, phrase, "pt")[1] for _ in range(run.size(200, 10))]
     run.percentiles("A cached translation", requests_ms)

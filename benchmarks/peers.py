@@ -92,6 +92,7 @@ def serve_llama(model: str, port: int, threads: int) -> None:
 
 
 def main() -> None:
+    """Load the peer that the arguments name, and answer requests until the input ends."""
     name = sys.argv[1]
     options = json.loads(sys.argv[2])
     if name == "llama-server":

@@ -73,7 +73,7 @@ def _likeness(one: str | Samples, other: str | Samples) -> float:
 
 
 def _run_jobs(provider: str, inputs: JobInputs) -> JobResults:
-    """Each job's first input is run twice, and its first time includes loading the model."""
+    """Time each job's inputs. The first is run twice, since its first time loads the model."""
     with Engine(provider=provider, asr=ASR, voice=VOICE, translator=T5) as engine:
         jobs = {
             "Transcription": lambda samples: engine.transcribe(samples).text,

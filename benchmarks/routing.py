@@ -303,7 +303,7 @@ def _litellm(run: Run, remote_url: str) -> Iterator[RunningServer]:
 async def _first_tokens_in_turns(
     urls: dict[str, str], warm_up: int, count: int
 ) -> dict[str, list[float]]:
-    """Every request has the same prompt, so that the remote does the same small work each time."""
+    """Ask each URL in turn, with one prompt, so that the remote always does the same small work."""
     waits_ms: dict[str, list[float]] = {name: [] for name in urls}
     async with httpx.AsyncClient(timeout=30, headers={"Authorization": f"Bearer {KEY}"}) as http:
         for _ in range(warm_up + count):

@@ -280,7 +280,7 @@ def captions_hour(run: Run) -> None:
 
 
 async def _first_and_last_minute(run: Run, server: RunningServer) -> list[dict[str, float]]:
-    """The same minute is heard first and last, in real time. Those between go at full speed."""
+    """Play the same minute first and last in real time, and those between at full speed."""
     readings = recordings(run, "long-form")
     speech_s = run.size(SPEECH_S, 4)
     count = run.size(60, 3)

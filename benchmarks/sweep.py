@@ -107,6 +107,8 @@ class Feature(ABC):
 
 
 class ChatFeature(Feature):
+    """A typed reply of a few tokens. The size is the prompt's."""
+
     name = "chat"
     size = 1
 
@@ -138,6 +140,8 @@ class ChatFeature(Feature):
 
 
 class SpeechFeature(Feature):
+    """A text as a whole WAV file."""
+
     name = "speech"
     size = 1
 
@@ -209,6 +213,8 @@ class VoiceTurnFeature(ListeningFeature):
 
 
 class TranscriptionFeature(ListeningFeature):
+    """The transcript of a file."""
+
     name = "transcription"
     size = 2
 
@@ -223,6 +229,8 @@ class TranscriptionFeature(ListeningFeature):
 
 
 class SubtitlesFeature(ListeningFeature):
+    """The translated subtitles of a file."""
+
     name = "subtitles"
     size = 2
 
@@ -241,6 +249,8 @@ class SubtitlesFeature(ListeningFeature):
 
 
 class CaptionsFeature(ListeningFeature):
+    """Live captions, until the last word."""
+
     name = "captions"
     size = 1
     target: str | None = None
@@ -267,6 +277,8 @@ class CaptionsFeature(ListeningFeature):
 
 
 class InterpretingFeature(CaptionsFeature):
+    """Live translation as text, until the last word."""
+
     name = "interpreting"
     target = TARGET
 
@@ -307,11 +319,15 @@ class TextFeature(Feature):
 
 
 class HtmlFeature(TextFeature):
+    """Translation of paragraphs that each have a word in bold."""
+
     name = "translate-html"
     format = "html"
 
 
 class DetectionFeature(Feature):
+    """The language of Spanish text."""
+
     name = "detection"
     size = 1
 
@@ -392,6 +408,8 @@ class FileFeature(Feature):
 
 
 class ImageFeature(FileFeature):
+    """A picture of text, translated and drawn again."""
+
     size = 2
 
     def __init__(self, interfaces: Interfaces) -> None:
@@ -431,6 +449,8 @@ class ImportFeature(Feature):
 
 
 class MemoryImportFeature(ImportFeature):
+    """Sentences added to the translation memory."""
+
     name = "memory-import"
 
     def prepare(self, generator: TextGenerator, size: int) -> None:
@@ -451,6 +471,8 @@ class MemoryImportFeature(ImportFeature):
 
 
 class GlossaryImportFeature(ImportFeature):
+    """Terms made into a glossary."""
+
     name = "glossary-import"
 
     def prepare(self, generator: TextGenerator, size: int) -> None:

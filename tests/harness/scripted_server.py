@@ -109,6 +109,7 @@ async def _ignore(call: WebSocket) -> None:
 
 
 def tone(seconds: float, rate: int) -> Samples:
+    """Make a 400 Hz tone that is loud from its first sample."""
     return (0.3 * np.cos(np.arange(seconds * rate) * 2 * np.pi * 400 / rate)).astype(np.float32)
 
 
