@@ -46,10 +46,10 @@ def test_a_model_in_use_stays_even_after_that_use(made):
 
 
 async def test_a_model_that_comes_free_goes_later_but_never_the_last(made, monkeypatch):
-    monkeypatch.setattr(loader, "LOOK_AGAIN_S", 0.01)
+    monkeypatch.setattr(loader, "RECHECK_S", 0.01)
     memory, models = made
     using, memory.budget_mb = list(models.values()), 50
-    memory.look_later()
+    memory.recheck_later()
     await asyncio.sleep(0.05)
     using.clear()
     async with asyncio.timeout(30):

@@ -1,14 +1,15 @@
-"""Sentences that wait at the same time share batches, and none ever waits for company."""
+"""Batches the sentences that wait for a translation model at the same time.
+
+A batch starts as soon as the last one ends, so no sentence waits for others to arrive.
+"""
 
 import asyncio
 import bisect
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import attrgetter
-from typing import Protocol
-
-from sentencepiece import SentencePieceProcessor
+from typing import TYPE_CHECKING, Protocol
 
 from quickturn.models.onnx.session import Interruption
 from quickturn.models.translator import (
@@ -18,10 +19,14 @@ from quickturn.models.translator import (
     SourceSentence,
     TranslatorOutput,
 )
-from quickturn.runtime.callers import current_owner
+from quickturn.runtime.context import current_context, traced
 from quickturn.runtime.errors import LimitError
 from quickturn.runtime.scheduler import Scheduler, Steps, Urgency
-from quickturn.runtime.spans import Trace, current_trace, traced
+from quickturn.runtime.spans import Trace
+from quickturn.runtime.tasks import PerLoop
+
+if TYPE_CHECKING:
+    from sentencepiece import SentencePieceProcessor
 
 # Firefox breaks sentences at this length too. Longer ones lose clauses.
 FITTING_TOKENS = 128
@@ -30,48 +35,60 @@ ROW_BYTES = 200  # longer sentences count as several rows, which bounds a batch'
 
 
 class BatchModel(Protocol):
-    words: SentencePieceProcessor
-    batch_rows: int
-    fallback: str | None
-    continues: bool
+    """A translation model that takes a batch of sentences as one scheduler job."""
 
-    def check_pair(self, pair: Pair) -> None: ...
+    words: "SentencePieceProcessor"  # the source vocabulary
+    batch_rows: int  # the largest batch that pays off
+    fallback: str | None  # why it runs on a slower engine, if it does
+    continues: bool  # as `Translator.continues`
+
+    def check_pair(self, pair: Pair) -> None:
+        """Raise `InputError` for a pair that the model lacks."""
 
     def translate(
         self,
         sources: Sequence[tuple[Pair, SourceSentence]],
         search: SearchOptions,
         stop: Interruption,
-    ) -> Steps[list[TranslatorOutput]]: ...
+    ) -> Steps[list[TranslatorOutput]]:
+        """Translate one batch."""
 
 
 @dataclass(eq=False)
-class _Sentence:
+class _QueuedSentence:
     pair: Pair
     source: SourceSentence
-    size: int
+    size: int  # in bytes
     output: asyncio.Future[TranslatorOutput]
-    trace: Trace | None = field(default_factory=current_trace.get)
+    trace: Trace | None
 
 
 _SIZE = attrgetter("size")
 
 
 class SentenceBatcher:
+    """Queues sentences for one model, in a lane for each owner, urgency and search."""
+
     def __init__(self, model: BatchModel, scheduler: Scheduler) -> None:
-        self.model, self.scheduler = model, scheduler
-        self._lanes: dict[tuple[asyncio.AbstractEventLoop, str, Urgency, SearchOptions], _Lane] = {}
+        self.model = model
+        self.scheduler = scheduler
+        self._lanes: PerLoop[dict[tuple[str, Urgency, SearchOptions], _Lane]] = PerLoop(dict)
 
     async def translate(
         self, pair: Pair, sources: Sequence[SourceSentence], urgency: Urgency, search: SearchOptions
     ) -> list[TranslatorOutput]:
+        """Queue the sentences and wait for their translations. Cancelling withdraws them."""
+        context = current_context()
+        lanes = self._lanes.get()
+        key = (context.owner, urgency, search)
+        if key not in lanes:
+            lanes[key] = _Lane(self, urgency, search, on_end=lambda: lanes.pop(key))
+        lane = lanes[key]
         loop = asyncio.get_running_loop()
-        if (key := (loop, current_owner.get(), urgency, search)) not in self._lanes:
-            self._lanes[key] = _Lane(self, urgency, search, lambda: self._lanes.pop(key))
-        lane = self._lanes[key]
         outputs = [loop.create_future() for _ in sources]
         for source, output in zip(sources, outputs, strict=True):
-            lane.add(_Sentence(pair, source, len(source.text.encode()), output))
+            size = len(source.text.encode())
+            lane.add(_QueuedSentence(pair, source, size, output, context.trace))
         try:
             with traced("queue"):
                 return [await output for output in outputs]
@@ -84,9 +101,10 @@ class SentenceBatcher:
 
 
 class _Lane:
-    """The sentences of one owner, urgency and search. It runs their batches in turn, then ends.
+    """The queue of one owner, urgency and search. It runs its batches in turn, and then ends.
 
-    A batch that owners shared would wait behind all the other work of one of them.
+    Owners do not share batches, because a shared one would wait behind all of one owner's other
+    work.
     """
 
     def __init__(
@@ -96,18 +114,22 @@ class _Lane:
         search: SearchOptions,
         on_end: Callable[[], object],
     ) -> None:
-        self._batcher, self._urgency, self._search, self._on_end = batcher, urgency, search, on_end
-        self._by_age: deque[_Sentence] = deque()
-        self._by_size: list[_Sentence] = []
-        self._batch: list[_Sentence] = []
+        self._batcher = batcher
+        self._urgency = urgency
+        self._search = search
+        self._on_end = on_end
+        self._by_age: deque[_QueuedSentence] = deque()
+        self._by_size: list[_QueuedSentence] = []
+        self._batch: list[_QueuedSentence] = []
         self._job: asyncio.Task[list[TranslatorOutput]] | None = None
         asyncio.get_running_loop().call_soon(self._start)
 
-    def add(self, sentence: _Sentence) -> None:
+    def add(self, sentence: _QueuedSentence) -> None:
         self._by_age.append(sentence)
         bisect.insort(self._by_size, sentence, key=_SIZE)
 
     def drop_if_unwanted(self) -> None:
+        """Cancel the running batch if nobody waits for any of its sentences."""
         if self._job and all(sentence.output.done() for sentence in self._batch):
             self._job.cancel()
 
@@ -117,7 +139,8 @@ class _Lane:
         if not self._by_age:
             self._on_end()
             return
-        self._batch, stop = self._take_around(self._by_age[0]), Interruption()
+        self._batch = self._take_around(self._by_age[0])
+        stop = Interruption()
         sources = [(sentence.pair, sentence.source) for sentence in self._batch]
         steps = self._batcher.model.translate(sources, self._search, stop)
         traces = {sentence.trace for sentence in self._batch if sentence.trace}
@@ -136,17 +159,24 @@ class _Lane:
                 sentence.output.set_result(job.result()[index])
         self._start()
 
-    def _take_around(self, oldest: _Sentence) -> list[_Sentence]:
-        """It and those nearest in size, but none so long as to keep it waiting."""
-        waiting, room = self._by_size, self._batcher.model.batch_rows
+    def _take_around(self, oldest: _QueuedSentence) -> list[_QueuedSentence]:
+        """Take the oldest sentence and those nearest in size, but none so long as to delay it."""
+        waiting = self._by_size
+        room = self._batcher.model.batch_rows
+        longest = 2 * oldest.size + ROW_BYTES // 4
+        # The batch is waiting[low:high], which grows outwards from the oldest.
         low = high = waiting.index(oldest, bisect.bisect_left(waiting, oldest.size, key=_SIZE))
-        longest, batch = 2 * oldest.size + ROW_BYTES // 4, list[_Sentence]()
+        batch: list[_QueuedSentence] = []
         while room > 0:
-            above = high < len(waiting) and waiting[high].size <= longest
-            if above and (not low or not batch or _nearer(waiting[high], waiting[low - 1], oldest)):
-                sentence, high = waiting[high], high + 1
-            elif low:
-                sentence, low = waiting[low - 1], low - 1
+            take_longer = high < len(waiting) and waiting[high].size <= longest
+            if take_longer and batch and low > 0:
+                take_longer = waiting[high].size - oldest.size < oldest.size - waiting[low - 1].size
+            if take_longer:
+                sentence = waiting[high]
+                high += 1
+            elif low > 0:
+                low -= 1
+                sentence = waiting[low]
             else:
                 break
             if not sentence.output.done():
@@ -156,13 +186,9 @@ class _Lane:
         return batch
 
 
-def _nearer(longer: _Sentence, shorter: _Sentence, to: _Sentence) -> bool:
-    return longer.size - to.size < to.size - shorter.size
-
-
 @dataclass(frozen=True)
 class BatchedTranslator:
-    """One pair of a model that may serve several."""
+    """The `Translator` for one pair of a batched model, which may serve several pairs."""
 
     id: str
     pair: Pair
@@ -189,4 +215,5 @@ class BatchedTranslator:
         return await self.batcher.translate(self.pair, sources, urgency, search)
 
     def _within(self, text: str, tokens: int) -> bool:
+        # A text has no more tokens than bytes, so a short one need not be tokenised.
         return len(text.encode()) < tokens or len(self.batcher.model.words.encode(text)) <= tokens

@@ -12,6 +12,8 @@ MAX_CHARACTERS = 16 * MAX_TOKENS
 
 
 class Embedder:
+    """A sentence-transformers model with mean pooling."""
+
     def __init__(self, folder: Path) -> None:
         self._tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
         # Mapped: a multilingual vocabulary takes 190 MB, of which a call touches a few pages.
@@ -20,9 +22,10 @@ class Embedder:
         self._encoder = OnnxSession(folder / "encoder.onnx", threads=1)
 
     def embed(self, text: str) -> Tensor:
-        """A unit vector, so that a dot product is the cosine similarity."""
+        """Return the text's unit vector, so that a dot product is the cosine similarity."""
         ids = list(self._tokenizer.encode(text[:MAX_CHARACTERS]).ids)
-        ids = ids[:-1][: len(self._positions) - 1] + ids[-1:]
+        if len(ids) > len(self._positions):
+            ids = [*ids[: len(self._positions) - 1], ids[-1]]  # the end token stays
         inputs = self._tokens[ids].astype(np.float32) + self._positions[: len(ids)]
         mean: Tensor = self._encoder(inputs[None])[0][0].mean(axis=0)
         mean /= np.linalg.norm(mean)

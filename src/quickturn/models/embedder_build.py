@@ -1,4 +1,4 @@
-"""Builds a BERT encoder's graph from safetensors. See embedder.py."""
+"""Builds the graph of a BERT sentence embedder from safetensors."""
 
 import json
 from functools import partial
@@ -13,6 +13,7 @@ from quickturn.runtime.errors import ModelError
 
 
 def build(source: Path, target: Path) -> None:
+    """Build a checkpoint folder."""
     for name in ("tokenizer.json", "model.safetensors"):
         if not (source / name).is_file():
             raise ModelError(f"{source} is not a whole embedding model: it lacks {name}.")
@@ -35,7 +36,7 @@ def build(source: Path, target: Path) -> None:
     norm = partial(g.norm, epsilon=config.get("layer_norm_eps", 1e-12))
     x = norm(g.input([1, None, config["hidden_size"]]), "embeddings.LayerNorm")
 
-    def added(x: str, update: str, name: str) -> str:
+    def add_and_norm(x: str, update: str, name: str) -> str:
         return norm(g.op("Add", x, g.linear(update, f"{name}.dense")), f"{name}.LayerNorm")
 
     for index in range(config["num_hidden_layers"]):
@@ -44,6 +45,6 @@ def build(source: Path, target: Path) -> None:
             g.linear(x, f"{layer}.attention.self.{kind}") for kind in ("query", "key", "value")
         )
         [mixed] = g.attend(query, key, value, config["num_attention_heads"])
-        x = added(x, mixed, f"{layer}.attention.output")
-        x = added(x, g.gelu(g.linear(x, f"{layer}.intermediate.dense")), f"{layer}.output")
+        x = add_and_norm(x, mixed, f"{layer}.attention.output")
+        x = add_and_norm(x, g.gelu(g.linear(x, f"{layer}.intermediate.dense")), f"{layer}.output")
     g.save(target / "encoder.onnx", [x])

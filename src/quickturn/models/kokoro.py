@@ -1,4 +1,8 @@
-"""Kokoro voices."""
+"""Kokoro's Mandarin voices, rendered a chunk at a time. `kokoro_build.py` explains how.
+
+The vocoder's two ends run here in NumPy: the tone that drives it, and the inverse Fourier transform
+of the spectra that it writes.
+"""
 
 import copy
 import json
@@ -16,20 +20,24 @@ from quickturn.models.onnx.session import OnnxSession, Tensor
 from quickturn.models.piper import espeak_phonemes
 from quickturn.models.voice import WORD_GAP, Phonemes, SpeechPlan, Voice, trimmed
 
-SAMPLE_RATE, FRAME_SAMPLES = 24_000, 300
-WINDOW, HOP = 20, 5
+SAMPLE_RATE = 24_000
+FRAME_SAMPLES = 300
+WINDOW = 20
+HOP = 5
 BINS = WINDOW // 2 + 1
 STEPS_PER_FRAME = FRAME_SAMPLES // HOP
 
 # As the model was trained.
-VOICED_FROM_HZ, TONE_LEVEL, VOICED_NOISE = 10, 0.1, 0.003
+VOICED_FROM_HZ = 10
+TONE_LEVEL = 0.1
+VOICED_NOISE = 0.003
 
 _HANN = np.hanning(WINDOW + 1)[:-1].astype(np.float32)
 _NOISE = np.random.default_rng(0).standard_normal(4 * SAMPLE_RATE, np.float32)
 
 
 def excitation(pitch_hz: Tensor, harmonics: Tensor, first_step: int, stop_step: int) -> Tensor:
-    """[steps, magnitudes and phases] of a tone that follows the pitch of each frame.
+    """Return [steps, magnitudes and phases] of a tone that follows the pitch of each frame.
 
     A step depends on where it is in the utterance, not on the stretch that is asked for.
     `harmonics` holds the weight of each harmonic, and then a bias.
@@ -37,7 +45,8 @@ def excitation(pitch_hz: Tensor, harmonics: Tensor, first_step: int, stop_step: 
     at = np.arange(first_step * HOP - WINDOW // 2, (stop_step - 1) * HOP + WINDOW // 2)
     cycles = np.cumsum(pitch_hz, dtype=float) * FRAME_SAMPLES / SAMPLE_RATE
     turn = np.interp((at + 0.5) / FRAME_SAMPLES - 0.5, np.arange(len(cycles)), cycles) % 1
-    weights, bias = harmonics[:-1], harmonics[-1]
+    weights = harmonics[:-1]
+    bias = harmonics[-1]
     angles = np.arange(1, len(weights) + 1, dtype="f")[:, None] * (2 * np.pi * turn).astype("f")
     tone = TONE_LEVEL * (np.sin(angles) * weights[:, None]).sum(axis=0)
     noise = _NOISE.take(at, mode="wrap") * np.linalg.norm(weights)
@@ -48,8 +57,9 @@ def excitation(pitch_hz: Tensor, harmonics: Tensor, first_step: int, stop_step: 
 
 
 def waveform(outputs: Tensor) -> Samples:
-    """Adds up the windows of all steps. The result starts at the middle of the second one."""
-    magnitudes, phases = np.exp(outputs[:, :BINS]), np.sin(outputs[:, BINS:])
+    """Overlap and add the windows of all steps. The result starts at the middle of the second."""
+    magnitudes = np.exp(outputs[:, :BINS])
+    phases = np.sin(outputs[:, BINS:])
     windows = np.fft.irfft(magnitudes * (np.cos(phases) + 1j * np.sin(phases))) * _HANN
     parts = windows.reshape(len(windows), -1, HOP)
     overlap = parts.shape[1]
@@ -62,8 +72,10 @@ CONTEXT_FRAMES = 11  # the vocoder's convolutions reach 10.7 frames either way
 FRAMES_PER_DURATION = 2
 MAX_PHONEMES = 510
 EARLY_FRAMES = 4  # each sound comes this much before the durations say
-# The model puts half a second of silence at each end of a take. This much of it is kept.
-OPENING_FRAMES, CLAUSE_PAUSE_FRAMES, SENTENCE_PAUSE_FRAMES = 3, 10, 24
+# The model puts half a second of silence at each end of an utterance. This much of it is kept.
+OPENING_FRAMES = 3
+CLAUSE_PAUSE_FRAMES = 10
+SENTENCE_PAUSE_FRAMES = 24
 LAST_SOUND_FRAMES = 12  # the durations count the closing silence as part of the last sound
 
 _TONES = {"1": "→", "2": "↗", "3": "↓", "4": "↘", "5": ""}
@@ -73,23 +85,29 @@ _IPA = {symbol: sounds for sounds, symbol in _ENGLISH.items() if symbol.isascii(
 
 
 class KokoroPlanner:
+    """The part of Kokoro before the vocoder: from text to durations, features and pitch."""
+
     def __init__(self, folder: Path, threads: int) -> None:
         config = json.loads((folder / CONFIG).read_bytes())
         self.speakers: list[str] = config["speakers"]
         self.harmonics = np.array(config["harmonics"], np.float32)
         self._ids: dict[str, int] = config["ids"]
-        self._styles = np.load(folder / "styles.npy")  # [speakers, phonemes in the take, 256]
+        self._styles = np.load(folder / "styles.npy")  # [speakers, utterance's phonemes, 256]
         self._session = OnnxSession(folder / "planner.onnx", threads)
 
     def phonemes(self, text: str) -> Phonemes:
-        return trimmed([phoneme for phoneme in "".join(_spelled(text)) if phoneme in self._ids])
+        """Convert text to the symbols that the model knows."""
+        return trimmed(
+            [phoneme for phoneme in "".join(_kokoro_symbols(text)) if phoneme in self._ids]
+        )
 
     def style(self, speaker: int, phonemes: Phonemes) -> Tensor:
+        """Return a speaker's style vector, which depends on the utterance's length."""
         style: Tensor = self._styles[speaker, len(phonemes) - 1 : len(phonemes)]
         return style
 
     def __call__(self, speaker: int, phonemes: Phonemes, speed: float) -> tuple[Tensor, Tensor]:
-        """Where each phoneme starts, and the frames, whose last channel is the pitch in hertz."""
+        """Return each phoneme's start, and the frames, whose last channel is pitch in hertz."""
         ids = np.array([[0, *(self._ids[phoneme] for phoneme in phonemes), 0]], np.int64)
         style = self.style(speaker, phonemes)
         durations, features, pitch_hz = self._session(ids, style, np.array([speed], "f"))
@@ -98,11 +116,13 @@ class KokoroPlanner:
 
 
 class Kokoro(Voice):
+    """A Mandarin `Voice` with several speakers. It reads English words through espeak-ng."""
+
     language = "zh"
     sample_rate = SAMPLE_RATE
     frame_samples = FRAME_SAMPLES
     max_chunk_frames = 36
-    _whole: "Kokoro"
+    _original: "Kokoro"
 
     def __init__(self, folder: Path, threads: int) -> None:
         self._planner = KokoroPlanner(folder, threads)
@@ -112,7 +132,7 @@ class Kokoro(Voice):
 
     def speaking_as(self, speaker: str) -> Self:
         other = copy.copy(self)
-        other._whole = self  # which the memory budget then sees to be in use
+        other._original = self  # which the memory budget then sees to be in use
         other._speaker = self._planner.speakers.index(speaker)
         return other
 
@@ -120,20 +140,26 @@ class Kokoro(Voice):
         return self._planner.phonemes(text)
 
     def plan(self, phonemes: Phonemes, speed: float) -> SpeechPlan:
-        parts, rest = [], phonemes
-        while rest:  # a long code, read digit by digit, can outgrow the model
-            part, rest = rest[:MAX_PHONEMES], rest[MAX_PHONEMES:]
-            parts.append(self._plan(part, speed))
-        offsets = np.cumsum([0, *(latents.shape[2] for _, latents in parts[:-1])])
-        starts = [each + offset for (each, _), offset in zip(parts, offsets, strict=True)]
+        starts = []
+        latents = []
+        frames = 0
+        # A long code, read digit by digit, can outgrow the model.
+        for first in range(0, len(phonemes), MAX_PHONEMES):
+            part = phonemes[first : first + MAX_PHONEMES]
+            part_starts, part_latents = self._plan_part(part, speed)
+            starts.append(part_starts + np.int64(frames))
+            latents.append(part_latents)
+            frames += part_latents.shape[2]
+        end = starts[-1][-1:]
         return SpeechPlan(
             tuple(_IPA.get(phoneme, phoneme) for phoneme in phonemes),
-            np.concatenate([*(each[:-1] for each in starts), starts[-1][-1:]]),
-            np.concatenate([latents for _, latents in parts], axis=2),
+            np.concatenate([*(each[:-1] for each in starts), end]),
+            np.concatenate(latents, axis=2),
         )
 
     def render(self, plan: SpeechPlan, start: int, stop: int) -> Samples:
-        first, last = start - CONTEXT_FRAMES, stop + CONTEXT_FRAMES
+        first = start - CONTEXT_FRAMES
+        last = stop + CONTEXT_FRAMES
         features = plan.latents[0, :-1].take(np.arange(first, last), axis=1, mode="clip")
         steps = first * STEPS_PER_FRAME - 3, last * STEPS_PER_FRAME + 3
         tone = excitation(plan.latents[0, -1], self._planner.harmonics, *steps)
@@ -141,18 +167,21 @@ class Kokoro(Voice):
         spare_steps = (len(outputs) - (stop - start) * STEPS_PER_FRAME) // 2
         return waveform(outputs)[(spare_steps - 2) * HOP :][: (stop - start) * FRAME_SAMPLES]
 
-    def _plan(self, phonemes: Phonemes, speed: float) -> tuple[Tensor, Tensor]:
+    def _plan_part(self, phonemes: Phonemes, speed: float) -> tuple[Tensor, Tensor]:
+        """Plan as many phonemes as the model takes at once, and trim the silence at both ends."""
         starts, latents = self._planner(self._speaker, phonemes, speed)
         starts = np.maximum(starts - EARLY_FRAMES, 0)
         first = max(int(starts[0]) - OPENING_FRAMES, 0)
         pause = SENTENCE_PAUSE_FRAMES if phonemes[-1] in ".?!" else CLAUSE_PAUSE_FRAMES
-        sounds = len(phonemes) - (len(phonemes) > 1 and phonemes[-1] in pinyin.PAUSES)
-        starts = np.minimum(starts, starts[sounds - 1] + LAST_SOUND_FRAMES / speed)
+        last_sound = len(phonemes) - 1
+        if last_sound > 0 and phonemes[-1] in pinyin.PAUSES:
+            last_sound -= 1
+        starts = np.minimum(starts, starts[last_sound] + LAST_SOUND_FRAMES / speed)
         return starts - first, latents[..., first : int(starts[-1] + pause / speed)]
 
 
-def _spelled(text: str) -> Iterator[str]:
-    """In the notation that Kokoro 1.0 was trained on."""
+def _kokoro_symbols(text: str) -> Iterator[str]:
+    """Yield the sounds of a text in the notation that Kokoro 1.0 was trained on."""
     for word in pinyin.words(text):
         if word.text not in pinyin.PAUSES:
             yield WORD_GAP

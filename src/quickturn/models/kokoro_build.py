@@ -1,4 +1,10 @@
-"""Builds Kokoro."""
+"""Builds Kokoro from its ONNX export and its speakers' styles: a planner and a vocoder.
+
+The vocoder is written again, in int8 and so that it can run on a few frames at a time. The original
+normalises every layer over the whole utterance, so no sound can leave before all of it is made.
+Here each speaker's statistics are measured once and then fixed. That leaves only convolutions, and
+as none of them pads its input, chunks join exactly.
+"""
 
 import json
 import re
@@ -26,13 +32,6 @@ from quickturn.models.onnx.session import OnnxSession, Tensor
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.machine import default_threads
 
-# was: Writes Kokoro's vocoder again, in int8 and so that it can run on a few frames at a time.
-#
-# The original normalises every layer over the whole utterance, so no sound can leave before all of
-# it is made. Here each speaker's statistics are measured once and then fixed. That leaves only
-# convolutions, and as none of them pads its input, chunks join exactly.
-
-
 STRIDES = (10, 6)
 DILATIONS = (1, 3, 5)
 BLOCKS_PER_STAGE = 3
@@ -54,26 +53,33 @@ class VocoderLayer:
 
 @dataclass(frozen=True)
 class _Signal:
+    """A value in the vocoder's graph, and how much unpadded convolutions have cut from it."""
+
     name: str  # [steps, channels]
     lost: int  # steps at each end, to the convolutions so far
 
 
 class VocoderGraph(Graph):
+    """Writes the vocoder from the original's weights and measured statistics."""
+
     def __init__(
         self, convolutions: Mapping[str, tuple[Tensor, Tensor]], layers: Mapping[str, VocoderLayer]
     ) -> None:
-        """Both are by the convolution's name, such as `resblocks.0/convs1.0`."""
+        """Both mappings are by the convolution's name, such as `resblocks.0/convs1.0`."""
         super().__init__({}, independent_rows=False)
-        self._convolutions, self._layers = convolutions, layers
-        self._frames, self._tone = self.input([None, None]), self.input([None, 2 * BINS])
+        self._convolutions = convolutions
+        self._layers = layers
+        self._frames = self.input([None, None])
+        self._tone = self.input([None, 2 * BINS])
         self._speaker = self.input([], np.int64)
 
     def write(self, path: Path) -> None:
-        """The tone runs from 3 steps before the frames to 3 steps after them."""
+        """Write the graph. Its tone runs from 3 steps before the frames to 3 steps after them."""
         x = _Signal(self._frames, 0)
         for stage, tone in enumerate(self._tones()):
             x = self._upsample(self._leaky(x, 0.1), stage)
-            reach = self._reach(tone_block := f"noise_res.{stage}")
+            tone_block = f"noise_res.{stage}"
+            reach = self._reach(tone_block)
             lost = max(x.lost, reach)
             x = self._add(x, self._block(self._crop(tone, lost - reach), tone_block))
             names = [f"resblocks.{stage * BLOCKS_PER_STAGE + n}" for n in range(BLOCKS_PER_STAGE)]
@@ -96,8 +102,9 @@ class VocoderGraph(Graph):
         )
 
     def _upsample(self, x: _Signal, stage: int) -> _Signal:
-        """A transposed convolution, whose kernel is two strides long."""
-        (weight, bias), stride = self._convolutions[f"ups.{stage}"], STRIDES[stage]
+        """Add a transposed convolution, whose kernel is two strides long."""
+        (weight, bias) = self._convolutions[f"ups.{stage}"]
+        stride = STRIDES[stage]
         taps = weight.reshape(*weight.shape[:2], 2, stride)[:, :, ::-1].transpose(3, 1, 0, 2)
         wide = self._filter(x.name, taps.reshape(-1, len(weight), 2), np.tile(bias, stride))
         steps = self.op("Reshape", wide, np.array([-1, len(bias)]))
@@ -110,11 +117,13 @@ class VocoderGraph(Graph):
         return x
 
     def _reach(self, block: str) -> int:
+        """Return how many steps a residual block cuts from each end of its input."""
         kernel = int(self._convolutions[f"{block}/convs1.0"][0].shape[2])
         return kernel // 2 * (sum(DILATIONS) + len(DILATIONS))
 
     def _layer(self, x: _Signal, name: str, dilation: int) -> _Signal:
-        layer, (weight, bias) = self._layers[name], self._convolutions[name]
+        layer = self._layers[name]
+        (weight, bias) = self._convolutions[name]
         # With u = 2ax - π/2, the snake is (u + sin u + π/2 + 1) / 2a.
         twice = 2 * layer.alpha
         scale, shift = (
@@ -126,7 +135,8 @@ class VocoderGraph(Graph):
         # Each channel gets all 256 levels, and the weights undo that.
         step = np.maximum(layer.highest - layer.lowest, 1e-6) * HEADROOM / 255
         lowest = (layer.highest + layer.lowest) / 2 - step * 127.5
-        gain, offset = 1 / (twice * step), ((np.pi / 2 + 1) / twice - lowest) / step
+        gain = 1 / (twice * step)
+        offset = ((np.pi / 2 + 1) / twice - lowest) / step
         levels = self.op("Add", self.op("Mul", snake, gain.astype("f")), offset.astype("f"))
         matrix = _matrix(weight * step[:, None])
         # Seven bits: with eight, the 16-bit sums of x86 processors without VNNI saturate.
@@ -145,7 +155,7 @@ class VocoderGraph(Graph):
         return self.op("Gemm", self._taps(x, weight.shape[2], 1), _matrix(weight), bias)
 
     def _taps(self, x: str, kernel: int, dilation: int) -> str:
-        """Each step's whole kernel, side by side."""
+        """Gather the inputs under each step's kernel into one row, for a matrix product."""
         steps = self.op("Gather", self.op("Shape", x), np.array(0, np.int64))
         count = self.op("Sub", steps, np.array((kernel - 1) * dilation, np.int64))
         starts = self.op("Range", np.array(0, np.int64), count, np.array(1, np.int64))
@@ -169,7 +179,7 @@ class VocoderGraph(Graph):
 
 
 def _matrix(weight: Tensor) -> Tensor:
-    """A convolution's [outputs, inputs, taps] as [taps and inputs, outputs]."""
+    """Rearrange a convolution's [outputs, inputs, taps] as [taps and inputs, outputs]."""
     return np.ascontiguousarray(weight.transpose(2, 1, 0).reshape(-1, len(weight)), np.float32)
 
 
@@ -177,13 +187,15 @@ def _matrix(weight: Tensor) -> Tensor:
 SAMPLE = "您好，请把发票放在桌子上。"
 
 _GENERATOR = "/decoder/decoder/generator/"
-_DURATIONS, _PITCH = "/encoder/Clip_output_0", "/decoder/decoder/Unsqueeze_output_0"
-_FEATURES, _TONE = "/decoder/decoder/decode.3/Div_4_output_0", f"{_GENERATOR}Concat_3_output_0"
+_DURATIONS = "/encoder/Clip_output_0"
+_PITCH = "/decoder/decoder/Unsqueeze_output_0"
+_FEATURES = "/decoder/decoder/decode.3/Div_4_output_0"
+_TONE = f"{_GENERATOR}Concat_3_output_0"
 _CONVOLUTION = re.compile(rf"{_GENERATOR}(?!istft)(.+)/Conv(?:Transpose)?_output_0")
 
 
 def build(source: Path, target: Path) -> None:
-    """`source` is the model, with `tokenizer.json` and a `.bin` file for each speaker beside it."""
+    """Build the model file, which has `tokenizer.json` and each speaker's `.bin` beside it."""
     try:
         export = _Export(onnx.load(source))
         _write_config(source.parent, export, target)
@@ -204,11 +216,13 @@ def _write_config(folder: Path, export: "_Export", target: Path) -> None:
 
 
 class _Export:
+    """Kokoro's original ONNX export, and the weights and statistics that we take from it."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model = model
         self._stored = {tensor.name: tensor for tensor in model.graph.initializer}
-        self._makers = {node.output[0]: node for node in model.graph.node}
-        found = ((_CONVOLUTION.fullmatch(name), node) for name, node in self._makers.items())
+        self._producers = {node.output[0]: node for node in model.graph.node}
+        found = ((_CONVOLUTION.fullmatch(name), node) for name, node in self._producers.items())
         self._nodes = {name[1]: node for name, node in found if name}
         self.convolutions = {
             name: (self._weight(node.input[1]), self._weight(node.input[2]))
@@ -216,11 +230,13 @@ class _Export:
         }
 
     def harmonics(self) -> list[float]:
-        weights = self._makers[f"{_GENERATOR}m_source/l_linear/MatMul_output_0"].input[1]
+        """Return the weight of each harmonic of the tone, and then a bias."""
+        weights = self._producers[f"{_GENERATOR}m_source/l_linear/MatMul_output_0"].input[1]
         bias = "decoder.decoder.generator.m_source.l_linear.bias"
         return [float(x) for name in (weights, bias) for x in self._weight(name).ravel()]
 
     def write_planner(self, path: Path) -> None:
+        """Cut out the part before the vocoder, and save it in int8."""
         inputs = [value.name for value in self._model.graph.input]
         planner = subgraph(self._model, inputs, [_DURATIONS, _FEATURES, _PITCH])
         replace_nodes(planner.graph, "Conv", self._as_product)
@@ -239,7 +255,8 @@ class _Export:
         probes = [list(self._probes(name)) for name in names]
         wanted = list(dict.fromkeys(value for values in probes for value in values))
         onnx.save(subgraph(self._model, [_FEATURES, _TONE, "style"], wanted), scratch)
-        session, runs = OnnxSession(scratch, default_threads()), []
+        session = OnnxSession(scratch, default_threads())
+        runs = []
         scratch.unlink()
         phonemes = planner.phonemes(SAMPLE)
         for speaker in range(len(planner.speakers)):
@@ -263,28 +280,32 @@ class _Export:
         return layers
 
     def _probes(self, name: str) -> Iterator[str]:
-        """The terms of `gain * (x - mean) / deviation + shift`, then the range after the snake."""
+        """Name the values to measure for one layer.
+
+        They are the terms of `gain * (x - mean) / deviation + shift`, then the range after the
+        snake.
+        """
         snake = self._nodes[name].input[0]
-        scaled, shift = self._makers[self._makers[snake].input[0]].input
-        gain, normal = self._makers[scaled].input
-        centred, deviation = self._makers[normal].input
-        yield from (gain, shift, self._makers[centred].input[1], deviation)
+        scaled, shift = self._producers[self._producers[snake].input[0]].input
+        gain, normal = self._producers[scaled].input
+        centred, deviation = self._producers[normal].input
+        yield from (gain, shift, self._producers[centred].input[1], deviation)
         writer = NodeWriter(self._model.graph, f"{snake}/range")
         for kind in "Min", "Mean", "Max":
             yield writer.op(f"Reduce{kind}", snake, np.array([2]))
 
     def _as_product(self, node: onnx.NodeProto, writer: NodeWriter) -> str | None:
-        """A wide convolution as a matrix product, which is the only kind that is quick in int8."""
+        """Rewrite a wide convolution as a matrix product, the only kind that is quick in int8."""
         weight = self._weight(node.input[1])
         outputs, inputs, kernel = weight.shape
         if kernel == 1 or inputs < 256:  # a kernel of 1 takes raw hertz beside small values
             return None
         padded = writer.op("Pad", node.input[0], np.array([0, 0, kernel // 2] * 2))
         steps = writer.op("Transpose", padded, perm=[0, 2, 1])
-        taps = [
-            writer.op("Slice", steps, *np.array([[tap], [tap + 1 - kernel or 2**62], [1]]))
-            for tap in range(kernel)
-        ]
+        taps = []
+        for tap in range(kernel):
+            end = tap + 1 - kernel if tap < kernel - 1 else 2**62  # the last runs to the end
+            taps.append(writer.op("Slice", steps, np.array([tap]), np.array([end]), np.array([1])))
         matrix = weight.transpose(2, 1, 0).reshape(-1, outputs)
         product = writer.op("MatMul", writer.op("Concat", *taps, axis=2), matrix)
         if len(node.input) > 2:

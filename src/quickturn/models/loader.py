@@ -1,4 +1,8 @@
-"""Loads and unloads models."""
+"""Loads each chosen model once, and unloads idle ones when the process outgrows its memory budget.
+
+Only the budget keeps a model between uses. So a model is in use exactly as long as something else
+refers to it, and an idle one that the budget drops is freed at once. Its next use loads it again.
+"""
 
 import asyncio
 import gc
@@ -7,10 +11,8 @@ import time
 import weakref
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
-from weakref import WeakValueDictionary, ref
 
 import psutil
 
@@ -21,82 +23,86 @@ from quickturn.runtime.machine import usable_memory_bytes
 from quickturn.runtime.scheduler import Scheduler
 from quickturn.runtime.tasks import in_daemon_thread
 
-# was: Keeps models in memory, and lets the least recently used go when the process grows too large.
-#
-# Nothing else may keep a model between uses. One is then in use exactly as long as something else
-# refers to it, and one that is let go is freed at once.
-
-
 DEFAULT_SHARE = 0.8
-# A model grows in its first runs, and one that was in use comes free. A look that finds the
-# process too large stalls it for a collection, so the wait doubles.
-LOOK_AGAIN_S, LONGEST_WAIT_S = 10.0, 160.0
+# Memory is checked again after a load, because a model grows in its first runs and others become
+# idle. A check that finds the process too large stalls it for a collection, so the wait doubles.
+RECHECK_S = 10.0
+LONGEST_RECHECK_S = 160.0
 
 
 class MemoryBudget:
+    """Keeps models in memory, and drops the least recently used if the process grows too large."""
+
     def __init__(self, budget_mb: float | None) -> None:
         self.budget_mb = budget_mb or DEFAULT_SHARE * usable_memory_bytes() / 1e6
         self.unloads = 0
         self._kept: dict[int, tuple[float, object]] = {}  # with the time of its last use
         self._unloading = threading.Lock()
-        self._next_look: threading.Timer | None = None
+        self._timer: threading.Timer | None = None
 
     @property
     def used_mb(self) -> float:
-        """The whole process's, since the size of a model's files says little about its own."""
+        """The whole process's resident memory. A model's file size says little about its own."""
         return float(psutil.Process().memory_info().rss / 1e6)
 
     def keep(self, model: object) -> None:
-        """At every use."""
+        """Keep a model in memory and mark it as just used."""
         self._kept[id(model)] = time.monotonic(), model
 
     def forget(self, model: object) -> None:
+        """Stop keeping a model. It is freed when its last user has finished."""
         self._kept.pop(id(model), None)
 
     def make_room(self, needed_mb: float, *, spared: int = 0) -> bool:
-        """Whether it fits. The `spared` most recently used stay in any case."""
+        """Unload idle models, oldest first, until `needed_mb` fits. Return whether it does.
+
+        The `spared` most recently used models stay in any case.
+        """
         with self._unloading:
             if self._fits(needed_mb):
                 return True
             _collect()
-            ages = sorted(
-                [(key, used_s) for key, (used_s, _) in self._kept.copy().items()], key=itemgetter(1)
-            )
-            for key, _ in ages[: max(len(ages) - spared, 0)]:
+            used_s = {key: time_s for key, (time_s, _) in self._kept.copy().items()}
+            oldest_first = sorted(used_s, key=lambda key: used_s[key])
+            for key in oldest_first[: max(len(oldest_first) - spared, 0)]:
                 if self._fits(needed_mb):
                     break
                 self._unload_if_idle(key)
             return self._fits(needed_mb)
 
-    def look_later(self, waited_s: float = 0) -> None:
-        """Until the process fits, or only one model is left."""
-        self._stop_looking()
-        wait_s = min(2 * waited_s or LOOK_AGAIN_S, LONGEST_WAIT_S)
-        self._next_look = look = threading.Timer(wait_s, self._look, [wait_s])
-        look.daemon = True
-        look.start()
+    def recheck_later(self, waited_s: float = 0) -> None:
+        """Check the budget on a timer, until the process fits or only one model is left."""
+        self._cancel_recheck()
+        wait_s = min(2 * waited_s, LONGEST_RECHECK_S) if waited_s else RECHECK_S
+        timer = threading.Timer(wait_s, self._recheck, [wait_s])
+        timer.daemon = True
+        self._timer = timer
+        timer.start()
 
     def close(self) -> None:
-        self._stop_looking()
+        self._cancel_recheck()
         self._kept.clear()
 
-    def _look(self, waited_s: float) -> None:
+    def _recheck(self, waited_s: float) -> None:
         if not self.make_room(0, spared=1) and len(self._kept) > 1:
-            self.look_later(waited_s)
+            self.recheck_later(waited_s)
 
-    def _stop_looking(self) -> None:
-        if self._next_look:
-            self._next_look.cancel()
+    def _cancel_recheck(self) -> None:
+        if self._timer:
+            self._timer.cancel()
 
     def _fits(self, needed_mb: float) -> bool:
         return self.used_mb + needed_mb <= self.budget_mb
 
     def _unload_if_idle(self, key: int) -> None:
-        if not (kept := self._kept.pop(key, None)):
+        """Drop our reference to a model, and take it back if something else still has one."""
+        kept = self._kept.pop(key, None)
+        if kept is None:
             return
         reference = weakref.ref(kept[1])
         del kept
-        if (model := reference()) is None:
+        model = reference()
+        if model is None:
             self.unloads += 1
             machine.trim_heap()
         else:
@@ -104,7 +110,10 @@ class MemoryBudget:
 
 
 def _collect() -> None:
-    """A call that has ended may still refer to its models, even from what `serve` has frozen."""
+    """Collect garbage, even among the objects that `serve` has frozen.
+
+    A call that has ended may still refer to its models from a reference cycle.
+    """
     frozen = gc.get_freeze_count()
     gc.unfreeze()
     gc.collect()
@@ -114,30 +123,39 @@ def _collect() -> None:
 
 
 T = TypeVar("T")
+# Runs a model's self-check and returns its cost in time.
 CheckFunction: TypeAlias = Callable[[T, SelfCheck, Scheduler], Awaitable[float]]
 ModelKey: TypeAlias = tuple[ModelJob, str | None]  # with the model's name, or else its languages
 
 
 @dataclass(frozen=True)
 class ModelStatus:
+    """A chosen model, as the health endpoint and the commands show it."""
+
     job: ModelJob
     id: str
     fallback: str | None
-    loaded: bool  # or it has made room for another, until its next use
+    loaded: bool  # false while the memory budget has unloaded it
     provider: str
 
 
 @dataclass
 class RegisteredModel:
+    """The model that was chosen for a job, whether or not it is in memory now."""
+
     id: str
     fallback: str | None
-    model: Callable[[], Any]  # None while it is unloaded
+    model: Callable[[], Any]  # a weak reference, which gives None while it is unloaded
     path: Path | None = None  # a remote model has none
 
 
 class ModelLoader:
+    """Has the store choose a model for each job, and loads it off the event loop."""
+
     def __init__(self, store: ModelStore, scheduler: Scheduler, budget: MemoryBudget) -> None:
-        self.store, self.scheduler, self._budget = store, scheduler, budget
+        self.store = store
+        self.scheduler = scheduler
+        self._budget = budget
         self.loaded: dict[ModelKey, RegisteredModel] = {}
         self._loading = threading.Lock()
 
@@ -149,29 +167,39 @@ class ModelLoader:
         load: Callable[[Path], T],
         check: CheckFunction[T],
     ) -> ChosenModel[T]:
-        """`language` is as `ModelStore.choose` takes it. Keep the model only while using it."""
-        loop, key = asyncio.get_running_loop(), (job, named or language)
+        """Return the named model or the best for the language, loading it if need be.
 
-        async def checked(model: T, known: SelfCheck) -> float:
+        The arguments are those of `ModelStore.choose`. Keep the model only while using it.
+        """
+        key = (job, named or language)
+        if chosen := self._in_memory(key):
+            return chosen
+        loop = asyncio.get_running_loop()
+
+        async def run_check(model: T, known: SelfCheck) -> float:
             return await check(model, known, self.scheduler)
 
         def check_on_loop(model: T, known: SelfCheck) -> float:
-            return asyncio.run_coroutine_threadsafe(checked(model, known), loop).result()
+            return asyncio.run_coroutine_threadsafe(run_check(model, known), loop).result()
 
-        def choose() -> ChosenModel[T]:
+        def load_once() -> ChosenModel[T]:
             with self._loading:
                 return self._in_memory(key) or self._load(key, named, language, load, check_on_loop)
 
-        return self._in_memory(key) or await in_daemon_thread(choose)
+        return await in_daemon_thread(load_once)
 
     def in_use(self) -> list[ModelStatus]:
-        models = (
-            ModelStatus(job, public_id(c.id), c.fallback, c.model() is not None, placement(c.path))
-            for (job, _), c in list(self.loaded.items())
-        )
-        return list(dict.fromkeys(models))
+        """Describe each chosen model once."""
+        statuses = []
+        for (job, _), registered in list(self.loaded.items()):
+            is_loaded = registered.model() is not None
+            name = public_id(registered.id)
+            provider = placement(registered.path)
+            statuses.append(ModelStatus(job, name, registered.fallback, is_loaded, provider))
+        return list(dict.fromkeys(statuses))
 
     def release(self, named: str) -> None:
+        """Forget the model that was asked for by this name."""
         for key, chosen in list(self.loaded.items()):
             if key[1] == named:
                 self.loaded.pop(key, None)
@@ -185,10 +213,14 @@ class ModelLoader:
         self._budget.close()
 
     def _in_memory(self, key: ModelKey) -> ChosenModel[Any] | None:
-        if (chosen := self.loaded.get(key)) and (model := chosen.model()) is not None:
-            self._budget.keep(model)
-            return ChosenModel(chosen.id, model, chosen.fallback)
-        return None
+        registered = self.loaded.get(key)
+        if registered is None:
+            return None
+        model = registered.model()
+        if model is None:
+            return None
+        self._budget.keep(model)
+        return ChosenModel(registered.id, model, registered.fallback)
 
     def _load(
         self,
@@ -207,29 +239,32 @@ class ModelLoader:
                 self._budget.make_room(_size_mb(path))
             return load(path)
 
-        earlier = self.loaded.get(key)  # it comes back as it was, without another trial
+        earlier = self.loaded.get(key)  # an unloaded model comes back without another selection
         name = earlier.id if earlier else named
         choice = self.store.choose(key[0], name, language, load_with_room, check)
         fallback = earlier.fallback if earlier else choice.fallback
-        self.loaded[key] = RegisteredModel(choice.id, fallback, ref(choice.model), paths[-1])
+        self.loaded[key] = RegisteredModel(
+            choice.id, fallback, weakref.ref(choice.model), paths[-1]
+        )
         self._budget.keep(choice.model)
-        self._budget.look_later()
+        self._budget.recheck_later()
         return ChosenModel(choice.id, choice.model, fallback)
 
 
 def sharing_instances(load: Callable[[Path], T]) -> Callable[[Path], T]:
-    """A model that is chosen twice, as for two languages, is held in memory once."""
-    models: WeakValueDictionary[Path, T] = WeakValueDictionary()
+    """Wrap `load` so that a model chosen twice, as for two languages, is in memory once."""
+    models: weakref.WeakValueDictionary[Path, T] = weakref.WeakValueDictionary()
 
-    def load_once(path: Path) -> T:
-        models[path] = model = models.get(path) or load(path)
+    def load_shared(path: Path) -> T:
+        model = models.get(path) or load(path)
+        models[path] = model
         return model
 
-    return load_once
+    return load_shared
 
 
 def public_id(model_id: str) -> str:
-    """A model on disk is known to clients by its name alone."""
+    """Return a model's id as clients see it: a model on disk shows only its file name."""
     return Path(model_id).name if Path(model_id).exists() else model_id
 
 

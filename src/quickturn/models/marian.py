@@ -1,24 +1,43 @@
-"""Firefox Translations."""
+"""Firefox Translations: one small Marian model for each direction.
+
+The models run on our own graphs. fxtranslate, a second engine for them, is the reference for the
+self-check at each load, and the fallback if that fails.
+"""
 
 import copy
 import shutil
 import threading
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from functools import lru_cache
 from pathlib import Path
+from statistics import mean
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel
 from sentencepiece import SentencePieceProcessor
 
+from quickturn.models.batching import BatchModel
 from quickturn.models.layouts import MarianFiles
 from quickturn.models.onnx.session import BoundRun, Interruption, OnnxSession, Tensor
 from quickturn.models.samples import check_sentences
-from quickturn.models.seq2seq import MASKED, EncodedBatch, encode_by_length, whole_blocks
-from quickturn.models.translator import Pair, SearchOptions, SourceSentence, TranslatorOutput
+from quickturn.models.seq2seq import (
+    MASKED,
+    EncodedBatch,
+    Seq2SeqModel,
+    encode_by_length,
+    whole_blocks,
+)
+from quickturn.models.translator import (
+    GREEDY,
+    Pair,
+    SearchOptions,
+    SourceSentence,
+    TranslatorOutput,
+)
 from quickturn.runtime.errors import ModelError
-from quickturn.runtime.scheduler import Steps
+from quickturn.runtime.scheduler import Steps, run_now
 
 if TYPE_CHECKING:
     import fxtranslate
@@ -26,19 +45,53 @@ if TYPE_CHECKING:
 
 SHORTLIST_BLOCK = 8  # Marian fills a shortlist up to a multiple of this, with frequent tokens
 
+# Rounding changes a word here and there: sound graphs score over 0.95, and broken ones under 0.5.
+MIN_AGREEMENT = 0.8
+
+
+def load_marian(folder: Path, threads: int) -> BatchModel:
+    """Load a built model on our graphs, or on fxtranslate if the graphs fail their self-check."""
+    try:
+        network = Marian(folder, threads)
+        score = _agreement(Seq2SeqModel(network), network.config.expected)
+        if score >= MIN_AGREEMENT:
+            return Seq2SeqModel(network, threads)
+        cause = f"its graphs agree with fxtranslate on only {score:.0%} of the text"
+    except ModelError as error:
+        cause = str(error).rstrip(".")
+    return FxTranslateFallback(
+        folder,
+        f"Running on fxtranslate, which is slower and has no beam or alignments, because the "
+        f"self-check failed: {cause}. It is checked again at each start.",
+    )
+
+
+def _agreement(model: BatchModel, expected: dict[str, str]) -> float:
+    """Return the mean similarity, from 0 to 1, of the model's translations to the expected ones."""
+    sources = [(("", ""), SourceSentence(text)) for text in expected]
+    outputs = run_now(model.translate(sources, GREEDY, Interruption()))
+    return mean(
+        SequenceMatcher(None, output.text, text, autojunk=False).ratio()
+        for output, text in zip(outputs, expected.values(), strict=True)
+    )
+
 
 class MarianConfig(BaseModel):
+    """The `marian.json` that the builder writes."""
+
     heads: int
     encoder_layers: int
     decoder_layers: int
-    steps: list[float]  # of the source and the target embeddings
-    shared_words: bool
-    common_words: int
+    steps: list[float]  # what one int8 level is worth in the source and the target embeddings
+    shared_words: bool  # both languages have the same vocabulary
+    common_words: int  # this many of the most frequent tokens are in every shortlist
     int8: bool
     expected: dict[str, str]  # the self-check's sentences, and what fxtranslate made of them
 
 
 class Marian:
+    """A `Seq2SeqNetwork` that scores only a shortlist of likely tokens for each sentence."""
+
     batch_rows = 32
     guesses_copies = False
 
@@ -51,9 +104,11 @@ class Marian:
         if not self.config.shared_words:
             self.target_words = SentencePieceProcessor(str(folder / "target.spm"))
         self.end = self.target_words.eos_id()
-        self.targets, self._bias = mapped("target"), mapped("bias")
+        self.targets = mapped("target")
+        self._bias = mapped("bias")
         self._sources = mapped("source") if (folder / "source.npy").exists() else self.targets
-        self._offsets, self._lexicon = mapped("offsets"), mapped("lexicon")
+        self._offsets = mapped("offsets")
+        self._lexicon = mapped("lexicon")
         self.width: int = self.targets.shape[1]
         self._source_step, self.target_step = np.array(self.config.steps, "f") * self.width**0.5
         self._folder = folder
@@ -90,12 +145,14 @@ class Marian:
         bias = np.full((len(sentences), 1, columns), MASKED)
         for index, tokens in enumerate(shortlists):
             bias[index, 0, : len(tokens)] = self._bias[tokens]
-            shortlists[index] = tokens = np.resize(tokens, columns)
+            tokens = np.resize(tokens, columns)
+            shortlists[index] = tokens
             [tables[index]] = self._transpose(self.targets.take(tokens, 0)[None])[0]
             yield
         return _MarianBatch(self, [tables, bias, *memory], shortlists, stop)
 
     def _shortlist(self, sentence: list[int]) -> Tensor:
+        """List the target tokens that the lexicon allows for a sentence, and the common ones."""
         allowed = np.zeros(len(self.targets), bool)
         allowed[: self.config.common_words] = allowed[self.end] = True
         if self.config.shared_words:
@@ -109,12 +166,16 @@ class Marian:
 
 
 class _MarianBatch(EncodedBatch):
+    """Its memory is each sentence's output table and bias, then the mask, keys and values."""
+
     def __init__(
         self, model: Marian, memory: list[Tensor], shortlists: list[Tensor], stop: Interruption
     ) -> None:
         super().__init__(memory, 0, stop)
-        self._model, self._shortlists = model, shortlists
-        rows, layers = len(shortlists), model.config.decoder_layers
+        self._model = model
+        self._shortlists = shortlists
+        rows = len(shortlists)
+        layers = model.config.decoder_layers
         # Where each row's last run started, and its cells after each token of that run.
         self.state = [np.full(rows, -1), *np.zeros((layers, rows, 1, model.width), np.float32)]
         self._run: BoundRun | None = None
@@ -123,7 +184,8 @@ class _MarianBatch(EncodedBatch):
         return self._shortlists[sentence]
 
     def prepare(self, tokens: list[list[int]], starts: list[int], *, attention: bool) -> BoundRun:
-        model, count = self._model, len(tokens[0])
+        model = self._model
+        count = len(tokens[0])
         first, *cells = self.state
         if cells[0].shape[1] > 1:  # go back to the last token that was accepted
             accepted: Tensor = np.array(starts) - first - 1
@@ -144,7 +206,7 @@ class _MarianBatch(EncodedBatch):
         return self._run
 
     def alignment(self, outputs: list[Tensor]) -> Tensor:
-        """The first head of the last layer was trained to follow word alignments."""
+        """Take the first head of the last layer, which was trained to follow word alignments."""
         return outputs[-1][0, :-1, 0, 0]
 
     def copy(self, sentence: int) -> EncodedBatch:
@@ -155,7 +217,8 @@ class _MarianBatch(EncodedBatch):
         self._run = None
 
     def _bind(self, rows: int, count: int, attention: bool) -> BoundRun:
-        model, (_, bias, mask, *_) = self._model, self.memory
+        model = self._model
+        (_, bias, mask, *_) = self.memory
         layers = model.config.decoder_layers
         x, *after = np.empty((1 + layers, rows, count, model.width), np.float32)
         before = np.empty((layers, rows, 1, model.width), np.float32)
@@ -169,24 +232,27 @@ class _MarianBatch(EncodedBatch):
 
 @lru_cache(maxsize=8)
 def positions(length: int, width: int) -> Tensor:
+    """Return Marian's sinusoidal position embeddings."""
     angles = np.arange(length)[:, None] * 1e-4 ** np.linspace(0, 1, width // 2)
     return np.hstack([np.sin(angles), np.cos(angles)], dtype=np.float32)
 
 
-_KEPT = ("model.bin", "source.spm", "target.spm", "shortlist.bin")
+_ORIGINAL_FILES = ("model.bin", "source.spm", "target.spm", "shortlist.bin")
 
 
 def keep_originals(files: MarianFiles, folder: Path) -> None:
+    """Copy Mozilla's files into a build, for fxtranslate and the tokenisers to read."""
     originals = files.model, files.source_words, files.target_words, files.shortlist
-    for original, name in zip(originals, _KEPT, strict=True):
+    for original, name in zip(originals, _ORIGINAL_FILES, strict=True):
         if original:
             shutil.copyfile(original, folder / name)
 
 
 def reference_engine(folder: Path) -> "fxtranslate.Translator":
+    """Load a built model's original files in fxtranslate."""
     import fxtranslate
 
-    kept = [(folder / name).read_bytes() for name in _KEPT if (folder / name).exists()]
+    kept = [(folder / name).read_bytes() for name in _ORIGINAL_FILES if (folder / name).exists()]
     try:
         return fxtranslate.Translator(*kept)
     except ValueError as error:
@@ -194,12 +260,13 @@ def reference_engine(folder: Path) -> "fxtranslate.Translator":
 
 
 def reference_outputs(folder: Path, model_name: str) -> dict[str, str]:
+    """Translate the self-check's sentences with fxtranslate."""
     engine = reference_engine(folder)
     return {text: engine.translate(text) for text in check_sentences(model_name.split(".")[1])}
 
 
 class FxTranslateFallback:
-    """Greedy and one sentence at a time, with no drafts, prefixes, alternatives or links."""
+    """A `BatchModel` on fxtranslate: greedy, with no drafts, prefixes, alternatives or links."""
 
     batch_rows = 1
     continues = False
@@ -208,7 +275,7 @@ class FxTranslateFallback:
         self.words = SentencePieceProcessor(str(folder / "source.spm"))
         self.fallback: str | None = fallback
         self._folder = folder
-        self._own = threading.local()  # an engine works only on the thread that made it
+        self._thread_local = threading.local()  # an engine works only on the thread that made it
 
     def check_pair(self, pair: Pair) -> None:
         pass
@@ -219,10 +286,10 @@ class FxTranslateFallback:
         search: SearchOptions,
         stop: Interruption,
     ) -> Steps[list[TranslatorOutput]]:
-        if not hasattr(self._own, "engine"):
-            self._own.engine = reference_engine(self._folder)
+        if not hasattr(self._thread_local, "engine"):
+            self._thread_local.engine = reference_engine(self._folder)
         outputs = []
         for _, source in sources:
             yield
-            outputs.append(TranslatorOutput(self._own.engine.translate(source.text)))
+            outputs.append(TranslatorOutput(self._thread_local.engine.translate(source.text)))
         return outputs

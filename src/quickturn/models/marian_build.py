@@ -1,4 +1,7 @@
-"""Builds Marian."""
+"""Builds the graphs of a Firefox Translations model: a transformer encoder and an SSRU decoder.
+
+The weights and the lexical shortlist are read from Marian's own binary formats.
+"""
 
 import math
 import re
@@ -8,23 +11,30 @@ from pathlib import Path
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
-from quickturn.models.layouts import MarianFiles
+from quickturn.models.layouts import MarianFiles, marian_models
 from quickturn.models.marian import MarianConfig, keep_originals, reference_outputs
 from quickturn.models.onnx.graph import ZERO, Graph, RowGraph
 from quickturn.models.onnx.session import Tensor
 from quickturn.runtime.errors import ModelError
 
-_TEXT, _FLOAT32, _INTGEMM8 = 0x101, 0x404, 0x4101
+# The types of the items in a model file.
+_TEXT = 0x101
+_FLOAT32 = 0x404
+_INTGEMM8 = 0x4101
 _SHORTLIST_MAGIC = 0xF11A48D5013417F5
 
 
 class _BinaryReader:
+    """Reads a binary file from its start, and raises `ModelError` where it is cut short."""
+
     def __init__(self, content: bytes | memoryview, kind: str) -> None:
-        self._rest, self._kind = memoryview(content), kind
+        self._rest = memoryview(content)
+        self._kind = kind
 
     def take(self, size: int) -> memoryview:
         self.expect(0 <= size <= len(self._rest), "it is cut short")
-        taken, self._rest = self._rest[:size], self._rest[size:]
+        taken = self._rest[:size]
+        self._rest = self._rest[size:]
         return taken
 
     def array(self, dtype: str, count: int) -> Tensor:
@@ -37,12 +47,15 @@ class _BinaryReader:
 
 @dataclass(frozen=True)
 class MarianCheckpoint:
+    """The contents of a Marian model file."""
+
     options: dict[str, str]
     tensors: dict[str, Tensor]  # matrices are [outputs, inputs]
     steps: dict[str, Tensor]  # what one level is worth, for each tensor that was stored in int8
 
 
 def read_checkpoint(content: bytes) -> MarianCheckpoint:
+    """Parse a Marian model file, turning its int8 tensors into floats."""
     reader = _BinaryReader(content, "model")
     version, count = reader.array("<u8", 2).tolist()
     reader.expect(version == 1, "its format version is not 1")
@@ -52,7 +65,8 @@ def read_checkpoint(content: bytes) -> MarianCheckpoint:
     reader.take(reader.array("<u8", 1).item())
     found = MarianCheckpoint({}, {}, {})
     for name, shape, (_, kind, _, size) in zip(names, shapes, headers, strict=True):
-        item = _BinaryReader(data := reader.take(size), "model")
+        data = reader.take(size)
+        item = _BinaryReader(data, "model")
         reader.expect(len(shape) in (1, 2) and all(shape), f"{name!r} has a bad shape")
         if kind == _TEXT:
             lines = (line.partition(":") for line in _text(data).splitlines())
@@ -61,11 +75,14 @@ def read_checkpoint(content: bytes) -> MarianCheckpoint:
             found.tensors[name] = item.array("<f4", math.prod(shape))
         else:
             reader.expect(kind == _INTGEMM8, f"{name!r} is neither int8 nor float32")
-            levels, [per_unit] = item.array("i1", math.prod(shape)), item.array("<f4", 1)
+            levels = item.array("i1", math.prod(shape))
+            [per_unit] = item.array("<f4", 1)
             reader.expect(1e-30 < per_unit < np.inf, f"{name!r} has a bad scale")
-            found.steps[name] = step = np.array(1 / per_unit, np.float32)
+            step = np.array(1 / per_unit, np.float32)
+            found.steps[name] = step
             # Matrices are stored transposed under their old shape, and embeddings as they are.
-            found.tensors[name] = levels.reshape(shape[:: 1 if "Wemb" in name else -1]) * step
+            stored_shape = shape if "Wemb" in name else shape[::-1]
+            found.tensors[name] = levels.reshape(stored_shape) * step
     return found
 
 
@@ -79,10 +96,12 @@ class Lexicon:
 
 
 def read_lexicon(content: bytes, source_size: int, target_size: int) -> Lexicon:
+    """Parse a binary lexical shortlist for vocabularies of these sizes."""
     reader = _BinaryReader(content, "shortlist")
     magic, _, common, _, offset_count, target_count = reader.array("<u8", 6).tolist()
     reader.expect(magic == _SHORTLIST_MAGIC, "it does not start like one")
-    offsets, targets = reader.array("<u8", offset_count), reader.array("<u4", target_count)
+    offsets = reader.array("<u8", offset_count)
+    targets = reader.array("<u4", target_count)
     reader.expect(offset_count and offsets.max() <= target_count, "an offset is out of range")
     reader.expect(targets.max(initial=0) < target_size, "it is for a larger vocabulary")
     offsets = np.pad(offsets, (0, max(source_size + 1 - offset_count, 0)), "edge")
@@ -93,7 +112,11 @@ def _text(data: memoryview) -> str:
     return bytes(data).rstrip(b"\0").decode(errors="replace")
 
 
-def build(model: Path, target: Path, *, int8: bool = True) -> None:
+def build(source: Path, target: Path, *, int8: bool = True) -> None:
+    """Build a model file, or the only one in a folder."""
+    model, *others = marian_models(source).values()
+    if others:
+        raise ModelError(f"it holds several pairs. Name one model file, such as {model}.")
     files = MarianFiles.beside(model)
     checkpoint = read_checkpoint(model.read_bytes())
     sizes = [_vocabulary_size(path) for path in (files.source_words, files.target_words)]
@@ -146,21 +169,25 @@ def _vocabulary_size(path: Path) -> int:
 
 
 def _named_weights(checkpoint: MarianCheckpoint) -> dict[str, Tensor]:
-    """Marian's tensors under the names that `RowGraph` looks for."""
-    tensors, weights = checkpoint.tensors, {}
+    """Return Marian's tensors under the names that `RowGraph` looks for."""
+    tensors = checkpoint.tensors
+    weights = {}
     for name, step in checkpoint.steps.items():
         if "Wemb" in name:
             continue
-        weights[f"{name}.weight"], weights[f"{name}.step"] = tensors[name], step
+        weights[f"{name}.weight"] = tensors[name]
+        weights[f"{name}.step"] = step
         weights[f"{name}.input_step"] = np.array(1 / tensors[f"{name}_QuantMultA"].item(), "f")
-        if (bias := re.sub(r"_W(\w?)$", r"_b\1", name)) in tensors:
+        bias = re.sub(r"_W(\w?)$", r"_b\1", name)
+        if bias in tensors:
             weights[f"{name}.bias"] = tensors[bias]
     for name, tensor in tensors.items():
         if norm := re.fullmatch(r"(.*_ln)_(?:scale|(bias))", name):
             weights[f"{norm[1]}.{norm[2] or 'weight'}"] = tensor
     for side, own in ("source", "encoder_Wemb"), ("target", "decoder_Wemb"):
         name = "Wemb" if "Wemb" in tensors else own
-        weights[f"{side}.weight"], weights[f"{side}.step"] = tensors[name], checkpoint.steps[name]
+        weights[f"{side}.weight"] = tensors[name]
+        weights[f"{side}.step"] = checkpoint.steps[name]
     per_unit = tensors["none_QuantMultA" if "none_QuantMultA" in tensors else f"{name}_QuantMultA"]
     weights["target.input_step"] = np.array(1 / per_unit.item(), np.float32)
     weights["target.bias"] = tensors["decoder_ff_logit_out_b"]
@@ -174,11 +201,12 @@ def _logit_step(weights: dict[str, Tensor]) -> Tensor:
 class _MarianGraph(RowGraph):
     def __init__(self, weights: dict[str, Tensor], config: MarianConfig) -> None:
         super().__init__(weights, config.heads, int8=config.int8)
-        self._config, self._logit_step = config, _logit_step(weights)
+        self._config = config
+        self._logit_step = _logit_step(weights)
         self._width = weights["target.weight"].shape[1]
 
     def encoder(self, path: Path) -> None:
-        """Its outputs are the keys and values that each decoder layer attends to."""
+        """Write the encoder. Its outputs are the keys and values for each decoder layer."""
         x = self.input([None, None, self._width])
         for number in range(1, self._config.encoder_layers + 1):
             name = f"encoder_l{number}_self"
@@ -190,20 +218,23 @@ class _MarianGraph(RowGraph):
         self.save(path, [self.by_head(tensor) for tensor in self.linears(x, names)])
 
     def decoder(self, path: Path, *, drafts: bool) -> None:
-        """Its outputs are the logits, the cells after each token and the last cross-attention.
+        """Write the decoder. Its outputs are logits, each token's cells and the last attention.
 
         Only with `drafts` does it read more than one token, which costs a scan in each layer.
         """
         x = self.input([None, None, self._width])
         cells = [self.input([None, 1, self._width]) for _ in self._decoder_layers()]
-        table, bias = self.input([None] * 3, np.int8), self.input([None] * 3)
-        mask, scale = self.input([None] * 5), (self._width / self.heads) ** -0.5
+        table = self.input([None] * 3, np.int8)
+        bias = self.input([None] * 3)
+        mask = self.input([None] * 5)
+        scale = (self._width / self.heads) ** -0.5
         for index, layer in enumerate(self._decoder_layers()):
             new, gate = self.linears(x, [f"{layer}_rnn_W", f"{layer}_rnn_Wf"])
             recur = self._scan if drafts else self._mix
             cells[index] = recur(cells[index], new, self.op("Sigmoid", gate))
             x = self._add_and_norm(x, self.op("Relu", cells[index]), f"{layer}_rnn_ffn")
-            name, (key, value) = f"{layer}_context", (self.input([None] * 5) for _ in "kv")
+            name = f"{layer}_context"
+            (key, value) = (self.input([None] * 5) for _ in "kv")
             query = self.linear(x, f"{name}_Wq")
             mixed, attention = self.attend_alone(query, key, value, mask, scale)
             x = self._add_and_norm(x, self.linear(mixed, f"{name}_Wo"), f"{name}_Wo")
@@ -214,19 +245,23 @@ class _MarianGraph(RowGraph):
         return [f"decoder_l{number + 1}" for number in range(self._config.decoder_layers)]
 
     def _mix(self, cell: str, new: str, gate: str) -> str:
+        """One step of the SSRU: the gate blends the old cell with the new value."""
         return self.op("Add", new, self.op("Mul", gate, self.op("Sub", cell, new)))
 
     def _scan(self, cell: str, new: str, gate: str) -> str:
+        """Apply `_mix` to each token in turn, and return the cell after each."""
+
         def step(*inputs: str) -> list[str]:
             cell = self._mix(*inputs)
             return [cell, self.op("Identity", cell)]
 
         axes = {"num_scan_inputs": 2, "scan_input_axes": [1, 1], "scan_output_axes": [1]}
-        first, body = self.op("Squeeze", cell, np.array([1])), self.body(step, inputs=3)
+        first = self.op("Squeeze", cell, np.array([1]))
+        body = self.body(step, inputs=3)
         return self.node("Scan", first, new, gate, outputs=2, body=body, **axes)[1]
 
     def _project(self, x: str, table: str) -> str:
-        """Each row has its own table: the embeddings of its shortlist."""
+        """Compute the logits. Each row has its own table: the embeddings of its shortlist."""
         if not self.int8:
             table = self.op("DequantizeLinear", table, self._weights["target.step"])
             return self.op("MatMul", x, table)

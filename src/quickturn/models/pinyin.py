@@ -5,24 +5,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+import regex
 import rjieba
 from opencc import OpenCC
 from pypinyin import Style, lazy_pinyin
 from pypinyin.contrib.tone_convert import to_finals, to_initials
 
-from quickturn.text.languages import HAN_RANGE
+from quickturn.text.scripts import HAN
 
 PAUSES = ",.?!:;"
 _LATIN = "0-9A-Za-zÀ-ÖØ-öø-ɏ"
-_RUNS = re.compile(
-    rf"(?P<han>[〇{HAN_RANGE}]+)"
+_RUNS = regex.compile(
+    rf"(?P<han>[{HAN}]+)"
     rf"|(?P<latin>[{_LATIN}]+(?:(?:['’ -]+|(?<=[0-9])[.,](?=[0-9]))[{_LATIN}]+)*%?)|[{PAUSES}]"
 )
 _MARKS = str.maketrans("，、。？！：；—…（）()", ",,.?!:;,,,,,,")
 # Standing alone, these are nearly always read otherwise than the dictionary lists first.
 _ALONE = {"地": "de5", "得": "de5", "长": "chang2", "啊": "a5", "嗯": "en4", "谁": "shei2"}
 _PRONOUNS = ("我", "你", "您", "他", "她", "我们", "你们", "他们", "就", "还", "也", "都")
-_SIMPLIFY, _SIMPLIFY_TAIWANESE = OpenCC("t2s"), OpenCC("tw2s")
+_SIMPLIFY = OpenCC("t2s")
+_SIMPLIFY_TAIWANESE = OpenCC("tw2s")
 _SYLLABLE = re.compile(r"[a-z]*[aeiouv][a-z]*[1-5]")
 
 _INITIALS = {
@@ -37,12 +39,14 @@ _BEFORE_NASAL = {"e": "ə", "o": "ʊ", "v": "y"}
 
 @dataclass(frozen=True)
 class PinyinWord:
+    """A word to be spoken, with its pinyin if it is Chinese."""
+
     text: str  # a Chinese word, a run of Latin words, or one of PAUSES
     syllables: tuple[str, ...] = ()  # of a Chinese word, such as `lv4`; tone 5 is neutral
 
 
 def words(text: str) -> Iterator[PinyinWord]:
-    """What cannot be said is left out, and so are idle pauses."""
+    """Split text into words and pauses, leaving out repeated pauses and what cannot be said."""
     paused = True
     for run in _RUNS.finditer(text.translate(_MARKS)):
         if run["han"]:
@@ -56,11 +60,16 @@ def words(text: str) -> Iterator[PinyinWord]:
 
 
 def ipa(syllable: str) -> tuple[str, str, str]:
-    """The initial, the vowel with its glide, and the closing nasal. Some may be empty."""
-    initial, final = to_initials(syllable), to_finals(syllable)
+    """Split a pinyin syllable into IPA: its initial, its vowel with any glide, and its nasal.
+
+    The initial and the nasal may be empty.
+    """
+    initial = to_initials(syllable)
+    final = to_finals(syllable)
     vowel, nasal, velar = final.partition("n")
     glide = _GLIDES.get(vowel[0], "") if len(vowel) > 1 else ""
-    vowel = vowel[bool(glide) :]
+    if glide:
+        vowel = vowel[1:]
     if nasal:
         fronted = vowel == "a" and glide in ("j", "ɥ") and not velar
         vowel = "ɛ" if fronted else _BEFORE_NASAL.get(vowel, vowel)
@@ -74,7 +83,10 @@ def ipa(syllable: str) -> tuple[str, str, str]:
 
 
 def _simplified(han: str) -> str:
-    """The dictionaries know Simplified words. Taiwan's 著 is 着, but only in Traditional text."""
+    """Convert Traditional text to Simplified, which the dictionaries know.
+
+    Simplified text is left alone, because Taiwan's 著 becomes 着 only in Traditional text.
+    """
     return han if _SIMPLIFY.convert(han) == han else str(_SIMPLIFY_TAIWANESE.convert(han))
 
 

@@ -1,4 +1,4 @@
-"""Piper voices."""
+"""Piper voices, and the espeak-ng phonemiser that comes with Piper."""
 
 import json
 import threading
@@ -15,27 +15,31 @@ from quickturn.models.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes, SpeechPla
 from quickturn.text.languages import spoken_code
 
 _espeak = cache(EspeakPhonemizer)
-# It passes over these, where a voice should pause.
+# espeak-ng skips these marks, where a voice should pause.
 _WIDE_MARKS = str.maketrans(
     {wide: f"{mark} " for wide, mark in zip("，、。？！：；", ",,.?!:;", strict=True)}
 )
-_lock = threading.Lock()  # it keeps its voice in a global
+_espeak_lock = threading.Lock()  # espeak-ng keeps its voice in a global
 
 
 def espeak_phonemes(
     text: str, voice: str, clusters: set[tuple[str, ...]] | None = None
 ) -> list[str]:
-    """A code point at a time, but for `clusters`, which each count as one phoneme."""
-    with _lock:
+    """Convert text to IPA. Each code point is a phoneme, except that each of `clusters` is one."""
+    with _espeak_lock:
         sentences = _espeak().phonemize(voice, text.translate(_WIDE_MARKS), clusters)
     return [phoneme for sentence in sentences for phoneme in (*sentence, WORD_GAP)]
 
 
-PAD, OPENING, CLOSING = "_", "^", "$"
+PAD = "_"
+OPENING = "^"
+CLOSING = "$"
 NOISE_VALUES = 16_381  # the graph repeats them; a prime, so that no two channels get the same
 
 
 class Piper(Voice):
+    """A `Voice` that runs a Piper model in two parts: a planner, and a vocoder for each chunk."""
+
     max_chunk_frames = 96
 
     def __init__(self, folder: Path, threads: int) -> None:
@@ -57,22 +61,26 @@ class Piper(Voice):
         return trimmed([phoneme for phoneme in phonemes if phoneme in self.ids])
 
     def plan(self, phonemes: Phonemes, speed: float) -> SpeechPlan:
-        symbols = [symbol for p in (OPENING, *phonemes) for symbol in (p, PAD)]
+        symbols = [OPENING, PAD]
+        for phoneme in phonemes:
+            symbols += [phoneme, PAD]
         durations, latents = self.latents([*symbols, CLOSING], speed)
         # In the sound, a phoneme starts with the pad before it.
         starts = np.cumsum(durations)[:-1:2]
         return SpeechPlan(phonemes, starts, latents)
 
     def render(self, plan: SpeechPlan, start: int, stop: int) -> Samples:
-        first, size = max(start - OVERLAP_FRAMES, 0), self.frame_samples
+        first = max(start - OVERLAP_FRAMES, 0)
+        size = self.frame_samples
         inputs = [plan.latents[..., first : stop + OVERLAP_FRAMES], self._speaker]
         [audio] = self._vocoder(*inputs[: len(self._vocoder.inputs)])
         return audio.ravel()[(start - first) * size : (stop - first) * size]
 
     def latents(self, symbols: list[str], speed: float) -> tuple[Tensor, Tensor]:
-        """The frames that each symbol lasts, and the frames themselves."""
-        ids, scales = np.array([[self.ids[symbol] for symbol in symbols]], np.int64), self.scales
-        random = np.random.default_rng(zlib.crc32(ids.tobytes()))
+        """Run the planner. Return the number of frames that each symbol lasts, and the frames."""
+        ids = np.array([[self.ids[symbol] for symbol in symbols]], np.int64)
+        scales = self.scales
+        random = np.random.default_rng(zlib.crc32(ids.tobytes()))  # the same text, the same sound
         inputs: list[Tensor] = [
             random.standard_normal(NOISE_VALUES, np.float32),
             ids,

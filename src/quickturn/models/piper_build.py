@@ -17,6 +17,7 @@ PHONEME_TYPES = ("espeak", "pinyin")
 
 
 def build(source: Path, target: Path) -> None:
+    """Build a voice's ONNX file, which has its .json file beside it."""
     config = source.with_name(f"{source.name}.json")
     try:
         kind = json.loads(config.read_bytes()).get("phoneme_type", "espeak")
@@ -33,7 +34,7 @@ def build(source: Path, target: Path) -> None:
     if len(latents) != 1 or len(durations) != 1:
         raise ModelError(f"{source} does not have the layout of a Piper voice.")
     inputs = [value.name for value in graph.input]
-    speaker = inputs[3:]  # in a voice of many
+    speaker = inputs[3:]  # only a voice with several speakers has this input
     graph.input.append(helper.make_tensor_value_info(NOISE, onnx.TensorProto.FLOAT, [None]))
     replace_nodes(graph, "RandomNormalLike", _given_noise)
     save_folded(subgraph(model, [NOISE, *inputs], durations + latents), target / "planner.onnx")
@@ -42,7 +43,7 @@ def build(source: Path, target: Path) -> None:
 
 
 def _given_noise(random: onnx.NodeProto, writer: NodeWriter) -> str:
-    """The caller's noise, repeated to fill the shape that the random node would have made."""
+    """Replace a random node with the caller's noise, repeated to fill the same shape."""
     shape = writer.op("Shape", random.input[0])
     size = writer.op("ReduceProd", shape)
     copies = writer.op("Add", writer.op("Div", size, writer.op("Shape", NOISE)), np.array([1]))

@@ -1,26 +1,28 @@
-"""The recogniser interface."""
+"""The speech recogniser interface, and the timed words that a recogniser returns."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+import regex
+
 from quickturn.audio.samples import Samples
 from quickturn.models.onnx.session import Tensor
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Steps
-from quickturn.text.languages import HAN_RANGE, spoken_code
+from quickturn.text.languages import spoken_code
+from quickturn.text.scripts import UNSPACED_SCRIPTS
 
-# Han and kana, where each character stands alone, and Thai, Lao, Tibetan, Myanmar and Khmer.
-_UNSPACED = f"\u3040-\u30ff{HAN_RANGE}\u0e00-\u109f\u1780-\u17ff"
-_STARTS_WORD = re.compile(rf"[\s{_UNSPACED}]")
-_PIECES = re.compile(rf"\s*(?:[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S)")
+# In a script without spaces, each character counts as a word.
+_STARTS_WORD = regex.compile(rf"[\s{UNSPACED_SCRIPTS}]")
+_PIECES = regex.compile(rf"\s*(?:[{UNSPACED_SCRIPTS}]|[^\W{UNSPACED_SCRIPTS}]+|\S)")
+_WIDE_MARKS = frozenset("，。、？！；：")
 
 
 @dataclass(frozen=True)
 class TimedWord:
-    """Texts join with nothing between them. The punctuation after a word may stand alone."""
+    """A recognised word, or the punctuation after one, and when it was spoken."""
 
     text: str  # with the space before it, if there is one
     start_s: float
@@ -30,18 +32,21 @@ class TimedWord:
 
     @property
     def is_punctuation(self) -> bool:
+        """Whether it has no letter or digit."""
         return not any(character.isalnum() for character in self.text)
 
     def shifted(self, seconds: float) -> "TimedWord":
+        """Return the same word, this many seconds later."""
         return replace(self, start_s=self.start_s + seconds, end_s=self.end_s + seconds)
 
 
 def text_of(words: Iterable[TimedWord]) -> str:
+    """Join words into text. Each already has the space before it."""
     return "".join(word.text for word in words)
 
 
 def joined(pieces: Sequence[TimedWord]) -> TimedWord:
-    """It is as doubtful as its most doubtful piece."""
+    """Join pieces into one word, with the probability of the least likely piece."""
     return TimedWord(
         text_of(pieces),
         pieces[0].start_s,
@@ -52,7 +57,7 @@ def joined(pieces: Sequence[TimedWord]) -> TimedWord:
 
 
 def words_of(pieces: Iterable[TimedWord]) -> tuple[TimedWord, ...]:
-    """A model's tokens as words, and as the punctuation that follows each."""
+    """Group a model's tokens into words. The punctuation after a word becomes an item too."""
     runs: list[list[TimedWord]] = []
     for piece in pieces:
         if not runs or _begins_word(piece.text, after=runs[-1][-1].text):
@@ -60,16 +65,18 @@ def words_of(pieces: Iterable[TimedWord]) -> tuple[TimedWord, ...]:
         runs[-1].append(piece)
     words = []
     for run in runs:
-        length = max((n for n, piece in enumerate(run, 1) if _is_spoken(piece.text)), default=0)
-        if length:
-            words.append(joined(run[:length]))
-        if marks := run[length:]:
+        spoken = len(run)
+        while spoken and not _is_spoken(run[spoken - 1].text):
+            spoken -= 1
+        if spoken:
+            words.append(joined(run[:spoken]))
+        if marks := run[spoken:]:
             words.append(replace(joined(marks), end_s=marks[0].start_s))
     return tuple(words)
 
 
 def spread(text: str, start_s: float, end_s: float) -> tuple[TimedWord, ...]:
-    """Words at an even pace, for a recogniser that does not time them."""
+    """Split text into words at an even pace, for a recogniser that does not time them."""
     text = f" {text}" if text and not _STARTS_WORD.match(text) else text
     pace_s = (end_s - start_s) / max(len(text), 1)
     return words_of(
@@ -85,12 +92,17 @@ def _is_spoken(text: str) -> bool:
 def _begins_word(text: str, after: str) -> bool:
     if text and unicodedata.category(text[0])[0] == "M":  # a vowel sign or a tone mark
         return False
-    after_unspaced = _STARTS_WORD.match(after[-1:].strip()) or after[-1:] in set("，。、？！；：")
-    return bool(_STARTS_WORD.match(text) or (after_unspaced and _is_spoken(text)))
+    if _STARTS_WORD.match(text):
+        return True
+    previous = after[-1:].strip()
+    follows_unspaced = previous in _WIDE_MARKS or bool(_STARTS_WORD.match(previous))
+    return follows_unspaced and _is_spoken(text)
 
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """What a recogniser heard in a clip."""
+
     text: str
     language: str
     tokens: tuple[int, ...] = ()
@@ -99,7 +111,7 @@ class Hypothesis:
     log_probability: float = 0.0  # the mean over its tokens
     state: object = field(default=None, compare=False, repr=False)  # see `Hints.growing`
     doubtful: bool = False  # it looped or is unlikely
-    summary: Tensor | None = field(default=None, compare=False, repr=False)  # of the clip's end
+    summary: Tensor | None = field(default=None, compare=False, repr=False)  # see `Hints`
 
 
 @dataclass(frozen=True)
@@ -123,26 +135,32 @@ NO_HINTS = Hints()
 
 
 class Recogniser(Protocol):
+    """A speech-to-text model. Its methods are scheduler jobs, which yield between short steps."""
+
     languages: tuple[str, ...]
     translates: bool = False
     fingerprint: str = ""  # tells its weights from others', if it gives summaries
 
     def recognise(self, samples: Samples, hints: Hints = NO_HINTS) -> Steps[Hypothesis]:
-        """Up to 30 s of speech."""
+        """Recognise up to 30 s of speech."""
 
     def recognise_all(self, clips: Sequence[Samples], hints: Hints) -> Steps[list[Hypothesis]]:
-        """Several clips, which some recognisers get through sooner together."""
+        """Recognise several clips, which some recognisers do faster as a batch."""
         heard = []
         for clip in clips:
             heard.append((yield from self.recognise(clip, hints)))
         return heard
 
     def on_one_thread(self) -> "Recogniser | None":
-        """A copy that several threads may use at once, if there can be one. It may load here."""
+        """Return a single-threaded copy that several threads may use at once, if there can be one.
+
+        The first call may block while the copy loads.
+        """
         return None
 
 
 def language_code(tag: str, recogniser: Recogniser) -> str:
+    """Return the recogniser's code for a language tag, or raise `InputError` if it lacks it."""
     code = spoken_code(tag)
     if code not in recogniser.languages:
         known = ", ".join(sorted(recogniser.languages))

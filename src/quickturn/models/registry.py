@@ -1,4 +1,8 @@
-"""The model registry."""
+"""The model registry: which model does each job, for each language.
+
+A model is chosen, downloaded and loaded on first use. Ask the registry for it each time rather
+than keeping it, so that the memory budget can unload it while it is idle.
+"""
 
 import logging
 import time
@@ -6,11 +10,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from quickturn.models import self_checks
+from quickturn.models.batching import BatchedTranslator, SentenceBatcher
 from quickturn.models.chat import ChatModel, Message
+from quickturn.models.chat_translator import ChatTranslator
 from quickturn.models.embedder import Embedder
 from quickturn.models.loader import (
     CheckFunction,
@@ -21,7 +27,7 @@ from quickturn.models.loader import (
     public_id,
     sharing_instances,
 )
-from quickturn.models.onnx import session
+from quickturn.models.onnx.session import use_provider
 from quickturn.models.pairs import (
     OWN_CHAT,
     describe_missing,
@@ -35,7 +41,7 @@ from quickturn.models.ppocr import PpOcr
 from quickturn.models.recogniser import Recogniser, language_code
 from quickturn.models.silero import Silero
 from quickturn.models.store import ChosenModel, ModelJob, ModelStore, SelfCheck
-from quickturn.models.store.families import load_recogniser, load_voice
+from quickturn.models.store.families import load_recogniser, load_translation, load_voice
 from quickturn.models.translator import Pair, SourceSentence, Translator
 from quickturn.models.turn_end import SmartTurn, TurnEndModel, shipped_models
 from quickturn.models.voice import Voice
@@ -46,57 +52,299 @@ from quickturn.runtime.settings import Settings
 from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.text.languages import base_code, spoken_code
 
-if TYPE_CHECKING:
-    from quickturn.models.batching import SentenceBatcher
+T = TypeVar("T")
+_TranslatorGetter: TypeAlias = Callable[[], Awaitable[Translator]]
 
-
-class Recognisers:
-    def __init__(self, settings: Settings, loader: ModelLoader, threads: int) -> None:
-        self._settings, self._loader = settings, loader
-        self._load = sharing_instances(lambda path: load_recogniser(path, threads))
-
-    async def get(self, tags: Sequence[str], *, to_english: bool) -> Recogniser:
-        usual = self._settings.languages
-        if set(map(spoken_code, tags)) <= set(map(spoken_code, usual)):
-            tags = usual  # the model that is warm will do
-        recogniser = await self._choose(self._loader.store.deciding("recognition", tags))
-        return await self._choose(None) if to_english and not recogniser.translates else recogniser
-
-    async def _choose(self, languages: str | None) -> Recogniser:
-        named, check = self._settings.asr, self_checks.recognition
-        return (await self._loader.choose("recognition", named, languages, self._load, check)).model
-
-
-VOICE_RETRY_S = 60  # a voice that could not be had is not sought again for every sentence
+VOICE_RETRY_S = 60  # so that a voice that failed to download is not sought for every sentence
 
 _log = logging.getLogger("quickturn")
 
 
-class Voices:
+@dataclass(frozen=True)
+class InputModels:
+    """The models that listen to a conversation."""
+
+    recogniser: Recogniser
+    voice_activity: Silero
+    smart_turn: SmartTurn
+    turn_models: tuple[TurnEndModel, ...]  # those that fit the recogniser, the user's own first
+
+    def turn_model(self, language: str) -> TurnEndModel | None:
+        """Return the first end-of-turn model that was trained on the language, if any."""
+        return next((model for model in self.turn_models if language in model.languages), None)
+
+
+class ModelRegistry:
+    """All the models of one engine.
+
+    A `named` argument is an experiment's model, which takes the place of the one in the settings.
+    """
+
+    def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
+        use_provider(settings.provider, settings.cache)
+        self.settings = settings
+        self.scheduler = scheduler
+        self.store = ModelStore(settings)
+        self.budget = MemoryBudget(settings.memory_budget_mb)
+        self.threads = settings.threads or default_threads()
+        self._language = base_code(settings.languages[0]) if settings.languages else None
+        self._loader = ModelLoader(self.store, scheduler, self.budget)
+        self._load_recogniser = sharing_instances(partial(load_recogniser, threads=self.threads))
+        self._voices = _Voices(settings, self._loader, self.threads)
+        self._translators = _Translators(settings, self._loader, self.threads, self._choose_chat)
+        self._experiment_translators: dict[str, _Translators] = {}
+
+    # Listening
+
+    async def recogniser(self, *languages: str, to_english: bool = False) -> Recogniser:
+        """Return the recogniser for speech in any of `languages`, by default the settings'."""
+        usual = self.settings.languages
+        if set(map(spoken_code, languages)) <= set(map(spoken_code, usual)):
+            languages = usual  # the model that is already warm will do
+        decisive = self.store.deciding("recognition", languages)
+        recogniser = await self._choose_recogniser(decisive)
+        if to_english and not recogniser.translates:
+            return await self._choose_recogniser(None)
+        return recogniser
+
+    async def voice_activity(self) -> Silero:
+        """Return the voice activity detector."""
+        return await self._choose("voice_activity", Silero, self_checks.voice_activity)
+
+    async def input_models(self, *languages: str) -> InputModels:
+        """Return all the models that listen to a conversation in any of `languages`."""
+        if self.settings.voice and not (languages or self.settings.languages):
+            voice = await self.voice()
+            languages = (voice.language,)
+        load = partial(SmartTurn, threads=self.threads)
+        smart_turn = await self._choose("turn_end", load, self_checks.turn_end)
+        recogniser = await self.recogniser(*languages)
+        turn_models = self._turn_models(recogniser, languages or self.settings.languages)
+        return InputModels(recogniser, await self.voice_activity(), smart_turn, turn_models)
+
+    # Speaking
+
+    def voices(self) -> list[str]:
+        """List the default voice, then the catalog's other voices that have been downloaded."""
+        return self._voices.names()
+
+    async def voice(self, name: str | None = None) -> Voice:
+        """Return one of `voices()`. Any other name is refused, so a request cannot pick a file."""
+        return await self._voices.get(name)
+
+    async def voice_for(self, language: str) -> Voice | None:
+        """Return the settings' voice if it speaks the language, else the catalog's, else None."""
+        return await self._voices.for_language(language)
+
+    async def voice_to_read(self, name: str | None, language: str | None) -> Voice:
+        """Return the named voice, else that of the language, else the default one."""
+        if name or not language:
+            return await self.voice(name)
+        if voice := await self.voice_for(language):
+            return voice
+        raise InputError(
+            f"No voice for {language[:20]!r} is in the catalog or can be downloaded. Name one.",
+            code="unsupported_language",
+        )
+
+    async def second_voice(self, voice: Voice, *languages: str) -> Voice | None:
+        """Return a voice for the script that `voice` cannot read: Chinese, or else not Chinese.
+
+        There is one only if `languages` or the settings name a language in that script.
+        """
+        for code in map(spoken_code, [*languages, *self.settings.languages]):
+            if (code == "zh") != (voice.language == "zh"):
+                return await self.voice_for(code)
+        return None
+
+    # Chat and tools
+
+    async def chat(self, named: str | None = None) -> ChatModel:
+        """Return the chat model, which is remote if its name is a URL."""
+        chosen = await self._choose_chat(named or self.settings.llm)
+        return chosen.model
+
+    def chat_id(self, named: str | None = None) -> str:
+        """Return the chat model's id as clients see it, or "" until it has loaded."""
+        registered = self._loader.loaded.get(("chat", named or self.settings.llm or self._language))
+        return public_id(registered.id) if registered else ""
+
+    async def embedder(self, language: str | None = None) -> Embedder:
+        """Return the sentence embedder. English alone gets the smaller model."""
+        codes = map(base_code, [language] if language else self.settings.languages)
+        code = next((code for code in codes if code != "en"), "en")
+        chosen = await self._loader.choose(
+            "embedding", self.settings.embedder, code, Embedder, self_checks.embedding
+        )
+        return chosen.model
+
+    # Translation
+
+    async def translator(self, source: str, target: str, named: str | None = None) -> Translator:
+        """Return the translator for one of `translation_pairs()`."""
+        return await self._translators_of(named).get((source, target))
+
+    def translation_pairs(self, named: str | None = None) -> set[Pair] | None:
+        """Return the pairs that need no pivot language, or None if the model takes any pair."""
+        return self._translators_of(named).pairs()
+
+    def loaded_pairs(self) -> list[Pair]:
+        """List the pairs that the settings' translator has loaded so far."""
+        return list(self._translators.loaded)
+
+    async def ocr(self) -> PpOcr:
+        """Return the model that finds and reads text in images."""
+        return await self._choose("ocr", partial(PpOcr, threads=self.threads), self_checks.ocr)
+
+    # Life cycle
+
+    def in_use(self) -> list[ModelStatus]:
+        """Describe every model that has been chosen so far."""
+        return self._loader.in_use()
+
+    async def warm(self) -> None:
+        """Load the models that the settings call for and run each once, as a first run is slow."""
+        if self.settings.only in (None, "talk"):
+            await self._warm_conversation()
+        if warms_translation(self.settings):
+            await self._translators.warm()
+
+    def release(self, named: str) -> None:
+        """Forget an experiment's model. It is freed when its last reply ends."""
+        if named not in (self.settings.llm, self.settings.translator):
+            self._experiment_translators.pop(named, None)
+            self._loader.release(named)
+
+    def close(self) -> None:
+        """Close and forget every model."""
+        self._loader.close()
+        self._translators.loaded.clear()
+        self._experiment_translators.clear()
+
+    async def _warm_conversation(self) -> None:
+        if self.settings.upstream:  # the upstream model hears and speaks; we only time the turns
+            await self.voice_activity()
+            return
+        chat = await self.chat()
+        voice = await self.voice()
+        input_models = await self.input_models()
+        for tag in self.settings.languages:
+            language_code(tag, input_models.recogniser)  # refuses a language that it lacks
+        await self_checks.recognition(input_models.recogniser, SelfCheck(), self.scheduler)
+        await self_checks.turn_end(input_models.smart_turn, SelfCheck(), self.scheduler)
+        for each in filter(None, [voice, await self.second_voice(voice)]):
+            await self_checks.speech(each, SelfCheck(input="1, 2."), self.scheduler)
+        opening = [Message("system", self.settings.instructions), Message("user", "")]
+        await chat.prefill(opening, Urgency.AHEAD)
+
+    async def _choose(self, job: ModelJob, load: Callable[[Path], T], check: CheckFunction[T]) -> T:
+        chosen = await self._loader.choose(job, None, self._language, load, check)
+        return chosen.model
+
+    async def _choose_recogniser(self, languages: str | None) -> Recogniser:
+        named = self.settings.asr
+        chosen = await self._loader.choose(
+            "recognition", named, languages, self._load_recogniser, self_checks.recognition
+        )
+        return chosen.model
+
+    async def _choose_chat(self, named: str | None) -> ChosenModel[ChatModel]:
+        if named and is_url(named):
+            return await self._remote_chat(named)
+        from quickturn.models.llama.model import LocalChat  # translation alone needs no jinja2
+
+        load = partial(
+            LocalChat,
+            scheduler=self.scheduler,
+            context_tokens=self.settings.context_tokens,
+            speculation=self.settings.speculation,
+            instructions=self.settings.instructions,
+            threads=self.threads,
+        )
+        return await self._loader.choose("chat", named, self._language, load, self_checks.chat)
+
+    async def _remote_chat(self, url: str) -> ChosenModel[ChatModel]:
+        loaded = self._loader.loaded
+        if ("chat", url) not in loaded:
+            from quickturn.models.remote import RemoteChat  # httpx is slow to import
+
+            settings = self.settings
+            if is_url(settings.llm) and settings.llm != url:
+                remote = RemoteChat(url, None, None)  # the settings' key is for another server
+            else:
+                key = settings.llm_api_key.get_secret_value() if settings.llm_api_key else None
+                remote = RemoteChat(url, settings.llm_model, key)
+            loaded["chat", url] = RegisteredModel(await remote.find_model(), None, lambda: remote)
+        registered = loaded["chat", url]
+        return ChosenModel(registered.id, registered.model())
+
+    @cached_property
+    def _own_turn_model(self) -> TurnEndModel | None:
+        return TurnEndModel.load(self.settings.turn_model) if self.settings.turn_model else None
+
+    def _turn_models(self, recogniser: Recogniser, tags: Sequence[str]) -> tuple[TurnEndModel, ...]:
+        """Return the end-of-turn models that fit the recogniser, the user's own first."""
+        own = self._own_turn_model
+        shipped = shipped_models(recogniser.fingerprint)
+        if own and own.fingerprint == recogniser.fingerprint:
+            return (own, *shipped)
+        if own and (not tags or set(map(spoken_code, tags)) & set(own.languages)):
+            raise InputError(
+                f"{self.settings.turn_model} was trained for {own.recogniser}, and another "
+                "recogniser is in use. Set asr to that one, or train it again."
+            )
+        return shipped
+
+    def _translators_of(self, named: str | None) -> "_Translators":
+        if not named or named == self.settings.translator:
+            return self._translators
+        if named not in self._experiment_translators:
+            settings = self.settings.model_copy(update={"translator": named})
+            translators = _Translators(settings, self._loader, self.threads, self._choose_chat)
+            self._experiment_translators[named] = translators
+        return self._experiment_translators[named]
+
+
+class _Voices:
+    """Picks the voice: the default one, one that a request names, or one for a language."""
+
     def __init__(self, settings: Settings, loader: ModelLoader, threads: int) -> None:
-        self._loader, self._store, self._named = loader, loader.store, settings.voice
-        self._languages = [spoken_code(tag) for tag in settings.languages]
-        listed = self._store.first_listed("speech", self._languages)
-        self._language = listed or next(iter(self._languages), "en")
-        self._load = sharing_instances(lambda folder: load_voice(folder, threads))
-        self._failed_s: dict[str, float] = {}
+        self._loader = loader
+        self._store = loader.store
+        self._named = settings.voice
+        languages = [spoken_code(tag) for tag in settings.languages]
+        listed = self._store.first_listed("speech", languages)
+        self._language = listed or next(iter(languages), "en")
+        self._load = sharing_instances(partial(load_voice, threads=threads))
+        self._failed_s: dict[str, float] = {}  # when each language's voice last failed to load
+
+    def names(self) -> list[str]:
+        cached = self._store.cached("speech")
+        entries = [entry for entry in self._store.entries("speech") if entry.id in cached]
+        speakers = [f"{entry.id}:{speaker}" for entry in entries for speaker in entry.speakers]
+        return list(dict.fromkeys([self._default_name(), *cached, *speakers]))
 
     async def get(self, name: str | None) -> Voice:
         if name in (self._default_name(), self._named):
             name = None
         if name and name not in self.names():
-            await self._choose(self._named, self._language)  # its first use pulls its speakers
-            if name not in (names := self.names()):
+            # It may be a speaker of the default voice, which is listed only once downloaded.
+            await self._choose(self._named, self._language)
+            names = self.names()
+            if name not in names:
                 raise InputError(f"There is no voice {name!r}. There are: {', '.join(names)}.")
         return await self._choose(name or self._named, self._language)
 
     async def for_language(self, tag: str) -> Voice | None:
         language = spoken_code(tag)
-        if self._named and (named := await self.get(None)).language == language:
-            return named
+        if self._named:
+            default = await self.get(None)
+            if default.language == language:
+                return default
         if not self._store.first_listed("speech", [language]):
             return None
-        if time.monotonic() < self._failed_s.get(language, -VOICE_RETRY_S) + VOICE_RETRY_S:
+        failed_s = self._failed_s.get(language)
+        if failed_s is not None and time.monotonic() < failed_s + VOICE_RETRY_S:
             return None
         try:
             return await self._choose(None, language)
@@ -105,60 +353,53 @@ class Voices:
             _log.warning("There is no voice for '%s'. %s", language, error)
             return None
 
-    async def second(self, voice: Voice, tags: Sequence[str]) -> Voice | None:
-        codes = [*map(spoken_code, tags), *self._languages]
-        other = next((code for code in codes if (code == "zh") != (voice.language == "zh")), None)
-        return await self.for_language(other) if other else None
-
-    def names(self) -> list[str]:
-        cached = self._store.cached("speech")
-        entries = [entry for entry in self._store.entries("speech") if entry.id in cached]
-        speakers = [f"{entry.id}:{speaker}" for entry in entries for speaker in entry.speakers]
-        return list(dict.fromkeys([self._default_name(), *cached, *speakers]))
-
     def _default_name(self) -> str:
-        chosen = self._loader.loaded.get(("speech", self._named or self._language))
-        return public_id(chosen.id) if chosen else "default"
+        registered = self._loader.loaded.get(("speech", self._named or self._language))
+        return public_id(registered.id) if registered else "default"
 
     async def _choose(self, named: str | None, language: str) -> Voice:
-        choice = await self._loader.choose(
+        chosen = await self._loader.choose(
             "speech", named, language, self._load, self_checks.speech
         )
-        speaker = self._store.speaker(choice.id)
-        return choice.model.speaking_as(speaker) if speaker else choice.model
+        speaker = self._store.speaker(chosen.id)
+        return chosen.model.speaking_as(speaker) if speaker else chosen.model
 
 
-class Translators:
+class _Translators:
+    """Picks the translator for each pair: a translation model, or else a chat model."""
+
     def __init__(
         self,
         settings: Settings,
         loader: ModelLoader,
         threads: int,
-        chat: Callable[[str | None], Awaitable[ChosenModel[ChatModel]]],
+        choose_chat: Callable[[str | None], Awaitable[ChosenModel[ChatModel]]],
     ) -> None:
-        self._settings, self._loader, self._chat = settings, loader, chat
-        # How each is had again. Holding the translator itself would keep its model from unloading.
-        self.loaded: dict[Pair, Callable[[], Awaitable[Translator]]] = {}
-        self._chatting: WeakValueDictionary[Pair, Translator] = WeakValueDictionary()
-        self._load_batcher = sharing_instances(
-            partial(_batcher, threads, loader.scheduler)
-        )  # T5 has several
+        self._settings = settings
+        self._loader = loader
+        self._choose_chat = choose_chat
+        # Getters, because holding a translator itself would keep its model from being unloaded.
+        self.loaded: dict[Pair, _TranslatorGetter] = {}
+        self._chat_translators: WeakValueDictionary[Pair, Translator] = WeakValueDictionary()
+        # One T5 model serves several pairs.
+        self._load = sharing_instances(partial(_load_batcher, threads, loader.scheduler))
 
     async def get(self, pair: Pair) -> Translator:
-        load = self.loaded.get(pair) or await self._find(pair)
-        translator = await load()
-        self.loaded[pair] = load
+        getter = self.loaded.get(pair) or await self._find(pair)
+        translator = await getter()
+        self.loaded[pair] = getter
         return translator
 
     def pairs(self) -> set[Pair] | None:
         return None if self._offered is None else set(self._offered)
 
     async def warm(self) -> None:
-        """A pair that cannot be had is reported, and stops the start only if no other can."""
-        settings, failures = self._settings, []
-        if settings.translator and not is_chat_address(settings.translator):
-            await in_daemon_thread(self._prepare)
-        for pairs in starting_pairs(settings.translator, settings.languages, self._loader.store):
+        """Load and run the starting pairs. A failure is logged, and raised only if all fail."""
+        named = self._settings.translator
+        if named and not is_chat_address(named):
+            await in_daemon_thread(self._learn_pairs)
+        failures = []
+        for pairs in starting_pairs(named, self._settings.languages, self._loader.store):
             for pair in pairs:
                 try:
                     translator = await self.get(pair)
@@ -172,263 +413,62 @@ class Translators:
                 return
         raise failures[0]
 
-    def close(self) -> None:
-        self.loaded.clear()
-
     @cached_property
     def _offered(self) -> dict[Pair, str | None] | None:
         return offered_pairs(self._settings.translator, self._loader.store)
 
-    def _prepare(self) -> None:
-        """What a repository translates is known only once it has been downloaded."""
-        if (named := self._settings.translator) and self._offered is None:
+    def _learn_pairs(self) -> None:
+        """Download the named model if only its files can tell which pairs it has."""
+        named = self._settings.translator
+        if named and self._offered is None:
             self._loader.store.path(named)
             self._offered = offered_pairs(named, self._loader.store)
 
-    async def _find(self, pair: Pair) -> Callable[[], Awaitable[Translator]]:
+    async def _find(self, pair: Pair) -> _TranslatorGetter:
         named = self._settings.translator
-        chatting = is_chat_address(named)
-        if named and not chatting:
-            await in_daemon_thread(self._prepare)
+        is_chat = is_chat_address(named)
+        if named and not is_chat:
+            await in_daemon_thread(self._learn_pairs)
             takes_pair = self._offered is None or self._offered.get(pair) == named
-            chatting = takes_pair and self._loader.store.job(named) == "chat"
-        if chatting:
-            return partial(self._by_chat, pair, self._settings.llm if named == OWN_CHAT else named)
+            is_chat = takes_pair and self._loader.store.job(named) == "chat"
+        if is_chat:
+            chat_name = self._settings.llm if named == OWN_CHAT else named
+            return partial(self._chat_translator, pair, chat_name)
         if self._offered is not None:
             if pair not in self._offered:
                 raise InputError(describe_missing(pair, self._offered), code="unsupported_language")
             named = self._offered[pair]
-        return await self._by_model(pair, named)
+        return await self._model_getter(pair, named)
 
-    async def _by_chat(self, pair: Pair, named: str | None) -> Translator:
-        from quickturn.models.chat_translator import ChatTranslator
+    async def _chat_translator(self, pair: Pair, named: str | None) -> Translator:
+        chat = await self._choose_chat(named)
+        translator = self._chat_translators.get(pair)  # shared, so that its callers take turns
+        if translator is None:
+            translator = ChatTranslator(chat.model, public_id(chat.id), *pair)
+            translator = self._chat_translators.setdefault(pair, translator)
+        return translator
 
-        chat = await self._chat(named)
-        translator = self._chatting.get(pair)  # its callers take turns
-        return translator or self._chatting.setdefault(
-            pair, ChatTranslator(chat.model, public_id(chat.id), *pair)
-        )
+    async def _model_getter(self, pair: Pair, named: str | None) -> _TranslatorGetter:
+        """Load the pair's translation model, and note any fallback that it took."""
+        direction = ">".join(pair)
+        check = partial(self_checks.translation, pair)
+        choose = partial(self._loader.choose, "translation", named, direction, self._load, check)
+        chosen = await choose()
+        model = chosen.model.model
+        model.check_pair(pair)
+        if chosen.fallback:
+            self._loader.store.retry_first_choices()
+        if model.fallback and model.fallback not in (chosen.fallback or ""):
+            reasons = " ".join(filter(None, [chosen.fallback, model.fallback]))
+            self._loader.loaded["translation", named or direction].fallback = reasons
+        name = public_id(chosen.id)
 
-    async def _by_model(self, pair: Pair, named: str | None) -> Callable[[], Awaitable[Translator]]:
-        from quickturn.models.batching import BatchedTranslator
+        async def get() -> Translator:
+            batcher = (await choose()).model
+            return BatchedTranslator(name, pair, batcher)
 
-        loader, check, direction = (
-            self._loader,
-            partial(self_checks.translation, pair),
-            ">".join(pair),
-        )
-        choose = partial(loader.choose, "translation", named, direction, self._load_batcher, check)
-        choice = await choose()
-        choice.model.model.check_pair(pair)
-        if choice.fallback:
-            loader.store.retry_first_choices()
-        if (standby := choice.model.model.fallback) and standby not in (choice.fallback or ""):
-            reasons = " ".join(filter(None, [choice.fallback, standby]))
-            loader.loaded["translation", named or direction].fallback = reasons
-        name = public_id(choice.id)
-
-        async def load() -> Translator:
-            return BatchedTranslator(name, pair, (await choose()).model)
-
-        return load
+        return get
 
 
-def _batcher(threads: int, scheduler: Scheduler, folder: Path) -> "SentenceBatcher":
-    from quickturn.models.batching import SentenceBatcher
-    from quickturn.models.store.families import load_translation
-
+def _load_batcher(threads: int, scheduler: Scheduler, folder: Path) -> SentenceBatcher:
     return SentenceBatcher(load_translation(folder, threads), scheduler)
-
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class InputModels:
-    """The models that listen to a conversation."""
-
-    recogniser: Recogniser
-    voice_activity: Silero
-    smart_turn: SmartTurn
-    turn_models: tuple[TurnEndModel, ...]  # those that fit the recogniser, the user's own first
-
-    def turn_model(self, language: str) -> TurnEndModel | None:
-        return next((model for model in self.turn_models if language in model.languages), None)
-
-
-class ModelRegistry:
-    def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
-        self.settings, self.scheduler = settings, scheduler
-        session.use_provider(settings.provider, settings.cache)
-        self.store = ModelStore(settings)
-        self.budget = MemoryBudget(settings.memory_budget_mb)
-        self.threads = settings.threads or default_threads()
-        self._language = next(map(base_code, settings.languages), None)
-        self._loader = ModelLoader(self.store, scheduler, self.budget)
-        self._recognisers = Recognisers(settings, self._loader, self.threads)
-        self._voices = Voices(settings, self._loader, self.threads)
-        self._translators = Translators(settings, self._loader, self.threads, self._chat)
-        self._others: dict[str, Translators] = {}
-
-    async def recogniser(self, *languages: str, to_english: bool = False) -> Recogniser:
-        """The model for speech in any of `languages`, which default to those of the settings."""
-        return await self._recognisers.get(languages, to_english=to_english)
-
-    async def voice_activity(self) -> Silero:
-        return await self._model("voice_activity", None, Silero, self_checks.voice_activity)
-
-    async def input_models(self, *languages: str) -> InputModels:
-        if self.settings.voice and not (languages or self.settings.languages):
-            languages = ((await self.voice()).language,)
-        load = partial(SmartTurn, threads=self.threads)
-        smart_turn = await self._model("turn_end", None, load, self_checks.turn_end)
-        recogniser = await self.recogniser(*languages)
-        turn_models = self._turn_models(recogniser, languages or self.settings.languages)
-        return InputModels(recogniser, await self.voice_activity(), smart_turn, turn_models)
-
-    async def voice(self, name: str | None = None) -> Voice:
-        """`name` is one of `voices`, so that a request can never pick a file or a download."""
-        return await self._voices.get(name)
-
-    async def voice_to_read(self, name: str | None, language: str | None) -> Voice:
-        """The named voice, else that of the language, else the default one."""
-        if name or not language:
-            return await self.voice(name)
-        if voice := await self.voice_for(language):
-            return voice
-        raise InputError(
-            f"No voice for {language[:20]!r} is in the catalog or can be downloaded. Name one.",
-            code="unsupported_language",
-        )
-
-    async def second_voice(self, voice: Voice, *languages: str) -> Voice | None:
-        """For the script that `voice` cannot read, if these languages or the settings' have it."""
-        return await self._voices.second(voice, languages)
-
-    async def voice_for(self, language: str) -> Voice | None:
-        """The settings' voice if it speaks the language, else the catalog's, else None."""
-        return await self._voices.for_language(language)
-
-    async def ocr(self) -> PpOcr:
-        return await self._model("ocr", None, partial(PpOcr, threads=self.threads), self_checks.ocr)
-
-    async def chat(self, named: str | None = None) -> ChatModel:
-        """`named` is an experiment's model, in place of the settings' own."""
-        return (await self._chat(named or self.settings.llm)).model
-
-    def chat_id(self, named: str | None = None) -> str:
-        """Empty until it has loaded."""
-        choice = self._loader.loaded.get(("chat", named or self.settings.llm or self._language))
-        return public_id(choice.id) if choice else ""
-
-    def release(self, named: str) -> None:
-        """Forget an experiment's model. It is freed when its last reply ends."""
-        if named not in (self.settings.llm, self.settings.translator):
-            self._others.pop(named, None)
-            self._loader.release(named)
-
-    async def embedder(self, language: str | None = None) -> Embedder:
-        """Only tools need one. English gets the smaller model, unless other languages are set."""
-        codes = map(base_code, [language] if language else self.settings.languages)
-        code = next((code for code in codes if code != "en"), "en")
-        named = self.settings.embedder
-        choice = await self._loader.choose(
-            "embedding", named, code, Embedder, self_checks.embedding
-        )
-        return choice.model
-
-    async def translator(self, source: str, target: str, named: str | None = None) -> Translator:
-        """The model for one of `translation_pairs`."""
-        return await self._translators_of(named).get((source, target))
-
-    def translation_pairs(self, named: str | None = None) -> set[Pair] | None:
-        """The pairs that need no pivot, or None for any pair."""
-        return self._translators_of(named).pairs()
-
-    def loaded_pairs(self) -> list[Pair]:
-        return list(self._translators.loaded)
-
-    def voices(self) -> list[str]:
-        """The default voice, then the catalog's other voices that have been pulled."""
-        return self._voices.names()
-
-    def in_use(self) -> list[ModelStatus]:
-        return self._loader.in_use()
-
-    async def warm(self) -> None:
-        """The first run of a model is slow, and no user should be the one to wait for it."""
-        if self.settings.only in (None, "talk"):
-            await self._warm_conversation()
-        if warms_translation(self.settings):
-            await self._translators.warm()
-
-    def close(self) -> None:
-        self._loader.close()
-        self._translators.close()
-        self._others.clear()
-
-    @cached_property
-    def _own_turn_model(self) -> TurnEndModel | None:
-        return TurnEndModel.load(self.settings.turn_model) if self.settings.turn_model else None
-
-    def _turn_models(self, recogniser: Recogniser, tags: Sequence[str]) -> tuple[TurnEndModel, ...]:
-        own, shipped = self._own_turn_model, shipped_models(recogniser.fingerprint)
-        if own and own.fingerprint == recogniser.fingerprint:
-            return (own, *shipped)
-        if own and (not tags or set(map(spoken_code, tags)) & set(own.languages)):
-            raise InputError(
-                f"{self.settings.turn_model} was trained for {own.recogniser}, and another "
-                "recogniser is in use. Set asr to that one, or train it again."
-            )
-        return shipped
-
-    def _translators_of(self, named: str | None) -> Translators:
-        if not named or named == self.settings.translator:
-            return self._translators
-        if named not in self._others:
-            settings = self.settings.model_copy(update={"translator": named})
-            self._others[named] = Translators(settings, self._loader, self.threads, self._chat)
-        return self._others[named]
-
-    async def _warm_conversation(self) -> None:
-        if self.settings.upstream:  # which hears and speaks; we only time the turns
-            await self.voice_activity()
-            return
-        chat, voice, input_models = await self.chat(), await self.voice(), await self.input_models()
-        for tag in self.settings.languages:
-            language_code(tag, input_models.recogniser)
-        await self_checks.recognition(input_models.recogniser, SelfCheck(), self.scheduler)
-        await self_checks.turn_end(input_models.smart_turn, SelfCheck(), self.scheduler)
-        for each in filter(None, [voice, await self.second_voice(voice)]):
-            await self_checks.speech(each, SelfCheck(input="1, 2."), self.scheduler)
-        opening = [Message("system", self.settings.instructions), Message("user", "")]
-        await chat.prefill(opening, Urgency.AHEAD)
-
-    async def _chat(self, named: str | None) -> ChosenModel[ChatModel]:
-        settings, loaded = self.settings, self._loader.loaded
-        if not is_url(named):
-            from quickturn.models.llama.model import LocalChat
-
-            load = partial(
-                LocalChat,
-                scheduler=self.scheduler,
-                context_tokens=settings.context_tokens,
-                speculation=settings.speculation,
-                instructions=settings.instructions,
-                threads=self.threads,
-            )
-            return await self._loader.choose("chat", named, self._language, load, self_checks.chat)
-        if ("chat", named) not in loaded:
-            from quickturn.models.remote import RemoteChat  # httpx is slow to import
-
-            model, key = settings.llm_model, settings.llm_api_key
-            if is_url(settings.llm) and settings.llm != named:  # they are the other server's
-                model, key = None, None
-            remote = RemoteChat(str(named), model, key.get_secret_value() if key else None)
-            loaded["chat", named] = RegisteredModel(await remote.find_model(), None, lambda: remote)
-        return ChosenModel(loaded["chat", named].id, loaded["chat", named].model())
-
-    async def _model(
-        self, job: ModelJob, named: str | None, load: Callable[[Path], T], check: CheckFunction[T]
-    ) -> T:
-        return (await self._loader.choose(job, named, self._language, load, check)).model

@@ -1,4 +1,7 @@
-"""Known inputs."""
+"""Known inputs, for self-checks and for the measurements that builders make.
+
+The sentences are model-written.
+"""
 
 from pathlib import Path
 
@@ -8,6 +11,7 @@ from quickturn.audio.samples import Samples
 
 
 def sample_speech() -> Samples:
+    """Return the clip "What's the weather?", spoken by the public-domain LJSpeech voice."""
     from quickturn.audio.files import read_audio  # FFmpeg, which translation does without
 
     return np.concatenate(list(read_audio(Path(__file__).with_name("sample_speech.flac"))))
@@ -61,5 +65,8 @@ CHINESE = (
 
 
 def check_sentences(language: str) -> tuple[str, ...]:
-    """A model from a third language gets English: two engines should agree on any input."""
+    """Return the sentences on which to check a translator from this language.
+
+    A third language gets the English ones, since two engines should agree on any input.
+    """
     return CHINESE if language.startswith("zh") else ENGLISH

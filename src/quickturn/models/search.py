@@ -1,4 +1,7 @@
-"""Greedy and beam search."""
+"""Greedy and beam search over a decoder's logits, for Whisper and the translation models.
+
+Greedy search verifies a draft in one pass. Both stop a loop as soon as it shows.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,16 +15,16 @@ from quickturn.runtime.scheduler import Steps
 # People repeat themselves too, so only this much of one pattern counts as a loop.
 LOOP_REPEATS = 4
 LOOP_TOKENS = 20
-REJOIN_TOKENS = 5
+REJOIN_TOKENS = 5  # how far into a draft the output may pick it up again
 
 
 @dataclass(eq=False)
 class DecodeRow:
-    """One output in the making."""
+    """One output sequence being decoded: a row of the decoder's batch."""
 
-    end: int
-    limit: int
-    draft: list[int] = field(default_factory=list)
+    end: int  # the token that finishes it
+    limit: int  # the most tokens that it may have
+    draft: list[int] = field(default_factory=list)  # a guess at the tokens still to come
     slot: int = 0  # where the decoder keeps its state
     shortlist: Tensor | None = None  # the token of each column of logits, if not its number
     tokens: list[int] = field(default_factory=list)
@@ -33,6 +36,7 @@ class DecodeRow:
     looped: bool = False
 
     def add(self, column: int) -> int:
+        """Append and return the token of a column of logits. An end or a loop finishes the row."""
         token = column if self.shortlist is None else self.shortlist.item(column)
         if token == self.end:
             self.finished = True
@@ -45,7 +49,7 @@ class DecodeRow:
         return token
 
     def accept(self, columns: Sequence[int]) -> int:
-        """Take the best columns up to the first wrong guess, and say how many that is."""
+        """Add the best column of each place, up to the first wrong guess. Return how many."""
         for taken, column in enumerate(columns, 1):
             token = self.add(column)
             if self.finished or taken > len(self.guesses) or token != self.guesses[taken - 1]:
@@ -60,17 +64,20 @@ class DecodeRow:
             self.guesses = self.draft[self.draft.index(token) + 1 :]
             self.draft = self.guesses.copy() or self.draft
         elif token in self.copies:
-            self.guesses, self.draft = self.copies[token].copy(), self.copies[token].copy()
+            self.guesses = self.copies[token].copy()
+            self.draft = self.copies[token].copy()
         return taken
 
 
 class BatchDecoder(Protocol):
+    """A decoder that scores the next token of several rows at once."""
+
     def scores(self, rows: Sequence[DecodeRow]) -> Steps[Tensor]:
-        """Logits by row, then by place: after its tokens, and after as many guesses as suit."""
+        """Return logits by row, then by place: after its tokens, and after some of its guesses."""
 
 
 def decode_rows(decoder: BatchDecoder, rows: Sequence[DecodeRow]) -> Steps[None]:
-    """Finish each row. The result is the same for any draft; a good one makes it come sooner."""
+    """Finish each row greedily. Any draft gives the same result; a good one gives it sooner."""
     live = list(rows)
     for row in live:
         row.guesses = row.draft.copy()
@@ -88,13 +95,14 @@ def decode_rows(decoder: BatchDecoder, rows: Sequence[DecodeRow]) -> Steps[None]
 
 
 def log_softmax(logits: Tensor) -> Tensor:
+    """Turn logits into log probabilities along the last axis."""
     shifted: Tensor = logits - logits.max(-1, keepdims=True)
     shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
     return shifted
 
 
 def _looping_tokens(tokens: Sequence[int]) -> int:
-    """How many tokens at the end only repeat a pattern, or 0 if there is no loop."""
+    """Count the tokens at the end that only repeat a pattern. It is 0 if there is no loop."""
     if len(tokens) < LOOP_TOKENS or tokens.count(tokens[-1]) < LOOP_REPEATS:
         return 0
     for period in range(1, len(tokens) // LOOP_REPEATS + 1):
@@ -115,7 +123,9 @@ class _Beam:
     finished: dict[DecodeRow, float] = field(default_factory=dict)
 
     def advance(self, logits: Tensor) -> None:
-        parents, totals = list(self.live), np.array(list(self.live.values()), np.float32)
+        """Extend the live rows by a token, and keep the best `width` of the results."""
+        parents = list(self.live)
+        totals = np.array(list(self.live.values()), np.float32)
         scores = (log_softmax(logits) + totals[:, None]).ravel()
         # Each parent can end once, so twice the width always leaves enough that go on.
         count = min(2 * self.width, len(scores))
@@ -135,14 +145,14 @@ class _Beam:
             self.live = {}
 
     def ranked(self) -> list[DecodeRow]:
-        """By log probability a token, or the shortest would always win."""
+        """Sort the finished rows by mean log probability. By the sum, the shortest would win."""
         return sorted(self.finished, key=lambda row: (row.looped, -self.finished[row]))
 
 
 def search_beams(
     decoder: BatchDecoder, rows: Sequence[DecodeRow], width: int
 ) -> Steps[list[list[DecodeRow]]]:
-    """For each row, the ways to finish it, best first."""
+    """Beam search: return the ways to finish each row, best first."""
     beams = [_Beam(width, {row: 0.0}) for row in rows]
     while growing := [beam for beam in beams if beam.live]:
         logits = yield from decoder.scores([row for beam in growing for row in beam.live])

@@ -1,12 +1,16 @@
-"""Self-checks: a known input and what must come out. Each returns the model's cost in time."""
+"""Self-checks: each runs a model on a known input, and raises `ModelError` if the result is wrong.
+
+Each returns the model's cost in seconds, which the store compares with the catalog's `max_cost`.
+"""
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from quickturn.audio.samples import LISTENING_RATE, Samples
+from quickturn.models.batching import SentenceBatcher
 from quickturn.models.chat import ChatModel, Message, Sampling
 from quickturn.models.embedder import Embedder
 from quickturn.models.onnx.session import Interruption
@@ -21,13 +25,11 @@ from quickturn.models.voice import Voice
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Scheduler, Urgency, run_now
 
-if TYPE_CHECKING:
-    from quickturn.models.batching import SentenceBatcher
-
 T = TypeVar("T")
 
 
 async def recognition(model: Recogniser, known: SelfCheck, scheduler: Scheduler) -> float:
+    """Recognise the sample clip. The cost is for each second of audio."""
     clip = sample_speech()
     heard, seconds = await _timed(lambda: run_now(model.recognise(clip)), scheduler)
     _expect(known.expect.lower() in heard.text.lower(), f"it heard {heard.text!r}")
@@ -35,7 +37,7 @@ async def recognition(model: Recogniser, known: SelfCheck, scheduler: Scheduler)
 
 
 async def chat(model: ChatModel, known: SelfCheck, _: Scheduler) -> float:
-    """Seconds a token, where the others give seconds a second of audio."""
+    """Answer a simple question. The cost is for each token."""
     stream = model.reply([Message("user", known.input)], Sampling(max_tokens=24))
     pieces = [(piece, time.monotonic()) async for piece in stream]
     text = "".join(piece for piece, _ in pieces if isinstance(piece, str))
@@ -44,6 +46,8 @@ async def chat(model: ChatModel, known: SelfCheck, _: Scheduler) -> float:
 
 
 async def speech(model: Voice, known: SelfCheck, scheduler: Scheduler) -> float:
+    """Speak a sentence. The cost is for each second of audio."""
+
     def speak() -> Samples:
         plan = model.plan(model.phonemes(known.input), speed=1)
         return model.render(plan, 0, plan.frames)
@@ -54,6 +58,7 @@ async def speech(model: Voice, known: SelfCheck, scheduler: Scheduler) -> float:
 
 
 async def voice_activity(model: Silero, _: SelfCheck, scheduler: Scheduler) -> float:
+    """Find the speech in the sample clip. The cost is for each second of audio."""
     clip = sample_speech()
     frames, seconds = await _timed(lambda: model.stream().push(clip), scheduler)
     _expect(any(probability > 0.5 for _, probability in frames), "it found no speech")
@@ -61,21 +66,24 @@ async def voice_activity(model: Silero, _: SelfCheck, scheduler: Scheduler) -> f
 
 
 async def turn_end(model: SmartTurn, _: SelfCheck, scheduler: Scheduler) -> float:
+    """Score the end of the sample clip. The cost is for each second of audio."""
     clip = sample_speech()
     completeness, seconds = await _timed(lambda: model.completeness(clip), scheduler)
     _expect(0 <= completeness <= 1, "it gave no probability")
     return seconds * LISTENING_RATE / len(clip)
 
 
-async def translation(pair: Pair, model: "SentenceBatcher", _: SelfCheck, __: Scheduler) -> float:
-    """Seconds a sentence. A Firefox model has had a stricter check by now: see translation_load."""
-    source, started = SourceSentence(check_sentences(pair[0])[0]), time.monotonic()
+async def translation(pair: Pair, model: SentenceBatcher, _: SelfCheck, __: Scheduler) -> float:
+    """Translate a sentence. A Firefox model has already had a stricter check, in `load_marian`."""
+    source = SourceSentence(check_sentences(pair[0])[0])
+    started = time.monotonic()
     [output] = await model.translate(pair, [source], Urgency.REQUEST, GREEDY)
     _expect(output.text, "it wrote nothing")
     return time.monotonic() - started
 
 
 async def embedding(model: Embedder, _: SelfCheck, scheduler: Scheduler) -> float:
+    """Tell like sentences from unlike ones. The cost is for each sentence."""
     texts = ["Will it rain today?", "What is the weather like?", "I want to pay my bill."]
     (rain, weather, bill), seconds = await _timed(lambda: list(map(model.embed, texts)), scheduler)
     _expect(rain @ weather > rain @ bill + 0.1, "it cannot tell like sentences from unlike")
@@ -83,8 +91,8 @@ async def embedding(model: Embedder, _: SelfCheck, scheduler: Scheduler) -> floa
 
 
 async def ocr(model: PpOcr, known: SelfCheck, scheduler: Scheduler) -> float:
-    """Seconds a line."""
-    from PIL import Image, ImageDraw
+    """Read a line of printed text."""
+    from PIL import Image, ImageDraw  # Pillow comes with the documents extra
 
     line = Image.new("RGB", (8 * LINE_PX, LINE_PX), "white")
     ImageDraw.Draw(line).text((8, 4), known.input, "black", font_size=32)
@@ -95,9 +103,12 @@ async def ocr(model: PpOcr, known: SelfCheck, scheduler: Scheduler) -> float:
 
 
 async def _timed(work: Callable[[], T], scheduler: Scheduler) -> tuple[T, float]:
+    """Run work on the scheduler, and time it without its wait in the queue."""
+
     def timed() -> tuple[T, float]:
         started = time.monotonic()
-        return work(), time.monotonic() - started
+        result = work()
+        return result, time.monotonic() - started
 
     return await scheduler.call(timed, Urgency.REQUEST)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import sherpa_onnx
 
 from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.models.layouts import SherpaFiles
-from quickturn.models.onnx import session
+from quickturn.models.onnx.session import record_placement, sherpa_provider
 from quickturn.models.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser, TimedWord, words_of
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Steps
@@ -20,23 +21,26 @@ _LANGUAGES = {"sense_voice": ("zh", "en", "yue", "ja", "ko"), "moonshine_v2": ("
 
 
 class Sherpa(Recogniser):
+    """A `Recogniser` on sherpa-onnx. It takes no hints but the languages."""
+
     def __init__(self, files: SherpaFiles, threads: int) -> None:
         self.languages = _LANGUAGES[files.family]
         self._model = _load(files, threads, "auto")
         # SenseVoice is told its language on loading: `set_config` would reset its features too.
-        self._told = lru_cache(maxsize=2)(partial(_load, files, threads))
+        self._for_language = lru_cache(maxsize=2)(partial(_load, files, threads))
 
     def recognise(self, samples: Samples, hints: Hints = NO_HINTS) -> Steps[Hypothesis]:
         allowed = tuple(hints.languages) or self.languages
         yield
         result = _decode(self._model, samples)
-        detected = language = result.lang.strip("<|>")
+        detected = result.lang.strip("<|>")
+        language = detected
         if detected not in allowed:  # Cantonese is nearest to Mandarin
             language = "zh" if detected == "yue" and "zh" in allowed else allowed[0]
             # A word or two is easily taken for another language, and written in its script.
             if detected in self.languages and result.text.strip():
                 yield
-                result = _decode(self._told(language), samples)
+                result = _decode(self._for_language(language), samples)
         pieces = _pieces(result, len(samples) / LISTENING_RATE)
         return Hypothesis(result.text.strip(), language, words=words_of(pieces))
 
@@ -44,7 +48,8 @@ class Sherpa(Recogniser):
 def _load(files: SherpaFiles, threads: int, language: str) -> Any:
     load = getattr(sherpa_onnx.OfflineRecognizer, f"from_{files.family}")
     options = {"language": language, "use_itn": True} if files.family == "sense_voice" else {}
-    session.record_placement(files.tokens, provider := session.sherpa_provider())
+    provider = sherpa_provider()
+    record_placement(files.tokens, provider)
     try:
         return load(*map(str, (*files.models, files.tokens)), threads, provider=provider, **options)
     except RuntimeError as error:
@@ -59,10 +64,11 @@ def _decode(model: Any, samples: Samples) -> Any:
 
 
 def _pieces(result: Any, duration_s: float) -> Iterator[TimedWord]:
-    """Nothing for a model that does not time its tokens."""
+    """Yield each token with its times, or nothing for a model that does not time them."""
     starts_s = [min(max(start_s, 0), duration_s) for start_s in result.timestamps]
-    for index, start_s in enumerate(starts_s):
-        text, next_s = result.tokens[index], [*starts_s[index + 1 : index + 2], duration_s][0]
+    for index, (start_s, next_s) in enumerate(pairwise([*starts_s, duration_s])):
+        text = result.tokens[index]
         # As from any recogniser, a first word in Latin letters has its space before it.
-        space = " " * (not index and text[:1].isascii() and text[:1].isalnum())
-        yield TimedWord(space + text, start_s, min(next_s, start_s + MAX_TOKEN_S))
+        if index == 0 and text[:1].isascii() and text[:1].isalnum():
+            text = f" {text}"
+        yield TimedWord(text, start_s, min(next_s, start_s + MAX_TOKEN_S))

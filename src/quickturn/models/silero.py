@@ -13,34 +13,39 @@ FRAME_MS = FRAME_SAMPLES * 1000 // LISTENING_RATE
 CONTEXT_SAMPLES = 64
 STATE_SHAPE = (1, 1, 128)
 # The model learns a speaker's level, and is then deaf to anyone 30 dB quieter for a minute or more.
-FORGET_FRAMES, SPOKEN_PROBABILITY = 12, 0.35
-_FRESH: list[Tensor] = [np.zeros(STATE_SHAPE, np.float32)] * 2
+FORGET_FRAMES = 12
+SPOKEN_PROBABILITY = 0.35
+_INITIAL_STATE: list[Tensor] = [np.zeros(STATE_SHAPE, np.float32)] * 2
 
 
 class Silero:
+    """The voice activity model, which all streams share."""
+
     def __init__(self, folder: Path) -> None:
         # A frame takes about 0.1 ms: less than waking another thread would.
         self._session = OnnxSession(folder / "silero.onnx", threads=1, tiny=True)
 
     def stream(self) -> "SpeechDetector":
+        """Start a detector for one speaker. It learns their level and ignores distant voices."""
         return SpeechDetector(self._session)
 
     def stream_of_anyone(self) -> "SpeechDetector":
-        """For several speakers, near and far. A caller's own stream should ignore the far ones."""
-        return _Forgetful(self._session)
+        """Start a detector for several speakers, near and far."""
+        return _ResettingDetector(self._session)
 
 
 class SpeechDetector:
-    """The model's memory of one stream of audio."""
+    """Scores one stream of audio, keeping the model's state between calls."""
 
     def __init__(self, session: OnnxSession) -> None:
         self._session = session
-        self._state = _FRESH
+        self._state = _INITIAL_STATE
         self._pending = silence(CONTEXT_SAMPLES)
 
     def push(self, samples: Samples) -> list[tuple[Samples, float]]:
-        """Returns each frame that is now whole, with its probability."""
-        pending, size = np.concatenate([self._pending, samples]), CONTEXT_SAMPLES + FRAME_SAMPLES
+        """Add audio, and return each frame that is now whole with its probability of speech."""
+        pending = np.concatenate([self._pending, samples])
+        size = CONTEXT_SAMPLES + FRAME_SAMPLES
         if len(pending) < size:
             self._pending = pending
             return []
@@ -53,8 +58,8 @@ class SpeechDetector:
         return list(probabilities.ravel().tolist())
 
 
-class _Forgetful(SpeechDetector):
-    """It starts afresh in each pause, at the same frame however the audio is divided."""
+class _ResettingDetector(SpeechDetector):
+    """Resets the model's state in each pause, at the same frame however the audio is divided."""
 
     _frames_left = 0
 
@@ -66,6 +71,6 @@ class _Forgetful(SpeechDetector):
                 spoken = probability >= SPOKEN_PROBABILITY
                 self._frames_left = FORGET_FRAMES if spoken else self._frames_left - 1
                 if not self._frames_left:
-                    self._state = _FRESH
+                    self._state = _INITIAL_STATE
                     break
         return scores

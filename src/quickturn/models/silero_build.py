@@ -14,6 +14,7 @@ FOURIER_SAMPLES = 256
 
 
 def build(source: Path, target: Path) -> None:
+    """Build the ONNX file from Silero's wheel."""
     # The original branches on the sample rate, and its first branch is the one for 16 kHz.
     [choice] = [node for node in onnx.load(source).graph.node if node.op_type == "If"]
     [branch] = [attribute.g for attribute in choice.attribute if attribute.name == "then_branch"]
@@ -22,8 +23,10 @@ def build(source: Path, target: Path) -> None:
         for node in branch.node
         if node.op_type == "Constant"
     }
-    g, width = Graph(weights, independent_rows=True), CONTEXT_SAMPLES + FRAME_SAMPLES
-    frames, state = g.input([None, width]), [g.input(STATE_SHAPE), g.input(STATE_SHAPE)]
+    g = Graph(weights, independent_rows=True)
+    width = CONTEXT_SAMPLES + FRAME_SAMPLES
+    frames = g.input([None, width])
+    state = [g.input(STATE_SHAPE), g.input(STATE_SHAPE)]
 
     mirrored = np.pad(np.arange(width), (0, CONTEXT_SAMPLES), mode="reflect")
     windows = np.lib.stride_tricks.sliding_window_view(mirrored, FOURIER_SAMPLES)
@@ -35,10 +38,11 @@ def build(source: Path, target: Path) -> None:
         x = g.op("Relu", g.convolution(x, f"encoder.{index}.reparam_conv", stride))
 
     # ONNX orders the gates input, output, forget, cell; PyTorch input, forget, cell, output.
-    inward, recurrent, *biases = (
-        np.concatenate([np.split(weights[f"decoder.rnn.{name}"], 4)[i] for i in (0, 3, 1, 2)])[None]
-        for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-    )
+    def reordered(name: str) -> Tensor:
+        gates = np.split(weights[f"decoder.rnn.{name}"], 4)
+        return np.concatenate([gates[index] for index in (0, 3, 1, 2)])[None]
+
+    inward, recurrent, *biases = map(reordered, ("weight_ih", "weight_hh", "bias_ih", "bias_hh"))
     x = g.op("Transpose", x, perm=[0, 2, 1])
     lstm: tuple[str | Tensor, ...] = (x, inward, recurrent, np.hstack(biases), "", *state)
     x, *state = g.node("LSTM", *lstm, outputs=3, hidden_size=STATE_SHAPE[-1])

@@ -1,6 +1,7 @@
-"""T5."""
+"""T5 and MADLAD-400: one model for several pairs, told which by a prefix."""
 
 import copy
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +12,21 @@ from pydantic import BaseModel, ValidationError
 from sentencepiece import SentencePieceProcessor
 
 from quickturn.models.onnx.session import BoundRun, Interruption, OnnxSession, Tensor
-from quickturn.models.seq2seq import MASKED, EncodedBatch, encode_by_length, whole_blocks
+from quickturn.models.seq2seq import (
+    MASKED,
+    EncodedBatch,
+    Seq2SeqModel,
+    encode_by_length,
+    whole_blocks,
+)
 from quickturn.models.translator import Pair
-from quickturn.runtime.errors import InputError, ModelError
+from quickturn.runtime.errors import InputError, ModelError, describe_invalid
 from quickturn.runtime.scheduler import Steps
 
 
 class T5Config(BaseModel):
+    """The parts of a T5 checkpoint's config.json that we use."""
+
     d_model: int
     d_kv: int
     num_heads: int
@@ -38,8 +47,7 @@ class T5Config(BaseModel):
         try:
             return cls.model_validate_json((folder / "config.json").read_bytes())
         except ValidationError as error:
-            problem = error.errors()[0]
-            cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
+            cause = describe_invalid(error)
             raise ModelError(f"{folder} is not a supported T5 model ({cause}).") from None
 
     @property
@@ -47,30 +55,43 @@ class T5Config(BaseModel):
         return self.num_decoder_layers or self.num_layers
 
     @property
-    def prefixes(self) -> dict[tuple[str, str], str]:
-        """Empty for MADLAD-400, which takes any source and a `<2xx>` token for the target."""
-        return {
-            (pair[1], pair[2]): str(task.get("prefix", ""))
-            for name, task in (self.task_specific_params or {}).items()
-            if (pair := re.fullmatch(r"translation_([a-z]+)_to_([a-z]+)", name))
-        }
+    def prefixes(self) -> dict[Pair, str]:
+        """The text that asks for each pair that the checkpoint was trained on.
+
+        It is empty for MADLAD-400, which takes any source and a `<2xx>` token for the target.
+        """
+        prefixes = {}
+        for name, task in (self.task_specific_params or {}).items():
+            if pair := re.fullmatch(r"translation_([a-z]+)_to_([a-z]+)", name):
+                prefixes[pair[1], pair[2]] = str(task.get("prefix", ""))
+        return prefixes
 
 
 CACHE_BLOCK = 16  # the caches are written in place, and copied only to grow by this much
 BATCH_ROWS = 32
 # A larger model has products that keep every thread busy, and rows that take tens of MB each.
-SMALL_MODEL_BYTES, LARGE_BATCH_ROWS = 100_000_000, 8
+SMALL_MODEL_BYTES = 100_000_000
+LARGE_BATCH_ROWS = 8
+
+
+def load_t5(folder: Path, threads: int) -> Seq2SeqModel:
+    """Load a built model."""
+    return Seq2SeqModel(T5(folder, threads), threads)
 
 
 def is_small(folder: Path) -> bool:
+    """Whether a built model is small enough to run on one thread for each part of a batch."""
     return sum(graph.stat().st_size for graph in folder.glob("??coder.*")) < SMALL_MODEL_BYTES
 
 
 class T5:
+    """A `Seq2SeqNetwork` with relative position biases and a key-value cache."""
+
     guesses_copies = True  # a lone step waits on memory, so two more tokens in it cost little
 
     def __init__(self, folder: Path, threads: int) -> None:
-        self.config = config = T5Config.read(folder)
+        config = T5Config.read(folder)
+        self.config = config
         self.source_words = self.target_words = SentencePieceProcessor(str(folder / "spiece.model"))
         self.end = config.eos_token_id
         self._folder = folder
@@ -85,14 +106,17 @@ class T5:
     def on_one_thread(self) -> "T5 | None":
         if not self._small:
             return None
-        (twin := copy.copy(self))._open(1)
+        twin = copy.copy(self)
+        twin._open(threads=1)
         return twin
 
     def prefix(self, pair: Pair) -> list[int]:
-        words, prefixes = self.source_words, self.config.prefixes
+        words = self.source_words
+        prefixes = self.config.prefixes
         if pair in prefixes:
             return list(words.encode(prefixes[pair]))
-        if words.is_unknown(words.piece_to_id(tag := f"<2{pair[1]}>")):
+        tag = f"<2{pair[1]}>"
+        if words.is_unknown(words.piece_to_id(tag)):
             raise InputError(f"This T5 model does not translate {pair[0]} to {pair[1]}.")
         return list(words.encode(tag))
 
@@ -102,10 +126,11 @@ class T5:
             bias = self.bias(places, len(places), causal=False).transpose(2, 0, 1)[None].copy()
             return self._encoder(self.embeddings[ids].astype(np.float32), bias, stop=stop)
 
-        return _T5Batch(self, (yield from encode_by_length(sentences, encode, stop)), stop)
+        memory = yield from encode_by_length(sentences, encode, stop)
+        return _T5Batch(self, memory, stop)
 
     def bias(self, places: Tensor, keys: int, *, causal: bool) -> Tensor:
-        """What each head adds to the score of each key, for queries at these places."""
+        """Return what each head adds to the score of each key, for queries at these places."""
         table = self._causal if causal else self._both_ways
         return table.take(np.arange(keys) - places[..., None] + len(table) // 2, 0, mode="clip")
 
@@ -117,6 +142,8 @@ class T5:
 
 
 class _T5Batch(EncodedBatch):
+    """Its state is the self-attention keys and values of each decoder layer."""
+
     def __init__(self, model: T5, memory: list[Tensor], stop: Interruption) -> None:
         super().__init__(memory, model.config.decoder_start_token_id, stop)
         self._model = model
@@ -124,11 +151,15 @@ class _T5Batch(EncodedBatch):
         self._run: BoundRun | None = None
 
     def prepare(self, tokens: list[list[int]], starts: list[int], *, attention: bool) -> BoundRun:
-        model, rows, count = self._model, len(tokens), len(tokens[0])
+        model = self._model
+        rows = len(tokens)
+        count = len(tokens[0])
         *outer, keys, width = self.state[0].shape
-        if (needed := whole_blocks(max(starts) + count, CACHE_BLOCK)) > keys:
+        needed = whole_blocks(max(starts) + count, CACHE_BLOCK)
+        if needed > keys:
             room = np.zeros((*outer, needed - keys, width), np.float32)
-            self._run, keys = None, needed
+            self._run = None
+            keys = needed
             for index, old in enumerate(self.state):  # each can reuse the memory of the last
                 self.state[index] = np.concatenate([old, room], axis=-2)
         if self._run is None or self._run.inputs[0].shape[1] != count:
@@ -142,21 +173,25 @@ class _T5Batch(EncodedBatch):
             inputs: list[Tensor] = [x, np.empty(rows, np.int64), bias, *self.memory, *self.state]
             self._run = model.decoder.bind(inputs, outputs, self.stop)
         x, first, bias = self._run.inputs[:3]
-        x[:], first[:] = model.embeddings[tokens], starts
+        x[:] = model.embeddings[tokens]
+        first[:] = starts
         places = first[:, None] + np.arange(count)
         bias[:, :, :, 0] = model.bias(places, keys, causal=True).swapaxes(2, 3)
         return self._run
 
     def alignment(self, outputs: list[Tensor]) -> Tensor:
-        """Early layers look at the source of the token just read, and late ones at the next's.
+        """Multiply the early layers' attention after a token by the late layers' before it.
 
+        Early layers look at the source of the token just read, and late ones at that of the next.
         On names and numbers that t5-small copies, the two together find 98%; a plain mean, 92%.
         """
         layers = np.array(outputs[1 + len(self.state) :])[:, 0, :, :, 0].mean(axis=2)
-        early = layers[: -(-len(layers) // 3), 1:].mean(axis=0)
-        weights: Tensor = early * layers[len(layers) // 2 :, :-1].mean(axis=0)
+        first_third = layers[: math.ceil(len(layers) / 3)]
+        second_half = layers[len(layers) // 2 :]
+        early = first_third[:, 1:].mean(axis=0)
+        weights: Tensor = early * second_half[:, :-1].mean(axis=0)
         # Some source tokens draw attention from everywhere.
-        weights /= np.sqrt(early.sum(axis=0) * layers[len(layers) // 2 :].sum(axis=(0, 1)) + 1e-12)
+        weights /= np.sqrt(early.sum(axis=0) * second_half.sum(axis=(0, 1)) + 1e-12)
         return weights
 
     def copy(self, sentence: int) -> EncodedBatch:
@@ -167,14 +202,15 @@ class _T5Batch(EncodedBatch):
 
 
 def _bias_by_offset(buckets: Tensor, reach: int, causal: bool) -> Tensor:
-    """A row for each offset of the key from -reach to reach; further ones share the last."""
+    """Tabulate the bias for each key offset from -reach to reach. Further ones use the ends."""
     offsets = np.arange(-reach, reach + 1)
     count = len(buckets) if causal else len(buckets) // 2
-    exact, distance = count // 2, np.abs(offsets)
+    exact = count // 2
+    distance = np.abs(offsets)
     # Half the buckets hold one distance each, and the rest widen logarithmically.
     share = np.log(np.maximum(distance, exact) / exact) / np.log(reach / exact)
     far = np.minimum(exact + (share * (count - exact) + 1e-6).astype(int), count - 1)
     bucket = np.where(distance < exact, distance, far)
     if causal:
         return np.where(offsets[:, None] > 0, MASKED, buckets[bucket])
-    return np.asarray(buckets[bucket + count * (offsets > 0)])
+    return np.asarray(buckets[np.where(offsets > 0, bucket + count, bucket)])

@@ -1,4 +1,4 @@
-"""Builds T5."""
+"""Builds T5's graphs from safetensors. T5 1.1 and MADLAD-400 differ only by a gated GELU."""
 
 import math
 import re
@@ -22,31 +22,33 @@ from quickturn.models.translator import Pair
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Steps, run_now
 
-# was: A low-rank sketch of an output projection, which finds the few tokens worth scoring exactly.
-#
-# The projection is 43% of the weights that t5-small reads for each token. The sketch reads half
-# as much, and keeps the directions in which the decoder's states really vary.
-
-
 # With these, t5-small's best token is a candidate 99.98% of the time on news.
-RANK_SHARE, CANDIDATES = 1 / 2, 48
-GROUP = 32
+RANK_SHARE = 1 / 2
+CANDIDATES = 48
+GROUP = 32  # columns that are ranked by their peak first
 LEAD = np.array(128, np.float32)  # added to a candidate's logit: no other token is then likely
 SHRINKAGE = 0.3  # a thousand states are too few for a full covariance
-DOUBT = 3  # a token gains this many deviations of what the sketch misses of it
+MARGIN_DEVIATIONS = 3  # a token gains this many deviations of what the shortlist misses of it
 CLIP_DEVIATIONS = 6
 
 
 @dataclass(frozen=True)
 class LowRankShortlist:
+    """A low-rank copy of the output projection, which finds the few tokens worth scoring exactly.
+
+    The projection is 43% of the weights that t5-small reads for each token. The copy reads half as
+    much, and keeps the directions in which the decoder's states really vary.
+    """
+
     exact: Tensor  # [tokens, width]
     down: Tensor  # [rank, width]
     centre: Tensor  # [rank]
     weights: dict[str, Tensor]  # of the product `rough`, from the rank to the tokens
 
     def project(self, g: RowGraph, x: str) -> str:
-        """Logits that are exact for the candidates but for their lead, and rough for the rest."""
-        column, rows = g.op("Unsqueeze", x, np.array([-1])), np.array([0, 0, -1])
+        """Add logits that are exact (plus `LEAD`) for the candidates, and rough for the rest."""
+        column = g.op("Unsqueeze", x, np.array([-1]))
+        rows = np.array([0, 0, -1])
         small = g.op("Sub", g.op("Reshape", g.op("MatMul", self.down, column), rows), self.centre)
         rough = g.linear(small, "rough")
         tokens = _highest(g, rough, len(self.exact))
@@ -59,12 +61,16 @@ class LowRankShortlist:
 
 
 def _highest(g: RowGraph, scores: str, columns: int) -> str:
-    """The best columns lie in the groups with the best peaks, which are far quicker to rank."""
+    """Add nodes that find the best columns, among the groups with the best peaks.
+
+    Ranking the groups first is far quicker than ranking every column.
+    """
 
     def best(values: str, count: int) -> str:
         return g.node("TopK", values, np.array([min(CANDIDATES, count)]), outputs=2, sorted=0)[1]
 
-    size, last = math.gcd(columns, GROUP), np.array([-1])
+    size = math.gcd(columns, GROUP)
+    last = np.array([-1])
     peaks = g.op("ReduceMax", g.op("Reshape", scores, np.array([0, 0, -1, size])), last, keepdims=0)
     firsts = g.op("Mul", g.op("Unsqueeze", best(peaks, columns // size), last), np.array(size))
     near = g.op("Reshape", g.op("Add", firsts, np.arange(size)), np.array([0, 0, -1]))
@@ -73,9 +79,10 @@ def _highest(g: RowGraph, scores: str, columns: int) -> str:
 
 
 def fit_shortlist(projection: Tensor, states: Tensor) -> LowRankShortlist:
-    """`states` are typical inputs of the projection, one a row."""
+    """Fit a low-rank shortlist to `states`: typical inputs of the projection, one a row."""
     projection = projection - projection.mean(axis=0)  # which no probability depends on
-    mean, spread = states.mean(axis=0), np.cov(states.T)
+    mean = states.mean(axis=0)
+    spread = np.cov(states.T)
     root = np.linalg.cholesky((1 - SHRINKAGE) * spread + SHRINKAGE * np.diag(np.diag(spread)))
     whitened = projection @ root.astype(np.float32)
     energies, directions = np.linalg.eigh(whitened.T @ whitened)
@@ -89,7 +96,7 @@ def fit_shortlist(projection: Tensor, states: Tensor) -> LowRankShortlist:
         "rough.weight": up / balance,
         "rough.step": safe_steps(up / balance),
         "rough.input_step": CLIP_DEVIATIONS * balance.max() / 127,
-        "rough.bias": projection @ mean + DOUBT * missed,
+        "rough.bias": projection @ mean + MARGIN_DEVIATIONS * missed,
     }
     floats = {name: np.asarray(tensor, np.float32) for name, tensor in weights.items()}
     return LowRankShortlist(projection, down, (down @ mean).astype(np.float32), floats)
@@ -101,7 +108,7 @@ _POSITIONS = "block.0.layer.0.SelfAttention.relative_attention_bias.weight"
 
 
 class _Weights(Mapping[str, Tensor]):
-    """Read one at a time: MADLAD-400's are 12 GB."""
+    """A checkpoint's tensors, read one at a time because MADLAD-400's are 12 GB."""
 
     def __init__(self, source: Path, config: T5Config) -> None:
         self._config = config
@@ -113,7 +120,8 @@ class _Weights(Mapping[str, Tensor]):
         if name in self.derived:
             return self.derived[name]
         names = {"shared.weight": _EMBEDDINGS, "lm_head.weight": (name, *_EMBEDDINGS)}.get(name, ())
-        stored, config = next(filter(self._shards.__contains__, names), name), self._config
+        stored = next((alias for alias in names if alias in self._shards), name)
+        config = self._config
         tensor: Tensor = self._shards[stored].get_tensor(stored).astype(np.float32)
         if name == "lm_head.weight" and config.tie_word_embeddings and config.scale_decoder_outputs:
             tensor *= config.d_model**-0.5
@@ -130,6 +138,7 @@ class _Weights(Mapping[str, Tensor]):
 
 
 def build(source: Path, target: Path, *, int8: bool = True) -> None:
+    """Build a checkpoint folder."""
     for name in ("config.json", "spiece.model"):
         if not (source / name).is_file():
             raise ModelError(f"{source} is not a whole T5 model: it lacks {name}.")
@@ -145,28 +154,32 @@ def build(source: Path, target: Path, *, int8: bool = True) -> None:
     except KeyError as error:
         raise ModelError(f"{source} is not a whole T5 model: it lacks {error}.") from None
     # In a large model the projection is too small a share to be worth an approximation.
-    if int8 and is_small(target) and (pairs := [p for p in config.prefixes if p[0] == "en"]):
+    pairs = [pair for pair in config.prefixes if pair[0] == "en"]
+    if int8 and is_small(target) and pairs:
         projection = weights["lm_head.weight"]
-        sketch = fit_shortlist(projection, _typical_states(T5(target, 1), pairs, projection))
-        weights.derived |= sketch.weights
-        _T5Graph(weights, config, int8).decoder(target / "decoder.onnx", sketch)
+        shortlist = fit_shortlist(projection, _typical_states(T5(target, 1), pairs, projection))
+        weights.derived |= shortlist.weights
+        _T5Graph(weights, config, int8).decoder(target / "decoder.onnx", shortlist)
 
 
 def _typical_states(model: T5, pairs: list[Pair], projection: Tensor) -> Tensor:
-    """The decoder's last states over the built-in sentences, worked back from their logits."""
+    """Return the decoder's last states on the built-in sentences, worked back from the logits."""
     read = model.source_words.encode(list(ENGLISH))
     sentences = [[*model.prefix(pair), *ids, model.end] for pair in pairs for ids in read]
     batch = run_now(model.read(sorted(sentences, key=len), Interruption()))
-    seen, columns = [], 8 * projection.shape[1]
+    seen = []
+    columns = 8 * projection.shape[1]
 
-    class Watched:
+    class RecordingDecoder:
         def scores(self, rows: Sequence[DecodeRow]) -> Steps[Tensor]:
             logits = yield from batch.scores(rows)
             seen.append(logits[:, 0, :columns].copy())
             return logits
 
     run_now(
-        decode_rows(Watched(), [DecodeRow(model.end, 40, slot=n) for n in range(len(sentences))])
+        decode_rows(
+            RecordingDecoder(), [DecodeRow(model.end, 40, slot=n) for n in range(len(sentences))]
+        )
     )
     return np.asarray(np.linalg.lstsq(projection[:columns], np.concatenate(seen).T)[0].T)
 
@@ -177,8 +190,9 @@ class _T5Graph(RowGraph):
         self._config = config
 
     def encoder(self, path: Path) -> None:
-        """Its outputs are the keys and values that each decoder layer attends to."""
-        x, bias = self.input([None] * 3), self.input([1, self.heads, None, None])
+        """Write the encoder. Its outputs are the keys and values for each decoder layer."""
+        x = self.input([None] * 3)
+        bias = self.input([1, self.heads, None, None])
         for index in range(self._config.num_layers):
             layer = f"encoder.block.{index}.layer"
             query, key, value = self._own_projections(x, layer)
@@ -193,12 +207,17 @@ class _T5Graph(RowGraph):
         memory = self.linears(self._rms_norm(x, "encoder.final_layer_norm"), names)
         self.save(path, [self.by_head(tensor) for tensor in memory])
 
-    def decoder(self, path: Path, sketch: LowRankShortlist | None = None) -> None:
-        """Its outputs are the logits, the caches and the cross-attention."""
-        x, starts = self.input([None] * 3), self.input([None], np.int64)
-        bias, mask = self.input([None] * 5), self.input([None] * 5)
-        layers, caches, attention = range(self._config.decoder_layers), [], []
-        memories, pasts = ([[self.input([None] * 5) for _ in "kv"] for _ in layers] for _ in "mp")
+    def decoder(self, path: Path, shortlist: LowRankShortlist | None = None) -> None:
+        """Write the decoder. Its outputs are the logits, the caches and the cross-attention."""
+        x = self.input([None] * 3)
+        starts = self.input([None], np.int64)
+        bias = self.input([None] * 5)
+        mask = self.input([None] * 5)
+        layers = range(self._config.decoder_layers)
+        caches = []
+        attention = []
+        memories = [self._keys_and_values() for _ in layers]
+        pasts = [self._keys_and_values() for _ in layers]
         for index in layers:
             layer = f"decoder.block.{index}.layer"
             query, *own = self._own_projections(x, layer)
@@ -206,18 +225,23 @@ class _T5Graph(RowGraph):
                 caches.append(self.op("TensorScatter", past, self.by_head(new), starts, axis=3))
             mixed, _ = self.attend_alone(query, caches[-2], caches[-1], bias, 1.0)
             x = self.op("Add", x, self.linear(mixed, f"{layer}.0.SelfAttention.o"))
-            name, (key, value) = f"{layer}.1.EncDecAttention", memories[index]
+            name = f"{layer}.1.EncDecAttention"
+            (key, value) = memories[index]
             query = self.linear(self._rms_norm(x, f"{layer}.1.layer_norm"), f"{name}.q")
             mixed, weights = self.attend_alone(query, key, value, mask, 1.0)
             attention.append(weights)
             x = self.op("Add", x, self.linear(mixed, f"{name}.o"))
             x = self._feed_forward(x, f"{layer}.2")
         x = self._rms_norm(x, "decoder.final_layer_norm")
-        logits = sketch.project(self, x) if sketch else self.linear(x, "lm_head")
+        logits = shortlist.project(self, x) if shortlist else self.linear(x, "lm_head")
         self.save(path, [logits, *caches, *attention])
 
+    def _keys_and_values(self) -> list[str]:
+        return [self.input([None] * 5), self.input([None] * 5)]
+
     def _rms_norm(self, x: str, name: str) -> str:
-        weight, epsilon = self._weights[f"{name}.weight"], self._config.layer_norm_epsilon
+        weight = self._weights[f"{name}.weight"]
+        epsilon = self._config.layer_norm_epsilon
         return self.op("RMSNormalization", x, weight, epsilon=epsilon)
 
     def _own_projections(self, x: str, layer: str) -> list[str]:
@@ -225,7 +249,8 @@ class _T5Graph(RowGraph):
         return self.linears(self._rms_norm(x, f"{layer}.0.layer_norm"), names)
 
     def _feed_forward(self, x: str, layer: str) -> str:
-        normed, name = self._rms_norm(x, f"{layer}.layer_norm"), f"{layer}.DenseReluDense"
+        normed = self._rms_norm(x, f"{layer}.layer_norm")
+        name = f"{layer}.DenseReluDense"
         if self._config.feed_forward_proj == "relu":
             return self.op("Add", x, self.rectified(normed, f"{name}.wi", f"{name}.wo"))
         gate, hidden = self.linears(normed, [f"{name}.wi_0", f"{name}.wi_1"])

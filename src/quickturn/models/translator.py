@@ -1,4 +1,4 @@
-"""What a translation model looks like to the rest of the engine, for one pair of languages."""
+"""The translator interface: one model for one pair of languages, a sentence at a time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ Pair: TypeAlias = tuple[str, str]  # source and target, in base codes
 
 @dataclass(frozen=True)
 class SourceSentence:
+    """A sentence to translate, with what is already known of its translation."""
+
     text: str  # one sentence, on one line
     draft: str = ""  # an earlier translation of similar text, to verify rather than decode again
     prefix: str = ""  # what the translation must start with, for a translator that `continues`
@@ -18,13 +20,16 @@ class SourceSentence:
 
 @dataclass(frozen=True)
 class SearchOptions:
+    """How to search for a translation, and what to return besides its text."""
+
     beam: int = 1
     alternatives: int = 0
-    align: bool = False
-    score: bool = False
+    align: bool = False  # fill in the output's `links`
+    score: bool = False  # fill in the output's `confidence`
 
     @property
     def width(self) -> int:
+        """The number of hypotheses that the search keeps for each sentence."""
         return max(self.beam, self.alternatives + 1)
 
 
@@ -33,7 +38,7 @@ GREEDY = SearchOptions()
 
 @dataclass(frozen=True)
 class AlignmentLink:
-    """The target characters that came mostly from these source characters."""
+    """A range of target characters, and the source characters that they mostly came from."""
 
     source: range
     target: range
@@ -41,6 +46,8 @@ class AlignmentLink:
 
 @dataclass(frozen=True)
 class TranslatorOutput:
+    """The translation of one sentence."""
+
     text: str
     alternatives: tuple[str, ...] = ()
     links: tuple[AlignmentLink, ...] = ()  # empty unless asked for, and from models that have none
@@ -49,8 +56,11 @@ class TranslatorOutput:
 
 
 class Translator(Protocol):
+    """A model that translates sentences from one language to another."""
+
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """The model's name as clients see it."""
 
     @property
     def continues(self) -> bool:
@@ -65,4 +75,4 @@ class Translator(Protocol):
     async def translate(
         self, sources: Sequence[SourceSentence], urgency: Urgency, search: SearchOptions = GREEDY
     ) -> list[TranslatorOutput]:
-        """Calls that wait at the same time share batches."""
+        """Translate each sentence. Calls that wait at the same time may share batches."""

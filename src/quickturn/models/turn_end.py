@@ -1,4 +1,8 @@
-"""End-of-turn models."""
+"""End-of-turn models, which tell whether a pause ends the speaker's turn.
+
+`TurnEndModel` is a small network that reads the state which Whisper has computed anyway.
+`SmartTurn` listens to the audio itself, for recognisers and languages that have no such network.
+"""
 
 import math
 import zipfile
@@ -13,7 +17,7 @@ import numpy as np
 from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.models.onnx.session import OnnxSession, Tensor
 from quickturn.models.whisper.network import log_mel
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, describe_os_error
 from quickturn.runtime.files import replacing
 
 FORMAT = 1  # raise it when the summaries or the network change
@@ -25,7 +29,7 @@ LONGEST_WAIT_MS = 2000
 
 
 def wait_at(score: float, threshold: float) -> float:
-    """The wait in milliseconds for a pause with these log odds of being the turn's end."""
+    """Return the wait in milliseconds for a pause with these log odds of being the turn's end."""
     doubt = (1 - math.tanh((score - threshold) / 2)) / 2
     return SHORTEST_WAIT_MS + (LONGEST_WAIT_MS - SHORTEST_WAIT_MS) * doubt
 
@@ -38,7 +42,10 @@ class WaitCurve:
     patiences: Tensor
 
     def wait_ms(self, score: float, patience: float) -> float:
-        """Past either end of the curve, patience scales the wait."""
+        """Return the wait for a score, at the threshold that gives this patience.
+
+        Past either end of the curve, patience scales the wait.
+        """
         measured = min(max(patience, self.patiences[0]), self.patiences[-1])
         threshold = float(np.interp(measured, self.patiences, self.thresholds))
         return float(wait_at(score, threshold) * patience / measured)
@@ -46,7 +53,7 @@ class WaitCurve:
 
 @dataclass(frozen=True)
 class TurnEndNetwork:
-    """One hidden layer, and an output for each check of a pause."""
+    """A network with one hidden layer, and an output for each check of a pause."""
 
     hidden_weights: Tensor  # [summary, units]
     hidden_bias: Tensor
@@ -54,6 +61,7 @@ class TurnEndNetwork:
     output_bias: Tensor
 
     def score(self, summary: Tensor, check: int) -> float:
+        """Return the log odds that the turn has ended, from a `Hypothesis.summary`."""
         # `einsum` stays on this thread, where `@` wakes BLAS threads that then spin on our cores.
         hidden = np.einsum("i,ij->j", summary, self.hidden_weights) + self.hidden_bias
         return float(np.maximum(hidden, 0) @ self.output_weights[check] + self.output_bias[check])
@@ -61,7 +69,7 @@ class TurnEndNetwork:
 
 @dataclass(frozen=True)
 class TurnEndModel:
-    """Scores a pause with the log odds that it is the turn's end. It fits one recogniser."""
+    """A trained end-of-turn network with its wait curve. It fits one recogniser's weights."""
 
     network: TurnEndNetwork
     curve: WaitCurve
@@ -71,6 +79,7 @@ class TurnEndModel:
     checksums: frozenset[int]  # of the recordings that it was trained on
 
     def save(self, path: Path) -> None:
+        """Write the model as an .npz file."""
         # A byte a weight is enough, with a scale for each row.
         weights = self.network.hidden_weights
         scales = np.abs(weights).max(axis=1, keepdims=True) / 127 + 1e-12
@@ -84,6 +93,7 @@ class TurnEndModel:
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read a model that `save` wrote, or raise `InputError`."""
         try:
             with np.load(path) as saved:
                 if saved["format"] != FORMAT:
@@ -106,14 +116,14 @@ class TurnEndModel:
                     frozenset(saved["checksums"].tolist()),
                 )
         except OSError as error:
-            raise InputError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
+            raise InputError(f"Cannot read {path}: {describe_os_error(error)}.") from None
         except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
             raise InputError(f"{path} is not a model from `quickturn turns train`.") from None
 
 
 @cache
 def shipped_models(fingerprint: str) -> tuple[TurnEndModel, ...]:
-    """The models in the package that fit a recogniser."""
+    """Return the models in the package that fit the recogniser with this fingerprint."""
     models = (TurnEndModel.load(path) for path in sorted(SHIPPED.glob("*.npz")))
     return tuple(model for model in models if model.fingerprint == fingerprint)
 
@@ -122,10 +132,13 @@ SMART_TURN_SAMPLES = 8 * LISTENING_RATE
 
 
 class SmartTurn:
+    """Pipecat's Smart Turn model, which judges a turn by the sound of its last 8 seconds."""
+
     def __init__(self, path: Path, threads: int) -> None:
         self._session = OnnxSession(path, threads)
 
     def completeness(self, samples: Samples) -> float:
+        """Return the probability that the turn is over."""
         window = np.pad(
             samples[-SMART_TURN_SAMPLES:], (max(SMART_TURN_SAMPLES - len(samples), 0), 0)
         )

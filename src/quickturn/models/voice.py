@@ -1,4 +1,4 @@
-"""What a voice looks like to the rest of the engine: text to phonemes, to a plan, to sound."""
+"""The voice interface: text to phonemes, phonemes to a plan of frames, and frames to sound."""
 
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -15,13 +15,16 @@ WORD_GAP = " "
 
 # With this many frames either side, a chunk equals the same stretch of the whole.
 OVERLAP_FRAMES = 12
-# These carry no pitch, so two takes can be joined inside them unheard.
+# These carry no pitch, so two plans can be joined inside them without a click.
 _VOICELESS = frozenset("ptkfθsʃhxɕʂʦʨꭧʰ,;:")
+
+_MAX_DRIFT_PHONEMES = 12  # a match further from its place than this is another word's
+_JOIN_CANDIDATES = 8  # how many shared phonemes are searched for a voiceless one
 
 
 @dataclass(frozen=True)
 class SpeechPlan:
-    """One take of an utterance, not yet turned into sound."""
+    """An utterance's timing and latent frames, which the vocoder has yet to turn into sound."""
 
     phonemes: Phonemes  # in IPA, one for each of those that were planned
     starts: Tensor  # the frame in which each phoneme starts, and then the end of the last
@@ -32,31 +35,40 @@ class SpeechPlan:
         return int(self.latents.shape[2])
 
     def continued_by(self, longer: "SpeechPlan", spoken_frames: int) -> "SpeechPlan":
-        """Cross over to a take of more of the sentence, leaving the frames spoken as they were."""
-        earliest = int(np.searchsorted(self.starts[:-1], spoken_frames + OVERLAP_FRAMES))
-        earliest = min(earliest, len(self.phonemes) - 1)
-        matcher = SequenceMatcher(None, self.phonemes, longer.phonemes, autojunk=False)
-        pairs = [
-            (ours + step, theirs + step)
-            for ours, theirs, size in matcher.get_matching_blocks()
-            for step in range(size)
-            if ours + step >= earliest and abs(ours - theirs) < 12
-        ] or [(earliest, min(earliest, len(longer.phonemes) - 1))]
-        ours, theirs = next((p for p in pairs[:8] if self.phonemes[p[0]] in _VOICELESS), pairs[0])
-        leave, join = (
-            int(plan.starts[index] + plan.starts[index + 1]) // 2
-            for plan, index in ((self, ours), (longer, theirs))
-        )
-        rest = np.maximum(longer.starts[theirs + 1 :] + leave - join, self.starts[ours])
+        """Splice in a plan of more of the sentence, leaving the frames already spoken unchanged."""
+        ours, theirs = self._joining_phoneme(longer, spoken_frames)
+        leave = self._middle_frame(ours)
+        join = longer._middle_frame(theirs)
+        later_starts = np.maximum(longer.starts[theirs + 1 :] + leave - join, self.starts[ours])
         return SpeechPlan(
             self.phonemes[:ours] + longer.phonemes[theirs:],
-            np.concatenate([self.starts[: ours + 1], rest]),
+            np.concatenate([self.starts[: ours + 1], later_starts]),
             np.concatenate([self.latents[..., :leave], longer.latents[..., join:]], axis=2),
         )
 
+    def _joining_phoneme(self, longer: "SpeechPlan", spoken_frames: int) -> tuple[int, int]:
+        """Find an unspoken phoneme that both plans have, and return its index in each."""
+        earliest = int(np.searchsorted(self.starts[:-1], spoken_frames + OVERLAP_FRAMES))
+        earliest = min(earliest, len(self.phonemes) - 1)
+        matcher = SequenceMatcher(None, self.phonemes, longer.phonemes, autojunk=False)
+        shared = []
+        for ours, theirs, size in matcher.get_matching_blocks():
+            if abs(ours - theirs) < _MAX_DRIFT_PHONEMES:
+                unspoken = range(max(earliest - ours, 0), size)
+                shared += [(ours + step, theirs + step) for step in unspoken]
+        if not shared:
+            return earliest, min(earliest, len(longer.phonemes) - 1)
+        for ours, theirs in shared[:_JOIN_CANDIDATES]:
+            if self.phonemes[ours] in _VOICELESS:
+                return ours, theirs
+        return shared[0]
+
+    def _middle_frame(self, phoneme: int) -> int:
+        return int(self.starts[phoneme] + self.starts[phoneme + 1]) // 2
+
 
 class Voice(Protocol):
-    """The same phonemes at the same speed always give the same sound."""
+    """A text-to-speech model. The same phonemes at the same speed always give the same sound."""
 
     language: str
     sample_rate: int
@@ -64,19 +76,20 @@ class Voice(Protocol):
     max_chunk_frames: int  # as many as it renders in one short step
 
     def speaking_as(self, speaker: str) -> "Voice":
-        """One of the speakers that the catalog lists for it, in the same memory."""
+        """Return one of the speakers that the catalog lists for this voice, sharing its memory."""
         return self
 
     def phonemes(self, text: str) -> Phonemes:
-        """`text` is as `speech.spoken` leaves it."""
+        """Convert text to phonemes. Numbers and symbols should already be written as words."""
 
-    def plan(self, phonemes: Phonemes, speed: float) -> SpeechPlan: ...
+    def plan(self, phonemes: Phonemes, speed: float) -> SpeechPlan:
+        """Decide the timing and the latent frames of a whole utterance."""
 
     def render(self, plan: SpeechPlan, start: int, stop: int) -> Samples:
-        """The sound of the frames from `start` to `stop`."""
+        """Return the sound of the frames from `start` to `stop`."""
 
 
 def trimmed(phonemes: list[str]) -> Phonemes:
-    """Without gaps at either end."""
+    """Remove the word gaps at either end."""
     sounds = [index for index, phoneme in enumerate(phonemes) if phoneme != WORD_GAP]
     return tuple(phonemes[sounds[0] : sounds[-1] + 1]) if sounds else ()

@@ -3,13 +3,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from quickturn.models.store import ModelStore
-from quickturn.models.store.families import BUILDERS
+from quickturn.models.store.families import BUILD_FORMATS
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.settings import Settings
 from tests.models.store.checkpoints import write_checkpoint
@@ -99,7 +98,7 @@ def test_folder_is_rebuilt_only_when_it_or_the_builder_changes(
     assert store.path(str(source)).read_bytes() != first
     assert store.is_cached(str(source))
     assert store.cached() == []
-    monkeypatch.setitem(BUILDERS, "chat", replace(BUILDERS["chat"], format=-1))
+    monkeypatch.setitem(BUILD_FORMATS, "chat", -1)
     assert not store.is_cached(str(source))
 
 

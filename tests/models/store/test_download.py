@@ -104,12 +104,23 @@ def test_login_page_in_place_of_the_hub_is_explained(store: ModelStore, mirror: 
 def test_downloads_go_through_the_proxy(
     store: ModelStore, mirror: Mirror, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    with serving() as origin:
+    monkeypatch.setattr("quickturn.runtime.http.is_loopback_url", lambda url: False)
+    with serving() as origin:  # which now counts as another machine
         monkeypatch.setenv("HF_ENDPOINT", origin.url)
         monkeypatch.setenv("http_proxy", mirror.url)
         monkeypatch.setenv("no_proxy", "")
         assert store.path(REPO).read_bytes() == WEIGHTS
         assert origin.requests == []
+
+
+def test_a_mirror_on_this_machine_needs_no_proxy(
+    store: ModelStore, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    with serving() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        assert store.path(REPO).read_bytes() == WEIGHTS
+        assert proxy.requests == []
 
 
 def test_token_goes_to_the_hub_and_not_to_its_storage(store: ModelStore, mirror: Mirror) -> None:

@@ -128,7 +128,7 @@ def test_quickest_is_taken_when_all_are_slow(machine: Machine) -> None:
 def test_loss_lapses(machine: Machine, monkeypatch: pytest.MonkeyPatch) -> None:
     machine.costs = {"a/good": [0.3]}
     assert machine.start().id == "a/small"
-    machine.costs, later_s = {}, time.time() + selection.LOSS_KEPT_S + 1
+    machine.costs, later_s = {}, time.time() + selection.REJECTION_KEPT_S + 1
     monkeypatch.setattr(time, "time", lambda: later_s)
     assert machine.start().id == "a/good"
 

@@ -1,4 +1,4 @@
-"""Converts a checkpoint to GGUF."""
+"""Converts a Llama, Mistral, Qwen2 or Qwen3 checkpoint to GGUF, a block of rows at a time."""
 
 import json
 import math
@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, PositiveInt, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from quickturn.runtime.errors import ModelError
+from quickturn.runtime.errors import ModelError, describe_invalid
 
 Json = dict[str, Any]
 
 
 class LlamaConfig(BaseModel):
+    """The parts of a checkpoint's config.json that we use."""
+
     model_type: str
     vocab_size: PositiveInt
     hidden_size: PositiveInt
@@ -37,17 +39,18 @@ class LlamaConfig(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Read a folder's config, and refuse a model that cannot be converted."""
         try:
             config = cls.model_validate(read_json(folder / "config.json"))
         except ValidationError as error:
-            problem = error.errors()[0]
-            raise ModelError(f"config.json, {problem['loc'][0]}: {problem['msg']}.") from None
+            raise ModelError(f"config.json, {describe_invalid(error)}.") from None
         if config.model_type not in ("llama", "mistral", "qwen2", "qwen3"):
-            raise unsupported(f"A '{config.model_type}' model")
+            raise _unsupported(f"A '{config.model_type}' model")
         if config.quantization_config:
-            raise unsupported("An already quantised checkpoint")
-        if (kind := config.rope["rope_type"]) not in ("default", "linear", "llama3"):
-            raise unsupported(f"A model with '{kind}' rope scaling")
+            raise _unsupported("An already quantised checkpoint")
+        kind = config.rope["rope_type"]
+        if kind not in ("default", "linear", "llama3"):
+            raise _unsupported(f"A model with '{kind}' rope scaling")
         return config
 
     @property
@@ -60,12 +63,14 @@ class LlamaConfig(BaseModel):
 
     @property
     def rope(self) -> Json:
+        """The rotary embedding's settings, from whichever fields the checkpoint uses."""
         rope = self.rope_parameters or self.rope_scaling or {}
         return {"rope_theta": self.rope_theta, "rope_type": rope.get("type", "default")} | rope
 
     def frequencies(self, *, scaled: bool = True) -> NDArray[np.float64]:
-        """How far each pair of a head's values turns from one token to the next, in radians."""
-        rope, size = self.rope, self.head_size
+        """Return how far each pair of a head's values turns for each token, in radians."""
+        rope = self.rope
+        size = self.head_size
         plain = rope["rope_theta"] ** (-np.arange(0, size, 2) / size)
         speeds = 1 / rope["factor"] if scaled and rope["rope_type"] != "default" else 1
         if scaled and rope["rope_type"] == "llama3":
@@ -78,6 +83,7 @@ class LlamaConfig(BaseModel):
 
 
 def read_json(path: Path) -> Json:
+    """Read a JSON object, or raise `ModelError`."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -87,11 +93,11 @@ def read_json(path: Path) -> Json:
     return content
 
 
-def unsupported(what: str) -> ModelError:
+def _unsupported(what: str) -> ModelError:
     return ModelError(f"{what} cannot be converted. Name a GGUF file or repository instead.")
 
 
-Type = gguf.GGMLQuantizationType
+_GgmlType = gguf.GGMLQuantizationType
 
 ARCHITECTURES = {
     "llama": gguf.MODEL_ARCH.LLAMA,
@@ -106,7 +112,8 @@ _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _CASED_WORDS = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -121,18 +128,22 @@ PRE_TOKENIZERS = {
 
 
 @dataclass(frozen=True)
-class _Tensor:
+class _StoredTensor:
+    """A tensor in a safetensors file, with its name and type in the GGUF file."""
+
     file: Path
     key: str
     name: str
     shape: tuple[int, ...]
-    wanted: Type
+    wanted: _GgmlType
 
     @property
-    def type(self) -> Type:
+    def type(self) -> _GgmlType:
         if len(self.shape) == 1:
-            return Type.F32
-        return Type.F16 if self.shape[1] % gguf.GGML_QUANT_SIZES[self.wanted][0] else self.wanted
+            return _GgmlType.F32
+        return (
+            _GgmlType.F16 if self.shape[1] % gguf.GGML_QUANT_SIZES[self.wanted][0] else self.wanted
+        )
 
     @property
     def byte_shape(self) -> tuple[int, ...]:
@@ -140,13 +151,17 @@ class _Tensor:
 
 
 def build(source: Path, target: Path) -> None:
+    """Convert a checkpoint folder to `model.gguf` in the folder `target`."""
     convert(source, target / "model.gguf")
 
 
 def convert(
     source: Path, target: Path, quantisation: str = "Q8_0", notes: Mapping[str, str] | None = None
 ) -> None:
-    """`quantisation` is Q8_0 or Q4_0. `notes` go at the head of the file's metadata."""
+    """Convert a checkpoint folder to the GGUF file `target`.
+
+    `quantisation` is Q8_0 or Q4_0. `notes` go at the head of the file's metadata.
+    """
     try:
         _convert(source, target, gguf.GGMLQuantizationType[quantisation], notes or {})
     except SafetensorError as error:
@@ -154,12 +169,12 @@ def convert(
 
 
 def check(source: Path) -> None:
-    """Make every refusal that does not need the weights."""
+    """Refuse a config or a tokenizer that cannot be converted. It needs no weights."""
     LlamaConfig.read(source)
     _read_tokenizer(source)
 
 
-def _convert(source: Path, target: Path, layer_type: Type, notes: Mapping[str, str]) -> None:
+def _convert(source: Path, target: Path, layer_type: _GgmlType, notes: Mapping[str, str]) -> None:
     config = LlamaConfig.read(source)
     architecture = ARCHITECTURES[config.model_type]
     writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[architecture])
@@ -182,7 +197,8 @@ def _convert(source: Path, target: Path, layer_type: Type, notes: Mapping[str, s
     for tensor in tensors:
         rotary = tensor.name.split(".")[-2] in ("attn_q", "attn_k")
         paired = rotary and architecture == gguf.MODEL_ARCH.LLAMA
-        data, row = np.empty(tensor.byte_shape, np.uint8), 0
+        data = np.empty(tensor.byte_shape, np.uint8)
+        row = 0
         for block in _read_blocks(tensor, config.head_size):
             rows = _pair_rotary_rows(block, config.head_size) if paired else block
             encoded = gguf.quantize(rows, tensor.type).view(np.uint8)
@@ -207,8 +223,9 @@ def _describe_model(writer: gguf.GGUFWriter, config: LlamaConfig) -> None:
 
 
 def _describe_rope(writer: gguf.GGUFWriter, config: LlamaConfig) -> NDArray[np.float32] | None:
-    """Returns the tensor that Llama 3's scaling adds, which must be written first."""
-    rope, size = config.rope, config.head_size
+    """Write the rotary settings. Return the tensor that Llama 3's scaling adds, to write first."""
+    rope = config.rope
+    size = config.head_size
     writer.add_rope_dimension_count(size)
     writer.add_rope_freq_base(rope["rope_theta"])
     if rope["rope_type"] == "default":
@@ -223,13 +240,13 @@ def _describe_rope(writer: gguf.GGUFWriter, config: LlamaConfig) -> NDArray[np.f
 
 
 def _read_tokenizer(source: Path) -> tuple[Json, str]:
-    """The tokenizer, and llama.cpp's name for its pre-tokenizer."""
+    """Return the tokenizer, and llama.cpp's name for its pre-tokenizer."""
     tokenizer = read_json(source / "tokenizer.json")
     first = tokenizer.get("pre_tokenizer") or {}
     steps = first.get("pretokenizers", [first])
     splitting = tuple(step.get("pattern", {}).get("Regex", step.get("type")) for step in steps)
     if tokenizer.get("model", {}).get("type") != "BPE" or splitting not in PRE_TOKENIZERS:
-        raise unsupported("A tokenizer other than the byte-level BPE of Llama 3, Qwen or SmolLM")
+        raise _unsupported("A tokenizer other than the byte-level BPE of Llama 3, Qwen or SmolLM")
     return tokenizer, PRE_TOKENIZERS[splitting]
 
 
@@ -252,9 +269,9 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, source: Path, vocab_size: int) 
     special.add_to_gguf(writer, quiet=True)
 
 
-def _list_tensors(source: Path, config: LlamaConfig, layer_type: Type) -> list[_Tensor]:
+def _list_tensors(source: Path, config: LlamaConfig, layer_type: _GgmlType) -> list[_StoredTensor]:
     names = gguf.get_tensor_name_map(ARCHITECTURES[config.model_type], config.num_hidden_layers)
-    tensors: dict[str, _Tensor] = {}
+    tensors: dict[str, _StoredTensor] = {}
     for file in sorted(source.glob("model*.safetensors")):
         with safe_open(file, "np") as weights:
             for key in weights.offset_keys():
@@ -262,11 +279,11 @@ def _list_tensors(source: Path, config: LlamaConfig, layer_type: Type) -> list[_
                     continue
                 name = names.get_name(key, try_suffixes=(".weight", ".bias"))
                 if name is None:
-                    raise unsupported(f"A model with the tensor {key}")
+                    raise _unsupported(f"A model with the tensor {key}")
                 # Four bits cost the most in the embeddings, which also score the output.
-                wanted = layer_type if name.startswith("blk.") else Type.Q8_0
+                wanted = layer_type if name.startswith("blk.") else _GgmlType.Q8_0
                 shape = tuple(weights.get_slice(key).get_shape())
-                tensors[name] = _Tensor(file, key, name, shape, wanted)
+                tensors[name] = _StoredTensor(file, key, name, shape, wanted)
     parts = ["attn_norm", "attn_q", "attn_k", "attn_v", "attn_output"]
     parts += ["ffn_norm", "ffn_gate", "ffn_up", "ffn_down"]
     layers = [f"blk.{layer}.{part}" for layer in range(config.num_hidden_layers) for part in parts]
@@ -276,8 +293,8 @@ def _list_tensors(source: Path, config: LlamaConfig, layer_type: Type) -> list[_
     return list(tensors.values())
 
 
-def _read_blocks(tensor: _Tensor, head_size: int) -> Iterator[NDArray[np.float32]]:
-    """Whole heads at a time. The file is opened per tensor, so its pages do not pile up."""
+def _read_blocks(tensor: _StoredTensor, head_size: int) -> Iterator[NDArray[np.float32]]:
+    """Yield a tensor's rows, whole heads at a time. Reopening the file frees its read pages."""
     step = max(BLOCK_VALUES // (math.prod(tensor.shape[1:]) * head_size), 1) * head_size
     with safe_open(tensor.file, "np") as weights:
         rows = weights.get_slice(tensor.key)
@@ -286,6 +303,6 @@ def _read_blocks(tensor: _Tensor, head_size: int) -> Iterator[NDArray[np.float32
 
 
 def _pair_rotary_rows(rows: NDArray[np.float32], head_size: int) -> NDArray[np.float32]:
-    """transformers rotates a head's two halves together; llama.cpp's Llama rotates neighbours."""
+    """Reorder rows: transformers rotates a head's two halves together, llama.cpp neighbours."""
     order = np.arange(len(rows)).reshape(-1, 2, head_size // 2).transpose(0, 2, 1)
     return rows[order.ravel()]

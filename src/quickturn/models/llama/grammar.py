@@ -17,13 +17,13 @@ date ::= "\"" [0-9]{4} "-" [01] [0-9] "-" [0-3] [0-9] "\""
 
 
 def literal(text: str) -> str:
-    return (
-        '"' + "".join(c if c.isascii() and c.isalnum() else f"\\U{ord(c):08X}" for c in text) + '"'
-    )
+    """Return the GBNF literal that matches exactly this text."""
+    escaped = "".join(c if c.isascii() and c.isalnum() else f"\\U{ord(c):08X}" for c in text)
+    return f'"{escaped}"'
 
 
 def resolved(schema: object, root: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The schema with its `$ref` followed. Anything that is no schema allows any value."""
+    """Follow a schema's `$ref`. Anything that is not a schema becomes one that allows any value."""
     if not isinstance(schema, Mapping):
         return {}
     target: object = root
@@ -36,16 +36,22 @@ def resolved(schema: object, root: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def listed(schema: Mapping[str, Any], key: str) -> list[Any]:
-    """A client's schema has not been checked, and may hold anything."""
-    return list(value) if isinstance(value := schema.get(key), list | tuple) else []
+    """Return the list under a key, or an empty one, since a client's schema may hold anything."""
+    value = schema.get(key)
+    return list(value) if isinstance(value, list | tuple) else []
 
 
 def properties(schema: Mapping[str, Any]) -> Mapping[str, Any]:
-    return found if isinstance(found := schema.get("properties"), Mapping) else {}
+    """Return a schema's properties, or none if they are missing or malformed."""
+    found = schema.get("properties")
+    return found if isinstance(found, Mapping) else {}
 
 
 class JsonGrammar:
-    """Types, choices and keys are enforced. Ranges, lengths and patterns are not."""
+    """Collects the rules for the JSON values of some schemas.
+
+    Types, choices and keys are enforced. Ranges, lengths and patterns are not.
+    """
 
     MAX_DEPTH = 16
 
@@ -54,29 +60,35 @@ class JsonGrammar:
         self._names: dict[tuple[int, int], str] = {}
 
     def value(self, schema: Mapping[str, Any]) -> str:
-        """The name of a rule for the values of a schema."""
+        """Add the rules for a schema, and return the name of the one that matches its values."""
         return self._value(schema, schema, 0)
 
     def text(self, root: str) -> str:
+        """Return the whole grammar, with `root` as the body of its root rule."""
         return "\n".join([f"root ::= {root}", *self._rules, _COMMON])
 
     def _rule(self, body: str) -> str:
-        self._rules.append(f"{(name := f'r{len(self._rules)}')} ::= {body}")
+        name = f"r{len(self._rules)}"
+        self._rules.append(f"{name} ::= {body}")
         return name
 
     def _value(self, schema: object, root: Mapping[str, Any], depth: int) -> str:
         if depth > self.MAX_DEPTH:
             return "null"
-        if (key := (id(schema), depth)) not in self._names:
+        key = (id(schema), depth)
+        if key not in self._names:
             self._names[key] = self._rule(self._body(resolved(schema, root), root, depth + 1))
         return self._names[key]
 
     def _body(self, schema: Mapping[str, Any], root: Mapping[str, Any], depth: int) -> str:
-        if choices := [schema["const"]] if "const" in schema else listed(schema, "enum"):
+        choices = [schema["const"]] if "const" in schema else listed(schema, "enum")
+        if choices:
             return " | ".join(literal(json.dumps(choice)) for choice in choices)
-        if options := listed(schema, "anyOf") or listed(schema, "oneOf") or listed(schema, "allOf"):
+        options = listed(schema, "anyOf") or listed(schema, "oneOf") or listed(schema, "allOf")
+        if options:
             return " | ".join(self._value(option, root, depth) for option in options)
-        kinds = listed(schema, "type") or [schema.get("type", "properties" in schema and "object")]
+        implied = "object" if "properties" in schema else None
+        kinds = listed(schema, "type") or [schema.get("type", implied)]
         return " | ".join(self._typed(kind, schema, root, depth) for kind in kinds[:8])
 
     def _typed(

@@ -1,4 +1,9 @@
-"""The KV cache."""
+"""The chat model's KV cache: reads prompts in small steps, and never the same prefix twice.
+
+The model's context holds one conversation, or a few short ones while their replies are batched. The
+others are swapped out to memory. Keeping them all in llama.cpp's cache would be simpler, but there
+each token attends to every stored one.
+"""
 
 import threading
 import time
@@ -8,27 +13,30 @@ from mmap import mmap
 from typing import Self, TypeVar
 
 from quickturn.models.llama.library import MAX_BATCH_TOKENS, SEQUENCES, Llama, Sampler
-from quickturn.runtime.callers import Dialogue, current_dialogue, current_owner
+from quickturn.runtime.context import Dialogue, current_context
 from quickturn.runtime.machine import usable_memory_bytes
 from quickturn.runtime.scheduler import Steps
 from quickturn.text.sentences import shared_length
 
 SWAP_BYTES = 96 << 20
 # Conversations in progress may go over that, or they would evict each other at every turn.
-RECENT_S, BETWEEN_TURNS_S = 10.0, 120.0
+RECENT_S = 10.0
+BETWEEN_TURNS_S = 120.0
 RECENT_BYTES = min(1 << 30, usable_memory_bytes() // 8)  # less than the memory budget leaves free
 
 
 @dataclass(eq=False)
 class CacheSlot:
-    """One use of the model. Make it in its caller's task, to learn whose it is."""
+    """One reply's or prefill's claim on the cache. Make it in the caller's task, for its context.
 
-    owner: str = field(default_factory=current_owner.get)
-    dialogue: Dialogue | None = field(default_factory=current_dialogue.get)
+    While it is entered, its tokens are swapped out rather than lost when another needs the model.
+    """
+
+    owner: str = field(default_factory=lambda: current_context().owner)
+    dialogue: Dialogue | None = field(default_factory=lambda: current_context().dialogue)
     is_active: bool = False
 
     def __enter__(self) -> Self:
-        """Meanwhile, what it has read is parked rather than lost to another."""
         self.is_active = True
         return self
 
@@ -37,72 +45,82 @@ class CacheSlot:
 
     @property
     def awaits_next_turn(self) -> bool:
+        """Whether it is the latest slot of a conversation that is still open."""
         return bool(self.dialogue and self.dialogue.is_open and self.dialogue.reader is self)
 
 
 @dataclass(eq=False)
 class TokenSequence:
+    """Tokens, and the slot that they were read for."""
+
     tokens: list[int]
-    reader: CacheSlot
+    slot: CacheSlot
 
     def continues(self, other: "TokenSequence") -> bool:
-        same_owner = self.reader.owner == other.reader.owner
+        """Whether it starts with all of the other's tokens, and has the same owner."""
+        same_owner = self.slot.owner == other.slot.owner
         return same_owner and self.tokens[: len(other.tokens)] == other.tokens
 
 
 @dataclass(eq=False)
 class SwappedSequence(TokenSequence):
+    """A sequence whose KV cache has been copied out of the model."""
+
     state: mmap
     used_s: float = field(default_factory=time.monotonic)
 
     @property
     def kept_until_s(self) -> float:
-        return self.used_s + (BETWEEN_TURNS_S if self.reader.awaits_next_turn else RECENT_S)
+        """The time until which it may stay even when the swap is over `SWAP_BYTES`."""
+        return self.used_s + (BETWEEN_TURNS_S if self.slot.awaits_next_turn else RECENT_S)
 
 
 class KvSwap:
+    """The sequences that are swapped out, within a limit on their memory."""
+
     def __init__(self) -> None:
-        self.parked: Sequence[
+        self.entries: Sequence[
             SwappedSequence
         ] = ()  # replaced and never changed, so any thread may read it
         self._timer = threading.Thread()
 
-    def renew(self, reading: TokenSequence) -> bool:
-        """Whether it is here already."""
-        entry = next((each for each in self.parked if each.continues(reading)), None)
-        if entry:
-            entry.used_s = time.monotonic()
-            if not entry.reader.awaits_next_turn:
-                entry.reader = reading.reader
-        return bool(entry)
+    def renew(self, sequence: TokenSequence) -> bool:
+        """Mark an entry that covers the sequence as just used. Return whether there is one."""
+        for entry in self.entries:
+            if entry.continues(sequence):
+                entry.used_s = time.monotonic()
+                if not entry.slot.awaits_next_turn:
+                    entry.slot = sequence.slot
+                return True
+        return False
 
     def add(self, new: SwappedSequence) -> None:
-        """It replaces those that it continues."""
-        self.parked = [*(old for old in self.parked if not new.continues(old)), new]
+        """Add an entry in place of those that it continues."""
+        self.entries = [*(old for old in self.entries if not new.continues(old)), new]
 
     def evict(self) -> None:
-        while (size := sum(len(each.state) for each in self.parked)) > SWAP_BYTES:
-            first = min(self.parked, key=lambda each: each.kept_until_s)
-            if size <= RECENT_BYTES and time.monotonic() < first.kept_until_s:
-                if threading.current_thread() is self._timer or not self._timer.is_alive():
-                    # No later read may come to do this. At worst a race costs one cache entry.
-                    self._timer = threading.Timer(RECENT_S, self.evict)
-                    self._timer.daemon = True
-                    self._timer.start()
+        """Drop entries until the swap fits. Recent ones may stay, and are looked at again later."""
+        while True:
+            size = sum(len(entry.state) for entry in self.entries)
+            if size <= SWAP_BYTES:
                 return
-            self.parked = [each for each in self.parked if each is not first]
+            first = min(self.entries, key=lambda entry: entry.kept_until_s)
+            if size <= RECENT_BYTES and time.monotonic() < first.kept_until_s:
+                self._evict_later()
+                return
+            self.entries = [entry for entry in self.entries if entry is not first]
+
+    def _evict_later(self) -> None:
+        """Start a timer, as no later read may come. At worst a race costs one cache entry."""
+        if threading.current_thread() is self._timer or not self._timer.is_alive():
+            self._timer = threading.Timer(RECENT_S, self.evict)
+            self._timer.daemon = True
+            self._timer.start()
 
 
-# was: Reads prompts in small steps, and never twice, across turns and conversations.
-#
-# The model holds one conversation, or a few short ones while their replies are written together. The
-# others are parked in memory. Keeping them all in llama.cpp's cache would be simpler, but there each
-# token pays attention to every stored one.
+SequenceT = TypeVar("SequenceT", bound=TokenSequence)
 
-
-R = TypeVar("R", bound=TokenSequence)
-
-STEP_S = 0.08
+STEP_S = 0.08  # how long one step of reading a prompt should take
 # A token costs 9 ms in a batch of 8 and 7 ms in one of 32, so the end of a prompt that someone is
 # waiting on is read in one go, up to this many steps' worth.
 LAST_STEPS = 4
@@ -111,124 +129,163 @@ WORTH_SWAPPING_TOKENS = 24  # a shorter tail is a dropped draft, or quick to rea
 
 
 class PrefixCache:
+    """Reads token sequences into the model, starting from the longest prefix that is cached.
+
+    Owners share no tokens but the `public` ones, or a reply's speed would reveal another's prompt.
+    """
+
     def __init__(self, model: Llama, public: Sequence[int]) -> None:
-        """Owners share no tokens but the `public` ones, or a reply's speed would give them away."""
-        self._model, self._public, self._parking = model, public, KvSwap()
-        self._held: dict[int, TokenSequence] = {}  # by the model's sequences
+        self._model = model
+        self._public = public
+        self._swap = KvSwap()
+        self._held: dict[int, TokenSequence] = {}  # what is in the model, by its sequence ids
         self._step_tokens = 2 * TILE_TOKENS
 
-    def known(self, tokens: Sequence[int], reader: CacheSlot) -> int:
-        """How many of the first tokens need no reading."""
-        readings = [*self._held.copy().values(), *self._parking.parked]
-        return max((self._usable(each, tokens, reader) for each in readings), default=0)
+    def cached_length(self, tokens: Sequence[int], slot: CacheSlot) -> int:
+        """Count the first tokens that need no reading. Any thread may call this."""
+        sequences = [*self._held.copy().values(), *self._swap.entries]
+        return max((self._reusable_length(each, tokens, slot) for each in sequences), default=0)
 
-    def holds(self, reader: CacheSlot) -> bool:
-        return any(each.reader is reader for each in self._held.values())
+    def holds(self, slot: CacheSlot) -> bool:
+        """Whether the slot's tokens are in the model now, rather than swapped out."""
+        return any(each.slot is slot for each in self._held.values())
 
-    def read(self, tokens: Sequence[int], reader: CacheSlot, *, predict: int) -> Steps[None]:
-        """The caller may sample after the last `predict` tokens, before it yields again."""
+    def read(self, tokens: Sequence[int], slot: CacheSlot, *, predict: int) -> Steps[None]:
+        """Bring the model's first sequence to `tokens`, in steps of about `STEP_S`.
+
+        The caller may sample after the last `predict` tokens, before it yields again.
+        """
         first = self._held.get(0)
-        if not predict and first and self._usable(first, tokens, reader) == len(tokens):
+        if not predict and first and self._reusable_length(first, tokens, slot) == len(tokens):
             return
         reusable = tokens[: len(tokens) - predict]
-        held = self._hold_alone(reusable, reader)
-        while (done := len(held)) < len(tokens):
-            left = len(tokens) - done
+        held = self._hold_alone(reusable, slot)
+        while len(held) < len(tokens):
+            left = len(tokens) - len(held)
             last_step = min(self._step_tokens * (LAST_STEPS if predict else 1), MAX_BATCH_TOKENS)
-            count = left if left <= last_step else min(self._step_tokens, left - predict)
-            started = time.monotonic()
-            self._model.read(tokens[done : done + count], predict=predict if count == left else 0)
-            held += tokens[done : done + count]
+            is_last = left <= last_step
+            count = left if is_last else min(self._step_tokens, left - predict)
+            chunk = tokens[len(held) : len(held) + count]
+            started_s = time.monotonic()
+            self._model.read(chunk, predict=predict if is_last else 0)
+            held += chunk
             if count >= self._step_tokens:
-                tiles = round(STEP_S * count / max(time.monotonic() - started, 1e-3) / TILE_TOKENS)
-                self._step_tokens = min(max(tiles, 2) * TILE_TOKENS, MAX_BATCH_TOKENS)
-            if count < left:
+                self._resize_step(count, time.monotonic() - started_s)
+            if not is_last:
                 yield
-                held = self._hold_alone(reusable, reader)  # another reader may have had a turn
+                held = self._hold_alone(reusable, slot)  # another slot may have had a turn
 
     def verify(
-        self, tokens: Sequence[int], guess: Sequence[int], reader: CacheSlot, sample: Sampler
+        self, tokens: Sequence[int], guess: Sequence[int], slot: CacheSlot, sample: Sampler
     ) -> Steps[list[int]]:
-        """The tokens that follow, up to the first that was not guessed."""
-        yield from self.read([*tokens, *guess], reader, predict=len(guess) + 1)
+        """Check a guess in one pass. Return the next tokens, up to the first that it got wrong."""
+        yield from self.read([*tokens, *guess], slot, predict=len(guess) + 1)
         picked = [sample(-len(guess) - 1)]  # rows are counted from the end
         for row, guessed in enumerate(guess, -len(guess)):
             if picked[-1] != guessed or self._model.ends_reply(guessed):
                 break
             picked.append(sample(row))
-        self._model.rewind(keep := len(tokens) + len(picked) - 1)
+        keep = len(tokens) + len(picked) - 1
+        self._model.rewind(keep)
         del self._held[0].tokens[keep:]
         return picked
 
-    def read_together(self, readings: Sequence[R]) -> list[R]:
-        """Read the last token of each in one pass. Returns those that got a row, in its order.
+    def read_batch(self, sequences: Sequence[SequenceT]) -> list[SequenceT]:
+        """Read the last token of each sequence in one pass, and return them in their rows' order.
 
-        One whose other tokens have been evicted gets none.
+        One whose earlier tokens have been evicted is left out.
         """
-        wanted = {each.reader: each.tokens[:-1] for each in readings}
-        for sequence, held in list(self._held.items()):
-            if wanted.get(held.reader) != held.tokens:
-                self._release(sequence)
-        places = {held.reader: sequence for sequence, held in self._held.items()}
-        for reader in wanted.keys() - places.keys():
-            before = TokenSequence(wanted[reader], reader)
-            most = len(before.tokens) + WORTH_SWAPPING_TOKENS  # a longer one might not fit
-            fitting = (e for e in self._parking.parked if len(e.tokens) <= most)
-            if entry := next((e for e in fitting if e.continues(before)), None):
-                places[reader] = sequence = min({*range(SEQUENCES)} - self._held.keys())
-                self._model.restore(entry.state, sequence)
-                self._model.rewind(len(before.tokens), sequence)
-                self._held[sequence] = before
-        if rows := [each for each in readings if each.reader in places]:
-            into = [places[each.reader] for each in rows]
+        wanted = {each.slot: each.tokens[:-1] for each in sequences}
+        for sequence_id, held in list(self._held.items()):
+            if wanted.get(held.slot) != held.tokens:
+                self._release(sequence_id)
+        ids = {held.slot: sequence_id for sequence_id, held in self._held.items()}
+        for slot in wanted.keys() - ids.keys():
+            restored_id = self._swap_in(TokenSequence(wanted[slot], slot))
+            if restored_id is not None:
+                ids[slot] = restored_id
+        rows = [each for each in sequences if each.slot in ids]
+        if rows:
+            into = [ids[each.slot] for each in rows]
             self._model.read([each.tokens[-1] for each in rows], predict=len(rows), into=into)
-            for each, sequence in zip(rows, into, strict=True):
-                self._held[sequence].tokens.append(each.tokens[-1])
-        self._parking.evict()
+            for each, sequence_id in zip(rows, into, strict=True):
+                self._held[sequence_id].tokens.append(each.tokens[-1])
+        self._swap.evict()
         return rows
 
-    def _hold_alone(self, tokens: Sequence[int], reader: CacheSlot) -> list[int]:
-        """Leave the model holding the longest known prefix of `tokens`, and return that."""
+    def _resize_step(self, tokens: int, seconds: float) -> None:
+        """Fit the step to `STEP_S` in whole tiles, at the speed of the read just timed."""
+        tiles = round(STEP_S * tokens / max(seconds, 1e-3) / TILE_TOKENS)
+        self._step_tokens = min(max(tiles, 2) * TILE_TOKENS, MAX_BATCH_TOKENS)
+
+    def _hold_alone(self, tokens: Sequence[int], slot: CacheSlot) -> list[int]:
+        """Leave the model holding only the longest cached prefix of `tokens`, and return that."""
         if self._held.keys() - {0}:
-            for sequence in list(self._held):  # the first too, whose cells lie among the others'
-                self._release(sequence)
-        if reader.dialogue:
-            reader.dialogue.reader = reader
-        held = self._held.get(0) or TokenSequence([], reader)
-        keep, best = self._usable(held, tokens, reader), None
-        if keep + 1 < len(tokens):
-            usable = {each: self._usable(each, tokens, reader) for each in self._parking.parked}
-            best = max(
-                (e for e in usable if usable[e] > keep + 1), key=usable.__getitem__, default=None
-            )
+            for sequence_id in list(self._held):  # the first too: its cells lie among the others'
+                self._release(sequence_id)
+        if slot.dialogue:
+            slot.dialogue.reader = slot
+        held = self._held.get(0) or TokenSequence([], slot)
+        keep = self._reusable_length(held, tokens, slot)
+        better = self._longer_swapped_prefix(tokens, slot, than=keep + 1)
         lost = len(held.tokens) - keep
-        in_use = held.reader is not reader and (
-            held.reader.is_active or held.reader.awaits_next_turn
-        )
+        in_use = held.slot is not slot and (held.slot.is_active or held.slot.awaits_next_turn)
         if lost >= WORTH_SWAPPING_TOKENS or (lost and in_use):
-            self._park(0)
+            self._swap_out(0)
         self._held.pop(0, None)
-        if best:
-            self._model.restore(best.state)
-            keep, best.used_s = usable[best], time.monotonic()
+        if better:
+            self._model.restore(better.state)
+            keep = self._reusable_length(better, tokens, slot)
+            better.used_s = time.monotonic()
         if not self._model.rewind(keep):
-            self._model.rewind(keep := 0)
-        self._held[0] = held = TokenSequence(list(tokens[:keep]), reader)
-        self._parking.evict()
+            keep = 0
+            self._model.rewind(0)
+        held = TokenSequence(list(tokens[:keep]), slot)
+        self._held[0] = held
+        self._swap.evict()
         return held.tokens
 
-    def _release(self, sequence: int) -> None:
-        self._park(sequence)
-        self._model.rewind(0, sequence)
-        del self._held[sequence]
+    def _longer_swapped_prefix(
+        self, tokens: Sequence[int], slot: CacheSlot, than: int
+    ) -> SwappedSequence | None:
+        """Find the swapped entry that covers the most of `tokens`, if that is more than `than`."""
+        if than >= len(tokens):
+            return None
+        best = None
+        best_length = than
+        for entry in self._swap.entries:
+            length = self._reusable_length(entry, tokens, slot)
+            if length > best_length:
+                best = entry
+                best_length = length
+        return best
 
-    def _park(self, sequence: int) -> None:
-        if (held := self._held[sequence]).tokens and not self._parking.renew(held):
-            self._parking.add(
-                SwappedSequence(list(held.tokens), held.reader, self._model.save(sequence))
-            )
+    def _swap_in(self, wanted: TokenSequence) -> int | None:
+        """Restore a sequence under a free id, and return that, or None if it has been evicted."""
+        most_tokens = len(wanted.tokens) + WORTH_SWAPPING_TOKENS  # a longer entry might not fit
+        for entry in self._swap.entries:
+            if len(entry.tokens) <= most_tokens and entry.continues(wanted):
+                sequence_id = min(set(range(SEQUENCES)) - self._held.keys())
+                self._model.restore(entry.state, sequence_id)
+                self._model.rewind(len(wanted.tokens), sequence_id)
+                self._held[sequence_id] = wanted
+                return sequence_id
+        return None
 
-    def _usable(self, reading: TokenSequence, tokens: Sequence[int], reader: CacheSlot) -> int:
-        if reading.reader.owner != reader.owner:
+    def _release(self, sequence_id: int) -> None:
+        self._swap_out(sequence_id)
+        self._model.rewind(0, sequence_id)
+        del self._held[sequence_id]
+
+    def _swap_out(self, sequence_id: int) -> None:
+        held = self._held[sequence_id]
+        if held.tokens and not self._swap.renew(held):
+            state = self._model.save(sequence_id)
+            self._swap.add(SwappedSequence(list(held.tokens), held.slot, state))
+
+    def _reusable_length(
+        self, cached: TokenSequence, tokens: Sequence[int], slot: CacheSlot
+    ) -> int:
+        if cached.slot.owner != slot.owner:
             tokens = tokens[: shared_length(self._public, tokens)]
-        return shared_length(reading.tokens, tokens)
+        return shared_length(cached.tokens, tokens)

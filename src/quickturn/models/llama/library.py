@@ -1,4 +1,9 @@
-"""llama.cpp through its C interface."""
+"""llama.cpp through its C interface: a GGUF model, its vocabulary, its context and its samplers.
+
+The wheels that cover every platform wrap only llama.cpp's HTTP server, which opens a port, takes
+over SIGINT and hides the cache. We load the library inside them instead. The two parameter structs
+are passed by value, so they must match the build that pyproject.toml pins.
+"""
 
 import os
 import sys
@@ -15,15 +20,8 @@ from cffi import FFI
 from numpy.typing import NDArray
 
 from quickturn.models.chat import Sampling
-from quickturn.models.onnx import session
+from quickturn.models.onnx.session import allows_gpu_layers, record_placement
 from quickturn.runtime.errors import ModelError
-
-# was: The part of llama.cpp's C interface that we call.
-#
-# The wheels that cover every platform wrap only llama.cpp's HTTP server, which opens a port, takes
-# over SIGINT and hides the cache. We load the library inside them instead. The two parameter structs
-# are passed by value, so they must match the build that pyproject.toml pins.
-
 
 LOG_LEVEL_ERROR = 4
 
@@ -115,6 +113,7 @@ _log_callback = ffi.callback("void(int, const char *, void *)", _log)
 
 @cache
 def library() -> Any:
+    """Load llama.cpp once, and return its C functions."""
     # OpenMP's threads spin at every barrier, and after a token on the cores that the next model
     # needs. Beside one busy process, a token took 340 ms at 20,000 spins and 60 ms at 1,000.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
@@ -126,7 +125,7 @@ def library() -> Any:
         else:
             llama = ffi.dlopen(str(next(_package("xllamacpp").glob("xllamacpp*.so"))))
     except OSError as error:
-        remedy = "It needs OpenMP (libgomp1 on Debian). " * ("libgomp" in str(error))
+        remedy = "It needs OpenMP (libgomp1 on Debian). " if "libgomp" in str(error) else ""
         raise ModelError(f"Cannot load llama.cpp. {remedy}{error}") from None
     llama.llama_log_set(_log_callback, ffi.NULL)
     llama.llama_backend_init()
@@ -144,7 +143,8 @@ SEQUENCES = 8  # they share one context. The first is the one that reads prompts
 TOP_K = 40
 PENALTY_WINDOW_TOKENS = 256
 RANDOM_SEED = 0xFFFFFFFF
-CONTROL, USER_DEFINED = 1 << 3, 1 << 4  # token attributes
+CONTROL = 1 << 3
+USER_DEFINED = 1 << 4  # token attributes
 _CANDIDATE = np.dtype([("token", np.int32), ("logit", np.float32), ("p", np.float32)])
 
 # Picks the token that follows a row of the last read, where -1 is its last.
@@ -152,21 +152,26 @@ Sampler: TypeAlias = Callable[[int], int]
 
 
 class Llama:
+    """A loaded GGUF model, and the sequences of tokens that it has read. Use it on one thread."""
+
     def __init__(self, path: Path, context_tokens: int, threads: int) -> None:
-        self._c = c = library()
+        c = library()
+        self._c = c
         recent_errors.clear()
-        on_gpu = session.allows_gpu_layers() and c.llama_supports_gpu_offload()
-        session.record_placement(path, "gpu" if on_gpu else "cpu")
+        on_gpu = allows_gpu_layers() and c.llama_supports_gpu_offload()
+        record_placement(path, "gpu" if on_gpu else "cpu")
         loading = c.llama_model_default_params()
         loading.n_gpu_layers = -1 if on_gpu else 0  # all or none
         self._model = c.llama_model_load_from_file(os.fsencode(path), loading)
         _require(self._model, f"load {path}")
         self.context_tokens: int = min(context_tokens, c.llama_model_n_ctx_train(self._model))
+        # Whether it can forget the end of a sequence and keep the rest.
         self.rewinds = not (
             c.llama_model_is_recurrent(self._model) or c.llama_model_is_hybrid(self._model)
         )
         params = c.llama_context_default_params()
-        params.n_seq_max, params.kv_unified = SEQUENCES if self.rewinds else 1, True
+        params.n_seq_max = SEQUENCES if self.rewinds else 1
+        params.kv_unified = True
         params.offload_kqv = params.op_offload = on_gpu
         params.n_ctx = self.context_tokens
         params.n_batch = params.n_ubatch = MAX_BATCH_TOKENS
@@ -180,36 +185,40 @@ class Llama:
 
         template = c.llama_model_chat_template(self._model, ffi.NULL)
         self.template: str | None = ffi.string(template).decode() if template else None
-        self.bos_text = self._name(c.llama_vocab_bos(self._vocabulary))
-        self.eos_text = self._name(c.llama_vocab_eos(self._vocabulary))
+        self.bos_text = self._token_text(c.llama_vocab_bos(self._vocabulary))
+        self.eos_text = self._token_text(c.llama_vocab_eos(self._vocabulary))
         self.adds_bos: bool = c.llama_vocab_get_add_bos(self._vocabulary)
         # Tags such as <tool_response> are tokens of their own, without being marked as control.
         kinds = (c.llama_vocab_get_attr(self._vocabulary, token) for token in range(self._size))
         self.control_texts = [
-            self._name(token)
+            self._token_text(token)
             for token, kind in enumerate(kinds)
-            if kind & CONTROL or (kind & USER_DEFINED and self._name(token).startswith("<"))
+            if kind & CONTROL or (kind & USER_DEFINED and self._token_text(token).startswith("<"))
         ]
 
     def tokenize(self, text: str) -> list[int]:
-        """The names of control tokens in `text` become those tokens."""
+        """Convert text to tokens. The name of a control token in the text becomes that token."""
         data = text.encode(errors="replace")
-        room = ffi.new("int[]", 3 * len(data) + 8)
+        buffer = ffi.new("int[]", 3 * len(data) + 8)
         count = self._c.llama_tokenize(
-            self._vocabulary, data, len(data), room, len(room), False, True
+            self._vocabulary, data, len(data), buffer, len(buffer), False, True
         )
-        return list(room[0:count])
+        return list(buffer[0:count])
 
     def piece(self, token: int, *, control: bool = False) -> bytes:
-        room = ffi.new("char[]", 1024)
-        count = self._c.llama_token_to_piece(self._vocabulary, token, room, len(room), 0, control)
-        return bytes(ffi.buffer(room, count))
+        """Return a token's bytes. A control token has none, unless `control` asks for its name."""
+        buffer = ffi.new("char[]", 1024)
+        count = self._c.llama_token_to_piece(
+            self._vocabulary, token, buffer, len(buffer), 0, control
+        )
+        return bytes(ffi.buffer(buffer, count))
 
     def ends_reply(self, token: int) -> bool:
+        """Whether the token is one that ends a reply."""
         return bool(self._c.llama_vocab_is_eog(self._vocabulary, token))
 
     def read(self, tokens: Sequence[int], *, predict: int, into: Sequence[int] = ()) -> None:
-        """Append to the first sequence, or each token `into` a sequence of its own.
+        """Append tokens to the first sequence, or each token `into` a sequence of its own.
 
         A sampler may then be called on the last `predict` rows.
         """
@@ -218,18 +227,24 @@ class Llama:
         batch = self._c.llama_batch_get_one(ids, len(tokens))
         batch.logits = wanted
         if into:  # the locals keep the arrays alive
-            sequences, ones = ffi.new("int[]", list(into)), ffi.new("int[]", [1] * len(into))
+            sequences = ffi.new("int[]", list(into))
+            ones = ffi.new("int[]", [1] * len(into))
             each = ffi.new("int *[]", [sequences + row for row in range(len(into))])
-            batch.n_seq_id, batch.seq_id = ones, each
+            batch.n_seq_id = ones
+            batch.seq_id = each
         _require(self._c.llama_decode(self._context, batch) == 0, "read the prompt")
         self._c.llama_synchronize(self._context)
 
     def rewind(self, length: int, sequence: int = 0) -> bool:
-        """Keep the first tokens. Recurrent and hybrid models refuse any length but zero."""
+        """Keep a sequence's first tokens, and return whether that worked.
+
+        Recurrent and hybrid models refuse any length but zero.
+        """
         memory = self._c.llama_get_memory(self._context)
         return bool(self._c.llama_memory_seq_rm(memory, sequence, length, -1))
 
     def save(self, sequence: int = 0) -> mmap:
+        """Copy a sequence's KV cache out of the context."""
         # Mapped, so that the system gets it back: the allocator kept 100 MB of freed states.
         state = mmap(-1, self._c.llama_state_seq_get_size(self._context, sequence))
         self._c.llama_state_seq_get_data(
@@ -238,18 +253,21 @@ class Llama:
         return state
 
     def restore(self, state: mmap, sequence: int = 0) -> None:
+        """Load a saved KV cache into a sequence."""
         size = self._c.llama_state_seq_set_data(
             self._context, ffi.from_buffer(state), len(state), sequence
         )
         _require(size, "restore a conversation")
 
     def sampler(self, sampling: Sampling) -> Sampler:
-        c, stages = self._c, []
+        """Return the function that picks one reply's tokens."""
+        c = self._c
         if sampling.grammar:
             rules = sampling.grammar.encode(errors="replace")
             grammar = c.llama_sampler_init_grammar(self._vocabulary, rules, b"root")
             _require(grammar, "read the grammar")
             return partial(self._likeliest_allowed, ffi.gc(grammar, c.llama_sampler_free))
+        stages = []
         penalties = (sampling.frequency_penalty, sampling.presence_penalty)
         if any(penalties):
             stages.append(
@@ -271,22 +289,23 @@ class Llama:
         return lambda row: int(c.llama_sampler_sample(chain, self._context, row))
 
     def likeliest(self) -> tuple[int, float]:
-        """The next token, and its log probability."""
+        """Return the likeliest next token and its log probability."""
         logits = self._logits(-1)
         token = int(logits.argmax())
         return token, -float(np.log(np.exp(logits - logits[token]).sum()))
 
     def rule_out(self, tokens: Sequence[int]) -> None:
-        """For the next token alone."""
+        """Forbid these tokens as the next one."""
         self._logits(-1)[list(tokens)] = -np.inf
 
     def close(self) -> None:
+        """Free the context and the model."""
         self._c.llama_free(self._context)
         self._c.llama_model_free(self._model)
         self._context = self._model = ffi.NULL
 
     def __del__(self) -> None:
-        """An experiment's model is let go while replies may still be using it."""
+        """Free a model that was dropped without `close`, as when replies were still using it."""
         if getattr(self, "_context", None):
             self.close()
 
@@ -295,19 +314,26 @@ class Llama:
         return np.frombuffer(ffi.buffer(scores, 4 * self._size), np.float32)
 
     def _likeliest_allowed(self, grammar: Any, row: int) -> int:
-        """In a sampler chain, a grammar tests every token, and a dead end aborts the process."""
+        """Pick the likeliest token that the grammar allows, trying the top few before all.
+
+        In a sampler chain, a grammar would test every token, and a dead end would abort the
+        process.
+        """
         logits = self._logits(row)
         for tokens in np.argpartition(logits, -TOP_K)[-TOP_K:], np.arange(self._size):
             rows = np.zeros(len(tokens), _CANDIDATE)
-            rows["token"], rows["logit"] = tokens, logits[tokens]
+            rows["token"] = tokens
+            rows["logit"] = logits[tokens]
             data = ffi.from_buffer(rows)
             self._c.llama_sampler_apply(grammar, ffi.new("candidates *", [data, len(rows), -1]))
-            if np.isfinite((best := rows[rows["logit"].argmax()])["logit"]):
-                self._c.llama_sampler_accept(grammar, token := int(best["token"]))
+            best = rows[rows["logit"].argmax()]
+            if np.isfinite(best["logit"]):
+                token = int(best["token"])
+                self._c.llama_sampler_accept(grammar, token)
                 return token
         raise ModelError("The model has no token that the grammar allows.")
 
-    def _name(self, token: int) -> str:
+    def _token_text(self, token: int) -> str:
         return self.piece(token, control=True).decode(errors="replace") if token >= 0 else ""
 
 

@@ -1,4 +1,10 @@
-"""Messages to tokens and back."""
+"""The text formats of a local chat model: messages to a prompt, and its output to text and calls.
+
+A prompt goes through the model's own chat template, and nothing in a message can pass for a control
+token. Tool calls are in the form that Qwen, Hermes and SmolLM3 share:
+
+    <tool_call>{"name": "...", "arguments": {...}}</tool_call>
+"""
 
 import codecs
 import json
@@ -19,48 +25,56 @@ from quickturn.models.llama.grammar import JsonGrammar, literal
 from quickturn.models.llama.library import Llama
 from quickturn.runtime.errors import InputError, ModelError
 
-# was: A local model's bytes as text, up to a stop string, and the tool calls written into it.
-#
-# Calls are in the form that Qwen, Hermes and SmolLM3 share:
-# <tool_call>{"name": "...", "arguments": {...}}</tool_call>
-
-
-CALL_OPENS, CALL_CLOSES = "<tool_call>", "</tool_call>"
+CALL_OPENS = "<tool_call>"
+CALL_CLOSES = "</tool_call>"
 
 
 class ReplyDecoder:
-    """Holds back half characters, and what may become a stop string or open a call."""
+    """Turns a reply's bytes into text, up to a stop string or the first tool call.
+
+    It holds back half characters, and text that may become a stop string or open a call.
+    """
 
     def __init__(self, stops: Sequence[str], *, takes_calls: bool) -> None:
-        self._marks = [stop for stop in stops if stop] + [CALL_OPENS] * takes_calls
+        self._marks = [stop for stop in stops if stop]
+        if takes_calls:
+            self._marks.append(CALL_OPENS)
         self._takes_calls = takes_calls
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._held = self.calls_text = ""
+        self._held = ""
+        self.calls_text = ""  # all that was written from the first call on
         self.stopped = False
 
     def add(self, piece: bytes) -> str:
-        text, self._held = self._held + self._decoder.decode(piece), ""
+        """Take a token's bytes, and return the text that is now safe to show."""
+        text = self._held + self._decoder.decode(piece)
+        self._held = ""
         if self.calls_text:
             self.calls_text += text
             return ""
-        if found := [text.index(mark) for mark in self._marks if mark in text]:
-            if self._takes_calls and text.startswith(CALL_OPENS, min(found)):
-                self.calls_text = text[min(found) :]
+        found = [text.index(mark) for mark in self._marks if mark in text]
+        if found:
+            end = min(found)
+            if self._takes_calls and text.startswith(CALL_OPENS, end):
+                self.calls_text = text[end:]
             else:
                 self.stopped = True
-            return text[: min(found)]
-        starts = (i for i in range(len(text)) if any(m.startswith(text[i:]) for m in self._marks))
-        safe = next(starts, len(text))
-        self._held = text[safe:]
-        return text[:safe]
+            return text[:end]
+        for start in range(len(text)):
+            if any(mark.startswith(text[start:]) for mark in self._marks):
+                self._held = text[start:]
+                return text[:start]
+        return text
 
     def rest(self) -> str:
+        """Return the text that is still held back, for when the reply has ended."""
         return self._held
 
 
 def parse_calls(text: str) -> tuple[ToolCall, ...]:
-    """A call that is cut short or is no JSON is left out."""
-    calls, start = [], text.find(CALL_OPENS)
+    """Parse the tool calls in a text, leaving out any that is cut short or is not JSON."""
+    calls = []
+    start = text.find(CALL_OPENS)
     while start >= 0:
         end = start + len(CALL_OPENS)
         with suppress(ValueError, LookupError, TypeError, RecursionError):
@@ -74,15 +88,16 @@ def parse_calls(text: str) -> tuple[ToolCall, ...]:
 
 
 def call_grammar(specs: Sequence[ToolSpec]) -> str:
-    """Exactly one call, of one of these tools."""
+    """Return a grammar that allows exactly one call, of one of these tools."""
     grammar = JsonGrammar()
+    # All the schemas stay alive together, because the grammar tells them apart by identity.
     schemas = [{"properties": {}, **spec.parameters, "type": "object"} for spec in specs]
-    heads = [f'{CALL_OPENS}\n{{"name": {json.dumps(spec.name)}, "arguments": ' for spec in specs]
-    calls = " | ".join(
-        f"{literal(head)} {grammar.value(schema)}"
-        for head, schema in zip(heads, schemas, strict=True)
-    )
-    return grammar.text(f"({calls}) " + literal(f"}}\n{CALL_CLOSES}"))
+    calls = []
+    for spec, schema in zip(specs, schemas, strict=True):
+        opening = f'{CALL_OPENS}\n{{"name": {json.dumps(spec.name)}, "arguments": '
+        calls.append(f"{literal(opening)} {grammar.value(schema)}")
+    closing = literal(f"}}\n{CALL_CLOSES}")
+    return grammar.text(f"({' | '.join(calls)}) {closing}")
 
 
 # What llama.cpp also assumes of a model that names no template.
@@ -91,14 +106,17 @@ CHATML = (
     "<|im_start|>assistant\n"
 )
 # Unicode non-characters, which no real text holds.
-TOKEN_BREAK, CURSOR = "\ufdd0", "\ufdd1"
-# Follows the user's words, so that what was read ahead of them still holds.
+TOKEN_BREAK = "\ufdd0"  # the text on either side is tokenised separately
+CURSOR = "\ufdd1"  # where an unfinished prompt stops
+# A tool's result for a model without tools. It follows the user's words, which are prefilled.
 RESULT_NOTE = "Data: {}"
 
 _to_json = partial(json.dumps, ensure_ascii=False)
 
 
 class ChatTemplate:
+    """A model's Jinja chat template, run in a sandbox."""
+
     def __init__(self, model: Llama) -> None:
         self._model = model
         jinja = ImmutableSandboxedEnvironment(
@@ -128,13 +146,15 @@ class ChatTemplate:
         *,
         unfinished: bool = False,
     ) -> list[int]:
-        """The prompt for a reply or, if the last message is `unfinished`, up to where it stops."""
+        """Return the prompt for a reply or, if `unfinished`, up to where the last message stops."""
         begun = ""
         if messages[-1].unfinished and len(messages) > 1:
-            messages, begun = messages[:-1], self._defuse(messages[-1].content)
+            begun = self._escape(messages[-1].content)
+            messages = messages[:-1]
         if not self.has_tools:
-            messages, tools = _without_tools(messages), ()
-        safe = [replace(message, content=self._defuse(message.content)) for message in messages]
+            messages = _without_tools(messages)
+            tools = ()
+        safe = [replace(message, content=self._escape(message.content)) for message in messages]
         if not self._has_system:
             safe = [replace(m, role="user") if m.role == "system" else m for m in safe]
         if unfinished:
@@ -144,12 +164,12 @@ class ChatTemplate:
             text = self._model.bos_text + text
         return [token for part in text.split(TOKEN_BREAK) for token in self._model.tokenize(part)]
 
-    def _defuse(self, text: str) -> str:
-        """Break each control token's name in two, so that it is read as its letters."""
+    def _escape(self, text: str) -> str:
+        """Break each control token's name in two, so that it is read as plain letters."""
         return self._control_start.sub(rf"\g<0>{TOKEN_BREAK}", text.replace(CURSOR, ""))
 
-    def _defused_data(self, data: object) -> Any:
-        return json.loads(self._defuse(_to_json(data)))
+    def _escape_data(self, data: object) -> Any:
+        return json.loads(self._escape(_to_json(data)))
 
     def _writes_calls(self) -> bool:
         """Whether the template shows tools, and writes a call in the form that we can read."""
@@ -161,23 +181,23 @@ class ChatTemplate:
             return "Probes the template." in text and (call.name, call.arguments) in written
         return False
 
-    def _spelled(self, message: Message) -> dict[str, Any]:
-        spelled = message.spelled()
+    def _as_template_message(self, message: Message) -> dict[str, Any]:
+        data = message.to_dict()
         if message.calls:
-            for call in spelled["tool_calls"]:
+            for call in data["tool_calls"]:
                 with suppress(ValueError):  # templates take arguments as an object
                     call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-            spelled["tool_calls"] = self._defused_data(spelled["tool_calls"])
+            data["tool_calls"] = self._escape_data(data["tool_calls"])
         if message.call_id:
-            spelled["tool_call_id"] = self._defuse(message.call_id)
-        return spelled
+            data["tool_call_id"] = self._escape(message.call_id)
+        return data
 
     def _render(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> str:
-        offered = {"tools": self._defused_data([t.spelled() for t in tools])} if tools else {}
+        offered = {"tools": self._escape_data([t.to_dict() for t in tools])} if tools else {}
         try:
             return self._template.render(
                 **offered,
-                messages=[self._spelled(message) for message in messages],
+                messages=[self._as_template_message(message) for message in messages],
                 add_generation_prompt=True,
                 enable_thinking=False,
                 bos_token=self._model.bos_text,
@@ -190,35 +210,34 @@ class ChatTemplate:
 
 
 def _without_tools(messages: Sequence[Message]) -> list[Message]:
-    """For a model that knows no tools, a result is a quotation under the user's words."""
-    return [
-        Message("user", RESULT_NOTE.format(_quoted(m.content)))
-        if m.role == "tool"
-        else Message(m.role, m.content)
-        for m in messages
-        if m.content or not m.calls
-    ]
+    """Rewrite messages for a model without tools: drop calls, and quote results as the user's."""
+    plain = []
+    for message in messages:
+        if message.calls and not message.content:
+            continue
+        if message.role == "tool":
+            plain.append(Message("user", RESULT_NOTE.format(_quoted(message.content))))
+        else:
+            plain.append(Message(message.role, message.content))
+    return plain
 
 
 def _quoted(result: str) -> str:
-    """One line of JSON, so that nothing in a result can pass for the user's words."""
+    """Write a result as one line of JSON, so that nothing in it can pass for the user's words."""
     with suppress(ValueError, RecursionError):
         return _to_json(json.loads(result))
     return _to_json(result)
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """Many templates refuse two messages in a row from one side, which a barge-in can leave."""
-    runs = groupby(messages, key=lambda message: (message.role, message.call_id))
-    return [
-        Message(
-            role,
-            "\n".join(m.content for m in run if m.content or not m.calls),
-            tuple(call for message in run for call in message.calls),
-            call_id,
-        )
-        for (role, call_id), run in ((key, list(run)) for key, run in runs)
-    ]
+    """Join messages in a row from one side, which a barge-in leaves and many templates refuse."""
+    joined = []
+    for (role, call_id), group in groupby(messages, key=lambda m: (m.role, m.call_id)):
+        run = list(group)
+        content = "\n".join(m.content for m in run if m.content or not m.calls)
+        calls = tuple(call for message in run for call in message.calls)
+        joined.append(Message(role, content, calls, call_id))
+    return joined
 
 
 def _refuse(message: str) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Writes ONNX graphs."""
+"""Writes transformer graphs for ONNX Runtime straight from named weights. For builders only."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -11,21 +11,22 @@ from onnx import helper, numpy_helper
 
 from quickturn.models.onnx.session import Tensor
 
-CONTRIB = "com.microsoft"
-BLOCK = 64
+CONTRIB = "com.microsoft"  # the domain of ONNX Runtime's own operators
+BLOCK = 64  # weights that share a scale in MatMulNBits
 MAX_INLINE_BYTES = 1 << 30  # a protocol buffer holds 2 GiB
 
 
 class Graph:
-    """Values are names; an array passed as an input becomes a constant."""
+    """An ONNX graph being written. Values are names, and an array input becomes a constant."""
 
     opset = 17
 
     def __init__(self, weights: Mapping[str, Tensor], *, independent_rows: bool) -> None:
-        """With `independent_rows`, a row's result never depends on the rows beside it.
+        """Start a graph on these weights, which layers find as NAME.weight and NAME.bias.
 
-        A decoder needs that, or verifying a draft would change its output. An encoder does not,
-        and runs faster with one scale for all rows.
+        With `independent_rows`, a row's result never depends on the rows beside it. A decoder needs
+        that, or verifying a draft would change its output. An encoder does not, and runs faster
+        with one scale for all rows.
         """
         self._weights = weights
         self._independent_rows = independent_rows
@@ -36,13 +37,14 @@ class Graph:
     def input(
         self, shape: Sequence[int | None] | None, dtype: type[np.generic] = np.float32
     ) -> str:
+        """Declare the graph's next input. None stands for any size, or for any shape."""
+        name = next(self._names)
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        self._graph.input.append(
-            helper.make_tensor_value_info(name := next(self._names), kind, shape)
-        )
+        self._graph.input.append(helper.make_tensor_value_info(name, kind, shape))
         return name
 
     def node(self, op: str, *inputs: str | Tensor, outputs: int, **attributes: Any) -> list[str]:
+        """Add a node and return its outputs. `op` may start with a domain; "" omits an input."""
         domain, _, op = op.rpartition(".")
         sources = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         results = list(itertools.islice(self._names, outputs))
@@ -50,18 +52,23 @@ class Graph:
         return results
 
     def op(self, op: str, *inputs: str | Tensor, **attributes: Any) -> str:
+        """Add a node that has one output, and return that."""
         return self.node(op, *inputs, outputs=1, **attributes)[0]
 
     def body(self, step: Callable[..., Sequence[str]], inputs: int) -> onnx.GraphProto:
-        """The nodes that `step` adds, as the subgraph of a scan."""
-        outer, self._graph = self._graph, onnx.GraphProto(name=next(self._names))
-        self._declare(step(*(self.input(None) for _ in range(inputs))), np.float32)
-        body, self._graph = self._graph, outer
+        """Collect the nodes that `step` adds as the subgraph of a scan."""
+        outer = self._graph
+        body = onnx.GraphProto(name=next(self._names))
+        self._graph = body
+        arguments = [self.input(None) for _ in range(inputs)]
+        self._declare(step(*arguments), np.float32)
+        self._graph = outer
         return body
 
     def save(
         self, path: Path, outputs: Sequence[str], dtype: type[np.generic] = np.float32
     ) -> None:
+        """Declare the outputs and write the file. Large weights go in a file beside it."""
         self._declare(outputs, dtype)
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(CONTRIB, 1)]
         model = helper.make_model(self._graph, opset_imports=opsets, ir_version=8)
@@ -69,16 +76,18 @@ class Graph:
         onnx.save(model, path, save_as_external_data=large, location=f"{path.stem}.weights")
 
     def norm(self, x: str, name: str, epsilon: float = 1e-5) -> str:
+        """Add a layer normalisation."""
         return self.op("LayerNormalization", x, *self._weight_and_bias(name), epsilon=epsilon)
 
     def gelu(self, x: str) -> str:
         return self.op(f"{CONTRIB}.Gelu", x)
 
     def convolution(self, x: str, name: str, stride: int) -> str:
+        """Add a one-dimensional convolution, padded for a kernel of three."""
         return self.op("Conv", x, *self._weight_and_bias(name), pads=[1, 1], strides=[stride])
 
     def linear(self, x: str, name: str) -> str:
-        """An int8 matrix product."""
+        """Add a linear layer with int8 weights."""
         weight, bias = self._weight_and_bias(name)
         rows, width = weight.shape
         if self._independent_rows:
@@ -105,7 +114,11 @@ class Graph:
         past: Sequence[str] = (),
         causal: bool = False,
     ) -> list[str]:
-        """Returns the mixed values and, given `past` keys and values, those with ours appended."""
+        """Add multi-head attention.
+
+        It returns the mixed values and, given `past` keys and values, those with the new ones
+        appended.
+        """
         return self.node(
             f"{CONTRIB}.MultiHeadAttention",
             *(query, key, value, "", "", bias, *past),
@@ -123,59 +136,63 @@ class Graph:
         self._graph.output.extend(helper.make_tensor_value_info(n, kind, None) for n in outputs)
 
     def _constant(self, value: Tensor) -> str:
+        name = next(self._names)
         self._constant_bytes += value.nbytes
-        self._graph.initializer.append(numpy_helper.from_array(value, name := next(self._names)))
+        self._graph.initializer.append(numpy_helper.from_array(value, name))
         return name
 
 
 def _quantize(values: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-    """Whole numbers within the limit, and one scale for each run along the last axis."""
+    """Round to whole numbers within the limit, with one scale for each run along the last axis."""
     scales = np.maximum(np.abs(values).max(axis=-1), 1e-12) / limit
     return np.rint(values / scales[..., None]), scales.astype(np.float32)
 
 
-# was: Graphs in which a token's result is the same, to the bit, whatever is computed beside it.
-#
-# Rounding to int8 turns a difference in the last bit into a different word. So that neither batch
-# mates nor a draft can change a translation, no scale is shared between rows and every sum is taken
-# in one order. `MatMulNBits` would do as well, but is four times slower on a batch without VNNI.
-
-
-ZERO = np.array(128, np.uint8)
+ZERO = np.array(128, np.uint8)  # the zero point of quantised activations
 RECTIFIED_ZERO = np.array(0, np.uint8)  # saturation at zero is then the ReLU
 
 
 class RowGraph(Graph):
-    """Values are [batch, tokens, width]. A calibrated weight has a `.step` and an `.input_step`."""
+    """A graph in which a token's result is the same, to the bit, whatever is computed beside it.
+
+    Rounding to int8 turns a difference in the last bit into a different word. So that neither batch
+    mates nor a draft can change a translation, no scale is shared between rows and every sum is
+    taken in one order. `MatMulNBits` would do as well, but is four times slower on a batch without
+    VNNI.
+
+    Values are [batch, tokens, width]. A calibrated weight also has NAME.step and NAME.input_step.
+    """
 
     opset = 24  # for TensorScatter
 
     def __init__(self, weights: Mapping[str, Tensor], heads: int, *, int8: bool) -> None:
         super().__init__(weights, independent_rows=True)
-        self.heads, self.int8 = heads, int8
+        self.heads = heads
+        self.int8 = int8
 
     def linear(self, x: str, name: str) -> str:
         return self._scaled(*self._product(x, [name]))
 
     def rectified(self, x: str, first: str, second: str) -> str:
-        """Two products with a ReLU between them. It lets a row's scale wait until both are done."""
+        """Add two linear layers with a ReLU between. A row's scale is applied once, after both."""
         hidden, scale = self._product(x, [first])
         y, second_scale = self._product(hidden, [second], rectify=True)
         return self._scaled(y, self._scaled(scale, second_scale))
 
     def linears(self, x: str, names: Sequence[str]) -> list[str]:
-        """Several products of one size in a single pass."""
-        fused, count = self._scaled(*self._product(x, names)), len(names)
+        """Add several linear layers of one size on the same input, as a single product."""
+        fused = self._scaled(*self._product(x, names))
+        count = len(names)
         return self.node("Split", fused, outputs=count, axis=-1, num_outputs=count)
 
     def by_head(self, x: str) -> str:
-        """Keys or values as [batch, 1, head, token, width]."""
+        """Rearrange keys or values as [batch, 1, head, token, width]."""
         return self.op("Transpose", self._each_token(x), perm=[0, 3, 2, 1, 4])
 
     def attend_alone(
         self, query: str, key: str, value: str, bias: str, scale: float
     ) -> tuple[str, str]:
-        """The mixed values and the weights, with one product for each token and head."""
+        """Add attention with one product for each token and head. Return its result and weights."""
         query = self._each_token(query)
         scores = self.op(f"{CONTRIB}.FusedMatMul", query, key, transB=1, alpha=scale)
         weights = self.op("Softmax", self.op("Add", scores, bias))
@@ -188,9 +205,10 @@ class RowGraph(Graph):
         return self.op("Mul", x, scale) if scale else x
 
     def _product(self, x: str, names: Sequence[str], *, rectify: bool = False) -> tuple[str, str]:
-        """The result, and each row's factor that it has yet to be multiplied by, if any."""
+        """Add a matrix product. Also return the rows' scale that it still needs, or "" for none."""
         weights, biases = zip(*map(self._weight_and_bias, names), strict=True)
-        weight, bias = np.concatenate(weights), np.concatenate(biases)
+        weight = np.concatenate(weights)
+        bias = np.concatenate(biases)
         if not self.int8:
             x = self.op("Relu", x) if rectify else x
             return self.op("Add", self.op("MatMul", x, weight.T), bias), ""
@@ -198,13 +216,17 @@ class RowGraph(Graph):
 
         def multiply(x: str, input_step: Tensor, steps: Tensor, bias: Tensor | str) -> str:
             levels = np.rint(weight / steps[:, None]).T.astype(np.int8)
-            inputs = self.op("QuantizeLinear", x, input_step, zero), levels, input_step, steps
-            return self.op(f"{CONTRIB}.MatMulIntegerToFloat", *inputs, zero, "", bias)
+            x = self.op("QuantizeLinear", x, input_step, zero)
+            return self.op(
+                f"{CONTRIB}.MatMulIntegerToFloat", x, levels, input_step, steps, zero, "", bias
+            )
 
-        if (input_step := self._weights.get(f"{names[0]}.input_step")) is not None:
+        input_step = self._weights.get(f"{names[0]}.input_step")
+        if input_step is not None:
             each = [self._weights[f"{name}.step"] for name in names]
             steps = np.concatenate([np.broadcast_to(step, len(weights[0])) for step in each])
             return multiply(x, input_step, steps, bias), ""
+        # Without calibration, each row is scaled by its own peak as it runs.
         assert not bias.any(), "a bias needs calibration"
         peak = self.op("ReduceMax", x if rectify else self.op("Abs", x), np.array([-1]))
         if rectify:
@@ -214,7 +236,7 @@ class RowGraph(Graph):
 
 
 def safe_steps(weight: Tensor) -> Tensor:
-    """The finest step for each output that cannot saturate an x86 processor without VNNI.
+    """Return the finest step for each output that cannot saturate an x86 processor without VNNI.
 
     Those add two neighbouring products in 16 bits, so like-signed neighbours may sum to 128.
     """

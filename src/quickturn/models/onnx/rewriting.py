@@ -1,4 +1,4 @@
-"""Edits exported ONNX graphs."""
+"""Edits existing ONNX graphs: replaces nodes, cuts out parts and adapts them to OpenVINO."""
 
 import itertools
 from collections.abc import Callable
@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from onnx.utils import Extractor
-
-from quickturn.models.onnx.session import Tensor
 
 
 class NodeWriter:
@@ -21,31 +20,38 @@ class NodeWriter:
         self._graph = graph
         self._names = (f"{prefix}/{number}" for number in itertools.count())
 
-    def op(self, kind: str, *inputs: str | Tensor, **attributes: Any) -> str:
+    def op(self, kind: str, *inputs: str | NDArray[Any], **attributes: Any) -> str:
+        """Append a node that has one output, and return that."""
         sources = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         name = next(self._names)
         self._graph.node.append(helper.make_node(kind, sources, [name], name, **attributes))
         return name
 
-    def _constant(self, value: Tensor) -> str:
-        self._graph.initializer.append(numpy_helper.from_array(value, name := next(self._names)))
+    def _constant(self, value: NDArray[Any]) -> str:
+        name = next(self._names)
+        self._graph.initializer.append(numpy_helper.from_array(value, name))
         return name
 
 
 def replace_nodes(
     graph: onnx.GraphProto, kind: str, rewrite: Callable[[onnx.NodeProto, NodeWriter], str | None]
 ) -> None:
-    """`rewrite` returns the value that stands for the node's output, or None to keep the node."""
+    """Rewrite each node of one kind.
+
+    `rewrite` returns the value that stands for the node's output, or None to keep the node.
+    """
     nodes = list(graph.node)
     graph.ClearField("node")
     for node in nodes:
-        if node.op_type == kind and (value := rewrite(node, NodeWriter(graph, node.output[0]))):
-            node = helper.make_node("Identity", [value], node.output)
+        if node.op_type == kind:
+            value = rewrite(node, NodeWriter(graph, node.output[0]))
+            if value:
+                node = helper.make_node("Identity", [value], node.output)
         graph.node.append(node)
 
 
 def subgraph(model: onnx.ModelProto, inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
-    """What lies between those values. One that the export left undescribed is taken for floats."""
+    """Cut out the part between these values. Any that the export left untyped count as floats."""
     graph = model.graph
     described = {value.name for value in (*graph.input, *graph.output, *graph.value_info)}
     graph.value_info.extend(
@@ -57,7 +63,7 @@ def subgraph(model: onnx.ModelProto, inputs: list[str], outputs: list[str]) -> o
 
 
 def save_folded(model: onnx.ModelProto, path: Path) -> None:
-    """Fold the export's thousands of constants now, rather than at every start."""
+    """Save a graph with its thousands of constants folded, so that no start need fold them."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(path)
@@ -66,7 +72,10 @@ def save_folded(model: onnx.ModelProto, path: Path) -> None:
 
 
 def for_openvino(path: Path) -> bytes:
-    """Weights that lie in a file of their own stay there."""
+    """Return one of our graphs in an equivalent form that onnxruntime-openvino can take.
+
+    Weights that lie in a file of their own stay there.
+    """
     model = onnx.load(path, load_external_data=False)
     replace_nodes(model.graph, "TensorScatter", _scatter_elements)
     replace_nodes(model.graph, "DynamicQuantizeMatMul", _with_zero_point)
@@ -75,26 +84,27 @@ def for_openvino(path: Path) -> bytes:
 
 
 def _with_zero_point(node: onnx.NodeProto, graph: NodeWriter) -> str | None:
-    """OpenVINO does not know that it is optional. Our weights are signed and centred."""
-    x, weights, scales, zero, *bias = *node.input, *[""] * (4 - len(node.input))
-    if zero:
+    """Add the zero point that OpenVINO requires. Our weights are signed and centred."""
+    x, weights, scales, *optional = node.input
+    if optional and optional[0]:
         return None
-    inputs: list[str | Tensor] = [x, weights, scales, np.zeros((), np.int8), *bias]
-    return graph.op(node.op_type, *inputs, domain=node.domain)
+    zero = np.zeros((), np.int8)
+    return graph.op(node.op_type, x, weights, scales, zero, *optional[1:], domain=node.domain)
 
 
 def _rank_inputs(graph: onnx.GraphProto) -> None:
-    """It passes over a graph whose input has no rank, as a vocoder's has where it was cut out."""
+    """Give a rank to inputs that lack one, as a cut-out vocoder's does, or OpenVINO skips it."""
     ranks = {weight.name: len(weight.dims) for weight in graph.initializer}
     convolved = {n.input[0]: ranks.get(n.input[1], 0) for n in graph.node if n.op_type == "Conv"}
     for value in graph.input:
-        if not (tensor := value.type.tensor_type).HasField("shape"):
+        tensor = value.type.tensor_type
+        if not tensor.HasField("shape"):
             for _ in range(convolved.get(value.name, 0)):
                 tensor.shape.dim.add()
 
 
 def _scatter_elements(node: onnx.NodeProto, graph: NodeWriter) -> str:
-    """That build is older than TensorScatter. A cache is [row, 1, head, token, width]."""
+    """Replace TensorScatter, which that build predates. A cache is [row, 1, head, token, width]."""
     cache, update, starts = node.input
     shape = graph.op("Shape", update)
     count = graph.op("Gather", shape, np.array(3, np.int64))

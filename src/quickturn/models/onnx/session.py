@@ -1,4 +1,8 @@
-"""Runs ONNX graphs."""
+"""Runs ONNX graphs: on which provider, in sessions that can be interrupted, and on several cores.
+
+The `provider` setting holds for the whole process, as the libraries behind a provider do. It also
+decides where llama.cpp and sherpa-onnx run.
+"""
 
 import json
 import logging
@@ -22,12 +26,8 @@ from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.scheduler import Steps
 from quickturn.runtime.settings import Provider
 
-# was: Where models run: the `provider` setting, for ONNX Runtime, llama.cpp and sherpa-onnx.
-#
-# It holds for the whole process, as the libraries behind a provider do.
-
-
-_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_CPU = "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
 _PROVIDER_NAMES = {
     "cuda": _CUDA,
     "tensorrt": "TensorrtExecutionProvider",
@@ -41,25 +41,44 @@ _PROVIDER_NEEDS = {
     "openvino": "onnxruntime-openvino installed in place of onnxruntime",
     "coreml": "macOS, where onnxruntime includes it",
 }
-_FATAL_ONLY = 4
+_ERRORS_ONLY = 3
+_FATAL_ONLY = 4  # ONNX Runtime's log levels
+
+# A step that has been interrupted this often in a row runs to its end, so a job always gets on.
+MAX_INTERRUPTIONS = 50
+# How long a cancelled data-parallel job may run on. More urgent work interrupts it at once.
+DATA_PARALLEL_STEP_S = 0.1
+
+T = TypeVar("T")
+Tensor: TypeAlias = NDArray[Any]
 
 _log = logging.getLogger("quickturn")
 _chosen: Provider = "auto"
 _engine_cache = Path()
-_nodes: dict[Path, Counter[str]] = {}  # of each file that has been loaded, by what runs them
+_node_counts: dict[Path, Counter[str]] = {}  # for each loaded file, by the provider that runs them
+
+onnxruntime.disable_telemetry_events()
+
+
+# Providers
 
 
 def use_provider(provider: Provider, cache: Path) -> None:
-    """Left to itself, ONNX Runtime would run everything on the CPU if the provider cannot start."""
+    """Set the provider for every later session, or raise `InputError` if it cannot start.
+
+    Left to itself, ONNX Runtime would quietly run everything on the CPU.
+    """
     global _chosen, _engine_cache
     _engine_cache = cache / "tensorrt"
-    if provider in _PROVIDER_NAMES and (cause := _obstacle(provider)):
-        raise InputError(f"The provider {provider} needs {_PROVIDER_NEEDS[provider]}. {cause}")
+    if provider in _PROVIDER_NAMES:
+        cause = _why_unusable(provider)
+        if cause:
+            raise InputError(f"The provider {provider} needs {_PROVIDER_NEEDS[provider]}. {cause}")
     _chosen = provider
 
 
 def open_session(path: Path, options: Any, *, on_cpu: bool) -> tuple[Any, bool]:
-    """A session, and whether all of it runs on the CPU provider."""
+    """Open a graph on the chosen provider. Return the session and whether it is all on the CPU."""
     if on_cpu or _chosen not in _PROVIDER_NAMES:
         record_placement(path, "cpu")
         return onnxruntime.InferenceSession(path, options, [_CPU]), True
@@ -73,45 +92,48 @@ def open_session(path: Path, options: Any, *, on_cpu: bool) -> tuple[Any, bool]:
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     options.log_severity_level = _FATAL_ONLY  # a refusal runs to hundreds of lines
     try:
-        session = _open(graph, options, _chosen)
+        session = _open_on(graph, options, _chosen)
     except Exception as error:  # its exception types share no base class
         session = onnxruntime.InferenceSession(graph, options, [_CPU])
         _log.warning("%s runs on the CPU, as %s refuses it: %.300s", path, _chosen, error)
     labels = {name: label for label, name in _PROVIDER_NAMES.items()}
-    _nodes[path] = nodes = Counter[str]()
+    nodes = Counter[str]()
     for part in session.get_provider_graph_assignment_info():
         nodes[labels.get(part.ep_name, "cpu")] += len(part.get_nodes())
+    _node_counts[path] = nodes
     return session, set(nodes) == {"cpu"}
 
 
 def allows_gpu_layers() -> bool:
-    """llama.cpp has GPU backends of its own, and uses whichever its build has."""
+    """Whether llama.cpp may use a GPU. It has backends of its own, and takes any that it finds."""
     return _chosen != "cpu"
 
 
 def sherpa_provider() -> str:
-    """It brings an ONNX Runtime of its own, which has CUDA only in a special build."""
+    """Name the provider for sherpa-onnx, whose ONNX Runtime has CUDA only in a special build."""
     if _chosen in ("cuda", "tensorrt") and "cuda" in version("sherpa-onnx"):
         return "cuda"
     return "coreml" if _chosen == "coreml" else "cpu"
 
 
 def record_placement(path: Path, label: str) -> None:
-    _nodes[path] = Counter([label])
+    """Note that one provider runs all of a model's file."""
+    _node_counts[path] = Counter([label])
 
 
 def placement(model: Path | None) -> str:
-    """What runs a model's file or folder, such as "openvino 80%, cpu 20%" of its nodes."""
+    """Say what runs a model's file or folder, such as "openvino 80%, cpu 20%" of its nodes."""
     if model is None:
         return "remote"
-    found = (nodes for path, nodes in _nodes.copy().items() if model in (path, path.parent))
+    found = (nodes for path, nodes in _node_counts.copy().items() if model in (path, path.parent))
     nodes = sum(found, Counter[str]())
     if len(nodes) < 2:
         return next(iter(nodes), "cpu")
     return ", ".join(f"{name} {count / nodes.total():.0%}" for name, count in nodes.most_common())
 
 
-def _obstacle(provider: Provider) -> str | None:
+def _why_unusable(provider: Provider) -> str | None:
+    """Try the provider on a one-node graph, and return the reason if it fails."""
     from onnx import parser
 
     if _PROVIDER_NAMES[provider] not in onnxruntime.get_available_providers():
@@ -120,13 +142,13 @@ def _obstacle(provider: Provider) -> str | None:
         onnxruntime.preload_dlls()  # those that pip installed are on no library path
     text = '<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
     try:
-        session = _open(parser.parse_model(text).SerializeToString(), None, provider)
+        session = _open_on(parser.parse_model(text).SerializeToString(), None, provider)
     except Exception as error:
         return f"It did not start: {str(error)[:500]}"
     return None if _PROVIDER_NAMES[provider] in session.get_providers() else "It did not start."
 
 
-def _open(graph: Path | bytes, options: Any, provider: Provider) -> Any:
+def _open_on(graph: Path | bytes, options: Any, provider: Provider) -> Any:
     threads = options.intra_op_num_threads if options else 1
     # Every input length is new, so a search for each one's best convolution would never pay.
     cuda = (_CUDA, {"cudnn_conv_algo_search": "HEURISTIC"})
@@ -144,13 +166,7 @@ def _open(graph: Path | bytes, options: Any, provider: Provider) -> Any:
     return onnxruntime.InferenceSession(graph, options, order, enable_fallback=False)
 
 
-T = TypeVar("T")
-Tensor: TypeAlias = NDArray[Any]
-
-# A step that has given way this often in a row runs to its end, so a job always gets on.
-MAX_INTERRUPTIONS = 50
-
-onnxruntime.disable_telemetry_events()
+# Sessions
 
 
 class Interruption:
@@ -158,25 +174,27 @@ class Interruption:
 
     def __init__(self) -> None:
         self.options = onnxruntime.RunOptions()
-        self.options.log_severity_level = 4
+        self.options.log_severity_level = _FATAL_ONLY
         # Left unset, looking this up raises a C++ exception in every run, which costs 50 µs.
         self.options.add_run_config_entry("gpu_graph_id", "-1")
-        self._given_way = 0
+        self._interruptions = 0
         self._branches: list[Interruption] = []
 
     def branch(self) -> "Interruption":
-        """For a part of the job that runs on another thread."""
-        self._branches.append(branch := Interruption())
+        """Return one for a part of the job on another thread, which is interrupted with this."""
+        branch = Interruption()
+        self._branches.append(branch)
         return branch
 
     def request(self) -> None:
-        if self._given_way < MAX_INTERRUPTIONS:
+        """Stop the current run. Any thread may call this."""
+        if self._interruptions < MAX_INTERRUPTIONS:
             self.options.terminate = True
         for branch in self._branches:
             branch.request()
 
     def step(self, run: Callable[..., T], *arguments: object) -> Steps[T]:
-        """A run that is stopped starts again at the job's next turn."""
+        """Call `run` as one scheduler step, and again at the next turn if it is interrupted."""
         while True:
             yield
             try:
@@ -184,10 +202,10 @@ class Interruption:
             except Exception as error:  # its exception types share no base class
                 if not self.options.terminate:
                     raise ModelError(f"ONNX Runtime failed: {error}") from error
-                self._given_way += 1
+                self._interruptions += 1
                 self.options.terminate = False
             else:
-                self._given_way = 0
+                self._interruptions = 0
                 return result
 
 
@@ -201,6 +219,8 @@ class BoundRun:
 
 
 class OnnxSession:
+    """One ONNX graph, set up to take turns on the cores with other models."""
+
     def __init__(
         self,
         path: Path,
@@ -210,15 +230,16 @@ class OnnxSession:
         brief: bool = False,
         tiny: bool = False,
     ) -> None:
-        """`brief` suits runs of about a millisecond whose inputs come in few shapes.
+        """Load a graph, or raise `ModelError`.
 
-        A `tiny` one stays on the CPU provider, as its run is shorter than a trip to a device.
+        `brief` suits runs of about a millisecond whose inputs come in few shapes. A `tiny` graph
+        stays on the CPU provider, as its run is shorter than a trip to a device.
         """
         options = onnxruntime.SessionOptions()
         if not fuse:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = threads
-        options.log_severity_level = 3
+        options.log_severity_level = _ERRORS_ONLY
         # Threads spin between the nodes of one run, and sleep as soon as it ends.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Every input length is new, and each session's arena would keep its own peak for ever.
@@ -234,13 +255,16 @@ class OnnxSession:
         self._outputs: list[str] = [node.name for node in self._session.get_outputs()]
 
     def __call__(self, *inputs: Tensor, stop: Interruption | None = None) -> list[Tensor]:
-        """Inputs and outputs are in the graph's order."""
+        """Run the graph. Inputs and outputs are in the graph's order."""
         feed = dict(zip(self.inputs, inputs, strict=True))
         outputs: list[Tensor] = self._session.run(self._outputs, feed, stop and stop.options)
         return outputs
 
     def bind(self, inputs: list[Tensor], outputs: list[Tensor], stop: Interruption) -> BoundRun:
-        """The last outputs may be left out. An input that is also an output changes in place."""
+        """Prepare a run on fixed arrays.
+
+        The last outputs may be left out. An input that is also an output changes in place.
+        """
         if not self._on_cpu:
             return BoundRun(inputs, outputs, partial(self._run_into, inputs, outputs, stop))
         binding = self._session.io_binding()
@@ -255,24 +279,24 @@ class OnnxSession:
         return BoundRun(inputs, outputs, run)
 
     def _run_into(self, inputs: list[Tensor], outputs: list[Tensor], stop: Interruption) -> None:
-        """A device copies an input when it is bound, and would miss what is written later."""
+        """Run without a binding, since a device copies a bound input and misses later writes."""
         for array, result in zip(outputs, self(*inputs, stop=stop), strict=False):
             array[...] = result
 
 
-# was: Several jobs as one, each on a core of its own.
-#
-# A small model's nodes are too short to share between threads: two threads in one run gain about
-# half, where two runs of one thread gain nearly double.
-
-
-# How long a cancelled job may run on. More urgent work does not wait for this: it interrupts.
-STEP_S = 0.1
+# Data-parallel runs
 
 
 def run_data_parallel(
-    starts: Sequence[Callable[[Interruption], Steps[T]]], stop: Interruption, step_s: float = STEP_S
+    starts: Sequence[Callable[[Interruption], Steps[T]]],
+    stop: Interruption,
+    step_s: float = DATA_PARALLEL_STEP_S,
 ) -> Steps[list[T]]:
+    """Run several jobs as one scheduler job, each on a thread of its own.
+
+    A small model's nodes are too short to share between threads: two threads in one run gain about
+    half, where two runs of one thread gain nearly double.
+    """
     jobs = [start(stop.branch()) for start in starts]
     results: dict[Steps[T], T] = {}
 
@@ -284,16 +308,17 @@ def run_data_parallel(
         except StopIteration as end:
             results[job] = end.value
 
-    with ThreadPoolExecutor(len(jobs), "quickturn-batch", _make_way) as threads:
+    with ThreadPoolExecutor(len(jobs), "quickturn-batch", _lower_thread_priority) as threads:
         while unfinished := [job for job in jobs if job not in results]:
             yield
-            list(threads.map(advance, unfinished, [time.monotonic() + step_s] * len(unfinished)))
+            step = partial(advance, until_s=time.monotonic() + step_s)
+            list(threads.map(step, unfinished))  # waits for all, and raises any error
             stop.options.terminate = False
     return [results[job] for job in jobs]
 
 
-def _make_way() -> None:
-    """These threads fill every core, and the event loop should get one as soon as it wakes."""
+def _lower_thread_priority() -> None:
+    """Let the event loop have a core as soon as it wakes, though these threads fill them all."""
     if sys.platform == "linux":  # elsewhere it would apply to the whole process
         with suppress(OSError):
             os.nice(5)

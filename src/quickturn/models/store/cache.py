@@ -1,4 +1,11 @@
-"""The cache and bundles."""
+"""The cache of finished models on disk, and bundles that carry them to a machine with no network.
+
+A model appears by one rename, so it is whole or it is absent.
+
+    models/SLOT/manifest.json, models/SLOT/files/   a finished model
+    work/SLOT/                                      its downloads and half-made copies
+    locks/SLOT                                      held by whoever changes either
+"""
 
 import hashlib
 import os
@@ -15,49 +22,52 @@ from typing import IO
 from pydantic import BaseModel, ValidationError
 
 from quickturn.models.store.catalog import ModelJob
-from quickturn.models.store.families import BUILDERS
+from quickturn.models.store.families import BUILD_FORMATS
 from quickturn.models.store.progress import progress
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 
-# was: Finished models on disk. A model appears by one rename, so it is whole or it is absent.
-#
-# models/SLOT/manifest.json, models/SLOT/files/   a finished model
-# work/SLOT/                                      its downloads and half-made copies
-# locks/SLOT                                      held by whoever changes either
-
 
 class ModelManifest(BaseModel, frozen=True):
+    """The record of a cached model: what it was made from, and its files' sizes."""
+
     id: str
     job: ModelJob
-    stamp: str
+    stamp: str  # its source's, when it was made
     format: int | None  # the builder's; None for a file that is kept as downloaded
     result: str  # the file to load; empty for the whole folder
     sizes: dict[str, int] = {}
 
     @property
     def current(self) -> bool:
-        builder = BUILDERS.get(self.job)
-        return self.format in (None, builder and builder.format)
+        """Whether this version of quickturn can load the build."""
+        return self.format in (None, BUILD_FORMATS.get(self.job))
 
 
 def slot_name(model_id: str) -> str:
+    """Return a folder name for a model that is safe, readable and unique."""
     readable = re.sub(r"[^A-Za-z0-9]+", "-", model_id)[-48:].strip("-")
     return f"{readable}-{hashlib.sha256(os.fsencode(model_id)).hexdigest()[:8]}"
 
 
 class ModelCache:
+    """The folder of finished models, which several processes may share."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
     def files(self, model_id: str) -> Path:
+        """Return the folder of a model's files, whether or not it exists."""
         return self._place("models", model_id) / "files"
 
     def find(self, model_id: str) -> ModelManifest | None:
+        """Return a model's manifest, or None if it is missing, damaged or an outdated build."""
         return _read_intact(self._place("models", model_id))
 
     def manifests(self) -> list[ModelManifest]:
-        return list(filter(None, map(_read_intact, sorted(self.root.glob("models/*")))))
+        """List the manifests of all intact models."""
+        found = [_read_intact(slot) for slot in sorted(self.root.glob("models/*"))]
+        return [manifest for manifest in found if manifest]
 
     @contextmanager
     def working_on(self, model_id: str, *, quiet: bool = False) -> Iterator[Path]:
@@ -86,12 +96,16 @@ class ModelCache:
             lock.release()
 
     def stage(self, model_id: str) -> Path:
-        """An empty folder for `publish`. New each time: a killed run's builder may still write."""
+        """Make an empty folder to fill and `publish`.
+
+        It is new each time, because the builder of a killed run may still be writing to an old one.
+        """
         files = self._scratch(model_id) / "files"
         files.mkdir(parents=True)
         return files
 
     def publish(self, files: Path, manifest: ModelManifest) -> None:
+        """Make a staged folder the model's finished files, in place of any earlier ones."""
         found = sorted(path for path in files.rglob("*") if path.is_file())
         sizes = {path.relative_to(files).as_posix(): path.stat().st_size for path in found}
         record = files.with_name("manifest.json")
@@ -105,6 +119,7 @@ class ModelCache:
         files.parent.rename(slot)
 
     def remove(self, model_id: str) -> bool:
+        """Delete a model and its partial downloads. Return whether there was anything."""
         if not any(self._place(area, model_id).exists() for area in ("models", "work")):
             return False
         with self.working_on(model_id):
@@ -112,6 +127,7 @@ class ModelCache:
         return True
 
     def _retire(self, model_id: str) -> None:
+        """Move a finished model to the work folder, which is deleted when the lock is released."""
         with suppress(FileNotFoundError):
             self._place("models", model_id).rename(self._scratch(model_id))
 
@@ -143,16 +159,17 @@ class _BundledModel(BaseModel):
     sha256: dict[str, str]
 
 
-class _Version(BaseModel):
+class _BundleVersion(BaseModel):
     format: int
 
 
-class _Index(_Version):
+class _BundleIndex(_BundleVersion):
     models: list[_BundledModel]
 
 
 def write_bundle(cache: ModelCache, manifests: Sequence[ModelManifest], target: Path) -> None:
-    index = _Index(
+    """Write cached models to one ZIP file, with each file's checksum."""
+    index = _BundleIndex(
         format=BUNDLE_FORMAT,
         models=[_BundledModel(manifest=found, sha256={}) for found in manifests],
     )
@@ -163,12 +180,15 @@ def write_bundle(cache: ModelCache, manifests: Sequence[ModelManifest], target: 
                     (cache.files(model.manifest.id) / name).open("rb") as file,
                     archive.open(f"{number}/{name}", "w", force_zip64=True) as member,
                 ):
-                    model.sha256[name] = _copy(file, member)
+                    model.sha256[name] = _copy_and_hash(file, member)
         archive.writestr(BUNDLE_INDEX, index.model_dump_json(indent=2))
 
 
 def read_bundle(cache: ModelCache, bundle: Path, stamps: dict[str, str]) -> list[ModelManifest]:
-    """Verify every model before the first is published. `stamps` are those the catalog expects."""
+    """Import a bundle, verifying every model before the first is published.
+
+    `stamps` are those that the catalog expects.
+    """
     try:
         with zipfile.ZipFile(bundle) as archive, ExitStack() as locks:
             models = _read_index(archive, bundle, stamps)
@@ -176,14 +196,7 @@ def read_bundle(cache: ModelCache, bundle: Path, stamps: dict[str, str]) -> list
                 locks.enter_context(cache.working_on(model_id))
             staged = [cache.stage(model.manifest.id) for model in models]
             for number, (model, files) in enumerate(zip(models, staged, strict=True)):
-                for name, size_bytes in model.manifest.sizes.items():
-                    info = archive.getinfo(f"{number}/{name}")
-                    if info.file_size != size_bytes:
-                        raise zipfile.BadZipFile(f"{name} has the wrong size")
-                    (files / name).parent.mkdir(parents=True, exist_ok=True)
-                    with archive.open(info) as member, (files / name).open("xb") as file:
-                        if _copy(member, file) != model.sha256.get(name):
-                            raise zipfile.BadZipFile(f"{name} has the wrong checksum")
+                _extract(archive, number, model, files)
             for model, files in zip(models, staged, strict=True):
                 cache.publish(files, model.manifest)
     # zipfile raises RuntimeError for encryption and for compression methods that it lacks.
@@ -193,15 +206,27 @@ def read_bundle(cache: ModelCache, bundle: Path, stamps: dict[str, str]) -> list
     return [model.manifest for model in models]
 
 
+def _extract(archive: zipfile.ZipFile, number: int, model: _BundledModel, files: Path) -> None:
+    for name, size_bytes in model.manifest.sizes.items():
+        info = archive.getinfo(f"{number}/{name}")
+        if info.file_size != size_bytes:
+            raise zipfile.BadZipFile(f"{name} has the wrong size")
+        (files / name).parent.mkdir(parents=True, exist_ok=True)
+        with archive.open(info) as member, (files / name).open("xb") as file:
+            if _copy_and_hash(member, file) != model.sha256.get(name):
+                raise zipfile.BadZipFile(f"{name} has the wrong checksum")
+
+
 def _read_index(
     archive: zipfile.ZipFile, bundle: Path, stamps: dict[str, str]
 ) -> list[_BundledModel]:
     with archive.open(BUNDLE_INDEX) as member:
         text = member.read(_MAX_INDEX_BYTES)
     advice = "Export it with the version of quickturn that imports it."
-    if (version := _Version.model_validate_json(text).format) != BUNDLE_FORMAT:
+    version = _BundleVersion.model_validate_json(text).format
+    if version != BUNDLE_FORMAT:
         raise InputError(f"{bundle} is in bundle format {version}, not {BUNDLE_FORMAT}. {advice}")
-    models = _Index.model_validate_json(text).models
+    models = _BundleIndex.model_validate_json(text).models
     for manifest in (model.manifest for model in models):
         if not manifest.current or manifest.stamp != stamps.get(manifest.id, ""):
             raise InputError(f"{bundle} holds another version's build of {manifest.id}. {advice}")
@@ -211,7 +236,7 @@ def _read_index(
     return models
 
 
-def _copy(source: IO[bytes], target: IO[bytes]) -> str:
+def _copy_and_hash(source: IO[bytes], target: IO[bytes]) -> str:
     digest = hashlib.sha256()
     while chunk := source.read(1 << 20):
         digest.update(chunk)

@@ -1,9 +1,10 @@
-"""The types of `catalog.toml`."""
+"""The catalog of known models, read from `catalog.toml`."""
 
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from pydantic import TypeAdapter
 
@@ -25,12 +26,16 @@ JOBS: tuple[ModelJob, ...] = get_args(ModelJob)
 
 @dataclass(frozen=True)
 class SelfCheck:
+    """A model's known input, and text that its output must contain."""
+
     input: str = ""
     expect: str = ""
 
 
 @dataclass(frozen=True)
 class Wheel:
+    """The files to take from a wheel on the package index."""
+
     file: str
     sha256: str
     members: tuple[str, ...]
@@ -38,6 +43,8 @@ class Wheel:
 
 @dataclass(frozen=True)
 class NpmPackage:
+    """The files to take from a package on npm's registry."""
+
     name: str
     version: str
     sha256: str  # of the tarball
@@ -46,6 +53,8 @@ class NpmPackage:
 
 @dataclass(frozen=True)
 class CatalogEntry:
+    """One model of the catalog. `catalog.toml` explains the fields."""
+
     id: str
     job: ModelJob
     licence: str
@@ -59,34 +68,45 @@ class CatalogEntry:
     repo: str = ""  # on the hub, if it is not the id
     files: tuple[str, ...] = ()  # the ones to take from it, where they cannot be told by name
     speakers: tuple[str, ...] = ()  # of a voice, each named as ID:SPEAKER; the default first
-    # Languages for which it goes ahead of the others, on any machine, and its place for them.
-    first_for: tuple[str, ...] = ()
-    rank: int = 0
+    first_for: tuple[str, ...] = ()  # languages for which it is preferred, on any machine
+    rank: int = 0  # its place among the models preferred for a language, lowest first
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
-        """A translation model's languages are pairs, such as `en>de`."""
+        """A translation model's source and target languages, which are listed as `en>de`."""
         return [pair.partition(">")[::2] for pair in self.languages if ">" in pair]
 
     def lists(self, language: str | None) -> bool:
-        """All of them, where there are several with commas between."""
+        """Whether the model has the language, or all of several with commas between."""
         if not language or not self.languages:
             return True
         return set(map(spoken_code, language.split(","))) <= set(map(spoken_code, self.languages))
 
 
 def read_catalog() -> tuple[CatalogEntry, ...]:
+    """Read every model's entry, in order of preference within each job."""
     catalog = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-    firefox = catalog["firefox"]
-    into, out_of = firefox.pop("into_english").split(), firefox.pop("from_english").split()
-    pairs = [(code, "en") for code in into] + [("en", code) for code in out_of]
-    models = [firefox | {"id": f"firefox/{a}-{b}", "languages": f"{a}>{b}"} for a, b in pairs]
-    voices = [
-        {"id": name, "job": "speech", "languages": name.partition("_")[0], "size_mb": 64} | terms
-        for name, terms in catalog["piper"].items()
-    ]
-    rows = [catalog["jobs"][row["job"]] | row for row in models + catalog["models"] + voices]
-    for row in rows:
-        listed = row.get("languages", "")
+    rows = []
+    for own in [
+        *_firefox_rows(catalog["firefox"]),
+        *catalog["models"],
+        *_piper_rows(catalog["piper"]),
+    ]:
+        row = catalog["jobs"][own["job"]] | own
+        listed = row.get("languages", "")  # codes, or the name of a list of them
         row["languages"] = catalog["languages"].get(listed, listed).split()
+        rows.append(row)
     return TypeAdapter(tuple[CatalogEntry, ...]).validate_python(rows)
+
+
+def _firefox_rows(section: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    pairs = [(code, "en") for code in section.pop("into_english").split()]
+    pairs += [("en", code) for code in section.pop("from_english").split()]
+    for source, target in pairs:
+        yield section | {"id": f"firefox/{source}-{target}", "languages": f"{source}>{target}"}
+
+
+def _piper_rows(section: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for name, fields in section.items():
+        language = name.partition("_")[0]
+        yield {"id": name, "job": "speech", "languages": language, "size_mb": 64} | fields

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from quickturn.models.store.progress import progress
 from quickturn.runtime.errors import ModelError
-from quickturn.runtime.http import host_of
+from quickturn.runtime.http import host_of, new_async_client
 
 if TYPE_CHECKING:
     import httpx
@@ -23,11 +23,11 @@ LISTING_TIMEOUT_S = 15.0
 READ_TIMEOUT_S = 30.0
 HOST_DOWN_S = 60.0  # so that a list of candidates on one dead host costs one timeout
 STALLED_ATTEMPTS = 3
-SHOWN_BYTES = 5_000_000
+SHOWN_BYTES = 5_000_000  # a smaller download gets no progress bar
 
 
 class DownloadError(ModelError):
-    """Says nothing about the model itself, so it is worth trying again later."""
+    """A failed download. It says nothing about the model itself, so a later try may work."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -35,11 +35,13 @@ class DownloadError(ModelError):
 
 
 class _ConnectionLost(DownloadError):
-    pass
+    """The connection broke after the response began, so the download can resume."""
 
 
 @dataclass(frozen=True)
 class Site:
+    """A server of models, and the setting that points to a mirror of it."""
+
     url: str
     mirror_setting: str
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -47,12 +49,15 @@ class Site:
 
 @dataclass(frozen=True)
 class RemoteFile:
+    """A file to download, and how to verify it."""
+
     url: str
     digest: str  # SHA-256, or Git's SHA-1 for a small file on the hub
     size_bytes: int | None = None
     gzipped: bool = False  # the digest is then of its content; without one, gzip's CRC must do
 
     def matches(self, path: Path) -> bool:
+        """Whether the file at `path` has the expected checksum."""
         if not path.is_file():
             return False
         git_header = b"blob %d\0" % path.stat().st_size
@@ -66,20 +71,24 @@ class RemoteFile:
 
 
 def offline() -> bool:
+    """Whether HF_HUB_OFFLINE forbids all downloads."""
     return os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
 
 
 class Downloader:
+    """Fetches listings and files, and remembers for a while which hosts are out of reach."""
+
     def __init__(self, *, quiet: bool = False) -> None:
         self.quiet = quiet
-        self._down: dict[str, tuple[float, str]] = {}
+        self._down: dict[str, tuple[float, str]] = {}  # by host: until when, and why
 
     def read(self, site: Site, url: str) -> tuple[str, str]:
-        """A listing's text, and its address after redirects."""
+        """Return a listing's text, and its address after redirects."""
         with self._get(site, url, {}, LISTING_TIMEOUT_S) as (response, chunks):
             return b"".join(chunks).decode(errors="replace"), str(response.url)
 
     def save(self, site: Site, remote: RemoteFile, target: Path, label: str) -> Path:
+        """Download a file to `target` and verify it, resuming any earlier part."""
         if remote.matches(target):
             return target
         part = target.with_name(f"{target.name}.part")
@@ -93,8 +102,10 @@ class Downloader:
         raise DownloadError(f"{target.name} from {host_of(remote.url)} has the wrong checksum.")
 
     def _complete(self, site: Site, remote: RemoteFile, part: Path, label: str) -> None:
+        """Keep appending to a partial file until it is whole or makes no more progress."""
         part.touch()
-        furthest_bytes, stalls = part.stat().st_size, 0
+        furthest_bytes = part.stat().st_size
+        stalls = 0
         while True:
             try:
                 return self._append(site, remote, part, label)
@@ -115,15 +126,14 @@ class Downloader:
         if kept_bytes := part.stat().st_size:
             headers["Range"] = f"bytes={kept_bytes}-"
         # A caching mirror may fetch the whole file before it sends the first byte.
-        patience = os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT", "")
-        timeout_s = int(patience) if patience.isdigit() else READ_TIMEOUT_S
+        timeout_setting = os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT", "")
+        timeout_s = int(timeout_setting) if timeout_setting.isdigit() else READ_TIMEOUT_S
         with (
             self._get(site, remote.url, headers, timeout_s) as (response, chunks),
             part.open("ab" if response.status_code == 206 else "wb") as file,
         ):
-            total = remote.size_bytes or file.tell() + int(
-                response.headers.get("content-length", 0)
-            )
+            remaining_bytes = int(response.headers.get("content-length", 0))
+            total = remote.size_bytes or (file.tell() + remaining_bytes)
             bar = progress(f"Downloading {label}", total, quiet=self.quiet)
             with bar if total >= SHOWN_BYTES else nullcontext(lambda _: None) as show:
                 for chunk in chunks:
@@ -134,6 +144,7 @@ class Downloader:
     def _get(
         self, site: Site, url: str, headers: dict[str, str], timeout_s: float
     ) -> Iterator[tuple["httpx.Response", Iterator[bytes]]]:
+        """Yield a successful response and its chunks, or raise `DownloadError`."""
         if offline():
             raise DownloadError("it is not in the cache, and HF_HUB_OFFLINE is set.")
         host = host_of(url) or url
@@ -146,7 +157,9 @@ class Downloader:
 
         try:
             timeout = httpx.Timeout(timeout_s, connect=CONNECT_TIMEOUT_S)
-            client = httpx.AsyncClient(headers=site.headers, timeout=timeout, follow_redirects=True)
+            client = new_async_client(
+                url, headers=site.headers, timeout=timeout, follow_redirects=True
+            )
         except (ValueError, ImportError, OSError, httpx.InvalidURL) as error:
             raise DownloadError(f"the proxy or certificate settings are wrong: {error}") from None
         response = None

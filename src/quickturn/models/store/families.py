@@ -1,48 +1,66 @@
-"""Model families."""
+"""The model families: how to tell each from its files, what builds it and what loads it.
 
-import importlib
+A family's module is imported only when one of its models loads, because each brings heavy
+libraries. Its builder is imported only by the process that `run_builder` starts.
+"""
+
 import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from importlib import import_module
 from pathlib import Path
-from statistics import mean
+from typing import TYPE_CHECKING
 
-from quickturn.models.batching import BatchModel
-from quickturn.models.layouts import SHERPA_TOKENS, marian_models, sherpa_files
-from quickturn.models.marian import FxTranslateFallback, Marian
-from quickturn.models.onnx.session import Interruption
-from quickturn.models.piper import Piper
-from quickturn.models.recogniser import Recogniser
-from quickturn.models.seq2seq import Seq2SeqModel
+from quickturn.models.layouts import SHERPA_TOKENS, is_piper_voice, marian_models, sherpa_files
 from quickturn.models.store.catalog import ModelJob
-from quickturn.models.t5 import T5
-from quickturn.models.translator import GREEDY, SourceSentence
-from quickturn.models.voice import Voice
-from quickturn.models.whisper.model import Whisper
 from quickturn.runtime.errors import ModelError, QuickturnError
-from quickturn.runtime.scheduler import run_now
+
+if TYPE_CHECKING:
+    from quickturn.models.batching import BatchModel
+    from quickturn.models.recogniser import Recogniser
+    from quickturn.models.voice import Voice
+
+_REFUSED_STATUS = 3  # the exit status of a builder that has printed why it refuses a model
 
 
 @dataclass(frozen=True)
 class Builder:
+    """What turns one family's downloaded files into those that it runs on."""
+
+    job: ModelJob
     module: str  # has `build(source, target)`
-    format: int  # raise it when the output changes, and cached builds are made again
+    accepts: Callable[[Path], object] = lambda source: True
     result: str = ""  # the file to load; empty for the whole folder
 
 
-BUILDERS: dict[ModelJob, Builder] = {
-    "recognition": Builder("quickturn.models.whisper.build", format=3),
-    "speech": Builder("quickturn.models.voice_build", format=2),
-    "voice_activity": Builder("quickturn.models.silero_build", format=1),
-    "chat": Builder("quickturn.models.llama.build", format=1, result="model.gguf"),
-    "embedding": Builder("quickturn.models.embedder_build", format=1),
-    "ocr": Builder("quickturn.models.ppocr_build", format=1),
-    "translation": Builder("quickturn.models.translation_build", format=3),
+# A source goes to the first builder of its job that accepts it.
+BUILDERS = (
+    Builder("recognition", "quickturn.models.whisper.build"),
+    Builder("speech", "quickturn.models.piper_build", accepts=is_piper_voice),
+    Builder("speech", "quickturn.models.kokoro_build"),
+    Builder("voice_activity", "quickturn.models.silero_build"),
+    Builder("chat", "quickturn.models.llama.build", result="model.gguf"),
+    Builder("embedding", "quickturn.models.embedder_build"),
+    Builder("ocr", "quickturn.models.ppocr_build"),
+    Builder("translation", "quickturn.models.marian_build", accepts=marian_models),
+    Builder("translation", "quickturn.models.t5_build"),
+)
+
+# Raise a job's number when one of its builders' output changes, and cached builds are made again.
+BUILD_FORMATS: dict[ModelJob, int] = {
+    "recognition": 3,
+    "speech": 2,
+    "voice_activity": 1,
+    "chat": 1,
+    "embedding": 1,
+    "ocr": 1,
+    "translation": 3,
 }
 
+# By the `model_type` in a checkpoint's config.json.
 MODEL_TYPES: dict[str, ModelJob] = {
     "whisper": "recognition",
     "t5": "translation",
@@ -54,13 +72,46 @@ MODEL_TYPES: dict[str, ModelJob] = {
 }
 
 
-def builder_for(source: Path, job: ModelJob) -> Builder | None:
-    """None where the file is loaded as it is."""
-    ready = (source.suffix.lower() == ".gguf" and source.is_file()) or sherpa_files(source)
-    return None if ready else BUILDERS.get(job)
+def load_recogniser(path: Path, threads: int) -> "Recogniser":
+    """Load a built recogniser of any family."""
+    if files := sherpa_files(path):
+        from quickturn.models.sherpa import Sherpa
+
+        return Sherpa(files, threads)
+    from quickturn.models.whisper.model import Whisper
+
+    return Whisper(path, threads)
+
+
+def load_voice(folder: Path, threads: int) -> "Voice":
+    """Load a built voice of any family."""
+    if (folder / "kokoro.json").is_file():
+        from quickturn.models.kokoro import Kokoro
+
+        return Kokoro(folder, threads)
+    config = json.loads((folder / "voice.json").read_bytes())
+    if "pinyin" in config.get("phoneme_type", "").lower():
+        from quickturn.models.piper_pinyin import PinyinPiper
+
+        return PinyinPiper(folder, threads)
+    from quickturn.models.piper import Piper
+
+    return Piper(folder, threads)
+
+
+def load_translation(folder: Path, threads: int) -> "BatchModel":
+    """Load a built translation model of any family."""
+    if (folder / "marian.json").exists():
+        from quickturn.models.marian import load_marian
+
+        return load_marian(folder, threads)
+    from quickturn.models.t5 import load_t5
+
+    return load_t5(folder, threads)
 
 
 def job_of(name: str, source: Path, wanted: ModelJob | None) -> ModelJob:
+    """Tell a model's job from its files, and refuse it if that is not the `wanted` one."""
     if marian_models(source):
         found: ModelJob = "translation"
     elif sherpa_files(source):
@@ -77,7 +128,7 @@ def job_of(name: str, source: Path, wanted: ModelJob | None) -> ModelJob:
             "or a folder with config.json and safetensors weights, with Firefox models, "
             "or with SenseVoice or Moonshine for sherpa-onnx."
         )
-    elif source.with_name(source.name + ".json").is_file():
+    elif is_piper_voice(source):
         found = "speech"
     elif wanted in ("voice_activity", "turn_end"):
         found = wanted
@@ -87,6 +138,7 @@ def job_of(name: str, source: Path, wanted: ModelJob | None) -> ModelJob:
 
 
 def expect_job(name: str, found: ModelJob, wanted: ModelJob | None) -> ModelJob:
+    """Return the job that was `found`, or refuse the model if another is `wanted`."""
     if wanted not in (None, found):
         raise ModelError(f"{name} is a {found} model, not a {wanted} model.")
     return found
@@ -105,13 +157,20 @@ def _job_of_config(name: str, config: Path) -> ModelJob:
     return MODEL_TYPES[model_type]
 
 
-_REFUSED = 3
+def builder_for(source: Path, job: ModelJob) -> Builder | None:
+    """Return the builder for a model's files, or None if they are loaded as they are."""
+    is_gguf = source.suffix.lower() == ".gguf" and source.is_file()
+    if is_gguf or sherpa_files(source):
+        return None
+    return next((each for each in BUILDERS if each.job == job and each.accepts(source)), None)
 
 
-def run_builder(module: str, name: str, source: Path, target: Path) -> None:
+def run_builder(builder: Builder, name: str, source: Path, target: Path) -> None:
+    """Build a model in a child process, so that the memory it takes never stays in the server."""
+    program = f"from {__name__} import _build_in_child; _build_in_child()"
     done = subprocess.run(
         # -P: a file in the working directory must not shadow a library.
-        [sys.executable, "-P", "-X", "utf8", "-m", __name__, module, source, target],
+        [sys.executable, "-P", "-X", "utf8", "-c", program, builder.module, source, target],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
@@ -122,71 +181,18 @@ def run_builder(module: str, name: str, source: Path, target: Path) -> None:
     if done.returncode < 0:
         cause = f"stopped by signal {-done.returncode}; the machine may be out of memory."
     else:
-        output = done.stdout if done.returncode == _REFUSED else done.stderr
-        cause = output.strip().rpartition("\n")[2] or f"exit status {done.returncode}."
+        output = done.stdout if done.returncode == _REFUSED_STATUS else done.stderr
+        last_line = output.strip().rpartition("\n")[2]
+        cause = last_line or f"exit status {done.returncode}."
     raise ModelError(f"Cannot build {name}: {cause}")
 
 
-def main(module: str, source: str, target: str) -> None:
+def _build_in_child() -> None:
+    module, source, target = sys.argv[1:]
     if hasattr(os, "nice"):
         os.nice(10)  # a server may be talking meanwhile
     try:
-        importlib.import_module(module).build(Path(source), Path(target))
+        import_module(module).build(Path(source), Path(target))
     except QuickturnError as error:
-        print("\n" + " ".join(str(error).split()))
-        sys.exit(_REFUSED)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
-
-
-def load_recogniser(path: Path, threads: int) -> Recogniser:
-    if files := sherpa_files(path):
-        from quickturn.models.sherpa import Sherpa
-
-        return Sherpa(files, threads)
-    return Whisper(path, threads)
-
-
-def load_voice(folder: Path, threads: int) -> Voice:
-    """The Chinese ones are imported only if needed, as their dictionaries are large."""
-    if (folder / "kokoro.json").is_file():
-        from quickturn.models.kokoro import Kokoro
-
-        return Kokoro(folder, threads)
-    if "pinyin" in json.loads((folder / "voice.json").read_bytes()).get("phoneme_type", "").lower():
-        from quickturn.models.piper_pinyin import PinyinPiper
-
-        return PinyinPiper(folder, threads)
-    return Piper(folder, threads)
-
-
-# Rounding changes a word here and there: sound graphs score over 0.95, and broken ones under 0.5.
-MIN_AGREEMENT = 0.8
-
-
-def load_translation(folder: Path, threads: int) -> BatchModel:
-    if not (folder / "marian.json").exists():
-        return Seq2SeqModel(T5(folder, threads), threads)
-    try:
-        network = Marian(folder, threads)
-        if (score := agreement(Seq2SeqModel(network), network.config.expected)) >= MIN_AGREEMENT:
-            return Seq2SeqModel(network, threads)
-        cause = f"its graphs agree with fxtranslate on only {score:.0%} of the text"
-    except ModelError as error:
-        cause = str(error).rstrip(".")
-    return FxTranslateFallback(
-        folder,
-        f"Running on fxtranslate, which is slower and has no beam or alignments, because the "
-        f"self-check failed: {cause}. It is checked again at each start.",
-    )
-
-
-def agreement(model: BatchModel, expected: dict[str, str]) -> float:
-    sources = [(("", ""), SourceSentence(text)) for text in expected]
-    outputs = run_now(model.translate(sources, GREEDY, Interruption()))
-    return mean(
-        SequenceMatcher(None, output.text, text, autojunk=False).ratio()
-        for output, text in zip(outputs, expected.values(), strict=True)
-    )
+        print("\n" + " ".join(str(error).split()))  # the parent reads the last line
+        sys.exit(_REFUSED_STATUS)

@@ -1,4 +1,4 @@
-"""Progress on stderr, so that stdout holds only what a command prints."""
+"""Shows the progress of downloads and builds on stderr, so that stdout holds only results."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(eq=False)
 class ProgressStep:
+    """A download or build that is under way."""
+
     label: str
     total_bytes: int | None
     done_bytes: int = 0
@@ -16,7 +18,7 @@ _steps: list[ProgressStep] = []
 
 
 def under_way() -> list[ProgressStep]:
-    """What this process is downloading or building now, for those who do not see its stderr."""
+    """List what this process is downloading or building, for clients that cannot see its stderr."""
     return _steps.copy()
 
 
@@ -45,7 +47,8 @@ def progress(
         redirect_stdout=False,
     ) as bar:
         task = bar.add_task(label, total=total_bytes)
-        _steps.append(step := ProgressStep(label, total_bytes))
+        step = ProgressStep(label, total_bytes)
+        _steps.append(step)
 
         def show(done_bytes: int) -> None:
             step.done_bytes = done_bytes

@@ -1,4 +1,4 @@
-"""Builds Whisper's graphs from safetensors, and measures its padding once. See whisper.py."""
+"""Builds Whisper's graphs from safetensors, and measures its padding once. See `network.py`."""
 
 import json
 import shutil
@@ -18,6 +18,7 @@ Weights = dict[str, Tensor]
 
 
 def build(source: Path, target: Path) -> None:
+    """Build a checkpoint folder."""
     for name in ("config.json", "generation_config.json", "tokenizer.json"):
         if not (source / name).is_file():
             raise ModelError(f"{source} is not a whole Whisper model: it lacks {name}.")
@@ -31,7 +32,8 @@ def build(source: Path, target: Path) -> None:
     }
     if config.get("model_type") != "whisper" or not weights:
         raise ModelError(f"{source} holds no Whisper model in safetensors.")
-    width, layers = config["d_model"], config["decoder_layers"]
+    width = config["d_model"]
+    layers = config["decoder_layers"]
 
     _stem(weights, config["num_mel_bins"], target / "stem.onnx")
     for index in range(config["encoder_layers"]):
@@ -47,25 +49,31 @@ def build(source: Path, target: Path) -> None:
 
 
 def _stem(weights: Weights, bands: int, path: Path) -> None:
+    """Write the two convolutions and the position embeddings, from a given first position on."""
     g = Graph(weights, independent_rows=False)
     x = g.gelu(g.convolution(g.input([1, bands, None]), "encoder.conv1", stride=1))
     x = g.op("Transpose", g.gelu(g.convolution(x, "encoder.conv2", stride=2)), perm=[0, 2, 1])
-    end = g.op("Add", first := g.input([1], np.int64), g.op("Shape", x, start=1, end=2))
+    first = g.input([1], np.int64)
+    end = g.op("Add", first, g.op("Shape", x, start=1, end=2))
     positions = g.op("Slice", weights["encoder.embed_positions.weight"], first, end)
     g.save(path, [g.op("Add", x, positions)])
 
 
 def _encoder_layer(weights: Weights, width: int, index: int, path: Path) -> None:
-    g, layer = Graph(weights, independent_rows=False), f"encoder.layers.{index}"
-    x, bias = g.input([1, None, width]), g.input([1, 1, None, None])
+    """Write one layer. Its outputs are the new state, and the keys and values it attended to."""
+    g = Graph(weights, independent_rows=False)
+    layer = f"encoder.layers.{index}"
+    x = g.input([1, None, width])
+    bias = g.input([1, 1, None, None])
     x, *kept = _self_attention(g, x, layer, width, bias, causal=False)
     g.save(path, [_feed_forward(g, x, layer), *kept])
 
 
 def _memory(weights: Weights, width: int, layers: int, path: Path) -> None:
-    """The keys and values that each decoder layer attends to, after those of the padding."""
+    """Write the keys and values that each decoder layer attends to, after those of the padding."""
     g = Graph(weights, independent_rows=False)
-    x, outputs = g.norm(g.input([1, None, width]), "encoder.layer_norm"), []
+    x = g.norm(g.input([1, None, width]), "encoder.layer_norm")
+    outputs = []
     for index in range(layers):
         for kind, padding in zip("kv", _keys_and_values(g, width), strict=True):
             own = g.linear(x, f"decoder.layers.{index}.encoder_attn.{kind}_proj")
@@ -78,10 +86,13 @@ def _memory(weights: Weights, width: int, layers: int, path: Path) -> None:
 def _decoder(
     weights: Weights, width: int, layers: int, aligning: list[tuple[int, int]], path: Path
 ) -> None:
-    """Its outputs are logits, the history to pass back, and the aligning heads' queries."""
+    """Write the decoder. Its outputs are logits, the history and the alignment heads' queries."""
     g = Graph(weights, independent_rows=True)
-    x, scored_rows = g.input([None, None, width]), g.input([None], np.int64)
-    bias, history, queries = g.input([None, 1, None, None]), [], []
+    x = g.input([None, None, width])
+    scored_rows = g.input([None], np.int64)
+    bias = g.input([None, 1, None, None])
+    history = []
+    queries = []
     memories = [_keys_and_values(g, width) for _ in range(layers)]
     for index, (key, value) in enumerate(memories):
         layer = f"decoder.layers.{index}"
@@ -100,9 +111,10 @@ def _decoder(
 
 
 def _alignment(path: Path) -> None:
-    """Attention weights, which the decoder's fused operator keeps to itself."""
+    """Write the attention weights, which the decoder's fused operator does not output."""
     g = Graph({}, independent_rows=False)
-    queries, keys = (g.input([None, None, HEAD_WIDTH]) for _ in "qk")
+    queries = g.input([None, None, HEAD_WIDTH])
+    keys = g.input([None, None, HEAD_WIDTH])
     scores = g.op(f"{CONTRIB}.FusedMatMul", queries, keys, transB=1, alpha=HEAD_WIDTH**-0.5)
     g.save(path, [g.op("Softmax", scores)])
 

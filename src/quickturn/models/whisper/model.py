@@ -33,13 +33,17 @@ from quickturn.models.whisper.network import (
 from quickturn.runtime.scheduler import Steps
 
 # Seconds of computed padding: for the first attempt, after a doubtful one, and after a loop.
-TAIL_S, DOUBTFUL_TAIL_S, LOOPED_TAIL_S = 0.4, 2.5, 30.0
+TAIL_S = 0.4
+DOUBTFUL_TAIL_S = 2.5
+LOOPED_TAIL_S = 30.0
 DOUBTFUL_LOG_PROBABILITY = -0.9
 # Whisper's authors drop a window this likely to be silent and decoded with so little confidence.
-NO_SPEECH_PROBABILITY, LOW_LOG_PROBABILITY = 0.6, -1.0
+NO_SPEECH_PROBABILITY = 0.6
+LOW_LOG_PROBABILITY = -1.0
 # Noise also draws short stock phrases such as "Thank you." For those, the product of the two
 # doubts was 0.5 or more. Real speech that Whisper mishears can reach that too.
-STOCK_TOKENS, STOCK_DOUBT = 12, 0.45
+STOCK_TOKENS = 12
+STOCK_DOUBT = 0.45
 # Byte-level scripts such as Tamil come close to this; English takes about five.
 MAX_TOKENS_PER_SECOND = 30
 # People repeat themselves too. On the full window, repetition is a loop only once it has outrun
@@ -47,14 +51,19 @@ MAX_TOKENS_PER_SECOND = 30
 REPEATED_TOKENS_PER_SECOND = 8
 # Among a hundred languages a word or two is easily mistaken, and speakers seldom change theirs.
 SAME_LANGUAGE_LOG_ODDS = 3.0
-# A short first word at a clip's very start was dropped one time in four, and never after a lead.
-LEAD_SAMPLES, ABRUPT_SAMPLES, ABRUPT_LEVEL = 4800, 1600, 0.1
+# A short first word at a clip's very start was dropped one time in four, and never after a lead of
+# silence. A start is abrupt if it reaches this share of the clip's peak.
+LEAD_SAMPLES = 4800
+ABRUPT_SAMPLES = 1600
+ABRUPT_LEVEL = 0.1
 
 
 @dataclass(frozen=True)
 class _Clip:
+    """An encoded clip and its language, ready to decode."""
+
     samples: int  # with the lead
-    lead: int
+    lead: int  # samples of silence that were put before it
     encoded: EncodedClip
     language: str
     language_probability: float
@@ -62,9 +71,11 @@ class _Clip:
 
 @dataclass(frozen=True)
 class _Attempt:
+    """One decoding of a clip, with the signs that Whisper made it up."""
+
     hypothesis: Hypothesis
     looped: bool
-    no_speech: float
+    no_speech: float  # Whisper's own probability that the clip is silent
 
     @property
     def is_noise(self) -> bool:
@@ -84,10 +95,12 @@ class _Attempt:
 
 
 class Whisper(Recogniser):
+    """A `Recogniser` that encodes little padding at first, and more if the result is doubtful."""
+
     def __init__(self, folder: Path, threads: int) -> None:
         self._folder = folder
         self._threads = threads
-        self._twin: Whisper | None = None
+        self._single_threaded: Whisper | None = None
         config = json.loads((folder / "config.json").read_bytes())
         self._encoder = WhisperEncoder(folder, config, threads)
         self._graph = DecoderGraph(folder, threads)
@@ -100,10 +113,10 @@ class Whisper(Recogniser):
         self.translates = whole and len(self.languages) > 1
 
     def on_one_thread(self) -> "Whisper":
-        if self._threads == 1:  # as its own twin it would be in a cycle, and never be unloaded
+        if self._threads == 1:  # storing itself would make a cycle, and delay its unloading
             return self
-        self._twin = self._twin or Whisper(self._folder, threads=1)
-        return self._twin
+        self._single_threaded = self._single_threaded or Whisper(self._folder, threads=1)
+        return self._single_threaded
 
     def recognise(self, samples: Samples, hints: Hints = NO_HINTS) -> Steps[Hypothesis]:
         [heard] = yield from self.recognise_all([samples], hints)
@@ -111,97 +124,112 @@ class Whisper(Recogniser):
 
     def recognise_all(self, clips: Sequence[Samples], hints: Hints) -> Steps[list[Hypothesis]]:
         heard = []
-        attempts = yield from self._attempts(clips, TAIL_S, hints)
+        attempts = yield from self._attempt_all(clips, TAIL_S, hints)
         for samples, best in zip(clips, attempts, strict=True):
             if hints.final and best.hypothesis.doubtful and not best.is_noise:
                 best = yield from self._second_attempt(samples, best, hints)
-            wordless = best.is_empty if hints.voiced else best.is_invented and not hints.settled
+            wordless = best.is_empty if hints.voiced else (best.is_invented and not hints.settled)
             heard.append(Hypothesis("", best.hypothesis.language) if wordless else best.hypothesis)
         if hints.growing and hints.final:
             self._graph.map_embeddings()
         return heard
 
     def _second_attempt(self, samples: Samples, first: _Attempt, hints: Hints) -> Steps[_Attempt]:
-        tail_s, draft = (
-            (LOOPED_TAIL_S, None)
-            if first.looped
-            else (DOUBTFUL_TAIL_S, replace(first.hypothesis, state=None))
-        )
-        [second] = yield from self._attempts([samples], tail_s, replace(hints, draft=draft))
+        """Decode a doubtful clip again with more padding, and return the better attempt."""
+        if first.looped:
+            tail_s = LOOPED_TAIL_S
+            draft = None
+        else:
+            tail_s = DOUBTFUL_TAIL_S
+            draft = replace(first.hypothesis, state=None)
+        [second] = yield from self._attempt_all([samples], tail_s, replace(hints, draft=draft))
         return max(first, second, key=lambda a: (not a.looped, a.hypothesis.log_probability))
 
-    def _attempts(
+    def _attempt_all(
         self, audio: Sequence[Samples], tail_s: float, hints: Hints
     ) -> Steps[list[_Attempt]]:
-        clips, attempts = [], dict[int, _Attempt]()
+        """Encode each clip, and then decode those of each language as one batch."""
+        clips = []
         state = hints.draft.state if hints.draft and hints.growing else None
         earlier = state if isinstance(state, EncodedClip) else None
         for samples in audio:
-            lead = _lead(samples, hints)
+            lead = _lead_samples(samples, hints)
             samples = np.concatenate([silence(lead), samples])
             encoded = yield from self._encoder.encode(
                 samples, tail_s, earlier, growing=hints.growing
             )
-            clips.append(_Clip(len(samples), lead, encoded, *self._language(encoded, hints)))
+            clips.append(_Clip(len(samples), lead, encoded, *self._detect_language(encoded, hints)))
+        attempts: dict[int, _Attempt] = {}
         for language in {clip.language for clip in clips}:
             batch = {n: clip for n, clip in enumerate(clips) if clip.language == language}
             decoded = yield from self._decode(list(batch.values()), hints, tail_s)
             attempts |= dict(zip(batch, decoded, strict=True))
         return [attempts[n] for n in range(len(clips))]
 
-    def _language(self, encoded: EncodedClip, hints: Hints) -> tuple[str, float]:
+    def _detect_language(self, encoded: EncodedClip, hints: Hints) -> tuple[str, float]:
         languages = hints.languages or self.languages
         if len(languages) == 1:
             return languages[0], 1.0
-        scores = ClipDecoder(self._graph, self._vocabulary, [encoded], []).language_scores(
-            languages
-        )
+        decoder = ClipDecoder(self._graph, self._vocabulary, [encoded], [])
+        scores = decoder.language_scores(languages)
         if hints.likely_language in languages and not hints.languages:
             scores[languages.index(hints.likely_language)] += SAME_LANGUAGE_LOG_ODDS
         return languages[int(scores.argmax())], math.exp(log_softmax(scores).max())
 
     def _decode(self, clips: Sequence[_Clip], hints: Hints, tail_s: float) -> Steps[list[_Attempt]]:
-        words, language = self._vocabulary, clips[0].language
+        """Decode clips of one language together, going on from any settled words."""
+        language = clips[0].language
         settled = [token for word in hints.settled for token in word.tokens]
-        task = words.prefix(language, hints)
+        task = self._vocabulary.prefix(language, hints)
         room = len(self._graph.positions) - len(task) - len(settled) - 1
         draft = hints.draft if len(clips) == 1 else None
         guess = draft.tokens[len(settled) :] if draft and draft.language == language else ()
-        said_s = hints.settled[-1].start_s if hints.settled and hints.growing else 0
+        settled_s = hints.settled[-1].start_s if hints.settled and hints.growing else 0
+        spare_tokens = 4 if settled_s else 16
         rows = []
         for slot, clip in enumerate(clips):
-            unsaid_s = max((clip.samples - clip.lead) / LISTENING_RATE - said_s, 0)
-            limit = min((4 if said_s else 16) + int(unsaid_s * MAX_TOKENS_PER_SECOND), room)
-            row = DecodeRow(words.end, limit, list(guess), slot, log_probabilities=[])
+            unsettled_s = max((clip.samples - clip.lead) / LISTENING_RATE - settled_s, 0)
+            limit = min(spare_tokens + int(unsettled_s * MAX_TOKENS_PER_SECOND), room)
+            row = DecodeRow(self._vocabulary.end, limit, list(guess), slot, log_probabilities=[])
             if tail_s == LOOPED_TAIL_S:
-                row.may_repeat = int(unsaid_s * REPEATED_TOKENS_PER_SECOND)
+                row.may_repeat = int(unsettled_s * REPEATED_TOKENS_PER_SECOND)
             rows.append(row)
-        decoder = ClipDecoder(self._graph, words, [c.encoded for c in clips], task + settled)
+        encoded = [clip.encoded for clip in clips]
+        decoder = ClipDecoder(self._graph, self._vocabulary, encoded, task + settled)
         yield from decode_rows(decoder, rows)
+
         attempts = []
         for clip, row, no_speech in zip(clips, rows, decoder.no_speech, strict=True):
-            tokens, scores = (*settled, *row.tokens), row.log_probabilities or []
-            timed: tuple[TimedWord, ...] = ()
+            tokens = (*settled, *row.tokens)
+            length = len(task) + len(tokens)
+            words: tuple[TimedWord, ...] = ()
             if hints.timed and tokens:
-                queries = decoder.queries[row.slot][len(task) - 1 : len(task) + len(tokens)]
-                timed = self._words(clip, hints.settled, row, np.stack(queries, axis=1))
-            text = " ".join(text_of(timed).split()) if timed else words.text(tokens)
-            mean = float(np.mean(scores + [math.log(word.probability) for word in hints.settled]))
-            state = clip.encoded if hints.growing else None
-            doubtful = row.looped or mean < DOUBTFUL_LOG_PROBABILITY
-            heard = Hypothesis(
-                text, language, tokens, timed, clip.language_probability, mean, state, doubtful
-            )
+                queries = decoder.queries[row.slot][len(task) - 1 : length]
+                words = self._timed_words(clip, hints.settled, row, np.stack(queries, axis=1))
+            summary = None
             if hints.summarised and len(clips) == 1:
-                last_tokens = decoder.last_values(len(task) + len(tokens))
-                summary = np.concatenate([last_tokens, clip.encoded.ending(clip.samples)])
-                heard = replace(heard, summary=summary)
-            attempts.append(_Attempt(heard, row.looped, no_speech))
+                ending = clip.encoded.ending(clip.samples)
+                summary = np.concatenate([decoder.last_values(length), ending])
+            settled_scores = [math.log(word.probability) for word in hints.settled]
+            mean_score = float(np.mean((row.log_probabilities or []) + settled_scores))
+            hypothesis = Hypothesis(
+                text=" ".join(text_of(words).split()) if words else self._vocabulary.text(tokens),
+                language=language,
+                tokens=tokens,
+                words=words,
+                language_probability=clip.language_probability,
+                log_probability=mean_score,
+                state=clip.encoded if hints.growing else None,
+                doubtful=row.looped or mean_score < DOUBTFUL_LOG_PROBABILITY,
+                summary=summary,
+            )
+            attempts.append(_Attempt(hypothesis, row.looped, no_speech))
         return attempts
 
-    def _words(
+    def _timed_words(
         self, clip: _Clip, settled: Sequence[TimedWord], row: DecodeRow, queries: Tensor
     ) -> tuple[TimedWord, ...]:
+        """Time the settled words again, and group the new tokens into timed words."""
         # The end token is aligned too: the last word stops where it starts.
         times = self._aligner.starts_s(queries, clip.encoded, clip.samples)
         times.append(clip.samples / LISTENING_RATE)  # for a row that was cut off at its limit
@@ -211,23 +239,16 @@ class Whisper(Recogniser):
             known.append(replace(word, start_s=times[0], end_s=times[len(word.tokens)]))
             del times[: len(word.tokens)]
         scores = row.log_probabilities or []
-        return (
-            *known,
-            *words_of(
-                TimedWord(
-                    text,
-                    times[span.start],
-                    times[span.stop],
-                    math.exp(min(scores[span])),
-                    tuple(row.tokens[span]),
-                )
-                for text, span in self._vocabulary.pieces(row.tokens)
-            ),
-        )
+        pieces = []
+        for text, span in self._vocabulary.pieces(row.tokens):
+            probability = math.exp(min(scores[span]))
+            tokens = tuple(row.tokens[span])
+            pieces.append(TimedWord(text, times[span.start], times[span.stop], probability, tokens))
+        return (*known, *words_of(pieces))
 
 
-def _lead(samples: Samples, hints: Hints) -> int:
-    """How much silence to put first. A turn, which is not timed, gets it only in real need."""
+def _lead_samples(samples: Samples, hints: Hints) -> int:
+    """Return how much silence to put first. An untimed clip gets it only if it starts abruptly."""
     if len(samples) + LEAD_SAMPLES > WINDOW_SAMPLES:
         return 0
     level = np.abs(samples)

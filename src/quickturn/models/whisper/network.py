@@ -1,4 +1,13 @@
-"""Whisper's network."""
+"""Whisper's parts: the spectrogram, the vocabulary, the encoder, the decoder and token timing.
+
+The encoder does not pay for Whisper's 30 seconds of padding. Cutting the window short ruins the
+output, because every layer relies on attending to the padding. But the padding looks much the same
+after any clip. So its keys and values are measured once, when the model is built, and a clip
+encodes only its own frames and attends to the stored ones.
+
+A clip that grows is treated the same way at its other end: the keys and values of all but its last
+seconds are kept from the time before, so a caption's update costs little more for a long window.
+"""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,13 +28,15 @@ from quickturn.models.samples import sample_speech
 from quickturn.models.search import DecodeRow, log_softmax
 from quickturn.runtime.scheduler import Steps, run_now
 
+# The spectrogram
+
 FFT_SAMPLES = 400
 HOP_SAMPLES = 160
 _HANN = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
 
 
 def log_mel(samples: Samples, bands: int) -> Tensor:
-    """Returns [1, bands, frames], with a frame every 10 ms."""
+    """Return the log-mel spectrogram as [1, bands, frames], with a frame every 10 ms."""
     padded = np.pad(samples, FFT_SAMPLES // 2, mode="reflect")
     spectrum = np.fft.rfft(sliding_window_view(padded, FFT_SAMPLES)[::HOP_SAMPLES][:-1] * _HANN)
     power = spectrum.real**2 + spectrum.imag**2
@@ -38,8 +49,12 @@ def log_mel(samples: Samples, bands: int) -> Tensor:
 
 @cache
 def _filters(bands: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Slaney's triangles of equal area: linear to 1 kHz (mel 15), logarithmic above."""
-    log_step, nyquist = np.log(6.4) / 27, LISTENING_RATE / 2
+    """Return the mel filters in sparse form: their bins, their weights and each band's start.
+
+    They are Slaney's triangles of equal area: linear to 1 kHz (mel 15), logarithmic above.
+    """
+    log_step = np.log(6.4) / 27
+    nyquist = LISTENING_RATE / 2
     mels = np.linspace(0, 15 + np.log(nyquist / 1000) / log_step, bands + 2)
     edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp(log_step * (mels - 15)))
     hertz = np.linspace(0, nyquist, FFT_SAMPLES // 2 + 1)
@@ -49,24 +64,30 @@ def _filters(bands: int) -> tuple[Tensor, Tensor, Tensor]:
     return bins, dense[band, bins], np.searchsorted(band, np.arange(bands))
 
 
+# The vocabulary
+
 MAX_PROMPT_TOKENS = 128
-MAX_CHARACTER_TOKENS = 4
+MAX_CHARACTER_TOKENS = 4  # a character has at most four bytes, and so at most four tokens
 
 
 class WhisperVocabulary:
+    """Whisper's tokens: the special ones that set its task, and the text of the rest."""
+
     def __init__(self, folder: Path) -> None:
         generation = json.loads((folder / "generation_config.json").read_bytes())
         self._tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
-        self.end, self.start = self._special("endoftext"), self._special("startoftranscript")
+        self.end = self._special("endoftext")
+        self.start = self._special("startoftranscript")
         self.no_speech = self._special("notimestamps") - 1  # its name differs between models
-        self.never: list[int] = [t for t in generation["suppress_tokens"] if t < self.end]
-        self.never_first: list[int] = generation["begin_suppress_tokens"]
+        self.suppressed: list[int] = [t for t in generation["suppress_tokens"] if t < self.end]
+        self.suppressed_first: list[int] = generation["begin_suppress_tokens"]
         # Empty for an English-only model, which takes neither a language nor a task token.
         self.languages: dict[str, int] = {
             name.strip("<|>"): token for name, token in generation.get("lang_to_id", {}).items()
         }
 
     def prefix(self, language: str, hints: Hints) -> list[int]:
+        """Return the decoder's opening tokens: any prompt, the language and the task."""
         translating = hints.to_english and language != "en"
         prefix = [self.start]
         if self.languages:
@@ -79,10 +100,11 @@ class WhisperVocabulary:
         return [*prefix, self._special("notimestamps")]
 
     def text(self, tokens: Sequence[int]) -> str:
+        """Decode tokens, dropping broken characters and extra spaces."""
         return " ".join(self._tokenizer.decode(tokens).replace("\ufffd", "").split())
 
     def pieces(self, tokens: Sequence[int]) -> Iterator[tuple[str, slice]]:
-        """Each token's text, but that the tokens which share a character's bytes stay together."""
+        """Yield each token's text and place. Tokens that share a character's bytes come as one."""
         start = 0
         for end in range(1, len(tokens) + 1):
             text = self._tokenizer.decode(tokens[start:end])
@@ -96,33 +118,28 @@ class WhisperVocabulary:
         return token
 
 
-# was: Whisper's encoder, without paying for its 30 seconds of padding.
-#
-# Cutting the window short ruins the output, because every layer relies on attending to the padding.
-# But the padding looks much the same after any clip. So its keys and values are measured once, when
-# the model is built, and a clip encodes only its own frames and attends to the stored ones.
-#
-# A clip that grows is treated the same way at its other end: the keys and values of all but its last
-# seconds are kept from the time before, so a caption's update costs little more for a long window.
-
+# The encoder
 
 HEAD_WIDTH = 64
-POSITION_SAMPLES = 2 * HOP_SAMPLES
+POSITION_SAMPLES = 2 * HOP_SAMPLES  # the encoder has a position for every 20 ms
 WINDOW_SAMPLES = 30 * LISTENING_RATE
 WINDOW_POSITIONS = WINDOW_SAMPLES // POSITION_SAMPLES
 # One stored position stands for this many, with the logarithm added to its attention score.
 PADDING_STRIDE = 7
 STORED_POSITIONS = np.arange(PADDING_STRIDE // 2, WINDOW_POSITIONS, PADDING_STRIDE)
-PEAK = 0.5
-STEM_REACH = 2  # positions, of its convolutions
+PEAK = 0.5  # every clip is scaled to this level
+STEM_REACH = 2  # how many positions the first convolutions look back
 # A position is final once it has been encoded with this much after it, unless the level jumps.
-FINAL_AFTER_SAMPLES, PEAK_GROWTH = int(1.6 * LISTENING_RATE), 1.5
+FINAL_AFTER_SAMPLES = int(1.6 * LISTENING_RATE)
+PEAK_GROWTH = 1.5
 # The stretches that sum up a clip's ending, in positions from its last sample.
 ENDING_EDGES = (-60, -36, -24, -12, 0, 20)
 
 
 @dataclass(frozen=True)
 class EncodedClip:
+    """The encoder's output for a clip, as the decoder attends to it."""
+
     memory: list[Tensor]  # keys, then values, of each decoder layer
     bias: Tensor  # added to the attention score of each position
     stored: int  # how many positions of padding come before the clip's own
@@ -131,7 +148,7 @@ class EncodedClip:
     peak: float
 
     def ending(self, samples: int) -> Tensor:
-        """Means of the output: over a clip of this many `samples`, and over its last stretches."""
+        """Return the output's means over a clip of this many `samples` and its last stretches."""
         values = self.memory[-1][0, :, self.stored :]
         end = samples // POSITION_SAMPLES
         edges = np.clip(np.add(ENDING_EDGES, end), 0, values.shape[1] - 1)
@@ -140,6 +157,7 @@ class EncodedClip:
         return np.concatenate(means, axis=None)
 
     def reusable_positions(self, samples: Samples) -> int:
+        """Count the positions that need no encoding again, now that the clip has grown to this."""
         final = max(min(len(self.samples), len(samples)) - FINAL_AFTER_SAMPLES, 0)
         same = np.array_equal(self.samples[:final], samples[:final])
         steady = _peak(samples) <= PEAK_GROWTH * self.peak
@@ -147,7 +165,7 @@ class EncodedClip:
 
 
 class WhisperEncoder:
-    """One graph a layer, so that a long clip can be paused or dropped between them."""
+    """The encoder, with one graph a layer so that a long clip can be paused between them."""
 
     def __init__(self, folder: Path, config: Mapping[str, Any], threads: int) -> None:
         self._folder = folder
@@ -168,25 +186,30 @@ class WhisperEncoder:
         *,
         growing: bool = False,
     ) -> Steps[EncodedClip]:
-        """The first `tail_s` of padding, which still depends on what was said, is computed.
+        """Encode a clip and the first `tail_s` of its padding, which depends on what was said.
 
         A `growing` clip's result can be the `earlier` one of the same clip with more at its end.
         """
         length = min(len(samples) + int(tail_s * LISTENING_RATE), WINDOW_SAMPLES)
         positions = length // POSITION_SAMPLES
         first = int(np.searchsorted(STORED_POSITIONS, positions))
-        known: Iterator[Tensor] = iter(padding := self._padding[..., first:, :])
-        peak, done = _peak(samples), 0
-        if earlier and (done := earlier.reusable_positions(samples)):
-            peak, own = earlier.peak, slice(earlier.stored, earlier.stored + done)
+        padding = self._padding[..., first:, :]
+        known: Iterator[Tensor] = iter(padding)
+        peak = _peak(samples)
+        done = earlier.reusable_positions(samples) if earlier else 0
+        if earlier and done:
+            peak = earlier.peak
+            own = slice(earlier.stored, earlier.stored + done)
             pairs = zip(padding, earlier.layers + earlier.memory, strict=True)
             known = (np.concatenate([quiet, old[:, :, own]], axis=2) for quiet, old in pairs)
-        new, stored = range(done, positions), padding.shape[-2]
+        new = range(done, positions)
+        stored = padding.shape[-2]
         return (yield from self._run(samples, peak, new, stored, known, keep=growing))
 
     def measure_padding(self) -> Tensor:
-        """Every attention's keys and values over a full window that is nearly all padding."""
-        count, speech = 2 * len(self._layers) + len(self._memory.inputs) - 1, sample_speech()
+        """Return each attention's keys and values over a window that is nearly all padding."""
+        count = 2 * len(self._layers) + len(self._memory.inputs) - 1
+        speech = sample_speech()
         none = iter([np.zeros((1, self._heads, 0, HEAD_WIDTH), np.float32)] * count)
         every = range(WINDOW_POSITIONS)
         full = run_now(self._run(speech, _peak(speech), every, 0, none, keep=True))
@@ -207,13 +230,17 @@ class WhisperEncoder:
         *,
         keep: bool,
     ) -> Steps[EncodedClip]:
-        """`known` gives the keys and values of `stored` padding and of the positions before."""
+        """Encode the `new` positions.
+
+        `known` gives the keys and values of the `stored` padding and of the positions before them.
+        """
         # Silence is floored relative to the loudest sound, so a fixed peak keeps it as measured.
         window = np.zeros(new.stop * POSITION_SAMPLES, np.float32)
         window[: len(samples)] = samples * (PEAK / peak)
         bias = np.zeros(stored + new.stop, np.float32)
         bias[:stored] = np.log(PADDING_STRIDE)
-        scores, kept = np.tile(bias, (1, 1, len(new), 1)), []
+        scores = np.tile(bias, (1, 1, len(new), 1))
+        kept = []
         first = max(new.start - STEM_REACH, 0)
         [x] = self._stem(
             log_mel(window, self._bands)[..., 2 * first :], np.array([first], np.int64)
@@ -222,7 +249,8 @@ class WhisperEncoder:
         for layer in self._layers:
             yield
             x, *own = layer(x, scores, *islice(known, 2))
-            kept += own if keep else []
+            if keep:
+                kept += own
         yield
         memory = self._memory(x, *known)
         return EncodedClip(memory, bias, stored, kept, samples, peak)
@@ -232,12 +260,16 @@ def _peak(samples: Samples) -> float:
     return max(float(np.abs(samples).max()), 1e-4)
 
 
+# The decoder
+
 UNSEEN = -1e9  # the bias of a position that only fills out a batch
 SUMMARY_LAYERS = 3
 SUMMARY_TOKENS = 2  # the last word and its mark
 
 
 class DecoderGraph:
+    """The decoder's session and embeddings, which all clips share."""
+
     def __init__(self, folder: Path, threads: int) -> None:
         self.session = OnnxSession(folder / "decoder.onnx", threads)
         self._embeddings_path = folder / "tokens.npy"
@@ -245,15 +277,15 @@ class DecoderGraph:
         self.positions: Tensor = np.load(folder / "positions.npy")
 
     def map_embeddings(self) -> None:
-        """Mapping them again lets go of the pages that were read, which add up to 50 MB."""
+        """Map the token embeddings afresh, which frees the pages read so far: up to 50 MB."""
         self.embeddings: Tensor = np.load(self._embeddings_path, mmap_mode="r")
 
 
 class ClipDecoder:
-    """It keeps the keys and values of the tokens that it has read.
+    """A `BatchDecoder` over one clip or several, with the keys and values of the tokens so far.
 
-    Clips share a prefix and advance together, which reads the weights once for all of them. Only
-    a lone clip can take a draft.
+    Clips share a prefix and advance together, which reads the weights once for all of them. Only a
+    lone clip can take a draft.
     """
 
     def __init__(
@@ -263,7 +295,9 @@ class ClipDecoder:
         clips: Sequence[EncodedClip],
         prefix: list[int],
     ) -> None:
-        self._graph, self._vocabulary, self._prefix = graph, vocabulary, prefix
+        self._graph = graph
+        self._vocabulary = vocabulary
+        self._prefix = prefix
         self._memory = [_stacked(each, 0) for each in zip(*(c.memory for c in clips), strict=True)]
         self._bias = _stacked([clip.bias[None, None, :, None] for clip in clips], UNSEEN)[..., 0]
         self._history = [tensor[:, :, :0] for tensor in self._memory]
@@ -272,13 +306,16 @@ class ClipDecoder:
         self.no_speech: list[float] = []  # known after the first `scores`
 
     def language_scores(self, languages: Sequence[str]) -> Tensor:
+        """Return the logit of each language for a lone clip."""
         logits = self._logits([[self._vocabulary.start]], 0, [0])
         return np.asarray(logits[0, 0, [self._vocabulary.languages[code] for code in languages]])
 
     def scores(self, rows: Sequence[DecodeRow]) -> Steps[Tensor]:
+        """Return the logits of the text tokens. The first call also sets `no_speech`."""
         yield
-        self._follow(rows)
-        words, start = self._vocabulary, len(rows[0].tokens)
+        self._move_to_rows(rows)
+        words = self._vocabulary
+        start = len(rows[0].tokens)
         tokens = [self._prefix + [*row.tokens, *row.guesses][: row.limit] for row in rows]
         places = range(len(self._prefix) + start - 1, len(tokens[0]))
         if start:
@@ -288,28 +325,31 @@ class ClipDecoder:
             self.no_speech = np.exp(log_softmax(logits[:, 0])[:, words.no_speech]).tolist()
             logits = logits[:, 1:]
             if self._prefix[-1] > words.end:  # no words are settled
-                logits[:, 0, words.never_first] = -np.inf
-        logits[..., words.never] = -np.inf
+                logits[:, 0, words.suppressed_first] = -np.inf
+        logits[..., words.suppressed] = -np.inf
         return logits[..., : words.end + 1]
 
     def last_values(self, length: int) -> Tensor:
-        """A lone clip's self-attention values in the last layers, where its `length` tokens end."""
+        """Return a lone clip's self-attention values in the last layers, at `length` tokens."""
         layers = self._history[1::2][-SUMMARY_LAYERS:]
         return np.concatenate(
             [values[0, :, :length][:, -SUMMARY_TOKENS:].ravel() for values in layers]
         )
 
-    def _follow(self, rows: Sequence[DecodeRow]) -> None:
-        """When a row finishes, the last one takes its place."""
+    def _move_to_rows(self, rows: Sequence[DecodeRow]) -> None:
+        """Move each row's state to its place in the batch, which changes when another finishes."""
         state = (self._bias, *self._memory, *self._history)
         for place, row in enumerate(rows):
-            if (source := self._slots.index(row.slot)) != place:
+            source = self._slots.index(row.slot)
+            if source != place:
                 for tensor in state:
                     tensor[place] = tensor[source]
         self._slots = [row.slot for row in rows]
 
     def _logits(self, tokens: list[list[int]], first_unread: int, places: Sequence[int]) -> Tensor:
-        graph, unread = self._graph, np.array(tokens)[:, first_unread:]
+        """Read the tokens from `first_unread` on, and return the logits after each of `places`."""
+        graph = self._graph
+        unread = np.array(tokens)[:, first_unread:]
         count, length = unread.shape
         logits, *outputs = graph.session(
             graph.embeddings[unread] + graph.positions[first_unread : first_unread + length],
@@ -325,32 +365,47 @@ class ClipDecoder:
 
 
 def _stacked(tensors: Sequence[Tensor], filling: float) -> Tensor:
-    """One batch of tensors whose third axes differ in length."""
+    """Stack tensors whose third axes differ in length, filling out the shorter ones."""
     if len(tensors) == 1:
         return tensors[0]
     _, heads, _, width = tensors[0].shape
     batch = np.empty((len(tensors), heads, max(t.shape[2] for t in tensors), width), np.float32)
     for row, tensor in zip(batch, tensors, strict=True):
-        row[:, : tensor.shape[2]], row[:, tensor.shape[2] :] = tensor[0], filling
+        row[:, : tensor.shape[2]] = tensor[0]
+        row[:, tensor.shape[2] :] = filling
     return batch
 
 
+# Token timing
+
+
 def alignment_heads(folder: Path) -> list[tuple[int, int]]:
-    """By layer and head: those that the model's makers name, or else all of the later layers'."""
+    """List the (layer, head) pairs that follow the audio.
+
+    They are those that the model's makers name, or else all the heads of the later layers.
+    """
     config = json.loads((folder / "config.json").read_bytes())
     named = json.loads((folder / "generation_config.json").read_bytes()).get("alignment_heads")
-    layers, heads = config["decoder_layers"], config["d_model"] // HEAD_WIDTH
+    layers = config["decoder_layers"]
+    heads = config["d_model"] // HEAD_WIDTH
     every = [(layer, head) for layer in range(layers) for head in range(heads)]
-    return [pair for pair in every if list(pair) in (named or ())] or every[layers // 2 * heads :]
+    chosen = [pair for pair in every if list(pair) in (named or ())]
+    return chosen or every[layers // 2 * heads :]
 
 
 class TokenAligner:
+    """Finds when each token was spoken, from the attention of the alignment heads."""
+
     def __init__(self, folder: Path, threads: int) -> None:
-        self._folder, self._threads = folder, threads
+        self._folder = folder
+        self._threads = threads
         self._heads = alignment_heads(folder)
 
     def starts_s(self, queries: Tensor, encoded: EncodedClip, samples: int) -> list[float]:
-        """`queries` are by head and then by token, each from the step that chose the token."""
+        """Return each token's start time.
+
+        `queries` are by head and then by token, each from the step that chose the token.
+        """
         first = encoded.stored
         own = slice(first, first + max(samples // POSITION_SAMPLES, 1))
         keys = np.stack([encoded.memory[2 * layer][0, head, own] for layer, head in self._heads])
@@ -365,20 +420,25 @@ class TokenAligner:
 
 
 def best_path(scores: Tensor) -> list[int]:
-    """Each row's first column, on the path of greatest total from one corner to the other.
+    """Return each row's first column on the path of greatest total from corner to corner.
 
     The path only moves right and down (dynamic time warping). A row takes a running maximum, so
     there is no loop over columns.
     """
     sums = np.cumsum(scores, axis=1, dtype=np.float64)
-    total, entries = sums[0], []
+    total = sums[0]
+    entries = []
     for row, row_sums in zip(scores[1:], sums[1:], strict=True):
         above = total.copy()
         np.maximum(above[1:], total[:-1], out=above[1:])
-        entries.append((gain := above - row_sums + row, above > total))
+        gain = above - row_sums + row
+        entries.append((gain, above > total))
         total = row_sums + np.maximum.accumulate(gain)
-    column, starts = scores.shape[1] - 1, []
+    column = scores.shape[1] - 1
+    starts = []
     for gain, diagonal in reversed(entries):
-        starts.append(column := int(gain[: column + 1].argmax()))
-        column -= int(diagonal[column])
+        column = int(gain[: column + 1].argmax())
+        starts.append(column)
+        if diagonal[column]:
+            column -= 1
     return [0, *reversed(starts)]
