@@ -135,8 +135,6 @@ class Router:
         for remote in self.remotes:
             remote.keep_alive()
 
-    attend = keep_alive
-
     async def plan(
         self,
         task: Task,
@@ -256,10 +254,6 @@ class Router:
     def _own_model(self, task: Task) -> str | None:
         named = self._settings.llm if task == "chat" else self._settings.translator
         return self._settings.llm if named == OWN_CHAT else named
-
-
-def describe_routing(router: Router) -> dict[str, Any]:
-    return router.describe()
 
 
 def _matches(

@@ -16,7 +16,6 @@ from quickturn.lab.experiments import ExperimentResults
 from quickturn.models.loader import ModelStatus
 from quickturn.models.store.progress import ProgressStep, under_way
 from quickturn.routing.experiments.experiment import Design, Experiment, ExperimentStore
-from quickturn.routing.router import describe_routing
 from quickturn.runtime.telemetry.objectives import Alert
 from quickturn.server.admission import Admission, ServerLoad
 from quickturn.server.context import current_client
@@ -122,7 +121,7 @@ async def list_alerts() -> AlertList:
 @policy(trace=None)
 async def list_remotes() -> dict[str, Any]:
     """Describe the remote models' health, and what each has served."""
-    return describe_routing(current_client().engine.routing)
+    return current_client().engine.routing.describe()
 
 
 # Experiments

@@ -109,7 +109,7 @@ def compressed(app: ASGIApp) -> ASGIApp:
 async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
     """Connect to the remote models on the server's own loop, and run the routers' lifespans."""
     engine: Engine = api.state.engine
-    engine.routing.attend()
+    engine.connect()
     async with AsyncExitStack() as lifespans:
         for router in ROUTERS:
             await lifespans.enter_async_context(router.lifespan_context(api))

@@ -124,7 +124,7 @@ class Authenticator:
         if not secrets:
             owner = await self._owner_of_key(connection, offered, client.policy)
         elif client.policy.key == "or_secret":
-            owner, client.preset = await self.redeem(secrets[0])
+            owner, client.preset = await self._redeem(secrets[0])
         else:
             message = "A client secret only opens Realtime sessions. Send an API key."
             raise InputError(message, code="invalid_api_key")
@@ -132,7 +132,7 @@ class Authenticator:
         if client.policy.key == "admin":
             self._check_admin(offered)
 
-    async def redeem(self, secret: bytes) -> tuple[str, dict[str, Any]]:
+    async def _redeem(self, secret: bytes) -> tuple[str, dict[str, Any]]:
         """Return a client secret's owner and session, if the key that minted it is still valid."""
         owner, preset = await self.secrets.redeem(secret)
         # A secret in the database outlasts the restart that takes its key away.

@@ -112,6 +112,7 @@ class ClientContext:
             self.caller.user = user_number(name)
 
     def admission_class(self, connection: HTTPConnection) -> AdmissionClass:
+        """Return the class that the route declares, or that its rule picks for this query."""
         rule = self.policy.admission
         return rule(connection) if callable(rule) else rule
 
@@ -136,7 +137,7 @@ def current_client() -> ClientContext:
     return client
 
 
-class _Entry(NamedTuple):
+class _RouteEntry(NamedTuple):
     pattern: re.Pattern[str]
     methods: set[str] | None  # None for a socket
     policy: RoutePolicy
@@ -146,11 +147,11 @@ class PolicyIndex:
     """Finds a request's policy before FastAPI routes it, with the routes' own path patterns."""
 
     def __init__(self, routes: Sequence[BaseRoute]) -> None:
-        self._entries: list[_Entry] = []
+        self._entries: list[_RouteEntry] = []
         self._unknown: dict[str, RoutePolicy] = {}  # by the first segment of the path
         for route in iter_route_contexts(routes):
             declared = policy_of(route.endpoint)
-            self._entries.append(_Entry(route.path_regex, route.methods, declared))
+            self._entries.append(_RouteEntry(route.path_regex, route.methods, declared))
             self._unknown.setdefault(_first_segment(route.path or ""), RoutePolicy(declared.api))
 
     def find(self, scope: Scope) -> RoutePolicy:
@@ -175,7 +176,7 @@ class PolicyIndex:
             methods.add("HEAD")
         return sorted(methods)
 
-    def _matching(self, path: str, *, is_socket: bool) -> list[_Entry]:
+    def _matching(self, path: str, *, is_socket: bool) -> list[_RouteEntry]:
         return [
             entry
             for entry in self._entries

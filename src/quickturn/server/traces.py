@@ -177,7 +177,7 @@ class WaterfallSpan(TypedDict):
     end_ms: float
 
 
-class Waterfall(TypedDict):
+class TraceWaterfall(TypedDict):
     """One wait, with its stages in order."""
 
     trace_id: str
@@ -194,7 +194,7 @@ class RecentTraces(TypedDict):
 
     apis: list[ApiSummary]
     objectives: list[ObjectiveSummary]
-    traces: list[Waterfall]
+    traces: list[TraceWaterfall]
 
 
 @router.get("/traces/recent")
@@ -258,7 +258,7 @@ def _objectives(alerts: Alerts) -> list[ObjectiveSummary]:
     ]
 
 
-def _waterfall(record: Record) -> Waterfall:
+def _waterfall(record: Record) -> TraceWaterfall:
     """Lay out a record's stages. Time outside the server has no known place, so it comes last."""
     spans = list(record.path_ms)
     if record.network_ms:
