@@ -1,7 +1,11 @@
 """Detecting a message's language, and the library's model that it rests on."""
 
+import inspect
+
+import numpy as np
 import pytest
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
+from py3langid.langid import MODEL_DIR, MODEL_FILE, LanguageIdentifier
+from py3langid.modelio import load_model
 
 from quickturn.runtime.errors import InputError
 from quickturn.translation.detection import load_identifier
@@ -99,7 +103,7 @@ def test_the_unpacked_model_scores_as_the_shipped_one_and_is_not_unpacked_again(
     tmp_path, ranked, monkeypatch
 ):
     load(tmp_path)
-    monkeypatch.delattr("quickturn.translation.detection.load_model")
+    monkeypatch.setattr("py3langid.modelio.load_model", None)
     assert list(map(load(tmp_path).rank, TEXTS)) == ranked
 
 
@@ -115,3 +119,14 @@ def test_a_table_that_was_cut_short_is_made_again(tmp_path, ranked):
 def test_a_cache_that_cannot_be_written_still_detects(tmp_path, ranked):
     (blocked := tmp_path / "a file").touch()
     assert list(map(load(blocked).rank, TEXTS)) == ranked
+
+
+def test_the_library_keeps_the_private_layout_that_the_cache_relies_on():
+    assert list(inspect.signature(LanguageIdentifier).parameters) == [
+        "nb_ptc", "nb_pc", "nb_classes", "tk_nextmove", "tk_output",
+        "norm_probs", "min_confidence", "tk_row",
+    ]  # fmt: skip
+    shipped = LanguageIdentifier.from_model_file(MODEL_FILE)
+    attributes = ("nb_ptc", "nb_pc", "nb_classes", "tk_nextmove", "tk_row", "tk_output")
+    for table, attribute in zip(load_model(MODEL_DIR / MODEL_FILE), attributes, strict=True):
+        assert np.array_equal(table, getattr(shipped, attribute)), attribute

@@ -4,8 +4,14 @@ from contextlib import closing
 
 import pytest
 
+from quickturn.runtime.settings import Settings
 from quickturn.translation import sentence
 from quickturn.translation.sentence import PhraseCache
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(home=tmp_path / "home")
 
 
 @pytest.fixture

@@ -1,5 +1,8 @@
 import asyncio
+import subprocess
+import sys
 from contextlib import aclosing
+from pathlib import Path
 
 import pytest
 
@@ -197,3 +200,15 @@ async def test_bad_input_is_refused_with_its_cause(service, model, text, options
     with pytest.raises(error, match=cause):
         await one(service, "a" * text if isinstance(text, int) else text, **options)
     assert not model.asked
+
+
+def test_text_and_html_need_neither_routing_nor_the_documents_libraries():
+    code = (
+        "import sys, quickturn.translation.memory.files;"
+        "from tests.translation.scripted import through;"
+        "through(str, 'It costs 5 euros.'); through(str, 'A <b>red</b> hat.', format='html');"
+        "print(*sys.modules)"
+    )
+    root = Path(__file__).parents[2]
+    imported = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).split()
+    assert not {"quickturn.routing", "lxml", "openpyxl"} & set(imported)

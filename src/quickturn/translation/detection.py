@@ -160,7 +160,8 @@ class LanguageDetector:
     async def _evidence(self, text: str) -> Scores:
         """Score the languages that the text alone allows: none for "ok", an emoji or a number."""
         words = [w for w in _NON_CJK_WORD.findall(text) if not _ANY_LANGUAGE.fullmatch(w.lower())]
-        if not text.isascii() and (scores := _scores_by_script(text, words)):
+        scores = None if text.isascii() else _scores_by_script(text, words)
+        if scores:
             return scores
         return _scores_by_letters(words, await self.warm()) if words else {}
 
@@ -243,7 +244,7 @@ def _scores_by_letters(words: list[str], identifier: "LanguageIdentifier") -> Sc
         score = raw_score / damping
         if not scores:
             top = score
-        if score <= top - _OUT_OF_REACH:
+        elif score <= top - _OUT_OF_REACH:
             break
         scores[code] = score - top
     for word in set(words):

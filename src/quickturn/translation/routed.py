@@ -166,7 +166,8 @@ class RoutedTranslator:
         is_bulk = urgency is Urgency.BULK
         fallback = ask_local if request.load_local else None
         hedged = HedgedRequest(plan, self.router.statistics, ask_remote, fallback, bulk=is_bulk)
-        if is_bulk and (remotes := plan.available()):
+        remotes = plan.available() if is_bulk else []
+        if remotes:
             # The clock starts when it is the sentence's turn. If the remote has failed by then,
             # the slot is given up, or the local model's batches would stay small.
             async with self._bulk_slot(remotes[0]):

@@ -36,7 +36,7 @@ _PLAIN_MARKS = dict.fromkeys("‘’‚", "'") | dict.fromkeys("“”„«»", 
 
 
 class Route:
-    """The models for a pair: one, two with English between them, or none between Chinese scripts."""
+    """A pair's models: one, two with English between them, or none between Chinese scripts."""
 
     def __init__(self, source: str, target: str, models: Sequence[Translator]) -> None:
         self.source = source

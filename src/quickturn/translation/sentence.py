@@ -86,10 +86,9 @@ class SentenceTranslator:
         search = _search_options(request, align)
         key = _cache_key(text, request, search)
         typing_cache = request.typing_cache
-        if typing_cache and (typed := typing_cache.get(key)):
-            return typed
-        if request.options.cache and (stored := self._cache.get(key)):
-            return _from_json(stored)
+        typed = typing_cache.get(key) if typing_cache else None
+        if known := typed or self._cached(key, request):
+            return known
 
         urgency = urgency_of(text)
         drafts = typing_cache.nearest_drafts(text) if typing_cache else ()
@@ -111,9 +110,11 @@ class SentenceTranslator:
 
     def from_cache(self, text: str, request: SentenceRequest) -> SentenceTranslation | None:
         """Return what the request's route lately made of the sentence, if that is known."""
-        if not request.options.cache:
-            return None
-        stored = self._cache.get(_cache_key(text, request, _search_options(request, align=False)))
+        search = _search_options(request, align=False)
+        return self._cached(_cache_key(text, request, search), request)
+
+    def _cached(self, key: CacheKey, request: SentenceRequest) -> SentenceTranslation | None:
+        stored = self._cache.get(key) if request.options.cache else None
         return _from_json(stored) if stored else None
 
     async def _from_models(
@@ -199,7 +200,7 @@ def _from_json(stored: str) -> SentenceTranslation:
 
 
 class TypingCache:
-    """The sentences of one text box. Most are half-written, so they stay out of the phrase cache."""
+    """The sentences of one text box. Most are half-written, so the phrase cache gets none."""
 
     def __init__(self) -> None:
         self._translations = LRUCache[CacheKey, SentenceTranslation](TYPED_SENTENCES)

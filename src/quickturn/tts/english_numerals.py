@@ -26,7 +26,7 @@ _DOLLARS = (*_regular("dollar"), *_CENTS)
 _EUROS = (*_regular("euro"), *_CENTS)
 _POUNDS = (*_regular("pound"), "penny", "pence")
 
-# Each has a singular and a plural. The last two names, where there are four, are those of a hundredth.
+# Each has a singular and a plural, and some have two more names for their hundredth.
 CURRENCIES: dict[str, tuple[str, ...]] = {
     "$": _DOLLARS, "USD": _DOLLARS, "€": _EUROS, "EUR": _EUROS, "£": _POUNDS, "GBP": _POUNDS,
     **dict.fromkeys(("¥", "JPY"), ("yen", "yen")),

@@ -201,7 +201,7 @@ def _ends_paragraph(token: MarkupToken) -> bool:
 
 
 def _is_figure(markup: str, element: MarkupToken, builder: "_ParagraphBuilder") -> bool:
-    """Whether it holds raised cents, an exponent or a new price, which must not join other digits."""
+    """Whether it holds raised cents, an exponent or a new price, to keep from other digits."""
     may_join = builder.last_character.isdigit() or element.name in ("sup", "sub")
     return may_join and bool(_FIGURE.match(markup, element.end))
 

@@ -14,7 +14,7 @@ from quickturn.translation.markup.parser import ATOM, InlineElement, MarkupParag
 from quickturn.translation.messages import SentenceTranslation
 from quickturn.translation.protection.spans import blanked, find_spans
 
-# Within a sentence each atom has a private-use character of its own, so that they may change places.
+# In a sentence each atom has a private-use character of its own, so that they can be reordered.
 _FIRST_ATOM = 0xF0000
 _ESCAPES = {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;"}
 

@@ -157,7 +157,7 @@ def _languages_of(data: bytes, collector: EntryCollector) -> set[str]:
 def _split_off_separator(text: str, collector: EntryCollector) -> tuple[str, str]:
     """Return the text without a first line that declares its separator, and the separator.
 
-    An entry needs two cells, so those that show no header or divide fewer rows are ruled out.
+    It is the one that shows a header, or else that makes the two cells of an entry in most rows.
     """
     if declared := DECLARED_SEPARATOR.match(text):
         return text[declared.end() :], declared[1]
@@ -166,7 +166,8 @@ def _split_off_separator(text: str, collector: EntryCollector) -> tuple[str, str
         top = _top_rows(text, separator)
         header = columns.find_header(top, collector)
         header_line = header.row.number if header else len(text)
-        fits[separator] = (-header_line, sum(len(row.cells) > 1 for row in top))
+        widths = [len(row.cells) for row in top]
+        fits[separator] = (-header_line, len(widths) - widths.count(1), widths.count(2))
     best = "".join(separator for separator in fits if fits[separator] == max(fits.values()))
     return text, detect_separator(text, best, otherwise=best[0])
 

@@ -139,7 +139,7 @@ class Memory:
     async def aterms(
         self, source: str, target: str, glossary: str | None = None, owner: str = SHARED
     ) -> Terms:
-        """Do what `terms` does, in a thread only to open or reach the database or build an index."""
+        """Do what `terms` does, in a thread only to open or reach the database, or to index."""
         if not self._is_remote and (self._database or not self._path.exists()):
             pair = _canonical_pair(source, target)
             rows = self._dictionaries_for(pair, glossary, owner)

@@ -69,7 +69,9 @@ class TermIndex:
             spellings = self._nodes.get(written.casefold())
             if spellings is None:
                 break
-            if spellings and (translation := _translation_for_case(written, spellings)):
+            if not spellings:  # it is only the start of a term
+                continue
+            if translation := _translation_for_case(written, spellings):
                 found = (last, translation)
         return found
 

@@ -290,7 +290,7 @@ def _stand_ins(text: str, *, as_figures: bool) -> Iterator[str]:
 
 
 def _merge_neighbours(text: str, spans: Sequence[ProtectedSpan]) -> list[Edit]:
-    """Join spans that have only white space between them: models drop one of two stand-ins in a row.
+    """Join spans with only white space between them, as models drop one of two in a row.
 
     A term joins only what touches it, because the grammar may need to move it.
     """
