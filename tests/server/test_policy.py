@@ -152,7 +152,7 @@ def test_only_these_routes_need_no_key():
         "/frontend/settings",
         "/health",
         "/languages",
-        "/twilio/stream/{sid}/{ticket}",
+        "/twilio/stream/{sid}/{token}",
         "/twilio/voice",
     }
 
