@@ -3,7 +3,6 @@ import json
 import pytest
 
 from quickturn.audio.encoder import write_audio
-from tests.cli.conftest import command  # noqa: F401
 from tests.harness.scripted_server import scripted, tone
 
 
@@ -31,7 +30,7 @@ def clip(tmp_path):
 
 
 @pytest.fixture
-def probed(command):  # noqa: F811
+def probed(command):
     """The exit status and the JSON."""
 
     def run(*arguments, requests=2):

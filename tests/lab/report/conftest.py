@@ -7,7 +7,6 @@ import pytest
 from quickturn.runtime.spans import STAGES
 from quickturn.runtime.telemetry.record import Api
 from quickturn.runtime.telemetry.store import FILE_NAME, TraceStore, blank_rows
-from tests.cli.conftest import command  # noqa: F401
 
 
 @pytest.fixture
@@ -35,7 +34,7 @@ def record(home):
 
 
 @pytest.fixture
-def said(home, command):  # noqa: F811
+def said(home, command):
     """What the command prints, on one line."""
 
     def run(*arguments):
