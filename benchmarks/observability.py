@@ -63,7 +63,7 @@ def _measure_trace_cost(run: Run) -> None:
         ExitStack() as stack,
     ):
         traced = stack.enter_context(running(engine))
-        with patch("quickturn.server.app.Tracing", lambda app, _: app):
+        with patch("quickturn.server.app.TracingMiddleware", lambda app: app):
             untraced = stack.enter_context(running(engine))
         for _ in range(1 + run.size(9, 1)):
             traced_ms.append(_cached_phrase_ms(engine, traced, count))
