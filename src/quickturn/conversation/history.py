@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 from quickturn.conversation.events import Item
 from quickturn.models.chat import ChatModel, Message, ToolCall
 from quickturn.runtime.errors import InputError, LimitError
-from quickturn.tts.timeline import Timeline
+from quickturn.tts.synthesiser import Timeline
 
 MAX_ITEMS = 1000
 MAX_ITEM_CHARACTERS = 200_000

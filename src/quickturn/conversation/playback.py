@@ -30,8 +30,7 @@ from quickturn.models.registry import ModelRegistry
 from quickturn.models.voice import Voice
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Trace
-from quickturn.tts.synthesiser import Synthesiser
-from quickturn.tts.timeline import Timeline
+from quickturn.tts.synthesiser import Synthesiser, Timeline
 from quickturn.tts.visemes import Viseme
 
 PACKET_S = 0.02
