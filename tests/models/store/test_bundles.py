@@ -74,7 +74,7 @@ def test_missing_places_and_models_are_explained(
 ) -> None:
     with pytest.raises(InputError, match="nothing to export"):
         store.export_bundle(tmp_path / "empty.zip")
-    with pytest.raises(ModelError, match=r"Cannot import .*absent\.zip: No such file"):
+    with pytest.raises(ModelError, match=r"Cannot import .*absent\.zip: no such file"):
         store.import_bundle(tmp_path / "absent.zip")
     store.import_bundle(bundle)
     with pytest.raises(InputError, match="Cannot write"):
