@@ -14,7 +14,6 @@ from filelock import FileLock
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from quickturn.models.store import ModelStore
-from quickturn.routing.experiments import experiments_file
 from quickturn.runtime.errors import (
     InputError,
     LimitError,
@@ -26,6 +25,7 @@ from quickturn.runtime.files import replacing
 from quickturn.runtime.remotes import Pairs, RemoteName, StreamPolicy, StrictModel, Task
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.spans import random_id
+from quickturn.runtime.store import EXPERIMENTS_FILE
 from quickturn.runtime.telemetry.objectives import Objective
 from quickturn.runtime.telemetry.record import Api
 from quickturn.text.languages import base_code
@@ -157,7 +157,7 @@ class ExperimentStore:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.path = experiments_file(settings)
+        self.path = settings.home / EXPERIMENTS_FILE
         self.candidates = settings.home / "candidates"  # model files that an arm may name
 
     def read(self) -> list[Experiment]:

@@ -60,14 +60,13 @@ class Monitor:
         # Gets each finished request of an experiment, on the event loop, so it must be quick.
         self.on_end: Callable[[Record], None] = lambda _: None
 
+        self._exporter = _otlp_exporter(settings)
         notify = None
         if settings.alert_webhook:
             notify = _AlertWebhook(settings.alert_webhook.get_secret_value()).send
         self.alerts = Alerts(settings.objectives, settings.objective_window_s, notify)
 
-        self._settings = settings
         self._writer = TraceWriter(settings)
-        self._exporter: OtlpExporter | None = None
         self._recent = defaultdict[str, OrderedDict[int, Record]](OrderedDict)  # by owner
         self._unprocessed = deque[Record](maxlen=_MAX_UNPROCESSED)
         self._cores = _allowed_cores()
@@ -172,17 +171,8 @@ class Monitor:
             self.alerts.note(record)
         if record.owner is not None:
             self._writer.add(record)
-            self._export(record, new_facts)
-
-    def _export(self, record: Record, new_facts: list[str]) -> None:
-        endpoint = self._settings.otlp_endpoint
-        if not endpoint:
-            return
-        if self._exporter is None:
-            from quickturn.runtime.telemetry.otlp import OtlpExporter
-
-            self._exporter = OtlpExporter(endpoint.get_secret_value())
-        self._exporter.export(record, new_facts)
+            if self._exporter:
+                self._exporter.export(record, new_facts)
 
     @cached_property
     def _metrics(self) -> "Metrics":
@@ -205,6 +195,15 @@ class Monitor:
             )
 
         return Metrics(levels)
+
+
+def _otlp_exporter(settings: Settings) -> "OtlpExporter | None":
+    """Make the exporter if one is set, so that a missing extra shows at the start."""
+    if not settings.otlp_endpoint:
+        return None
+    from quickturn.runtime.telemetry.otlp import OtlpExporter
+
+    return OtlpExporter(settings.otlp_endpoint.get_secret_value())
 
 
 def _take_new_facts(record: Record) -> list[str]:
