@@ -8,7 +8,7 @@ from quickturn.models.batching import SentenceBatcher
 from quickturn.models.onnx.session import Interruption
 from quickturn.models.samples import ENGLISH
 from quickturn.models.translator import GREEDY, SearchOptions, SourceSentence
-from quickturn.runtime.callers import current_owner
+from quickturn.runtime.context import set_owner
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Scheduler, Urgency, run_now
 
@@ -70,9 +70,9 @@ async def test_waiting_calls_share_batches_of_like_length(model, ask):
 
 
 async def test_another_owners_sentence_is_in_the_next_batch_however_many_wait(model, ask):
-    current_owner.set("busy")
+    set_owner("busy")
     many = await held(model, lambda: ask(*(f"Room {n}" for n in range(10, 50))))
-    current_owner.set("quiet")
+    set_owner("quiet")
     one = ask("Room 99")
     await asyncio.sleep(0.01)
     model.go.set()

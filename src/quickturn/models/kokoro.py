@@ -22,6 +22,7 @@ from quickturn.models.voice import WORD_GAP, Phonemes, SpeechPlan, Voice, trimme
 
 SAMPLE_RATE = 24_000
 FRAME_SAMPLES = 300
+# The vocoder writes a short spectrum for each step, of this many samples and this far apart.
 WINDOW = 20
 HOP = 5
 BINS = WINDOW // 2 + 1
@@ -34,6 +35,22 @@ VOICED_NOISE = 0.003
 
 _HANN = np.hanning(WINDOW + 1)[:-1].astype(np.float32)
 _NOISE = np.random.default_rng(0).standard_normal(4 * SAMPLE_RATE, np.float32)
+
+CONFIG = "kokoro.json"
+CONTEXT_FRAMES = 11  # the vocoder's convolutions reach 10.7 frames either way
+FRAMES_PER_DURATION = 2
+MAX_PHONEMES = 510
+EARLY_FRAMES = 4  # each sound comes this much before the durations say
+# The model puts half a second of silence at each end of an utterance. This much of it is kept.
+OPENING_FRAMES = 3
+CLAUSE_PAUSE_FRAMES = 10
+SENTENCE_PAUSE_FRAMES = 24
+LAST_SOUND_FRAMES = 12  # the durations count the closing silence as part of the last sound
+
+_TONES = {"1": "→", "2": "↗", "3": "↓", "4": "↘", "5": ""}
+_ENGLISH = {"eɪ": "A", "aɪ": "I", "aʊ": "W", "ɔɪ": "Y", "oʊ": "O", "tʃ": "ʧ", "dʒ": "ʤ", "ː": ""}
+_ENGLISH_SOUND = re.compile("|".join(_ENGLISH))
+_IPA = {symbol: sounds for sounds, symbol in _ENGLISH.items() if symbol.isascii() and symbol}
 
 
 def excitation(pitch_hz: Tensor, harmonics: Tensor, first_step: int, stop_step: int) -> Tensor:
@@ -65,23 +82,6 @@ def waveform(outputs: Tensor) -> Samples:
     overlap = parts.shape[1]
     hops = sum(parts[overlap - 1 - n : len(parts) - n, n] for n in range(overlap))
     return np.asarray(hops / (np.square(_HANN).sum() / HOP), np.float32).ravel()
-
-
-CONFIG = "kokoro.json"
-CONTEXT_FRAMES = 11  # the vocoder's convolutions reach 10.7 frames either way
-FRAMES_PER_DURATION = 2
-MAX_PHONEMES = 510
-EARLY_FRAMES = 4  # each sound comes this much before the durations say
-# The model puts half a second of silence at each end of an utterance. This much of it is kept.
-OPENING_FRAMES = 3
-CLAUSE_PAUSE_FRAMES = 10
-SENTENCE_PAUSE_FRAMES = 24
-LAST_SOUND_FRAMES = 12  # the durations count the closing silence as part of the last sound
-
-_TONES = {"1": "→", "2": "↗", "3": "↓", "4": "↘", "5": ""}
-_ENGLISH = {"eɪ": "A", "aɪ": "I", "aʊ": "W", "ɔɪ": "Y", "oʊ": "O", "tʃ": "ʧ", "dʒ": "ʤ", "ː": ""}
-_ENGLISH_SOUND = re.compile("|".join(_ENGLISH))
-_IPA = {symbol: sounds for sounds, symbol in _ENGLISH.items() if symbol.isascii() and symbol}
 
 
 class KokoroPlanner:

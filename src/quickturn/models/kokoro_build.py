@@ -38,6 +38,28 @@ BLOCKS_PER_STAGE = 3
 HEADROOM = 1.1  # other sentences reach a little further than the measured one
 _END = np.iinfo(np.int64).max
 
+# Each speaker's statistics are those of this sentence, which has all four tones and a pause.
+SAMPLE = "您好，请把发票放在桌子上。"
+
+_GENERATOR = "/decoder/decoder/generator/"
+_DURATIONS = "/encoder/Clip_output_0"
+_PITCH = "/decoder/decoder/Unsqueeze_output_0"
+_FEATURES = "/decoder/decoder/decode.3/Div_4_output_0"
+_TONE = f"{_GENERATOR}Concat_3_output_0"
+_CONVOLUTION = re.compile(rf"{_GENERATOR}(?!istft)(.+)/Conv(?:Transpose)?_output_0")
+
+
+def build(source: Path, target: Path) -> None:
+    """Build the model file, which has `tokenizer.json` and each speaker's `.bin` beside it."""
+    try:
+        export = _Export(onnx.load(source))
+        _write_config(source.parent, export, target)
+        export.write_planner(target / "planner.onnx")
+        layers = export.measure(KokoroPlanner(target, default_threads()), target / "measuring.onnx")
+    except (KeyError, ValueError, DecodeError) as error:
+        raise ModelError(f"{source.name} does not have the layout of Kokoro: {error}") from None
+    VocoderGraph(export.convolutions, layers).write(target / "vocoder.onnx")
+
 
 @dataclass(frozen=True)
 class VocoderLayer:
@@ -181,29 +203,6 @@ class VocoderGraph(Graph):
 def _matrix(weight: Tensor) -> Tensor:
     """Rearrange a convolution's [outputs, inputs, taps] as [taps and inputs, outputs]."""
     return np.ascontiguousarray(weight.transpose(2, 1, 0).reshape(-1, len(weight)), np.float32)
-
-
-# Each speaker's statistics are those of this sentence, which has all four tones and a pause.
-SAMPLE = "您好，请把发票放在桌子上。"
-
-_GENERATOR = "/decoder/decoder/generator/"
-_DURATIONS = "/encoder/Clip_output_0"
-_PITCH = "/decoder/decoder/Unsqueeze_output_0"
-_FEATURES = "/decoder/decoder/decode.3/Div_4_output_0"
-_TONE = f"{_GENERATOR}Concat_3_output_0"
-_CONVOLUTION = re.compile(rf"{_GENERATOR}(?!istft)(.+)/Conv(?:Transpose)?_output_0")
-
-
-def build(source: Path, target: Path) -> None:
-    """Build the model file, which has `tokenizer.json` and each speaker's `.bin` beside it."""
-    try:
-        export = _Export(onnx.load(source))
-        _write_config(source.parent, export, target)
-        export.write_planner(target / "planner.onnx")
-        layers = export.measure(KokoroPlanner(target, default_threads()), target / "measuring.onnx")
-    except (KeyError, ValueError, DecodeError) as error:
-        raise ModelError(f"{source.name} does not have the layout of Kokoro: {error}") from None
-    VocoderGraph(export.convolutions, layers).write(target / "vocoder.onnx")
 
 
 def _write_config(folder: Path, export: "_Export", target: Path) -> None:

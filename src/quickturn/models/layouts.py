@@ -10,6 +10,14 @@ from quickturn.runtime.errors import ModelError
 
 SHERPA_TOKENS = "tokens.txt"
 
+_MARIAN_MODEL = re.compile(r"model\.(\w+)\.intgemm.*\.bin")
+# Two codes run together. Nearly all have two letters, and English is on one side.
+_MARIAN_PAIR = re.compile(r"(en)([a-z]{2,3})|([a-z]{2,3})(en)|([a-z]{2})([a-z]{2})")
+
+TUNED_PAIR_KEY = "quickturn.pair"  # a string such as "en>de", among the first keys
+_GGUF_HEAD_BYTES = 1024
+_GGUF_STRING_TYPE = 8
+
 
 def is_piper_voice(path: Path) -> bool:
     """Whether an ONNX file has a Piper voice's configuration beside it."""
@@ -46,11 +54,6 @@ def sherpa_files(path: Path) -> SherpaFiles | None:
     if encoder and decoder:
         return SherpaFiles("moonshine_v2", (encoder, decoder), tokens)
     return None
-
-
-_MARIAN_MODEL = re.compile(r"model\.(\w+)\.intgemm.*\.bin")
-# Two codes run together. Nearly all have two letters, and English is on one side.
-_MARIAN_PAIR = re.compile(r"(en)([a-z]{2,3})|([a-z]{2,3})(en)|([a-z]{2})([a-z]{2})")
 
 
 def _is_marian_model(path: Path) -> bool:
@@ -95,11 +98,6 @@ class MarianFiles:
                 f"trgvocab.{code}.spm. Unpack any that end in .gz."
             )
         return cls(model, source, target, find(f"lex.*{code}.s2t.bin"))
-
-
-TUNED_PAIR_KEY = "quickturn.pair"  # a string such as "en>de", among the first keys
-_GGUF_HEAD_BYTES = 1024
-_GGUF_STRING_TYPE = 8
 
 
 def tuned_pair(path: Path) -> tuple[str, str] | None:

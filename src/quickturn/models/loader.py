@@ -29,6 +29,11 @@ DEFAULT_SHARE = 0.8
 RECHECK_S = 10.0
 LONGEST_RECHECK_S = 160.0
 
+T = TypeVar("T")
+# Runs a model's self-check and returns its cost in time.
+CheckFunction: TypeAlias = Callable[[T, SelfCheck, Scheduler], Awaitable[float]]
+ModelKey: TypeAlias = tuple[ModelJob, str | None]  # with the model's name, or else its languages
+
 
 class MemoryBudget:
     """Keeps models in memory, and drops the least recently used if the process grows too large."""
@@ -120,12 +125,6 @@ def _collect() -> None:
     if frozen:
         gc.freeze()
     machine.trim_heap()
-
-
-T = TypeVar("T")
-# Runs a model's self-check and returns its cost in time.
-CheckFunction: TypeAlias = Callable[[T, SelfCheck, Scheduler], Awaitable[float]]
-ModelKey: TypeAlias = tuple[ModelJob, str | None]  # with the model's name, or else its languages
 
 
 @dataclass(frozen=True)

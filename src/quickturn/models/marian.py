@@ -42,11 +42,12 @@ from quickturn.runtime.scheduler import Steps, run_now
 if TYPE_CHECKING:
     import fxtranslate
 
-
 SHORTLIST_BLOCK = 8  # Marian fills a shortlist up to a multiple of this, with frequent tokens
 
 # Rounding changes a word here and there: sound graphs score over 0.95, and broken ones under 0.5.
 MIN_AGREEMENT = 0.8
+
+_ORIGINAL_FILES = ("model.bin", "source.spm", "target.spm", "shortlist.bin")
 
 
 def load_marian(folder: Path, threads: int) -> BatchModel:
@@ -114,9 +115,8 @@ class Marian:
         self._folder = folder
         # The fused form of adding and normalising is several times slower than its two parts.
         self._encoder = OnnxSession(folder / "encoder.onnx", threads, fuse=False)
-        self._transpose = OnnxSession(
-            folder / "transpose.onnx", 1
-        )  # NumPy is slow at this on bytes
+        # NumPy is slow at transposing bytes.
+        self._transpose = OnnxSession(folder / "transpose.onnx", 1)
         # A step takes 0.15 ms, too little to wake a second thread for.
         self.decoder = OnnxSession(folder / "decoder.onnx", 1, fuse=False)
         self.verifier = OnnxSession(folder / "verifier.onnx", 1, fuse=False)
@@ -235,9 +235,6 @@ def positions(length: int, width: int) -> Tensor:
     """Return Marian's sinusoidal position embeddings."""
     angles = np.arange(length)[:, None] * 1e-4 ** np.linspace(0, 1, width // 2)
     return np.hstack([np.sin(angles), np.cos(angles)], dtype=np.float32)
-
-
-_ORIGINAL_FILES = ("model.bin", "source.spm", "target.spm", "shortlist.bin")
 
 
 def keep_originals(files: MarianFiles, folder: Path) -> None:

@@ -24,6 +24,55 @@ _INTGEMM8 = 0x4101
 _SHORTLIST_MAGIC = 0xF11A48D5013417F5
 
 
+def build(source: Path, target: Path, *, int8: bool = True) -> None:
+    """Build a model file, or the only one in a folder."""
+    model, *others = marian_models(source).values()
+    if others:
+        raise ModelError(f"it holds several pairs. Name one model file, such as {model}.")
+    files = MarianFiles.beside(model)
+    checkpoint = read_checkpoint(model.read_bytes())
+    sizes = [_vocabulary_size(path) for path in (files.source_words, files.target_words)]
+    lexicon = files.shortlist and read_lexicon(files.shortlist.read_bytes(), *sizes)
+    keep_originals(files, target)
+    expected = reference_outputs(target, model.name)
+    try:
+        weights = _named_weights(checkpoint)
+        config = MarianConfig(
+            heads=int(checkpoint.options["transformer-heads"]),
+            encoder_layers=int(checkpoint.options["enc-depth"]),
+            decoder_layers=int(checkpoint.options["dec-depth"]),
+            steps=[float(weights[f"{side}.step"]) for side in ("source", "target")],
+            shared_words=files.source_words.read_bytes() == files.target_words.read_bytes(),
+            common_words=lexicon.common if lexicon else sizes[1],
+            int8=int8,
+            expected=expected,
+        )
+        _MarianGraph(weights, config).encoder(target / "encoder.onnx")
+        _MarianGraph(weights, config).decoder(target / "decoder.onnx", drafts=False)
+        _MarianGraph(weights, config).decoder(target / "verifier.onnx", drafts=True)
+    except (KeyError, ValueError) as error:
+        raise ModelError(f"{model} is not a Firefox Translations model: {error!r}.") from None
+    transposer = Graph({}, independent_rows=True)
+    table = transposer.op("Transpose", transposer.input([None] * 3, np.int8), perm=[0, 2, 1])
+    transposer.save(target / "transpose.onnx", [table], np.int8)
+
+    levels = {
+        side: np.rint(weights[f"{side}.weight"] / weights[f"{side}.step"]).astype(np.int8)
+        for side in ("source", "target")
+    }
+    if [len(levels["source"]), len(levels["target"])] != sizes:
+        raise ModelError(f"{model} was not trained with the vocabulary beside it.")
+    np.save(target / "target.npy", levels["target"])
+    if "Wemb" not in checkpoint.tensors:
+        np.save(target / "source.npy", levels["source"])
+    # The projection reads unsigned inputs, and its bias takes their offset away again.
+    offset = levels["target"].sum(axis=1) * float(ZERO) * _logit_step(weights) if int8 else 0
+    np.save(target / "bias.npy", (weights["target.bias"] - offset).astype(np.float32))
+    np.save(target / "offsets.npy", lexicon.offsets if lexicon else np.zeros(sizes[0] + 1, int))
+    np.save(target / "lexicon.npy", lexicon.targets if lexicon else np.zeros(0, np.uint32))
+    (target / "marian.json").write_bytes(config.model_dump_json().encode())
+
+
 class _BinaryReader:
     """Reads a binary file from its start, and raises `ModelError` where it is cut short."""
 
@@ -110,55 +159,6 @@ def read_lexicon(content: bytes, source_size: int, target_size: int) -> Lexicon:
 
 def _text(data: memoryview) -> str:
     return bytes(data).rstrip(b"\0").decode(errors="replace")
-
-
-def build(source: Path, target: Path, *, int8: bool = True) -> None:
-    """Build a model file, or the only one in a folder."""
-    model, *others = marian_models(source).values()
-    if others:
-        raise ModelError(f"it holds several pairs. Name one model file, such as {model}.")
-    files = MarianFiles.beside(model)
-    checkpoint = read_checkpoint(model.read_bytes())
-    sizes = [_vocabulary_size(path) for path in (files.source_words, files.target_words)]
-    lexicon = files.shortlist and read_lexicon(files.shortlist.read_bytes(), *sizes)
-    keep_originals(files, target)
-    expected = reference_outputs(target, model.name)
-    try:
-        weights = _named_weights(checkpoint)
-        config = MarianConfig(
-            heads=int(checkpoint.options["transformer-heads"]),
-            encoder_layers=int(checkpoint.options["enc-depth"]),
-            decoder_layers=int(checkpoint.options["dec-depth"]),
-            steps=[float(weights[f"{side}.step"]) for side in ("source", "target")],
-            shared_words=files.source_words.read_bytes() == files.target_words.read_bytes(),
-            common_words=lexicon.common if lexicon else sizes[1],
-            int8=int8,
-            expected=expected,
-        )
-        _MarianGraph(weights, config).encoder(target / "encoder.onnx")
-        _MarianGraph(weights, config).decoder(target / "decoder.onnx", drafts=False)
-        _MarianGraph(weights, config).decoder(target / "verifier.onnx", drafts=True)
-    except (KeyError, ValueError) as error:
-        raise ModelError(f"{model} is not a Firefox Translations model: {error!r}.") from None
-    transposer = Graph({}, independent_rows=True)
-    table = transposer.op("Transpose", transposer.input([None] * 3, np.int8), perm=[0, 2, 1])
-    transposer.save(target / "transpose.onnx", [table], np.int8)
-
-    levels = {
-        side: np.rint(weights[f"{side}.weight"] / weights[f"{side}.step"]).astype(np.int8)
-        for side in ("source", "target")
-    }
-    if [len(levels["source"]), len(levels["target"])] != sizes:
-        raise ModelError(f"{model} was not trained with the vocabulary beside it.")
-    np.save(target / "target.npy", levels["target"])
-    if "Wemb" not in checkpoint.tensors:
-        np.save(target / "source.npy", levels["source"])
-    # The projection reads unsigned inputs, and its bias takes their offset away again.
-    offset = levels["target"].sum(axis=1) * float(ZERO) * _logit_step(weights) if int8 else 0
-    np.save(target / "bias.npy", (weights["target.bias"] - offset).astype(np.float32))
-    np.save(target / "offsets.npy", lexicon.offsets if lexicon else np.zeros(sizes[0] + 1, int))
-    np.save(target / "lexicon.npy", lexicon.targets if lexicon else np.zeros(0, np.uint32))
-    (target / "marian.json").write_bytes(config.model_dump_json().encode())
 
 
 def _vocabulary_size(path: Path) -> int:

@@ -21,6 +21,11 @@ _WIDE_MARKS = str.maketrans(
 )
 _espeak_lock = threading.Lock()  # espeak-ng keeps its voice in a global
 
+PAD = "_"
+OPENING = "^"
+CLOSING = "$"
+NOISE_VALUES = 16_381  # the graph repeats them; a prime, so that no two channels get the same
+
 
 def espeak_phonemes(
     text: str, voice: str, clusters: set[tuple[str, ...]] | None = None
@@ -29,12 +34,6 @@ def espeak_phonemes(
     with _espeak_lock:
         sentences = _espeak().phonemize(voice, text.translate(_WIDE_MARKS), clusters)
     return [phoneme for sentence in sentences for phoneme in (*sentence, WORD_GAP)]
-
-
-PAD = "_"
-OPENING = "^"
-CLOSING = "$"
-NOISE_VALUES = 16_381  # the graph repeats them; a prime, so that no two channels get the same
 
 
 class Piper(Voice):

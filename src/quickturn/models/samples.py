@@ -9,14 +9,6 @@ import numpy as np
 
 from quickturn.audio.samples import Samples
 
-
-def sample_speech() -> Samples:
-    """Return the clip "What's the weather?", spoken by the public-domain LJSpeech voice."""
-    from quickturn.audio.files import read_audio  # FFmpeg, which translation does without
-
-    return np.concatenate(list(read_audio(Path(__file__).with_name("sample_speech.flac"))))
-
-
 ENGLISH = (
     "Hello, how can I help you today?",
     "Your order left our warehouse this morning.",
@@ -62,6 +54,13 @@ CHINESE = (
     "请用冷水清洗，然后在阴凉处晾干。",
     "明天见。",
 )
+
+
+def sample_speech() -> Samples:
+    """Return the clip "What's the weather?", spoken by the public-domain LJSpeech voice."""
+    from quickturn.audio.files import read_audio  # FFmpeg, which translation does without
+
+    return np.concatenate(list(read_audio(Path(__file__).with_name("sample_speech.flac"))))
 
 
 def check_sentences(language: str) -> tuple[str, ...]:

@@ -32,6 +32,12 @@ MASKED = np.float32(-1e30)  # added to a score to rule it out
 # Matrix products gain nothing from more rows than this, and a step should stay short.
 STEP_TOKENS = 128
 
+# No real translation has this many tokens for each of its source's, plus a few.
+LENGTH_FACTOR = 3
+LENGTH_MARGIN = 8
+COPIED_TOKENS = 3  # how many tokens of a name or a number are guessed at once
+MIN_SENTENCES_PER_CORE = 4  # fewer sentences on a core would spend their time reading the weights
+
 
 class Seq2SeqNetwork(Protocol):
     """The vocabularies and graphs of one translation model."""
@@ -208,13 +214,6 @@ def word_endings(words: SentencePieceProcessor) -> Tensor:
     """Return, for each token, whether it would join the word before it."""
     pieces = words.id_to_piece(list(range(words.vocab_size())))
     return np.array([in_spaced_word(piece[:1]) for piece in pieces])
-
-
-# No real translation has this many tokens for each of its source's, plus a few.
-LENGTH_FACTOR = 3
-LENGTH_MARGIN = 8
-COPIED_TOKENS = 3  # how many tokens of a name or a number are guessed at once
-MIN_SENTENCES_PER_CORE = 4  # fewer sentences on a core would spend their time reading the weights
 
 
 class Seq2SeqModel:

@@ -31,6 +31,35 @@ SHRINKAGE = 0.3  # a thousand states are too few for a full covariance
 MARGIN_DEVIATIONS = 3  # a token gains this many deviations of what the shortlist misses of it
 CLIP_DEVIATIONS = 6
 
+# Tied tensors are stored once, under any one of their names.
+_EMBEDDINGS = ("shared.weight", "decoder.embed_tokens.weight", "encoder.embed_tokens.weight")
+_POSITIONS = "block.0.layer.0.SelfAttention.relative_attention_bias.weight"
+
+
+def build(source: Path, target: Path, *, int8: bool = True) -> None:
+    """Build a checkpoint folder."""
+    for name in ("config.json", "spiece.model"):
+        if not (source / name).is_file():
+            raise ModelError(f"{source} is not a whole T5 model: it lacks {name}.")
+        shutil.copyfile(source / name, target / name)
+    config = T5Config.read(source)
+    weights = _Weights(source, config)
+    try:
+        _T5Graph(weights, config, int8).encoder(target / "encoder.onnx")
+        _T5Graph(weights, config, int8).decoder(target / "decoder.onnx")
+        for side in ("encoder", "decoder"):
+            np.save(target / f"{side}-positions.npy", weights[f"{side}.{_POSITIONS}"])
+        np.save(target / "tokens.npy", weights["shared.weight"].astype(np.float16 if int8 else "f"))
+    except KeyError as error:
+        raise ModelError(f"{source} is not a whole T5 model: it lacks {error}.") from None
+    # In a large model the projection is too small a share to be worth an approximation.
+    pairs = [pair for pair in config.prefixes if pair[0] == "en"]
+    if int8 and is_small(target) and pairs:
+        projection = weights["lm_head.weight"]
+        shortlist = fit_shortlist(projection, _typical_states(T5(target, 1), pairs, projection))
+        weights.derived |= shortlist.weights
+        _T5Graph(weights, config, int8).decoder(target / "decoder.onnx", shortlist)
+
 
 @dataclass(frozen=True)
 class LowRankShortlist:
@@ -102,11 +131,6 @@ def fit_shortlist(projection: Tensor, states: Tensor) -> LowRankShortlist:
     return LowRankShortlist(projection, down, (down @ mean).astype(np.float32), floats)
 
 
-# Tied tensors are stored once, under any one of their names.
-_EMBEDDINGS = ("shared.weight", "decoder.embed_tokens.weight", "encoder.embed_tokens.weight")
-_POSITIONS = "block.0.layer.0.SelfAttention.relative_attention_bias.weight"
-
-
 class _Weights(Mapping[str, Tensor]):
     """A checkpoint's tensors, read one at a time because MADLAD-400's are 12 GB."""
 
@@ -135,31 +159,6 @@ class _Weights(Mapping[str, Tensor]):
 
     def __len__(self) -> int:
         return len(self._shards)
-
-
-def build(source: Path, target: Path, *, int8: bool = True) -> None:
-    """Build a checkpoint folder."""
-    for name in ("config.json", "spiece.model"):
-        if not (source / name).is_file():
-            raise ModelError(f"{source} is not a whole T5 model: it lacks {name}.")
-        shutil.copyfile(source / name, target / name)
-    config = T5Config.read(source)
-    weights = _Weights(source, config)
-    try:
-        _T5Graph(weights, config, int8).encoder(target / "encoder.onnx")
-        _T5Graph(weights, config, int8).decoder(target / "decoder.onnx")
-        for side in ("encoder", "decoder"):
-            np.save(target / f"{side}-positions.npy", weights[f"{side}.{_POSITIONS}"])
-        np.save(target / "tokens.npy", weights["shared.weight"].astype(np.float16 if int8 else "f"))
-    except KeyError as error:
-        raise ModelError(f"{source} is not a whole T5 model: it lacks {error}.") from None
-    # In a large model the projection is too small a share to be worth an approximation.
-    pairs = [pair for pair in config.prefixes if pair[0] == "en"]
-    if int8 and is_small(target) and pairs:
-        projection = weights["lm_head.weight"]
-        shortlist = fit_shortlist(projection, _typical_states(T5(target, 1), pairs, projection))
-        weights.derived |= shortlist.weights
-        _T5Graph(weights, config, int8).decoder(target / "decoder.onnx", shortlist)
 
 
 def _typical_states(model: T5, pairs: list[Pair], projection: Tensor) -> Tensor:

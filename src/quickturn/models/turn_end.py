@@ -27,6 +27,8 @@ SHIPPED = Path(__file__).with_name("turn_models")
 SHORTEST_WAIT_MS = 256
 LONGEST_WAIT_MS = 2000
 
+SMART_TURN_SAMPLES = 8 * LISTENING_RATE
+
 
 def wait_at(score: float, threshold: float) -> float:
     """Return the wait in milliseconds for a pause with these log odds of being the turn's end."""
@@ -126,9 +128,6 @@ def shipped_models(fingerprint: str) -> tuple[TurnEndModel, ...]:
     """Return the models in the package that fit the recogniser with this fingerprint."""
     models = (TurnEndModel.load(path) for path in sorted(SHIPPED.glob("*.npz")))
     return tuple(model for model in models if model.fingerprint == fingerprint)
-
-
-SMART_TURN_SAMPLES = 8 * LISTENING_RATE
 
 
 class SmartTurn:

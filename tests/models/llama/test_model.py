@@ -6,7 +6,7 @@ import pytest
 from quickturn.models.chat import Finish, Message, Sampling
 from quickturn.models.llama import kv_cache
 from quickturn.models.llama.model import LocalChat
-from quickturn.runtime.callers import Dialogue, current_dialogue, current_owner
+from quickturn.runtime.context import Dialogue, set_dialogue, set_owner
 from quickturn.runtime.errors import LimitError, ModelError
 from quickturn.runtime.scheduler import Urgency
 
@@ -41,7 +41,7 @@ async def test_conversations_share_a_prefix_even_with_others_in_between(chat):
     assert again.cached_tokens > again.prompt_tokens - 12 > 90
 
 
-async def test_reading_ahead_gives_way_to_a_request_that_follows_at_once(chat, monkeypatch):
+async def test_a_prefill_gives_way_to_a_request_that_follows_at_once(chat, monkeypatch):
     read = []
 
     async def note(messages, *_):
@@ -107,11 +107,11 @@ async def test_owners_share_no_prefix_but_the_servers_instructions(engine):
     chat, cached = await engine.models.chat(), {}
     instructions = Message("system", engine.settings.instructions)
     for owner in "first", "second":
-        current_owner.set(owner)
+        set_owner(owner)
         _, finish = await ask(chat, [instructions, Message("user", "secret " * 30)], max_tokens=1)
         cached[owner] = finish.cached_tokens
     assert 0 < cached["second"] - chat.count_tokens(instructions.content) < 10
-    current_owner.set("first")
+    set_owner("first")
     _, again = await ask(chat, [instructions, Message("user", "secret " * 30)], max_tokens=1)
     assert again.cached_tokens == again.prompt_tokens - 1
 
@@ -122,9 +122,9 @@ async def test_a_call_is_remembered_between_its_turns_and_not_after_its_end(chat
     dialogue, cached, ours = Dialogue(), [], [Message("user", "Do you sell tulips? " * 5)]
     for is_open in True, True, False:
         dialogue.is_open = is_open
-        current_dialogue.set(None)
+        set_dialogue(None)
         await ask(chat, STORY, max_tokens=2)
-        current_dialogue.set(dialogue)
+        set_dialogue(dialogue)
         cached.append((await ask(chat, ours, max_tokens=1))[1].cached_tokens)
         await chat._follow_up
     assert cached[1] > cached[2] + 20

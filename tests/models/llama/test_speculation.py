@@ -4,16 +4,16 @@ import pytest
 
 from quickturn.models.chat import Message, Sampling
 from quickturn.models.llama.speculation import RETIME_TOKENS, AcceptanceRates, PromptLookup
-from quickturn.runtime.callers import Dialogue, current_dialogue
+from quickturn.runtime.context import Dialogue, set_dialogue
 from quickturn.runtime.scheduler import Urgency
 
 PLAIN_S = 0.01
 TEXT = list(range(100, 300))
 
 
-def copying(odds, tokens=60):
-    lookup = PromptLookup(TEXT, odds)
-    odds.timed(0, PLAIN_S)
+def copying(rates, tokens=60):
+    lookup = PromptLookup(TEXT, rates)
+    rates.timed(0, PLAIN_S)
     for token in TEXT[:tokens]:
         lookup.add(token)
     return lookup
@@ -29,19 +29,19 @@ def test_it_guesses_once_a_copy_has_gone_on_and_stops_when_it_ends():
 
 
 def test_it_does_not_guess_where_guesses_fail():
-    lookup = copying(odds := AcceptanceRates())
+    lookup = copying(rates := AcceptanceRates())
     for hit in [True, False] * 30:
-        odds.scored(16, hit)
+        rates.scored(16, hit)
     assert lookup.guess(room=99) == []
 
 
 def test_it_does_not_guess_where_checking_is_slow_but_tries_again_later():
-    lookup = copying(odds := AcceptanceRates())
+    lookup = copying(rates := AcceptanceRates())
     while guess := lookup.guess(room=99):
-        odds.timed(len(guess), PLAIN_S * (len(guess) + 1))
+        rates.timed(len(guess), PLAIN_S * (len(guess) + 1))
     for _ in range(RETIME_TOKENS):
         assert not lookup.guess(room=99)
-        odds.timed(0, PLAIN_S)
+        rates.timed(0, PLAIN_S)
     assert lookup.guess(room=99)
 
 
@@ -114,7 +114,7 @@ async def test_a_dropped_drafts_opening_is_verified_with_the_next_prompt(
 
     again = listing(fruit, "pear", "plum", "fig", "lime")
     expected = await draft(again)
-    current_dialogue.set(Dialogue())
+    set_dialogue(Dialogue())
     await draft(listing("apple", "pear", "plum", "fig", "date"))
     read = chat._model.read
     monkeypatch.setattr(chat._model, "read", counted)

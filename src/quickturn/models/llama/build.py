@@ -18,6 +18,59 @@ from quickturn.runtime.errors import ModelError, describe_invalid
 
 Json = dict[str, Any]
 
+_GgmlType = gguf.GGMLQuantizationType
+
+ARCHITECTURES = {
+    "llama": gguf.MODEL_ARCH.LLAMA,
+    "mistral": gguf.MODEL_ARCH.LLAMA,
+    "qwen2": gguf.MODEL_ARCH.QWEN2,
+    "qwen3": gguf.MODEL_ARCH.QWEN3,
+}
+BLOCK_VALUES = 1 << 18  # quantising in pieces that fit the CPU cache is also the quickest
+
+# A GGUF names its pre-tokenizer instead of describing it. These are the descriptions we know.
+_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CASED_WORDS = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+PRE_TOKENIZERS = {
+    ("ByteLevel",): "gpt-2",
+    ("Digits", "ByteLevel"): "smollm",
+    (_WORDS % r"\p{N}{1,3}", "ByteLevel"): "llama-bpe",
+    (_WORDS % r"\p{N}", "ByteLevel"): "qwen2",
+    (_CASED_WORDS, "ByteLevel"): "tekken",
+}
+
+
+def build(source: Path, target: Path) -> None:
+    """Convert a checkpoint folder to `model.gguf` in the folder `target`."""
+    convert(source, target / "model.gguf")
+
+
+def convert(
+    source: Path, target: Path, quantisation: str = "Q8_0", notes: Mapping[str, str] | None = None
+) -> None:
+    """Convert a checkpoint folder to the GGUF file `target`.
+
+    `quantisation` is Q8_0 or Q4_0. `notes` go at the head of the file's metadata.
+    """
+    try:
+        _convert(source, target, gguf.GGMLQuantizationType[quantisation], notes or {})
+    except SafetensorError as error:
+        raise ModelError(f"The safetensors weights are damaged: {error}.") from None
+
+
+def check(source: Path) -> None:
+    """Refuse a config or a tokenizer that cannot be converted. It needs no weights."""
+    LlamaConfig.read(source)
+    _read_tokenizer(source)
+
 
 class LlamaConfig(BaseModel):
     """The parts of a checkpoint's config.json that we use."""
@@ -97,36 +150,6 @@ def _unsupported(what: str) -> ModelError:
     return ModelError(f"{what} cannot be converted. Name a GGUF file or repository instead.")
 
 
-_GgmlType = gguf.GGMLQuantizationType
-
-ARCHITECTURES = {
-    "llama": gguf.MODEL_ARCH.LLAMA,
-    "mistral": gguf.MODEL_ARCH.LLAMA,
-    "qwen2": gguf.MODEL_ARCH.QWEN2,
-    "qwen3": gguf.MODEL_ARCH.QWEN3,
-}
-BLOCK_VALUES = 1 << 18  # quantising in pieces that fit the CPU cache is also the quickest
-
-# A GGUF names its pre-tokenizer instead of describing it. These are the descriptions we know.
-_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
-_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_CASED_WORDS = (
-    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-PRE_TOKENIZERS = {
-    ("ByteLevel",): "gpt-2",
-    ("Digits", "ByteLevel"): "smollm",
-    (_WORDS % r"\p{N}{1,3}", "ByteLevel"): "llama-bpe",
-    (_WORDS % r"\p{N}", "ByteLevel"): "qwen2",
-    (_CASED_WORDS, "ByteLevel"): "tekken",
-}
-
-
 @dataclass(frozen=True)
 class _StoredTensor:
     """A tensor in a safetensors file, with its name and type in the GGUF file."""
@@ -148,30 +171,6 @@ class _StoredTensor:
     @property
     def byte_shape(self) -> tuple[int, ...]:
         return gguf.quant_shape_to_byte_shape(self.shape, self.type)
-
-
-def build(source: Path, target: Path) -> None:
-    """Convert a checkpoint folder to `model.gguf` in the folder `target`."""
-    convert(source, target / "model.gguf")
-
-
-def convert(
-    source: Path, target: Path, quantisation: str = "Q8_0", notes: Mapping[str, str] | None = None
-) -> None:
-    """Convert a checkpoint folder to the GGUF file `target`.
-
-    `quantisation` is Q8_0 or Q4_0. `notes` go at the head of the file's metadata.
-    """
-    try:
-        _convert(source, target, gguf.GGMLQuantizationType[quantisation], notes or {})
-    except SafetensorError as error:
-        raise ModelError(f"The safetensors weights are damaged: {error}.") from None
-
-
-def check(source: Path) -> None:
-    """Refuse a config or a tokenizer that cannot be converted. It needs no weights."""
-    LlamaConfig.read(source)
-    _read_tokenizer(source)
 
 
 def _convert(source: Path, target: Path, layer_type: _GgmlType, notes: Mapping[str, str]) -> None:

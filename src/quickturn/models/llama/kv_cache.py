@@ -24,6 +24,13 @@ RECENT_S = 10.0
 BETWEEN_TURNS_S = 120.0
 RECENT_BYTES = min(1 << 30, usable_memory_bytes() // 8)  # less than the memory budget leaves free
 
+STEP_S = 0.08  # how long one step of reading a prompt should take
+# A token costs 9 ms in a batch of 8 and 7 ms in one of 32, so the end of a prompt that someone is
+# waiting on is read in one go, up to this many steps' worth.
+LAST_STEPS = 4
+TILE_TOKENS = 4  # llama.cpp's matrix kernels work on this many at once
+WORTH_SWAPPING_TOKENS = 24  # a shorter tail is a dropped draft, or quick to read again
+
 
 @dataclass(eq=False)
 class CacheSlot:
@@ -79,9 +86,8 @@ class KvSwap:
     """The sequences that are swapped out, within a limit on their memory."""
 
     def __init__(self) -> None:
-        self.entries: Sequence[
-            SwappedSequence
-        ] = ()  # replaced and never changed, so any thread may read it
+        # Replaced and never changed in place, so any thread may read it.
+        self.entries: Sequence[SwappedSequence] = ()
         self._timer = threading.Thread()
 
     def renew(self, sequence: TokenSequence) -> bool:
@@ -119,13 +125,6 @@ class KvSwap:
 
 
 SequenceT = TypeVar("SequenceT", bound=TokenSequence)
-
-STEP_S = 0.08  # how long one step of reading a prompt should take
-# A token costs 9 ms in a batch of 8 and 7 ms in one of 32, so the end of a prompt that someone is
-# waiting on is read in one go, up to this many steps' worth.
-LAST_STEPS = 4
-TILE_TOKENS = 4  # llama.cpp's matrix kernels work on this many at once
-WORTH_SWAPPING_TOKENS = 24  # a shorter tail is a dropped draft, or quick to read again
 
 
 class PrefixCache:

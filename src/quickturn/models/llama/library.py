@@ -143,8 +143,9 @@ SEQUENCES = 8  # they share one context. The first is the one that reads prompts
 TOP_K = 40
 PENALTY_WINDOW_TOKENS = 256
 RANDOM_SEED = 0xFFFFFFFF
+# Token attributes.
 CONTROL = 1 << 3
-USER_DEFINED = 1 << 4  # token attributes
+USER_DEFINED = 1 << 4
 _CANDIDATE = np.dtype([("token", np.int32), ("logit", np.float32), ("p", np.float32)])
 
 # Picks the token that follows a row of the last read, where -1 is its last.

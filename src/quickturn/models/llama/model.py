@@ -26,7 +26,18 @@ from quickturn.runtime.settings import Speculation
 # Equally urgent replies take turns of this many tokens, since a switch copies a cache.
 BURST_TOKENS = 8
 # Each row of a batch attends to every sequence's tokens, which at this many cancels the gain.
-MAX_BATCHED_TOKENS = 1536
+MAX_JOINT_CONTEXT_TOKENS = 1536
+
+CONFIDENCE_TOKENS = 8  # how much of a reply's opening its confidence is judged by
+OPENING_TOKENS = 4  # about what the voice needs for its first sound
+# A program's next request comes within this, and would queue 45 ms behind a prefill.
+FOLLOW_UP_PAUSE_S = 0.05
+# A long prompt is read this much at a time, and never ahead of another caller's turn.
+PROMPT_CHUNK_TOKENS = 64
+# No vocabulary packs real text tighter, so a longer prompt is refused without being tokenized.
+MAX_CHARACTERS_PER_TOKEN = 16
+# Shown a tool's result, SmolLM2 began half its answers with "I'm sorry, I don't have access".
+REFUSING_OPENINGS = ("I", "As", "Sorry", "Unfortunately", '"')
 
 
 @dataclass(eq=False)
@@ -84,7 +95,7 @@ class ContinuousBatcher:
         """Pick tokens for the leader and waiting replies. Return whether the leader got one."""
         batch = [leader]
         owners = {leader.slot.owner}
-        room = min(MAX_BATCHED_TOKENS, self._model.context_tokens // 2) - len(leader.tokens)
+        room = min(MAX_JOINT_CONTEXT_TOKENS, self._model.context_tokens // 2) - len(leader.tokens)
         held_first = sorted(self._waiting.copy(), key=lambda each: not self._cache.holds(each.slot))
         for other in held_first:
             if len(batch) == SEQUENCES:
@@ -105,18 +116,6 @@ class ContinuousBatcher:
     def _wants_token(self, reply: ReplySequence) -> bool:
         ended = len(reply.tokens) >= reply.max_tokens or self._model.ends_reply(reply.tokens[-1])
         return not ended and len(reply.pending) < BURST_TOKENS
-
-
-CONFIDENCE_TOKENS = 8  # how much of a reply's opening its confidence is judged by
-OPENING_TOKENS = 4  # about what the voice needs for its first sound
-# A program's next request comes within this, and would queue 45 ms behind a prefill.
-FOLLOW_UP_PAUSE_S = 0.05
-# A long prompt is read this much at a time, and never ahead of another caller's turn.
-PROMPT_CHUNK_TOKENS = 64
-# No vocabulary packs real text tighter, so a longer prompt is refused without being tokenized.
-MAX_CHARACTERS_PER_TOKEN = 16
-# Shown a tool's result, SmolLM2 began half its answers with "I'm sorry, I don't have access".
-REFUSING_OPENINGS = ("I", "As", "Sorry", "Unfortunately", '"')
 
 
 class LocalChat:

@@ -28,6 +28,19 @@ from quickturn.runtime.errors import InputError, ModelError
 CALL_OPENS = "<tool_call>"
 CALL_CLOSES = "</tool_call>"
 
+# What llama.cpp also assumes of a model that names no template.
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n"
+)
+# Unicode non-characters, which no real text holds.
+TOKEN_BREAK = "\ufdd0"  # the text on either side is tokenised separately
+CURSOR = "\ufdd1"  # where an unfinished prompt stops
+# A tool's result for a model without tools. It follows the user's words, which are prefilled.
+RESULT_NOTE = "Data: {}"
+
+_to_json = partial(json.dumps, ensure_ascii=False)
+
 
 class ReplyDecoder:
     """Turns a reply's bytes into text, up to a stop string or the first tool call.
@@ -98,20 +111,6 @@ def call_grammar(specs: Sequence[ToolSpec]) -> str:
         calls.append(f"{literal(opening)} {grammar.value(schema)}")
     closing = literal(f"}}\n{CALL_CLOSES}")
     return grammar.text(f"({' | '.join(calls)}) {closing}")
-
-
-# What llama.cpp also assumes of a model that names no template.
-CHATML = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-    "<|im_start|>assistant\n"
-)
-# Unicode non-characters, which no real text holds.
-TOKEN_BREAK = "\ufdd0"  # the text on either side is tokenised separately
-CURSOR = "\ufdd1"  # where an unfinished prompt stops
-# A tool's result for a model without tools. It follows the user's words, which are prefilled.
-RESULT_NOTE = "Data: {}"
-
-_to_json = partial(json.dumps, ensure_ascii=False)
 
 
 class ChatTemplate:

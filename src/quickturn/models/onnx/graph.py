@@ -15,6 +15,9 @@ CONTRIB = "com.microsoft"  # the domain of ONNX Runtime's own operators
 BLOCK = 64  # weights that share a scale in MatMulNBits
 MAX_INLINE_BYTES = 1 << 30  # a protocol buffer holds 2 GiB
 
+ZERO = np.array(128, np.uint8)  # the zero point of quantised activations
+RECTIFIED_ZERO = np.array(0, np.uint8)  # saturation at zero is then the ReLU
+
 
 class Graph:
     """An ONNX graph being written. Values are names, and an array input becomes a constant."""
@@ -146,10 +149,6 @@ def _quantize(values: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """Round to whole numbers within the limit, with one scale for each run along the last axis."""
     scales = np.maximum(np.abs(values).max(axis=-1), 1e-12) / limit
     return np.rint(values / scales[..., None]), scales.astype(np.float32)
-
-
-ZERO = np.array(128, np.uint8)  # the zero point of quantised activations
-RECTIFIED_ZERO = np.array(0, np.uint8)  # saturation at zero is then the ReLU
 
 
 class RowGraph(Graph):

@@ -41,8 +41,9 @@ _PROVIDER_NEEDS = {
     "openvino": "onnxruntime-openvino installed in place of onnxruntime",
     "coreml": "macOS, where onnxruntime includes it",
 }
+# ONNX Runtime's log levels.
 _ERRORS_ONLY = 3
-_FATAL_ONLY = 4  # ONNX Runtime's log levels
+_FATAL_ONLY = 4
 
 # A step that has been interrupted this often in a row runs to its end, so a job always gets on.
 MAX_INTERRUPTIONS = 50

@@ -27,6 +27,12 @@ from quickturn.models.store.progress import progress
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 
+BUNDLE_FORMAT = 1
+BUNDLE_INDEX = "bundle.json"
+_MAX_INDEX_BYTES = 1 << 20
+# No part may be empty, start with a dot or name a drive, so a file cannot leave its folder.
+_SAFE_PATH = re.compile(r"\w[\w.+ -]*(/\w[\w.+ -]*)*")
+
 
 class ModelManifest(BaseModel, frozen=True):
     """The record of a cached model: what it was made from, and its files' sizes."""
@@ -145,13 +151,6 @@ def _read_intact(slot: Path) -> ModelManifest | None:
         if manifest.current and sizes == manifest.sizes:
             return manifest
     return None
-
-
-BUNDLE_FORMAT = 1
-BUNDLE_INDEX = "bundle.json"
-_MAX_INDEX_BYTES = 1 << 20
-# No part may be empty, start with a dot or name a drive, so a file cannot leave its folder.
-_SAFE_PATH = re.compile(r"\w[\w.+ -]*(/\w[\w.+ -]*)*")
 
 
 class _BundledModel(BaseModel):

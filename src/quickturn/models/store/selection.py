@@ -22,6 +22,12 @@ from quickturn.models.store.download import DownloadError
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.files import replacing
 
+T = TypeVar("T")
+
+# A model may have been rejected only because the machine was busy, so a rejection expires.
+REJECTION_KEPT_S = 7 * 24 * 3600
+TIMINGS = 3  # a model is too slow only if this many self-checks in a row are
+
 
 class SelfCheckResult(BaseModel, frozen=True):
     """What happened when a model was last tried on this machine. `cost` is in seconds."""
@@ -73,13 +79,6 @@ def _processor() -> str:
     except OSError:
         return platform.processor()
     return name[0] if name else ""
-
-
-T = TypeVar("T")
-
-# A model may have been rejected only because the machine was busy, so a rejection expires.
-REJECTION_KEPT_S = 7 * 24 * 3600
-TIMINGS = 3  # a model is too slow only if this many self-checks in a row are
 
 
 @dataclass(frozen=True)
