@@ -125,7 +125,7 @@ class VocoderGraph(Graph):
 
     def _upsample(self, x: _Signal, stage: int) -> _Signal:
         """Add a transposed convolution, whose kernel is two strides long."""
-        (weight, bias) = self._convolutions[f"ups.{stage}"]
+        weight, bias = self._convolutions[f"ups.{stage}"]
         stride = STRIDES[stage]
         taps = weight.reshape(*weight.shape[:2], 2, stride)[:, :, ::-1].transpose(3, 1, 0, 2)
         wide = self._filter(x.name, taps.reshape(-1, len(weight), 2), np.tile(bias, stride))
@@ -145,7 +145,7 @@ class VocoderGraph(Graph):
 
     def _layer(self, x: _Signal, name: str, dilation: int) -> _Signal:
         layer = self._layers[name]
-        (weight, bias) = self._convolutions[name]
+        weight, bias = self._convolutions[name]
         # With u = 2ax - π/2, the snake is (u + sin u + π/2 + 1) / 2a.
         twice = 2 * layer.alpha
         scale, shift = (

@@ -101,7 +101,8 @@ class Marian:
             return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
 
         self.config = MarianConfig.model_validate_json((folder / "marian.json").read_bytes())
-        self.source_words = self.target_words = SentencePieceProcessor(str(folder / "source.spm"))
+        self.source_words = SentencePieceProcessor(str(folder / "source.spm"))
+        self.target_words = self.source_words
         if not self.config.shared_words:
             self.target_words = SentencePieceProcessor(str(folder / "target.spm"))
         self.end = self.target_words.eos_id()
@@ -119,6 +120,7 @@ class Marian:
         self._transpose = OnnxSession(folder / "transpose.onnx", 1)
         # A step takes 0.15 ms, too little to wake a second thread for.
         self.decoder = OnnxSession(folder / "decoder.onnx", 1, fuse=False)
+        # The same decoder for several tokens at once, to verify a draft.
         self.verifier = OnnxSession(folder / "verifier.onnx", 1, fuse=False)
 
     def on_one_thread(self) -> "Marian":
@@ -154,7 +156,8 @@ class Marian:
     def _shortlist(self, sentence: list[int]) -> Tensor:
         """List the target tokens that the lexicon allows for a sentence, and the common ones."""
         allowed = np.zeros(len(self.targets), bool)
-        allowed[: self.config.common_words] = allowed[self.end] = True
+        allowed[: self.config.common_words] = True
+        allowed[self.end] = True
         if self.config.shared_words:
             allowed[sentence] = True
         ids = np.array(sentence)
@@ -217,8 +220,9 @@ class _MarianBatch(EncodedBatch):
         self._run = None
 
     def _bind(self, rows: int, count: int, attention: bool) -> BoundRun:
+        """Allocate the arrays of a run that reads `count` tokens for each row."""
         model = self._model
-        (_, bias, mask, *_) = self.memory
+        _, bias, mask, *_ = self.memory
         layers = model.config.decoder_layers
         x, *after = np.empty((1 + layers, rows, count, model.width), np.float32)
         before = np.empty((layers, rows, 1, model.width), np.float32)

@@ -234,7 +234,7 @@ class _MarianGraph(RowGraph):
             cells[index] = recur(cells[index], new, self.op("Sigmoid", gate))
             x = self._add_and_norm(x, self.op("Relu", cells[index]), f"{layer}_rnn_ffn")
             name = f"{layer}_context"
-            (key, value) = (self.input([None] * 5) for _ in "kv")
+            key, value = (self.input([None] * 5) for _ in "kv")
             query = self.linear(x, f"{name}_Wq")
             mixed, attention = self.attend_alone(query, key, value, mask, scale)
             x = self._add_and_norm(x, self.linear(mixed, f"{name}_Wo"), f"{name}_Wo")

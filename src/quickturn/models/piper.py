@@ -78,15 +78,14 @@ class Piper(Voice):
     def latents(self, symbols: list[str], speed: float) -> tuple[Tensor, Tensor]:
         """Run the planner. Return the number of frames that each symbol lasts, and the frames."""
         ids = np.array([[self.ids[symbol] for symbol in symbols]], np.int64)
-        scales = self.scales
+        length_scale = self.scales["length_scale"] / speed
+        scales = [self.scales["noise_scale"], length_scale, self.scales["noise_w"]]
         random = np.random.default_rng(zlib.crc32(ids.tobytes()))  # the same text, the same sound
         inputs: list[Tensor] = [
             random.standard_normal(NOISE_VALUES, np.float32),
             ids,
             np.array([len(symbols)], np.int64),
-            np.array(
-                [scales["noise_scale"], scales["length_scale"] / speed, scales["noise_w"]], "f"
-            ),
+            np.array(scales, np.float32),
             self._speaker,  # only a voice of many speakers takes it
         ]
         durations, latents = self._planner(*inputs[: len(self._planner.inputs)])

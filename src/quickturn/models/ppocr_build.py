@@ -86,7 +86,7 @@ class _NetworkCopy:
         It returns the output, and how many of the original's nodes it stands for.
         """
         g = self.graph
-        (up, up_bias, *_, down, down_bias, after) = nodes
+        up, up_bias, *_, down, down_bias, after = nodes
         x = g.op("Transpose", self._values[up.input[0]], perm=CHANNELS_LAST)
         y = g.gelu(self.linear(x, self.weights[up.input[1]], self.weights[up_bias.input[1]]))
         y = self.linear(y, self.weights[down.input[1]], self.weights[down_bias.input[1]])

@@ -92,7 +92,8 @@ class T5:
     def __init__(self, folder: Path, threads: int) -> None:
         config = T5Config.read(folder)
         self.config = config
-        self.source_words = self.target_words = SentencePieceProcessor(str(folder / "spiece.model"))
+        self.source_words = SentencePieceProcessor(str(folder / "spiece.model"))
+        self.target_words = self.source_words
         self.end = config.eos_token_id
         self._folder = folder
         self._small = is_small(folder)

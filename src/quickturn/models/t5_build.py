@@ -225,7 +225,7 @@ class _T5Graph(RowGraph):
             mixed, _ = self.attend_alone(query, caches[-2], caches[-1], bias, 1.0)
             x = self.op("Add", x, self.linear(mixed, f"{layer}.0.SelfAttention.o"))
             name = f"{layer}.1.EncDecAttention"
-            (key, value) = memories[index]
+            key, value = memories[index]
             query = self.linear(self._rms_norm(x, f"{layer}.1.layer_norm"), f"{name}.q")
             mixed, weights = self.attend_alone(query, key, value, mask, 1.0)
             attention.append(weights)

@@ -85,11 +85,17 @@ class TurnEndModel:
         # A byte a weight is enough, with a scale for each row.
         weights = self.network.hidden_weights
         scales = np.abs(weights).max(axis=1, keepdims=True) / 127 + 1e-12
-        arrays = vars(self.network) | vars(self.curve)
-        arrays |= {"hidden_weights": np.rint(weights / scales).astype(np.int8), "scales": scales}
-        arrays |= {"recogniser": self.recogniser, "fingerprint": self.fingerprint}
-        arrays |= {"languages": self.languages, "format": FORMAT}
-        arrays |= {"checksums": np.array(sorted(self.checksums), np.uint32)}
+        arrays = {
+            **vars(self.network),
+            **vars(self.curve),
+            "hidden_weights": np.rint(weights / scales).astype(np.int8),
+            "scales": scales,
+            "recogniser": self.recogniser,
+            "fingerprint": self.fingerprint,
+            "languages": self.languages,
+            "format": FORMAT,
+            "checksums": np.array(sorted(self.checksums), np.uint32),
+        }
         with replacing(path) as file:
             np.savez_compressed(file, allow_pickle=False, **arrays)
 

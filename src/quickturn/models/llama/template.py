@@ -128,14 +128,10 @@ class ChatTemplate:
             self._template = jinja.from_string(source)
         except TemplateError as error:
             raise ModelError(f"The model's chat template cannot be read: {error}") from None
+        # Matches the first character of any control token's name. "(?!)" matches nothing.
         names = "|".join(re.escape(name) for name in model.control_texts if len(name) > 1)
         self._control_start = re.compile(f"(?={names or '(?!)'}).", re.DOTALL)
-        try:
-            self._has_system = CURSOR in self._render(
-                [Message("system", CURSOR), Message("user", "")]
-            )
-        except InputError:
-            self._has_system = False
+        self._has_system = self._shows_system_message()
         self.has_tools = self._writes_calls()
 
     def tokens(
@@ -146,19 +142,19 @@ class ChatTemplate:
         unfinished: bool = False,
     ) -> list[int]:
         """Return the prompt for a reply or, if `unfinished`, up to where the last message stops."""
-        begun = ""
+        reply_start = ""
         if messages[-1].unfinished and len(messages) > 1:
-            begun = self._escape(messages[-1].content)
+            reply_start = self._escape(messages[-1].content)
             messages = messages[:-1]
         if not self.has_tools:
             messages = _without_tools(messages)
             tools = ()
-        safe = [replace(message, content=self._escape(message.content)) for message in messages]
+        escaped = [replace(message, content=self._escape(message.content)) for message in messages]
         if not self._has_system:
-            safe = [replace(m, role="user") if m.role == "system" else m for m in safe]
+            escaped = [replace(m, role="user") if m.role == "system" else m for m in escaped]
         if unfinished:
-            safe[-1] = replace(safe[-1], content=safe[-1].content + CURSOR)
-        text = self._render(_alternating(safe), tools).partition(CURSOR)[0] + begun
+            escaped[-1] = replace(escaped[-1], content=escaped[-1].content + CURSOR)
+        text = self._render(_alternating(escaped), tools).partition(CURSOR)[0] + reply_start
         if self._model.adds_bos and not text.startswith(self._model.bos_text):
             text = self._model.bos_text + text
         return [token for part in text.split(TOKEN_BREAK) for token in self._model.tokenize(part)]
@@ -169,6 +165,12 @@ class ChatTemplate:
 
     def _escape_data(self, data: object) -> Any:
         return json.loads(self._escape(_to_json(data)))
+
+    def _shows_system_message(self) -> bool:
+        try:
+            return CURSOR in self._render([Message("system", CURSOR), Message("user", "")])
+        except InputError:
+            return False
 
     def _writes_calls(self) -> bool:
         """Whether the template shows tools, and writes a call in the form that we can read."""
