@@ -82,7 +82,7 @@ def pull(
 def _pull_speech(store: ModelStore, settings: Settings) -> None:
     codes = list(map(spoken_code, settings.languages))
     wanted: list[tuple[ModelJob, str | None, str | None]] = [
-        ("recognition", settings.asr, store.deciding("recognition", codes)),
+        ("recognition", settings.asr, store.deciding_languages("recognition", codes)),
         ("voice_activity", None, None),
     ]
     unvoiced = codes or ["en"]

@@ -101,7 +101,7 @@ class ModelRegistry:
         usual = self.settings.languages
         if set(map(spoken_code, languages)) <= set(map(spoken_code, usual)):
             languages = usual  # the model that is already warm will do
-        decisive = self.store.deciding("recognition", languages)
+        decisive = self.store.deciding_languages("recognition", languages)
         recogniser = await self._choose_recogniser(decisive)
         if to_english and not recogniser.translates:
             return await self._choose_recogniser(None)

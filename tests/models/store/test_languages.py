@@ -19,7 +19,9 @@ SENSE_VOICE, SMALL, BASE = "sense-voice-small", "openai/whisper-small", "openai/
 
 
 def chosen(store, *languages):
-    return store.choose("recognition", None, store.deciding("recognition", languages), Path, None)
+    return store.choose(
+        "recognition", None, store.deciding_languages("recognition", languages), Path, None
+    )
 
 
 def test_chinese_gets_sense_voice_where_it_can_be_had(store, mirror):

@@ -54,7 +54,7 @@ class ModelStore:
         """Return the first of the languages that the catalog has a model for."""
         return next((code for code in codes if self._candidates(job, code)), None)
 
-    def deciding(self, job: ModelJob, tags: Sequence[str]) -> str | None:
+    def deciding_languages(self, job: ModelJob, tags: Sequence[str]) -> str | None:
         """Reduce the languages to serve at once to those that decide the best model, for `choose`.
 
         Sets of languages with the same result then share one model. The deciding ones are each
