@@ -243,7 +243,7 @@ class Engine:
         self, assistant: Assistant | None = None, *, private: bool = False
     ) -> AsyncIterator["Conversation"]:
         """Open a spoken conversation: feed it audio with `hear`, and read its `events`."""
-        from quickturn.conversation.conversation import Conversation
+        from quickturn.conversation.conversation import Backend, Conversation, LocalBackend
 
         caller = _current_caller(private=private)
         router = self.active_router()
@@ -251,16 +251,17 @@ class Engine:
             router.check_privacy("upstream" if self.settings.upstream else "chat", caller)
         toolbox = await self.toolbox(assistant)
         if self.settings.upstream:
-            from quickturn.conversation.upstream.conversation import UpstreamConversation
+            from quickturn.conversation.upstream import UpstreamBackend
 
-            conversation: Any = await UpstreamConversation.open(self.models, toolbox)
+            backend: Backend = await UpstreamBackend.open(self.models, toolbox)
         else:
             chat = await self.models.chat()
             if router:
                 from quickturn.routing.chat import RoutedChat
 
                 chat = RoutedChat(router, chat, caller)
-            conversation = await Conversation.open(self.models, chat, self.phrases, toolbox)
+            backend = await LocalBackend.open(self.models, chat, self.phrases, toolbox)
+        conversation = await Conversation.open(backend)
         try:
             yield conversation
         finally:

@@ -1,13 +1,13 @@
 import pytest
 
 from quickturn.conversation.events import Item
-from quickturn.conversation.history import MAX_FORGOTTEN_ITEMS, MAX_ITEMS, History
+from quickturn.conversation.history import MAX_FORGOTTEN_ITEMS, MAX_ITEMS, LocalHistory
 from quickturn.runtime.errors import InputError
 
 
 @pytest.fixture
 async def history(engine):
-    return History(await engine.models.chat(), budget_tokens=200)
+    return LocalHistory(await engine.models.chat(), budget_tokens=200)
 
 
 def exchange(history, number, words=10):

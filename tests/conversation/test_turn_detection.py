@@ -30,7 +30,7 @@ def names(signals):
 
 def over_a_reply():
     machine = TurnMachine()
-    machine.replying = True
+    machine.has_reply = True
     return machine
 
 
@@ -38,7 +38,7 @@ def just_answered():
     """A turn that was ended 320 ms into its pause."""
     play(machine := TurnMachine(), (SPEECH, 640), (SILENCE, 320))
     assert machine.set_wait(300) == [Signal.TURN_ENDED]
-    machine.replying = True
+    machine.has_reply = True
     return machine
 
 
@@ -111,13 +111,13 @@ def test_the_first_frame_of_a_sound_holds_the_reply_until_it_proves_too_short():
 def test_words_stop_a_reply_once_enough_has_been_heard():
     play(machine := over_a_reply(), (SPEECH, 640))
     assert machine.state is State.PENDING_BARGE_IN and machine.holds_reply
-    assert machine.judge(True, heard_until_ms=320) == []
-    assert machine.judge(True, heard_until_ms=608) == [Signal.TURN_STARTED]
+    assert machine.set_verdict(True, heard_until_ms=320) == []
+    assert machine.set_verdict(True, heard_until_ms=608) == [Signal.TURN_STARTED]
 
 
 def test_one_short_word_stops_a_reply_a_little_way_into_its_pause():
     play(machine := over_a_reply(), (SPEECH, 256), (SILENCE, 64))
-    assert machine.judge(True, machine.now_ms) == []
+    assert machine.set_verdict(True, machine.now_ms) == []
     assert play(machine, (SILENCE, 320)) == [("TURN_STARTED", 448)]
 
 
@@ -127,7 +127,7 @@ def test_a_backchannel_is_dismissed_unless_more_follows():
         play(machine, (SPEECH, 256))
         assert machine.state is State.PENDING_BARGE_IN
         play(machine, (SILENCE, 64))
-        machine.judge(False, machine.now_ms)
+        machine.set_verdict(False, machine.now_ms)
         assert machine.state is State.BACKCHANNEL and machine.holds_reply
     assert names(play(machine, (SILENCE, 320))) == "DISMISSED" and not machine.holds_reply
 
@@ -139,29 +139,29 @@ def test_pending_speech_waits_for_its_words_however_late_they_are():
 def test_after_wordless_noise_only_a_louder_sound_holds_the_reply():
     play(machine := over_a_reply(), (SPEECH, 1600))
     assert machine.holds_reply  # nothing has been recognised yet
-    machine.judge(False, machine.now_ms)
+    machine.set_verdict(False, machine.now_ms)
     play(machine, (SPEECH, 320))
     assert machine.state is State.NOISE and not machine.holds_reply
     play(machine, (SHOUT, 32))
     assert machine.holds_reply
-    assert machine.judge(True, machine.now_ms) == [Signal.TURN_STARTED]
+    assert machine.set_verdict(True, machine.now_ms) == [Signal.TURN_STARTED]
 
 
 def test_speech_soon_after_a_turn_may_be_that_turn_going_on():
     play(machine := just_answered(), (SILENCE, 896))
-    assert machine.state is State.JUST_ENDED and not machine.is_sure
+    assert machine.state is State.JUST_ENDED and not machine.is_settled
     play(machine, (SPEECH, 640))
-    assert machine.state is State.PENDING_CONTINUATION and not machine.is_sure
+    assert machine.state is State.PENDING_CONTINUATION and not machine.is_settled
     assert machine.silence_before_ms == 1216
 
 
 def test_a_turn_is_over_for_good_after_a_longer_silence_even_with_a_cough_in_it():
     play(machine := just_answered(), (SPEECH, 128), (SILENCE, 64))
-    machine.judge(False, machine.now_ms)
+    machine.set_verdict(False, machine.now_ms)
     play(machine, (SILENCE, 320))
     assert machine.state is State.JUST_ENDED
     play(machine, (SILENCE, 672))
-    assert machine.state is State.IDLE and machine.is_sure
+    assert machine.state is State.IDLE and machine.is_settled
     play(machine, (SPEECH, 320))
     assert machine.state is State.PENDING_BARGE_IN
 
@@ -170,7 +170,7 @@ def test_a_turn_that_ends_by_a_fixed_wait_is_over_at_once():
     machine = TurnMachine()
     machine.adaptive, machine.default_wait_ms = False, 200
     play(machine, (SPEECH, 640), (SILENCE, 256))
-    assert machine.state is State.IDLE and machine.is_sure
+    assert machine.state is State.IDLE and machine.is_settled
 
 
 frames = st.sampled_from([SILENCE, SPEECH, SOFT, HANGOVER, BREATH]) | st.tuples(
@@ -199,11 +199,11 @@ def run(machine, script):
             assert not signals or machine.silence_ms >= value
             yield signals
         elif kind == "words":
-            yield machine.judge(value[0], machine.now_ms - value[1])
+            yield machine.set_verdict(value[0], machine.now_ms - value[1])
         elif kind == "echo":
             yield machine.dismiss()
         else:
-            machine.replying = value
+            machine.has_reply = value
 
 
 @settings(derandomize=True, deadline=None)
@@ -214,7 +214,7 @@ def test_signals_come_in_order_and_silence_always_brings_the_machine_to_rest(scr
     pauses = "(PAUSED RESUMED )*"
     turn = f"(TURN_STARTED {pauses}PAUSED |PAUSED TURN_STARTED (RESUMED PAUSED )*)TURN_ENDED "
     assert re.fullmatch(f"(SPEECH_STARTED {pauses}((PAUSED )?DISMISSED |{turn}))*", order)
-    assert machine.state is State.IDLE and machine.is_sure and not machine.holds_reply
+    assert machine.state is State.IDLE and machine.is_settled and not machine.holds_reply
 
 
 @settings(derandomize=True, deadline=None)
@@ -223,14 +223,14 @@ def test_it_is_never_sure_while_the_last_turn_can_still_go_on(script):
     machine, turn_end_ms, was_sure = TurnMachine(), None, True
     for signals in run(machine, script):
         if Signal.SPEECH_STARTED in signals:
-            assert not (machine.goes_on and was_sure)
+            assert not (machine.is_continuation and was_sure)
         if Signal.TURN_STARTED in signals:
             turn_end_ms = None
         if Signal.TURN_ENDED in signals:
             turn_end_ms = machine.voice_end_ms
         if turn_end_ms and machine.now_ms - turn_end_ms < REOPEN_SILENCE_MS:
-            assert not machine.is_sure
-        was_sure = machine.is_sure
+            assert not machine.is_settled
+        was_sure = machine.is_settled
 
 
 @settings(derandomize=True, deadline=None)

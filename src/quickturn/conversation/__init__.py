@@ -1,1 +1,12 @@
-"""Spoken conversation: turns in, replies out."""
+"""The voice agent: a caller's turns in, spoken replies out.
+
+To follow one turn, read these four modules in order:
+
+- `conversation`: the public `Conversation`, and the backend that answers with local models.
+- `turn_detection`: the state machine that decides when a turn starts and ends, and what a barge-in
+  is.
+- `listener`: feeds that machine with audio and transcripts.
+- `reply`: writes and speaks the answer, as a draft until the turn is over.
+
+`upstream` is the other backend, and `tools` holds what an assistant can look up and do.
+"""

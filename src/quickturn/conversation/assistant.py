@@ -8,18 +8,34 @@ from pydantic import TypeAdapter, ValidationError
 
 from quickturn.conversation.options import Replying
 from quickturn.models.chat import Sampling
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, describe_invalid
 from quickturn.runtime.settings import Patience, Prefetch, Settings
 
 if TYPE_CHECKING:
     from quickturn.conversation.tools.tool import Function, Tool, ToolSource
 
-PRESETS = {"support": 0.60, "education": 0.75, "medicine": 0.90, "off": None}
+PREFETCH_PRESETS = {"support": 0.60, "education": 0.75, "medicine": 0.90, "off": None}
+
+_FIELD_TYPES: dict[str, Any] = {
+    "prompt": str | None,
+    "voice": str | None,
+    "language": str | None,
+    "apology": str | None,
+    "greeting": str,
+    "drafts_with_data": bool,
+    "tools": list[Any],
+    "fillers": list[str] | None,
+    "prefetch": Prefetch | None,
+    "patience": Patience | None,
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Assistant:
-    """What is left as None comes from the settings, or from the stock phrases of the language."""
+    """A voice agent's prompt, voice and tools.
+
+    What is left as None comes from the settings, or from the stock phrases of the language.
+    """
 
     prompt: str | None = None
     voice: str | None = None
@@ -32,30 +48,29 @@ class Assistant:
     # Lets a local model start on a lookup's result in a pause that may not be the turn's end.
     drafts_with_data: bool = False
     patience: float | None = None  # scales the mean wait for the end of a turn
+    # `tools`, with each function made into a `Tool`.
     sources: "tuple[Tool | ToolSource, ...]" = field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
-        kinds: dict[str, Any] = dict.fromkeys(
-            ["prompt", "voice", "language", "apology"], str | None
-        )
-        kinds |= {"greeting": str, "drafts_with_data": bool, "tools": list[Any]}
-        kinds |= {
-            "fillers": list[str] | None,
-            "prefetch": Prefetch | None,
-            "patience": Patience | None,
-        }
-        for name, kind in kinds.items():
+        for name, field_type in _FIELD_TYPES.items():
+            value = getattr(self, name)
             # A default is passed over, since building its validator would slow every start.
-            if (value := getattr(self, name)) is not getattr(Assistant, name):
-                object.__setattr__(self, name, _checked(name, value, kind))
-        if self.tools:  # every engine has an assistant, and few have tools
+            if value is not getattr(Assistant, name):
+                object.__setattr__(self, name, _validated(name, value, field_type))
+        if self.tools:
+            # Every engine has an assistant, and few have tools, which are slow to import.
             from quickturn.conversation.tools.tool import ToolSource, as_tool
 
-            sources = (t if isinstance(t, ToolSource) else as_tool(t) for t in self.tools)
+            sources = [
+                tool if isinstance(tool, ToolSource) else as_tool(tool) for tool in self.tools
+            ]
             object.__setattr__(self, "sources", tuple(sources))
 
     def merged(self, settings: Settings) -> tuple[Self, Settings]:
-        """As an engine's own assistant. A setting that is not at its default wins, as flags do."""
+        """Make it an engine's own assistant, by moving the fields that are settings into those.
+
+        A setting that is not at its default wins, as a flag would.
+        """
         own = {
             "instructions": self.prompt,
             "voice": self.voice,
@@ -63,15 +78,16 @@ class Assistant:
             "prefetch": self.prefetch,
             "patience": self.patience,
         }
-        changes = {
-            name: value
-            for name, value in own.items()
-            if value is not None and getattr(settings, name) == Settings.model_fields[name].default
-        }
+        changes = {}
+        for name, value in own.items():
+            is_default = getattr(settings, name) == Settings.model_fields[name].default
+            if value is not None and is_default:
+                changes[name] = value
         rest = replace(self, prompt=None, voice=None, language=None, prefetch=None, patience=None)
         return rest, settings.model_copy(update=changes)
 
     def replying(self, settings: Settings) -> Replying:
+        """Return the options that its conversations start with."""
         fillers = None if self.fillers is None else tuple(self.fillers)
         return Replying(
             settings.instructions if self.prompt is None else self.prompt,
@@ -81,15 +97,17 @@ class Assistant:
             greeting=self.greeting,
         )
 
-    def threshold(self, settings: Settings) -> float | None:
-        """The confidence at which a lookup starts early. None is never."""
+    def prefetch_threshold(self, settings: Settings) -> float | None:
+        """Return the confidence at which a lookup starts early, or None if none ever does."""
         value = settings.prefetch if self.prefetch is None else self.prefetch
-        return PRESETS[value] if isinstance(value, str) else float(value)
+        return PREFETCH_PRESETS[value] if isinstance(value, str) else float(value)
 
 
-def _checked(name: str, value: object, kind: Any) -> object:
+def _validated(name: str, value: object, field_type: Any) -> object:
     try:
-        return TypeAdapter(kind).validate_python(value)
+        return TypeAdapter(field_type).validate_python(value)
     except ValidationError as error:
-        causes = " or ".join(e["msg"].removeprefix("Input should be ") for e in error.errors()[:2])
-        raise InputError(f"The assistant's {name} should be {causes}.") from None
+        # A union has one problem for each of its types.
+        problems = [describe_invalid(error, index) for index in range(min(error.error_count(), 2))]
+        wanted = " or ".join(problem.cause.removeprefix("Input should be ") for problem in problems)
+        raise InputError(f"The assistant's {name} should be {wanted}.") from None

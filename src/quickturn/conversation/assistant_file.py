@@ -1,4 +1,4 @@
-"""An assistant from the `assistant` setting: a Python file, or a section of the settings file."""
+"""Loads the assistant that the `assistant` setting gives, as a Python file or as a section."""
 
 import sys
 import traceback
@@ -12,13 +12,16 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from quickturn.conversation.assistant import Assistant
 from quickturn.conversation.tools.builtin import Faq, hang_up, transfer
 from quickturn.conversation.tools.mcp_server import McpServer
-from quickturn.conversation.tools.tool import is_declared
-from quickturn.runtime.errors import InputError
+from quickturn.conversation.tools.tool import is_decorated
+from quickturn.runtime.errors import InputError, describe_invalid
 
 
-class _Section(BaseModel):
+class _AssistantSection(BaseModel):
+    """The `[assistant]` section of the settings file."""
+
     model_config = ConfigDict(extra="forbid")
 
+    # `Assistant` checks these itself.
     prompt: Any = None
     voice: Any = None
     language: Any = None
@@ -29,6 +32,7 @@ class _Section(BaseModel):
     drafts_with_data: Any = False
     patience: Any = None
 
+    # These become its tools.
     functions: Path | None = None
     faq: Path | Faq | None = None
     mcp: list[McpServer] = []
@@ -37,9 +41,10 @@ class _Section(BaseModel):
 
 
 def load_assistant(setting: Path | dict[str, Any]) -> Assistant:
+    """Build the assistant of a section of the settings file, or find the one in a Python file."""
     if isinstance(setting, dict):
         return _from_section(setting)
-    found = {value for value in _run(setting) if isinstance(value, Assistant)}
+    found = {value for value in _run_python_file(setting) if isinstance(value, Assistant)}
     if len(found) != 1:
         raise InputError(f"{setting} must define one Assistant, and defines {len(found)}.")
     return found.pop()
@@ -47,45 +52,61 @@ def load_assistant(setting: Path | dict[str, Any]) -> Assistant:
 
 def _from_section(given: dict[str, Any]) -> Assistant:
     try:
-        section = _Section.model_validate(given)
+        section = _AssistantSection.model_validate(given)
     except ValidationError as error:
-        problem = error.errors()[-1]
-        unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
-        cause = "there is no such setting" if unknown else problem["msg"]
-        name = ".".join(str(step) for step in ("assistant", *problem["loc"]) if step != "Faq")
+        problem = describe_invalid(error, index=-1)  # for `faq`, the first is that it is no path
+        is_unknown = problem.kind in ("extra_forbidden", "unexpected_keyword_argument")
+        cause = "there is no such setting" if is_unknown else problem.cause
+        name = ".".join(str(step) for step in ("assistant", *problem.path) if step != "Faq")
         raise InputError(f"Bad setting '{name}': {cause}.") from None
+    fields = section.model_dump(exclude={"functions", "faq", "mcp", "transfer", "hang_up"})
+    return Assistant(tools=_tools_of(section), **fields)
+
+
+def _tools_of(section: _AssistantSection) -> list[Any]:
     tools: list[Any] = []
     if section.functions:
-        tools += dict.fromkeys(filter(is_declared, _run(section.functions)))
-        if not tools:
+        functions = [value for value in _run_python_file(section.functions) if is_decorated(value)]
+        if not functions:
             raise InputError(f"{section.functions} has no function with @lookup or @action.")
+        tools += dict.fromkeys(functions)  # one may have two names
     if section.faq:
         tools.append(section.faq if isinstance(section.faq, Faq) else Faq(section.faq))
     tools += section.mcp
-    tools += [transfer(section.transfer)] if section.transfer else []
-    tools += [hang_up()] if section.hang_up else []
-    own = section.model_dump(exclude={"functions", "faq", "mcp", "transfer", "hang_up"})
-    return Assistant(tools=tools, **own)
+    if section.transfer:
+        tools.append(transfer(section.transfer))
+    if section.hang_up:
+        tools.append(hang_up())
+    return tools
 
 
-def _run(path: Path) -> list[object]:
-    """The values that a Python file defines. Like a script, it can import its neighbours."""
-    if not (path := path.expanduser().absolute()).is_file():
+def _run_python_file(path: Path) -> list[object]:
+    """Return the values that a Python file defines. Like a script, it can import its neighbours."""
+    path = path.expanduser().absolute()
+    if not path.is_file():
         raise InputError(f"There is no assistant file {path}.")
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
-    spec = spec_from_loader(
-        name := f"quickturn_assistant_{path.stem}", SourceFileLoader(name, str(path))
-    )
+    name = f"quickturn_assistant_{path.stem}"
+    spec = spec_from_loader(name, SourceFileLoader(name, str(path)))
     assert spec and spec.loader
-    sys.modules[name] = module = module_from_spec(spec)
+    module = module_from_spec(spec)
+    sys.modules[name] = module
     try:
         spec.loader.exec_module(module)
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        if isinstance(error, SyntaxError) and "null bytes" in cause:
-            cause = "It seems to be UTF-16. Save it as UTF-8."
-        raise InputError(f"Cannot load {path}{''.join(lines[-1:])}. {cause}") from None
+        raise InputError(_describe_load_error(path, error)) from None
     return list(vars(module).values())
+
+
+def _describe_load_error(path: Path, error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+    where = f"{path}, line {lines[-1]}" if lines else str(path)
+    if isinstance(error, InputError):
+        cause = str(error)
+    elif isinstance(error, SyntaxError) and "null bytes" in str(error):
+        cause = "It seems to be UTF-16. Save it as UTF-8."
+    else:
+        cause = f"{type(error).__name__}: {error}"
+    return f"Cannot load {where}. {cause}"

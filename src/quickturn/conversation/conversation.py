@@ -1,256 +1,600 @@
-"""A conversation: it joins the listener to the responder, and is all that a client sees."""
+"""A conversation, which is all that a client sees, and the backend that answers with local models.
+
+`Conversation` has the public methods. Its `Backend` hears and speaks: `LocalBackend` here, or
+`UpstreamBackend` for another Realtime server. One local turn goes like this:
+
+1. The `Listener` calls `turn_started`, and any reply that is playing is stopped.
+2. With each partial transcript (`words_heard`) the chat model prefills its prompt.
+3. At each pause (`turn_paused`) a reply is drafted. It is dropped if the caller goes on.
+4. At `turn_ended` the transcript joins the history, and the draft is released if its prompt is
+   still the right one.
+"""
 
 import asyncio
-import re
-from collections.abc import AsyncIterator
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Self
+from typing import Any, Self
 
+import regex
+
+from quickturn.audio.input import AudioInput
 from quickturn.audio.samples import Samples
 from quickturn.conversation import events
 from quickturn.conversation.events import Event, Item
-from quickturn.conversation.history import History, check_cancellable
-from quickturn.conversation.keypad import Keypad
-from quickturn.conversation.line import Line
+from quickturn.conversation.history import History, LocalHistory, new_id
+from quickturn.conversation.keypad import KEYS, MAX_KEYS
 from quickturn.conversation.listener import Listener, Turn
 from quickturn.conversation.options import Listening, Replying
-from quickturn.conversation.playback import Mouth, SpeechCache
-from quickturn.conversation.responder import Responder
-from quickturn.conversation.tools.loop import ToolUse
+from quickturn.conversation.playback import AssistantVoice, AudioOutput, SpeechCache
+from quickturn.conversation.reply import LocalReply, Responder
+from quickturn.conversation.tools.loop import LocalToolLoop, ToolLoop
+from quickturn.conversation.tools.prefetch import KEYPAD_PREFIX
+from quickturn.conversation.tools.tool import Call
 from quickturn.conversation.tools.toolbox import Toolbox
 from quickturn.conversation.turn_detection import ReplyPosition
-from quickturn.models.chat import ChatModel
+from quickturn.models.chat import ChatModel, Finish, Message, Tools
 from quickturn.models.recogniser import language_code
 from quickturn.models.registry import InputModels, ModelRegistry
+from quickturn.runtime.context import Dialogue, set_dialogue
 from quickturn.runtime.drafts import DraftGate
+from quickturn.runtime.errors import InputError
+from quickturn.runtime.scheduler import Urgency
+from quickturn.runtime.settings import Settings
+from quickturn.runtime.spans import Trace
 from quickturn.runtime.tasks import Tasks
+from quickturn.text.scripts import HAN_KANA
 
+KEYPAD_PAUSE_S = 2.0  # long enough to look at a card for the next four digits
+
+# For this many turns, dropping old ones waits for idle cores. A busy server may never have any.
+PATIENT_TRIMS = 2
 # A partial transcript's last word is often cut short, and its last mark is only a guess.
-_UNSETTLED_END = re.compile(r"[^\w\s]*(\s+\S+|[\u3040-\u9fff]{1,2}\W*|^[!-~]+)$")
+_UNSETTLED_END = regex.compile(rf"[^\w\s]*(\s+\S+|[{HAN_KANA}]{{1,2}}\W*|^[!-~]+)$")
 
 
 class Conversation:
-    """Call every method on the event loop that opened it."""
+    """A spoken conversation: feed it audio with `hear`, and read its `events`.
+
+    Call every method on the event loop that opened it.
+    """
+
+    @classmethod
+    async def open(cls, backend: "Backend") -> Self:
+        """Start a conversation with the default options. It closes the backend when it ends."""
+        conversation = cls(backend)
+        try:
+            await conversation.configure(Listening(), backend.replying)
+        except BaseException:
+            await conversation.close()
+            raise
+        return conversation
+
+    def __init__(self, backend: "Backend") -> None:
+        self._backend = backend
+        self._keypad = Keypad(self, backend.tasks)
+        self._has_greeted = False
+
+    @property
+    def listening(self) -> Listening:
+        """The options for the caller's side."""
+        return self._backend.listening
+
+    @property
+    def replying(self) -> Replying:
+        """The options for the assistant's side."""
+        return self._backend.replying
+
+    @property
+    def call(self) -> Call:
+        """What the assistant's tools know of this conversation."""
+        return self._backend.tools.call
+
+    async def configure(self, listening: Listening, replying: Replying) -> None:
+        """Replace the options."""
+        await self._backend.configure(listening, replying)
+
+    async def events(self) -> AsyncIterator[Event]:
+        """Yield each event, until the conversation is closed."""
+        while event := await self._backend.events.get():
+            yield event
+
+    async def hear(self, samples: Samples) -> None:
+        """Take microphone audio at 16 kHz."""
+        await self._backend.hear(samples)
+
+    async def commit(self) -> None:
+        """End the user's turn now. It gets a reply only if `respond` follows."""
+        await self._backend.commit()
+
+    def clear_audio(self) -> None:
+        """Drop the turn in progress."""
+        self._backend.clear_audio()
+
+    def press(self, key: str) -> None:
+        """Press a key of a telephone. An entry ends with `#` or a pause, and is then answered."""
+        self._keypad.press(key)
+
+    def add(self, item: Item, after: str | None = None) -> None:
+        """Add an item to the history. `after` is an id, "root", or None for the end."""
+        backend = self._backend
+        item = backend.tools.runs.mask_keys(item)
+        previous_id = backend.history.add(item, after)
+        backend.emit(events.ItemAdded(item, previous_id))
+        backend.item_added(item)
+
+    def item(self, item_id: str) -> Item:
+        """Return an item of the history."""
+        return self._backend.history.item(item_id)
+
+    def delete(self, item_id: str) -> None:
+        """Delete an item from the history. If it is the reply in progress, that stops."""
+        self._backend.delete_item(item_id)
+
+    def truncate(self, item_id: str, audio_end_ms: int) -> None:
+        """Cut a spoken reply back to as much as the client has played."""
+        backend = self._backend
+        played_s = audio_end_ms / 1000
+        backend.responder.abandon(item_id, played_s)
+        item = backend.history.truncate(item_id, played_s)
+        backend.emit(events.ItemTruncated(item, audio_end_ms))
+
+    async def respond(self, options: Replying | None = None, tag: object = None) -> None:
+        """Start a reply. If a turn has just ended, this is the reply to it."""
+        await self._backend.respond(options, tag)
+
+    def greet(self) -> None:
+        """Say the greeting, if there is one and nothing has been said yet."""
+        has_begun = self._has_greeted or self._backend.responder.has_replied
+        if self.replying.greeting and not has_begun:
+            self._backend.greet()
+        self._has_greeted = True
+
+    def cancel(self, item_id: str | None = None) -> None:
+        """Stop the reply in progress. With an `item_id`, only if that is the one."""
+        responder = self._backend.responder
+        reply = responder.latest if responder.is_active else None
+        if not (reply and item_id in (None, reply.item.id)):
+            raise InputError("No reply is in progress.", code="response_cancel_not_active")
+        responder.stop("cancelled")
+
+    async def close(self) -> None:
+        """Stop all its work, and end `events`."""
+        await self._backend.close()
+        self._backend.emit(None)
+
+
+class Keypad:
+    """Gathers the keys pressed on a telephone into one message of the user's, and answers it."""
+
+    def __init__(self, conversation: Conversation, tasks: Tasks) -> None:
+        self._conversation = conversation
+        self._tasks = tasks
+        self._keys = ""
+        self._timeout: asyncio.Task[None] | None = None
+
+    def press(self, key: str) -> None:
+        """Take a key, which stops the reply. An entry ends with `#` or a pause."""
+        if key not in KEYS:
+            raise InputError(f"{key[:20]!r} is not a key. There are 0 to 9, *, # and A to D.")
+        self._stop_reply()
+        if self._timeout:
+            self._timeout.cancel()
+        self._keys += key
+        if key == "#" or len(self._keys) == MAX_KEYS:
+            self._enter()
+        else:
+            self._timeout = self._tasks.start(self._enter_after_pause())
+
+    async def _enter_after_pause(self) -> None:
+        await asyncio.sleep(KEYPAD_PAUSE_S)
+        self._enter()
+
+    def _enter(self) -> None:
+        entry = self._keys.removesuffix("#") or "#"
+        self._keys = ""
+        self._conversation.add(Item(new_id("item"), "user", KEYPAD_PREFIX + entry))
+        self._tasks.start(self._answer())
+
+    async def _answer(self) -> None:
+        self._stop_reply()
+        await self._conversation.respond()
+
+    def _stop_reply(self) -> None:
+        with suppress(InputError):  # there is no reply to stop
+            self._conversation.cancel()
+
+
+class Backend(ABC):
+    """What hears and speaks in a conversation. Its abstract methods serve `Conversation`'s own."""
+
+    history: History[Any]
+    responder: Responder[Any]
+    tools: ToolLoop[Any]
+
+    def __init__(self, settings: Settings, toolbox: Toolbox) -> None:
+        self.listening = Listening()
+        self.replying = toolbox.assistant.replying(settings)
+        self.events: asyncio.Queue[Event | None] = asyncio.Queue()  # None ends them
+        self.emit = self.events.put_nowait
+        self.tasks = Tasks(lambda error: self.emit(events.Failed(error)))
+        self._toolbox = toolbox
+        self._microphone = AudioInput(detect_mute=True)
+        self._output = AudioOutput(self._microphone, settings.playback_lead_ms / 1000)
+
+    @abstractmethod
+    async def configure(self, listening: Listening, replying: Replying) -> None: ...
+
+    @abstractmethod
+    async def hear(self, samples: Samples) -> None: ...
+
+    @abstractmethod
+    async def commit(self) -> None: ...
+
+    @abstractmethod
+    def clear_audio(self) -> None: ...
+
+    @abstractmethod
+    async def respond(self, options: Replying | None, tag: object) -> None: ...
+
+    @abstractmethod
+    def greet(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    def item_added(self, item: Item) -> None:
+        """Note an item of the client's. A reply that follows is no longer one to a spoken turn."""
+
+    def delete_item(self, item_id: str) -> None:
+        """Delete an item, stop it if it is the latest reply, and tell the client."""
+        self.responder.abandon(item_id, played_s=0)
+        self.history.delete(item_id)
+        self.emit(events.ItemDeleted(item_id))
+
+    def _adopt_options(self, listening: Listening, replying: Replying) -> None:
+        self._microphone.suppress_noise = listening.suppress_noise
+        self._microphone.cancel_echo = listening.cancel_echo
+        self._output.allows_barge_in = listening.detect_turns and listening.barge_in
+        self.listening = listening
+        self.replying = replying
+
+
+class LocalBackend(Backend):
+    """Answers with our own recogniser, chat model and voice. It is the listener's callbacks."""
+
+    history: LocalHistory
+    responder: Responder[LocalReply]
+    tools: LocalToolLoop
 
     @classmethod
     async def open(
-        cls, models: ModelRegistry, chat: ChatModel, phrases: SpeechCache, toolbox: Toolbox
+        cls,
+        models: ModelRegistry,
+        chat: ChatModel,
+        speech_cache: SpeechCache,
+        toolbox: Toolbox,
     ) -> Self:
-        replying = toolbox.assistant.replying(models.settings)
+        """Load the input models for the assistant's languages."""
         input_models = await models.input_models(*toolbox.languages)
-        conversation = cls(models, input_models, chat, phrases, replying, toolbox)
-        await conversation.configure(Listening(), replying)
-        return conversation
+        return cls(models, input_models, chat, speech_cache, toolbox)
 
     def __init__(
         self,
         models: ModelRegistry,
         input_models: InputModels,
         chat: ChatModel,
-        phrases: SpeechCache,
-        replying: Replying,
+        speech_cache: SpeechCache,
         toolbox: Toolbox,
     ) -> None:
-        self.replying = replying
-        self._models, self._phrases = models, phrases
-        self._events: asyncio.Queue[Event | None] = asyncio.Queue()
-        self._emit = self._events.put_nowait
-        self._tasks = Tasks(lambda error: self._emit(events.Failed(error)))
-        self._history = History(chat, models.settings.history_tokens)
-        line = Line(models.settings.playback_lead_ms / 1000)
-        self._listener = Listener(input_models, models.scheduler, line, self, self._tasks)
-        self._toolbox, mouth = toolbox, Mouth(phrases, line)
-        self._tools = ToolUse(
-            toolbox, models, chat, self._history, self._emit, self._tasks, self._listener.sure
+        super().__init__(models.settings, toolbox)
+        self._models = models
+        self._chat = chat
+        self._voice = AssistantVoice(speech_cache, self._output)
+        self._listener = Listener(
+            input_models, models.scheduler, self._microphone, self, self.tasks
         )
-        self.call = self._tools.call
-        self._responder = Responder(
-            chat, self._history, mouth, self._tools, self._emit, self._tasks
+        self.history = LocalHistory(chat, models.settings.history_tokens)
+        self.tools = LocalToolLoop(
+            toolbox,
+            models,
+            self.emit,
+            self.tasks,
+            chat=chat,
+            history=self.history,
+            turn_is_settled=self._listener.settled,
         )
-        self._keypad = Keypad(self, self._tasks)
-        self._recording: DraftGate[asyncio.Task[None]] = DraftGate()
-        self._committing = asyncio.Lock()  # turns join the history in the order they were spoken
-        self._commit_task: asyncio.Task[None] | None = None
-        self._answering: DraftGate[asyncio.Task[None]] = DraftGate()
-        self._ended: Turn | None = None  # the last detected turn
-        self._unanswered: Turn | None = None
-        self._greeted = False
+        self.responder = Responder(self.history, self.emit, on_end=self.tools.end_turn)
+        self._prefiller = Prefiller(chat, self.history, self.responder, self.tools, self.tasks)
 
-    @property
-    def listening(self) -> Listening:
-        return self._listener.options
+        self._draft: DraftGate[LocalReply] = DraftGate()
+        self._recording: DraftGate[asyncio.Task[None]] = DraftGate()  # of fixed phrases
+        self._answering: DraftGate[asyncio.Task[None]] = DraftGate()  # a detected turn, unasked
+        self._commit_lock = asyncio.Lock()  # turns join the history in the order they were spoken
+        self._commit_task: asyncio.Task[None] | None = None
+        self._reopenable: Turn | None = None  # the last turn, if its end was detected
+        self._unanswered: Turn | None = None
 
     async def configure(self, listening: Listening, replying: Replying) -> None:
-        replying = replace(
-            replying, language=listening.language or self._toolbox.assistant.language
-        )
-        voice = await self._phrases.voice(replying)
-        tags = [listening.language] if listening.language else self._toolbox.languages
-        input_models = await self._models.input_models(*tags)
+        toolbox = self._toolbox
+        replying = replace(replying, language=listening.language or toolbox.assistant.language)
+        voice = await self._voice.cache.voice(replying)
+        languages = (listening.language,) if listening.language else tuple(toolbox.languages)
+        input_models = await self._models.input_models(*languages)
         # A word or two says too little to detect a language among a hundred.
-        for tag in (tags := tags or [voice.language]):
-            language_code(tag, input_models.recogniser)
-        self._listener.input_models = input_models
-        self._listener.configure(listening, tuple(tags), self._toolbox.patience)
-        self.replying = replying
-        self._tools.prepare(replying)
-        self._responder.prefill(replying)
-        record = partial(self._phrases.record, replying, *self._toolbox.phrases)
-        self._recording.hold(replying, lambda: self._tasks.start(record()))
+        languages = languages or (voice.language,)
+        for language in languages:
+            language_code(language, input_models.recogniser)  # refuses one that it does not know
 
-    async def events(self) -> AsyncIterator[Event]:
-        while event := await self._events.get():
-            yield event
+        self._adopt_options(listening, replying)
+        self._listener.input_models = input_models
+        self._listener.configure(listening, languages, toolbox.patience)
+        self.tools.prepare(replying)
+        self._prefiller.prefill(replying)
+        self._recording.hold(
+            replying, lambda: self.tasks.start(self._voice.cache.record(replying, *toolbox.phrases))
+        )
 
     async def hear(self, samples: Samples) -> None:
-        """Take microphone audio at 16 kHz."""
         await self._listener.hear(samples)
 
     async def commit(self) -> None:
-        """End the user's turn now. It gets a reply only if `respond` follows."""
-        just_detected = self._commit_task and not self._commit_task.done()
-        if self._listener.turn or not just_detected:
-            await self._commit(self._listener.take(), detected=False)
+        # A client may commit a turn just as its end is detected.
+        was_just_detected = self._commit_task is not None and not self._commit_task.done()
+        if self._listener.turn or not was_just_detected:
+            await self._commit(self._listener.take_turn(), detected=False)
 
     def clear_audio(self) -> None:
         self._listener.clear()
-        self._responder.drop_draft()
+        self._draft.drop()
 
-    def press(self, key: str) -> None:
-        """A key of a telephone. An entry ends with `#` or a pause, and is then answered."""
-        self._keypad.press(key)
-
-    def add(self, item: Item, after: str | None = None) -> None:
-        item = self._tools.runs.masked(item)
-        self._emit(events.ItemAdded(item, self._history.add(item, after)))
-        self._ended = self._unanswered = None
-        if item.role not in ("user", "tool"):  # those are about to be answered
-            self._responder.prefill(self.replying)
-
-    def item(self, item_id: str) -> Item:
-        return self._history.item(item_id)
-
-    def delete(self, item_id: str) -> None:
-        self._responder.let_go(item_id)
-        self._history.delete(item_id)
-        self._emit(events.ItemDeleted(item_id))
-
-    def truncate(self, item_id: str, audio_end_ms: int) -> None:
-        """The client says how much of a reply it played."""
-        self._responder.let_go(item_id)
-        item = self._history.truncate(item_id, audio_end_ms / 1000)
-        self._emit(events.ItemTruncated(item, audio_end_ms))
-
-    async def respond(self, options: Replying | None = None, tag: object = None) -> None:
-        """Start a reply. If a turn has just ended, this is the reply to it."""
-        if not self._responder.active:
-            self._answering.drop()
-        await self._committed()
-        self._respond(options or self.replying, tag)
+    async def respond(self, options: Replying | None, tag: object) -> None:
+        if not self.responder.is_active:
+            self._answering.drop()  # the client's request takes the place of ours
+        await self._wait_for_commit()
+        self._answer(options or self.replying, tag)
 
     def greet(self) -> None:
-        """Say the greeting, if there is one and nothing has been said yet."""
-        if self.replying.greeting and not (self._greeted or self._listener.turn):
-            self._responder.respond(self.replying, None, None, self.replying.greeting)
-        self._greeted = True
-
-    def cancel(self, item_id: str | None = None) -> None:
-        """With an `item_id`, only if that is the reply in progress."""
-        latest = self._responder.latest if self._responder.active else None
-        check_cancellable(item_id, latest[0] if latest else None)
-        self._responder.stop("cancelled")
+        if not self._listener.turn:
+            self._start_reply(self.replying, None, turn=None, script=self.replying.greeting)
 
     async def close(self) -> None:
         self._listener.clear()
-        self._responder.close()
-        await self._tasks.close()
-        self._emit(None)
+        self._prefiller.dialogue.is_open = False
+        self._draft.drop()
+        self.responder.stop("cancelled")
+        self.tools.end_turn()
+        await self.tasks.close()
 
-    # The listener's `TurnCallbacks` follow.
+    def item_added(self, item: Item) -> None:
+        self._reopenable = None
+        self._unanswered = None
+        if item.role not in ("user", "tool"):  # those are about to be answered
+            self._prefiller.prefill(self.replying)
 
-    def is_replying(self) -> bool:
-        return self._responder.audible or bool(self._listener.may_reopen and self._reply_to_retract)
+    # What the listener asks.
 
-    def playing(self) -> ReplyPosition:
-        return self._responder.playing
+    def has_reply(self) -> bool:
+        if self.responder.is_audible:
+            return True
+        return self._listener.may_reopen and self._retractable_reply is not None
+
+    def reply_position(self) -> ReplyPosition:
+        reply = self.responder.latest
+        return reply.position if reply else ReplyPosition.STATEMENT
 
     def retractable_items(self) -> list[str]:
-        reply_id = self._reply_to_retract
-        if not (self._ended and reply_id) or self._responder.has_asked:
+        reply = self._retractable_reply
+        if not (self._reopenable and reply) or reply.has_asked_question:
             return []
-        return [self._ended.id, reply_id]
+        return [self._reopenable.id, reply.item.id]
 
-    def last_prompt(self) -> str:
-        return self._history.last_reply()
-
-    def hold_reply(self, held: bool) -> None:
-        self._responder.hold(held)
-
-    def turn_started(self, turn: Turn, audio_ms: int) -> None:
-        self._emit(events.SpeechStarted(turn.id, audio_ms))
-        if self.listening.barge_in or self._responder.waits_to_act:
-            self._responder.stop("barge_in")
-        self._responder.prefill(self.replying, without=turn.replaces)
-
-    def words_heard(self, turn: Turn, text: str) -> None:
-        if text:
-            self._emit(events.PartialTranscript(turn.id, text))
-            self._responder.foresee(self.replying, turn, text)
-            self._responder.prefill(self.replying, _UNSETTLED_END.sub("", text), turn.replaces)
-
-    def turn_paused(self, turn: Turn, text: str) -> None:
-        is_wanted = text and self.listening.respond and not self._responder.active
-        if is_wanted and not self._models.scheduler.is_saturated:
-            self._responder.draft(self.replying, turn, text)
-
-    def turn_resumed(self) -> None:
-        self._responder.drop_draft()
-
-    def turn_ended(self, turn: Turn, audio_ms: int) -> None:
-        self._emit(events.SpeechStopped(turn.id, audio_ms))
-        if self._responder.waits_to_act:  # on a turn that this one may have taken back
-            self._responder.stop("barge_in")
-        self._ended = None
-        self._commit_task = self._tasks.start(self._commit(turn, detected=True))
-        if self.listening.respond:
-            self._answering.hold(turn, lambda: self._tasks.start(self._answer(turn)))
+    def last_assistant_text(self) -> str:
+        return self.history.last_assistant_text()
 
     @property
-    def _reply_to_retract(self) -> str | None:
-        is_ours = self.listening.respond and self.listening.barge_in and self._ended
-        return self._responder.retractable if is_ours else None
+    def _retractable_reply(self) -> LocalReply | None:
+        """The reply to the last turn, if it can be taken back should that turn go on."""
+        reply = self.responder.latest
+        may_retract = self.listening.respond and self.listening.barge_in
+        if may_retract and self._reopenable and reply and reply.is_retractable:
+            return reply
+        return None
+
+    # What the listener tells.
+
+    def hold_reply(self, held: bool) -> None:
+        reply = self.responder.latest
+        if not reply:
+            return
+        if not held:
+            reply.playback.resume()
+        elif self.responder.is_active and reply.item.spoken:
+            reply.playback.pause()
+
+    def turn_started(self, turn: Turn, audio_ms: int) -> None:
+        self.emit(events.SpeechStarted(turn.id, audio_ms))
+        if self.listening.barge_in or self._reply_waits_to_act:
+            self.responder.stop("barge_in")
+        self._prefiller.prefill(self.replying, without=turn.replaces)
+
+    def words_heard(self, turn: Turn, text: str) -> None:
+        if not text:
+            return
+        self.emit(events.PartialTranscript(turn.id, text))
+        if not self.responder.is_active and self.tools.prefetches(self.replying):
+            prompt = self._prompt_ending_with(turn, text)
+            self.tools.prefetch(self.replying, prompt, on_results=self._prefiller.prefill_again)
+        self._prefiller.prefill(self.replying, _UNSETTLED_END.sub("", text), turn.replaces)
+
+    def turn_paused(self, turn: Turn, text: str) -> None:
+        is_wanted = bool(text) and self.listening.respond and not self.responder.is_active
+        if is_wanted and not self._models.scheduler.is_saturated:
+            options = self.replying
+            prompt = self._prompt_ending_with(turn, text)
+            self._draft.hold(
+                (prompt, options), lambda: self._new_reply(options, turn.trace, prompt)
+            )
+
+    def turn_resumed(self) -> None:
+        self._draft.drop()
+
+    def turn_ended(self, turn: Turn, audio_ms: int) -> None:
+        self.emit(events.SpeechStopped(turn.id, audio_ms))
+        if self._reply_waits_to_act:  # on a turn that this one may have taken back
+            self.responder.stop("barge_in")
+        self._reopenable = None
+        self._commit_task = self.tasks.start(self._commit(turn, detected=True))
+        if self.listening.respond:
+            self._answering.hold(turn, lambda: self.tasks.start(self._answer_detected_turn()))
+
+    @property
+    def _reply_waits_to_act(self) -> bool:
+        reply = self.responder.latest
+        return reply is not None and reply.waits_to_act
+
+    def _prompt_ending_with(self, turn: Turn, text: str) -> tuple[Message, ...]:
+        """The prompt that there would be if the turn ended with these words."""
+        return self.history.prompt(self.replying.instructions, then=text, without=turn.replaces)
+
+    # From the end of a turn to its reply.
 
     async def _commit(self, turn: Turn, *, detected: bool) -> None:
-        async with self._committing:
+        """Add a turn to the history, in place of its first part if it was reopened."""
+        async with self._commit_lock:
             transcript = await turn.transcript()
             if detected and not transcript.text:
                 return
-            self._withdraw(turn.replaces)
+            for item_id in turn.replaces:
+                if item_id in self.history:
+                    self.delete_item(item_id)
             item = Item(turn.id, "user", transcript.text, spoken=True)
-            self._emit(events.TurnCommitted(item, self._history.add(item), transcript.duration_s))
+            previous_id = self.history.add(item)
+            self.emit(events.TurnCommitted(item, previous_id, transcript.duration_s))
             self._unanswered = turn
-            self._ended = turn if detected and not self._listener.in_turn else None
+            self._reopenable = turn if detected and not self._listener.in_turn else None
 
-    async def _committed(self) -> None:
+    async def _wait_for_commit(self) -> None:
         if self._commit_task and not self._commit_task.done():
             await asyncio.wait([self._commit_task])
 
-    async def _answer(self, turn: Turn) -> None:
-        await self._committed()
-        if not self.listening.barge_in:
-            await self._responder.played()
+    async def _answer_detected_turn(self) -> None:
+        await self._wait_for_commit()
+        if not self.listening.barge_in and self.responder.latest:
+            await self.responder.latest.wait_until_played()
         # If the user is talking again, the next turn's reply answers this one too.
         if self._unanswered and not self._listener.in_turn:
-            if self._responder.active:
-                self._responder.stop("barge_in")
-            self._respond(self.replying, None)
+            if self.responder.is_active:
+                self.responder.stop("barge_in")
+            self._answer(self.replying, None)
 
-    def _respond(self, options: Replying, tag: object) -> None:
-        self._responder.respond(options, tag, self._unanswered)
-        self._unanswered, self._greeted = None, True
+    def _answer(self, options: Replying, tag: object) -> None:
+        self._start_reply(options, tag, self._unanswered, script=options.say)
+        self._unanswered = None
 
-    def _withdraw(self, item_ids: list[str]) -> None:
-        for item_id in item_ids:
-            if item_id in self._history:
-                self.delete(item_id)
+    def _start_reply(self, options: Replying, tag: object, turn: Turn | None, script: str) -> None:
+        """Release the draft if it fits, or else a new reply. A `script` is said as it is."""
+        self.responder.check_idle()
+        prompt = self.history.prompt(options.instructions)
+        if turn and not (prompt and prompt[-1].role == "user"):
+            prompt = ()  # the turn held no words, and an answer to it would be invented
+        elif not (prompt or script):
+            raise InputError("There are no instructions or messages to reply to.")
+        trace = turn.trace if turn else Trace()
+        waited_since_s = turn.voice_end_s if turn else time.monotonic()
+        reply = self._draft.release(
+            (script or prompt, options), lambda: self._new_reply(options, trace, prompt, script)
+        )
+        self.responder.start(reply, tag, trace, waited_since_s)
+        self.tasks.start(self._prefiller.trim_history_after(reply))
+
+    def _new_reply(
+        self, options: Replying, trace: Trace, prompt: Sequence[Message], script: str = ""
+    ) -> LocalReply:
+        """Start writing a reply, as a draft."""
+        self._prefiller.stop()
+
+        async def author(reply: LocalReply) -> Finish:
+            set_dialogue(self._prefiller.dialogue)
+            if script or not prompt:
+                return await reply.say(script)
+            if self.tools.applies_to(options):
+                return await self.tools.answer(reply)
+            return await reply.generate()
+
+        return LocalReply(self._chat, self.history, self._voice, options, trace, prompt, author)
+
+
+class Prefiller:
+    """Keeps the chat model's cache ahead of the next reply, so that little is left to read then."""
+
+    def __init__(
+        self,
+        chat: ChatModel,
+        history: LocalHistory,
+        responder: Responder[LocalReply],
+        tools: LocalToolLoop,
+        tasks: Tasks,
+    ) -> None:
+        self.dialogue = Dialogue()  # ties this conversation's prompts to one cache
+        self._chat = chat
+        self._history = history
+        self._responder = responder
+        self._tools = tools
+        self._tasks = tasks
+        self._work: DraftGate[asyncio.Task[None]] = DraftGate()
+        self._last_request: tuple[Replying, str, Collection[str]] | None = None
+        self._surplus: set[str] = set()  # the ids of the old items that are about to be dropped
+        self._trim_attempts = 0
+
+    def prefill(self, options: Replying, words: str = "", without: Collection[str] = ()) -> None:
+        """Have the model read the history and the start of the user's next message."""
+        if self._responder.is_active:
+            return
+        self._last_request = (options, words, without)
+        prompt = self._history.prompt(options.instructions, then=words, without=without)
+        messages = self._tools.with_prefetched_results(prompt)
+        tools = self._tools.offered(options)
+        self._work.hold(
+            (messages, tools), lambda: self._tasks.start(self._read(messages, Urgency.AHEAD, tools))
+        )
+
+    def prefill_again(self) -> None:
+        """Repeat the last prefill, now that a lookup's result can be part of it."""
+        if self._last_request:
+            self.prefill(*self._last_request)
+
+    def stop(self) -> None:
+        """Give way to a reply."""
+        self._work.drop()
+        self._last_request = None
+
+    async def trim_history_after(self, reply: LocalReply) -> None:
+        """Drop old turns once a reply is written. The model is idle for longest while it plays."""
+        await asyncio.wait([reply.writing])
+        self.dialogue.drafted = []
+        if reply is not self._responder.latest:
+            return
+        if self._responder.is_active:
+            reply.save_text()
+        # The same cut is kept until it is made, so that reading can go on where it stopped.
+        self._surplus = self._surplus or self._history.surplus(reply.options.instructions)
+        if self._surplus:
+            self._work.hold(reply.item.id, lambda: self._tasks.start(self._trim(reply.options)))
+
+    async def _trim(self, options: Replying) -> None:
+        """Forget the surplus, but only once the model has read the history without it."""
+        messages = self._history.prompt(options.instructions, then="", without=self._surplus)
+        self._trim_attempts += 1
+        urgency = Urgency.BULK if self._trim_attempts <= PATIENT_TRIMS else Urgency.CALL
+        await self._read(messages, urgency, self._tools.offered(options))
+        self._history.forget(self._surplus)
+        self._surplus = set()
+        self._trim_attempts = 0
+
+    async def _read(self, messages: Sequence[Message], urgency: Urgency, tools: Tools) -> None:
+        set_dialogue(self.dialogue)
+        await self._chat.prefill(messages, urgency, tools)

@@ -1,7 +1,7 @@
 """What a conversation tells its client, in the order of a spoken turn."""
 
-import operator
-from dataclasses import astuple, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from quickturn.audio.samples import Samples
@@ -31,13 +31,15 @@ class Item:
 
 @dataclass(frozen=True)
 class SpeechStarted:
+    """The user has begun a turn. A client should drop the reply audio that it has queued."""
+
     item_id: str
     audio_start_ms: int
 
 
 @dataclass(frozen=True)
 class PartialTranscript:
-    """The whole turn so far. Any of it may still change."""
+    """The transcript of the whole turn so far. Any of it may still change."""
 
     item_id: str
     text: str
@@ -45,7 +47,7 @@ class PartialTranscript:
 
 @dataclass(frozen=True)
 class SpeechStopped:
-    """Nothing more follows for this item if the sound held no words."""
+    """The user's turn has ended. `TurnCommitted` follows, unless the sound held no words."""
 
     item_id: str
     audio_end_ms: int
@@ -62,6 +64,8 @@ class TurnCommitted:
 
 @dataclass(frozen=True)
 class ItemAdded:
+    """An item was added to the history with `add`, or from the keypad."""
+
     item: Item
     previous_id: str | None
 
@@ -76,12 +80,14 @@ class ItemTruncated:
 
 @dataclass(frozen=True)
 class ItemDeleted:
+    """An item was deleted, by the client or because its turn was reopened."""
+
     item_id: str
 
 
 @dataclass(frozen=True)
 class ReplyStarted:
-    """One reply runs at a time: text and audio belong to the last one started."""
+    """A reply has begun. Only one runs at a time, so the text and audio that follow are its own."""
 
     item: Item
     previous_id: str | None
@@ -93,11 +99,15 @@ class ReplyStarted:
 
 @dataclass(frozen=True)
 class ReplyText:
+    """The next piece of the reply's text."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class ReplyAudio:
+    """The next piece of the reply's audio."""
+
     samples: Samples  # at the reply's `sample_rate`
 
 
@@ -118,17 +128,17 @@ class FillerStarted:
 
 @dataclass(frozen=True)
 class ReplyPaused:
-    """The user made a sound. `ReplyResumed` follows, or `SpeechStarted` if it held words."""
+    """A sound has paused the reply. `ReplyResumed` follows, or `SpeechStarted` on a barge-in."""
 
 
 @dataclass(frozen=True)
 class ReplyResumed:
-    pass
+    """The sound was no barge-in, and the reply goes on from where it paused."""
 
 
 @dataclass(frozen=True)
 class TurnTimed:
-    """Follows the answer's first audio, or its first text if it is not spoken."""
+    """How long the user waited. It follows the answer's first audio, or else its first text."""
 
     timing: Timing
     perceived_ms: float  # until the first sound of any kind, a filler's included
@@ -154,7 +164,7 @@ class ToolStarted:
 
 @dataclass(frozen=True)
 class ToolFinished:
-    """It may come after `ReplyEnded`: an interruption does not stop a tool."""
+    """A tool has its result. This may follow `ReplyEnded`, as an interruption stops no tool."""
 
     call: ToolCall
     output: str
@@ -165,6 +175,8 @@ class ToolFinished:
 
 @dataclass(frozen=True)
 class PrefetchCount:
+    """How well starting lookups early has worked."""
+
     hits: int = 0  # lookups that had been started early
     misses: int = 0  # lookups that had not
     wasted: int = 0  # started early and never used
@@ -172,15 +184,22 @@ class PrefetchCount:
 
     @property
     def hit_rate(self) -> float | None:
-        return self.hits / needed if (needed := self.hits + self.misses) else None
+        """The share of lookups that had been started early, or None before the first."""
+        needed = self.hits + self.misses
+        return self.hits / needed if needed else None
 
     def __add__(self, other: "PrefetchCount") -> "PrefetchCount":
-        return PrefetchCount(*map(operator.add, astuple(self), astuple(other)))
+        return PrefetchCount(
+            hits=self.hits + other.hits,
+            misses=self.misses + other.misses,
+            wasted=self.wasted + other.wasted,
+            saved_ms=self.saved_ms + other.saved_ms,
+        )
 
 
 @dataclass(frozen=True)
 class PrefetchCounted:
-    """Follows each turn that started or needed a lookup."""
+    """The counts of prefetches, after each turn that started or needed a lookup."""
 
     turn: PrefetchCount
     total: PrefetchCount  # of this conversation
@@ -200,6 +219,8 @@ class HungUp:
 
 @dataclass(frozen=True)
 class ReplyEnded:
+    """The reply is over. The client may still be playing its last audio."""
+
     item: Item
     outcome: Literal["completed", "max_tokens", "barge_in", "cancelled", "failed"]
     finish: Finish | None = None
@@ -238,3 +259,4 @@ Event: TypeAlias = (
     | HungUp
     | Failed
 )
+Emit: TypeAlias = Callable[[Event], None]

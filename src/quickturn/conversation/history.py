@@ -1,9 +1,10 @@
-"""The history of a conversation."""
+"""The history: a conversation's items, and how many of them the local model is still shown."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeVar
+from typing import Generic, TypeVar
 
 from quickturn.conversation.events import Item
 from quickturn.models.chat import ChatModel, Message, ToolCall
@@ -12,201 +13,273 @@ from quickturn.tts.synthesiser import Timeline
 
 MAX_ITEMS = 1000
 MAX_ITEM_CHARACTERS = 200_000
-
-
-class _Holder(Protocol):
-    item: Item
-
-
-H = TypeVar("H", bound=_Holder)
-
-
-def check_new(item: Item, entries: Sequence[_Holder]) -> None:
-    if any(entry.item.id == item.id for entry in entries):
-        raise InputError(f"There already is an item {item.id!r}.", code="item_id_in_use")
-    if len(item.text) + len(item.call.arguments if item.call else "") > MAX_ITEM_CHARACTERS:
-        raise LimitError(f"An item holds at most {MAX_ITEM_CHARACTERS:,} characters.")
-
-
-def check_spoken(item: Item) -> None:
-    if item.role != "assistant" or not item.spoken:
-        raise InputError("Only a spoken reply can be truncated.")
-
-
-def check_cancellable(item_id: str | None, in_progress: Item | None) -> None:
-    if not (in_progress and item_id in (None, in_progress.id)):
-        raise InputError("No reply is in progress.", code="response_cancel_not_active")
-
-
-def find(item_id: str, entries: Sequence[H]) -> H:
-    for entry in reversed(entries):
-        if entry.item.id == item_id:
-            return entry
-    raise InputError(f"There is no item {item_id!r}.", code="item_not_found")
-
-
-def make_room(after: str | None, entries: list[H]) -> int:
-    """The index for a new item that follows an id, "root", or with None the last item.
-
-    In a full list the oldest goes, a system message last.
-    """
-    index = len(entries) if after is None else 0
-    if after not in (None, "root"):
-        index = entries.index(find(str(after), entries)) + 1
-    while len(entries) >= MAX_ITEMS:
-        oldest = min(range(len(entries)), key=lambda n: entries[n].item.role == "system")
-        del entries[oldest]
-        index -= oldest < index
-    return index
-
-
 MAX_FORGOTTEN_ITEMS = 200  # clients may still name these; older ones are gone
 TEMPLATE_TOKENS = 8  # what a chat template adds to a message
 REPLY_TOKENS = 256  # kept free in the model's context
+UNLIMITED_TOKENS = 1 << 30
 
 
 def new_id(prefix: str) -> str:
+    """Return a random id such as "item_3f9c...", in the form that the Realtime protocol uses."""
     return f"{prefix}_{secrets.token_hex(11)}"
 
 
 @dataclass(eq=False)
-class _Entry:
+class HistoryEntry:
+    """An item in the history. Each backend adds what it has to remember about it."""
+
     item: Item
-    tokens: int
-    forgotten: bool = False
-    timeline: Timeline | None = None
-    answers: ToolCall | None = None  # the call that a tool's output belongs to
-    private: bool = False  # one of the assistant's own tools ran, of which a client has no item
-    goes_with: str | None = None  # a lookup's result stands or falls with the turn that asked
-
-    @property
-    def messages(self) -> tuple[Message, ...]:
-        """A call is shown only beside its output, since servers refuse one without the other."""
-        text = self.item.text
-        return self.answers.answered(text) if self.answers else (Message(self.item.role, text),)
+    private: bool = False  # the client was never told of it
 
 
-class History:
-    def __init__(self, chat: ChatModel, budget_tokens: int) -> None:
-        self._chat = chat
-        self._budget_tokens = budget_tokens
-        self._entries: list[_Entry] = []
-        self._reserved_tokens = 0
+EntryT = TypeVar("EntryT", bound=HistoryEntry)
+
+
+class History(ABC, Generic[EntryT]):
+    """The ordered items of a conversation, with the rules and limits that both backends share."""
+
+    def __init__(self) -> None:
+        self._entries: list[EntryT] = []
 
     def __contains__(self, item_id: str) -> bool:
         return any(entry.item.id == item_id for entry in self._entries)
 
-    def add(self, item: Item, after: str | None = None) -> str | None:
-        """Returns the id of the item before it. `after` is an id, "root", or None for the end."""
-        check_new(item, self._entries)
-        index = make_room(after, self._entries)
-        entry = _Entry(item, self._tokens(item.text))
-        if item.role == "tool":
-            calls = (e.item.call for e in reversed(self._entries) if e.item.call)
-            lost = ToolCall("tool", "{}", item.call_id or item.id)
-            entry.answers = next((call for call in calls if call.id == item.call_id), lost)
-            entry.tokens += self._tokens(entry.answers.arguments)
-        self._entries.insert(index, entry)
-        return next((e.item.id for e in reversed(self._entries[:index]) if not e.private), None)
+    def item(self, item_id: str) -> Item:
+        """Return an item as it now stands, or raise `InputError`."""
+        return self._entry(item_id).item
 
-    def add_result(self, call: ToolCall, reply_id: str, *, read_only: bool, ahead: bool) -> None:
-        """Keep the place of a result: before its reply, or `ahead` of the turn that asked."""
+    def add(self, item: Item, after: str | None = None) -> str | None:
+        """Add an item, and return the id of the one before it.
+
+        `after` is an id, "root" for the start, or None for the end.
+        """
+        if item.id in self:
+            raise InputError(f"There already is an item {item.id!r}.", code="item_id_in_use")
+        arguments = item.call.arguments if item.call else ""
+        if len(item.text) + len(arguments) > MAX_ITEM_CHARACTERS:
+            raise LimitError(f"An item holds at most {MAX_ITEM_CHARACTERS:,} characters.")
+        return self._insert(self._new_entry(item), after)
+
+    def delete(self, item_id: str) -> None:
+        """Remove an item, or raise `InputError`."""
+        self._entries.remove(self._entry(item_id))
+
+    def truncate(self, item_id: str, played_s: float) -> Item:
+        """Keep only the words of a spoken reply that were played, and return the item."""
+        entry = self._entry(item_id)
+        if entry.item.role != "assistant" or not entry.item.spoken:
+            raise InputError("Only a spoken reply can be truncated.")
+        self.truncate_entry(entry, played_s)
+        return entry.item
+
+    @abstractmethod
+    def truncate_entry(self, entry: EntryT, played_s: float) -> None:
+        """Cut a spoken reply back to its first `played_s` seconds."""
+
+    @abstractmethod
+    def _new_entry(self, item: Item) -> EntryT: ...
+
+    def _entry(self, item_id: str) -> EntryT:
+        for entry in reversed(self._entries):
+            if entry.item.id == item_id:
+                return entry
+        raise InputError(f"There is no item {item_id!r}.", code="item_not_found")
+
+    def _insert(self, entry: EntryT, after: str | None) -> str | None:
+        """Insert an entry, and return the id of the item before it that the client knows."""
+        if after is None:
+            index = len(self._entries)
+        elif after == "root":
+            index = 0
+        else:
+            index = self._entries.index(self._entry(after)) + 1
+        while len(self._entries) >= MAX_ITEMS:
+            evicted = self._index_to_evict()
+            del self._entries[evicted]
+            if evicted < index:
+                index -= 1
+        self._entries.insert(index, entry)
+        for earlier in reversed(self._entries[:index]):
+            if not earlier.private:
+                return earlier.item.id
+        return None
+
+    def _index_to_evict(self) -> int:
+        """A full history loses its oldest item, and its system messages last."""
+        for index, entry in enumerate(self._entries):
+            if entry.item.role != "system":
+                return index
+        return 0
+
+
+@dataclass(eq=False)
+class LocalEntry(HistoryEntry):
+    """An item with its place in the local model's prompt."""
+
+    tokens: int = 0
+    forgotten: bool = False  # it is too old to be shown to the model
+    timeline: Timeline | None = None  # of a spoken reply
+    answers: ToolCall | None = None  # the call that a tool's output belongs to
+    turn_id: str | None = None  # a lookup's result is deleted with the turn that asked for it
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether it belongs in the prompt."""
+        # A client's tool may have nothing to say, and its call has still been answered.
+        is_client_output = self.answers is not None and not self.private
+        return not self.forgotten and (bool(self.item.text) or is_client_output)
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """Its part of the prompt.
+
+        A call is shown only beside its output, since servers refuse one without the other.
+        """
+        if self.answers:
+            return self.answers.answered(self.item.text)
+        return (Message(self.item.role, self.item.text),)
+
+
+class LocalHistory(History[LocalEntry]):
+    """A history that builds the chat model's prompt, and keeps it within a budget of tokens."""
+
+    def __init__(self, chat: ChatModel, budget_tokens: int) -> None:
+        super().__init__()
+        self._chat = chat
+        self._budget_tokens = budget_tokens
+        self._reserved_tokens = 0
+
+    def last_assistant_text(self) -> str:
+        """Return the text of the assistant's last message that has any."""
+        for entry in reversed(self._entries):
+            if entry.item.role == "assistant" and entry.item.text:
+                return entry.item.text
+        return ""
+
+    def update(self, item: Item, timeline: Timeline | None) -> None:
+        """Replace the item of the same id, unless that has been deleted."""
+        if item.id not in self:
+            return
+        entry = self._entry(item.id)
+        entry.item = item
+        entry.tokens = self._count_tokens(item.text)
+        entry.timeline = timeline
+
+    def delete(self, item_id: str) -> None:
+        super().delete(item_id)
+        self._entries = [entry for entry in self._entries if entry.turn_id != item_id]
+
+    def truncate_entry(self, entry: LocalEntry, played_s: float) -> None:
+        text = entry.timeline.said(played_s) if entry.timeline else ""
+        self.update(replace(entry.item, text=text), entry.timeline)
+
+    def add_result(
+        self, call: ToolCall, reply_id: str, *, read_only: bool, before_turn: bool
+    ) -> None:
+        """Keep a place for the result of one of the assistant's own tools.
+
+        The place is before the reply that made the call, or else before the turn that asked.
+        """
         entries = self._entries
         index = entries.index(self._entry(reply_id)) if reply_id in self else len(entries)
-        asking = next((e for e in reversed(entries[:index]) if e.item.role == "user"), None)
-        entry = _Entry(Item(new_id("item"), "tool", ""), 0, answers=call, private=True)
-        entry.goes_with = asking.item.id if asking and read_only else None
-        entries.insert(entries.index(asking) if asking and ahead else index, entry)
+        turns = [entry for entry in entries[:index] if entry.item.role == "user"]
+        result = LocalEntry(Item(new_id("item"), "tool", ""), private=True, answers=call)
+        if turns and read_only:
+            result.turn_id = turns[-1].item.id
+        if turns and before_turn:
+            index = entries.index(turns[-1])
+        entries.insert(index, result)
 
     def set_result(self, call: ToolCall, output: str) -> None:
+        """Fill the place that `add_result` kept."""
         for entry in self._entries:
             if entry.answers is call:
                 entry.item = replace(entry.item, text=output)
-                entry.tokens = self._tokens(output) + self._tokens(call.arguments)
+                entry.tokens = self._count_tokens(output) + self._count_tokens(call.arguments)
 
     def reserve(self, text: str) -> None:
         """Leave room in the context for something else, such as the descriptions of tools."""
-        self._reserved_tokens = self._tokens(text) if text else 0
-
-    def item(self, item_id: str) -> Item:
-        return self._entry(item_id).item
-
-    def last_reply(self) -> str:
-        """The text of the assistant's last message that has any."""
-        items = (entry.item for entry in reversed(self._entries))
-        return next((item.text for item in items if item.role == "assistant" and item.text), "")
-
-    def delete(self, item_id: str) -> None:
-        self._entries.remove(self._entry(item_id))
-        self._entries = [entry for entry in self._entries if entry.goes_with != item_id]
-
-    def update(self, item: Item, timeline: Timeline | None) -> None:
-        entry = self._entry(item.id)
-        entry.item, entry.tokens, entry.timeline = item, self._tokens(item.text), timeline
-
-    def truncate(self, item_id: str, played_s: float) -> Item:
-        """Keep only the words of a spoken reply that were played."""
-        entry = self._entry(item_id)
-        check_spoken(entry.item)
-        text = entry.timeline.said(played_s) if entry.timeline else ""
-        self.update(replace(entry.item, text=text), entry.timeline)
-        return entry.item
+        self._reserved_tokens = self._count_tokens(text) if text else 0
 
     def prompt(
         self, instructions: str, *, then: str | None = None, without: Collection[str] = ()
     ) -> tuple[Message, ...]:
-        """The messages for the model, `then` the user's next words."""
+        """Return the messages for the model.
+
+        `then` is the user's next words, and `without` holds the ids of items to leave out.
+        """
         entries = [
-            e for e in self._shown() if e.item.id not in without and e.goes_with not in without
+            entry
+            for entry in self._entries
+            if entry.is_shown and entry.item.id not in without and entry.turn_id not in without
         ]
         if self._chat.context_tokens:
             # Normally `surplus` has made room long before this has to.
-            room = self._room(instructions) - (self._tokens(then) if then else 0)
-            too_old = _oldest_beyond(entries, room, keep_last=then is None)
+            room = self._room(instructions) - (self._count_tokens(then) if then else 0)
+            too_old = _oldest_beyond(entries, room, keep_last_turn=then is None)
             entries = [entry for entry in entries if entry.item.id not in too_old]
-        return (
-            *([Message("system", instructions)] if instructions else []),
-            *(message for entry in entries for message in entry.messages),
-            *([] if then is None else [Message("user", then)]),
-        )
+
+        messages = [Message("system", instructions)] if instructions else []
+        for entry in entries:
+            messages += entry.messages
+        if then is not None:
+            messages.append(Message("user", then))
+        return tuple(messages)
 
     def surplus(self, instructions: str) -> set[str]:
-        """Once the history is over its budget, the old turns that halve it."""
-        budget, entries = min(self._budget_tokens, self._room(instructions) * 3 // 4), self._shown()
+        """Once the history is over its budget, return the ids of the old turns that halve it."""
+        budget = min(self._budget_tokens, self._room(instructions) * 3 // 4)
+        entries = [entry for entry in self._entries if entry.is_shown]
         if sum(entry.tokens for entry in entries) <= budget:
             return set()
-        return _oldest_beyond(entries, budget // 2, keep_last=True)
+        return _oldest_beyond(entries, budget // 2, keep_last_turn=True)
 
     def forget(self, item_ids: Collection[str]) -> None:
+        """Stop showing these items to the model. A client can name them for a while longer."""
         for entry in self._entries:
-            entry.forgotten |= entry.item.id in item_ids
-        gone = [e for e in self._entries if e.forgotten or not e.item.text][:-MAX_FORGOTTEN_ITEMS]
+            if entry.item.id in item_ids:
+                entry.forgotten = True
+        unseen = [entry for entry in self._entries if entry.forgotten or not entry.item.text]
+        gone = unseen[:-MAX_FORGOTTEN_ITEMS]
         self._entries = [entry for entry in self._entries if entry not in gone]
 
-    def _shown(self) -> list[_Entry]:
-        # A client's tool may have nothing to say, and its call has still been answered.
-        told = (e for e in self._entries if e.item.text or (e.answers and not e.private))
-        return [entry for entry in told if not entry.forgotten]
+    def _new_entry(self, item: Item) -> LocalEntry:
+        entry = LocalEntry(item, tokens=self._count_tokens(item.text))
+        if item.role == "tool":
+            entry.answers = self._call_answered_by(item)
+            entry.tokens += self._count_tokens(entry.answers.arguments)
+        return entry
+
+    def _call_answered_by(self, output: Item) -> ToolCall:
+        """Find the call that an output belongs to, or make a stand-in if it is gone."""
+        for entry in reversed(self._entries):
+            if entry.item.call and entry.item.call.id == output.call_id:
+                return entry.item.call
+        return ToolCall("tool", "{}", output.call_id or output.id)
 
     def _room(self, instructions: str) -> int:
-        context, taken = self._chat.context_tokens, REPLY_TOKENS + self._reserved_tokens
-        return context - taken - self._tokens(instructions) if context else 1 << 30
+        """How many tokens of the model's context are left for the items."""
+        context_tokens = self._chat.context_tokens
+        if not context_tokens:
+            return UNLIMITED_TOKENS
+        taken = REPLY_TOKENS + self._reserved_tokens + self._count_tokens(instructions)
+        return context_tokens - taken
 
-    def _tokens(self, text: str) -> int:
+    def _count_tokens(self, text: str) -> int:
         return self._chat.count_tokens(text) + TEMPLATE_TOKENS
 
-    def _entry(self, item_id: str) -> _Entry:
-        return find(item_id, self._entries)
 
-
-def _oldest_beyond(entries: list[_Entry], room: int, *, keep_last: bool) -> set[str]:
-    """Whole turns, oldest first, until the rest fits. System messages always stay."""
-    dropped: set[str] = set()
+def _oldest_beyond(entries: list[LocalEntry], room: int, *, keep_last_turn: bool) -> set[str]:
+    """Return the ids of whole turns, oldest first, until the rest fits. System messages stay."""
     excess = sum(entry.tokens for entry in entries) - room
-    turns = [entry for entry in entries if entry.item.role != "system"]
-    last_user = max((i for i, entry in enumerate(turns) if entry.item.role == "user"), default=0)
-    for entry in turns[:last_user] if keep_last else turns:
-        if excess <= 0 and (not dropped or entry.item.role == "user"):
+    candidates = [entry for entry in entries if entry.item.role != "system"]
+    if keep_last_turn:
+        turn_starts = [index for index, entry in enumerate(candidates) if entry.item.role == "user"]
+        candidates = candidates[: max(turn_starts, default=0)]
+    dropped: set[str] = set()
+    for entry in candidates:
+        is_between_turns = not dropped or entry.item.role == "user"
+        if excess <= 0 and is_between_turns:
             break
         dropped.add(entry.item.id)
         excess -= entry.tokens

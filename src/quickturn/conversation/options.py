@@ -7,19 +7,23 @@ from quickturn.models.chat import NO_TOOLS, Sampling, Tools
 
 @dataclass(frozen=True)
 class Listening:
+    """The options for the caller's side: how turns are detected, and what follows them."""
+
     detect_turns: bool = True  # False is push-to-talk: the client calls `commit` and `respond`
     silence_ms: int | None = None  # a fixed wait in place of the adaptive one
     patience: float = 1.0  # scales the mean adaptive wait, on top of the assistant's patience
     threshold: float = 0.5  # the speech probability at which a turn starts
     language: str | None = None
     respond: bool = True  # answer each turn unasked
-    barge_in: bool = True
+    barge_in: bool = True  # speech over a reply may stop it
     cancel_echo: bool = True
     suppress_noise: bool = False
 
 
 @dataclass(frozen=True)
 class Replying:
+    """The options for the assistant's side: what a reply is asked for, and how it is spoken."""
+
     instructions: str
     sampling: Sampling
     spoken: bool = True  # False gives text alone

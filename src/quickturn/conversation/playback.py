@@ -1,4 +1,8 @@
-"""The sound of a reply."""
+"""The sound of a reply: pacing it so that it can pause, and playing a filler while it is late.
+
+`Playback` paces any audio. `SpeechPlayback` adds the synthesis of a local reply, with its fillers
+and mouth shapes. `SpeechCache` holds the phrases that are synthesised ahead of time.
+"""
 
 import asyncio
 import math
@@ -10,21 +14,21 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import median
-from typing import Protocol, TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 from cachetools import LRUCache
 
+from quickturn.audio.input import AudioInput
 from quickturn.audio.samples import Samples, silence
 from quickturn.conversation.events import (
-    Event,
+    Emit,
     FillerStarted,
     ReplyAudio,
     ReplyPaused,
     ReplyResumed,
     ReplyVisemes,
 )
-from quickturn.conversation.line import Line
 from quickturn.conversation.options import Replying
 from quickturn.models.registry import ModelRegistry
 from quickturn.models.voice import Voice
@@ -34,100 +38,13 @@ from quickturn.tts.synthesiser import Synthesiser, Timeline
 from quickturn.tts.visemes import Viseme
 
 PACKET_S = 0.02
+TIMER_SLACK_S = 0.002  # timers are only good to a millisecond or two
 FADE_S = 0.005  # a wave that is cut anywhere clicks
-
-
-class Playback:
-    """Its times are for a client that plays each chunk as soon as it can."""
-
-    def __init__(self, line: Line, sample_rate: int, emit: Callable[[Event], None]) -> None:
-        self.duration_s = 0.0
-        self._line, self._sample_rate, self._emit = line, sample_rate, emit
-        self._unsent: deque[ReplyVisemes | Samples] = deque()
-        self._sent_s = 0.0
-        self._drained_s = 0.0  # when everything sent will have been played
-        self._paused = False
-        self._timer: asyncio.TimerHandle | None = None
-        self._empty = asyncio.Event()
-        self._empty.set()
-
-    @property
-    def played_s(self) -> float:
-        return max(self._sent_s - self._ahead_s, 0)
-
-    @property
-    def unplayed_s(self) -> float:
-        return self.duration_s - self.played_s if self._unsent else self._ahead_s
-
-    def add(self, samples: Samples, visemes: tuple[Viseme, ...] = ()) -> None:
-        self._unsent += [ReplyVisemes(visemes), samples] if visemes else [samples]
-        self.duration_s += len(samples) / self._sample_rate
-        self._empty.clear()
-        self._send_due()
-
-    async def sent(self) -> None:
-        await self._empty.wait()
-
-    def pause(self) -> None:
-        if not self._paused:
-            self._fade(1, 0)
-            self._paused = True
-            self._emit(ReplyPaused())
-
-    def resume(self) -> None:
-        if self._paused:
-            self._paused = False
-            self._emit(ReplyResumed())
-            self._fade(0, 1)
-            self._send_due()
-
-    def stop(self) -> None:
-        self._unsent.clear()
-        if self._ahead_s:
-            self._line.echo.stop()
-        self._send_due()
-
-    @property
-    def _ahead_s(self) -> float:
-        return max(self._drained_s - time.monotonic(), 0)
-
-    def _send_due(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        while self._unsent and not self._paused:
-            room_s = self._line.lead_s - self._ahead_s
-            if room_s < PACKET_S - 0.002:  # timers are only good to a millisecond or two
-                loop = asyncio.get_running_loop()
-                self._timer = loop.call_later(PACKET_S - room_s, self._send_due)
-                return
-            self._send(self._take(room_s))
-        if not self._unsent:
-            self._empty.set()
-
-    def _fade(self, start: float, end: float) -> None:
-        if self._unsent and self._sent_s:
-            samples = self._take(FADE_S)
-            self._send(samples * np.linspace(start, end, len(samples), dtype=np.float32))
-
-    def _take(self, seconds: float) -> Samples:
-        while isinstance(samples := self._unsent.popleft(), ReplyVisemes):
-            self._emit(samples)
-        count = len(samples) if math.isinf(seconds) else round(seconds * self._sample_rate)
-        if count < len(samples):
-            self._unsent.appendleft(samples[count:])
-        return samples[:count]
-
-    def _send(self, samples: Samples) -> None:
-        seconds = len(samples) / self._sample_rate
-        self._sent_s += seconds
-        self._drained_s = max(self._drained_s, time.monotonic()) + seconds
-        self._emit(ReplyAudio(samples))
-        self._line.play(samples, self._sample_rate)
-
+MAX_UNPLAYED_S = 60  # bounds the audio that a rambling model can pile up
+MAX_CACHED_SAMPLES = 4_000_000  # 16 MB, or nearly three minutes at 24 kHz
 
 # The answer waits for a filler to end, so a wait shorter than the shortest is left silent.
 LATE_S = 0.6
-
 # None of them agrees, refuses or promises, since the answer is not known yet.
 BUILT_IN_FILLERS = {
     "en": ("Let's see.", "One moment.", "Just a second.", "Let me check."),
@@ -140,18 +57,144 @@ BUILT_IN_FILLERS = {
     "ru": ("Секунду.", "Минутку.", "Сейчас посмотрю."),
 }
 
+_CacheKey: TypeAlias = tuple[str, str | None, str | None, float, int]
 
-class Filler(Protocol):
+
+@dataclass
+class AudioOutput:
+    """The way to the caller's loudspeaker, which all the replies of a conversation share."""
+
+    microphone: AudioInput  # which may hear the loudspeaker
+    pausable_lead_s: float
+    allows_barge_in: bool = True
+
     @property
-    def text(self) -> str: ...
+    def lead_s(self) -> float:
+        """How far audio may be sent ahead of its playback.
+
+        What has been sent cannot be paused, so the lead is short if the caller can interrupt.
+        """
+        can_interrupt = self.allows_barge_in and self.microphone.heard_samples > 0
+        return self.pausable_lead_s if can_interrupt else math.inf
+
+
+class Playback:
+    """Sends one reply's audio just ahead of its playback, so that it can pause at any moment.
+
+    Its times are for a client that plays each chunk as soon as it can.
+    """
+
+    def __init__(self, output: AudioOutput, sample_rate: int, emit: Emit) -> None:
+        self.duration_s = 0.0  # of all the audio that has been added
+        self._output = output
+        self._sample_rate = sample_rate
+        self._emit = emit
+        self._unsent: deque[ReplyVisemes | Samples] = deque()
+        self._sent_s = 0.0
+        self._drained_at_s = 0.0  # when everything sent will have been played
+        self._paused = False
+        self._send_timer: asyncio.TimerHandle | None = None
+        self._all_sent = asyncio.Event()
+        self._all_sent.set()
+
     @property
-    def duration_s(self) -> float: ...
+    def played_s(self) -> float:
+        """How much the caller has heard."""
+        return max(self._sent_s - self._buffered_s, 0)
+
+    @property
+    def unplayed_s(self) -> float:
+        """How much the caller has yet to hear, whether it has been sent or not."""
+        return self.duration_s - self.played_s if self._unsent else self._buffered_s
+
+    def add(self, samples: Samples, visemes: tuple[Viseme, ...] = ()) -> None:
+        """Queue audio, after the mouth shapes that go with it."""
+        if visemes:
+            self._unsent.append(ReplyVisemes(visemes))
+        self._unsent.append(samples)
+        self.duration_s += len(samples) / self._sample_rate
+        self._all_sent.clear()
+        self._send_due()
+
+    async def wait_until_sent(self) -> None:
+        await self._all_sent.wait()
+
+    def pause(self) -> None:
+        """Fade out, and send nothing more until `resume`."""
+        if not self._paused:
+            self._send_fade(1, 0)
+            self._paused = True
+            self._emit(ReplyPaused())
+
+    def resume(self) -> None:
+        """Fade in and go on, if it is paused."""
+        if self._paused:
+            self._paused = False
+            self._emit(ReplyResumed())
+            self._send_fade(0, 1)
+            self._send_due()
+
+    def stop(self) -> None:
+        """Drop the rest of the audio."""
+        self._unsent.clear()
+        if self._buffered_s:
+            self._output.microphone.note_playback_stopped()
+        self._send_due()
+
+    @property
+    def _buffered_s(self) -> float:
+        """How much the client has been sent and has not played yet."""
+        return max(self._drained_at_s - time.monotonic(), 0)
+
+    def _send_due(self) -> None:
+        """Send as much as the lead allows, and set a timer for the next packet."""
+        if self._send_timer:
+            self._send_timer.cancel()
+        while self._unsent and not self._paused:
+            room_s = self._output.lead_s - self._buffered_s
+            if room_s < PACKET_S - TIMER_SLACK_S:
+                loop = asyncio.get_running_loop()
+                self._send_timer = loop.call_later(PACKET_S - room_s, self._send_due)
+                return
+            self._send(self._take(room_s))
+        if not self._unsent:
+            self._all_sent.set()
+
+    def _send_fade(self, from_gain: float, to_gain: float) -> None:
+        if self._unsent and self._sent_s:
+            samples = self._take(FADE_S)
+            self._send(samples * np.linspace(from_gain, to_gain, len(samples), dtype=np.float32))
+
+    def _take(self, seconds: float) -> Samples:
+        """Take at most this much audio from the queue, and emit the mouth shapes before it."""
+        chunk = self._unsent.popleft()
+        while isinstance(chunk, ReplyVisemes):
+            self._emit(chunk)
+            chunk = self._unsent.popleft()
+        count = len(chunk) if math.isinf(seconds) else round(seconds * self._sample_rate)
+        if count < len(chunk):
+            self._unsent.appendleft(chunk[count:])
+        return chunk[:count]
+
+    def _send(self, samples: Samples) -> None:
+        seconds = len(samples) / self._sample_rate
+        self._sent_s += seconds
+        self._drained_at_s = max(self._drained_at_s, time.monotonic()) + seconds
+        self._emit(ReplyAudio(samples))
+        self._output.microphone.note_played(samples, self._sample_rate)
 
 
-F = TypeVar("F", bound=Filler)
+@dataclass(frozen=True)
+class CachedSpeech:
+    """A fixed phrase with its audio."""
+
+    text: str
+    samples: Samples
+    duration_s: float
+    timeline: Timeline
 
 
-class Delays:
+class AnswerDelays:
     """How long recent answers took from their start to their first sound, tools aside."""
 
     def __init__(self) -> None:
@@ -165,215 +208,245 @@ class Delays:
         self._recent_s.append(max(seconds, 0))
 
 
-class FillerPicker:
-    def __init__(self) -> None:
-        self._used: deque[str] = deque(maxlen=32)
-
-    def pick(self, fillers: Sequence[F], wait_s: float | None) -> F | None:
-        """Of those that fit the wait, the one unused for longest; else the shortest."""
-        if wait_s is not None and wait_s < LATE_S:
-            return None
-        used = list(self._used)
-        fresh = sorted((f for f in fillers if [f.text] != used[-1:]), key=lambda f: f.duration_s)
-        fitting = [filler for filler in fresh if filler.duration_s <= (wait_s or 0)] or fresh[:1]
-        last_use = {text: index for index, text in enumerate(used)}
-        filler = min(fitting, key=lambda f: last_use.get(f.text, -1), default=None)
-        if filler:
-            self._used.append(filler.text)
-        return filler
-
-
-MAX_SAMPLES = 4_000_000  # 16 MB, or nearly three minutes at 24 kHz
-_Key: TypeAlias = tuple[str, str | None, str | None, float, int]
-
-
-@dataclass(frozen=True)
-class CachedSpeech:
-    text: str
-    samples: Samples
-    duration_s: float
-    timeline: Timeline
-
-
 class SpeechCache:
-    """One serves all of an engine's conversations."""
+    """Fillers, greetings and other fixed phrases, synthesised before any caller needs them.
+
+    One serves all of an engine's conversations.
+    """
 
     def __init__(self, models: ModelRegistry) -> None:
-        self.delays = Delays()
+        self.delays = AnswerDelays()
         self._models = models
-        self._phrases: LRUCache[_Key, CachedSpeech] = LRUCache(
-            MAX_SAMPLES, lambda p: len(p.samples) + 1
+        self._phrases: LRUCache[_CacheKey, CachedSpeech] = LRUCache(
+            MAX_CACHED_SAMPLES, getsizeof=lambda phrase: len(phrase.samples) + 1
         )
+        # The language of the voice that each choice of voice and language leads to.
         self._languages: LRUCache[tuple[str | None, str | None], str] = LRUCache(256)
 
     async def voice(self, options: Replying) -> Voice:
-        wanted = options.language and not options.voice
-        own = await self._models.voice_for(str(options.language)) if wanted else None
-        return own or await self._models.voice(options.voice)
+        """Return the voice that the options name, or else their language's, or the default."""
+        if options.language and not options.voice:
+            voice = await self._models.voice_for(options.language)
+            if voice:
+                return voice
+        return await self._models.voice(options.voice)
 
-    async def speaker(
+    async def synthesiser(
         self, options: Replying, trace: Trace | None = None, urgency: Urgency | None = None
     ) -> Synthesiser:
-        models, voice = self._models, await self.voice(options)
+        """Return a new synthesiser that speaks as the options ask."""
+        voice = await self.voice(options)
+        second_voice = None if options.voice else await self._models.second_voice(voice)
         return Synthesiser(
-            *(voice, models.scheduler, options.speed, options.sample_rate, trace),
-            second_voice=None if options.voice else await models.second_voice(voice),
+            voice,
+            self._models.scheduler,
+            options.speed,
+            options.sample_rate,
+            trace,
+            second_voice=second_voice,
             urgency=urgency,
         )
 
     async def record(self, options: Replying, *others: str) -> None:
-        """Synthesise what a conversation with these options may need, unless that is done."""
+        """Synthesise the greeting, the fillers and any other phrases that are not cached yet."""
         if not options.spoken:
             return
-        self._languages[options.voice, options.language] = (await self.voice(options)).language
-        for text in filter(None, [options.greeting, *self._filler_texts(options), *others]):
-            if self.recorded(text, options):
-                continue
-            speaker = await self.speaker(options, urgency=Urgency.AHEAD)
-            speaker.write(text)
-            speaker.finish()
-            samples = np.concatenate([silence(0), *[chunk async for chunk in speaker.audio()]])
-            if 0 < len(samples) < MAX_SAMPLES // 4:
-                phrase = CachedSpeech(
-                    text, samples, len(samples) / options.sample_rate, speaker.timeline
-                )
-                self._phrases[_key(text, options)] = phrase
+        voice = await self.voice(options)
+        self._languages[options.voice, options.language] = voice.language
+        for text in (options.greeting, *self._filler_texts(options), *others):
+            if text and not self.find(text, options):
+                await self._record(text, options)
 
-    def recorded(self, text: str, options: Replying) -> CachedSpeech | None:
-        return self._phrases.get(_key(text, options))
+    def find(self, text: str, options: Replying) -> CachedSpeech | None:
+        """Return a phrase, if it is cached in the voice, speed and rate of these options."""
+        return self._phrases.get(_cache_key(text, options))
 
     def fillers(self, options: Replying) -> list[CachedSpeech]:
-        phrases = (self.recorded(text, options) for text in self._filler_texts(options))
+        """Return the fillers that are ready to play."""
+        phrases = [self.find(text, options) for text in self._filler_texts(options)]
         return [phrase for phrase in phrases if phrase]
 
+    async def _record(self, text: str, options: Replying) -> None:
+        synthesiser = await self.synthesiser(options, urgency=Urgency.AHEAD)
+        synthesiser.write(text)
+        synthesiser.finish()
+        chunks = [chunk async for chunk in synthesiser.audio()]
+        samples = np.concatenate([silence(0), *chunks])
+        if 0 < len(samples) < MAX_CACHED_SAMPLES // 4:
+            duration_s = len(samples) / options.sample_rate
+            phrase = CachedSpeech(text, samples, duration_s, synthesiser.timeline)
+            self._phrases[_cache_key(text, options)] = phrase
+
     def _filler_texts(self, options: Replying) -> tuple[str, ...]:
-        built_in = BUILT_IN_FILLERS.get(
-            self._languages.get((options.voice, options.language), ""), ()
-        )
-        return built_in if options.fillers is None else options.fillers
+        if options.fillers is not None:
+            return options.fillers
+        language = self._languages.get((options.voice, options.language), "")
+        return BUILT_IN_FILLERS.get(language, ())
 
 
-def _key(text: str, options: Replying) -> _Key:
+def _cache_key(text: str, options: Replying) -> _CacheKey:
     return text, options.voice, options.language, options.speed, options.sample_rate
 
 
-MAX_LEAD_S = 60  # bounds the audio that a rambling model can pile up
+class FillerPicker:
+    """Chooses the fillers of one conversation, and never the same one twice running."""
+
+    def __init__(self) -> None:
+        self._used: deque[str] = deque(maxlen=32)
+
+    def pick(self, fillers: Sequence[CachedSpeech], wait_s: float | None) -> CachedSpeech | None:
+        """Of the fillers that fit the wait, return the one unused for longest, else the shortest.
+
+        A wait of None means that the answer is overdue.
+        """
+        if wait_s is not None and wait_s < LATE_S:
+            return None
+        last_text = self._used[-1] if self._used else None
+        candidates = [filler for filler in fillers if filler.text != last_text]
+        if not candidates:
+            return None
+        candidates.sort(key=lambda filler: filler.duration_s)
+        fitting = [filler for filler in candidates if filler.duration_s <= (wait_s or 0)]
+        last_use = {text: index for index, text in enumerate(self._used)}
+        chosen = min(fitting or candidates[:1], key=lambda filler: last_use.get(filler.text, -1))
+        self._used.append(chosen.text)
+        return chosen
 
 
-@dataclass
-class Mouth:
-    """What the replies of one conversation share."""
+@dataclass(frozen=True)
+class AssistantVoice:
+    """What the spoken replies of one local conversation share."""
 
-    phrases: SpeechCache
-    line: Line
-    choice: FillerPicker = field(default_factory=FillerPicker)
+    cache: SpeechCache
+    output: AudioOutput
+    fillers: FillerPicker = field(default_factory=FillerPicker)
 
 
-class Voicing(Playback):
+class SpeechPlayback(Playback):
+    """The playback of a local reply: a filler if it is late, then its words as synthesised."""
+
     def __init__(
         self,
-        mouth: Mouth,
+        voice: AssistantVoice,
         options: Replying,
         trace: Trace,
-        emit: Callable[[Event], None],
-        gate: Callable[[Callable[[], None]], Awaitable[None]],
+        emit: Emit,
+        deliver: Callable[[Callable[[], None]], Awaitable[None]],
     ) -> None:
-        """`gate` is given each sending of the answer's sound, to do when the reply is released."""
-        super().__init__(mouth.line, options.sample_rate, emit)
-        self.timeline: Timeline | None = None
-        self.filled_s: float | None = None  # when a filler started
-        self._mouth, self._options, self._trace, self._gate = mouth, options, trace, gate
-        self._speaker: Synthesiser | None = None
-        self._written = False
-        self._opening_s = 0.0  # of the filler
+        """Each piece of the answer is queued through `deliver`, which holds a draft back."""
+        super().__init__(voice.output, options.sample_rate, emit)
+        self.timeline: Timeline | None = None  # of the answer's words
+        self.filler_started_s: float | None = None
+        self._cache = voice.cache
+        self._fillers = voice.fillers
+        self._options = options
+        self._trace = trace
+        self._deliver = deliver
+        self._synthesiser: Synthesiser | None = None
+        self._has_text = False
         self._started_s = time.monotonic()
-        self._expected_s = self._started_s + mouth.phrases.delays.usual_s
-        self._extra_s = 0.0
-        self._covering: asyncio.TimerHandle | None = None
-        self._fillable = options.spoken
+        self._answer_due_s = self._started_s + self._cache.delays.usual_s
+        self._excused_s = 0.0
+        self._may_play_filler = options.spoken
+        self._filler_timer: asyncio.TimerHandle | None = None
+        self._filler_length_s = 0.0
 
     @property
-    def answered_s(self) -> float:
-        """How much has been played, but for a filler."""
-        return max(self.played_s - self._opening_s, 0)
+    def answer_played_s(self) -> float:
+        """How much has been played, not counting a filler."""
+        return max(self.played_s - self._filler_length_s, 0)
 
     @asynccontextmanager
-    async def speaking(self) -> AsyncIterator[None]:
-        """`write` inside it. It ends when everything written has been synthesised."""
+    async def synthesising(self) -> AsyncIterator[None]:
+        """Speak what is written inside the block, which ends when all of that is synthesised."""
         if not self._options.spoken:
             yield
             return
         try:
-            self._speaker = speaker = await self._mouth.phrases.speaker(self._options, self._trace)
-            self.timeline = speaker.timeline
+            synthesiser = await self._cache.synthesiser(self._options, self._trace)
+            self._synthesiser = synthesiser
+            self.timeline = synthesiser.timeline
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._speak(speaker))
+                group.create_task(self._play_answer(synthesiser))
                 yield
-                speaker.finish()
+                synthesiser.finish()
         finally:
-            self._stop_covering()
+            self._rule_out_filler()
 
     async def write(self, text: str, *, fixed: bool = False) -> None:
-        """Nothing follows a fixed phrase."""
-        assert self._speaker
-        opens, self._written = not self._written, True
-        if fixed and opens and (phrase := self._mouth.phrases.recorded(text, self._options)):
+        """Speak more text. A `fixed` phrase ends the reply, and comes from the cache if it can."""
+        assert self._synthesiser
+        is_whole_reply = fixed and not self._has_text
+        self._has_text = True
+        phrase = self._cache.find(text, self._options) if is_whole_reply else None
+        if phrase:
             self.timeline = copy(phrase.timeline)
-            self._stop_covering()
-            await self._gate(partial(self._add_answer, phrase.samples))
+            self._rule_out_filler()
+            await self._deliver(partial(self._add_answer, phrase.samples))
         else:
-            self._speaker.write(text)
+            self._synthesiser.write(text)
 
-    def expect(self, seconds: float) -> None:
-        """Something, such as a tool, is about to hold the answer up for this long."""
-        self._expected_s = time.monotonic() + seconds + self._mouth.phrases.delays.usual_s
-        if self._covering:
-            self._cover(self._expected_s - time.monotonic())
+    def start_filler_timer(self) -> None:
+        """Play a filler now if the answer is expected to be late, or later if it proves to be.
 
-    def excuse(self, seconds: float) -> None:
-        """This much of the delay says nothing about the next answer's."""
-        self._extra_s += seconds
+        Call it when the turn is over and the answer is not ready.
+        """
+        if self._may_play_filler:
+            loop = asyncio.get_running_loop()
+            self._filler_timer = loop.call_later(LATE_S, self._play_filler, None)
+            self._play_filler(self._answer_due_s - time.monotonic())
 
-    def cover_wait(self) -> None:
-        """The turn is over and the answer is not ready."""
-        if self._fillable:
-            self._covering = asyncio.get_running_loop().call_later(LATE_S, self._cover, None)
-            self._cover(self._expected_s - time.monotonic())
+    def expect_delay(self, seconds: float) -> None:
+        """Note that something, such as a tool, is about to hold the answer up for this long."""
+        self._answer_due_s = time.monotonic() + seconds + self._cache.delays.usual_s
+        if self._filler_timer:
+            self._play_filler(self._answer_due_s - time.monotonic())
+
+    def excuse_delay(self, seconds: float) -> None:
+        """Leave a wait that was not for the models out of the estimate for later answers."""
+        self._excused_s += seconds
 
     def stop(self) -> None:
-        self._stop_covering()
+        self._rule_out_filler()
         super().stop()
 
-    def _cover(self, wait_s: float | None) -> None:
-        """A wait of None has outlasted its prediction."""
-        fillers = self._mouth.phrases.fillers(self._options)
-        if self._fillable and (filler := self._mouth.choice.pick(fillers, wait_s)):
-            self._stop_covering()
-            self.filled_s, self._opening_s = time.monotonic(), filler.duration_s
+    @property
+    def _has_answer_audio(self) -> bool:
+        return self.duration_s != self._filler_length_s
+
+    def _play_filler(self, wait_s: float | None) -> None:
+        """Play a filler that fits the expected wait or, with None, any one: the answer is late."""
+        if not self._may_play_filler:
+            return
+        filler = self._fillers.pick(self._cache.fillers(self._options), wait_s)
+        if filler:
+            self._rule_out_filler()
+            self.filler_started_s = time.monotonic()
+            self._filler_length_s = filler.duration_s
             self._emit(FillerStarted(filler.text, filler.duration_s * 1000))
             self.add(filler.samples, filler.timeline.visemes(0, filler.duration_s))
 
-    def _stop_covering(self) -> None:
-        self._fillable = False
-        if self._covering:
-            self._covering.cancel()
+    def _rule_out_filler(self) -> None:
+        self._may_play_filler = False
+        if self._filler_timer:
+            self._filler_timer.cancel()
 
-    async def _speak(self, speaker: Synthesiser) -> None:
-        async with aclosing(speaker.audio()) as stream:
+    async def _play_answer(self, synthesiser: Synthesiser) -> None:
+        async with aclosing(synthesiser.audio()) as stream:
             async for samples in stream:
-                if self.duration_s == self._opening_s:
-                    self._stop_covering()
+                if not self._has_answer_audio:
+                    self._rule_out_filler()
                     waited_s = time.monotonic() - self._started_s
-                    self._mouth.phrases.delays.note(waited_s - self._extra_s)
-                await self._gate(partial(self._add_answer, samples))
-                while self.unplayed_s > MAX_LEAD_S:  # noqa: ASYNC110 (it falls with the clock)
-                    await asyncio.sleep(self.unplayed_s - MAX_LEAD_S)
+                    self._cache.delays.note(waited_s - self._excused_s)
+                await self._deliver(partial(self._add_answer, samples))
+                while self.unplayed_s > MAX_UNPLAYED_S:  # noqa: ASYNC110 (it falls with the clock)
+                    await asyncio.sleep(self.unplayed_s - MAX_UNPLAYED_S)
 
     def _add_answer(self, samples: Samples) -> None:
         assert self.timeline
-        if self.duration_s == self._opening_s:
-            self.timeline.skip(-self._opening_s)
-        end_s = self.duration_s + len(samples) / self._options.sample_rate
+        if not self._has_answer_audio:
+            self.timeline.skip(-self._filler_length_s)  # the words start after the filler
+        end_s = self.duration_s + len(samples) / self._sample_rate
         with self._trace.span("lip_sync"):
             visemes = self.timeline.visemes(self.duration_s, end_s)
         self.add(samples, visemes)

@@ -1,110 +1,288 @@
-"""One reply, written and spoken as a draft. Nothing of it leaves before `release`."""
+"""Replies: how one is started, stopped and recorded, and how the local models write one.
+
+A local reply starts as a draft, during a pause that may not be the end of the turn. Nothing of it
+leaves until it is released. If the caller goes on instead, the draft is cancelled without a trace.
+"""
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, aclosing, nullcontext
-from typing import TypeAlias
+from dataclasses import replace
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
-from quickturn.conversation.events import Event, ReplyText, TurnTimed
+from quickturn.conversation.events import (
+    Emit,
+    Event,
+    FunctionCalled,
+    Item,
+    ItemTruncated,
+    ReplyEnded,
+    ReplyStarted,
+    ReplyText,
+    TurnTimed,
+)
+from quickturn.conversation.history import History, LocalHistory, new_id
 from quickturn.conversation.options import Replying
-from quickturn.conversation.playback import Mouth, Voicing
-from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, Tools
-from quickturn.runtime.errors import QuickturnError
+from quickturn.conversation.playback import AssistantVoice, Playback, SpeechPlayback
+from quickturn.conversation.turn_detection import ReplyPosition
+from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message
+from quickturn.runtime.context import set_trace
+from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Stage, Trace
 from quickturn.runtime.tasks import explained
+from quickturn.text.sentences import QUESTION_MARKS, is_question
 
-# Until this much sound is in hand, its words go before other callers' text.
+# Until this much sound is in hand, a reply's words go before other callers' text.
 SAFE_LEAD_S = 1.0
 # Until this much is written beyond what has been heard, they are as urgent as the first ones.
-SAFE_WORDS_S, FASTEST_CHARACTERS_PER_S = 1.5, 20
+SAFE_WORDS_S = 1.5
+FASTEST_CHARACTERS_PER_S = 20
 OPENING_CHARACTERS = 160  # of a written reply, for which a client's own voice may be waiting
 
-Author: TypeAlias = Callable[["Reply"], Awaitable[Finish]]
+# A user who speaks before this much of the reply has played was not answering it.
+FALSE_START_S = 0.7
+# A "yes" from this long before a question's end to this long after it is its answer.
+EARLY_ANSWER_S = 0.8
+LATE_ANSWER_S = 1.5
+
+StopCause: TypeAlias = Literal["barge_in", "cancelled"]
 
 
-class Reply:
-    def __init__(
-        self,
-        chat: ChatModel,
-        mouth: Mouth,
-        author: Author,
-        options: Replying,
-        trace: Trace,
-    ) -> None:
-        """`author` gives it its words, through `say`, `write` and `generate`."""
+class Reply(ABC):
+    """One answer of the assistant's, from either backend. Its events wait until it is released."""
+
+    playback: Playback
+    task: asyncio.Task[None]  # ends when all of the reply has been sent
+
+    def __init__(self, options: Replying, trace: Trace) -> None:
+        self.item = Item(new_id("item"), "assistant", "", options.spoken, "in_progress")
         self.options = options
-        self.text = self.item_id = ""
-        self.acted = False  # it has had a side effect, so its turn cannot be taken back
-        self.waits_to_act = False  # until the turn is over for good
-        self.cancelled = False
+        self.trace = trace
+        self.tools = NO_TOOLS  # those that its model is offered
         self.finish: Finish | None = None
         self.error: QuickturnError | None = None
-        self.sound = Voicing(
-            mouth, options, trace, lambda event: self._emit(event), self._answering
-        )
-        self._chat, self._trace = chat, trace
-        self._held: list[Event] = []
-        self._emit: Callable[[Event], None] = self._held.append
-        self._released = asyncio.Event()
-        self._on_release: list[Callable[[], None]] = []
-        self._ready = False  # its first output exists
+        self.cancelled = False
         self._waited_since_s = 0.0
-        self._writing = ExitStack()
-        self._writing.enter_context(trace.span("model"))
-        self.made = asyncio.create_task(self._make(author))  # all of it is written and synthesised
-        self.task = asyncio.create_task(self._run())  # and sent
-
-    def release(self, item_id: str, emit: Callable[[Event], None], waited_since_s: float) -> None:
-        self.item_id, self._emit, self._waited_since_s = item_id, emit, waited_since_s
-        for deed in self._on_release:
-            deed()
-        for event in self._held:
-            emit(event)
-        self._released.set()
-        if not (self._ready or self.made.done()):
-            self.sound.cover_wait()
-
-    def on_release(self, deed: Callable[[], None]) -> None:
-        """Do this at the gate, and never for a draft that is dropped."""
-        if self._released.is_set():
-            deed()
-        else:
-            self._on_release.append(deed)
+        self._held_events: list[Event] = []
+        self._sink: Emit = self._held_events.append
+        self._release_callbacks: list[Callable[[], None]] = []
+        self._released = asyncio.Event()
 
     @property
     def is_draft(self) -> bool:
         return not self._released.is_set()
 
-    async def released(self) -> None:
+    @property
+    def is_whole(self) -> bool:
+        """Whether it was written to its end, with no error and within its limit of tokens."""
+        return self.finish is not None and self.finish.reason == "stop" and not self.error
+
+    def release(self, emit: Emit, waited_since_s: float) -> None:
+        """Let the reply out, starting with whatever it made as a draft."""
+        self._sink = emit
+        self._waited_since_s = waited_since_s
+        for callback in self._release_callbacks:
+            callback()
+        for event in self._held_events:
+            emit(event)
+        self._released.set()
+
+    def on_release(self, callback: Callable[[], None]) -> None:
+        """Call this when the reply is released, and never for a draft that is dropped."""
+        if self.is_draft:
+            self._release_callbacks.append(callback)
+        else:
+            callback()
+
+    async def wait_until_released(self) -> None:
         await self._released.wait()
 
-    async def played(self) -> None:
+    async def wait_until_played(self) -> None:
+        """Wait until the caller has heard all of it, or it is stopped."""
         await asyncio.wait([self.task])
-        await asyncio.sleep(0 if self.cancelled else self.sound.unplayed_s)
-
-    async def wait(self, other: Awaitable[object], stage: Stage | None = None) -> None:
-        """Wait for something that is not the model's work."""
-        started_s = time.monotonic()
-        self._writing.close()
-        with self._trace.span(stage) if stage else nullcontext():
-            await other
-        self.sound.excuse(time.monotonic() - started_s)
-        if not self._ready:
-            self._writing.enter_context(self._trace.span("model"))
+        await asyncio.sleep(0 if self.cancelled else self.playback.unplayed_s)
 
     def cancel(self) -> None:
+        """Stop its work and its sound. It emits nothing more."""
         self.cancelled = True
-        self._emit = lambda _: None
-        self._writing.close()
-        self.sound.stop()
-        self.made.cancel()
+        self._sink = lambda _: None
+        self.playback.stop()
         self.task.cancel()
 
-    async def generate(self, messages: Sequence[Message], tools: Tools = NO_TOOLS) -> Finish:
+    @abstractmethod
+    async def generate(self) -> Finish:
+        """Have the model write, until it has finished or has called tools."""
+
+    @abstractmethod
+    async def say(self, text: str) -> Finish:
+        """End the reply with exactly these words."""
+
+    @abstractmethod
+    def add_to_history(self, item: Item) -> str | None:
+        """Add its item, or one of its calls, and return the id of the item before it."""
+
+    @abstractmethod
+    def complete(self) -> None:
+        """Bring its item up to date, now that all of it has been sent."""
+
+    @abstractmethod
+    def interrupt(self, played_s: float) -> None:
+        """Cancel it, and keep only the words of its first `played_s` seconds in its item."""
+
+    @abstractmethod
+    def abandon(self, played_s: float) -> None:
+        """Stop it for a client that is about to truncate its item at `played_s`, or delete it."""
+
+    def _emit(self, event: Event) -> None:
+        self._sink(event)
+
+
+ReplyT = TypeVar("ReplyT", bound=Reply)
+
+
+class Responder(Generic[ReplyT]):
+    """Runs a conversation's replies one at a time, and tells the client how each ends."""
+
+    def __init__(self, history: History[Any], emit: Emit, on_end: Callable[[], None]) -> None:
+        self.latest: ReplyT | None = None  # until it is stopped
+        self.is_active = False  # the latest reply is still being made or sent
+        self.has_replied = False
+        self._history = history
+        self._emit = emit
+        self._on_end = on_end
+
+    @property
+    def is_audible(self) -> bool:
+        """Whether the latest reply is active, or the client is still playing it."""
+        return self.is_active or (self.latest is not None and self.latest.playback.unplayed_s > 0)
+
+    def check_idle(self) -> None:
+        """Raise `InputError` if another reply cannot start now."""
+        if self.is_active:
+            raise InputError(
+                "A reply is already in progress.", code="conversation_already_has_active_response"
+            )
+
+    def start(self, reply: ReplyT, tag: object, trace: Trace, waited_since_s: float) -> None:
+        """Announce a reply, add it to the history and release it. Call `check_idle` first."""
+        previous_id = reply.add_to_history(reply.item)
+        self._emit(ReplyStarted(reply.item, previous_id, reply.options, tag, trace, waited_since_s))
+        self.latest = reply
+        self.is_active = True
+        self.has_replied = True
+        reply.release(self._emit, waited_since_s)
+        reply.task.add_done_callback(lambda _: self._finish(reply))
+
+    def stop(self, cause: StopCause) -> None:
+        """Stop the latest reply, and keep only as much of it as has been played."""
+        reply = self.latest
+        if not (reply and self.is_audible):
+            return
+        self.latest = None
+        played_s = reply.playback.played_s
+        reply.interrupt(played_s)
+        if self.is_active:
+            self._end(ReplyEnded(reply.item, cause))
+        elif reply.item.id in self._history:
+            self._emit(ItemTruncated(reply.item, round(played_s * 1000)))
+
+    def abandon(self, item_id: str, played_s: float) -> None:
+        """Stop the latest reply if this is its item, which the client is truncating or deleting."""
+        reply = self.latest
+        if not (reply and reply.item.id == item_id):
+            return
+        self.latest = None
+        reply.abandon(played_s)
+        if self.is_active:
+            self._end(ReplyEnded(reply.item, "cancelled"))
+
+    def _finish(self, reply: ReplyT) -> None:
+        """Report a reply whose task has ended, with any calls to the client's tools."""
+        if reply is not self.latest:  # it was stopped, and that has been reported
+            return
+        reply.complete()
+        outcome: Literal["completed", "max_tokens", "failed"]
+        if reply.finish and reply.is_whole:
+            outcome = "completed"
+            for call in reply.finish.calls:
+                item = Item(new_id("item"), "assistant", "", call=call)
+                self._emit(FunctionCalled(item, reply.add_to_history(item)))
+        elif reply.error:
+            outcome = "failed"
+        else:
+            outcome = "max_tokens"
+        self._end(ReplyEnded(reply.item, outcome, reply.finish, reply.error))
+
+    def _end(self, ended: ReplyEnded) -> None:
+        self.is_active = False
+        self._on_end()
+        self._emit(ended)
+
+
+class LocalReply(Reply):
+    """A reply that our own chat model writes and our own voice speaks. It starts as a draft."""
+
+    playback: SpeechPlayback
+
+    def __init__(
+        self,
+        chat: ChatModel,
+        history: LocalHistory,
+        voice: AssistantVoice,
+        options: Replying,
+        trace: Trace,
+        prompt: Sequence[Message],
+        author: Callable[["LocalReply"], Awaitable[Finish]],
+    ) -> None:
+        """Start work at once. `author` gives it its words, by `generate`, `write` and `say`."""
+        super().__init__(options, trace)
+        self.prompt = prompt
+        self.text = ""
+        self.has_acted = False  # it has had a side effect, so its turn cannot be taken back
+        self.waits_to_act = False  # until the turn is over for good
+        self.playback = SpeechPlayback(voice, options, trace, self._emit, self._deliver)
+        self._chat = chat
+        self._history = history
+        self._has_output = False  # its first audio or, if it is not spoken, its first text exists
+        self._model_span = ExitStack()
+        self._model_span.enter_context(trace.span("model"))
+        self.writing = asyncio.create_task(self._write_all(author))  # includes the synthesis
+        self.task = asyncio.create_task(self._send_all())
+
+    @property
+    def position(self) -> ReplyPosition:
+        """What the caller is hearing now, which decides whether a "yes" is a barge-in."""
+        timeline = self.playback.timeline
+        if not timeline:
+            return ReplyPosition.STATEMENT
+        played_s = self.playback.played_s
+        before = timeline.said(max(played_s - LATE_ANSWER_S, 0))
+        around = timeline.said(played_s + EARLY_ANSWER_S)[len(before) :]
+        if any(mark in around for mark in QUESTION_MARKS):
+            return ReplyPosition.END_OF_QUESTION
+        if is_question(timeline.sentence_at(played_s).rstrip()):
+            return ReplyPosition.QUESTION
+        return ReplyPosition.STATEMENT
+
+    @property
+    def has_asked_question(self) -> bool:
+        """Whether the caller has heard enough of a question to be answering it."""
+        if self.playback.answer_played_s < FALSE_START_S:
+            return False
+        return self.position is ReplyPosition.END_OF_QUESTION
+
+    @property
+    def is_retractable(self) -> bool:
+        """Whether it is spoken and has had no effect but its sound, so it can be taken back."""
+        has_called_client = self.finish is not None and bool(self.finish.calls)
+        return self.item.spoken and not (self.has_acted or has_called_client)
+
+    async def generate(self) -> Finish:
         finish = Finish("stop")
-        stream = self._chat.reply(messages, self.options.sampling, self._urgency, tools)
+        stream = self._chat.reply(self.prompt, self.options.sampling, self._urgency, self.tools)
         async with aclosing(stream):
             async for piece in stream:
                 if isinstance(piece, Finish):
@@ -114,56 +292,109 @@ class Reply:
         return finish
 
     async def say(self, text: str) -> Finish:
-        """End the reply with a fixed phrase."""
-        spaced = text if not self.text or self.text[-1].isspace() else f" {text}"
-        await self.write(spaced, fixed=True)
+        if self.text and not self.text[-1].isspace():
+            text = f" {text}"
+        await self.write(text, fixed=True)
         return Finish("stop")
 
     async def write(self, text: str, *, fixed: bool = False) -> None:
-        """A fixed phrase needs no synthesis if it was recorded ahead and opens the reply."""
+        """Add text to the reply. A `fixed` phrase may have been synthesised ahead."""
         if not text:
             return
         self.text += text
         if self.options.spoken:
             self._emit(ReplyText(text))
-            await self.sound.write(text, fixed=fixed)
+            await self.playback.write(text, fixed=fixed)
         else:
-            await self._answering(lambda: self._emit(ReplyText(text)))
+            await self._deliver(lambda: self._emit(ReplyText(text)))
 
-    async def _run(self) -> None:
-        await self.made
-        await self._released.wait()
-        await self.sound.sent()
+    async def wait_for(self, other: Awaitable[object], stage: Stage | None = None) -> None:
+        """Wait for something such as a tool, without counting that as the model's time."""
+        started_s = time.monotonic()
+        self._model_span.close()
+        with self.trace.span(stage) if stage else nullcontext():
+            await other
+        self.playback.excuse_delay(time.monotonic() - started_s)
+        if not self._has_output:
+            self._model_span.enter_context(self.trace.span("model"))
 
-    async def _make(self, author: Author) -> None:
-        self._trace.adopt()
+    def release(self, emit: Emit, waited_since_s: float) -> None:
+        super().release(emit, waited_since_s)
+        if not (self._has_output or self.writing.done()):
+            self.playback.start_filler_timer()
+
+    def cancel(self) -> None:
+        self._model_span.close()
+        self.writing.cancel()
+        super().cancel()
+
+    def add_to_history(self, item: Item) -> str | None:
+        return self._history.add(item)
+
+    def save_text(self) -> None:
+        """Put the text so far in the history, while the reply is still in progress."""
+        self._history.update(replace(self.item, text=self.text), self.playback.timeline)
+
+    def complete(self) -> None:
+        # After an error, the end of the text may never have been synthesised.
+        text = self._text_until(self.playback.duration_s) if self.error else self.text
+        self._close_item(text, "completed" if self.is_whole else "incomplete")
+
+    def interrupt(self, played_s: float) -> None:
+        self.cancel()
+        self._close_item(self._text_until(played_s), "incomplete")
+
+    def abandon(self, played_s: float) -> None:
+        # The history keeps the timeline, so the client's own cut can follow ours.
+        if self.item.status == "in_progress":
+            self.interrupt(self.playback.played_s)
+        else:
+            self.cancel()
+
+    async def _write_all(self, author: Callable[["LocalReply"], Awaitable[Finish]]) -> None:
+        set_trace(self.trace)
         try:
-            async with self.sound.speaking():
+            async with self.playback.synthesising():
                 self.finish = await author(self)
         except Exception as error:
             self.error = explained(error)
-        self._writing.close()
+        self._model_span.close()
 
-    async def _answering(self, send: Callable[[], None]) -> None:
-        """Send what the user is waiting for. The first of it stops at the gate."""
-        first, self._ready = not self._ready, True
-        self._writing.close()
-        await self._released.wait()
-        filler_s = self.sound.unplayed_s  # it is not cut short
+    async def _send_all(self) -> None:
+        await self.writing
+        await self.wait_until_released()
+        await self.playback.wait_until_sent()
+
+    async def _deliver(self, send: Callable[[], None]) -> None:
+        """Send a piece of the answer. A draft stops here until it is released."""
+        is_first = not self._has_output
+        self._has_output = True
+        self._model_span.close()
+        await self.wait_until_released()
+        filler_left_s = self.playback.unplayed_s  # a filler is not cut short
         send()
-        if first:
-            heard_s = time.monotonic() + filler_s
-            timing = self._trace.timing(self._waited_since_s, heard_s)
-            perceived_s = (self.sound.filled_s or heard_s) - self._waited_since_s
-            self._emit(TurnTimed(timing, perceived_s * 1000))
+        if is_first:
+            answer_heard_s = time.monotonic() + filler_left_s
+            first_sound_s = self.playback.filler_started_s or answer_heard_s
+            timing = self.trace.timing(self._waited_since_s, answer_heard_s)
+            self._emit(TurnTimed(timing, (first_sound_s - self._waited_since_s) * 1000))
 
     def _urgency(self) -> Urgency:
-        sound = self.sound
-        if not self._ready:
+        """How urgent the model's next token is: the less sound is in hand, the more."""
+        playback = self.playback
+        if not self._has_output:
             return Urgency.DRAFT if self.is_draft else Urgency.TURN
         if not self.options.spoken and len(self.text) < OPENING_CHARACTERS:
             return Urgency.CALL
-        if not sound.duration_s or sound.unplayed_s >= SAFE_LEAD_S:
+        if not playback.duration_s or playback.unplayed_s >= SAFE_LEAD_S:
             return Urgency.REQUEST
         written_s = len(self.text) / FASTEST_CHARACTERS_PER_S / self.options.speed
-        return Urgency.TURN if written_s - sound.answered_s < SAFE_WORDS_S else Urgency.CALL
+        return Urgency.TURN if written_s - playback.answer_played_s < SAFE_WORDS_S else Urgency.CALL
+
+    def _text_until(self, played_s: float) -> str:
+        timeline = self.playback.timeline
+        return timeline.said(played_s) if timeline else self.text
+
+    def _close_item(self, text: str, status: Literal["completed", "incomplete"]) -> None:
+        self.item = replace(self.item, text=text, status=status)
+        self._history.update(self.item, self.playback.timeline)

@@ -65,6 +65,6 @@ async def shown(engine, monkeypatch):
 
         return watched
 
-    for name in "reply", "read_ahead":
+    for name in "reply", "prefill":
         monkeypatch.setattr(chat, name, watching(getattr(chat, name)))
     return results

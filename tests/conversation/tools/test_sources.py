@@ -67,8 +67,8 @@ def test_a_mistake_is_named(make, cause):
 
 
 def test_prefetch_false_is_off_and_not_a_threshold_of_zero():
-    assert load_assistant({"prefetch": False}).threshold(Settings()) is None
-    assert Assistant().threshold(Settings.load(prefetch=False)) is None
+    assert load_assistant({"prefetch": False}).prefetch_threshold(Settings()) is None
+    assert Assistant().prefetch_threshold(Settings.load(prefetch=False)) is None
 
 
 def test_a_fault_in_an_assistants_file_is_given_with_its_line(tmp_path):

@@ -1,4 +1,4 @@
-"""The built-in tools."""
+"""The built-in tools: `transfer`, `hang_up`, and `Faq`, a lookup over a folder of documents."""
 
 import asyncio
 import re
@@ -10,118 +10,126 @@ from typing import Any
 from quickturn.conversation.events import HungUp, Transferred
 from quickturn.conversation.tools.embeddings import EXAMPLE_FLOOR, PASSAGE_FLOOR, TextEmbeddings
 from quickturn.conversation.tools.phrases import phrases_for
-from quickturn.conversation.tools.tool import Call, Opened, Say, Tool, listed
+from quickturn.conversation.tools.tool import Call, OpenedTools, Say, Tool, as_texts
 from quickturn.models.chat import ToolSpec
-from quickturn.runtime.errors import InputError, LimitError
+from quickturn.runtime.errors import InputError, LimitError, describe_os_error
 from quickturn.text.encoding import decode_text
+from quickturn.text.sentences import QUESTION_MARKS, split_sentences
 
-
-@dataclass(frozen=True)
-class _Ending:
-    event: Transferred | HungUp
-    words: str | None
-    examples: tuple[str, ...]
-
-    async def open(self, meanings: TextEmbeddings) -> Opened:
-        stock = phrases_for(meanings.language)
-        name, words, (description, *examples) = (
-            ("hang_up", stock.goodbye, stock.hang_up)
-            if isinstance(self.event, HungUp)
-            else ("transfer", stock.transferring, stock.transfer)
-        )
-
-        async def run(_: Mapping[str, Any], __: Call) -> Say:
-            return Say(self.words or words, self.event)
-
-        spec = ToolSpec(name, description)
-        examples += self.examples
-        tool = Tool(
-            spec,
-            run,
-            revocable=isinstance(self.event, HungUp),
-            examples=tuple(examples),
-            phrases=(self.words or words,),
-        )
-        return Opened([tool])
-
-
-def transfer(to: str, *, say: str | None = None, examples: Sequence[str] = ()) -> _Ending:
-    """Put the caller through to a person. Neither the caller nor the model can change `to`."""
-    if not (isinstance(to, str) and to.strip()):
-        raise InputError("transfer needs a telephone number, a SIP address or a label.")
-    return _Ending(Transferred(to), say, listed(examples))
-
-
-def hang_up(*, say: str | None = None, examples: Sequence[str] = ()) -> _Ending:
-    return _Ending(HungUp(), say, listed(examples))
-
-
-SUFFIXES = (".md", ".markdown", ".txt")
-MAX_BYTES = 2 << 20
+FAQ_SUFFIXES = (".md", ".markdown", ".txt")
+MAX_FAQ_BYTES = 2 << 20
 MAX_PASSAGES = 5000
 PASSAGE_CHARACTERS = 500  # a small model takes about a second to read this many
 NOT_FOUND = "No document answers this."
 
+# A Markdown heading, a line labelled as a question, or a short line that is one.
 _HEADING = re.compile(
-    r"(?:#{1,6}\s+|(?:Q|Question|问)\s*[:：.]\s*)(.+)|[-*\d. ]*(.{1,160}[?？])\**"
+    r"(?:#{1,6}\s+|(?:Q|Question|问)\s*[:：.]\s*)(.+)"
+    rf"|[-*\d. ]*(.{{1,160}}[{QUESTION_MARKS}])\**"
 )
+_MAX_HEADING_CHARACTERS = 400
 _ANSWER_LABEL = re.compile(r"^(?:A|Answer|答)\s*[:：]\s*|^[-=]{3,}$")
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=[。！？])")
-_QUESTION = {"properties": {"question": {"type": "string"}}, "required": ["question"]}
+_FAQ_PARAMETERS = {"properties": {"question": {"type": "string"}}, "required": ["question"]}
 
 
 @dataclass(frozen=True)
-class Passage:
+class CallEnding:
+    """The source of a tool that says some last words, and then ends the assistant's part."""
+
+    event: Transferred | HungUp
+    words: str | None  # None is the stock phrase
+    examples: tuple[str, ...]  # beside the stock ones
+
+    async def open(self, embeddings: TextEmbeddings) -> OpenedTools:
+        phrases = phrases_for(embeddings.language)
+        hangs_up = isinstance(self.event, HungUp)
+        stock = phrases.hang_up if hangs_up else phrases.transfer
+        words = self.words or stock.words
+
+        async def run(arguments: Mapping[str, Any], call: Call) -> Say:
+            return Say(words, self.event)
+
+        tool = Tool(
+            ToolSpec("hang_up" if hangs_up else "transfer", stock.description),
+            run,
+            revocable=hangs_up,
+            examples=(*stock.examples, *self.examples),
+            phrases=(words,),
+        )
+        return OpenedTools([tool])
+
+
+def transfer(to: str, *, say: str | None = None, examples: Sequence[str] = ()) -> CallEnding:
+    """Make a tool that puts the caller through. Neither they nor the model can change `to`."""
+    if not (isinstance(to, str) and to.strip()):
+        raise InputError("transfer needs a telephone number, a SIP address or a label.")
+    return CallEnding(Transferred(to), say, as_texts(examples))
+
+
+def hang_up(*, say: str | None = None, examples: Sequence[str] = ()) -> CallEnding:
+    """Make a tool that says goodbye and ends the call, unless the caller talks over it."""
+    return CallEnding(HungUp(), say, as_texts(examples))
+
+
+@dataclass(frozen=True)
+class FaqPassage:
+    """A piece of a help document that is short enough to be one answer."""
+
     heading: str
     text: str
 
 
 @dataclass(frozen=True)
 class Faq:
+    """A lookup that finds the passage nearest to a question, in Markdown and text files."""
+
     folder: Path | str
     verbatim: bool = False  # speak the passage as it is written, rather than hand it to the model
     name: str = "faq"
     description: str = "Search the help documents for the answer to a general question."
 
-    async def open(self, meanings: TextEmbeddings) -> Opened:
-        passages = await asyncio.to_thread(self._read, meanings.language)
-        owners, phrases = [], []
-        for index, passage in enumerate(passages):
+    async def open(self, embeddings: TextEmbeddings) -> OpenedTools:
+        """Read and embed the documents."""
+        passages = await asyncio.to_thread(self._read, embeddings.language)
+        phrases = []
+        answers = []  # the text that each phrase leads to
+        last_heading = ""
+        for passage in passages:
             phrases.append((f"{passage.heading} {passage.text}", PASSAGE_FLOOR))
-            owners.append(passage)
-            if passage.heading and not (index and passages[index - 1].heading == passage.heading):
+            answers.append(passage.text)
+            # A heading is often the question itself, and leads to the first passage under it.
+            if passage.heading and passage.heading != last_heading:
                 phrases.append((passage.heading, EXAMPLE_FLOOR))
-                owners.append(passage)
-        cues = await meanings.cues(phrases)
+                answers.append(passage.text)
+            last_heading = passage.heading
+        vectors = await embeddings.example_vectors(phrases)
 
-        async def run(arguments: Mapping[str, Any], _: Call) -> object:
-            margins = cues.margins(await meanings.vector(str(arguments["question"])))
+        async def run(arguments: Mapping[str, Any], call: Call) -> object:
+            margins = vectors.margins(await embeddings.vector(str(arguments["question"])))
             if margins.max() < 0:
                 return NOT_FOUND
-            text = owners[margins.argmax()].text
+            text = answers[margins.argmax()]
             return Say(text) if self.verbatim else text
 
-        spec = ToolSpec(self.name, self.description, _QUESTION)
-        return Opened([Tool(spec, run, read_only=True, cues=cues)])
+        spec = ToolSpec(self.name, self.description, _FAQ_PARAMETERS)
+        return OpenedTools([Tool(spec, run, read_only=True, vectors=vectors)])
 
-    def _read(self, language: str | None) -> list[Passage]:
+    def _read(self, language: str | None) -> list[FaqPassage]:
         folder = Path(self.folder).expanduser()
         if not folder.is_dir():
             raise InputError(f"The FAQ folder {folder} does not exist.")
-        files = sorted(
-            path
-            for path in folder.rglob("*")
-            if path.suffix.lower() in SUFFIXES and path.is_file()
-            if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        )
-        if sum(path.stat().st_size for path in files) > MAX_BYTES:
-            raise LimitError(f"The FAQ folder {folder} holds more than {MAX_BYTES >> 20} MiB.")
-        languages = [language] if language else []
-        try:
-            texts = [decode_text(p.read_bytes(), str(p), languages=languages) for p in files]
-        except OSError as error:
-            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
-        passages = [passage for text in texts for passage in split_passages(text)]
+        paths = sorted(path for path in folder.rglob("*") if _is_document(path, folder))
+        if sum(path.stat().st_size for path in paths) > MAX_FAQ_BYTES:
+            raise LimitError(f"The FAQ folder {folder} holds more than {MAX_FAQ_BYTES >> 20} MiB.")
+
+        passages: list[FaqPassage] = []
+        for path in paths:
+            try:
+                data = path.read_bytes()
+            except OSError as error:
+                raise InputError(f"Cannot read {path}: {describe_os_error(error)}.") from None
+            text = decode_text(data, str(path), languages=[language] if language else [])
+            passages += split_passages(text)
         if not passages:
             raise InputError(f"The FAQ folder {folder} has no text in .md or .txt files.")
         if len(passages) > MAX_PASSAGES:
@@ -129,27 +137,35 @@ class Faq:
         return passages
 
 
-def split_passages(text: str) -> Iterator[Passage]:
-    """A heading, or a line that asks a question, starts a passage. Long ones are cut up."""
+def split_passages(text: str) -> Iterator[FaqPassage]:
+    """Split a document at each heading or question, and again wherever a passage gets too long."""
     heading = ""
     lines: list[str] = []
-    for line in (line.strip() for line in text.splitlines()):
-        if found := _HEADING.fullmatch(line[:400]):
-            yield from _pieces(heading, lines)
-            heading, lines = (found[1] or found[2]).strip("#* "), []
+    for line in text.splitlines():
+        line = line.strip()
+        if found := _HEADING.fullmatch(line[:_MAX_HEADING_CHARACTERS]):
+            yield from _passages_under(heading, lines)
+            heading = (found[1] or found[2]).strip("#* ")
+            lines = []
         elif line:
             lines.append(_ANSWER_LABEL.sub("", line))
-    yield from _pieces(heading, lines)
+    yield from _passages_under(heading, lines)
 
 
-def _pieces(heading: str, lines: list[str]) -> Iterator[Passage]:
-    piece = ""
-    for sentence in _SENTENCE_END.split(" ".join(lines)):
+def _passages_under(heading: str, lines: list[str]) -> Iterator[FaqPassage]:
+    """Pack whole sentences into passages. Only a sentence longer than a passage is cut."""
+    text = ""
+    for sentence in split_sentences(" ".join(lines)):
         for start in range(0, len(sentence), PASSAGE_CHARACTERS):
             part = sentence[start : start + PASSAGE_CHARACTERS]
-            if len(piece + part) > PASSAGE_CHARACTERS and piece.strip():
-                yield Passage(heading, piece.strip())
-                piece = ""
-            piece += part
-    if piece.strip():
-        yield Passage(heading, piece.strip())
+            if len(text + part) > PASSAGE_CHARACTERS and text.strip():
+                yield FaqPassage(heading, text.strip())
+                text = ""
+            text += part
+    if text.strip():
+        yield FaqPassage(heading, text.strip())
+
+
+def _is_document(path: Path, folder: Path) -> bool:
+    is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+    return path.suffix.lower() in FAQ_SUFFIXES and not is_hidden and path.is_file()

@@ -1,222 +1,477 @@
-"""How a reply uses tools: they are decided on in the draft, and take effect at the gate."""
+"""The tool loop: run the calls, give the model their results, and repeat until it has answered.
+
+`ToolLoop` is the part that both backends share. `LocalToolLoop` adds what a draft needs: calls are
+decided on and looked up early, but take effect only when the reply is released.
+"""
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Generic
 
-from quickturn.conversation.events import Event, ToolFinished, ToolStarted, Transferred
-from quickturn.conversation.history import History
+from quickturn.conversation.events import Emit, HungUp, ToolFinished, ToolStarted, Transferred
+from quickturn.conversation.history import LocalHistory
 from quickturn.conversation.options import Replying
-from quickturn.conversation.reply import Reply
+from quickturn.conversation.reply import LocalReply, ReplyT
 from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.matching import only_reads
-from quickturn.conversation.tools.phrases import doubt_about, phrases_for, was_asked
-from quickturn.conversation.tools.prefetch import MASKED, Foresight, Run, Runs, with_results
-from quickturn.conversation.tools.router import Decision, arguments_of
+from quickturn.conversation.tools.phrases import confirmation_if_in_doubt, phrases_for, was_asked
+from quickturn.conversation.tools.prefetch import MASKED_KEYS, ToolRun, ToolRuns
+from quickturn.conversation.tools.router import ToolDecision, ToolRouter, arguments_of
 from quickturn.conversation.tools.tool import Call, Tool
-from quickturn.conversation.tools.toolbox import Outcome, Toolbox
+from quickturn.conversation.tools.toolbox import Toolbox, ToolResult
 from quickturn.conversation.tools.wording import agrees
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, ToolCall, Tools
 from quickturn.models.registry import ModelRegistry
+from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import Tasks
 
 MAX_ROUNDS = 4  # of calls by a model in one reply
 MAX_CALLS = 8  # in one round
+UNCONFIRMED = "Nothing was done yet. The caller is being asked to confirm."
 
 
-class ToolUse:
+@dataclass(frozen=True)
+class PendingAction:
+    """A model's call that runs only if the caller says yes to our question."""
+
+    question: str
+    call: ToolCall
+
+
+class ToolLoop(ABC, Generic[ReplyT]):
+    """Uses the assistant's tools in the replies of one conversation."""
+
+    def __init__(self, toolbox: Toolbox, models: ModelRegistry, emit: Emit, tasks: Tasks) -> None:
+        self.call = Call()
+        self.runs = ToolRuns(toolbox, self.call, emit)
+        self.pending_action: PendingAction | None = None
+        self._toolbox = toolbox
+        self._embeddings = TextEmbeddings(models, toolbox.language)
+        self._emit = emit
+        self._tasks = tasks
+        self._prefetching: DraftGate[asyncio.Task[None]] = DraftGate()
+
+    def offered(self, options: Replying) -> Tools:
+        """Return the tools that the model is shown: the assistant's, and then the client's."""
+        own = [tool.spec for tool in self._toolbox.available(options.tools)]
+        return Tools((*own, *options.tools.specs), options.tools.choice)
+
+    def end_turn(self) -> None:
+        """Drop the lookups that the turn did not use, and count its prefetches."""
+        self._prefetching.drop()
+        self.runs.end_turn()
+
+    async def run(
+        self, reply: ReplyT, calls: Sequence[ToolCall], prefetched: Sequence[ToolRun] = ()
+    ) -> Finish:
+        """Write a reply with tools. `calls` run before the model is asked, and may be `prefetched`.
+
+        A call to one of the client's tools ends the reply, and comes back in the `Finish`.
+        """
+        client_names = {spec.name for spec in reply.options.tools.specs}
+        finish = Finish("stop")
+        for _ in range(MAX_ROUNDS):
+            await self._wait_until_allowed(reply, calls)
+            client_calls = tuple(call for call in calls if call.name in client_names)
+            own_calls = [call for call in calls if call.name not in client_names][:MAX_CALLS]
+            if own_calls:
+                results = await self._run_calls(reply, own_calls, prefetched)
+                prefetched = ()
+                reply.tools = replace(reply.tools, choice="auto")
+                if all(result.say for result in results):
+                    finish = await reply.say(_words_to_say(results))
+                    return replace(finish, calls=client_calls)
+            if client_calls:
+                return replace(finish, calls=client_calls)
+
+            finish = await self._generate(reply)
+            calls = finish.calls
+            if not calls:
+                return finish
+            if question := await self._confirmation_for(reply, calls):
+                self._decline(reply, calls, UNCONFIRMED)
+                return await reply.say(question)
+        self._decline(reply, calls, "Too many calls.")
+        return await reply.say(self._toolbox.apology)
+
+    async def _generate(self, reply: ReplyT) -> Finish:
+        """Have the model write. It may end with more calls."""
+        return await reply.generate()
+
+    @abstractmethod
+    async def _wait_until_allowed(self, reply: ReplyT, calls: Sequence[ToolCall]) -> None:
+        """Hold back calls that must not take effect yet."""
+
+    @abstractmethod
+    async def _run_calls(
+        self, reply: ReplyT, calls: list[ToolCall], prefetched: Sequence[ToolRun]
+    ) -> list[ToolResult]:
+        """Run calls to the assistant's own tools, and give the model their results."""
+
+    @abstractmethod
+    def _decline(self, reply: ReplyT, calls: Sequence[ToolCall], reason: str) -> None:
+        """Tell the model that these calls will not run, if it is waiting for their results."""
+
+    @abstractmethod
+    def _store_result(
+        self, reply: ReplyT, call: ToolCall, run: ToolRun, result: ToolResult
+    ) -> None:
+        """Put a result in the history, even if its reply has been stopped."""
+
+    @abstractmethod
+    async def _last_user_words(self, reply: ReplyT) -> str: ...
+
+    def _decide_without_model(self, said: str, *, heard_question: bool) -> ToolDecision | None:
+        """Return the call that the user's message makes by itself: keypad keys, or a yes."""
+        keypad = self._toolbox.keypad
+        if keypad and said == MASKED_KEYS and self.call.keys:
+            return ToolDecision.to_call(keypad, {})
+        pending = self.pending_action
+        if pending and heard_question and agrees(said, pending.question):
+            tool = self._toolbox.tools[pending.call.name]
+            return ToolDecision.to_call(tool, arguments_of(pending.call))
+        return None
+
+    async def _confirmation_for(self, reply: ReplyT, calls: Sequence[ToolCall]) -> str:
+        """Return the question to ask before a model's calls can run, or "" if they need none."""
+        tools = {tool.name: tool for tool in self._toolbox.available(reply.options.tools)}
+        phrases = phrases_for(self._toolbox.language)
+        for call in calls:
+            tool = tools.get(call.name)
+            if not tool or tool.read_only:
+                continue
+            said = await self._last_user_words(reply)
+            if question := confirmation_if_in_doubt(tool, arguments_of(call), said, phrases):
+                reply.on_release(partial(self._set_pending_action, PendingAction(question, call)))
+                return question
+        return ""
+
+    def _set_pending_action(self, action: PendingAction | None) -> None:
+        self.pending_action = action
+
+    def _report(self, reply: ReplyT, call: ToolCall, run: ToolRun) -> asyncio.Task[None]:
+        """Announce a confirmed run, and return the task that will store and announce its result.
+
+        That task belongs to the conversation, so an interruption of the reply does not stop it.
+        """
+
+        async def report_result() -> None:
+            result = await asyncio.shield(run.task)
+            self._store_result(reply, call, run, result)
+            self._emit(
+                ToolFinished(call, result.output, result.failed, result.duration_ms, run.prefetched)
+            )
+            if result.ending:
+                self._tasks.start(self._end_call(reply, result.ending))
+
+        self._emit(ToolStarted(call))
+        return self._tasks.start(report_result())
+
+    async def _end_call(self, reply: ReplyT, ending: Transferred | HungUp) -> None:
+        """Hang up or transfer, once the last words have been played."""
+        await reply.wait_until_played()
+        # A caller who talks over the goodbye has more to say. One who is put through may talk.
+        if isinstance(ending, Transferred) or not reply.cancelled:
+            self._emit(ending)
+
+
+class LocalToolLoop(ToolLoop[LocalReply]):
+    """The tool loop of a local conversation.
+
+    A `ToolRouter` chooses the calls for a chat model that cannot, and starts lookups from partial
+    transcripts.
+    """
+
     def __init__(
         self,
         toolbox: Toolbox,
         models: ModelRegistry,
-        chat: ChatModel,
-        history: History,
-        emit: Callable[[Event], None],
+        emit: Emit,
         tasks: Tasks,
-        turn_is_over: asyncio.Event,
+        *,
+        chat: ChatModel,
+        history: LocalHistory,
+        turn_is_settled: asyncio.Event,
     ) -> None:
-        """`turn_is_over` is set while the caller can no longer be going on with their turn."""
-        self._turn_is_over = turn_is_over
-        self.call = Call()
-        self.runs = Runs(toolbox, self.call, emit)
-        meanings = TextEmbeddings(models, toolbox.language)
-        self.foresight = Foresight(toolbox, chat, meanings, self.runs, tasks)
-        self._toolbox, self._chat, self._history = toolbox, chat, history
-        self._emit, self._tasks = emit, tasks
+        """`turn_is_settled` is set while the caller can no longer be going on with their turn."""
+        super().__init__(toolbox, models, emit, tasks)
+        self._chat = chat
+        self._history = history
+        self._turn_is_settled = turn_is_settled
+        # A local model's cache is rolled back without a trace. What a server was sent is not.
+        self._drafts_with_data = toolbox.assistant.drafts_with_data and chat.is_local
+        self._router: ToolRouter | None = None
+        self._router_client_tools: Tools | None = None
+        self._prefetched: list[tuple[ToolCall, ToolRun]] = []  # only if it drafts with data
         self._unfinished: set[asyncio.Task[None]] = set()
         self._unheard = ""  # what an action had to say to a caller who had interrupted it
-        self._asked: tuple[str, ToolCall] | None = None  # a model's call that awaits a yes
 
-    def applies(self, options: Replying) -> bool:
+    def applies_to(self, options: Replying) -> bool:
+        """Whether the assistant or the client has any tools."""
         return bool(self._toolbox.tools or options.tools.specs)
 
     def offered(self, options: Replying) -> Tools:
-        """What a model that calls tools is shown."""
-        if not (self._chat.calls_tools and self.applies(options)):
+        if not (self._chat.calls_tools and self.applies_to(options)):
             return NO_TOOLS
-        own = (tool.spec for tool in self._toolbox.own(options.tools))
-        return Tools((*own, *options.tools.specs), options.tools.choice)
+        return super().offered(options)
 
     def prepare(self, options: Replying) -> None:
-        self._history.reserve("".join(str(spec.spelled()) for spec in self.offered(options).specs))
-        self.foresight.prepare(options.tools)
+        """Leave room in the prompt for the tools' descriptions, and start to embed them."""
+        descriptions = [str(spec.to_dict()) for spec in self.offered(options).specs]
+        self._history.reserve("".join(descriptions))
+        if router := self._router_for(options):
+            self._prefetching.hold(options.tools, lambda: self._tasks.start(router.prepare()))
 
-    def settle(self) -> None:
-        self.foresight.forget()
-        self.runs.settle()
+    def end_turn(self) -> None:
+        self._prefetched = []
+        super().end_turn()
 
-    async def write(self, reply: Reply, messages: Sequence[Message]) -> Finish:
+    # While the caller is speaking.
+
+    def prefetches(self, options: Replying) -> bool:
+        """Whether there is any lookup that may be started from a partial transcript."""
+        if not self._toolbox.tools or self._toolbox.threshold is None:
+            return False
+        if options.tools.choice == "none":
+            return False
+        return any(tool.read_only for tool in self._toolbox.available(options.tools))
+
+    def prefetch(
+        self, options: Replying, messages: Sequence[Message], on_results: Callable[[], None]
+    ) -> None:
+        """Start the lookups that these messages would need, were their last one complete.
+
+        `on_results` is called when they are done, if the model may read them before the turn ends.
+        """
+
+        async def start_lookups(router: ToolRouter) -> None:
+            decision = await router.decide(messages, partial=True)
+            runs = self.runs.prefetch(decision, partial=True)
+            if self._drafts_with_data:
+                self._prefetched = list(zip(decision.calls, runs, strict=False))
+                if runs:
+                    await asyncio.wait([run.task for run in runs])
+                    on_results()
+
+        if router := self._router_for(options):
+            self._prefetching.hold(messages, lambda: self._tasks.start(start_lookups(router)))
+
+    def with_prefetched_results(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """Add the prefetched results to a prompt, if all have come and the model may see them."""
+        tasks = [run.task for _, run in self._prefetched]
+        if not tasks or not all(task.done() and not task.cancelled() for task in tasks):
+            return messages
+        results = [task.result() for task in tasks]
+        if all(result.say for result in results):  # the model will not be asked
+            return messages
+        calls = [call for call, _ in self._prefetched]
+        outputs = [result.output for result in results]
+        return _with_results(messages, calls, outputs, before_turn=True)
+
+    # In the reply.
+
+    async def answer(self, reply: LocalReply) -> Finish:
+        """Write a reply: decide on its first calls without the model, and then run the loop."""
         options = reply.options
         if self._unfinished:  # the answer should know how an interrupted tool came out
-            pending = set(self._unfinished)
-            await reply.wait(reply.released())
-            await reply.wait(asyncio.wait(pending), "lookup")
-            messages = self._history.prompt(options.instructions) or messages
-        decision = await self._decide(options, messages)
-        if not decision.calls:  # a yes may yet be taken back, and given again in the whole turn
-            reply.on_release(partial(setattr, self, "_asked", None))
-        if (unheard := self._unheard) and not decision.calls:
-            await reply.write(f"{unheard} ")
-        reply.on_release(partial(setattr, self, "_unheard", ""))
+            unfinished = set(self._unfinished)
+            await reply.wait_for(reply.wait_until_released())
+            await reply.wait_for(asyncio.wait(unfinished), "lookup")
+            reply.prompt = self._history.prompt(options.instructions) or reply.prompt
+
+        decision = await self._decide(options, reply.prompt)
+        calls = decision.calls
+        if not calls:
+            # With a call this waits: a yes may be taken back, and given again in the whole turn.
+            reply.on_release(partial(self._set_pending_action, None))
+            if self._unheard:
+                await reply.write(f"{self._unheard} ")
+        reply.on_release(self._forget_unheard)
         if decision.say:
             return await reply.say(decision.say)
-        return await self._rounds(reply, messages, decision)
 
-    async def _rounds(self, reply: Reply, messages: Sequence[Message], first: Decision) -> Finish:
-        tools, calls, finish = self.offered(reply.options), first.calls, Finish("stop")
-        clients = {spec.name for spec in reply.options.tools.specs}
-        early = self.runs.start_foreseen(first, too_late=not reply.is_draft)
-        for _ in range(MAX_ROUNDS):
-            if any(self._is_final(call, reply.options) for call in calls):
-                await self._until_turn_is_over(reply)
-            theirs = tuple(call for call in calls if call.name in clients)
-            if ours := [call for call in calls if call.name not in clients][:MAX_CALLS]:
-                ahead = bool(early) and self.foresight.drafts_with_data
-                outcomes = await self._outcomes(reply, messages, ours, early, ahead=ahead)
-                words = " ".join(dict.fromkeys(o.say for o in outcomes if o.say))
-                if all(outcome.say for outcome in outcomes):
-                    return replace(await reply.say(words), calls=theirs)
-                await reply.write(words and f"{words} ")
-                messages = with_results(messages, ours, [o.output for o in outcomes], ahead=ahead)
-                tools, early = replace(tools, choice="auto"), []
-            if theirs:
-                return replace(finish, calls=theirs)
-            finish = await reply.generate(messages, tools)
-            if not (calls := finish.calls):
-                return finish
-            if question := self._doubt(reply, messages, calls):
-                return await reply.say(question)
-        return await reply.say(self._toolbox.apology)
+        reply.tools = self.offered(options)
+        prefetched = self.runs.prefetch(decision, too_late=not reply.is_draft)
+        return await self.run(reply, calls, prefetched)
 
-    def _is_final(self, call: ToolCall, options: Replying) -> bool:
-        """Whether the call does something that cannot be undone."""
-        theirs = {spec.name: Tool(spec, None) for spec in options.tools.specs}
-        tool = theirs.get(call.name) or self._toolbox.tools.get(call.name)
-        return bool(tool and not (only_reads(tool) or tool.revocable or tool.keypad))
+    async def _decide(self, options: Replying, messages: Sequence[Message]) -> ToolDecision:
+        """Choose the calls that run before the model is asked, or a question to ask instead."""
+        if messages[-1].role == "user":
+            before = messages[-2].content if len(messages) > 1 else ""
+            pending = self.pending_action
+            heard_question = pending is not None and was_asked(pending.question, before)
+            said = messages[-1].content
+            if decision := self._decide_without_model(said, heard_question=heard_question):
+                return decision
 
-    async def _until_turn_is_over(self, reply: Reply) -> None:
-        reply.waits_to_act = True
-        await reply.wait(reply.released())
-        while not self._turn_is_over.is_set():  # it can be cleared again before a waiter wakes
-            await reply.wait(self._turn_is_over.wait())
-        reply.waits_to_act = False
-
-    async def _decide(self, options: Replying, messages: Sequence[Message]) -> Decision:
-        last, keypad = messages[-1], self._toolbox.keypad
-        if keypad and last == Message("user", MASKED) and self.call.keys:
-            return Decision.of(keypad, {})
-        if self._asked and len(messages) > 1 and last.role == "user":
-            question, call = self._asked
-            if was_asked(question, messages[-2].content) and agrees(last.content, question):
-                return Decision.of(self._toolbox.tools[call.name], arguments_of(call))
-        if not (router := self.foresight.router(options.tools)):
-            return Decision()
+        router = self._router_for(options)
+        if not router:
+            return ToolDecision()
         if not self._chat.calls_tools:
             return await router.choose(messages, required=options.tools.choice == "required")
         # A model that calls tools decides for itself, but a declared lookup saves it a round.
         decision = await router.decide(messages)
-        if not decision.say and all(i.tool.read_only and i.tool.declared for i in decision.intents):
+        if not decision.say and all(intent.tool.is_declared_lookup for intent in decision.intents):
             return decision
-        self.runs.start_foreseen(decision)
-        return Decision()
+        self.runs.prefetch(decision)
+        return ToolDecision()
 
-    def _doubt(self, reply: Reply, messages: Sequence[Message], calls: Sequence[ToolCall]) -> str:
-        """The question to ask before a model's call with side effects, if it needs one."""
-        said = next((m.content for m in reversed(messages) if m.role == "user"), "")
-        own = {tool.name: tool for tool in self._toolbox.own(reply.options.tools)}
-        phrases = phrases_for(self._toolbox.language)
-        for call in calls:
-            tool = own.get(call.name)
-            if tool and (question := doubt_about(tool, arguments_of(call), said, phrases)):
-                reply.on_release(partial(setattr, self, "_asked", (question, call)))
-                return question
-        return ""
+    def _router_for(self, options: Replying) -> ToolRouter | None:
+        """Return the router, or None with nothing to decide, so that no embedding model loads."""
+        client_tools = options.tools
+        own = self._toolbox.available(client_tools)
+        if self._chat.calls_tools:
+            is_needed = any(tool.is_declared_lookup for tool in own) or self.prefetches(options)
+        else:
+            is_needed = bool(own or client_tools.specs)
+        if not is_needed or client_tools.choice == "none":
+            return None
+        if self._router_client_tools != client_tools:
+            tools = own + [Tool(spec, None) for spec in client_tools.specs]
+            writer = None if self._chat.calls_tools else self._chat
+            self._router = ToolRouter(tools, self._toolbox.vectors, self._embeddings, writer)
+            self._router_client_tools = client_tools
+        return self._router
 
-    async def _outcomes(
+    async def _wait_until_allowed(self, reply: LocalReply, calls: Sequence[ToolCall]) -> None:
+        """Hold back a call that cannot be undone, until the turn can no longer be reopened."""
+        if not any(self._is_irreversible(call, reply.options) for call in calls):
+            return
+        reply.waits_to_act = True
+        await reply.wait_for(reply.wait_until_released())
+        while not self._turn_is_settled.is_set():  # it can be cleared again before a waiter wakes
+            await reply.wait_for(self._turn_is_settled.wait())
+        reply.waits_to_act = False
+
+    def _is_irreversible(self, call: ToolCall, options: Replying) -> bool:
+        client_tools = {spec.name: Tool(spec, None) for spec in options.tools.specs}
+        tool = client_tools.get(call.name) or self._toolbox.tools.get(call.name)
+        return tool is not None and not (only_reads(tool) or tool.revocable or tool.keypad)
+
+    async def _run_calls(
+        self, reply: LocalReply, calls: list[ToolCall], prefetched: Sequence[ToolRun]
+    ) -> list[ToolResult]:
+        before_turn = bool(prefetched) and self._drafts_with_data
+        results = await self._gather_results(reply, calls, prefetched, before_turn)
+        if not all(result.say for result in results):  # the model goes on from here
+            if words := _words_to_say(results):
+                await reply.write(f"{words} ")
+            outputs = [result.output for result in results]
+            reply.prompt = _with_results(reply.prompt, calls, outputs, before_turn=before_turn)
+        return results
+
+    async def _gather_results(
         self,
-        reply: Reply,
-        messages: Sequence[Message],
+        reply: LocalReply,
         calls: list[ToolCall],
-        early: list[Run],
-        *,
-        ahead: bool,
-    ) -> list[Outcome]:
-        """A model gets them only at the gate, unless it may read them `ahead`."""
-        runs: list[Run] = []
-        reply.on_release(lambda: runs.extend(self._confirm(reply, c, ahead) for c in calls))
-        frame = with_results(messages, calls[:1], [""], ahead=False)  # up to where data will stand
-        read = partial(self._chat.prefill, frame, Urgency.TURN, self.offered(reply.options))
-        reading = None if ahead else self._tasks.start(read())
-        try:
-            outcomes = await self._finished(reply, calls, early) if early and not runs else []
-            if not (outcomes and (ahead or all(outcome.say for outcome in outcomes))):
-                await reply.wait(reply.released())
-                outcomes = await self._finished(reply, calls, runs)
-        finally:
-            if reading:
-                reading.cancel()
-        reply.on_release(partial(self.runs.answered, runs))
-        return outcomes
+        prefetched: Sequence[ToolRun],
+        before_turn: bool,
+    ) -> list[ToolResult]:
+        """Confirm the calls when the reply is released, and return their results.
 
-    async def _finished(
-        self, reply: Reply, calls: list[ToolCall], runs: list[Run]
-    ) -> list[Outcome]:
+        A draft gets prefetched results sooner if the model may read them, or is not needed.
+        """
+        confirmed: list[ToolRun] = []
+
+        def confirm_all() -> None:
+            for call in calls:
+                confirmed.append(self._confirm(reply, call, before_turn))
+
+        def mark_delivered() -> None:
+            for run in confirmed:
+                run.delivered = True
+
+        reply.on_release(confirm_all)
+        prefilling = None if before_turn else self._prefill_up_to_result(reply, calls[0])
+        try:
+            results = []
+            if prefetched and reply.is_draft:
+                results = await self._wait_for_results(reply, calls, prefetched)
+            draft_may_use_them = before_turn or all(result.say for result in results)
+            if not (results and draft_may_use_them):
+                await reply.wait_for(reply.wait_until_released())
+                results = await self._wait_for_results(reply, calls, confirmed)
+        finally:
+            if prefilling:
+                prefilling.cancel()
+        reply.on_release(mark_delivered)
+        return results
+
+    def _prefill_up_to_result(self, reply: LocalReply, call: ToolCall) -> asyncio.Task[None]:
+        """Have the model read its prompt as far as a call's result, while the tool runs."""
+        opening = _with_results(reply.prompt, [call], [""], before_turn=False)
+        tools = self.offered(reply.options)
+        return self._tasks.start(self._chat.prefill(opening, Urgency.TURN, tools))
+
+    async def _wait_for_results(
+        self, reply: LocalReply, calls: list[ToolCall], runs: Sequence[ToolRun]
+    ) -> list[ToolResult]:
+        """Wait for runs to finish, with a filler if their tools are usually slow."""
         if not all(run.task.done() for run in runs):
-            usual_s = self._toolbox.usual_s
-            due_s = max(run.started_s + usual_s(c.name) for c, run in zip(calls, runs, strict=True))
-            reply.sound.expect(max(due_s - time.monotonic(), 0))
-            await reply.wait(asyncio.wait([run.task for run in runs]), "lookup")
+            due_s = max(
+                run.started_s + self._toolbox.usual_duration_s(call.name)
+                for call, run in zip(calls, runs, strict=True)
+            )
+            reply.playback.expect_delay(max(due_s - time.monotonic(), 0))
+            await reply.wait_for(asyncio.wait([run.task for run in runs]), "lookup")
         return [run.task.result() for run in runs]
 
-    def _confirm(self, reply: Reply, call: ToolCall, ahead: bool) -> Run:
-        """From here on the run belongs to the conversation, whatever becomes of the reply."""
-        tool, run = self._toolbox.tools.get(call.name), self.runs.confirm(call)
-        read_only = bool(tool and tool.read_only)
-        reply.acted |= not read_only
-        self._asked = None
-        self._history.add_result(call, reply.item_id, read_only=read_only, ahead=ahead)
-        self._emit(ToolStarted(call))
-        self._unfinished.add(task := self._tasks.start(self._keep(reply, call, run)))
-        task.add_done_callback(self._unfinished.discard)
+    def _confirm(self, reply: LocalReply, call: ToolCall, before_turn: bool) -> ToolRun:
+        """Make a call real: start it unless it was prefetched, and enter it in the history."""
+        run = self.runs.confirm(call)
+        if not run.read_only:
+            reply.has_acted = True
+        self.pending_action = None
+        self._history.add_result(
+            call, reply.item.id, read_only=run.read_only, before_turn=before_turn
+        )
+        reporting = self._report(reply, call, run)
+        self._unfinished.add(reporting)
+        reporting.add_done_callback(self._unfinished.discard)
         return run
 
-    async def _keep(self, reply: Reply, call: ToolCall, run: Run) -> None:
-        outcome = await asyncio.shield(run.task)
-        self._history.set_result(call, outcome.output)
-        self._emit(
-            ToolFinished(call, outcome.output, outcome.failed, outcome.duration_ms, run.early)
-        )
-        if outcome.ending:
-            self._tasks.start(self._end(reply, outcome))
-        elif reply.cancelled and reply.acted:
-            self._unheard = outcome.say or ""
+    def _decline(self, reply: LocalReply, calls: Sequence[ToolCall], reason: str) -> None:
+        """Do nothing: a call that does not run never enters the local history."""
 
-    async def _end(self, reply: Reply, outcome: Outcome) -> None:
-        """A caller who talks over the goodbye has more to say. One who is put through may talk."""
-        assert outcome.ending
-        await reply.played()
-        if isinstance(outcome.ending, Transferred) or not reply.cancelled:
-            self._emit(outcome.ending)
+    def _store_result(
+        self, reply: LocalReply, call: ToolCall, run: ToolRun, result: ToolResult
+    ) -> None:
+        self._history.set_result(call, result.output)
+        if reply.cancelled and reply.has_acted and not result.ending:
+            self._unheard = result.say or ""
+
+    def _forget_unheard(self) -> None:
+        self._unheard = ""
+
+    async def _last_user_words(self, reply: LocalReply) -> str:
+        said = [message.content for message in reply.prompt if message.role == "user"]
+        return said[-1] if said else ""
+
+
+def _words_to_say(results: Sequence[ToolResult]) -> str:
+    """Join the exact words that the tools asked for, each only once."""
+    return " ".join(dict.fromkeys(result.say for result in results if result.say))
+
+
+def _with_results(
+    messages: Sequence[Message],
+    calls: Sequence[ToolCall],
+    outputs: Sequence[str],
+    *,
+    before_turn: bool,
+) -> tuple[Message, ...]:
+    """Add calls and their outputs to a prompt.
+
+    If they go before the user's last message, the model can read them while that is still growing.
+    """
+    results: list[Message] = []
+    for call, output in zip(calls, outputs, strict=True):
+        results += call.answered(output)
+    if before_turn:
+        return (*messages[:-1], *results, messages[-1])
+    return (*messages, *results)

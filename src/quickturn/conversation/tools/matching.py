@@ -17,8 +17,9 @@ from quickturn.conversation.tools.embeddings import (
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
     SLOT,
-    Attempt,
-    content,
+    Clause,
+    RequestAttempt,
+    content_words,
     name_words,
     negates,
     slot_values,
@@ -33,9 +34,10 @@ TEMPERATURE = 0.08
 CLEAR_MARGIN = 0.12
 # An embedding follows the rarest word: "What does stubborn mean?" is far from "What does generous
 # mean?". So words that a request shares with a lookup's name or example count too.
-KEYWORD_BONUS, SLOT_MARGIN = 0.12, 0.3
+KEYWORD_BONUS = 0.12
+SLOT_MARGIN = 0.3
 MAX_VARIANTS = 12
-_READING = frozenset(
+_READING_VERBS = frozenset(
     """get gets fetch fetches look looks lookup check checks search searches find finds list lists
     query read reads retrieve retrieves return returns show shows calculate calculates convert
     describe tell tells provide provides current compute computes multiply evaluate""".split()  # noqa: SIM905
@@ -52,96 +54,152 @@ _OPPOSITES = [
 
 
 @dataclass(frozen=True)
-class Match:
+class ToolMatch:
+    """How well a request fits a tool."""
+
     tool: Tool
-    margin: float
-    confidence: float
+    margin: float  # above zero if the request is likelier to be about the tool than not
+    confidence: float  # from 0 to 1, among all the tools
 
 
-async def cues_of(tool: Tool, meanings: TextEmbeddings) -> ExampleVectors:
-    if tool.cues:
-        return tool.cues
+async def embed_tool(tool: Tool, embeddings: TextEmbeddings) -> ExampleVectors:
+    """Embed a tool's examples or, if it has none, its name and description."""
+    if tool.vectors:
+        return tool.vectors
+    texts: list[str] = []
     if tool.examples:
-        variants = dict.fromkeys(text for given in tool.examples for text in _variants(tool, given))
-        return await meanings.cues([(text, EXAMPLE_FLOOR) for text in variants], tool.unlike)
-    name, description = name_words(tool.name), tool.spec.description
-    texts = dict.fromkeys([f"{name}. {description}".strip(), description or name])
-    return await meanings.cues([(text, DESCRIPTION_FLOOR) for text in texts], tool.unlike)
+        floor = EXAMPLE_FLOOR
+        for example in tool.examples:
+            texts += _variants(tool, example)
+    else:
+        floor = DESCRIPTION_FLOOR
+        name = name_words(tool.name)
+        description = tool.spec.description
+        texts += [f"{name}. {description}".strip(), description or name]
+    phrases = [(text, floor) for text in dict.fromkeys(texts)]
+    return await embeddings.example_vectors(phrases, tool.unlike)
 
 
 def _variants(tool: Tool, example: str) -> Iterator[str]:
-    """The example, and the same with each value of the tool's first closed list."""
-    yield (plain := SLOT.sub(lambda slot: name_words(slot[1]), example))
-    if parameter := next((p for p in parameters_of(tool) if p.choices), None):
-        values = [name_words(str(choice)) for choice in parameter.choices]
-        names = "|".join(map(re.escape, [*values, name_words(parameter.name)]))
-        place = re.compile(rf"\b(?:{names})\b|$", re.IGNORECASE)
-        yield from (place.sub(f" {value}", plain, 1) for value in values[:MAX_VARIANTS])
+    """Yield the example, and the same with each choice of the first parameter that has any."""
+    plain = SLOT.sub(lambda slot: name_words(slot[1]), example)
+    yield plain
+    parameter = next((parameter for parameter in parameters_of(tool) if parameter.choices), None)
+    if not parameter:
+        return
+    # A choice takes the place of another one or of the parameter's name, or else goes at the end.
+    names = [*parameter.choice_names, name_words(parameter.name)]
+    alternatives = "|".join(re.escape(name) for name in names)
+    place = re.compile(rf"\b(?:{alternatives})\b|$", re.IGNORECASE)
+    for choice in parameter.choice_names[:MAX_VARIANTS]:
+        yield place.sub(f" {choice}", plain, count=1)
 
 
-def _margin(tool: Tool, cues: ExampleVectors, text: str, request: Tensor) -> float:
-    margin = float(cues.margins(request).max())
-    if tool.cues or cues.excludes(request):
-        return margin
-    if any(slot_values(example, text) is not None for example in tool.examples):
-        return max(margin, SLOT_MARGIN)
-    keywords = [set(content(without_slots(example))) for example in tool.examples]
-    keywords = [found for found in keywords if len(found) > 1]
-    keywords.append(set(content(name_words(tool.name))) - _READING)
-    said = set(content(text))
-    return margin + KEYWORD_BONUS * (only_reads(tool) and any(k and k <= said for k in keywords))
+def rank_tools(
+    text: str, request: Tensor, vectors: Mapping[Tool, ExampleVectors]
+) -> list[ToolMatch]:
+    """Match a request, given as its text and its embedding, with each tool. The best comes first.
 
-
-def ranked(text: str, request: Tensor, cues: Mapping[Tool, ExampleVectors]) -> list[Match]:
-    """Best first. The confidences leave room for "none of them", whose margin is zero."""
-    margins = np.array([_margin(tool, own, text, request) for tool, own in cues.items()])
-    weights = np.exp(margins / TEMPERATURE)
-    shares = weights / (weights.sum() + 1)
-    matches = map(Match, cues, margins.tolist(), shares.tolist())
+    The confidences leave room for "none of them", whose margin is zero.
+    """
+    margins = [_margin(tool, own, text, request) for tool, own in vectors.items()]
+    weights = np.exp(np.array(margins) / TEMPERATURE)
+    confidences = (weights / (weights.sum() + 1)).tolist()
+    matches = [
+        ToolMatch(tool, margin, confidence)
+        for tool, margin, confidence in zip(vectors, margins, confidences, strict=True)
+    ]
     return sorted(matches, key=lambda match: -match.margin)
 
 
-def named_by_verb(tools: Iterable[Tool], attempt: Attempt) -> Tool | None:
-    """The one action that "block it" can mean. Such words are close in meaning to nothing."""
+def _margin(tool: Tool, vectors: ExampleVectors, text: str, request: Tensor) -> float:
+    margin = float(vectors.margins(request).max())
+    if tool.vectors or vectors.excludes(request):
+        return margin
+    if any(slot_values(example, text) is not None for example in tool.examples):
+        return max(margin, SLOT_MARGIN)
+    if only_reads(tool) and _has_keywords(tool, text):
+        return margin + KEYWORD_BONUS
+    return margin
+
+
+def _has_keywords(tool: Tool, text: str) -> bool:
+    """Whether the text has all the content words of the tool's name, or of one of its examples."""
+    said = set(content_words(text))
+    name = set(content_words(name_words(tool.name))) - _READING_VERBS
+    if name and name <= said:
+        return True
+    for example in tool.examples:
+        keywords = set(content_words(without_slots(example)))
+        if len(keywords) > 1 and keywords <= said:
+            return True
+    return False
+
+
+def action_named_by_verb(tools: Iterable[Tool], attempt: RequestAttempt) -> Tool | None:
+    """Return the one action that "block it" can mean. Such words are close to no embedding."""
     if not {"it", "that"}.intersection(words(attempt.text)):
         return None
-    said = content(attempt.text)
-    named = [t for t in tools if not only_reads(t) and said == words(name_words(t.name))[:1]]
-    return named[0] if len(named) == 1 and asks_for(named[0], attempt, "") != "no" else None
+    said = content_words(attempt.text)
+    actions = [tool for tool in tools if not only_reads(tool)]
+    named = [tool for tool in actions if said == words(name_words(tool.name))[:1]]
+    if len(named) == 1 and asks_for(named[0], attempt, "") != "no":
+        return named[0]
+    return None
 
 
 def only_reads(tool: Tool) -> bool:
-    """A client does not say, so its tool's name or description has to."""
+    """Whether a tool is a lookup. A client does not say, so the name or the description has to."""
     if tool.run:
         return tool.read_only
-    openings = words(name_words(tool.name))[:1] + words(tool.spec.description)[:1]
-    return bool(_READING.intersection(openings))
+    first_words = words(name_words(tool.name))[:1] + words(tool.spec.description)[:1]
+    return bool(_READING_VERBS.intersection(first_words))
 
 
-def asks_for(tool: Tool, attempt: Attempt, values: str) -> Literal["yes", "maybe", "no"]:
-    """Closeness in meaning is not enough for a side effect: the words must ask for it.
+def asks_for(tool: Tool, attempt: RequestAttempt, values: str) -> Literal["yes", "maybe", "no"]:
+    """Say whether the words ask for an action. Closeness in meaning is not enough for that.
 
-    They must hold all that matters of one example, or of the name, and nothing foreign.
+    For a yes they must hold all the content words of one example, or of the name, and no foreign
+    ones. The words of `values`, which are the arguments, are not foreign.
     """
-    phrases = [*map(without_slots, tool.examples), name_words(tool.name)]
-    said, spoken = set(content(attempt.text)), set(words(attempt.text))
+    phrases = [without_slots(example) for example in tool.examples] + [name_words(tool.name)]
     if any(words(attempt.text) == words(phrase) for phrase in phrases):
         return "maybe" if attempt.after_bare_no else "yes"
-    known = {word for phrase in (*phrases, tool.spec.description) for word in content(phrase)}
-    named = set(words(phrases[-1]))
-    about = [clause for clause in attempt.clauses if known.intersection(content(clause.text))]
-    verbs = {word for phrase in phrases for word in content(phrase)[:1]}
-    asking = [clause for clause in about if verbs.intersection(content(clause.text))] or about
-    opposed = any(
-        named & pair and spoken & pair and not named & spoken & pair for pair in _OPPOSITES
-    ) or any(f"{prefix}{word}" in said - known for word in known for prefix in ("un", "de"))
-    if tool.examples and not about:  # "hello" is close to "goodbye" in the multilingual model
+
+    phrase_words = [content_words(phrase) for phrase in phrases]
+    known = set(content_words(tool.spec.description)).union(*phrase_words)
+    about_tool = _clauses_with(known, attempt.clauses)
+    if tool.examples and not about_tool:  # "hello" is close to "goodbye" in the multilingual model
         return "no"
-    if opposed or any(negates(clause.text) or wonders(clause.sentence) for clause in asking):
+    verbs = {phrase[0] for phrase in phrase_words if phrase}
+    asking = _clauses_with(verbs, about_tool) or about_tool
+    if _asks_for_opposite(tool, attempt, known):
         return "no"
-    whole = any(set(content(phrase)) <= said for phrase in phrases if content(phrase))
-    foreign = {word for clause in asking for word in content(clause.text)} - known
-    foreign -= set(content(values))
+    if any(negates(clause.text) or wonders(clause.sentence) for clause in asking):
+        return "no"
+
+    said = set(content_words(attempt.text))
+    has_whole_phrase = any(set(phrase) <= said for phrase in phrase_words if phrase)
+    allowed = known.union(content_words(values))
+    has_foreign_word = any(not allowed.issuperset(content_words(clause.text)) for clause in asking)
     later = attempt.clauses[attempt.clauses.index(asking[-1]) + 1 :] if asking else ()
-    doubt = attempt.after_bare_no or any(negates(clause.text) for clause in later)
-    return "yes" if whole and not doubt and not (foreign and tool.examples) else "maybe"
+    is_doubtful = attempt.after_bare_no or any(negates(clause.text) for clause in later)
+    if not has_whole_phrase or is_doubtful or (has_foreign_word and tool.examples):
+        return "maybe"
+    return "yes"
+
+
+def _clauses_with(wanted: set[str], clauses: Iterable[Clause]) -> list[Clause]:
+    """The clauses that have any of these content words."""
+    return [clause for clause in clauses if wanted.intersection(content_words(clause.text))]
+
+
+def _asks_for_opposite(tool: Tool, attempt: RequestAttempt, known: set[str]) -> bool:
+    """Whether the words say "off" to a tool that turns on, or "unblock" to one that blocks."""
+    named = set(words(name_words(tool.name)))
+    spoken = set(words(attempt.text))
+    for pair in _OPPOSITES:
+        if named & pair and spoken & pair and not named & spoken & pair:
+            return True
+    unknown = set(content_words(attempt.text)) - known
+    return any(f"un{word}" in unknown or f"de{word}" in unknown for word in known)

@@ -1,4 +1,7 @@
-"""The tools of an MCP server, over stdio or streamable HTTP."""
+"""The tools of an MCP server, over stdio or streamable HTTP.
+
+The MCP library is optional and slow to import, so it loads only when a server is opened.
+"""
 
 import asyncio
 import os
@@ -12,22 +15,26 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from quickturn.conversation.tools.embeddings import TextEmbeddings
-from quickturn.conversation.tools.tool import DEFAULT_LIMIT_S, Call, Opened, Tool
+from quickturn.conversation.tools.tool import DEFAULT_LIMIT_S, Call, OpenedTools, Tool
 from quickturn.models.chat import MAX_TOOLS, ToolSpec
 from quickturn.runtime.errors import InputError, UpstreamError
-from quickturn.runtime.http import is_loopback
+from quickturn.runtime.http import is_loopback_url
 from quickturn.runtime.tasks import BackgroundLoop, in_daemon_thread
 
 if TYPE_CHECKING:
     from mcp import Client, types
 
 CONNECT_LIMIT_S = 30
+MAX_LISTED_TOOLS = 8 * MAX_TOOLS  # `only` may pick a few out of many
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 @dataclass(frozen=True)
 class McpServer:
-    """Give `command` or `url`. `${NAME}` in `env` and `headers` is read from the environment."""
+    """An MCP server whose tools an assistant uses.
+
+    Give `command` or `url`. `${NAME}` in `env` and `headers` is read from the environment.
+    """
 
     command: Sequence[str] = ()
     url: str | None = None
@@ -56,39 +63,47 @@ class McpServer:
 
     @property
     def label(self) -> str:
-        """Without the arguments and the query, where keys may be."""
-        return (
-            f"The MCP server {self.command[0] if self.command else urlsplit(self.url).hostname!r}"
-        )
+        """Its name in messages, without the arguments and the query, where keys may be."""
+        name = self.command[0] if self.command else urlsplit(self.url).hostname
+        return f"The MCP server {name!r}"
 
-    async def open(self, _: TextEmbeddings) -> Opened:
-        link = _Link(self)
+    async def open(self, embeddings: TextEmbeddings) -> OpenedTools:
+        """Connect, and list the server's tools."""
+        connection = _McpConnection(self)
         try:
-            listed = await link.tools()
-            named = {*(self.only or ()), *(self.read_only or ()), *self.examples, *self.confirm}
-            if unknown := named - (names := {tool.name for tool in listed}):
-                has = ", ".join(sorted(names))
-                raise InputError(f"{self.label} has no tool {min(unknown)!r}. It has: {has}.")
+            listed = await connection.list_tools()
+            self._check_names({tool.name for tool in listed})
             wanted = [tool for tool in listed if self.only is None or tool.name in self.only]
-            return Opened([self._tool(tool, link) for tool in wanted], link.close)
+            tools = [self._as_tool(tool, connection) for tool in wanted]
         except BaseException:
-            await in_daemon_thread(link.close)
+            await in_daemon_thread(connection.close)
             raise
+        return OpenedTools(tools, connection.close)
 
-    def _tool(self, listed: "types.Tool", link: "_Link") -> Tool:
-        hinted = bool(listed.annotations and listed.annotations.read_only_hint)
+    def _check_names(self, names: set[str]) -> None:
+        """Refuse options that name a tool which the server does not have."""
+        named = {*(self.only or ()), *(self.read_only or ()), *self.examples, *self.confirm}
+        if unknown := named - names:
+            known = ", ".join(sorted(names))
+            raise InputError(f"{self.label} has no tool {min(unknown)!r}. It has: {known}.")
+
+    def _as_tool(self, listed: "types.Tool", connection: "_McpConnection") -> Tool:
+        if self.read_only is None:
+            read_only = bool(listed.annotations and listed.annotations.read_only_hint)
+        else:
+            read_only = listed.name in self.read_only
         return Tool(
             ToolSpec(listed.name, listed.description or "", listed.input_schema),
-            partial(link.call, listed.name),
-            read_only=hinted if self.read_only is None else listed.name in self.read_only,
+            partial(connection.call_tool, listed.name),
+            read_only=read_only,
             examples=tuple(self.examples.get(listed.name, ())),
             confirm=listed.name in self.confirm,
             limit_s=self.limit_s,
         )
 
 
-class _Link:
-    """One connection, on a loop of its own, since an engine serves several event loops.
+class _McpConnection:
+    """One connection, on an event loop of its own, since an engine serves several.
 
     A connection that has broken is opened again by the next call. No call is ever repeated.
     """
@@ -96,12 +111,14 @@ class _Link:
     def __init__(self, server: McpServer) -> None:
         self._server = server
         self._loop = BackgroundLoop()
-        self._holding: asyncio.Task[None] | None = None
+        self._holder: asyncio.Task[None] | None = None  # keeps the connection open
         self._client: asyncio.Future[Client] | None = None
 
-    async def tools(self) -> list["types.Tool"]:
+    async def list_tools(self) -> list["types.Tool"]:
         try:
-            return await self._loop.submit(asyncio.wait_for(self._list(), CONNECT_LIMIT_S))
+            return await self._loop.submit(asyncio.wait_for(self._list_tools(), CONNECT_LIMIT_S))
+        except ModuleNotFoundError:  # the extra is not installed, which has its own message
+            raise
         except Exception as error:
             cause: BaseException = error
             while isinstance(cause, BaseExceptionGroup):
@@ -109,8 +126,8 @@ class _Link:
             reason = str(cause) or type(cause).__name__
             raise UpstreamError(f"{self._server.label} cannot be reached: {reason}") from None
 
-    async def call(self, name: str, arguments: Mapping[str, Any], _: Call) -> object:
-        result = await self._loop.submit(self._call(name, dict(arguments)))
+    async def call_tool(self, name: str, arguments: Mapping[str, Any], call: Call) -> object:
+        result = await self._loop.submit(self._call_tool(name, dict(arguments)))
         if result.is_error:
             raise UpstreamError(f"{self._server.label} reported a failure.")
         texts = [part.text for part in result.content if part.type == "text"]
@@ -119,40 +136,43 @@ class _Link:
     def close(self) -> None:
         self._loop.close()
 
-    async def _list(self) -> list["types.Tool"]:
-        client, cursor = await self._connected(), None
+    async def _list_tools(self) -> list["types.Tool"]:
+        client = await self._connected_client()
         tools: list[types.Tool] = []
-        while len(tools) <= 8 * MAX_TOOLS:
+        cursor = None
+        while len(tools) <= MAX_LISTED_TOOLS:
             page = await client.list_tools(cursor=cursor)
             tools += page.tools
-            if not (cursor := page.next_cursor):
+            cursor = page.next_cursor
+            if not cursor:
                 break
         return tools
 
-    async def _call(self, name: str, arguments: dict[str, Any]) -> "types.CallToolResult":
-        client, holding = await self._connected(), self._holding
+    async def _call_tool(self, name: str, arguments: dict[str, Any]) -> "types.CallToolResult":
+        from mcp import MCPError, types
+
+        client = await self._connected_client()
+        holder = self._holder
         try:
             return await client.call_tool(name, arguments)
         except Exception as error:
-            from mcp import MCPError, types
-
-            refused = (types.INVALID_PARAMS, types.INTERNAL_ERROR)
-            if holding and not (isinstance(error, MCPError) and error.code in refused):
-                holding.cancel()
+            refusals = (types.INVALID_PARAMS, types.INTERNAL_ERROR)
+            was_refused = isinstance(error, MCPError) and error.code in refusals
+            if holder and not was_refused:  # the connection may be broken
+                holder.cancel()
             raise
 
-    async def _connected(self) -> "Client":
-        if (
-            not (self._client and self._holding)
-            or self._holding.done()
-            or self._holding.cancelling()
-        ):
-            self._client = asyncio.get_running_loop().create_future()
-            self._holding = asyncio.create_task(self._hold(self._client))
+    async def _connected_client(self) -> "Client":
+        from mcp import Client
+
+        holder = self._holder
+        if not (self._client and holder) or holder.done() or holder.cancelling():
+            self._client = asyncio.Future[Client]()
+            self._holder = asyncio.create_task(self._hold_open(self._client))
         return await asyncio.shield(self._client)
 
-    async def _hold(self, connected: "asyncio.Future[Client]") -> None:
-        """The SDK's contexts must be left by the task that entered them."""
+    async def _hold_open(self, connected: "asyncio.Future[Client]") -> None:
+        """Connect, and wait to be cancelled. The SDK's contexts must be left by their own task."""
         from mcp import Client
 
         try:
@@ -173,16 +193,20 @@ class _Link:
         server = self._server
         if not server.url:
             command, *arguments = server.command
-            env = _expanded(server.env)
+            env = _with_variables(server.env)
             start = StdioServerParameters(command=command, args=arguments, env=env, cwd=server.cwd)
             return stdio_client(start)
         http = httpx2.AsyncClient(
-            headers=_expanded(server.headers),
+            headers=_with_variables(server.headers),
             timeout=httpx2.Timeout(None, connect=5),
-            trust_env=not is_loopback(urlsplit(server.url).hostname or ""),
+            trust_env=not is_loopback_url(server.url),
         )
         return streamable_http_client(server.url, http_client=await stack.enter_async_context(http))
 
 
-def _expanded(values: Mapping[str, str]) -> dict[str, str]:
-    return {key: _VARIABLE.sub(lambda v: os.environ[v[1]], text) for key, text in values.items()}
+def _with_variables(values: Mapping[str, str]) -> dict[str, str]:
+    """Replace each `${NAME}` with that environment variable."""
+    return {
+        key: _VARIABLE.sub(lambda variable: os.environ[variable[1]], text)
+        for key, text in values.items()
+    }

@@ -1,169 +1,228 @@
-"""Phrases."""
+"""What the assistant says about tools without the model: stock phrases, and questions."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from quickturn.conversation.tools.arguments import Parameter, spelled
+from quickturn.conversation.tools.arguments import ToolParameter, describe_arguments
 from quickturn.conversation.tools.matching import asks_for
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
-    HAN,
     SLOT,
     attempts,
-    content,
+    content_words,
     name_words,
     negates,
     words,
 )
 from quickturn.text.languages import base_code
+from quickturn.text.scripts import HAN_CHARACTER, KANA_CHARACTER
+from quickturn.text.sentences import SENTENCE_MARKS, is_question, split_sentences
+
+MAX_LISTED_CHOICES = 4
+_PLACES = {"first": 0, "former": 0, "second": 1, "third": 2, "fourth": 3, "last": -1, "latter": -1}
+# A description such as "Blocks the card" or "Use this when" does not fit "Do you want me to".
+_NOT_IMPERATIVE = re.compile(r"\w+[^s]s\b|(?:Use|Call|Called|This) ")
+
+
+@dataclass(frozen=True)
+class EndingPhrases:
+    """The wording of the `transfer` or the `hang_up` tool."""
+
+    description: str
+    words: str  # the assistant's last
+    examples: tuple[str, ...]  # how callers ask for it
 
 
 @dataclass(frozen=True)
 class StockPhrases:
-    apology: str
-    confirm: str
-    declined: str
-    which: str
-    either: str
-    transferring: str
-    goodbye: str
-    transfer: tuple[str, ...]  # its description, and then how callers ask for it
-    hang_up: tuple[str, ...]
+    """The stock phrases of one language."""
 
-
-def _list(text: str) -> tuple[str, ...]:
-    return tuple(text.split("|"))
+    apology: str  # for a tool that failed
+    confirm: str  # asks about an action, which goes in the braces
+    declined: str  # answers a no to that
+    which: str  # asks for an argument, which goes in the braces
+    either: str  # joins its choices
+    transfer: EndingPhrases
+    hang_up: EndingPhrases
 
 
 _PHRASES = {
     "en": StockPhrases(
-        "Sorry, I can't do that right now. Please try again in a moment.",
-        "Do you want me to {}?",
-        "All right, I won't.",
-        "Which {}?",
-        " or ",
-        "One moment, I'm putting you through.",
-        "Thank you for calling. Goodbye.",
-        _list(
-            "Put the caller through to a person.|Talk to a person|Speak to a real person"
-            "|Speak to a human|Talk to a human being|Talk to an agent|Speak with a live agent"
-            "|Speak to someone|Talk to somebody|Speak to a representative|Get me a human"
-            "|Transfer me to an agent|Connect me to an operator|Put me through to someone"
-            "|Speak to a manager|Talk to customer service|Operator|Representative|Agent"
+        apology="Sorry, I can't do that right now. Please try again in a moment.",
+        confirm="Do you want me to {}?",
+        declined="All right, I won't.",
+        which="Which {}?",
+        either=" or ",
+        transfer=EndingPhrases(
+            description="Put the caller through to a person.",
+            words="One moment, I'm putting you through.",
+            examples=(
+                "Talk to a person", "Speak to a real person", "Speak to a human",
+                "Talk to a human being", "Talk to an agent", "Speak with a live agent",
+                "Speak to someone", "Talk to somebody", "Speak to a representative",
+                "Get me a human", "Transfer me to an agent", "Connect me to an operator",
+                "Put me through to someone", "Speak to a manager", "Talk to customer service",
+                "Operator", "Representative", "Agent",
+            ),
         ),
-        _list(
-            "End the call.|Goodbye|Bye|Bye bye|Good bye|That's all|That's all for today"
-            "|That's everything|Nothing else|Hang up|End the call"
+        hang_up=EndingPhrases(
+            description="End the call.",
+            words="Thank you for calling. Goodbye.",
+            examples=(
+                "Goodbye", "Bye", "Bye bye", "Good bye", "That's all", "That's all for today",
+                "That's everything", "Nothing else", "Hang up", "End the call",
+            ),
         ),
     ),
     "zh": StockPhrases(
-        "抱歉，现在办不了，请稍后再试。",
-        "您是要{}吗？",
-        "好的，那就不办了。",
-        "请问{}是什么？",
-        "还是",
-        "请稍等，正在为您转接。",
-        "感谢来电，再见。",
-        _list("转接人工客服|转人工|人工客服|人工服务|我要找真人|帮我转接客服"),
-        _list("结束通话|再见|拜拜|没有别的事了|就这些|挂断电话"),
+        apology="抱歉，现在办不了，请稍后再试。",
+        confirm="您是要{}吗？",
+        declined="好的，那就不办了。",
+        which="请问{}是什么？",
+        either="还是",
+        transfer=EndingPhrases(
+            description="转接人工客服",
+            words="请稍等，正在为您转接。",
+            examples=("转人工", "人工客服", "人工服务", "我要找真人", "帮我转接客服"),
+        ),
+        hang_up=EndingPhrases(
+            description="结束通话",
+            words="感谢来电，再见。",
+            examples=("再见", "拜拜", "没有别的事了", "就这些", "挂断电话"),
+        ),
     ),
     "de": StockPhrases(
-        "Das geht gerade leider nicht. Bitte versuchen Sie es gleich noch einmal.",
-        "Bitte bestätigen Sie: {}?",
-        "In Ordnung, dann nicht.",
-        "Bitte nennen Sie: {}?",
-        " oder ",
-        "Einen Moment, ich verbinde Sie.",
-        "Danke für Ihren Anruf. Auf Wiederhören.",
-        _list("Mit einem Mitarbeiter verbinden|Ich möchte mit einem Menschen sprechen|Mitarbeiter"),
-        _list("Das Gespräch beenden|Auf Wiederhören|Auf Wiedersehen|Tschüss|Das ist alles"),
+        apology="Das geht gerade leider nicht. Bitte versuchen Sie es gleich noch einmal.",
+        confirm="Bitte bestätigen Sie: {}?",
+        declined="In Ordnung, dann nicht.",
+        which="Bitte nennen Sie: {}?",
+        either=" oder ",
+        transfer=EndingPhrases(
+            description="Mit einem Mitarbeiter verbinden",
+            words="Einen Moment, ich verbinde Sie.",
+            examples=("Ich möchte mit einem Menschen sprechen", "Mitarbeiter"),
+        ),
+        hang_up=EndingPhrases(
+            description="Das Gespräch beenden",
+            words="Danke für Ihren Anruf. Auf Wiederhören.",
+            examples=("Auf Wiederhören", "Auf Wiedersehen", "Tschüss", "Das ist alles"),
+        ),
     ),
     "es": StockPhrases(
-        "Lo siento, ahora no puedo hacerlo. Inténtelo de nuevo en un momento.",
-        "¿Confirma: {}?",
-        "De acuerdo, no lo haré.",
-        "¿Puede indicarme: {}?",
-        " o ",
-        "Un momento, le paso con una persona.",
-        "Gracias por llamar. Adiós.",
-        _list("Pasar con una persona|Quiero hablar con una persona|Hablar con un agente|Operador"),
-        _list("Terminar la llamada|Adiós|Hasta luego|Eso es todo"),
+        apology="Lo siento, ahora no puedo hacerlo. Inténtelo de nuevo en un momento.",
+        confirm="¿Confirma: {}?",
+        declined="De acuerdo, no lo haré.",
+        which="¿Puede indicarme: {}?",
+        either=" o ",
+        transfer=EndingPhrases(
+            description="Pasar con una persona",
+            words="Un momento, le paso con una persona.",
+            examples=("Quiero hablar con una persona", "Hablar con un agente", "Operador"),
+        ),
+        hang_up=EndingPhrases(
+            description="Terminar la llamada",
+            words="Gracias por llamar. Adiós.",
+            examples=("Adiós", "Hasta luego", "Eso es todo"),
+        ),
     ),
     "fr": StockPhrases(
-        "Désolé, ce n'est pas possible pour le moment. Réessayez dans un instant.",
-        "Vous confirmez : {} ?",
-        "D'accord, je n'en fais rien.",
-        "Pouvez-vous préciser : {} ?",
-        " ou ",
-        "Un instant, je vous passe quelqu'un.",
-        "Merci de votre appel. Au revoir.",
-        _list("Parler à un conseiller|Je veux parler à quelqu'un|Un conseiller"),
-        _list("Terminer l'appel|Au revoir|C'est tout"),
+        apology="Désolé, ce n'est pas possible pour le moment. Réessayez dans un instant.",
+        confirm="Vous confirmez : {} ?",
+        declined="D'accord, je n'en fais rien.",
+        which="Pouvez-vous préciser : {} ?",
+        either=" ou ",
+        transfer=EndingPhrases(
+            description="Parler à un conseiller",
+            words="Un instant, je vous passe quelqu'un.",
+            examples=("Je veux parler à quelqu'un", "Un conseiller"),
+        ),
+        hang_up=EndingPhrases(
+            description="Terminer l'appel",
+            words="Merci de votre appel. Au revoir.",
+            examples=("Au revoir", "C'est tout"),
+        ),
     ),
-}
+}  # fmt: skip
 
 
 def phrases_for(language: str | None) -> StockPhrases:
+    """Return a language's stock phrases, or the English ones."""
     return _PHRASES.get(base_code(language or "en"), _PHRASES["en"])
 
 
-MAX_LISTED_CHOICES = 4
-_PLACES = {"first": 0, "former": 0, "second": 1, "third": 2, "fourth": 3, "last": -1, "latter": -1}
-
-
-def question_for(parameter: Parameter, phrases: StockPhrases) -> str:
-    """A description that is a question is asked as it stands."""
-    description, subject = parameter.description.strip(), name_words(parameter.name)
-    if description.endswith(("?", "？")):
+def question_for(parameter: ToolParameter, phrases: StockPhrases) -> str:
+    """Return the question that asks for an argument. Its description may be that question."""
+    description = parameter.description.strip()
+    if is_question(description):
         return description
-    if re.search(f"[{HAN}]", description):
-        subject = _first_sentence(description)
+    if HAN_CHARACTER.search(description) or KANA_CHARACTER.search(description):
+        subject = _first_sentence(description)  # the parameter's name is in another language
+    else:
+        subject = name_words(parameter.name)
     if 0 < len(parameter.choices) <= MAX_LISTED_CHOICES:
-        subject += ", " + phrases.either.join(name_words(str(c)) for c in parameter.choices)
+        subject += ", " + phrases.either.join(parameter.choice_names)
     return phrases.which.format(subject)
 
 
-def as_choice(answer: str, parameter: Parameter, question: str) -> str:
-    """The choice that "the second one" stands for, if the question listed them. Else the answer."""
-    names, said = [name_words(str(choice)) for choice in parameter.choices], content(answer)
-    listed = sorted((name for name in names if name in question.lower()), key=question.lower().find)
-    place = _PLACES.get(said[0]) if len(said) == 1 and "the" in words(answer) else None
-    if place is None or place >= len(listed) or not listed or said[0] in " ".join(names).split():
+def as_choice(answer: str, parameter: ToolParameter, question: str) -> str:
+    """Return the choice that an answer such as "the second one" stands for, or else the answer."""
+    said = content_words(answer)
+    if len(said) != 1 or said[0] not in _PLACES or "the" not in words(answer):
         return answer
-    return listed[place]
+    names = parameter.choice_names
+    if said[0] in " ".join(names).split():  # such as "first class"
+        return answer
+    question = question.lower()
+    listed = sorted((name for name in names if name in question), key=question.find)
+    place = _PLACES[said[0]]
+    return listed[place] if listed and place < len(listed) else answer
 
 
 def confirmation(tool: Tool, arguments: Mapping[str, Any], phrases: StockPhrases) -> str:
-    """It names every argument, so that a yes is a yes to them."""
+    """Return the question to ask before an action.
+
+    The stock one names every argument, so that a yes is a yes to them.
+    """
     if isinstance(tool.confirm, str):
-        return SLOT.sub(lambda name: str(arguments.get(name[1], "")), tool.confirm)
-    deed = _first_sentence(tool.spec.description)
-    if not deed or re.match(r"\w+[^s]s\b|(?:Use|Call|Called|This) ", deed):  # no imperative
-        deed = name_words(tool.name)
-    deed = re.sub(r"\b(?:the|a) (?:caller|user|customer)'s\b", "your", deed[0].lower() + deed[1:])
-    deed = re.sub(r"\bthe (?:caller|user|customer)\b", "you", deed)
-    return phrases.confirm.format(", ".join(filter(None, [deed, spelled(arguments)])))
+        return SLOT.sub(lambda slot: str(arguments.get(slot[1], "")), tool.confirm)
+    action = _first_sentence(tool.spec.description)
+    if not action or _NOT_IMPERATIVE.match(action):
+        action = name_words(tool.name)
+    action = action[0].lower() + action[1:]
+    action = re.sub(r"\b(?:the|a) (?:caller|user|customer)'s\b", "your", action)
+    action = re.sub(r"\bthe (?:caller|user|customer)\b", "you", action)
+    if arguments:
+        action += f", {describe_arguments(arguments)}"
+    return phrases.confirm.format(action)
 
 
-def doubt_about(tool: Tool, arguments: Mapping[str, Any], said: str, phrases: StockPhrases) -> str:
-    """A small model that calls tools also calls them for "don't", so the caller is asked."""
-    if tool.read_only:
-        return ""
-    standing = attempts(said)[-1]
-    asked = asks_for(tool, standing, spelled(arguments)) if standing.clauses else "no"
-    doubtful = asked == "no" or (asked == "maybe" and negates(said))
-    return confirmation(tool, arguments, phrases) if tool.confirm or doubtful else ""
+def confirmation_if_in_doubt(
+    tool: Tool, arguments: Mapping[str, Any], said: str, phrases: StockPhrases
+) -> str:
+    """Return the question to ask before an action that a model has called, or "" for none.
+
+    A small model that calls tools also calls them for "don't", so its call is checked against
+    what the caller said.
+    """
+    attempt = attempts(said)[-1]
+    asked = asks_for(tool, attempt, describe_arguments(arguments)) if attempt.clauses else "no"
+    is_doubtful = asked == "no" or (asked == "maybe" and negates(said))
+    return confirmation(tool, arguments, phrases) if tool.confirm or is_doubtful else ""
 
 
-def was_asked(question: str, heard: str) -> bool:
-    """The history holds only what was played, and callers answer before a question's end."""
-    heard = heard.strip()
-    return heard.endswith(question) or (
-        question.startswith(heard) and 2 * len(heard) >= len(question)
-    )
+def was_asked(question: str, played: str) -> bool:
+    """Whether the played part of a reply holds a question, or at least its first half.
+
+    The history holds only what was played, and callers answer before a question's end.
+    """
+    played = played.strip()
+    is_first_half = question.startswith(played) and 2 * len(played) >= len(question)
+    return played.endswith(question) or is_first_half
 
 
 def _first_sentence(text: str) -> str:
-    return re.split(r"\.(?:\s|$)|[。\n]", text.strip())[0]
+    """The first sentence of the first line, without its closing mark."""
+    sentences = split_sentences(text.strip().partition("\n")[0])
+    return sentences[0].rstrip(SENTENCE_MARKS) if sentences else ""

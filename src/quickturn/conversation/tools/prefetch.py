@@ -1,226 +1,164 @@
-"""Prefetch."""
+"""The runs of one conversation's tools, each of which is prefetched or started on demand, once.
+
+A lookup changes nothing, so it may start while the caller is still speaking. Nobody is told of it
+unless a reply confirms it by making the same call.
+"""
 
 import asyncio
 import json
 import time
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
-from quickturn.conversation.events import Event, Item, PrefetchCount, PrefetchCounted
-from quickturn.conversation.keypad import PREFIX
-from quickturn.conversation.tools.embeddings import TextEmbeddings
-from quickturn.conversation.tools.router import Decision, ToolRouter, arguments_of
-from quickturn.conversation.tools.tool import Call, Tool
-from quickturn.conversation.tools.toolbox import Outcome, Toolbox
-from quickturn.models.chat import ChatModel, Message, ToolCall, Tools
-from quickturn.routing.chat import RoutedChat
-from quickturn.runtime.drafts import DraftGate
-from quickturn.runtime.tasks import Tasks
+from quickturn.conversation.events import Emit, Item, PrefetchCount, PrefetchCounted
+from quickturn.conversation.tools.router import ToolDecision, arguments_of
+from quickturn.conversation.tools.tool import Call
+from quickturn.conversation.tools.toolbox import Toolbox, ToolResult
+from quickturn.models.chat import ToolCall
 
-MAX_EARLY_RUNS = 6  # a turn's load on the backend is bounded, however long it rambles
-FRESH_S = 20.0
-MASKED = PREFIX + "(hidden)"
+MAX_PREFETCHES = 6  # a turn's load on the tools' servers is bounded, however long it rambles
+FRESH_S = 20.0  # a result that is older is looked up again
+KEYPAD_PREFIX = "Keypad: "  # opens the user's message for keys pressed on a telephone
+MASKED_KEYS = KEYPAD_PREFIX + "(hidden)"
+
+_RunKey: TypeAlias = tuple[str, str]  # the tool's name and its arguments
 
 
 @dataclass(eq=False)
-class Run:
-    task: asyncio.Task[Outcome]
+class ToolRun:
+    """One execution of a tool."""
+
+    task: asyncio.Task[ToolResult]
     started_s: float
-    early: bool
+    prefetched: bool
     read_only: bool
-    confirmed: bool = False
-    answered: bool = False  # a released reply has had its outcome
-    overdue: bool = False  # it has outlived the reply that it was confirmed for
+    confirmed: bool = False  # a released reply has made its call
+    delivered: bool = False  # a released reply has had its result
+    overdue: bool = False  # it has outlived the reply that confirmed it
 
 
-class Runs:
-    def __init__(self, toolbox: Toolbox, call: Call, emit: Callable[[Event], None]) -> None:
-        self._toolbox, self._call, self._emit = toolbox, call, emit
-        self._runs: dict[tuple[str, str], Run] = {}
-        self._tasks: set[asyncio.Task[Outcome]] = set()
-        self._turn = self._total = PrefetchCount()
-        self._early = 0
+class ToolRuns:
+    """Starts the tools of one conversation, shares runs between equal calls, and counts hits."""
 
-    def masked(self, item: Item) -> Item:
-        """What is keyed in for a keypad tool, a PIN perhaps, is kept from the history."""
+    def __init__(self, toolbox: Toolbox, call: Call, emit: Emit) -> None:
+        self._toolbox = toolbox
+        self._call = call
+        self._emit = emit
+        self._runs: dict[_RunKey, ToolRun] = {}
+        self._tasks: set[asyncio.Task[ToolResult]] = set()  # the event loop holds them only weakly
+        self._turn_prefetches = 0
+        self._turn_count = PrefetchCount()
+        self._total_count = PrefetchCount()
+
+    def mask_keys(self, item: Item) -> Item:
+        """Keep what is keyed in for a keypad tool, a PIN perhaps, out of the history."""
         keypad = self._toolbox.keypad
-        if not (keypad and item.role == "user" and item.text.startswith(PREFIX)):
+        if not (keypad and item.role == "user" and item.text.startswith(KEYPAD_PREFIX)):
             return item
-        self.forget(keypad.name)  # new keys make a new request of the same call
-        self._call.keys = item.text.removeprefix(PREFIX).strip()
-        return replace(item, text=MASKED)
+        # New keys make a new request of the same call.
+        self._runs = {key: run for key, run in self._runs.items() if key[0] != keypad.name}
+        self._call.keys = item.text.removeprefix(KEYPAD_PREFIX).strip()
+        return replace(item, text=MASKED_KEYS)
 
-    def start_foreseen(
-        self, decision: Decision, *, partial: bool = False, too_late: bool = False
-    ) -> list[Run]:
-        """Start the lookups that are likely enough. Returns their runs, if every call has one.
+    def prefetch(
+        self, decision: ToolDecision, *, partial: bool = False, too_late: bool = False
+    ) -> list[ToolRun]:
+        """Start the lookups that are likely enough. Return their runs, if every call has one.
 
         When it is `too_late` to gain anything, none is started, so that none counts as a hit.
         """
-        threshold, intents = self._toolbox.threshold, decision.intents
-        # An action, planned or under way, may change what a lookup would find.
-        acting = any(not r.read_only and not r.task.done() for r in self._runs.values())
-        if (
-            threshold is None
-            or decision.say
-            or acting
-            or not all(i.tool.read_only for i in intents)
-        ):
+        threshold = self._toolbox.threshold
+        if threshold is None or decision.say:
             return []
-        runs = [
-            run
-            for intent in intents
-            if intent.confidence >= threshold
-            if not (partial and intent.quotes_request)  # that argument changes with every word
-            if (run := (self._fresh if too_late else self.start_early)(intent.call))
-        ]
-        return runs if len(runs) == len(intents) else []
+        # An action, planned or under way, may change what a lookup would find.
+        plans_action = any(not intent.tool.read_only for intent in decision.intents)
+        is_acting = any(not run.read_only and not run.task.done() for run in self._runs.values())
+        if plans_action or is_acting:
+            return []
 
-    def start_early(self, request: ToolCall) -> Run | None:
-        """Nothing is told of it, and its outcome stays here, unless it is confirmed."""
-        assert self._toolbox.tools[request.name].read_only
-        if run := self._fresh(request):
-            return run
-        if self._early >= MAX_EARLY_RUNS:
-            return None
-        self._early += 1
-        return self._start(request, early=True)
+        runs = []
+        for intent in decision.intents:
+            # An argument that quotes the request changes with every word.
+            if intent.confidence < threshold or (partial and intent.quotes_request):
+                continue
+            run = self._reusable_run(intent.call)
+            if not run and not too_late and self._turn_prefetches < MAX_PREFETCHES:
+                self._turn_prefetches += 1
+                run = self._start(intent.call, prefetched=True)
+            if run:
+                runs.append(run)
+        return runs if len(runs) == len(decision.intents) else []
 
-    def confirm(self, request: ToolCall) -> Run:
-        """A run whose reply was interrupted serves the next reply that asks for the same."""
-        tool, run = self._toolbox.tools.get(request.name), self._fresh(request)
+    def confirm(self, request: ToolCall) -> ToolRun:
+        """Return the run for a call that a reply has made, started now if there is none.
+
+        A run whose reply was interrupted serves the next reply that asks for the same.
+        """
+        run = self._reusable_run(request)
         if run and run.confirmed:
             return run
         if run:
-            saved_ms = (time.monotonic() - run.started_s) * 1000
-            if run.task.done():
-                saved_ms = run.task.result().duration_ms
-            self._turn += PrefetchCount(hits=1, saved_ms=saved_ms)
-        elif tool and tool.read_only:
-            self._turn += PrefetchCount(misses=1)
+            self._turn_count += PrefetchCount(hits=1, saved_ms=_head_start_ms(run))
+        elif self._is_lookup(request):
+            self._turn_count += PrefetchCount(misses=1)
         else:
-            self.drop_unconfirmed()  # what was read before it may no longer be true
-        run = run or self._start(request, early=False)
+            self.drop_unconfirmed()  # what was read before an action may no longer be true
+        run = run or self._start(request, prefetched=False)
         run.confirmed = True
         return run
 
-    def answered(self, runs: Sequence[Run]) -> None:
-        for run in runs:
-            run.answered = True
+    def drop_unconfirmed(self) -> None:
+        """Cancel the prefetched lookups that no reply has asked for."""
+        for key, run in list(self._runs.items()):
+            if not run.confirmed:
+                run.task.cancel()
+                del self._runs[key]
 
-    def forget(self, name: str) -> None:
-        self._runs = {key: run for key, run in self._runs.items() if key[0] != name}
-
-    def settle(self) -> None:
-        """The turn is over: count it, and drop what it did not use."""
+    def end_turn(self) -> None:
+        """Drop what the turn did not use, and report its count of prefetches."""
         self.drop_unconfirmed()
-        self._runs = {k: run for k, run in self._runs.items() if not (run.answered or run.overdue)}
+        self._runs = {
+            key: run for key, run in self._runs.items() if not (run.delivered or run.overdue)
+        }
         for run in self._runs.values():
             run.overdue = True
-        turn = replace(self._turn, wasted=self._early - self._turn.hits)
-        self._turn, self._early = PrefetchCount(), 0
-        if turn != PrefetchCount():
-            self._total += turn
-            self._toolbox.prefetch_count += turn
-            self._emit(PrefetchCounted(turn, self._total))
 
-    def _fresh(self, request: ToolCall) -> Run | None:
-        run = self._runs.get(_key(request))
-        if not run or run.answered:
+        count = replace(self._turn_count, wasted=self._turn_prefetches - self._turn_count.hits)
+        self._turn_count = PrefetchCount()
+        self._turn_prefetches = 0
+        if count != PrefetchCount():
+            self._total_count += count
+            self._toolbox.prefetch_count += count
+            self._emit(PrefetchCounted(count, self._total_count))
+
+    def _reusable_run(self, request: ToolCall) -> ToolRun | None:
+        run = self._runs.get(_run_key(request))
+        if not run or run.delivered:
             return None
-        return run if not run.task.done() or time.monotonic() - run.started_s < FRESH_S else None
+        is_stale = run.task.done() and time.monotonic() - run.started_s >= FRESH_S
+        return None if is_stale else run
 
-    def _start(self, request: ToolCall, *, early: bool) -> Run:
+    def _is_lookup(self, request: ToolCall) -> bool:
+        tool = self._toolbox.tools.get(request.name)
+        return tool is not None and tool.read_only
+
+    def _start(self, request: ToolCall, *, prefetched: bool) -> ToolRun:
+        read_only = self._is_lookup(request)
+        assert read_only or not prefetched
         task = asyncio.create_task(self._toolbox.run(request, self._call))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        tool = self._toolbox.tools.get(request.name)
-        run = Run(task, time.monotonic(), early, bool(tool and tool.read_only))
-        self._runs[_key(request)] = run
+        run = ToolRun(task, time.monotonic(), prefetched, read_only)
+        self._runs[_run_key(request)] = run
         return run
 
-    def drop_unconfirmed(self) -> None:
-        for key in [key for key, run in self._runs.items() if not run.confirmed]:
-            self._runs.pop(key).task.cancel()
+
+def _head_start_ms(run: ToolRun) -> float:
+    """How much of its work a prefetched run has done by now."""
+    if run.task.done():
+        return run.task.result().duration_ms
+    return (time.monotonic() - run.started_s) * 1000
 
 
-def _key(request: ToolCall) -> tuple[str, str]:
+def _run_key(request: ToolCall) -> _RunKey:
     return request.name, json.dumps(arguments_of(request), sort_keys=True)
-
-
-class Foresight:
-    def __init__(
-        self, toolbox: Toolbox, chat: ChatModel, meanings: TextEmbeddings, runs: Runs, tasks: Tasks
-    ) -> None:
-        self._toolbox, self._chat, self._meanings = toolbox, chat, meanings
-        self._runs, self._tasks = runs, tasks
-        # A local model's cache is rolled back without a trace. What a server was sent is not.
-        may_leave = isinstance(chat, RoutedChat) and chat.may_leave
-        stays_here = bool(chat.context_tokens) and not may_leave
-        self.drafts_with_data = toolbox.assistant.drafts_with_data and stays_here
-        self._routing: tuple[Tools, ToolRouter] | None = None
-        self._working: DraftGate[asyncio.Task[None]] = DraftGate()
-        self._foreseen: list[tuple[ToolCall, Run]] = []
-
-    def router(self, theirs: Tools) -> ToolRouter | None:
-        """None where there is nothing to decide, so that no embedding model is loaded."""
-        own = self._toolbox.own(theirs)
-        feeds = any(tool.read_only and tool.declared for tool in own)
-        needed = feeds or self.prefetches(theirs) if self._chat.calls_tools else own or theirs.specs
-        if not needed or theirs.choice == "none":
-            return None
-        if not self._routing or self._routing[0] != theirs:
-            tools = [*own, *(Tool(spec, None) for spec in theirs.specs)]
-            writer = None if self._chat.calls_tools else self._chat
-            self._routing = theirs, ToolRouter(tools, self._toolbox.cues, self._meanings, writer)
-        return self._routing[1]
-
-    def prefetches(self, theirs: Tools) -> bool:
-        wanted = self._toolbox.threshold is not None and theirs.choice != "none"
-        return wanted and any(tool.read_only for tool in self._toolbox.own(theirs))
-
-    def prepare(self, theirs: Tools) -> None:
-        if router := self.router(theirs):
-            self._working.hold(theirs, lambda: self._tasks.start(router.prepare()))
-
-    def foresee(
-        self, theirs: Tools, messages: Sequence[Message], on_data: Callable[[], None]
-    ) -> None:
-        """Start the lookups that these messages would need, were their last one complete."""
-
-        async def work(router: ToolRouter) -> None:
-            decision = await router.decide(messages, partial=True)
-            runs = self._runs.start_foreseen(decision, partial=True)
-            if self.drafts_with_data:
-                self._foreseen = list(zip(decision.calls, runs, strict=False))
-                if runs:
-                    await asyncio.wait([run.task for run in runs])
-                    on_data()
-
-        if router := self.router(theirs):
-            self._working.hold(messages, lambda: self._tasks.start(work(router)))
-
-    def informed(self, messages: Sequence[Message]) -> Sequence[Message]:
-        """A prompt to read ahead, with the results that have come, if the model may see them."""
-        tasks = [run.task for _, run in self._foreseen]
-        if not tasks or not all(task.done() and not task.cancelled() for task in tasks):
-            return messages
-        if all(task.result().say for task in tasks):
-            return messages
-        calls = [call for call, _ in self._foreseen]
-        return with_results(messages, calls, [task.result().output for task in tasks], ahead=True)
-
-    def forget(self) -> None:
-        self._working.drop()
-        self._foreseen = []
-
-
-def with_results(
-    messages: Sequence[Message], calls: Sequence[ToolCall], outputs: Sequence[str], *, ahead: bool
-) -> tuple[Message, ...]:
-    """Results that stand `ahead` of the user's words can be read before those are complete."""
-    results = [
-        m for call, output in zip(calls, outputs, strict=True) for m in call.answered(output)
-    ]
-    place = len(messages) - ahead
-    return (*messages[:place], *results, *messages[place:])

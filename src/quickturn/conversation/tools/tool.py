@@ -1,4 +1,7 @@
-"""Tools."""
+"""What a tool is, wherever it comes from, and how a Python function becomes one.
+
+A function's signature gives the tool's schema, and its docstring the descriptions.
+"""
 
 import inspect
 import re
@@ -7,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar, get_type_hints, runtime_checkable
 
-from pydantic import ConfigDict, PydanticUserError, create_model
+from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 
 from quickturn.conversation.events import HungUp, Transferred
 from quickturn.conversation.tools.embeddings import ExampleVectors, TextEmbeddings
@@ -17,7 +20,12 @@ from quickturn.models.llama.grammar import properties
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import in_daemon_thread
 
+Function: TypeAlias = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
 DEFAULT_LIMIT_S = 5.0
+_OPTIONS_ATTRIBUTE = "__quickturn_tool__"  # where a decorator leaves its options
+_END_OF_SUMMARY = re.compile(r"\n\s*\n|\n(?=\s*(?:Args|Arguments|Parameters|Returns):|\s*:param)")
 
 
 @dataclass
@@ -43,19 +51,19 @@ class Say:
 
 @dataclass(frozen=True, eq=False)
 class Tool:
+    """Something that a reply can call: a function, an MCP server's tool, or a client's own."""
+
     spec: ToolSpec
     run: Callable[[Mapping[str, Any], Call], Awaitable[object]] | None  # None: the client runs it
-    read_only: bool = False
+    read_only: bool = False  # a lookup, as opposed to an action
     revocable: bool = False  # the caller can still call its effect off by speaking
-    examples: tuple[str, ...] = ()
+    examples: tuple[str, ...] = ()  # requests that it is for
     unlike: tuple[str, ...] = ()  # requests that sound like the examples, and are not for this tool
     confirm: str | bool = False  # always ask first, in these words or in stock ones
     keypad: bool = False  # it takes every keypad entry, and nothing else calls it
     limit_s: float = DEFAULT_LIMIT_S
     phrases: tuple[str, ...] = ()  # what it is known to say
-    cues: ExampleVectors | None = (
-        None  # in place of those that its examples or description would give
-    )
+    vectors: ExampleVectors | None = None  # in place of those of its examples or description
 
     def __post_init__(self) -> None:
         for key in SLOT.findall(" ".join([str(self.confirm), *self.examples])):
@@ -67,41 +75,35 @@ class Tool:
         return self.spec.name
 
     @property
-    def declared(self) -> bool:
-        """Its author has said which requests it is for."""
-        return bool(self.examples or self.cues)
+    def is_declared(self) -> bool:
+        """Whether its author has said which requests it is for."""
+        return bool(self.examples or self.vectors)
 
-
-def listed(texts: Sequence[str]) -> tuple[str, ...]:
-    """A lone string is one text, and not a list of letters."""
-    return (texts,) if isinstance(texts, str) else tuple(texts)
-
-
-@runtime_checkable
-class ToolSource(Protocol):
-    """Tools that are known only once the engine is running."""
-
-    async def open(self, meanings: TextEmbeddings) -> "Opened": ...
+    @property
+    def is_declared_lookup(self) -> bool:
+        return self.read_only and self.is_declared
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedTools:
+    """The tools of a `ToolSource`, and how to release what they hold."""
+
     tools: Sequence[Tool]
     close: Callable[[], None] = lambda: None
 
 
-Function: TypeAlias = Callable[..., Any]
-F = TypeVar("F", bound=Function)
+@runtime_checkable
+class ToolSource(Protocol):
+    """Tools that are known only once the engine is running, such as an MCP server's."""
 
-_MARK = "__quickturn_tool__"
-_SECTION = re.compile(r"\n\s*\n|\n(?=\s*(?:Args|Arguments|Parameters|Returns):|\s*:param)")
+    async def open(self, embeddings: TextEmbeddings) -> OpenedTools: ...
 
 
 def lookup(
     *examples: str, unlike: Sequence[str] = (), limit_s: float = DEFAULT_LIMIT_S
 ) -> Callable[[F], F]:
     """Declare that a function changes nothing, so that it may run early and to no purpose."""
-    return _marking(examples, unlike, read_only=True, limit_s=limit_s)
+    return _decorator(examples, unlike, read_only=True, limit_s=limit_s)
 
 
 def action(
@@ -112,61 +114,91 @@ def action(
     limit_s: float = DEFAULT_LIMIT_S,
 ) -> Callable[[F], F]:
     """Declare a function with side effects. `confirm` may name its arguments in braces."""
-    return _marking(examples, unlike, confirm=confirm, keypad=keypad, limit_s=limit_s)
+    return _decorator(examples, unlike, confirm=confirm, keypad=keypad, limit_s=limit_s)
 
 
-def is_declared(value: object) -> bool:
-    return callable(value) and isinstance(getattr(value, _MARK, None), dict)
+def is_decorated(value: object) -> bool:
+    """Whether a value is a function with `@lookup` or `@action`."""
+    return callable(value) and isinstance(getattr(value, _OPTIONS_ATTRIBUTE, None), dict)
+
+
+def as_texts(texts: Sequence[str]) -> tuple[str, ...]:
+    """Return the texts as a tuple. A lone string is one text, and not a list of letters."""
+    return (texts,) if isinstance(texts, str) else tuple(texts)
 
 
 def as_tool(function: Function) -> Tool:
-    """A function without a decorator is taken to have side effects."""
+    """Make a tool of a function. One without a decorator is taken to have side effects."""
     name = getattr(function, "__name__", "")
     if not re.fullmatch(r"\w{1,64}", name, re.ASCII):
         raise InputError(f"{function!r} cannot be a tool. Give a function with a plain name.")
-    doc, parameters = inspect.getdoc(function) or "", inspect.signature(function).parameters
-    if any(p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters.values()):
-        raise InputError(f"The tool {name} must take each of its arguments by name.")
     try:
-        hints = get_type_hints(function, include_extras=True)
-        wants_call = [key for key in parameters if hints.get(key) is Call]
-        fields: dict[str, Any] = {
-            key: (hints.get(key, str), ... if p.default is p.empty else p.default)
-            for key, p in parameters.items()
-            if key not in wants_call
-        }
-        config = ConfigDict(coerce_numbers_to_str=True, protected_namespaces=())
-        model = create_model(name, __config__=config, **fields)
-        schema = model.model_json_schema()
+        arguments_model, call_parameters = _read_signature(function, name)
+        schema = arguments_model.model_json_schema()
     except (NameError, PydanticUserError) as error:
         cause = str(error).partition(". ")[0]
         raise InputError(f"The parameters of the tool {name} have no schema: {cause}.") from None
-    del schema["title"]
-    for key, field in schema["properties"].items():
-        field.pop("title", None)
-        if noted := re.search(rf"^\s*(?::param )?{key}(?: \(.*?\))?: *(.+)", doc, re.MULTILINE):
-            field.setdefault("description", noted[1])
+    docstring = inspect.getdoc(function) or ""
+    _describe_parameters(schema, docstring)
 
     async def run(arguments: Mapping[str, Any], call: Call) -> object:
-        given = dict(model.model_validate(arguments)) | dict.fromkeys(wants_call, call)
+        given = dict(arguments_model.model_validate(arguments))
+        for parameter in call_parameters:
+            given[parameter] = call
         if inspect.iscoroutinefunction(function):
             return await function(**given)
-        # A pool would fill up with the calls that hang.
+        # Each call gets a thread, because a pool would fill up with the calls that hang.
         result = await in_daemon_thread(partial(function, **given))
         return await result if inspect.isawaitable(result) else result
 
-    description = " ".join(_SECTION.split(doc)[0].split())
-    return Tool(ToolSpec(name, description, schema), run, **getattr(function, _MARK, {}))
+    summary = _END_OF_SUMMARY.split(docstring)[0]
+    spec = ToolSpec(name, " ".join(summary.split()), schema)
+    return Tool(spec, run, **getattr(function, _OPTIONS_ATTRIBUTE, {}))
 
 
-def _marking(examples: tuple[str, ...], unlike: Sequence[str], **options: Any) -> Callable[[F], F]:
+def _read_signature(function: Function, name: str) -> tuple[type[BaseModel], list[str]]:
+    """Return a model of a function's arguments, and the parameters that take the `Call` instead."""
+    parameters = inspect.signature(function).parameters.values()
+    by_name = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    if any(parameter.kind not in by_name for parameter in parameters):
+        raise InputError(f"The tool {name} must take each of its arguments by name.")
+    hints = get_type_hints(function, include_extras=True)
+    call_parameters = []
+    fields: dict[str, Any] = {}
+    for parameter in parameters:
+        hint = hints.get(parameter.name, str)
+        if hint is Call:
+            call_parameters.append(parameter.name)
+        elif parameter.default is parameter.empty:
+            fields[parameter.name] = (hint, ...)
+        else:
+            fields[parameter.name] = (hint, parameter.default)
+    config = ConfigDict(coerce_numbers_to_str=True, protected_namespaces=())
+    return create_model(name, __config__=config, **fields), call_parameters
+
+
+def _describe_parameters(schema: dict[str, Any], docstring: str) -> None:
+    """Replace pydantic's titles in a schema with the docstring's line for each parameter."""
+    del schema["title"]
+    for name, parameter in schema["properties"].items():
+        parameter.pop("title", None)
+        line = re.search(rf"^\s*(?::param )?{name}(?: \(.*?\))?: *(.+)", docstring, re.MULTILINE)
+        if line:
+            parameter.setdefault("description", line[1])
+
+
+def _decorator(
+    examples: tuple[str, ...], unlike: Sequence[str], **options: Any
+) -> Callable[[F], F]:
+    """Return a decorator that leaves the fields of a `Tool` on a function."""
     if not all(isinstance(example, str) and example.strip() for example in examples):
         raise InputError('Give each example as a string: @lookup("What is my balance?", ...).')
     if not options["limit_s"] > 0:
         raise InputError("limit_s must be more than 0.")
 
-    def mark(function: F) -> F:
-        setattr(function, _MARK, options | {"examples": examples, "unlike": listed(unlike)})
+    def decorate(function: F) -> F:
+        fields = options | {"examples": examples, "unlike": as_texts(unlike)}
+        setattr(function, _OPTIONS_ATTRIBUTE, fields)
         return function
 
-    return mark
+    return decorate

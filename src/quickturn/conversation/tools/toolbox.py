@@ -15,10 +15,10 @@ from pydantic_core import to_json
 from quickturn.conversation.assistant import Assistant
 from quickturn.conversation.events import HungUp, PrefetchCount, Transferred
 from quickturn.conversation.tools.embeddings import ExampleVectors, TextEmbeddings
-from quickturn.conversation.tools.matching import cues_of
+from quickturn.conversation.tools.matching import embed_tool
 from quickturn.conversation.tools.phrases import phrases_for
 from quickturn.conversation.tools.tool import Call, Say, Tool
-from quickturn.models.chat import ToolCall, Tools, ToolSpec
+from quickturn.models.chat import ToolCall, Tools
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import in_daemon_thread
@@ -26,12 +26,15 @@ from quickturn.runtime.tasks import in_daemon_thread
 MAX_OUTPUT_CHARACTERS = 4000
 FAILED = "The tool failed."
 TIMED_OUT = "The tool gave no answer in time. Whether it did anything is unknown."
+NOTHING_FOUND = "Nothing was found."
 
 _log = logging.getLogger("quickturn")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ToolResult:
+    """How one run of a tool came out."""
+
     output: str  # what the model is shown
     duration_ms: float
     failed: bool = False
@@ -40,123 +43,145 @@ class Outcome:
 
 
 class Toolbox:
+    """Opens and runs an assistant's tools. It also holds the settings that the assistant merges."""
+
     def __init__(self, assistant: Assistant, models: ModelRegistry) -> None:
         self.assistant = assistant
         self.languages = (assistant.language,) if assistant.language else models.settings.languages
-        self.language = next(iter(self.languages), None)
+        self.language = self.languages[0] if self.languages else None
         self.apology = assistant.apology or phrases_for(self.language).apology
-        self.threshold = assistant.threshold(models.settings)
+        self.threshold = assistant.prefetch_threshold(models.settings)
         self.patience = assistant.patience or models.settings.patience
         self.tools: dict[str, Tool] = {}
-        self.cues: dict[Tool, ExampleVectors] = {}
+        self.vectors: dict[Tool, ExampleVectors] = {}  # of the declared tools
         self.prefetch_count = PrefetchCount()  # of all its conversations
         self._models = models
-        self._durations_s: dict[str, float] = {}
+        self._usual_durations_s: dict[str, float] = {}
         self._closers: list[Callable[[], None]] = []
         self._opening: Future[None] | None = None
         self._lock = threading.Lock()  # an engine is used from several event loops
 
     @property
-    def specs(self) -> tuple[ToolSpec, ...]:
-        return tuple(tool.spec for tool in self.tools.values() if not tool.keypad)
-
-    @property
     def keypad(self) -> Tool | None:
+        """The tool that takes keypad entries, if there is one."""
         return next((tool for tool in self.tools.values() if tool.keypad), None)
 
     @property
     def phrases(self) -> list[str]:
-        """Those that are worth synthesising ahead."""
-        fixed = [phrase for tool in self.tools.values() for phrase in tool.phrases]
-        return [self.apology, *fixed] if self.tools else []
-
-    def own(self, theirs: Tools) -> list[Tool]:
-        """A client's tool hides ours of the same name, and one that it requires hides them all."""
-        names = {spec.name for spec in theirs.specs}
-        if names and theirs.choice == "required":
+        """The fixed phrases that are worth synthesising ahead."""
+        if not self.tools:
             return []
-        return [t for t in self.tools.values() if not t.keypad and t.name not in names]
+        phrases = [self.apology]
+        for tool in self.tools.values():
+            phrases += tool.phrases
+        return phrases
 
-    def usual_s(self, name: str) -> float:
-        return self._durations_s.get(name, 0)
+    def available(self, client_tools: Tools) -> list[Tool]:
+        """Return the assistant's tools that a reply may call, beside those of the client.
+
+        A client's tool hides ours of the same name, and one that it requires hides them all.
+        """
+        hidden = {spec.name for spec in client_tools.specs}
+        if hidden and client_tools.choice == "required":
+            return []
+        return [tool for tool in self.tools.values() if not tool.keypad and tool.name not in hidden]
+
+    def usual_duration_s(self, name: str) -> float:
+        """Return how long a tool has been taking, or 0 before its first run."""
+        return self._usual_durations_s.get(name, 0)
 
     async def open(self) -> None:
-        """The first caller does the work. After a failure, the next one tries again."""
+        """Open the tools. The first caller does the work, and after a failure the next one."""
         with self._lock:
-            first = self._opening is None
-            opening = self._opening = self._opening or Future()
-        if not first:
-            return await asyncio.shield(asyncio.wrap_future(opening))
+            is_first = self._opening is None
+            opening = self._opening or Future()
+            self._opening = opening
+        if not is_first:
+            await asyncio.shield(asyncio.wrap_future(opening))
+            return
         try:
             await self._open()
         except BaseException as error:
             self._opening = None
+            # Those who are waiting must not be cancelled along with this caller.
             failure = error if isinstance(error, Exception) else InputError("Please try again.")
             opening.set_exception(failure)
             await in_daemon_thread(self.close)
             raise
-        return opening.set_result(None)
+        opening.set_result(None)
 
     async def warm(self) -> None:
-        """Without examples, only a model that calls tools can do without the embedding model."""
+        """Load the embedding model, if it will have to choose the tools for the chat model."""
         if self.tools and not (await self._models.chat()).calls_tools:
             await self._models.embedder(self.language)
 
-    async def run(self, request: ToolCall, call: Call) -> Outcome:
-        """It never raises, and returns within the tool's limit."""
-        started_s, tool = time.monotonic(), self.tools.get(request.name)
-
-        def outcome(output: str, say: Say | None, *, failed: bool = False) -> Outcome:
-            ms, output = (time.monotonic() - started_s) * 1000, output[:MAX_OUTPUT_CHARACTERS]
-            return Outcome(output, ms, failed, say.text if say else None, say.then if say else None)
-
+    async def run(self, request: ToolCall, call: Call) -> ToolResult:
+        """Run a tool. This never raises, and returns within the tool's limit."""
+        tool = self.tools.get(request.name)
         if not (tool and tool.run):
-            return outcome("There is no such tool.", Say(self.apology), failed=True)
-        work = asyncio.create_task(_result(tool, request.arguments, call))
+            return self._failure("There is no such tool.", duration_ms=0)
+        started_s = time.monotonic()
+        work = asyncio.create_task(_execute(tool, request.arguments, call))
         try:
             # Unlike a timeout, this does not depend on the tool giving way when it is cancelled.
             await asyncio.wait([work], timeout=tool.limit_s)
+            timed_out = not work.done()
         finally:
-            finished = not work.cancel()
+            work.cancel()
         took_s = time.monotonic() - started_s
-        self._durations_s[tool.name] = (self._durations_s.get(tool.name, took_s) + took_s) / 2
-        if not finished:
+        usual_s = self._usual_durations_s.get(tool.name, took_s)
+        self._usual_durations_s[tool.name] = (usual_s + took_s) / 2
+
+        took_ms = took_s * 1000
+        if timed_out:
             _log.warning("The tool %s gave no answer in %g s.", tool.name, tool.limit_s)
-            return outcome(TIMED_OUT, Say(self.apology), failed=True)
-        if work.cancelled() or (result := work.result()) is None:
-            return outcome(FAILED, Say(self.apology), failed=True)
-        return outcome(result.text, result) if isinstance(result, Say) else outcome(result, None)
+            return self._failure(TIMED_OUT, took_ms)
+        output = None if work.cancelled() else work.result()
+        if output is None:
+            return self._failure(FAILED, took_ms)
+        if isinstance(output, Say):
+            shown = output.text[:MAX_OUTPUT_CHARACTERS]
+            return ToolResult(shown, took_ms, say=output.text, ending=output.then)
+        return ToolResult(output[:MAX_OUTPUT_CHARACTERS], took_ms)
 
     def close(self) -> None:
+        """Close the tools' sources, such as MCP servers. It blocks."""
         while self._closers:
-            self._closers.pop()()
+            close_source = self._closers.pop()
+            close_source()
 
     async def _open(self) -> None:
-        meanings, tools = TextEmbeddings(self._models, self.language), []
+        embeddings = TextEmbeddings(self._models, self.language)
+        tools: list[Tool] = []
         for source in self.assistant.sources:
             if isinstance(source, Tool):
                 tools.append(source)
             else:
-                opened = await source.open(meanings)
+                opened = await source.open(embeddings)
                 self._closers.append(opened.close)
                 tools += opened.tools
         Tools(tuple(tool.spec for tool in tools))  # refuses too many, and a name used twice
-        self.cues = {t: await cues_of(t, meanings) for t in tools if t.declared}
+        declared = [tool for tool in tools if tool.is_declared]
+        self.vectors = {tool: await embed_tool(tool, embeddings) for tool in declared}
         self.tools = {tool.name: tool for tool in tools}
 
+    def _failure(self, output: str, duration_ms: float) -> ToolResult:
+        return ToolResult(output, duration_ms, failed=True, say=self.apology)
 
-async def _result(tool: Tool, arguments: str, call: Call) -> str | Say | None:
+
+async def _execute(tool: Tool, arguments: str, call: Call) -> str | Say | None:
+    """Return a tool's result as text or as a `Say`, or None if it raised."""
     assert tool.run
     try:
         result = await tool.run(json.loads(arguments or "{}"), call)
         if isinstance(result, str | Say):
-            return result or "Nothing was found."
+            return result or NOTHING_FOUND
         if result is None:
-            return "Nothing was found." if tool.read_only else "Done."
+            return NOTHING_FOUND if tool.read_only else "Done."
         return to_json(result, serialize_unknown=True).decode()
     except (Exception, SystemExit) as error:
         # The message is left out, because it may quote the caller or their data.
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        where = f"{place.filename}:{place.lineno}"
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{frame.filename}:{frame.lineno}"
         _log.warning("The tool %s raised %s at %s.", tool.name, type(error).__name__, where)
         return None

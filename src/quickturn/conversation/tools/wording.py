@@ -1,21 +1,26 @@
-"""Wording."""
+"""What the words of a turn take back, refuse or only wonder about, in English and Chinese.
+
+Embeddings cannot tell: "don't block my card" is as close to "block my card" as a request is. This
+module also reads the slots of a tool's examples, as in "What does {word} mean?".
+"""
 
 import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+import regex
+
 from quickturn.conversation.turn_detection import without_hums
+from quickturn.text.scripts import HAN_KANA
+from quickturn.text.sentences import split_sentences
 
-# was: What the words of a turn take back, refuse or only wonder about, in English and Chinese.
-#
-# Embeddings cannot tell: "don't block my card" is as close to "block my card" as a request is.
+MAX_TURN_CHARACTERS = 1000  # of a long turn, the end is what counts
+# One Chinese or Japanese character, or a word with its inner marks: "don't", "3.5", "10:30".
+TOKEN = regex.compile(rf"[{HAN_KANA}]|[^\W_{HAN_KANA}]+(?:['.:-][^\W_{HAN_KANA}]+)*")
+SLOT = re.compile(r"\{(\w+)\}")
 
-
-MAX_CHARACTERS = 1000  # of a long turn, the end is what counts
-HAN = "\u3040-\u9fff"
-WORD = re.compile(rf"[{HAN}]|[^\W_{HAN}]+(?:['.:-][^\W_{HAN}]+)*")
-
-_FILLER = frozenset(
+# Words that say nothing about which tool is wanted.
+_STOP_WORDS = frozenset(
     """a about ah also am an and any are as at be been but by can could currently did do does er
     for from get give go going got had has have hello here hey hi how i i'd i'll i'm i've if in
     into is it it's its just kindly know let let's like look may me mine much my need now of oh ok
@@ -25,6 +30,7 @@ _FILLER = frozenset(
     you you're your away immediately ahead
     我 你 您 的 了 吗 呢 吧 啊 请 帮 想 要 把 给 是 在 一 下 个 那 这 谢 好 问 麻 烦""".split()  # noqa: SIM905
 )
+# Courtesies that only look like a condition, a refusal or a correction.
 _POLITE = re.compile(
     r"\bif (?:you|that's|it's|that is|it is) (?:do not|don't|wouldn't|not) \w+(?: much trouble)?"
     r"|\b(?:i (?:was )?wonder(?:ing)? )?if you (?:could|can|would|please)\b|\bif possible\b"
@@ -32,6 +38,7 @@ _POLITE = re.compile(
     r"|^\W*(?:no|nope|sorry|actually|wait)(?=[,.!])|能不能|可不可以|不好意思",
     re.IGNORECASE,
 )
+# Each of these takes back what was said before it.
 _CORRECTION = re.compile(
     r"(?<!\bhave )(?<!\bhas )(?<!\bhad )(?<!\bis )(?<!\bare )(?<!'s )(?<!\bwith )(?<!\bgot )"
     r"\bno\b(?! (?:need|longer|one|more|idea)\b)"
@@ -42,6 +49,7 @@ _CORRECTION = re.compile(
     r"|不对|我是说|算了|说错了|等一下|不[，,]",
     re.IGNORECASE,
 )
+# The rest of a clause from here on is what the caller does not want.
 _REFUSAL = re.compile(
     r"(?:\b(?:do not|don't|dont|no longer) (?:want|need|mean|care|tell|give|read|show|check|look)"
     r"|\bno need\b|\b(?:instead of|rather than|forget about)\b"
@@ -62,12 +70,12 @@ _WONDERING = re.compile(
     re.IGNORECASE,
 )
 _TITLE = re.compile(r"\b(St|Mt|Ft|Dr|Mrs?|Ms)\.")
-_SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[。？！])")
 _CLAUSE_END = re.compile(
     r",(?!\s*\d)|[;，；]|\s(?=(?:and|also|plus|but|because|so|since)\s)|(?=还有|另外)",
     re.IGNORECASE,
 )
 _ADDING = re.compile(r"\W*(?:(?:and|also|plus)\b|还有|另外)", re.IGNORECASE)
+# A plain yes holds only the first kind of word, and at least one of the second.
 _YES_WORD = re.compile(
     r"yes|yeah|yep|sure|correct|ok|okay|please|do|it|go|ahead|i|am|that's|that|is|right|confirm"
     r"|thanks|thank|you|of|course|absolutely|definitely|certainly|yup|for|would"
@@ -87,13 +95,15 @@ _AGAIN = re.compile(
 
 @dataclass(frozen=True)
 class Clause:
+    """Part of a sentence that can hold one request."""
+
     text: str
     sentence: str
     adds: bool  # it opens with "and" or the like
 
 
 @dataclass(frozen=True)
-class Attempt:
+class RequestAttempt:
     """The words between two self-corrections, less what they refuse."""
 
     clauses: tuple[Clause, ...]
@@ -104,97 +114,121 @@ class Attempt:
         return ", ".join(clause.text for clause in self.clauses)
 
 
-def attempts(text: str) -> list[Attempt]:
-    """Each takes back the one before it. The last is empty after a closing "never mind"."""
-    text = _POLITE.sub("", " ".join(text[-MAX_CHARACTERS:].replace("’", "'").split()))
-    text = _TITLE.sub(r"\1", text)
-    found, start, bare = [], 0, False
-    for mark in _CORRECTION.finditer(text):
-        if attempt := _clauses(text[start : mark.start()]):
-            found.append(Attempt(attempt, bare))
-        start = mark.end()
-        bare = mark[0].lower() == "no" and text.startswith(" ", start)
-    return [*found, Attempt(_clauses(text[start:]), bare)]
+def attempts(text: str) -> list[RequestAttempt]:
+    """Split a turn at its self-corrections. Each attempt takes back the one before it.
+
+    The last is empty after a closing "never mind".
+    """
+    text = " ".join(text[-MAX_TURN_CHARACTERS:].replace("’", "'").split())
+    text = _POLITE.sub("", text)
+    text = _TITLE.sub(r"\1", text)  # its full stop ends no sentence
+    found = []
+    start = 0
+    after_bare_no = False
+    for correction in _CORRECTION.finditer(text):
+        if clauses := _clauses(text[start : correction.start()]):
+            found.append(RequestAttempt(clauses, after_bare_no))
+        start = correction.end()
+        after_bare_no = correction[0].lower() == "no" and text.startswith(" ", start)
+    found.append(RequestAttempt(_clauses(text[start:]), after_bare_no))
+    return found
 
 
 def words(text: str) -> list[str]:
-    return WORD.findall(text.lower().replace("’", "'"))
+    """Return a text's words in lower case."""
+    found: list[str] = TOKEN.findall(text.lower().replace("’", "'"))
+    return found
 
 
 def name_words(name: str) -> str:
-    """`getOrder_status` as "get order status"."""
+    """Write an identifier as words: `getOrder_status` gives "get order status"."""
     return " ".join(words(re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", " ", name)))
 
 
 def stem(word: str) -> str:
-    """Plurals and possessives only: "blocked" must stay apart from "block"."""
+    """Strip a plural or a possessive, and no more: "blocked" must stay apart from "block"."""
     return word.removesuffix("'s").removesuffix("s") if len(word) > 3 else word
 
 
-def is_filler(word: str) -> bool:
-    return word.lower() in _FILLER
+def is_stop_word(word: str) -> bool:
+    """Whether a word says nothing about which tool is wanted."""
+    return word.lower() in _STOP_WORDS
 
 
-def content(text: str) -> list[str]:
-    return [stem(word) for word in words(text) if word not in _FILLER]
+def content_words(text: str) -> list[str]:
+    """Return the stems of a text's words, without the stop words."""
+    return [stem(word) for word in words(text) if word not in _STOP_WORDS]
 
 
 def negates(text: str) -> bool:
+    """Whether the text has a "not", a "never" or the like."""
     return bool(_NEGATION.search(text))
 
 
 def wonders(sentence: str) -> bool:
-    """It asks about a thing, reports it or supposes it, rather than asks for it."""
+    """Whether a sentence asks about a thing, reports it or supposes it, rather than asks for it."""
     return bool(_WONDERING.search(sentence))
 
 
 def agrees(text: str, question: str) -> bool:
-    """A yes, with at most the question's own words: "yes, but not today" is none."""
+    """Whether the text is a yes, with at most the question's own words.
+
+    "Yes, but not today" is none.
+    """
     said = words(without_hums(text))
-    asked = {*content(question), "my", "the"}
-    plain = all(_YES_WORD.fullmatch(word) or stem(word) in asked for word in said)
-    return plain and bool(_YES_ITSELF.search(" ".join(said)))
+    asked = {*content_words(question), "my", "the"}
+    is_plain = all(_YES_WORD.fullmatch(word) or stem(word) in asked for word in said)
+    return is_plain and bool(_YES_ITSELF.search(" ".join(said)))
 
 
 def asks_again(text: str) -> bool:
-    """For the last words to be said again. "Repeat that payment" is another matter."""
-    return bool(_AGAIN.fullmatch(" ".join(words(text[:MAX_CHARACTERS]))))
+    """Whether the text asks to hear the last words again. "Repeat that payment" does not."""
+    return bool(_AGAIN.fullmatch(" ".join(words(text[:MAX_TURN_CHARACTERS]))))
 
 
 def _clauses(text: str) -> tuple[Clause, ...]:
-    return tuple(
-        Clause(kept, sentence, bool(_ADDING.match(part)))
-        for sentence in _SENTENCE_END.split(text)
-        for part in _CLAUSE_END.split(sentence)
-        if WORD.search(kept := _REFUSAL.sub("", part.strip()).lstrip(" ,.?!-").rstrip())
-    )
-
-
-SLOT = re.compile(r"\{(\w+)\}")
+    clauses = []
+    for sentence in split_sentences(text):
+        for part in _CLAUSE_END.split(sentence):
+            kept = _REFUSAL.sub("", part.strip()).lstrip(" ,.?!-").rstrip()
+            if TOKEN.search(kept):
+                clauses.append(Clause(kept, sentence.strip(), adds=bool(_ADDING.match(part))))
+    return tuple(clauses)
 
 
 def without_slots(example: str) -> str:
+    """Return an example with a space in place of each `{slot}`."""
     return SLOT.sub(" ", example)
 
 
 def slot_values(example: str, text: str) -> dict[str, str] | None:
-    """None unless the example has slots, and the text has its words around them."""
-    pattern = _pattern(example)
-    if not (pattern and (found := pattern.search(text))):
+    """Return what the text has in each of an example's slots.
+
+    It is None unless the example has slots, and the text has the example's words around them.
+    """
+    pattern = _slot_pattern(example)
+    found = pattern.search(text) if pattern else None
+    if not found:
         return None
     values = {}
     for name, value in zip(SLOT.findall(example), found.groups(), strict=True):
+        # "the word 'stubborn' please" gives "stubborn".
         opening = rf"^(?:(?:the|an?|my|this|that|it|{re.escape(name_words(name))})\b\s*)*"
-        if value := re.sub(rf"(?i){opening}|\s+please$", "", value.strip(" \"'“”")).strip("\"'“”"):
+        value = re.sub(rf"(?i){opening}|\s+please$", "", value.strip(" \"'“”"))
+        value = value.strip("\"'“”")
+        if value:
             values[name] = value
     return values
 
 
 @lru_cache(1024)
-def _pattern(example: str) -> re.Pattern[str] | None:
-    literals = [r"\W*".join(map(re.escape, words(part))) for part in SLOT.split(example)[::2]]
+def _slot_pattern(example: str) -> re.Pattern[str] | None:
+    """A pattern for the example's words, with a group in place of each slot."""
+    literals = []
+    for part in SLOT.split(example)[::2]:
+        literals.append(r"\W*".join(re.escape(word) for word in words(part)))
     if len(literals) < 2:
         return None
-    gap = r"\s*(?<![a-z])([^,.?!，。？]{1,60}?)(?![a-z])\s*"
+    slot = r"\s*(?<![a-z])([^,.?!，。？]{1,60}?)(?![a-z])\s*"
     end = r"(?![a-z])" if literals[-1] else r"(?:[,.?!，。？]|$)"
-    return re.compile(r"(?<![a-z])" + gap.join(literals) + end, re.IGNORECASE)
+    return re.compile(r"(?<![a-z])" + slot.join(literals) + end, re.IGNORECASE)

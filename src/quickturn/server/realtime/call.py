@@ -14,8 +14,8 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 
 from quickturn.audio.samples import Samples
 from quickturn.conversation import events
+from quickturn.conversation.conversation import Conversation
 from quickturn.conversation.options import Replying
-from quickturn.conversation.upstream import AnyConversation
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.server.admission import Ticket
@@ -57,7 +57,7 @@ class CallSession(ConversationSession):
         self,
         call_id: str,
         owner: str | None,
-        conversation: AnyConversation,
+        conversation: Conversation,
         models: ModelRegistry,
         *,
         sample_rate: int,

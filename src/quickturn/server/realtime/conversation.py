@@ -12,8 +12,8 @@ from typing import Any, ClassVar, assert_never
 
 from quickturn.audio.samples import Samples
 from quickturn.conversation import events
+from quickturn.conversation.conversation import Conversation
 from quickturn.conversation.options import Replying
-from quickturn.conversation.upstream import AnyConversation
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import first_of
@@ -46,7 +46,7 @@ class ConversationSession(RealtimeSession[client.ClientEvent]):
         self,
         session_id: str,
         owner: str | None,
-        conversation: AnyConversation,
+        conversation: Conversation,
         models: ModelRegistry,
     ) -> None:
         self.config = ConversationConfig.default(models)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from starlette.requests import HTTPConnection
 
-from quickturn.conversation.upstream import AnyConversation
+from quickturn.conversation.conversation import Conversation
 from quickturn.engine import Engine
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
@@ -83,7 +83,7 @@ class SessionRegistry:
     async def _open(
         self,
         sessions: dict[str, S],
-        make: Callable[[AnyConversation, ModelRegistry], S],
+        make: Callable[[Conversation, ModelRegistry], S],
         changes: dict[str, Any] | None,
         held: ExitStack,
     ) -> S:
