@@ -165,7 +165,8 @@ class _Lane:
         room = self._batcher.model.batch_rows
         longest = 2 * oldest.size + ROW_BYTES // 4
         # The batch is waiting[low:high], which grows outwards from the oldest.
-        low = high = waiting.index(oldest, bisect.bisect_left(waiting, oldest.size, key=_SIZE))
+        low = waiting.index(oldest, bisect.bisect_left(waiting, oldest.size, key=_SIZE))
+        high = low
         batch: list[_QueuedSentence] = []
         while room > 0:
             take_longer = high < len(waiting) and waiting[high].size <= longest

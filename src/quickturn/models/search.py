@@ -45,7 +45,8 @@ class DecodeRow:
         excess = _looping_tokens(self.tokens) if len(self.tokens) > self.may_repeat else 0
         if excess or len(self.tokens) >= self.limit:
             del self.tokens[len(self.tokens) - excess :]
-            self.finished = self.looped = True
+            self.finished = True
+            self.looped = True
         return token
 
     def accept(self, columns: Sequence[int]) -> int:

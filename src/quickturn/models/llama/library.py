@@ -173,10 +173,13 @@ class Llama:
         params = c.llama_context_default_params()
         params.n_seq_max = SEQUENCES if self.rewinds else 1
         params.kv_unified = True
-        params.offload_kqv = params.op_offload = on_gpu
+        params.offload_kqv = on_gpu
+        params.op_offload = on_gpu
         params.n_ctx = self.context_tokens
-        params.n_batch = params.n_ubatch = MAX_BATCH_TOKENS
-        params.n_threads = params.n_threads_batch = threads
+        params.n_batch = MAX_BATCH_TOKENS
+        params.n_ubatch = MAX_BATCH_TOKENS
+        params.n_threads = threads
+        params.n_threads_batch = threads
         # On a CPU, flash attention took 38 ms a token after 1,000 tokens, and plain attention 25.
         params.flash_attn_type = 0
         self._context = c.llama_init_from_model(self._model, params)
@@ -303,7 +306,8 @@ class Llama:
         """Free the context and the model."""
         self._c.llama_free(self._context)
         self._c.llama_model_free(self._model)
-        self._context = self._model = ffi.NULL
+        self._context = ffi.NULL
+        self._model = ffi.NULL
 
     def __del__(self) -> None:
         """Free a model that was dropped without `close`, as when replies were still using it."""

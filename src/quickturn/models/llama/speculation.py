@@ -92,7 +92,8 @@ class PromptLookup:
 
     def _find(self) -> None:
         """Find the longest earlier match of the text's end, and the token that followed it."""
-        self._match = self._next = 0
+        self._match = 0
+        self._next = 0
         for match in MATCHES:
             start = self._text.rfind(self._text[-match:], 0, -1)
             if start >= 0:
