@@ -12,8 +12,8 @@ from quickturn.models.onnx.session import Interruption, run_data_parallel
 from quickturn.models.recogniser import Hints, Hypothesis, Recogniser, TimedWord, spread, text_of
 from quickturn.models.registry import ModelRegistry
 from quickturn.models.silero import FRAME_SAMPLES, SpeechDetector
+from quickturn.runtime.context import count
 from quickturn.runtime.scheduler import Urgency
-from quickturn.runtime.spans import count
 from quickturn.stt.options import RecognitionOptions
 from quickturn.stt.speech_frames import CUT_PAUSE_FRAMES, FRAME_S, SpeechFrames
 from quickturn.stt.transcriber import (
