@@ -30,8 +30,6 @@ class ToolSpec:
         function = {"name": self.name, "description": self.description, "parameters": schema}
         return {"type": "function", "function": function}
 
-    spelled = to_dict
-
 
 @dataclass(frozen=True)
 class Tools:
@@ -77,8 +75,6 @@ class ToolCall:
         function = {"name": self.name, "arguments": self.arguments}
         return {"id": self.id, "type": "function", "function": function}
 
-    spelled = to_dict
-
     def answered(self, output: str) -> tuple["Message", "Message"]:
         """Return the two messages that record this call and its result."""
         return Message("assistant", "", (self,)), Message("tool", output, call_id=self.id)
@@ -102,8 +98,6 @@ class Message:
         if self.call_id:
             message["tool_call_id"] = self.call_id
         return message
-
-    spelled = to_dict
 
 
 _MESSAGES = TypeAdapter(list[Message])

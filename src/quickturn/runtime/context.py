@@ -47,7 +47,7 @@ class Dialogue:
     """A conversation as the chat model sees it. While it is open, the model keeps its KV cache."""
 
     is_open: bool = True
-    reader: object = None  # its latest use of the model
+    cache_slot: object = None  # its latest use of the model
     drafted: list[int] = field(default_factory=list)  # the tokens of this turn's last draft reply
 
 

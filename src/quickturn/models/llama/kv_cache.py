@@ -53,7 +53,7 @@ class CacheSlot:
     @property
     def awaits_next_turn(self) -> bool:
         """Whether it is the latest slot of a conversation that is still open."""
-        return bool(self.dialogue and self.dialogue.is_open and self.dialogue.reader is self)
+        return bool(self.dialogue and self.dialogue.is_open and self.dialogue.cache_slot is self)
 
 
 @dataclass(eq=False)
@@ -223,7 +223,7 @@ class PrefixCache:
             for sequence_id in list(self._held):  # the first too: its cells lie among the others'
                 self._release(sequence_id)
         if slot.dialogue:
-            slot.dialogue.reader = slot
+            slot.dialogue.cache_slot = slot
         held = self._held.get(0) or TokenSequence([], slot)
         keep = self._reusable_length(held, tokens, slot)
         better = self._longer_swapped_prefix(tokens, slot, than=keep + 1)
