@@ -1,14 +1,20 @@
 """Sample-rate conversion for live audio."""
 
-import av
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from quickturn.audio.samples import Samples, silence
 
+if TYPE_CHECKING:
+    import av
+
 _FILTER_TAPS = 32  # FFmpeg's default, counted at the lower of the two rates
 
 
-def to_frame(samples: Samples, sample_rate: int) -> av.AudioFrame:
+def to_frame(samples: Samples, sample_rate: int) -> "av.AudioFrame":
+    import av
+
     row = np.ascontiguousarray(samples, np.float32)[None]
     frame = av.AudioFrame.from_ndarray(row, format="flt", layout="mono")
     frame.sample_rate = sample_rate
@@ -41,6 +47,8 @@ class Resampler:
         return tail
 
     def _restart(self) -> None:
+        import av
+
         # By default each filter graph would start a thread per core.
         self._filter = av.AudioResampler(rate=self._to_rate, threads=1)
         self._owed = 0  # output samples not yet returned, times `from_rate` to stay exact

@@ -39,7 +39,7 @@ def blocks_of(samples: Samples) -> Iterator[Samples]:
 
 
 def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:
-    from quickturn.audio.resampler import Resampler  # built on this module, and on FFmpeg
+    from quickturn.audio.resampler import Resampler
 
     resampler = Resampler(from_rate, to_rate)
     return np.concatenate([resampler.push(samples), resampler.flush()])
