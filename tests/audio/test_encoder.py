@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from quickturn.audio import wire
-from quickturn.audio.encoder import FORMATS, StreamEncoder, write_audio
+from quickturn.audio.encoder import MEDIA_TYPES, StreamEncoder, write_audio
 from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.runtime.errors import InputError
@@ -26,17 +26,17 @@ def assert_is_the_tone(source: Path | bytes) -> None:
 
 
 @pytest.mark.parametrize("sample_rate", [8_000, 22_050, 24_000])
-@pytest.mark.parametrize("format", [name for name in FORMATS if name != "pcm"])
+@pytest.mark.parametrize("format", [name for name in MEDIA_TYPES if name != "pcm"])
 def test_stream_plays_back(format: str, sample_rate: int) -> None:
     assert_is_the_tone(b"".join(streamed(format, sample_rate)))
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", MEDIA_TYPES)
 def test_bytes_flow_from_the_first_pushes(format: str) -> None:
     assert all(streamed(format, 24_000)[1:-1])
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", MEDIA_TYPES)
 def test_stream_with_no_audio_is_only_a_header(format: str) -> None:
     encoder = StreamEncoder(format, 24_000)
     assert len(encoder.push(silence(0)) + encoder.finish()) < 10_000

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 
 from quickturn.audio.encoder import StreamEncoder, write_audio
 from quickturn.audio.files import read_audio
-from quickturn.audio.resampler import to_frame
-from quickturn.audio.samples import LISTENING_RATE, Samples, silence
+from quickturn.audio.samples import LISTENING_RATE, Samples, silence, to_frame
 from quickturn.runtime.errors import InputError, LimitError
 from tests.audio.signals import LEVEL, pitch, tone
 from tests.harness import oversized

@@ -7,9 +7,9 @@ from quickturn.conversation.turn_detection import (
     MAX_BREATH_MS,
     MAX_TURN_MS,
     REOPEN_SILENCE_MS,
-    Signal,
-    State,
     TurnMachine,
+    TurnSignal,
+    TurnState,
 )
 from quickturn.models.silero import FRAME_MS
 
@@ -37,7 +37,7 @@ def over_a_reply():
 def just_answered():
     """A turn that was ended 320 ms into its pause."""
     play(machine := TurnMachine(), (SPEECH, 640), (SILENCE, 320))
-    assert machine.set_wait(300) == [Signal.TURN_ENDED]
+    assert machine.set_wait(300) == [TurnSignal.TURN_ENDED]
     machine.has_reply = True
     return machine
 
@@ -55,7 +55,7 @@ def test_a_pause_shorter_than_the_wait_keeps_the_turn():
 def test_a_wait_that_has_run_out_ends_the_turn_at_once():
     play(machine := TurnMachine(), (SPEECH, 640), (SILENCE, 320))
     assert machine.set_wait(400) == []
-    assert machine.set_wait(300) == [Signal.TURN_ENDED]
+    assert machine.set_wait(300) == [TurnSignal.TURN_ENDED]
 
 
 def test_a_wait_holds_for_one_pause_only():
@@ -103,16 +103,16 @@ def test_speech_that_never_stops_is_still_answered():
 
 def test_the_first_frame_of_a_sound_holds_the_reply_until_it_proves_too_short():
     play(machine := over_a_reply(), (SPEECH, 32))
-    assert machine.state is State.SPEECH_ONSET and machine.holds_reply
+    assert machine.state is TurnState.SPEECH_ONSET and machine.holds_reply
     assert not play(machine, (SILENCE, 192))
-    assert machine.state is State.IDLE and not machine.holds_reply
+    assert machine.state is TurnState.IDLE and not machine.holds_reply
 
 
 def test_words_stop_a_reply_once_enough_has_been_heard():
     play(machine := over_a_reply(), (SPEECH, 640))
-    assert machine.state is State.PENDING_BARGE_IN and machine.holds_reply
+    assert machine.state is TurnState.PENDING_BARGE_IN and machine.holds_reply
     assert machine.set_verdict(True, heard_until_ms=320) == []
-    assert machine.set_verdict(True, heard_until_ms=608) == [Signal.TURN_STARTED]
+    assert machine.set_verdict(True, heard_until_ms=608) == [TurnSignal.TURN_STARTED]
 
 
 def test_one_short_word_stops_a_reply_a_little_way_into_its_pause():
@@ -125,10 +125,10 @@ def test_a_backchannel_is_dismissed_unless_more_follows():
     machine = over_a_reply()
     for _ in range(2):
         play(machine, (SPEECH, 256))
-        assert machine.state is State.PENDING_BARGE_IN
+        assert machine.state is TurnState.PENDING_BARGE_IN
         play(machine, (SILENCE, 64))
         machine.set_verdict(False, machine.now_ms)
-        assert machine.state is State.BACKCHANNEL and machine.holds_reply
+        assert machine.state is TurnState.BACKCHANNEL and machine.holds_reply
     assert names(play(machine, (SILENCE, 320))) == "DISMISSED" and not machine.holds_reply
 
 
@@ -141,17 +141,17 @@ def test_after_wordless_noise_only_a_louder_sound_holds_the_reply():
     assert machine.holds_reply  # nothing has been recognised yet
     machine.set_verdict(False, machine.now_ms)
     play(machine, (SPEECH, 320))
-    assert machine.state is State.NOISE and not machine.holds_reply
+    assert machine.state is TurnState.NOISE and not machine.holds_reply
     play(machine, (SHOUT, 32))
     assert machine.holds_reply
-    assert machine.set_verdict(True, machine.now_ms) == [Signal.TURN_STARTED]
+    assert machine.set_verdict(True, machine.now_ms) == [TurnSignal.TURN_STARTED]
 
 
 def test_speech_soon_after_a_turn_may_be_that_turn_going_on():
     play(machine := just_answered(), (SILENCE, 896))
-    assert machine.state is State.JUST_ENDED and not machine.is_settled
+    assert machine.state is TurnState.JUST_ENDED and not machine.is_settled
     play(machine, (SPEECH, 640))
-    assert machine.state is State.PENDING_CONTINUATION and not machine.is_settled
+    assert machine.state is TurnState.PENDING_CONTINUATION and not machine.is_settled
     assert machine.silence_before_ms == 1216
 
 
@@ -159,18 +159,18 @@ def test_a_turn_is_over_for_good_after_a_longer_silence_even_with_a_cough_in_it(
     play(machine := just_answered(), (SPEECH, 128), (SILENCE, 64))
     machine.set_verdict(False, machine.now_ms)
     play(machine, (SILENCE, 320))
-    assert machine.state is State.JUST_ENDED
+    assert machine.state is TurnState.JUST_ENDED
     play(machine, (SILENCE, 672))
-    assert machine.state is State.IDLE and machine.is_settled
+    assert machine.state is TurnState.IDLE and machine.is_settled
     play(machine, (SPEECH, 320))
-    assert machine.state is State.PENDING_BARGE_IN
+    assert machine.state is TurnState.PENDING_BARGE_IN
 
 
 def test_a_turn_that_ends_by_a_fixed_wait_is_over_at_once():
     machine = TurnMachine()
     machine.adaptive, machine.default_wait_ms = False, 200
     play(machine, (SPEECH, 640), (SILENCE, 256))
-    assert machine.state is State.IDLE and machine.is_settled
+    assert machine.state is TurnState.IDLE and machine.is_settled
 
 
 frames = st.sampled_from([SILENCE, SPEECH, SOFT, HANGOVER, BREATH]) | st.tuples(
@@ -214,7 +214,7 @@ def test_signals_come_in_order_and_silence_always_brings_the_machine_to_rest(scr
     pauses = "(PAUSED RESUMED )*"
     turn = f"(TURN_STARTED {pauses}PAUSED |PAUSED TURN_STARTED (RESUMED PAUSED )*)TURN_ENDED "
     assert re.fullmatch(f"(SPEECH_STARTED {pauses}((PAUSED )?DISMISSED |{turn}))*", order)
-    assert machine.state is State.IDLE and machine.is_settled and not machine.holds_reply
+    assert machine.state is TurnState.IDLE and machine.is_settled and not machine.holds_reply
 
 
 @settings(derandomize=True, deadline=None)
@@ -222,11 +222,11 @@ def test_signals_come_in_order_and_silence_always_brings_the_machine_to_rest(scr
 def test_it_is_never_sure_while_the_last_turn_can_still_go_on(script):
     machine, turn_end_ms, was_sure = TurnMachine(), None, True
     for signals in run(machine, script):
-        if Signal.SPEECH_STARTED in signals:
+        if TurnSignal.SPEECH_STARTED in signals:
             assert not (machine.is_continuation and was_sure)
-        if Signal.TURN_STARTED in signals:
+        if TurnSignal.TURN_STARTED in signals:
             turn_end_ms = None
-        if Signal.TURN_ENDED in signals:
+        if TurnSignal.TURN_ENDED in signals:
             turn_end_ms = machine.voice_end_ms
         if turn_end_ms and machine.now_ms - turn_end_ms < REOPEN_SILENCE_MS:
             assert not machine.is_settled
@@ -241,4 +241,4 @@ def test_a_reply_is_never_stopped_without_words(script):
         for kind, value in script
         if kind != "replying"
     ]
-    assert not any(Signal.TURN_STARTED in signals for signals in run(over_a_reply(), wordless))
+    assert not any(TurnSignal.TURN_STARTED in signals for signals in run(over_a_reply(), wordless))

@@ -7,8 +7,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, Literal
 
-from quickturn.audio.resampler import Resampler
-from quickturn.audio.samples import LISTENING_RATE, Samples
+from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples
 from quickturn.runtime.errors import InputError
 
 # The callbacks are Python and may wait for the GIL, which PortAudio's lowest latency cannot absorb.

@@ -8,12 +8,11 @@ from typing import BinaryIO, cast
 
 import av
 
-from quickturn.audio.resampler import to_frame
-from quickturn.audio.samples import Samples, clipped
+from quickturn.audio.samples import Samples, clipped, to_frame
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 
-FORMATS = {
+MEDIA_TYPES = {
     "mp3": "audio/mpeg",
     "opus": "audio/ogg",
     "aac": "audio/aac",
@@ -49,8 +48,10 @@ class StreamEncoder:
     """Encodes audio of unknown length; the returned bytes, joined, are one playable file."""
 
     def __init__(self, format: str, sample_rate: int) -> None:
-        if format not in FORMATS:
-            raise InputError(f"Unknown audio format {format!r}. Use one of {', '.join(FORMATS)}.")
+        if format not in MEDIA_TYPES:
+            raise InputError(
+                f"Unknown audio format {format!r}. Use one of {', '.join(MEDIA_TYPES)}."
+            )
         self._pipe = _Pipe()
         self._track = _Track(cast(BinaryIO, self._pipe), _RECIPES[format], sample_rate)
 

@@ -11,8 +11,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from quickturn.audio.resampler import Resampler, to_frame
-from quickturn.audio.samples import LISTENING_RATE, Samples, clipped, silence
+from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples, clipped, silence, to_frame
 from quickturn.runtime.errors import InputError, LimitError
 
 _UNNAMED = "the audio"

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from quickturn.audio.resampler import Resampler
-from quickturn.audio.samples import LISTENING_RATE, Samples, silence
+from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples, silence
 
 if TYPE_CHECKING:
     from pywebrtc_audio import EchoCanceller

@@ -16,7 +16,7 @@ from rich.text import Text
 from quickturn.audio.devices import Loudspeaker, Microphone
 from quickturn.audio.samples import silence
 from quickturn.conversation import events
-from quickturn.conversation.keypad import KEYS, MAX_KEYS
+from quickturn.conversation.conversation import KEYS, MAX_KEYS
 from quickturn.conversation.upstream import AnyConversation
 from quickturn.engine import Engine
 from quickturn.runtime.errors import InputError, QuickturnError

@@ -1,14 +1,4 @@
-"""A conversation, which is all that a client sees, and the backend that answers with local models.
-
-`Conversation` has the public methods. Its `Backend` hears and speaks: `LocalBackend` here, or
-`UpstreamBackend` for another Realtime server. One local turn goes like this:
-
-1. The `Listener` calls `turn_started`, and any reply that is playing is stopped.
-2. With each partial transcript (`words_heard`) the chat model prefills its prompt.
-3. At each pause (`turn_paused`) a reply is drafted. It is dropped if the caller goes on.
-4. At `turn_ended` the transcript joins the history, and the draft is released if its prompt is
-   still the right one.
-"""
+"""A conversation."""
 
 import asyncio
 import time
@@ -25,7 +15,6 @@ from quickturn.audio.samples import Samples
 from quickturn.conversation import events
 from quickturn.conversation.events import Event, Item
 from quickturn.conversation.history import History, LocalHistory, new_id
-from quickturn.conversation.keypad import KEYS, MAX_KEYS
 from quickturn.conversation.listener import Listener, Turn
 from quickturn.conversation.options import Listening, Replying
 from quickturn.conversation.playback import AssistantVoice, AudioOutput, SpeechCache
@@ -46,6 +35,22 @@ from quickturn.runtime.settings import Settings
 from quickturn.runtime.spans import Trace
 from quickturn.runtime.tasks import Tasks
 from quickturn.text.scripts import HAN_KANA
+
+KEYS = frozenset("0123456789*#ABCD")
+MAX_KEYS = 32
+
+
+# was: A conversation, which is all that a client sees, and the backend that answers with local models.
+#
+# `Conversation` has the public methods. Its `Backend` hears and speaks: `LocalBackend` here, or
+# `UpstreamBackend` for another Realtime server. One local turn goes like this:
+#
+# 1. The `Listener` calls `turn_started`, and any reply that is playing is stopped.
+# 2. With each partial transcript (`words_heard`) the chat model prefills its prompt.
+# 3. At each pause (`turn_paused`) a reply is drafted. It is dropped if the caller goes on.
+# 4. At `turn_ended` the transcript joins the history, and the draft is released if its prompt is
+#    still the right one.
+
 
 KEYPAD_PAUSE_S = 2.0  # long enough to look at a card for the next four digits
 

@@ -26,9 +26,9 @@ from quickturn.conversation.options import Listening
 from quickturn.conversation.turn_detection import (
     DEFAULT_WAIT_MS,
     ReplyPosition,
-    Signal,
-    State,
     TurnMachine,
+    TurnSignal,
+    TurnState,
     is_barge_in,
     spoken_characters,
 )
@@ -333,26 +333,26 @@ class Listener:
                 machine.has_reply = self._options.barge_in and self._callbacks.has_reply()
                 self._act_on(machine.push(probability, level_db(frame)))
         # The machine runs on audio time, so a muted microphone must not leave it waiting.
-        if machine.state is State.IDLE and machine.is_settled:
+        if machine.state is TurnState.IDLE and machine.is_settled:
             self._microphone.stop_expecting_audio()
         else:
             self._microphone.expect_audio(on_silence=self._push)
 
-    def _act_on(self, signals: list[Signal]) -> None:
+    def _act_on(self, signals: list[TurnSignal]) -> None:
         for signal in signals:
             if self.turn is None:  # the signal is SPEECH_STARTED
                 self.turn = self._open_turn()
             turn = self.turn
             match signal:
-                case Signal.TURN_STARTED:
+                case TurnSignal.TURN_STARTED:
                     self._start_turn(turn)
-                case Signal.DISMISSED:
+                case TurnSignal.DISMISSED:
                     self._dismiss(turn)
-                case Signal.PAUSED:
+                case TurnSignal.PAUSED:
                     self._pause(turn)
-                case Signal.RESUMED:
+                case TurnSignal.RESUMED:
                     self._resume(turn)
-                case Signal.TURN_ENDED:
+                case TurnSignal.TURN_ENDED:
                     self._end_turn(turn)
         self._update_hold()
 
@@ -451,7 +451,7 @@ class Listener:
         if turn.first_part:
             return turn.adds_to_first_part
         # The reply has played on over noise, so where it was at first no longer matters.
-        is_noise = self._machine.state is State.NOISE
+        is_noise = self._machine.state is TurnState.NOISE
         return is_barge_in(
             heard.text,
             ReplyPosition.STATEMENT if is_noise else self._spoke_over,

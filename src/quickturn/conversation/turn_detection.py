@@ -42,7 +42,7 @@ REOPEN_SILENCE_MS = 1500
 REOPEN_AFTER_END_MS = 700
 
 
-class State(Enum):
+class TurnState(Enum):
     """Where the turn machine is."""
 
     IDLE = auto()
@@ -55,10 +55,15 @@ class State(Enum):
     JUST_ENDED = auto()  # the turn is being answered, and can still be reopened
 
 
-PENDING = (State.PENDING_BARGE_IN, State.PENDING_CONTINUATION, State.BACKCHANNEL, State.NOISE)
+PENDING = (
+    TurnState.PENDING_BARGE_IN,
+    TurnState.PENDING_CONTINUATION,
+    TurnState.BACKCHANNEL,
+    TurnState.NOISE,
+)
 
 
-class Signal(Enum):
+class TurnSignal(Enum):
     """A change that the turn machine reports."""
 
     SPEECH_STARTED = auto()  # TURN_STARTED or DISMISSED follows
@@ -83,7 +88,7 @@ class TurnMachine:
         self.default_wait_ms: float = DEFAULT_WAIT_MS  # holds for each pause until `set_wait`
 
         self.voice = VoiceGate()
-        self.state = State.IDLE
+        self.state = TurnState.IDLE
         self.paused = False
         self.now_ms = 0
         self.start_ms = 0  # of the latest speech
@@ -103,7 +108,7 @@ class TurnMachine:
     @property
     def in_speech(self) -> bool:
         """Whether a turn or pending speech is under way. Its pauses count."""
-        return self.state is State.IN_TURN or self.is_pending
+        return self.state is TurnState.IN_TURN or self.is_pending
 
     @property
     def is_pending(self) -> bool:
@@ -139,11 +144,11 @@ class TurnMachine:
         """The longest wait that would end the speech at this frame."""
         if not self.paused or self.voice.hears_faint_sound:
             return -math.inf
-        if self.adaptive and self.state is State.IN_TURN and self.voice.hears_breath:
+        if self.adaptive and self.state is TurnState.IN_TURN and self.voice.hears_breath:
             return self.silence_ms - MAX_BREATH_MS
         return self.silence_ms
 
-    def push(self, probability: float, level_db: float) -> list[Signal]:
+    def push(self, probability: float, level_db: float) -> list[TurnSignal]:
         """Take the next frame: the voice detector's probability of speech, and its level."""
         self.now_ms += FRAME_MS
         voiced = self.voice.push(
@@ -153,7 +158,7 @@ class TurnMachine:
         self._noise_gate.push(level_db, sounding=self._is_undecided)
         return signals + self._follow_noise()
 
-    def set_verdict(self, barge_in: bool, heard_until_ms: int) -> list[Signal]:
+    def set_verdict(self, barge_in: bool, heard_until_ms: int) -> list[TurnSignal]:
         """Say whether the pending speech is a barge-in, as far as its words are recognised."""
         if not self.is_pending:
             return []
@@ -165,22 +170,22 @@ class TurnMachine:
             # The verdict takes effect if the speech does not go on within the wait.
             self._ends_in_barge_in = barge_in
             self._wait_ms = BARGE_IN_PAUSE_MS if barge_in else BACKCHANNEL_WAIT_MS
-            if not barge_in and self.state is not State.NOISE:
-                self.state = State.BACKCHANNEL
+            if not barge_in and self.state is not TurnState.NOISE:
+                self.state = TurnState.BACKCHANNEL
         return self._end_if_due()
 
-    def set_wait(self, wait_ms: float) -> list[Signal]:
+    def set_wait(self, wait_ms: float) -> list[TurnSignal]:
         """Say how long the turn's current pause must last to end it."""
-        if self.state is not State.IN_TURN or not self.paused:
+        if self.state is not TurnState.IN_TURN or not self.paused:
             return []
         self._wait_ms = wait_ms
         return self._end_if_due()
 
-    def dismiss(self) -> list[Signal]:
+    def dismiss(self) -> list[TurnSignal]:
         """Let the reply go on: the sound over it, if there is one, was not meant for us."""
         if not self._is_undecided:
             return []
-        signals = [Signal.DISMISSED] if self.is_pending else []
+        signals = [TurnSignal.DISMISSED] if self.is_pending else []
         self._stop_speech()
         return signals
 
@@ -192,42 +197,42 @@ class TurnMachine:
     @property
     def _is_undecided(self) -> bool:
         """Whether there is a sound over a reply that may yet be a barge-in."""
-        return self.is_pending or self.state is State.SPEECH_ONSET
+        return self.is_pending or self.state is TurnState.SPEECH_ONSET
 
-    def _await_speech(self, probability: float) -> list[Signal]:
+    def _await_speech(self, probability: float) -> list[TurnSignal]:
         """Take a frame outside speech."""
         if self.voice.speech_ms >= START_MS:
             return self._start_speech()
         is_recent_onset = (
-            self.state is State.SPEECH_ONSET and self.now_ms - self._onset_ms < ONSET_TIMEOUT_MS
+            self.state is TurnState.SPEECH_ONSET and self.now_ms - self._onset_ms < ONSET_TIMEOUT_MS
         )
         if self.has_reply and probability >= self.voice.threshold * ONSET_SHARE:
-            self.state = State.SPEECH_ONSET
+            self.state = TurnState.SPEECH_ONSET
             self._onset_ms = self.now_ms
         elif not is_recent_onset:
             self.state = self._resting_state()
         return []
 
-    def _start_speech(self) -> list[Signal]:
+    def _start_speech(self) -> list[TurnSignal]:
         self.start_ms = self.now_ms - self.voice.speech_ms
         self.silence_before_ms = self.start_ms - self._turn_end_ms
         self.voice_end_ms = self.now_ms
         self.is_continuation = self.start_ms < self._reopen_until_ms
         self._recognised_until_ms = self.start_ms
         if not self.has_reply:
-            return [Signal.SPEECH_STARTED, *self._start_turn()]
+            return [TurnSignal.SPEECH_STARTED, *self._start_turn()]
         self.state = self._pending_state()
-        return [Signal.SPEECH_STARTED]
+        return [TurnSignal.SPEECH_STARTED]
 
-    def _start_turn(self) -> list[Signal]:
-        self.state = State.IN_TURN
+    def _start_turn(self) -> list[TurnSignal]:
+        self.state = TurnState.IN_TURN
         self._reopen_until_ms = 0
         if not self.paused:
-            return [Signal.TURN_STARTED]
+            return [TurnSignal.TURN_STARTED]
         self._wait_ms = self.default_wait_ms
-        return [Signal.TURN_STARTED, *self._end_if_due()]
+        return [TurnSignal.TURN_STARTED, *self._end_if_due()]
 
-    def _follow_speech(self, voiced: bool) -> list[Signal]:
+    def _follow_speech(self, voiced: bool) -> list[TurnSignal]:
         """Take a frame inside a turn or pending speech."""
         is_overlong = self.now_ms - self.start_ms >= MAX_TURN_MS
         if is_overlong and self.paused:
@@ -240,20 +245,20 @@ class TurnMachine:
         self._ends_in_barge_in = False
         # Pending speech waits for its verdict, however late that is.
         self._wait_ms = math.inf if self.is_pending else self.default_wait_ms
-        return [Signal.PAUSED]
+        return [TurnSignal.PAUSED]
 
-    def _resume(self) -> list[Signal]:
+    def _resume(self) -> list[TurnSignal]:
         signals = []
         if self.paused:
             self.paused = False
             self.last_pause_ms = self.silence_ms - FRAME_MS
-            signals.append(Signal.RESUMED)
-        if self.state is State.BACKCHANNEL:
+            signals.append(TurnSignal.RESUMED)
+        if self.state is TurnState.BACKCHANNEL:
             self.state = self._pending_state()
         self.voice_end_ms = self.now_ms
         return signals
 
-    def _follow_noise(self) -> list[Signal]:
+    def _follow_noise(self) -> list[TurnSignal]:
         """Let the reply play over a sound that goes on and on without a barge-in."""
         if self.paused or not self._is_undecided:
             return []
@@ -268,10 +273,10 @@ class TurnMachine:
             self._reopen_until_ms = 0
             return self.dismiss()
         if self.is_pending:
-            self.state = State.NOISE
+            self.state = TurnState.NOISE
         return []
 
-    def _end_if_due(self) -> list[Signal]:
+    def _end_if_due(self) -> list[TurnSignal]:
         """Act on a pause that has outlasted its wait."""
         if self.outlasted_ms < self._wait_ms:
             return []
@@ -279,7 +284,7 @@ class TurnMachine:
             return self._start_turn()
         return self._end_speech()
 
-    def _end_speech(self) -> list[Signal]:
+    def _end_speech(self) -> list[TurnSignal]:
         if self.is_pending:
             return self.dismiss()
         self._turn_end_ms = self.voice_end_ms
@@ -288,18 +293,20 @@ class TurnMachine:
                 self.voice_end_ms + REOPEN_SILENCE_MS, self.now_ms + REOPEN_AFTER_END_MS
             )
         self._stop_speech()
-        return [Signal.TURN_ENDED]
+        return [TurnSignal.TURN_ENDED]
 
     def _stop_speech(self) -> None:
         self.state = self._resting_state()
         self.paused = False
         self.voice.reset()
 
-    def _pending_state(self) -> State:
-        return State.PENDING_CONTINUATION if self.is_continuation else State.PENDING_BARGE_IN
+    def _pending_state(self) -> TurnState:
+        return (
+            TurnState.PENDING_CONTINUATION if self.is_continuation else TurnState.PENDING_BARGE_IN
+        )
 
-    def _resting_state(self) -> State:
-        return State.JUST_ENDED if self.now_ms < self._reopen_until_ms else State.IDLE
+    def _resting_state(self) -> TurnState:
+        return TurnState.JUST_ENDED if self.now_ms < self._reopen_until_ms else TurnState.IDLE
 
 
 # Which words are a barge-in.

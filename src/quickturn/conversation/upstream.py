@@ -15,8 +15,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 from quickturn.audio import wire
 from quickturn.audio.input import AudioInput
-from quickturn.audio.resampler import Resampler
-from quickturn.audio.samples import LISTENING_RATE, Samples, blocks_of, level_db
+from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples, blocks_of, level_db
 from quickturn.conversation import events
 from quickturn.conversation.conversation import Backend, Conversation
 from quickturn.conversation.events import Emit, Item

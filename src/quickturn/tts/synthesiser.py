@@ -20,8 +20,7 @@ from itertools import pairwise
 import numpy as np
 import regex
 
-from quickturn.audio.resampler import Resampler
-from quickturn.audio.samples import Samples, clipped
+from quickturn.audio.samples import Resampler, Samples, clipped
 from quickturn.models.onnx.session import Tensor
 from quickturn.models.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes, SpeechPlan, Voice
 from quickturn.runtime.errors import InputError

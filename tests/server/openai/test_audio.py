@@ -10,7 +10,7 @@ import openai
 import pysubs2
 import pytest
 
-from quickturn.audio.encoder import FORMATS, StreamEncoder
+from quickturn.audio.encoder import MEDIA_TYPES, StreamEncoder
 from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample
 from quickturn.audio.wire import decode
@@ -124,7 +124,7 @@ def test_a_broken_form_is_a_bad_request(http: httpx.Client) -> None:
     assert (response.status_code, response.json()["error"]["code"]) == (400, "invalid_value")
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", MEDIA_TYPES)
 def test_speech_is_understood_again(client: openai.OpenAI, engine: Engine, format: str) -> None:
     audio = speak(client, response_format=format)
     if format == "pcm":

@@ -28,7 +28,7 @@ from quickturn.conversation.endpointing import (
     TURN_WINDOW_FRAMES,
     Endpointer,
 )
-from quickturn.conversation.turn_detection import Signal, TurnMachine
+from quickturn.conversation.turn_detection import TurnMachine, TurnSignal
 from quickturn.lab.turns.recordings import TurnRecording
 from quickturn.models.onnx.session import Tensor
 from quickturn.models.recogniser import Recogniser
@@ -215,11 +215,11 @@ def _find_pauses(probabilities: Tensor, levels_db: Tensor, end_ms: float) -> lis
     start_frame = 0
     for probability, level in zip(probabilities.tolist(), levels_db.tolist(), strict=True):
         signals = machine.push(probability, level)
-        if Signal.SPEECH_STARTED in signals:
+        if TurnSignal.SPEECH_STARTED in signals:
             start_frame = max(machine.start_ms - PRE_ROLL_MS, 0) // FRAME_MS
-        elif Signal.PAUSED in signals:
+        elif TurnSignal.PAUSED in signals:
             pauses.append(ReplayedPause(machine.voice_end_ms - end_ms, start_frame))
-        elif Signal.RESUMED in signals:
+        elif TurnSignal.RESUMED in signals:
             pauses[-1].length_ms = machine.last_pause_ms
         if machine.paused:
             pause = pauses[-1]

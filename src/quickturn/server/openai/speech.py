@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from quickturn.audio.encoder import FORMATS, StreamEncoder
+from quickturn.audio.encoder import MEDIA_TYPES, StreamEncoder
 from quickturn.audio.samples import Samples
 from quickturn.runtime.telemetry.record import Api
 from quickturn.server.context import current_client
@@ -30,7 +30,7 @@ class SpeechRequest(Schema):
     input: str = Field(min_length=1, max_length=SPEECH_CHARACTERS)
     voice: VoiceName | None = None
     speed: Speed = 1.0
-    response_format: str = Field(default="mp3", pattern=f"^({'|'.join(FORMATS)})$")
+    response_format: str = Field(default="mp3", pattern=f"^({'|'.join(MEDIA_TYPES)})$")
     stream_format: Literal["audio", "sse"] = "audio"
 
 
@@ -44,7 +44,7 @@ async def create_speech(asked: Annotated[SpeechRequest, json_body(SpeechRequest)
     chunks = _encode(speech, asked.response_format)
     if asked.stream_format == "sse":
         return event_stream(_events(chunks))
-    return StreamedResponse(chunks, FORMATS[asked.response_format])
+    return StreamedResponse(chunks, MEDIA_TYPES[asked.response_format])
 
 
 async def _encode(speech: AsyncGenerator[Samples], format: str) -> AsyncGenerator[bytes]:

@@ -16,8 +16,7 @@ from starlette import status
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from quickturn.audio import wire
-from quickturn.audio.resampler import Resampler
-from quickturn.audio.samples import LISTENING_RATE, Samples
+from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples
 from quickturn.runtime.errors import BusyError, InputError, LimitError, QuickturnError
 from quickturn.runtime.tasks import explained, first_of
 from quickturn.server import limits

@@ -3,8 +3,7 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from quickturn.audio.resampler import Resampler
-from quickturn.audio.samples import resample
+from quickturn.audio.samples import Resampler, resample
 from tests.audio.signals import tone
 
 RATE_PAIRS = list(permutations((8_000, 16_000, 22_050, 48_000), 2))
