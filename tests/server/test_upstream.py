@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+from base64 import b64encode
 from contextlib import asynccontextmanager
 
 import pytest
@@ -169,3 +170,56 @@ async def test_an_upstreams_fault_ends_the_reply_with_its_cause(answer, explanat
                     if isinstance(event, events.ReplyEnded | events.Failed) and event.error:
                         break
     assert explanation in str(event.error)
+
+
+@asynccontextmanager
+async def talking_upstream():
+    """A conversation whose upstream has begun a 4 s reply, and the requests that it has had."""
+    requests = asyncio.Queue()
+    audio = b64encode(bytes(2 * 4 * 24_000)).decode()
+    opening = [
+        {"type": "response.created", "response": {"id": "answer"}},
+        {"type": "response.output_item.added", "item": {"id": "theirs", "type": "message"}},
+        {"type": "response.output_audio_transcript.delta", "delta": "One two three four."},
+        {"type": "response.output_audio.delta", "delta": audio},
+    ]
+
+    async def handle(connection):
+        async for text in connection:
+            request = json.loads(text)
+            if request["type"] == "session.update":
+                await connection.send('{"type": "session.updated"}')
+            elif request["type"] == "response.create":
+                for frame in opening:
+                    await connection.send(json.dumps(frame))
+            else:
+                requests.put_nowait(request)
+
+    async with serve(handle, "127.0.0.1", 0) as server, asyncio.timeout(60):
+        with Engine(upstream=f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}") as engine:
+            async with engine.conversation() as conversation:
+                await conversation.respond()
+                yield conversation, requests
+
+
+async def next_event(conversation, kind):
+    async for event in conversation.events():
+        if isinstance(event, kind):
+            return event
+    raise AssertionError(f"There was no {kind.__name__}.")
+
+
+async def test_a_reply_is_cut_once_and_where_the_client_says():
+    async with talking_upstream() as (conversation, requests):
+        reply_id = (await next_event(conversation, events.ReplyStarted)).item.id
+        await next_event(conversation, events.ReplyAudio)
+        conversation.truncate(reply_id, 2000)
+        ended = await next_event(conversation, events.ReplyEnded)
+        assert (ended.outcome, ended.item.text) == ("cancelled", "One two")
+        assert conversation.item(reply_id) == ended.item
+
+        conversation.delete(reply_id)
+        cancel, truncate, delete = [await requests.get() for _ in range(3)]
+        assert (cancel["type"], cancel["response_id"]) == ("response.cancel", "answer")
+        assert (truncate["item_id"], truncate["audio_end_ms"]) == ("theirs", 2000)
+        assert (delete["type"], delete["item_id"]) == ("conversation.item.delete", "theirs")

@@ -1,1 +1,1 @@
-"""Audio samples, files and wire formats."""
+"""Audio: samples in memory, the microphone front end, devices, files and wire formats."""

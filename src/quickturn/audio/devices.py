@@ -15,29 +15,35 @@ _BUFFER_S = 0.04
 _STALLED_S = 5.0  # a Bluetooth headset takes a second or two to start its microphone
 
 
-def open_stream(device: Literal["microphone", "loudspeaker"], way_out: str, **options: Any) -> Any:
-    """A mono stream, not yet started. `way_out` is what the user can do without the device."""
+def open_stream(device: Literal["microphone", "loudspeaker"], advice: str, **options: Any) -> Any:
+    """Open a mono stream, but do not start it.
+
+    `advice` ends any error, and says what the user can do without the device.
+    """
     try:
         import sounddevice
     except OSError:
-        raise InputError(f"Sound needs PortAudio (libportaudio2 on Debian). {way_out}") from None
+        raise InputError(f"Sound needs PortAudio (libportaudio2 on Debian). {advice}") from None
     stream = sounddevice.InputStream if device == "microphone" else sounddevice.OutputStream
     try:
         return stream(channels=1, dtype="float32", **options)
     except sounddevice.PortAudioError:
         raise InputError(
-            f"No {device} can be opened: connect one and make it the system's default. {way_out}"
+            f"No {device} can be opened: connect one and make it the system's default. {advice}"
         ) from None
 
 
 class Microphone:
-    def __init__(self, way_out: str) -> None:
-        self._stream = open_stream("microphone", way_out, latency=_BUFFER_S, callback=self._take)
+    """The system's default microphone. `advice` is as for `open_stream`."""
+
+    def __init__(self, advice: str) -> None:
+        self._stream = open_stream("microphone", advice, latency=_BUFFER_S, callback=self._take)
         self._deliver: Callable[[Samples], object] = lambda _: None
 
     async def listen(self) -> AsyncGenerator[Samples]:
-        """Audio at 16 kHz, as it is recorded."""
-        loop, blocks = asyncio.get_running_loop(), asyncio.Queue[Samples]()
+        """Yield audio at 16 kHz as it is recorded."""
+        loop = asyncio.get_running_loop()
+        blocks: asyncio.Queue[Samples] = asyncio.Queue()
         resampler = Resampler(int(self._stream.samplerate), LISTENING_RATE)
         self._deliver = lambda block: loop.call_soon_threadsafe(blocks.put_nowait, block)
         with self._stream:
@@ -54,10 +60,10 @@ class Microphone:
 
 
 class Loudspeaker:
-    """Plays what is queued without gaps, and knows how much of it has been heard."""
+    """The system's default loudspeaker. It plays a queue without gaps, inside a `with` block."""
 
-    def __init__(self, way_out: str) -> None:
-        self._stream = open_stream("loudspeaker", way_out, latency=_BUFFER_S, callback=self._fill)
+    def __init__(self, advice: str) -> None:
+        self._stream = open_stream("loudspeaker", advice, latency=_BUFFER_S, callback=self._fill)
         self.sample_rate = int(self._stream.samplerate)
         self._delay_s = float(self._stream.latency)
         self._lock = threading.Lock()
@@ -72,21 +78,25 @@ class Loudspeaker:
         self._stream.close()
 
     def play(self, samples: Samples) -> None:
+        """Queue audio, which must be at `sample_rate`."""
         with self._lock:
             self._queue.append(samples)
 
     def is_playing(self, *, tail_s: float = 0.0) -> bool:
+        """Whether it has sound to play, or had within the last `tail_s`."""
         with self._lock:
             return bool(self._queue) or time.monotonic() < self._silent_at_s + tail_s
 
     def stop(self) -> float:
-        """Drop the queue. Returns the seconds played since the last stop, the device's included."""
+        """Drop the queue, and return the seconds sent to the device since the last stop."""
         with self._lock:
             self._queue.clear()
-            sent, self._sent_samples = self._sent_samples, 0
-        return sent / self.sample_rate
+            sent_s = self._sent_samples / self.sample_rate
+            self._sent_samples = 0
+        return sent_s
 
     def _fill(self, block: Samples, *_: object) -> None:
+        """Fill PortAudio's next block from the queue. This runs on PortAudio's thread."""
         filled = 0
         with self._lock:
             while self._queue and filled < len(block):

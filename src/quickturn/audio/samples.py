@@ -1,4 +1,7 @@
-"""Audio in memory."""
+"""Audio in memory, as mono float32 between -1 and 1, and its conversion between sample rates.
+
+FFmpeg does the resampling. It is imported only then, because translating text does without it.
+"""
 
 from collections import deque
 from collections.abc import Iterator
@@ -12,27 +15,30 @@ from quickturn.runtime.errors import InputError
 if TYPE_CHECKING:
     import av
 
-
 Samples: TypeAlias = NDArray[np.float32]
 
 LISTENING_RATE = 16_000  # what every model that listens takes
+WORD_LEAD_S = 0.2  # word times are rough, and a clipped first sound costs a word
+_FILTER_TAPS = 32  # FFmpeg's default, counted at the lower of the two rates
 
 
 def silence(count: int) -> Samples:
+    """Return this many samples of silence."""
     return np.zeros(count, np.float32)
 
 
 def clipped(samples: Samples) -> Samples:
-    """A copy within range. One NaN would otherwise spread through every filter and model."""
+    """Return a copy within range. One NaN would otherwise spread through every filter and model."""
     return np.where(np.isfinite(samples), samples, 0).clip(-1, 1)
 
 
 def level_db(samples: Samples) -> float:
+    """Return the mean power in decibels below full scale. Silence is -100."""
     return float(10 * np.log10(np.square(samples).mean() + 1e-10))
 
 
 def blocks_of(samples: Samples) -> Iterator[Samples]:
-    """A program's own samples, checked and a second at a time."""
+    """Check 16 kHz samples that a user's program passed in, and yield them a second at a time."""
     if samples.ndim != 1 or samples.dtype.kind != "f":
         raise InputError(
             f"Samples must be one channel of floats between -1 and 1 at {LISTENING_RATE} Hz, "
@@ -42,48 +48,8 @@ def blocks_of(samples: Samples) -> Iterator[Samples]:
         yield clipped(samples[start : start + LISTENING_RATE].astype(np.float32))
 
 
-def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:
-
-    resampler = Resampler(from_rate, to_rate)
-    return np.concatenate([resampler.push(samples), resampler.flush()])
-
-
-WORD_LEAD_S = 0.2  # word times are rough, and a clipped first sound costs a word
-
-
-class RecentAudio:
-    def __init__(self, length_s: float) -> None:
-        self._length = length_s * LISTENING_RATE
-        self._blocks = deque[tuple[int, Samples]]()
-        self._samples = 0
-
-    @property
-    def end_s(self) -> float:
-        return self._samples / LISTENING_RATE
-
-    def add(self, samples: Samples) -> None:
-        if len(samples):
-            self._blocks.append((self._samples, samples))
-            self._samples += len(samples)
-        while len(self._blocks) > 1 and self._blocks[1][0] < self._samples - self._length:
-            self._blocks.popleft()
-
-    def around(self, start_s: float, end_s: float) -> list[Samples]:
-        """Views, in order, of as much of it as is left."""
-        start, end = round((start_s - WORD_LEAD_S) * LISTENING_RATE), round(end_s * LISTENING_RATE)
-        found = []
-        for first, block in reversed(self._blocks):
-            if first < end:
-                found.append(block[max(start - first, 0) : end - first])
-            if first <= start:
-                break
-        return found[::-1]
-
-
-_FILTER_TAPS = 32  # FFmpeg's default, counted at the lower of the two rates
-
-
 def to_frame(samples: Samples, sample_rate: int) -> "av.AudioFrame":
+    """Wrap samples in a frame for FFmpeg."""
     import av
 
     row = np.ascontiguousarray(samples, np.float32)[None]
@@ -92,8 +58,17 @@ def to_frame(samples: Samples, sample_rate: int) -> "av.AudioFrame":
     return frame
 
 
+def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:
+    """Convert a whole clip to another sample rate."""
+    resampler = Resampler(from_rate, to_rate)
+    return np.concatenate([resampler.push(samples), resampler.flush()])
+
+
 class Resampler:
-    """Holds back half a filter: 1 ms at 16 kHz, 2 ms at 8 kHz. The output is not shifted."""
+    """Converts live audio to another sample rate, without shifting it in time.
+
+    It holds back half a filter: 1 ms at 16 kHz, 2 ms at 8 kHz.
+    """
 
     def __init__(self, from_rate: int, to_rate: int) -> None:
         self._from_rate = from_rate
@@ -101,6 +76,7 @@ class Resampler:
         self._restart()
 
     def push(self, samples: Samples) -> Samples:
+        """Convert the next piece of the stream."""
         if self._from_rate == self._to_rate or not len(samples):
             return samples
         frames = self._filter.resample(to_frame(samples, self._from_rate))
@@ -123,3 +99,39 @@ class Resampler:
         # By default each filter graph would start a thread per core.
         self._filter = av.AudioResampler(rate=self._to_rate, threads=1)
         self._owed = 0  # output samples not yet returned, times `from_rate` to stay exact
+
+
+class RecentAudio:
+    """Keeps the last stretch of a 16 kHz stream, so that parts of it can be heard again."""
+
+    def __init__(self, length_s: float) -> None:
+        self._max_samples = length_s * LISTENING_RATE
+        self._blocks: deque[tuple[int, Samples]] = deque()  # each with its place in the stream
+        self._total_samples = 0
+
+    @property
+    def end_s(self) -> float:
+        """The length of the whole stream so far."""
+        return self._total_samples / LISTENING_RATE
+
+    def add(self, samples: Samples) -> None:
+        """Append a block, and drop those that are no longer needed."""
+        if len(samples):
+            self._blocks.append((self._total_samples, samples))
+            self._total_samples += len(samples)
+        oldest_needed = self._total_samples - self._max_samples
+        while len(self._blocks) > 1 and self._blocks[1][0] < oldest_needed:
+            self._blocks.popleft()
+
+    def around(self, start_s: float, end_s: float) -> list[Samples]:
+        """Return views of the audio from just before `start_s` to `end_s`, as far as it is kept."""
+        start = round((start_s - WORD_LEAD_S) * LISTENING_RATE)
+        end = round(end_s * LISTENING_RATE)
+        views = []
+        for block_start, block in reversed(self._blocks):
+            if block_start < end:
+                views.append(block[max(start - block_start, 0) : end - block_start])
+            if block_start <= start:
+                break
+        views.reverse()
+        return views

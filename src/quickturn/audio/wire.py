@@ -21,6 +21,7 @@ _G711_CODECS: dict[Encoding, Literal["pcm_mulaw", "pcm_alaw"]] = {
 
 
 def decode(data: bytes, encoding: Encoding) -> Samples:
+    """Convert bytes to samples, at whatever rate they have."""
     if encoding != "pcm16":
         levels = _level_by_code(encoding)[np.frombuffer(data, np.uint8)]
     elif len(data) % 2:
@@ -31,6 +32,7 @@ def decode(data: bytes, encoding: Encoding) -> Samples:
 
 
 def encode(samples: Samples, encoding: Encoding) -> bytes:
+    """Convert samples to bytes, clipping any that are out of range."""
     levels = np.rint(clipped(samples) * _FULL_SCALE).clip(max=_FULL_SCALE - 1).astype("<i2")
     if encoding == "pcm16":
         return levels.tobytes()
@@ -39,17 +41,23 @@ def encode(samples: Samples, encoding: Encoding) -> bytes:
 
 @cache
 def _level_by_code(encoding: Encoding) -> NDArray[np.int16]:
+    """A table of the 16-bit level for each G.711 code, made by FFmpeg."""
     decoder = av.CodecContext.create(_G711_CODECS[encoding], "r")
-    decoder.sample_rate, decoder.layout = _G711_RATE, "mono"
+    decoder.sample_rate = _G711_RATE
+    decoder.layout = "mono"
     (frame,) = decoder.decode(av.Packet(bytes(range(256))))
     return np.array(frame.to_ndarray()[0], np.int16)
 
 
 @cache
 def _code_by_level(encoding: Encoding) -> NDArray[np.uint8]:
+    """A table of the G.711 code for each 16-bit level, indexed by its unsigned bits."""
     encoder = av.CodecContext.create(_G711_CODECS[encoding], "w")
-    encoder.sample_rate, encoder.layout, encoder.format = _G711_RATE, "mono", "s16"
+    encoder.sample_rate = _G711_RATE
+    encoder.layout = "mono"
+    encoder.format = "s16"
     levels = np.arange(2 * _FULL_SCALE, dtype=np.uint16).view(np.int16)
     frame = av.AudioFrame.from_ndarray(levels[None], format="s16", layout="mono")
     frame.sample_rate = _G711_RATE
-    return np.frombuffer(b"".join(map(bytes, encoder.encode(frame))), np.uint8)
+    codes = b"".join(bytes(packet) for packet in encoder.encode(frame))
+    return np.frombuffer(codes, np.uint8)

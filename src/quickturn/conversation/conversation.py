@@ -1,4 +1,14 @@
-"""A conversation."""
+"""A conversation, which is all that a client sees, and the backend that answers with local models.
+
+`Conversation` has the public methods. Its `Backend` hears and speaks: `LocalBackend` here, or
+`UpstreamBackend` for another Realtime server. One local turn goes like this:
+
+1. The `Listener` calls `turn_started`, and any reply that is playing is stopped.
+2. With each partial transcript (`words_heard`) the chat model prefills its prompt.
+3. At each pause (`turn_paused`) a reply is drafted. It is dropped if the caller goes on.
+4. At `turn_ended` the transcript joins the history, and the draft is released if its prompt is
+   still the right one.
+"""
 
 import asyncio
 import time
@@ -38,20 +48,6 @@ from quickturn.text.scripts import HAN_KANA
 
 KEYS = frozenset("0123456789*#ABCD")
 MAX_KEYS = 32
-
-
-# was: A conversation, which is all that a client sees, and the backend that answers with local models.
-#
-# `Conversation` has the public methods. Its `Backend` hears and speaks: `LocalBackend` here, or
-# `UpstreamBackend` for another Realtime server. One local turn goes like this:
-#
-# 1. The `Listener` calls `turn_started`, and any reply that is playing is stopped.
-# 2. With each partial transcript (`words_heard`) the chat model prefills its prompt.
-# 3. At each pause (`turn_paused`) a reply is drafted. It is dropped if the caller goes on.
-# 4. At `turn_ended` the transcript joins the history, and the draft is released if its prompt is
-#    still the right one.
-
-
 KEYPAD_PAUSE_S = 2.0  # long enough to look at a card for the next four digits
 
 # For this many turns, dropping old ones waits for idle cores. A busy server may never have any.

@@ -1,4 +1,5 @@
 import socket
+import subprocess
 import sys
 import threading
 from contextlib import contextmanager
@@ -146,3 +147,16 @@ def serving(listener):
     yield
     server.should_exit = True
     thread.join(30)
+
+
+def test_the_mcp_library_loads_only_when_a_server_is_opened():
+    code = """
+import subprocess
+import sys
+import quickturn.conversation.conversation
+from quickturn.conversation.assistant_file import load_assistant
+load_assistant({"hang_up": True, "mcp": [{"command": ["shop"]}]})
+print(*sys.modules)
+"""
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"mcp", "httpx2"} & set(imported)
