@@ -1,1 +1,1 @@
-"""Files and images in, the same kind out."""
+"""Translates documents and images into files of the same kind, at once or as stored jobs."""

@@ -1,4 +1,4 @@
-"""Files on disk: their names, reading one, and where its translation is written."""
+"""Input and output files: what their names say, reading one, and writing its translation."""
 
 import re
 import tempfile
@@ -6,89 +6,99 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from quickturn.documents import formats
-from quickturn.documents import messages as images
-from quickturn.documents.formats import MAX_BYTES
-from quickturn.runtime.errors import InputError, LimitError
+from quickturn.documents.formats import FORMAT_BY_SUFFIX
+from quickturn.documents.formats.limits import MAX_BYTES
+from quickturn.runtime.errors import InputError, LimitError, describe_os_error
 from quickturn.runtime.files import read_start, replacing
 
-SUFFIXES = (*formats.SUFFIXES, *sorted(images.IMAGE_SUFFIXES))
-BINARY_SUFFIXES = frozenset({".docx", ".xlsx", ".pdf", *images.IMAGE_SUFFIXES})
+IMAGE_SUFFIXES = (".heic", ".heif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+SUFFIXES = (*FORMAT_BY_SUFFIX, *IMAGE_SUFFIXES)
+BINARY_SUFFIXES = frozenset(SUFFIXES) - {
+    suffix for suffix, format in FORMAT_BY_SUFFIX.items() if format.is_text
+}
 
-_NAME_BYTES = 200  # leaves room for a language code within the 255 of most file systems
-# Control characters, half surrogates, and the marks that make "exe.txt" of "txt.exe".
-_INVISIBLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MAX_STEM_BYTES = 200  # leaves space for a language code within the 255 of most file systems
+# Control characters, half surrogates, and the marks that make "exe.txt" of "txt.exe"
+_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _IMAGE_FORMATS = {".png": "png", ".jpg": "jpeg", ".webp": "webp", ".tiff": "tiff", ".heic": "heic"}
-_SAME_FORMAT = {
+_SYNONYMS = {
     ".htm": ".html", ".markdown": ".md", ".jpeg": ".jpg", ".tif": ".tiff", ".heif": ".heic",
 }  # fmt: skip
 
 
 def suffix_of(name: str) -> str:
+    """Return a file name's suffix in lower case, with its dot."""
     return PurePosixPath(name).suffix.lower()
 
 
 def is_image(name: str) -> bool:
-    return suffix_of(name) in images.IMAGE_SUFFIXES
+    """Whether a file's name says that it is an image."""
+    return suffix_of(name) in IMAGE_SUFFIXES
 
 
 def without_controls(text: str) -> str:
-    """Without the characters that would act on a terminal or a header."""
-    return _INVISIBLE.sub("", text)
+    """Remove the characters that would act on a terminal or a header."""
+    return _CONTROLS.sub("", text)
 
 
 def safe_name(sent: str) -> str:
-    """A client's name for a file, without its folders. It is shown, and never used as a path."""
+    """Make a client's name for a file fit to show: no folders or controls, and not too long.
+
+    It is never used as a path.
+    """
     name = re.split(r"[/\\]", without_controls(sent))[-1].strip(". ") or "document"
     suffix = PurePosixPath(name).suffix[:20]
-    return name.removesuffix(suffix).encode()[:_NAME_BYTES].decode(errors="ignore") + suffix
-
-
-def image_output(name: str, wanted: str | None) -> tuple[str, str | None]:
-    """The suffix of a translated image, and its format if that is not the input's."""
-    offered = list(dict.fromkeys([suffix_of(name), *_IMAGE_FORMATS]))
-    suffix = output_suffix(name, offered, wanted)
-    return suffix, None if suffix == offered[0] else _IMAGE_FORMATS[suffix]
+    stem = name.removesuffix(suffix).encode()[:_MAX_STEM_BYTES].decode(errors="ignore")
+    return stem + suffix
 
 
 def output_suffix(name: str, offered: Sequence[str], wanted: str | None) -> str:
-    """Which of the formats on offer was asked for. The first is the default."""
-    if wanted is None or (wanted == ".txt" and offered[0] not in BINARY_SUFFIXES):
-        return offered[0]
+    """Return the suffix on offer that was asked for, or raise. The first is the default."""
+    default = offered[0]
+    if wanted is None or (wanted == ".txt" and default not in BINARY_SUFFIXES):
+        return default
     for suffix in offered:
-        if _SAME_FORMAT.get(suffix, suffix) == _SAME_FORMAT.get(wanted, wanted):
+        if _SYNONYMS.get(suffix, suffix) == _SYNONYMS.get(wanted, wanted):
             return suffix
     message = f"{name} can be written as {' or '.join(offered)}, not as {wanted[:20]}."
     raise InputError(message, code="unsupported_file")
 
 
+def image_output(name: str, wanted: str | None) -> tuple[str, str | None]:
+    """Return the suffix of a translated image, and its format if that is not the input's."""
+    own = suffix_of(name)
+    offered = [own, *(suffix for suffix in _IMAGE_FORMATS if suffix != own)]
+    suffix = output_suffix(name, offered, wanted)
+    return suffix, None if suffix == own else _IMAGE_FORMATS[suffix]
+
+
+def check_size(size: int, name: str) -> None:
+    """Refuse a file of more than `MAX_BYTES`."""
+    if size > MAX_BYTES:
+        message = f"{name} is over the limit of {MAX_BYTES // 10**6} MB."
+        raise LimitError(message, code="request_too_large")
+
+
 def read_file(path: Path) -> bytes:
-    with suppress(OSError):  # reading it says why
+    """Read a file or a pipe, unless it is too large."""
+    with suppress(OSError):  # reading it will say why
         check_size(path.stat().st_size, str(path))
     data = read_start(path, MAX_BYTES + 1)
     check_size(len(data), str(path))
     return data
 
 
-def check_size(size: int, name: str) -> None:
-    if size > MAX_BYTES:
-        message = f"{name} is over the limit of {MAX_BYTES // 10**6} MB."
-        raise LimitError(message, code="request_too_large")
-
-
 def check_destination(output: Path, input: Path | None, *, replaces: bool = True) -> None:
-    """Called first, so that a bad path is reported before the work and not after it."""
+    """Refuse an output path that cannot be written, or is the input, before the work is done.
+
+    Unless `replaces`, any file that exists is refused too.
+    """
     try:
         if output.exists():
             _check_existing(output, input, replaces)
         tempfile.TemporaryFile(dir=output.resolve().parent).close()
     except OSError as error:
-        raise InputError(f"Cannot write {output}: {str(error.strerror).lower()}.") from None
-
-
-def save(data: bytes, output: Path) -> None:
-    with replacing(output.resolve() if output.is_symlink() else output) as file:
-        file.write(data)
+        raise InputError(f"Cannot write {output}: {describe_os_error(error)}.") from None
 
 
 def _check_existing(output: Path, input: Path | None, replaces: bool) -> None:
@@ -99,3 +109,9 @@ def _check_existing(output: Path, input: Path | None, replaces: bool) -> None:
     if not replaces:
         message = f"{output} exists. To replace it, name it as the output."
         raise InputError(message, code="output_exists")
+
+
+def save(data: bytes, output: Path) -> None:
+    """Write a file whole or not at all. A symbolic link is written through, not replaced."""
+    with replacing(output.resolve() if output.is_symlink() else output) as file:
+        file.write(data)

@@ -1,4 +1,8 @@
-"""The plain types of files, jobs and images: requests, progress and results."""
+"""The plain types of files, jobs and images: requests, progress and results.
+
+Their field names are stored with jobs, and are the JSON of the API. This module needs none of the
+optional libraries.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,11 +11,15 @@ from typing import Literal, NamedTuple
 
 from quickturn.translation.messages import Options
 
+# Files
+
 FileStage = Literal["reading", "translating", "writing", "finished"]
 
 
 @dataclass(frozen=True)
 class FileRequest:
+    """How to translate a file."""
+
     name: str  # its suffix tells the format, and errors call the file by it
     options: Options  # the file sets `format`
     suffix: str | None = None  # the output's, where the format offers a choice
@@ -20,19 +28,23 @@ class FileRequest:
 
 @dataclass(frozen=True)
 class PreviewPhrase:
+    """A document's title or one of its key terms, with its translation."""
+
     text: str
     translation: str
 
 
 @dataclass(frozen=True)
 class KeyFact:
+    """An amount, a date or a reference number, as a document states it."""
+
     kind: str  # as `Fact.kind`
     text: str
 
 
 @dataclass(frozen=True)
 class Preview:
-    """What a file is about, ready before the rest of it."""
+    """What a file is about, ready before the rest of its translation."""
 
     source: str
     title: PreviewPhrase | None
@@ -42,6 +54,8 @@ class Preview:
 
 @dataclass(frozen=True)
 class FileProgress:
+    """How far the translation of a file has come."""
+
     stage: FileStage = "reading"
     fraction: float = 0.0  # of the whole work
     characters: int = 0  # to translate; 0 until the file has been read
@@ -51,6 +65,8 @@ class FileProgress:
 
 @dataclass(frozen=True)
 class TranslatedFile:
+    """A translated document or image, as the bytes of its file."""
+
     data: bytes
     suffix: str
     source: str
@@ -61,28 +77,34 @@ class TranslatedFile:
 
 
 def translated_name(name: str, language: str, suffix: str | None = None) -> str:
-    """`report.docx` becomes `report.de.docx`."""
+    """Return the name of a file's translation: `report.docx` becomes `report.de.docx`."""
     path = PurePosixPath(name)
     return f"{path.stem}.{language}{suffix or path.suffix}"
 
 
+# Jobs
+
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
-ACTIVE = ("queued", "running")
+ACTIVE_STATUSES = ("queued", "running")
 
 
 @dataclass(frozen=True)
 class JobFailure:
+    """The error that ended a job."""
+
     code: str
     message: str
-    is_input: bool  # the file or the order is at fault, so a retry would not help
+    is_input: bool  # the file or the request is at fault, so a retry would not help
 
 
 @dataclass(frozen=True)
 class Job:
+    """A file that is stored and translated in the background, as its owner sees it."""
+
     id: str
     key: str  # a secret that opens the result without an API key
     status: JobStatus
-    order: FileRequest
+    request: FileRequest
     source: str | None  # None until it has been detected
     progress: FileProgress
     error: JobFailure | None
@@ -90,30 +112,46 @@ class Job:
     expires: datetime
 
     @property
+    def order(self) -> FileRequest:
+        """The same as `request`."""
+        return self.request
+
+    @property
+    def owner(self) -> str:
+        """The name of the key that submitted it, or "" if there are no keys."""
+        return self.request.options.owner
+
+    @property
     def is_active(self) -> bool:
-        return self.status in ACTIVE
+        """Whether it is still queued or running."""
+        return self.status in ACTIVE_STATUSES
 
     @property
     def result_name(self) -> str:
-        return translated_name(self.order.name, self.order.options.target, self.order.suffix)
+        """The file name under which its result is offered."""
+        return translated_name(self.request.name, self.request.options.target, self.request.suffix)
 
 
 @dataclass(frozen=True)
 class FinishedPassage:
+    """A passage that a job has translated, as plain text."""
+
     index: int  # in reading order
     text: str
     translation: str
     served_by: str
 
 
-ImageSource = bytes | str | Path
-Point = tuple[int, int]
-ImageFormat = Literal["png", "jpeg", "webp", "tiff", "heic"]
+# Images. Places are in pixels of the image as a viewer shows it.
 
-IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".heic", ".heif"})
+ImageSource = bytes | str | Path  # a file's bytes, or its path
+ImageFormat = Literal["png", "jpeg", "webp", "tiff", "heic"]
+Point = tuple[int, int]
 
 
 class Box(NamedTuple):
+    """An upright rectangle, from its top left corner."""
+
     x: int
     y: int
     width: int
@@ -122,6 +160,8 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class ImageLine:
+    """A line of text that was read from an image."""
+
     text: str
     corners: tuple[Point, ...]  # clockwise from the top left, as the text is read
     confidence: float
@@ -129,6 +169,8 @@ class ImageLine:
 
 @dataclass(frozen=True)
 class ImageParagraph:
+    """A paragraph, a heading or a label that was read from an image."""
+
     text: str
     box: Box
     line_height_px: float  # a heading's is larger
@@ -137,6 +179,8 @@ class ImageParagraph:
 
 @dataclass(frozen=True)
 class Region(ImageParagraph):
+    """A paragraph of an image, with its translation."""
+
     translation: str
     source: str | None  # None for what needs no translation, such as a number
     target: str
@@ -145,17 +189,21 @@ class Region(ImageParagraph):
 
 @dataclass(frozen=True)
 class TranslatedImage:
+    """An image's translated regions, and its file with them drawn in."""
+
     regions: tuple[Region, ...]  # in reading order
     width: int
     height: int
     format: ImageFormat
-    data: bytes  # the file, with the translation drawn in; empty if it was not asked for
+    data: bytes  # empty if no picture was asked for
     served_by: str  # as `Translation.served_by`
 
     @property
     def media_type(self) -> str:
+        """The file's MIME type."""
         return f"image/{self.format}"
 
     @property
     def text(self) -> str:
+        """The whole translation, a region a line."""
         return "\n".join(region.translation for region in self.regions)

@@ -1,4 +1,4 @@
-"""Translates a document or an image for a caller that waits. `jobs` stores the same work."""
+"""Translates a document or an image for a caller that waits. Stored jobs run the same work."""
 
 import asyncio
 import hashlib
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from quickturn.documents.files import (
     SUFFIXES,
     check_destination,
+    check_size,
     image_output,
     is_image,
     read_file,
@@ -20,8 +21,14 @@ from quickturn.documents.files import (
     suffix_of,
 )
 from quickturn.documents.journal import ImageRecord, Journal, TemporaryJournal
-from quickturn.documents.messages import FileProgress, FileRequest, TranslatedFile, translated_name
-from quickturn.documents.pipeline import DocumentPipeline, Watcher
+from quickturn.documents.messages import (
+    FileProgress,
+    FileRequest,
+    TranslatedFile,
+    TranslatedImage,
+    translated_name,
+)
+from quickturn.documents.pipeline import DocumentPipeline, PipelineHooks, open_requested
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
@@ -36,6 +43,8 @@ OnProgress = Callable[[FileProgress], None]
 
 
 class DocumentService:
+    """Translates files, given as bytes or as paths."""
+
     def __init__(
         self,
         models: ModelRegistry,
@@ -44,86 +53,115 @@ class DocumentService:
     ) -> None:
         """`images` is called only for an image, as it loads heavy libraries."""
         self.settings = models.settings
-        self._models, self._translation, self._images = models, translation, images
-        self._unfinished = self.settings.home / "unfinished"
-
-    async def checked(self, order: FileRequest) -> FileRequest:
-        """The order with canonical languages. Raises if there is no such pair or glossary."""
-        options = order.options
-        await self._translation.check(options)
-        named = options.source if (options.source or "").lower() != "auto" else None
-        languages = replace(
-            options, target=canonical(options.target), source=canonical(named) if named else None
-        )
-        return replace(order, options=languages)
+        self._models = models
+        self._translation = translation
+        self._images = images
+        self._journals_folder = self.settings.home / "unfinished"
 
     async def translate_path(
         self,
         path: Path,
         output: Path | None,
-        order: FileRequest,
+        request: FileRequest,
         on_progress: OnProgress | None = None,
     ) -> TranslatedFile:
-        """Without `output`, it makes a new file beside the input, named for the language."""
-        order, replaces = await self.checked(order), output is not None
+        """Translate a file into `output`, or else a new file beside it, named for the language."""
+        request = await self.check_request(request)
         data = await in_daemon_thread(lambda: read_file(path))
-        output = output or path.with_name(translated_name(path.name, order.options.target))
+        replaces = output is not None
+        output = output or path.with_name(translated_name(path.name, request.options.target))
         await asyncio.to_thread(check_destination, output, path, replaces=replaces)
-        if suffix_of(output.name) in SUFFIXES and suffix_of(output.name) != suffix_of(path.name):
-            order = replace(order, suffix=suffix_of(output.name))
-        translated = await self.translate(data, order, on_progress)
+        suffix = suffix_of(output.name)
+        if suffix in SUFFIXES and suffix != suffix_of(path.name):
+            request = replace(request, suffix=suffix)
+        translated = await self.translate(data, request, on_progress)
         await asyncio.to_thread(save, translated.data, output)
         return replace(translated, path=output)
 
     async def translate(
-        self, data: bytes, order: FileRequest, on_progress: OnProgress | None = None
+        self, data: bytes, request: FileRequest, on_progress: OnProgress | None = None
     ) -> TranslatedFile:
-        """If it is cut short, the same call goes on from where it stopped."""
-        order = await self.checked(order)
-        journal = await in_store_thread(self._journal, data, order)
-        translated = await self.run(data, order, journal, Watcher(on_progress))
+        """Translate a file's bytes. If it is cut short, the same call goes on where it stopped."""
+        request = await self.check_request(request)
+        journal = await in_store_thread(self._journal_for, data, request)
+        translated = await self.run(data, request, journal, PipelineHooks(on_progress))
         await asyncio.to_thread(journal.discard)
         return translated
 
+    async def check_request(self, request: FileRequest) -> FileRequest:
+        """Return the request with canonical languages. Raise if it has no such pair or glossary."""
+        options = request.options
+        await self._translation.check(options)
+        source = None
+        if options.source and options.source.lower() != "auto":
+            source = canonical(options.source)
+        options = replace(options, target=canonical(options.target), source=source)
+        return replace(request, options=options)
+
+    def check_file(self, data: bytes, request: FileRequest) -> None:
+        """Open a file only to raise the reason why it cannot be translated, if any. It blocks."""
+        check_size(len(data), request.name)
+        if is_image(request.name):
+            from quickturn.documents.images.files import check_image  # it loads Pillow
+
+            check_image(data, request.name)
+            image_output(request.name, request.suffix)
+        else:
+            open_requested(data, request, self.settings.languages)
+
     async def run(
-        self, data: bytes, order: FileRequest, journal: Journal, watcher: Watcher
+        self, data: bytes, request: FileRequest, journal: Journal, hooks: PipelineHooks
     ) -> TranslatedFile:
-        """`order` has been `checked`."""
-        if not is_image(order.name):
-            return await DocumentPipeline(
-                self._models, self._translation, order, journal, watcher
-            ).run(data)
-        options, (suffix, format) = order.options, image_output(order.name, order.suffix)
-        async with watcher.handling():
+        """Translate a file with the caller's journal, for a request from `check_request`."""
+        if is_image(request.name):
+            return await self._translate_image(data, request, journal, hooks)
+        pipeline = DocumentPipeline(self._models, self._translation, request, journal, hooks)
+        return await pipeline.run(data)
+
+    async def _translate_image(
+        self, data: bytes, request: FileRequest, journal: Journal, hooks: PipelineHooks
+    ) -> TranslatedFile:
+        options = request.options
+        suffix, format = image_output(request.name, request.suffix)
+        async with hooks.around_parsing():
             images = await in_daemon_thread(self._images)
             image = await images.translate(
-                data, options, name=order.name, output_format=format, urgency=Urgency.BULK
+                data, options, name=request.name, output_format=format, urgency=Urgency.BULK
             )
         await in_store_thread(journal.add, ImageRecord(image.served_by))
-        sizes = Counter[str]()
-        for region in image.regions:
-            sizes[region.source or ""] += len(region.text)
-        sources = (
-            language for language, _ in sizes.most_common() if language not in ("", options.target)
-        )
-        source = next(sources, options.source or options.target)
+        source = _main_source(image, options.target) or options.source or options.target
+        characters = sum(len(region.text) for region in image.regions)
         return TranslatedFile(
-            image.data, suffix, source, options.target, sizes.total(), image.served_by
+            image.data, suffix, source, options.target, characters, image.served_by
         )
 
     def expire(self) -> None:
-        """Deletes the unfinished work that nobody came back for."""
+        """Delete the unfinished work that nobody came back for."""
         oldest_s = time.time() - self.settings.job_expiry_hours * 3600
-        for path in self._unfinished.glob("*.jsonl"):
+        for path in self._journals_folder.glob("*.jsonl"):
             with suppress(OSError):
                 if path.stat().st_mtime < oldest_s:
                     path.unlink()
 
-    def _journal(self, data: bytes, order: FileRequest) -> TemporaryJournal:
-        """Named for all that decides the result, so that changed terms start it afresh."""
+    def _journal_for(self, data: bytes, request: FileRequest) -> TemporaryJournal:
+        """Return a journal named for all that decides the result, so any change starts afresh."""
         self.expire()
-        terms = self._translation.memory.version(order.options.owner)
-        kind = suffix_of(order.name), order.encoding, order.options, self.settings.translator, terms
+        inputs = (
+            suffix_of(request.name),
+            request.encoding,
+            request.options,
+            self.settings.translator,
+            self._translation.memory.version(request.options.owner),
+        )
         digest = hashlib.sha256(data)
-        digest.update(ascii(kind).encode())
-        return TemporaryJournal(self._unfinished / f"{digest.hexdigest()[:32]}.jsonl")
+        digest.update(ascii(inputs).encode())
+        return TemporaryJournal(self._journals_folder / f"{digest.hexdigest()[:32]}.jsonl")
+
+
+def _main_source(image: TranslatedImage, target: str) -> str | None:
+    """Return the language of most of an image's text, other than the target."""
+    characters = Counter[str]()
+    for region in image.regions:
+        if region.source and region.source != target:
+            characters[region.source] += len(region.text)
+    return characters.most_common(1)[0][0] if characters else None

@@ -1,76 +1,80 @@
-"""Joining lines into a paragraph, and the places where a paragraph may be broken into lines."""
+"""Lines of text: splitting them, joining them into a paragraph, breaking and measuring them."""
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 from unicodedata import combining, east_asian_width
 
 import regex
 
-from quickturn.text.languages import scripts_of
 from quickturn.text.scripts import UNSPACED_SCRIPTS
+from quickturn.text.sentences import CLOSING_MARKS, SENTENCE_MARKS
 
+# The bullet or the number that opens an item of a list
 BULLET = re.compile(
     r"(?:[-*+–—](?=\s|$)|[•◦▪■□●○·‣➢✓\ue000-\uf8ff]"
     r"|\(?(?:\d{1,3}(?:\.\d{1,2})*|[a-zA-Z]|[ivx]{2,4})[.)](?=\s|$)|\d{1,3}、|（\d{1,3}）)"
 )
 _LINE = re.compile(r"([^\r\n]*)(\r\n?|\n|\Z)")
-_LETTER = re.compile(r"[^\W\d_]")
-_WIDE = rf"{UNSPACED_SCRIPTS}\u3000-\u303f\uff00-\uff65"
-_UNSPACED = regex.compile(f"[{_WIDE}]")
-_FINISHED = re.compile(r"""[.!?:…。！？：؟।]["'”’»)\]）」]*\s*$""")
+_FINAL_MARKS = tuple(SENTENCE_MARKS + "…:：")
+# The scripts without spaces, and their full-width punctuation
+_UNSPACED = rf"{UNSPACED_SCRIPTS}\u3000-\u303f\uff00-\uff65"
+_UNSPACED_CHARACTER = regex.compile(f"[{_UNSPACED}]")
 # A line never starts with closing punctuation, nor ends with opening punctuation.
-_UNBROKEN = regex.compile(
-    rf"(?V1)[\p{{Ps}}\p{{Pi}}]*+(?:(?=[{_WIDE}])\X|[^ {_WIDE}]*+)"
+_UNBREAKABLE = regex.compile(
+    rf"(?V1)[\p{{Ps}}\p{{Pi}}]*+(?:(?=[{_UNSPACED}])\X|[^ {_UNSPACED}]*+)"
     r"[\p{Pe}\p{Pf}，。、！？；：]*+ *+"
 )
 
 
-def has_words(text: str) -> bool:
-    return bool(_LETTER.search(text))
+class TextLine(NamedTuple):
+    """A line of a file and its line break, which the last line may lack."""
+
+    text: str
+    ending: str
 
 
-def is_plainly_spaced(text: str) -> bool:
-    """Whether its only white space is lone spaces. This is ten times quicker than a search."""
-    return text.isprintable() and "  " not in text
+def split_lines(text: str) -> list[TextLine]:
+    """Split a text at CR, LF and CRLF. Unlike `splitlines`, it leaves form feeds alone."""
+    return [TextLine(line, ending) for line, ending in _LINE.findall(text) if line or ending]
 
 
-def is_finished(text: str) -> bool:
-    """Whether it ends as a sentence does."""
-    return bool(_FINISHED.search(text[-16:]))
+def is_finished(line: str) -> bool:
+    """Whether a line ends as a sentence does, or with a colon, and so need not run on."""
+    return line.rstrip().rstrip(CLOSING_MARKS + "]").endswith(_FINAL_MARKS)
 
 
 def is_unspaced(character: str) -> bool:
-    return bool(_UNSPACED.match(character))
-
-
-def is_right_to_left(language: str) -> bool:
-    return bool({"Arabic", "Hebrew"} & set(scripts_of(language)))
-
-
-def split_lines(text: str) -> list[tuple[str, str]]:
-    """Each line and its ending. Unlike `splitlines`, it leaves form feeds and the like alone."""
-    return [line for line in _LINE.findall(text) if line != ("", "")]
+    """Whether a character belongs to a script that puts no spaces between words."""
+    return bool(_UNSPACED_CHARACTER.match(character))
 
 
 def line_joiner(before: str, after: str) -> str:
-    """What stands between two lines of a paragraph once they are one."""
+    """Return what goes between two lines of a paragraph when they are joined: a space or ""."""
     return "" if is_unspaced(before[-1:]) and is_unspaced(after[:1]) else " "
 
 
 def join_lines(lines: Iterable[str]) -> str:
+    """Join the lines of a paragraph into one."""
     parts: list[str] = []
     for line in lines:
-        parts += (line_joiner(parts[-1], line), line) if parts else (line,)
+        if parts:
+            parts.append(line_joiner(parts[-1], line))
+        parts.append(line)
     return "".join(parts)
 
 
 def unbreakable_chunks(text: str) -> Iterator[str]:
-    """The stretches that stay on one line, each with the spaces after it."""
-    return (match[0] for match in _UNBROKEN.finditer(text) if match[0])
+    """Split a text wherever a line may break. Each chunk keeps the spaces after it."""
+    return (match[0] for match in _UNBREAKABLE.finditer(text) if match[0])
 
 
 def display_width(text: str) -> int:
-    """Its width in a terminal."""
+    """Return a text's width in a terminal, where a Chinese character takes two columns."""
     if text.isascii():
         return len(text)
-    return sum(0 if combining(c) else 1 + (east_asian_width(c) in "WF") for c in text)
+    width = 0
+    for character in text:
+        if not combining(character):
+            width += 2 if east_asian_width(character) in "WF" else 1
+    return width

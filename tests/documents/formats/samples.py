@@ -22,7 +22,7 @@ from openpyxl.worksheet.table import Table
 from PIL import Image, ImageDraw
 
 from quickturn.documents.formats import OutputOptions, open_file
-from quickturn.documents.images.typesetting import faces_for
+from quickturn.documents.images.typesetting import find_fonts
 from quickturn.translation.messages import Options
 
 PROSE = (
@@ -52,7 +52,7 @@ async def translated(engine, data, name, suffix=None):
     original = open_file(data, name)
     options = Options("pt", "en", original.format)
     results = await engine.translation.translate(original.passages, options)
-    fonts = partial(faces_for, engine.models, language="pt")
+    fonts = partial(find_fonts, engine.models, language="pt")
     target = OutputOptions("pt", suffix or original.suffixes[0], fonts)
     return original.write([result.text for result in results], target)
 

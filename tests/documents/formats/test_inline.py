@@ -62,7 +62,7 @@ def test_a_link_that_got_no_words_keeps_its_own():
 
 @quick
 @given(st.lists(texts, max_size=8), st.lists(st.integers(0, 40), min_size=1, max_size=5))
-def test_dealing_keeps_every_letter_in_order(parts, weights):
+def test_distributing_keeps_every_letter_in_order(parts, weights):
     weights[-1] += 1
     assert "".join(unbreakable_chunks("".join(parts))) == "".join(parts)
     shares = distribute([Inline("text", part) for part in parts], weights)

@@ -56,7 +56,10 @@ def test_transparency_survives_the_backdrop(colour):
     image.putpixel((1, 0), (*colour, 128))
     image.putpixel((2, 0), (0, 0, 0, 0))
     assert (
-        abs(np.asarray(ImagePage.of(image).image(transparent=True), int) - np.asarray(image)).max()
+        abs(
+            np.asarray(ImagePage.from_image(image).to_image(transparent=True), int)
+            - np.asarray(image)
+        ).max()
         < 4
     )
 

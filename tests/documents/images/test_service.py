@@ -78,22 +78,22 @@ def test_a_language_that_cannot_be_read_or_translated_is_named(firefox):
 )
 async def test_labels_take_the_language_of_their_neighbours(firefox, source, wanted):
     sources = RegionLanguages(firefox.translation, Options("en", source))
-    settled = await sources.settle([(text, text) for text in wanted])
-    assert dict(settled + await sources.settle([], last=True)) == wanted
+    decided = await sources.decide([(text, text) for text in wanted])
+    assert dict(decided + await sources.decide([], last=True)) == wanted
 
 
 def test_a_font_is_downloaded_where_the_system_has_none(firefox, monkeypatch):
     monkeypatch.setattr(typesetting, "system_fonts", dict)
-    faces = typesetting.faces_for(firefox.models, "Привет, Việt Nam 😊", "ru", bold=True)
-    assert all(any(face.has(letter) for face in faces) for letter in "ПриветViệt")
+    faces = typesetting.find_fonts(firefox.models, "Привет, Việt Nam 😊", "ru", bold=True)
+    assert all(any(face.has_glyph(letter) for face in faces) for letter in "ПриветViệt")
     with pytest.raises(ModelError, match=r"U\+0BA4.*`font` setting"):
-        typesetting.faces_for(firefox.models, "த", "ta")
+        typesetting.find_fonts(firefox.models, "த", "ta")
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.text("ab W(),-/", min_size=1, max_size=80), st.integers(40, 400))
 def test_wrapping_loses_nothing_and_stays_within_the_width(firefox, text, width):
-    layout = Typesetter(text, typesetting.faces_for(firefox.models, text, "en")).fit(
+    layout = Typesetter(text, typesetting.find_fonts(firefox.models, text, "en")).fit(
         20, 1.3, width, 300
     )
     assert "".join("".join(layout.lines).split()) == "".join(text.split())

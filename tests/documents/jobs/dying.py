@@ -12,7 +12,7 @@ from quickturn.engine import Engine
 
 home, model, point, *count = sys.argv[1:]
 kill = psutil.Process().kill
-add, update, open_document = Journal.add, JobTable.update, pipeline.open_document
+add, update, open_requested = Journal.add, JobTable.update, pipeline.open_requested
 
 
 def add_half(self, *records):
@@ -29,8 +29,8 @@ if point == "saving":
 elif point == "finishing":
     JobTable.update = lambda *a, **c: kill() if c["status"] == "done" else update(*a, **c)
 else:
-    runner.MAX_STRIKES = 2 * runner.HANDLING_STRIKES  # each crash costs the test a start
-    pipeline.open_document = lambda d, *a: kill() if d == b"poison" else open_document(d, *a)
+    runner.MAX_STRIKES = 2 * runner.PARSING_STRIKES  # each crash costs the test a start
+    pipeline.open_requested = lambda d, *a: kill() if d == b"poison" else open_requested(d, *a)
 
 with Engine(only="translate", translator=model, home=home) as engine:
     for job in engine.jobs.latest():

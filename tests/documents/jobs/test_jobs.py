@@ -24,7 +24,7 @@ PATIENCE_S = 120
 in_sqlite = pytest.mark.parametrize("database_url", [None])
 
 
-def order(name="in.txt", owner=""):
+def request(name="in.txt", owner=""):
     return FileRequest(name, Options("pt", "en", owner=owner))
 
 
@@ -38,7 +38,7 @@ def has_text(jobs, id):
 def start(firefox_pair, tmp_path, database_url, monkeypatch):
     """Each call is another engine on the same home and database."""
     monkeypatch.setenv("QUICKTURN_DATABASE_URL", database_url or "")
-    monkeypatch.setattr(runner, "LOOK_S", 0.05)
+    monkeypatch.setattr(runner, "CLAIM_INTERVAL_S", 0.05)
     given = {"only": "translate", "translator": str(firefox_pair), "home": tmp_path}
     with ExitStack() as engines:
         yield lambda **settings: engines.enter_context(Engine(**given | settings))
@@ -53,7 +53,7 @@ def held(monkeypatch):
         go, names = threading.Event(), []
 
     async def waiting(self, data):
-        Held.names.append(self._order.name)
+        Held.names.append(self._request.name)
         while not Held.go.is_set():  # noqa: ASYNC110
             await asyncio.sleep(0.005)
         return await run(self, data)
@@ -72,7 +72,7 @@ def test_a_job_that_is_killed_in_mid_record_and_at_its_end_does_each_passage_onc
     start, held, die, tmp_path
 ):
     with start() as engine:
-        job = engine.jobs.add(word_file(paragraphs(40)), order("in.docx"))
+        job = engine.jobs.add(word_file(paragraphs(40)), request("in.docx"))
     assert die("saving", 17)
     assert die("finishing")
     held.go.set()
@@ -86,7 +86,7 @@ def test_a_job_that_is_killed_in_mid_record_and_at_its_end_does_each_passage_onc
 @pytest.mark.slow
 def test_a_file_that_crashes_the_process_is_given_up_and_the_others_finish(start, held, die):
     with start() as engine:
-        bad, good = (engine.jobs.add(data, order()) for data in (b"poison", text_file(2)))
+        bad, good = (engine.jobs.add(data, request()) for data in (b"poison", text_file(2)))
     assert [die("opening") for _ in range(3)] == [True, True, False]
     jobs = start().jobs
     assert jobs.get(good.id).status == "done"
@@ -96,15 +96,15 @@ def test_a_file_that_crashes_the_process_is_given_up_and_the_others_finish(start
 
 def test_stopping_in_good_order_counts_for_nothing(start, held):
     with start() as engine:
-        job = engine.jobs.add(text_file(2), order())
+        job = engine.jobs.add(text_file(2), request())
         until(lambda: held.names)
     with start(translator="another") as other:
-        assert other.jobs._rows.strikes(job.id) == 0
+        assert other.jobs._table.strikes(job.id) == 0
 
 
 def test_two_engines_on_one_home_run_each_job_once_and_one_takes_over(start, held):
     one, two = start(), start()
-    ids = [one.jobs.add(text_file(3), order(f"{n}.txt")).id for n in range(5)]
+    ids = [one.jobs.add(text_file(3), request(f"{n}.txt")).id for n in range(5)]
     two.resume_jobs()
     until(lambda: len(held.names) >= 5)
     assert sorted(held.names) == [f"{n}.txt" for n in range(5)]
@@ -122,7 +122,7 @@ def test_a_job_outlasts_a_crash_of_the_database_and_ends_on_another_machine(
     start, held, postgres, tmp_path
 ):
     data = word_file(paragraphs(40)) + bytes(3 << 20)  # stored in several parts
-    job = start(home=tmp_path / "one").jobs.add(text_file(40), order())
+    job = start(home=tmp_path / "one").jobs.add(text_file(40), request())
     other = start(home=tmp_path / "two").jobs
     (folder := other._folders["large"]).create(data)
     until(lambda: held.names)
@@ -137,7 +137,7 @@ def test_a_job_outlasts_a_crash_of_the_database_and_ends_on_another_machine(
 
 
 def test_a_cancel_reaches_the_process_that_runs_the_job(start, held):
-    job = start().jobs.add(text_file(3), order())
+    job = start().jobs.add(text_file(3), request())
     until(lambda: held.names)
     other = start().jobs
     assert other.cancel(job.id).status == "cancelled"
@@ -149,13 +149,13 @@ def test_a_cancel_reaches_the_process_that_runs_the_job(start, held):
 
 def test_each_owner_has_its_own_bounded_queue_and_its_turn(start, held):
     jobs = start(job_queue=4, job_storage_mb=0.001).jobs
-    first, *_ = (jobs.add(b"Hello.", order(f"ann{n}.txt", "ann")) for n in range(4))
+    first, *_ = (jobs.add(b"Hello.", request(f"ann{n}.txt", "ann")) for n in range(4))
     with pytest.raises(LimitError, match="4 jobs"):
-        jobs.add(b"Hello.", order(owner="ann"))
+        jobs.add(b"Hello.", request(owner="ann"))
     with pytest.raises(LimitError, match=r"0\.001 MB"):
-        jobs.add(b"Hello. " * 200, order(owner="bob"))
+        jobs.add(b"Hello. " * 200, request(owner="bob"))
     until(lambda: len(held.names) == runner.AT_ONCE)
-    jobs.add(b"Hello.", order("bob.txt", "bob"))
+    jobs.add(b"Hello.", request("bob.txt", "bob"))
     jobs.cancel(first.id, "ann")
     until(lambda: len(held.names) > runner.AT_ONCE)
     assert held.names[runner.AT_ONCE] == "bob.txt"
@@ -163,7 +163,7 @@ def test_each_owner_has_its_own_bounded_queue_and_its_turn(start, held):
 
 def test_expiry_deletes_every_trace_of_the_text(start, tmp_path, monkeypatch):
     jobs = start().jobs
-    job = jobs.add(word_file(["The zebra sleeps."] * 2, "A zebra"), order("in.docx"))
+    job = jobs.add(word_file(["The zebra sleeps."] * 2, "A zebra"), request("in.docx"))
     assert jobs.wait(job.id, timeout_s=PATIENCE_S).progress.preview.title.text == "A zebra"
     assert jobs.result(job.id).exists()
     now = table.now
@@ -179,7 +179,7 @@ def test_a_failed_save_fails_the_job_and_names_no_path(start, tmp_path, monkeypa
     add = Journal.add
     monkeypatch.setattr(Journal, "add", lambda _, record: add(Journal(tmp_path), record))
     jobs = start().jobs
-    job = jobs.wait(jobs.add(text_file(2), order()).id, timeout_s=PATIENCE_S)
+    job = jobs.wait(jobs.add(text_file(2), request()).id, timeout_s=PATIENCE_S)
     assert (job.status, job.error.code) == ("failed", "store_unavailable")
     assert str(tmp_path) not in job.error.message
     until(lambda: not list(tmp_path.glob("jobs/*")))
@@ -198,7 +198,7 @@ async def test_a_watcher_hears_of_the_end_without_waiting_for_its_next_look(
     for pause in "FIRST_POLL_S", "POLL_S":
         monkeypatch.setattr(queue, pause, 10 * PATIENCE_S)
     jobs = start().jobs
-    changes = jobs.watch(jobs.add(b"Good morning.", order()).id)
+    changes = jobs.watch(jobs.add(b"Good morning.", request()).id)
     assert (await anext(changes)).is_active
     held.go.set()
     async with asyncio.timeout(PATIENCE_S):
@@ -219,7 +219,7 @@ def test_an_engine_that_closes_while_it_takes_up_a_job_leaves_it_to_others(
 
     with monkeypatch.context() as patch, start() as engine:
         patch.setattr(JobFolder, "claim", slowly)
-        engine.jobs.add(text_file(2), order())
+        engine.jobs.add(text_file(2), request())
         until(lambda: claimed)
     other = JobFolder(claimed[0].path)
     assert other.claim()

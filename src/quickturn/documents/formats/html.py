@@ -5,11 +5,13 @@ import html
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
-from quickturn.documents.formats.limits import MAX_NESTING, too_deep
-from quickturn.documents.formats.segments import InPlaceEditor, OutputOptions
-from quickturn.text.lines import has_words, is_right_to_left
+from quickturn.documents.formats.limits import MAX_NESTING, check_marks, too_deep
+from quickturn.documents.formats.segments import InPlaceEditor, InputFile, OutputOptions
+from quickturn.text.languages import is_right_to_left
+from quickturn.text.sentences import has_letters
 from quickturn.translation.markup.parser import (
     ATTRIBUTE,
     MarkupParagraph,
@@ -19,98 +21,128 @@ from quickturn.translation.markup.parser import (
 )
 
 _CHARSET = re.compile(
-    r"((?:<meta\b[^<>]{0,200}?\bcharset|<\?xml\b[^<>]{0,200}?\bencoding)"
-    r"""\s*=\s*["']?)([\w:.-]+)""",
+    r"(?P<prefix>(?:<meta\b[^<>]{0,200}?\bcharset|<\?xml\b[^<>]{0,200}?\bencoding)"
+    r"""\s*=\s*["']?)(?P<label>[\w:.-]+)""",
     re.IGNORECASE,
 )
 # Browsers read these labels as their supersets.
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "iso8859-1": "cp1252", "ascii": "cp1252"}
-_DECLARATIONS = re.compile(r"[^\[]{0,1000}?<!DOCTYPE[^<>\[]*+\[.*?\]\s*>", re.DOTALL)
-_EMBEDDED = re.compile(r"""data:[^\s"'<>)]{100,}""")
-_READ_ATTRIBUTES = ("alt", "title", "placeholder", "aria-label", "label", "summary")
-_DESCRIPTIONS = re.compile(r"(?:og:|twitter:)?(?:description|title)|keywords")
-_TITLE = re.compile(r"<(?:title|h1)\b", re.IGNORECASE)
+_INTERNAL_DTD = re.compile(r"[^\[]{0,1000}?<!DOCTYPE[^<>\[]*+\[.*?\]\s*>", re.DOTALL)
+_HEAD_TAG = re.compile(r"<head(?:\s[^<>]*)?(?<!/)>", re.IGNORECASE)
+_TITLE_TAG = re.compile(r"<(?:title|h1)\b", re.IGNORECASE)
+_DATA_URL = re.compile(r"""data:[^\s"'<>)]{100,}""")
+_DATA_URL_PLACEHOLDER = re.compile(r"data:embedded/\d+;")
+_READABLE_ATTRIBUTES = ("alt", "title", "placeholder", "aria-label", "label", "summary")
+_READABLE_META = re.compile(r"(?:og:|twitter:)?(?:description|title)|keywords")
 
 
-def declared_encoding(data: bytes) -> str | None:
-    """A page that was saved again as UTF-8 often keeps its old label, which then does not count."""
+def open_document(file: InputFile) -> "HtmlDocument":
+    """Open an .html, .htm or .xhtml file."""
+    text = replace(file, encoding=file.encoding or _declared_encoding(file.data)).decode()
+    check_marks(text)
+    return HtmlDocument(text, file.suffix, with_bom=file.has_bom)
+
+
+def _declared_encoding(data: bytes) -> str | None:
+    """Return the legacy encoding that a page declares, if its bytes bear that out.
+
+    A page that was saved again as UTF-8 often keeps its old label, which then does not count.
+    """
     with suppress(UnicodeError):
         data.decode()
         return None
     if declared := _CHARSET.search(data[:4096].decode("latin_1")):
         with suppress(LookupError, UnicodeError):
-            name = codecs.lookup(declared[2]).name
-            data.decode(name := _SUPERSETS.get(name, name))
+            name = codecs.lookup(declared["label"]).name
+            name = _SUPERSETS.get(name, name)
+            data.decode(name)
             return None if name.startswith("utf") else name
     return None
 
 
-class Marked(InPlaceEditor):
-    """A text file with stretches of HTML in it."""
+class HtmlEditor(InPlaceEditor):
+    """A text file with stretches of HTML in it: a web page, or Markdown."""
 
-    def __init__(self, suffix: str, *, marked: bool) -> None:
-        super().__init__(suffix, marked=marked)
-        self._attributes: dict[str, str] = {}
-        self._stretches: list[range] = []  # of `parts`
+    def __init__(self, suffix: str, *, with_bom: bool) -> None:
+        super().__init__(suffix, with_bom=with_bom)
+        self._attribute_translations: dict[str, str] = {}
+        self._html_parts: list[range] = []  # the indexes into `parts` of each stretch
 
     def add_html(self, markup: str) -> None:
-        attributes: dict[str, str] = {}
-        _rewritten(
-            markup, tokens := _tokens(markup), lambda text: attributes.setdefault(text, text)
-        )
-        first, position, is_title = len(self.parts), 0, False
-        for start, end in _paragraphs(markup, tokens):
-            self.parts.append(between := markup[position:start])
-            is_title = is_title or bool(_TITLE.search(between))
-            self._paragraph(markup[start:end], is_title)
+        """Append HTML, with a segment for each paragraph and each attribute that people read."""
+        tokens = _tokens(markup)
+        attributes: dict[str, str] = {}  # an ordered set, which this trial run fills
+        _rewrite_tags(markup, tokens, lambda text: attributes.setdefault(text, text))
+        first_part = len(self.parts)
+        position = 0
+        is_title = False
+        for start, end in _paragraph_spans(markup, tokens):
+            between = markup[position:start]
+            self.parts.append(between)
+            is_title = is_title or bool(_TITLE_TAG.search(between))
+            self._add_paragraph(markup[start:end], is_title)
             position = end
         self.parts.append(markup[position:])
-        self._stretches.append(range(first, len(self.parts)))
+        self._html_parts.append(range(first_part, len(self.parts)))
         for text in attributes:
-            self.add_text(text, partial(self._attributes.__setitem__, text))
+            self.add_text(text, partial(self._attribute_translations.__setitem__, text))
 
-    def _paragraph(self, markup: str, is_title: bool) -> None:
-        put, embedded = self.hold(markup), dict[str, str]()
+    def _add_paragraph(self, markup: str, is_title: bool) -> None:
+        """Add a paragraph as a segment, with short placeholders for the files embedded in it."""
+        replace_part = self.append_replaceable(markup)
+        data_urls: dict[str, str] = {}
 
-        def stand_in(match: re.Match[str]) -> str:
-            embedded[name := f"data:embedded/{len(embedded)};"] = match[0]
-            return name
+        def hide_url(url: re.Match[str]) -> str:
+            placeholder = f"data:embedded/{len(data_urls)};"
+            data_urls[placeholder] = url[0]
+            return placeholder
 
-        def restore(text: str) -> None:
-            put(re.sub(r"data:embedded/\d+;", lambda m: embedded.get(m[0], m[0]), text))
+        def restore_urls(text: str) -> None:
+            replace_part(_DATA_URL_PLACEHOLDER.sub(lambda m: data_urls.get(m[0], m[0]), text))
 
-        self.add(_EMBEDDED.sub(stand_in, markup), restore, is_title=is_title)
+        self.add_segment(_DATA_URL.sub(hide_url, markup), restore_urls, is_title=is_title)
 
-    def save(self, target: OutputOptions) -> bytes:
-        for stretch in self._stretches:
-            markup = "".join(self.parts[stretch.start : stretch.stop])
-            tokens = _tokens(markup)
-            markup = _rewritten(
-                markup, tokens, lambda t: self._attributes.get(t, t), target.language
-            )
-            self.parts[stretch.start : stretch.stop] = [markup] + [""] * (len(stretch) - 1)
-        self.declare()
-        return super().save(target)
+    def translate_attributes(self, language: str) -> None:
+        """Put in the translations of attributes, and declare the new language and direction."""
 
-    def declare(self) -> None:
-        """Lets a whole page say that it is now UTF-8."""
+        def translate(text: str) -> str:
+            return self._attribute_translations.get(text, text)
+
+        for indexes in self._html_parts:
+            markup = "".join(self.parts[indexes.start : indexes.stop])
+            markup = _rewrite_tags(markup, _tokens(markup), translate, language)
+            # Empty parts fill the rest, so that later indexes stay valid.
+            self.parts[indexes.start : indexes.stop] = [markup] + [""] * (len(indexes) - 1)
 
 
-class Page(Marked):
-    def __init__(self, text: str, suffix: str, *, marked: bool) -> None:
-        super().__init__(suffix, marked=marked)
-        prolog = _DECLARATIONS.match(text)  # its entities are copied, never resolved
-        self.parts.append(prolog[0] if prolog else "")
-        self.add_html(text[len(self.parts[0]) :])
+class HtmlDocument(HtmlEditor):
+    """A whole web page."""
 
-    def declare(self) -> None:
-        text, declared = _CHARSET.subn(
-            lambda m: m[0] if m[2].lower() == "utf-8" else f"{m[1]}utf-8", "".join(self.parts)
-        )
-        if not declared:
-            head = r"(?i)<head(?:\s[^<>]*)?(?<!/)>"
-            text, declared = re.subn(head, r'\g<0><meta charset="utf-8"/>', text, count=1)
-        self.parts, self.marked = [text], self.marked or not declared
+    def __init__(self, text: str, suffix: str, *, with_bom: bool) -> None:
+        super().__init__(suffix, with_bom=with_bom)
+        dtd = _INTERNAL_DTD.match(text)  # its entities are copied, never resolved
+        start = dtd.end() if dtd else 0
+        self.parts.append(text[:start])
+        self.add_html(text[start:])
+
+    def serialise(self, output: OutputOptions) -> bytes:
+        self.translate_attributes(output.language)
+        self._declare_utf8()
+        return super().serialise(output)
+
+    def _declare_utf8(self) -> None:
+        """Correct the page's charset, or else add one, or else use a byte order mark."""
+
+        def corrected(charset: re.Match[str]) -> str:
+            is_utf8 = charset["label"].lower() == "utf-8"
+            return charset[0] if is_utf8 else f"{charset['prefix']}utf-8"
+
+        text, declarations = _CHARSET.subn(corrected, "".join(self.parts))
+        if not declarations:
+            text, declarations = _HEAD_TAG.subn(r'\g<0><meta charset="utf-8"/>', text, count=1)
+        if not declarations:
+            self.with_bom = True
+        self.parts = [text]
 
 
 def _tokens(markup: str) -> list[MarkupToken]:
@@ -120,63 +152,87 @@ def _tokens(markup: str) -> list[MarkupToken]:
     return tokens
 
 
-def _paragraphs(markup: str, tokens: list[MarkupToken]) -> Iterator[tuple[int, int]]:
-    """Where each paragraph with words starts and ends, without the white space around it."""
-    waiting, copied = None, 0
+def _paragraph_spans(markup: str, tokens: list[MarkupToken]) -> Iterator[tuple[int, int]]:
+    """Yield where each paragraph with words starts and ends, without the white space around it."""
+    # A paragraph knows only its start. It ends where the markup before the next one begins.
+    previous = None
+    markup_between = 0
     for block in (*read_tokens(markup, tokens), MarkupParagraph("", len(markup))):
         if isinstance(block, str):
-            copied += len(block)
+            markup_between += len(block)
             continue
-        if waiting and has_words(waiting.text):
-            raw = markup[waiting.offset : block.offset - copied]
-            start = waiting.offset + len(raw) - len(raw.lstrip())
+        if previous and has_letters(previous.text):
+            raw = markup[previous.offset : block.offset - markup_between]
+            start = previous.offset + len(raw) - len(raw.lstrip())
             yield start, start + len(raw.strip())
-        waiting, copied = block, 0
+        previous = block
+        markup_between = 0
 
 
-def _rewritten(
+def _rewrite_tags(
     markup: str, tokens: list[MarkupToken], translate: Callable[[str], str], language: str = ""
 ) -> str:
-    """With other values for the attributes that people read, and for those of the language."""
-    parts, position, depth, kept_until = list[str](), 0, 0, -1
+    """Apply `_rewrite_tag` to every opening tag outside the elements that are not translated."""
+    parts: list[str] = []
+    position = 0
+    depth = 0
+    untranslated_until = -1  # the index of a token
     for index, token in enumerate(tokens):
         if token.partner is not None:
             depth += 1 if token.kind == "open" else -1
             if depth > MAX_NESTING:
                 raise too_deep()
         if token.untranslated:
-            kept_until = max(kept_until, token.partner or index)
-        if token.kind in ("open", "void") and index > kept_until:
+            untranslated_until = max(untranslated_until, token.partner or index)
+        if token.kind in ("open", "void") and index > untranslated_until:
             tag = markup[token.start : token.end]
             if "=" in tag or token.name == "html":
-                parts += markup[position : token.start], _tag(tag, token.name, translate, language)
+                parts.append(markup[position : token.start])
+                parts.append(_rewrite_tag(tag, token.name, translate, language))
                 position = token.end
     return "".join(parts) + markup[position:]
 
 
-def _tag(tag: str, name: str, translate: Callable[[str], str], language: str) -> str:
-    head, body = tag[: len(name) + 1], tag[len(name) + 1 : -1]
-    values = {key.lower(): html.unescape("".join(value)) for key, *value in ATTRIBUTE.findall(body)}
-    readable = set(_READ_ATTRIBUTES) if values.get("translate") != "no" else set()
-    if name == "link":  # its title names a style sheet
-        readable.clear()
-    elif name == "input" and values.get("type", "").lower() in ("button", "reset", "submit"):
-        readable.add("value")
-    elif name == "meta" and _DESCRIPTIONS.fullmatch(values.get("name", values.get("property", ""))):
-        readable.add("content")
-    wanted = {key: translate(value) for key, value in values.items() if key in readable}
+def _rewrite_tag(tag: str, name: str, translate: Callable[[str], str], language: str) -> str:
+    """Translate the attributes that people read, and set those of the language if it is given."""
+    head = tag[: len(name) + 1]
+    body = tag[len(name) + 1 : -1]
+    old = {key.lower(): html.unescape("".join(value)) for key, *value in ATTRIBUTE.findall(body)}
+    readable = _readable_attributes(name, old)
+    new = {key: translate(value) for key, value in old.items() if key in readable}
     if language:
-        wanted |= {key: language for key in ("lang", "xml:lang") if key in values}
-        direction = "rtl" if is_right_to_left(language) else "ltr"
-        if ("dir" in values and name in ("html", "body")) or (name, direction) == ("html", "rtl"):
-            wanted["dir"] = direction
-        if name == "html":
-            wanted["lang"] = language
+        new |= _language_attributes(name, old, language)
 
-    def replaced(match: re.Match[str]) -> str:
-        key = match[1].lower()
-        changed = wanted.get(key, values[key]) != values[key]
-        return f'{match[1]}="{html.escape(wanted[key])}"' if changed else match[0]
+    def rewritten(attribute: re.Match[str]) -> str:
+        key = attribute[1].lower()
+        if key in new and new[key] != old[key]:
+            return f'{attribute[1]}="{html.escape(new[key])}"'
+        return attribute[0]
 
-    added = "".join(f' {key}="{value}"' for key, value in wanted.items() if key not in values)
-    return f"{head}{added}{ATTRIBUTE.sub(replaced, body)}>"
+    added = "".join(f' {key}="{value}"' for key, value in new.items() if key not in old)
+    return f"{head}{added}{ATTRIBUTE.sub(rewritten, body)}>"
+
+
+def _readable_attributes(element: str, attributes: dict[str, str]) -> set[str]:
+    if element == "link":  # its title names a style sheet
+        return set()
+    readable = set() if attributes.get("translate") == "no" else set(_READABLE_ATTRIBUTES)
+    if element == "input" and attributes.get("type", "").lower() in ("button", "reset", "submit"):
+        readable.add("value")
+    if element == "meta":
+        subject = attributes.get("name", attributes.get("property", ""))
+        if _READABLE_META.fullmatch(subject):
+            readable.add("content")
+    return readable
+
+
+def _language_attributes(element: str, attributes: dict[str, str], language: str) -> dict[str, str]:
+    """Return the `lang` and `dir` that an element should have in the translation."""
+    new: dict[str, str] = {key: language for key in ("lang", "xml:lang") if key in attributes}
+    direction = "rtl" if is_right_to_left(language) else "ltr"
+    has_direction = "dir" in attributes and element in ("html", "body")
+    if has_direction or (element == "html" and direction == "rtl"):
+        new["dir"] = direction
+    if element == "html":
+        new["lang"] = language
+    return new

@@ -1,4 +1,4 @@
-"""A formatted paragraph as inline HTML, and its translation as a formatted paragraph again.
+"""Turns a formatted paragraph into inline HTML, and its translation into a paragraph again.
 
 The HTML holds only numbered tags, so nothing in a translation can become the file's own markup.
 """
@@ -12,198 +12,277 @@ from typing import Any, Literal, NamedTuple
 
 import regex
 
-from quickturn.text.lines import is_plainly_spaced
 from quickturn.text.scripts import UNSPACED_SCRIPTS
 
-_TAG = re.compile(r'<(span|img|br) id="(\d+)">|(</span>)')
-# Three spaces, or a tab or line end. A plain class first lets the engine skip ahead.
-_GAP = re.compile(r"(\s(?:\s{2,}|[\t\r\n]\s?|(?<=[\t\r\n])\s?))")
+_TAG = re.compile(r'<(?:span|img|br) id="(?P<number>\d+)">|(?P<closing></span>)')
+_LAYOUT_SPACE = re.compile(r"(\s{3,}|\s?[\t\r\n]\s?)")
 _WORD = rf"[{UNSPACED_SCRIPTS}]{{1,2}}\p{{P}}*|[^\s{UNSPACED_SCRIPTS}]{{1,40}}"
-_FIRST_WORD, _LAST_WORD = regex.compile(_WORD), regex.compile(f"(?r){_WORD}")
+_FIRST_WORD = regex.compile(_WORD)
+_LAST_WORD = regex.compile(f"(?r){_WORD}")
 
 
 @dataclass(eq=False, slots=True)
 class Wrapper:
     """A style, a link or anything else that goes around words."""
 
-    value: Any = None
+    value: Any = None  # whatever the format needs to write it again
     is_link: bool = False  # it must keep some words, or it could not be followed
 
 
-Path = tuple[Wrapper, ...]  # from the outside in
+Wrappers = tuple[Wrapper, ...]  # from the outside in
 
 
 class Inline(NamedTuple):
-    """An atom is read as a word (code, a page number), and a break ends a sentence (a tab).
+    """One element of a paragraph, with the wrappers that it lies in. Its kind is one of:
 
-    A marker has no place in the sentence (a bookmark, a footnote's number). The model never sees
-    it, and it follows the word that it touched.
+    - text, which is translated;
+    - an atom, which is read as a word but not translated (code, a page number);
+    - a break, which ends a sentence (a tab);
+    - a marker, which has no place in the sentence (a bookmark, a footnote's number). The model
+      never sees it, and it follows the word that it touched.
     """
 
     kind: Literal["text", "atom", "break", "marker"]
     text: str = ""
-    path: Path = ()
-    value: Any = None
+    wrappers: Wrappers = ()
+    value: Any = None  # whatever the format needs to write it again
+
+    @property
+    def is_content(self) -> bool:
+        """Whether it is read as part of a sentence."""
+        return self.kind in ("text", "atom")
+
+    def with_text(self, text: str) -> "Inline":
+        """Return a copy that holds other text."""
+        return Inline(self.kind, text, self.wrappers, self.value)
+
+    def with_wrappers(self, wrappers: Wrappers) -> "Inline":
+        """Return a copy that lies in other wrappers."""
+        return Inline(self.kind, self.text, wrappers, self.value)
 
 
-class Edge(NamedTuple):
+class WrapperEdge(NamedTuple):
+    """The place where a wrapper opens or closes."""
+
     wrapper: Wrapper
     opens: bool
 
 
-def nested(pieces: Iterable[Inline]) -> Iterator[Inline | Edge]:
-    """The pieces, with each place where a wrapper opens or closes."""
-    opened: Path = ()
-    for piece in pieces:
-        if piece.path != opened:
-            shared = len(common(opened, piece.path))
-            yield from (Edge(wrapper, False) for wrapper in reversed(opened[shared:]))
-            yield from (Edge(wrapper, True) for wrapper in piece.path[shared:])
-            opened = piece.path
-        yield piece
-    yield from (Edge(wrapper, False) for wrapper in reversed(opened))
+def text_of(inlines: Iterable[Inline]) -> str:
+    """Join the text of some inlines."""
+    return "".join(inline.text for inline in inlines)
 
 
-def common(one: Path, other: Path) -> Path:
-    differing = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a is not b)
-    return one[: next(differing, len(other))]
+def with_edges(inlines: Iterable[Inline]) -> Iterator[Inline | WrapperEdge]:
+    """Yield the inlines, and between them each place where a wrapper opens or closes."""
+    opened: Wrappers = ()
+    for inline in inlines:
+        if inline.wrappers != opened:
+            shared = len(shared_wrappers(opened, inline.wrappers))
+            for wrapper in reversed(opened[shared:]):
+                yield WrapperEdge(wrapper, opens=False)
+            for wrapper in inline.wrappers[shared:]:
+                yield WrapperEdge(wrapper, opens=True)
+            opened = inline.wrappers
+        yield inline
+    for wrapper in reversed(opened):
+        yield WrapperEdge(wrapper, opens=False)
+
+
+def shared_wrappers(first: Wrappers, second: Wrappers) -> Wrappers:
+    """Return the outer wrappers that two inlines have in common."""
+    for index, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one is not other:
+            return first[:index]
+    return first[: len(second)]
+
+
+def merge_text(inlines: Iterable[Inline]) -> Iterator[Inline]:
+    """Join neighbouring stretches of text that have the same wrappers."""
+    for (kind, wrappers), group in groupby(inlines, lambda inline: (inline.kind, inline.wrappers)):
+        if kind == "text":
+            yield Inline("text", text_of(group), wrappers)
+        else:
+            yield from group
 
 
 class TaggedParagraph:
+    """A paragraph as the `passage` that a model gets, with what is needed to `restore` it.
+
+    A wrapper becomes a `<span>`, an atom an `<img>` and a break a `<br>`. Markers are taken out,
+    and an anchor, which is an extra wrapper around the word beside them, records their place.
+    """
+
     __slots__ = ("_anchors", "_head", "_links", "_markers", "_numbered", "_tail", "passage")
 
-    def __init__(self, pieces: Sequence[Inline]) -> None:
-        pieces = list(_tidied(pieces))
-        inner = [i for i, piece in enumerate(pieces) if piece.kind in ("text", "atom")]
-        self._head, self._tail = pieces[: inner[0]], pieces[inner[-1] + 1 :]
-        self._markers: list[list[Inline]] = []
-        self._anchors: dict[Wrapper, bool] = {}  # whether its markers come before the word
-        self._links: dict[Wrapper, list[Inline]] = {}
-        self._numbered: list[Wrapper | Inline] = []
-        body = pieces[inner[0] : inner[-1] + 1]
-        for piece in body:
-            for wrapper in piece.path if piece.kind in ("text", "atom") else ():
-                if wrapper.is_link:
-                    self._links.setdefault(wrapper, []).append(piece)
-        self.passage = "".join(self._markup(self._anchored(body)))
+    def __init__(self, inlines: Sequence[Inline]) -> None:
+        inlines = list(_normalise(inlines))
+        content = [index for index, inline in enumerate(inlines) if inline.is_content]
+        body = inlines[content[0] : content[-1] + 1]
+        self._head = inlines[: content[0]]
+        self._tail = inlines[content[-1] + 1 :]
+        self._markers: list[list[Inline]] = []  # in groups of neighbours
+        self._anchors: dict[Wrapper, Literal["before", "after"]] = {}  # where its markers go
+        self._numbered: list[Wrapper | Inline] = []  # what each tag's number stands for
+        self._links: dict[Wrapper, list[Inline]] = {}  # the original words of each
+        for inline in body:
+            for wrapper in inline.wrappers:
+                if wrapper.is_link and inline.is_content:
+                    self._links.setdefault(wrapper, []).append(inline)
+        self.passage = "".join(self._markup(self._anchor_markers(body)))
 
     def restore(self, markup: str) -> list[Inline]:
-        """Every atom, break, marker and link comes back once, whatever `markup` holds."""
-        pieces, opened, position = list[Inline](), list[Wrapper](), 0
-        markers = iter(self._markers)  # in their own order, so that no range ends before it starts
-        missing = {n: item for n, item in enumerate(self._numbered) if isinstance(item, Inline)}
+        """Turn a translation of the passage into inlines.
 
-        def text(end: int) -> None:
-            if words := html.unescape(markup[position:end]):
-                path = tuple(wrapper for wrapper in opened if wrapper not in self._anchors)
-                pieces.append(Inline("text", words, path))
+        Every atom, break, marker and link comes back once, whatever `markup` holds.
+        """
+        inlines: list[Inline] = []
+        opened: list[Wrapper] = []
+        # Markers keep their own order, so that no range ends before it starts.
+        markers = iter(self._markers)
+        missing = {
+            number: item for number, item in enumerate(self._numbered) if isinstance(item, Inline)
+        }
 
+        def add_text(escaped: str) -> None:
+            if text := html.unescape(escaped):
+                inlines.append(Inline("text", text, self._without_anchors(opened)))
+
+        position = 0
         for tag in _TAG.finditer(markup):
-            text(tag.start())
-            position, number = tag.end(), int(tag[2] or len(self._numbered))
+            add_text(markup[position : tag.start()])
+            position = tag.end()
+            if tag["closing"]:
+                if opened and self._anchors.get(opened.pop()) == "after":
+                    inlines += next(markers, [])
+                continue
+            number = int(tag["number"])
             item = self._numbered[number] if number < len(self._numbered) else None
-            if tag[3] and opened:
-                pieces += next(markers, []) if self._anchors.get(opened.pop()) is False else []
-            elif isinstance(item, Wrapper):
+            if isinstance(item, Wrapper):
                 opened.append(item)
-                pieces += next(markers, []) if self._anchors.get(item) else []
-            elif missing.pop(number, None):
-                pieces += self._carried(item, markers)
-        text(len(markup))
-        for item in missing.values():
-            pieces += self._carried(item, markers)
-        worded = {w for piece in pieces if piece.kind in ("text", "atom") for w in piece.path}
+                if self._anchors.get(item) == "before":
+                    inlines += next(markers, [])
+            elif number in missing:
+                inlines += self._with_its_markers(missing.pop(number), markers)
+        add_text(markup[position:])
+
+        for lost in missing.values():
+            inlines += self._with_its_markers(lost, markers)
+        inlines += self._emptied_links(inlines)
+        for group in markers:
+            inlines += group
+        return [_layout_as_text(inline) for inline in (*self._head, *inlines, *self._tail)]
+
+    def _without_anchors(self, wrappers: Iterable[Wrapper]) -> Wrappers:
+        return tuple(wrapper for wrapper in wrappers if wrapper not in self._anchors)
+
+    def _with_its_markers(self, inline: Inline, markers: Iterator[list[Inline]]) -> list[Inline]:
+        """Return an atom or a break, followed by the next markers if it is their anchor."""
+        if inline.wrappers and inline.wrappers[-1] in self._anchors:
+            return [inline.with_wrappers(inline.wrappers[:-1]), *next(markers, [])]
+        return [inline]
+
+    def _emptied_links(self, translated: Sequence[Inline]) -> list[Inline]:
+        """Return the original words of each link that has none in the translation."""
+        used = {
+            wrapper for inline in translated if inline.is_content for wrapper in inline.wrappers
+        }
+        inlines: list[Inline] = []
         for link, words in self._links.items():
-            if link not in worded:
-                pieces += Inline("text", " "), *words
-        left = (marker for group in markers for marker in group)
-        return [_as_read(piece) for piece in (*self._head, *pieces, *left, *self._tail)]
+            if link not in used:
+                inlines += [Inline("text", " "), *words]
+        return inlines
 
-    def _carried(self, item: Inline | None, markers: Iterator[list[Inline]]) -> list[Inline]:
-        if item is None:
-            return []
-        if item.path and item.path[-1] in self._anchors:
-            return [item._replace(path=item.path[:-1]), *next(markers, [])]
-        return [item]
-
-    def _anchored(self, body: Sequence[Inline]) -> list[Inline]:
-        """Each group of markers gives way to a wrapper around the word beside it."""
-        pieces: list[Inline] = []
-        waiting = False
-        for is_marker, group in groupby(body, lambda piece: piece.kind == "marker"):
+    def _anchor_markers(self, body: Sequence[Inline]) -> list[Inline]:
+        """Replace each group of markers with an anchor around the word beside it."""
+        inlines: list[Inline] = []
+        for is_marker, group in groupby(body, lambda inline: inline.kind == "marker"):
             if is_marker:
                 self._markers.append(list(group))
-                waiting = True
                 continue
             first, *rest = group
-            pieces += self._anchor(pieces.pop(), first) if waiting else [first]
-            pieces += rest
-        return pieces
+            if inlines:
+                inlines += self._anchor_between(inlines.pop(), first)
+            else:
+                inlines.append(first)
+            inlines += rest
+        return inlines
 
-    def _anchor(self, left: Inline, right: Inline) -> list[Inline]:
-        ahead = right.kind == "text" and _FIRST_WORD.match(right.text)
-        behind = left.kind == "text" and _LAST_WORD.search(left.text)
+    def _anchor_between(self, left: Inline, right: Inline) -> list[Inline]:
+        """Return the neighbours of some markers, with an anchor around the word that they touch."""
+        next_word = _FIRST_WORD.match(right.text) if right.kind == "text" else None
+        last_word = _LAST_WORD.search(left.text) if left.kind == "text" else None
         anchor = Wrapper()
-        if ahead and (not behind or left.text[-1].isspace()):
-            self._anchors[anchor] = True
-            return [left, *_wrapped(right, ahead.span(), anchor)]
-        self._anchors[anchor] = False
-        if behind:
-            return [*_wrapped(left, (behind.start(), len(left.text)), anchor), right]
+        if next_word and (not last_word or left.text[-1].isspace()):
+            self._anchors[anchor] = "before"
+            return [left, *_wrap_part(right, next_word.start(), next_word.end(), anchor)]
+        self._anchors[anchor] = "after"
+        if last_word:
+            return [*_wrap_part(left, last_word.start(), len(left.text), anchor), right]
         if left.kind == "text":  # only a space, which a wrapper would turn into an atom
-            return [left._replace(kind="break", path=(*left.path, anchor)), right]
-        return [left._replace(path=(*left.path, anchor)), right]
+            left = left._replace(kind="break")
+        return [left.with_wrappers((*left.wrappers, anchor)), right]
 
     def _markup(self, body: Sequence[Inline]) -> Iterator[str]:
-        def shown(piece: Inline) -> Inline:
-            if piece.kind == "text":
-                return piece
-            # An element with a break inside it would count as a block, and cut its sentences.
-            path = () if piece.kind == "break" else piece.path
-            return Inline(piece.kind, "", tuple(w for w in path if w not in self._anchors), piece)
-
-        for item in nested(map(shown, body)):
-            if isinstance(item, Edge):
-                yield self._tag("span", item.wrapper) if item.opens else "</span>"
+        for item in with_edges(self._as_shown(inline) for inline in body):
+            if isinstance(item, WrapperEdge):
+                yield self._new_tag("span", item.wrapper) if item.opens else "</span>"
             elif item.kind == "text":
                 yield html.escape(item.text, quote=False)
             else:
-                yield self._tag("br" if item.kind == "break" else "img", item.value)
+                yield self._new_tag("br" if item.kind == "break" else "img", item.value)
 
-    def _tag(self, name: str, item: Wrapper | Inline) -> str:
+    def _as_shown(self, inline: Inline) -> Inline:
+        """Return an inline as the model sees it. An atom or a break holds its original as value."""
+        if inline.kind == "text":
+            return inline
+        # An element with a break inside it would count as a block, and cut its sentences.
+        wrappers = () if inline.kind == "break" else self._without_anchors(inline.wrappers)
+        return Inline(inline.kind, "", wrappers, inline)
+
+    def _new_tag(self, name: str, item: Wrapper | Inline) -> str:
         self._numbered.append(item)
         return f'<{name} id="{len(self._numbered) - 1}">'
 
 
-def _wrapped(piece: Inline, span: tuple[int, int], wrapper: Wrapper) -> list[Inline]:
-    text, (start, end) = piece.text, span
+def _wrap_part(inline: Inline, start: int, end: int, wrapper: Wrapper) -> list[Inline]:
+    """Split a text so that its characters from `start` to `end` lie in one more wrapper."""
     parts = (
-        piece._replace(text=text[:start]),
-        piece._replace(text=text[start:end], path=(*piece.path, wrapper)),
-        piece._replace(text=text[end:]),
+        inline.with_text(inline.text[:start]),
+        inline.with_text(inline.text[start:end]).with_wrappers((*inline.wrappers, wrapper)),
+        inline.with_text(inline.text[end:]),
     )
     return [part for part in parts if part.text]
 
 
-def _tidied(pieces: Sequence[Inline]) -> Iterator[Inline]:
-    """Neighbours of one style are joined, and white space that is layout becomes a break."""
-    pieces = [piece for piece in pieces if piece.text or piece.kind != "text"]
-    for index, piece in enumerate(pieces):
-        if piece.kind == "text" and piece.text == " " and piece.path:  # its style does not show
-            around = (p.path for p in pieces[max(index - 1, 0) : index + 2] if p is not piece)
-            shared = max((common(piece.path, path) for path in around), key=len, default=())
-            if not any(wrapper.is_link for wrapper in piece.path[len(shared) :]):
-                pieces[index] = piece._replace(path=shared)
-    for (is_text, path), group in groupby(pieces, lambda p: (p.kind == "text", p.path)):
-        if not is_text:
-            yield from group
+def _normalise(inlines: Sequence[Inline]) -> Iterator[Inline]:
+    """Join neighbours of one style, and turn white space that is layout into breaks."""
+    inlines = [inline for inline in inlines if inline.text or inline.kind != "text"]
+    _unstyle_lone_spaces(inlines)
+    for inline in merge_text(inlines):
+        if inline.kind != "text":
+            yield inline
             continue
-        text = "".join(piece.text for piece in group)
-        for index, part in enumerate([text] if is_plainly_spaced(text) else _GAP.split(text)):
+        for index, part in enumerate(_LAYOUT_SPACE.split(inline.text)):
             if part:
-                yield Inline("break" if index % 2 else "text", part, path)
+                yield Inline("break" if index % 2 else "text", part, inline.wrappers)
 
 
-def _as_read(piece: Inline) -> Inline:
-    is_gap = piece.kind == "break" and piece.value is None and piece.text.isspace()
-    return piece._replace(kind="text") if is_gap else piece
+def _unstyle_lone_spaces(inlines: list[Inline]) -> None:
+    """Take from each lone space the styles that no neighbour has, since they do not show."""
+    for index, space in enumerate(inlines):
+        if space.kind != "text" or space.text != " " or not space.wrappers:
+            continue
+        neighbours = (
+            inline for inline in inlines[max(index - 1, 0) : index + 2] if inline is not space
+        )
+        candidates = (shared_wrappers(space.wrappers, inline.wrappers) for inline in neighbours)
+        shared = max(candidates, key=len, default=())
+        if not any(wrapper.is_link for wrapper in space.wrappers[len(shared) :]):
+            inlines[index] = space.with_wrappers(shared)
+
+
+def _layout_as_text(inline: Inline) -> Inline:
+    """Turn a break that `_normalise` made of white space back into text."""
+    is_layout = inline.kind == "break" and inline.value is None and inline.text.isspace()
+    return inline._replace(kind="text") if is_layout else inline

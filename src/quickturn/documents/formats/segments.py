@@ -1,16 +1,23 @@
-"""A document as segments, and an editor of text files in place."""
+"""What every format builds on: a document as segments, and an editor of text files in place.
 
+A segment is one place in a file that holds text, such as a paragraph or a cell. Its text is a
+passage. Segments with the same text share one passage, so it reads the same everywhere.
+"""
+
+import codecs
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 from unicodedata import is_normalized, normalize
 
-from quickturn.documents.formats.inline import Inline, TaggedParagraph
+from quickturn.documents.formats.inline import Inline, TaggedParagraph, text_of
 from quickturn.documents.formats.limits import MAX_PASSAGE_CHARACTERS
-from quickturn.runtime.errors import LimitError
-from quickturn.text.lines import has_words
+from quickturn.runtime.errors import InputError, LimitError
+from quickturn.text.encoding import decode_text
+from quickturn.text.sentences import has_letters
 from quickturn.translation.messages import MAX_CHARACTERS
 
 if TYPE_CHECKING:
@@ -18,9 +25,44 @@ if TYPE_CHECKING:
 
     from quickturn.documents.images.typesetting import FontFace
 
+# Puts a translation where its original was.
+Replace = Callable[[str], object]
+
+_OUTSIDE_TAGS = re.compile(r"(?:^|>)[^<]+")
+_CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")  # which XML cannot hold
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file to open, with what is known of its encoding."""
+
+    data: bytes
+    suffix: str  # in lower case
+    languages: Collection[str] = ()  # that it may be in, which tells legacy encodings apart
+    encoding: str | None = None  # else it is detected
+
+    @property
+    def has_bom(self) -> bool:
+        """Whether it starts with UTF-8's byte order mark."""
+        return self.data.startswith(codecs.BOM_UTF8)
+
+    def decode(self) -> str:
+        """Return the file's text, without a byte order mark."""
+        try:
+            return decode_text(self.data, encoding=self.encoding, languages=self.languages)
+        except InputError as error:
+            raise InputError(f"It is corrupt or not text. {error}", code="corrupt_file") from None
+
+    def needs_bom(self, text: str) -> bool:
+        """Whether the output should start with a byte order mark, given the decoded `text`.
+
+        The output is always UTF-8. The mark says so to programs that were reading something else.
+        """
+        return self.has_bom or self.data != text.encode()
+
 
 class ScannedParagraph(NamedTuple):
-    """In pixels of the rendered page. It goes to JSON as a list, and back by `*fields`."""
+    """A paragraph that OCR found, in pixels of the rendered page. Journals store it as a list."""
 
     text: str
     left: float
@@ -30,124 +72,124 @@ class ScannedParagraph(NamedTuple):
     line_height: float
 
 
-class Fonts(Protocol):
-    def __call__(self, text: str, /, *, bold: bool) -> Sequence["FontFace"]:
-        """Those that together have the text's glyphs, the main one first."""
+class FontFinder(Protocol):
+    """Finds the fonts that together have a text's glyphs, the main one first."""
+
+    def __call__(self, text: str, /, *, bold: bool) -> Sequence["FontFace"]: ...
 
 
 @dataclass(frozen=True)
 class OutputOptions:
+    """The language and the format in which to write a translated document."""
+
     language: str  # canonical: de, zh-Hans
-    suffix: str  # one of `Original.suffixes`
-    fonts: Fonts | None = None  # only a PDF needs them
+    suffix: str  # one of `SegmentedDocument.suffixes`
+    fonts: FontFinder | None = None  # only a PDF needs them
 
 
-class Original(ABC):
-    """An opened file. Every method blocks, and the same bytes always give the same passages."""
+class SegmentedDocument(ABC):
+    """An opened file: the passages to translate, and how to put each translation back.
+
+    A format adds its segments as it reads the file, and implements `serialise`. Every method
+    blocks, and the same bytes always give the same passages.
+    """
 
     format: Literal["text", "html"] = "html"  # of all its passages
-    suffixes: tuple[str, ...]  # what it can be written as, the default first
-    passages: Sequence[str]  # in reading order, and only those with words
-    title: int | None = None  # an index into `passages`
-
-    @abstractmethod
-    def write(self, translations: Sequence[str], target: OutputOptions) -> bytes:
-        """The translated file, given one translation for each passage. Call it once."""
-
-    @property
-    def scans(self) -> Sequence[int]:
-        """The pages, from 0, that need OCR. `passages` is whole once `add_scans` has them."""
-        return ()
-
-    def render(self, page: int) -> "Image":
-        raise IndexError(page)
-
-    def add_scans(self, pages: Sequence[Sequence[ScannedParagraph]]) -> None:
-        """Takes the paragraphs of each of `scans`, in reading order."""
-        if pages:
-            raise IndexError(len(pages))
-
-
-_OUTSIDE_TAGS = re.compile(r"(?:^|>)[^<]+")
-_CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")  # which XML cannot hold
-
-
-class SegmentedDocument(Original):
-    """A file whose reader says, for each passage, how to put its translation back."""
 
     def __init__(self, *suffixes: str) -> None:
-        self.suffixes = suffixes
-        self._passages: list[str] = []
-        self._numbers: dict[str, int] = {}
-        self._slots: list[tuple[int, Callable[[str], object]]] = []
-        self.passages, self._characters = self._passages, 0
+        self.suffixes = suffixes  # what it can be written as, the default first
+        self.passages: list[str] = []  # in reading order, and only those with words
+        self.title: int | None = None  # an index into `passages`
+        self._passage_indexes: dict[str, int] = {}
+        self._segments: list[tuple[int, Replace]] = []  # each with the index of its passage
+        self._characters = 0
 
-    def add(self, passage: str, put: Callable[[str], object], *, is_title: bool = False) -> None:
-        """A passage that recurs is listed once, so it reads the same everywhere."""
+    def add_segment(self, passage: str, replace: Replace, *, is_title: bool = False) -> None:
+        """Add a segment whose passage is already in the document's `format`."""
         if len(passage) > MAX_PASSAGE_CHARACTERS:
             raise LimitError(
                 f"A paragraph is over the limit of {MAX_PASSAGE_CHARACTERS:,} characters."
             )
-        if not is_normalized("NFC", passage):  # as macOS writes accents; addresses stay as they are
+        # macOS writes accents as separate characters. Addresses inside tags stay as they are.
+        if not is_normalized("NFC", passage):
             passage = _OUTSIDE_TAGS.sub(lambda text: normalize("NFC", text[0]), passage)
-        number = self._numbers.setdefault(passage, len(self._passages))
-        if number == len(self._passages):
-            self._passages.append(passage)
+        if passage not in self._passage_indexes:
+            self._passage_indexes[passage] = len(self.passages)
+            self.passages.append(passage)
             self._characters += len(passage)
             if self._characters > MAX_CHARACTERS:
                 raise LimitError(f"Its text is over the limit of {MAX_CHARACTERS:,} characters.")
-        self._slots.append((number, put))
+        index = self._passage_indexes[passage]
+        self._segments.append((index, replace))
         if is_title and self.title is None:
-            self.title = number
+            self.title = index
 
-    def add_pieces(
+    def add_inlines(
         self,
-        pieces: Sequence[Inline],
-        put: Callable[[list[Inline]], object],
+        inlines: Sequence[Inline],
+        replace: Callable[[list[Inline]], object],
+        *,
         is_title: bool = False,
     ) -> None:
-        if any(has_words(piece.text) for piece in pieces if piece.kind == "text"):
-            inline = TaggedParagraph(pieces)
-            self.add(inline.passage, lambda markup: put(inline.restore(markup)), is_title=is_title)
-
-    def add_text(self, text: str, put: Callable[[str], object], is_title: bool = False) -> None:
-        """Plain text, in a file whose passages are HTML."""
-        self.add_pieces(
-            [Inline("text", text)], lambda pieces: put("".join(p.text for p in pieces)), is_title
+        """Add a formatted paragraph as a segment, if it has any words."""
+        if not any(has_letters(inline.text) for inline in inlines if inline.kind == "text"):
+            return
+        tagged = TaggedParagraph(inlines)
+        self.add_segment(
+            tagged.passage, lambda markup: replace(tagged.restore(markup)), is_title=is_title
         )
 
-    def fill(self, translations: Sequence[str]) -> None:
-        if len(translations) != len(self._passages):
-            raise ValueError(f"{len(translations)} translations of {len(self._passages)} passages")
-        self._slots.reverse()
-        while self._slots:  # each is freed once it is used
-            number, put = self._slots.pop()
-            if translations[number] != self._passages[number]:
-                put(_CONTROLS.sub(" ", translations[number]))
+    def add_text(self, text: str, replace: Replace, *, is_title: bool = False) -> None:
+        """Add plain text as a segment of a document whose passages are HTML."""
+        self.add_inlines(
+            [Inline("text", text)], lambda inlines: replace(text_of(inlines)), is_title=is_title
+        )
 
-    def write(self, translations: Sequence[str], target: OutputOptions) -> bytes:
-        self.fill(translations)
-        return self.save(target)
+    def write(self, translations: Sequence[str], output: OutputOptions) -> bytes:
+        """Return the translated file, given one translation for each passage. Call it once."""
+        if len(translations) != len(self.passages):
+            raise ValueError(f"{len(translations)} translations of {len(self.passages)} passages")
+        self._segments.reverse()
+        while self._segments:  # popped, so that each is freed once it is used
+            index, replace = self._segments.pop()
+            if translations[index] != self.passages[index]:
+                replace(_CONTROLS.sub(" ", translations[index]))
+        return self.serialise(output)
 
     @abstractmethod
-    def save(self, target: OutputOptions) -> bytes:
-        """The file as it now stands."""
+    def serialise(self, output: OutputOptions) -> bytes:
+        """Return the file as it stands, once the translations have been put in."""
+
+    @property
+    def scans(self) -> Sequence[int]:
+        """The pages, from 0, that need OCR. `passages` is complete once `add_scans` has them."""
+        return ()
+
+    def render(self, page: int) -> "Image":
+        """Return one of the `scans` as an image."""
+        raise IndexError(page)
+
+    def add_scans(self, pages: Sequence[Sequence[ScannedParagraph]]) -> None:
+        """Take the paragraphs that OCR found on each of the `scans`, in reading order."""
+        if pages:
+            raise IndexError(len(pages))
 
 
 class InPlaceEditor(SegmentedDocument):
-    """A text file. Whatever is not translated is copied, character for character."""
+    """A text file held as a list of parts. What is not translated is copied exactly."""
 
-    def __init__(self, suffix: str, *, marked: bool) -> None:
-        """With `marked`, the output starts with a byte order mark."""
+    def __init__(self, suffix: str, *, with_bom: bool) -> None:
         super().__init__(suffix)
         self.parts: list[str] = []
-        self.marked = marked
+        self.with_bom = with_bom  # whether the output starts with a byte order mark
 
-    def hold(self, text: str) -> Callable[[str], None]:
-        """Adds text, and returns what replaces it."""
-        index = len(self.parts)
+    def append_replaceable(self, text: str) -> Replace:
+        """Append a part, and return the function that replaces it."""
         self.parts.append(text)
-        return lambda other: self.parts.__setitem__(index, other)
+        return partial(self._replace_part, len(self.parts) - 1)
 
-    def save(self, target: OutputOptions) -> bytes:
-        return "".join(self.parts).encode("utf-8-sig" if self.marked else "utf-8")
+    def _replace_part(self, index: int, text: str) -> None:
+        self.parts[index] = text
+
+    def serialise(self, output: OutputOptions) -> bytes:
+        return "".join(self.parts).encode("utf-8-sig" if self.with_bom else "utf-8")

@@ -1,290 +1,373 @@
-"""SRT and WebVTT."""
+"""SRT and WebVTT. Timings, numbers, settings and notes are copied.
+
+A sentence that runs over several lines or cues is translated as one, and then distributed over the
+same lines. A wrapper's value here is its opening and its closing tag.
+"""
 
 import html
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from quickturn.documents.formats.inline import Edge, Inline, Path, Wrapper, common, nested
-from quickturn.documents.formats.limits import MAX_NESTING, corrupt, too_deep
-from quickturn.documents.formats.segments import InPlaceEditor, OutputOptions
+from quickturn.documents.formats import limits
+from quickturn.documents.formats.inline import (
+    Inline,
+    Wrapper,
+    WrapperEdge,
+    Wrappers,
+    shared_wrappers,
+    text_of,
+    with_edges,
+)
+from quickturn.documents.formats.segments import InPlaceEditor, InputFile, OutputOptions, Replace
 from quickturn.text.lines import (
-    has_words,
+    TextLine,
     is_finished,
     line_joiner,
     split_lines,
     unbreakable_chunks,
 )
-
-_PULL_CHARACTERS = 8  # how far a cut moves to fall after punctuation
-_PAUSES = tuple(",;:.!?…，、；：。！？")
-
-
-def distribute(pieces: Sequence[Inline], weights: Sequence[float]) -> list[list[Inline]]:
-    """One share for each weight. One that has weight is empty only if the words run out."""
-    if len(weights) == 1:
-        return [list(pieces)]
-    shares: list[list[Inline]] = []
-    waiting, position = list(reversed(pieces)), 0
-    for cut in _cuts("".join(piece.text for piece in pieces), weights):
-        shares.append([])
-        while position < cut:
-            piece, room = waiting.pop(), cut - position
-            if len(piece.text) > room:
-                waiting.append(piece._replace(text=piece.text[room:]))
-            shares[-1].append(piece._replace(text=piece.text[:room]))
-            position += len(shares[-1][-1].text)
-    return shares
-
-
-def _cuts(text: str, weights: Sequence[float]) -> list[int]:
-    words = list(unbreakable_chunks(text))
-    ends = [0, *accumulate(map(len, words))]
-    total, hungry = sum(weights) or 1, sum(weight > 0 for weight in weights)
-    cuts, taken = [], 0
-    for weight, reached in zip(weights, accumulate(weights), strict=True):
-        if weight > 0:
-            hungry -= 1
-            ideal = len(text) * reached / total
-            least = min(taken + 1, len(words))
-            most = max(len(words) - hungry, least)
-            near = bisect_left(ends, ideal)
-            options = {min(max(count, least), most) for count in range(near - 8, near + 8)}
-            _, taken = min(
-                (abs(ends[count] - ideal) - _pull(words[count - 1] if count else ""), count)
-                for count in (options if hungry else {len(words)})
-            )
-        cuts.append(ends[taken])
-    return cuts
-
-
-def _pull(word: str) -> int:
-    return _PULL_CHARACTERS * word.rstrip().endswith(_PAUSES)
-
-
-# was: SRT and WebVTT. Timings, numbers, settings and notes are copied.
-#
-# A sentence that runs over lines or cues is translated as one, and dealt out to the same lines.
-
+from quickturn.text.sentences import CLAUSE_MARKS, has_letters
 
 MAX_PAUSE_S = 2.0  # between the cues of one sentence
 MAX_SENTENCE_CHARACTERS = 250  # captions with no punctuation must end somewhere
+PUNCTUATION_PULL = 8  # how many characters a line break moves to fall after punctuation
 
 _TIME = r"(\d{1,4}(?::\d{1,2}){1,2}(?:[.,]\d+)?)"
 _TIMING = re.compile(rf"\s{{0,8}}{_TIME}\s*-->\s*{_TIME}")
 _TAG = re.compile(
     r"(?P<marker>\{\\[^{}]*\}|<[\d:.]{5,}>)|<(?P<closing>/)?(?P<name>[A-Za-z]+)(?:[\s.][^<>]*)?>"
 )
-_SPEAKER = re.compile(r"(?:[-–—]|>>|[♪♫]) *")
+_SPEAKER_DASH = re.compile(r"(?:[-–—]|>>|[♪♫]) *")
 _BRACKETED = re.compile(r"[(\[][^()\[\]]+[)\]]")
-_CLOSED = (")", "]", "）", "】", "♪", "♫")
+_CLOSING_SIGNS = (")", "]", "）", "】", "♪", "♫")
+_PAUSES = tuple(CLAUSE_MARKS)
+
+
+def open_document(file: InputFile) -> "SubtitleDocument":
+    """Open an .srt or .vtt file."""
+    text = file.decode()
+    limits.check_lines(text)
+    limits.check_marks(text)
+    return SubtitleDocument(text, file.suffix, with_bom=file.needs_bom(text))
 
 
 @dataclass
-class _Line:
-    pieces: list[Inline]
-    lead: Inline | None  # a speaker's dash
-    markers: list[tuple[float, str]]  # each after what share of the line
-    changed: bool = False
+class _CueLine:
+    """One line of a cue's text."""
+
+    inlines: list[Inline]
+    dash: Inline | None  # which marks a new speaker
+    # Position overrides, karaoke times and stray tags, each after a share of the line from 0 to 1
+    markers: list[tuple[float, str]]
+    is_translated: bool = False
 
     @property
     def text(self) -> str:
-        return "".join(piece.text for piece in self.pieces)
+        return text_of(self.inlines)
 
 
 @dataclass
-class _Cue:
+class _TimedCue:
+    """The lines that are shown together, and how to replace them in the file."""
+
     start_s: float
     end_s: float
-    put: Callable[[str], None]
+    replace: Replace
     newline: str
-    lines: list[_Line] = field(default_factory=list)
-    unclosed: Sequence[Wrapper] = ()
+    lines: list[_CueLine]
+    unclosed: Sequence[Wrapper]  # the tags that the original leaves open
 
 
-class Subtitles(InPlaceEditor):
-    def __init__(self, text: str, suffix: str, *, marked: bool) -> None:
-        super().__init__(suffix, marked=marked)
+class SubtitleDocument(InPlaceEditor):
+    """A subtitle file with a segment for each sentence."""
+
+    def __init__(self, text: str, suffix: str, *, with_bom: bool) -> None:
+        super().__init__(suffix, with_bom=with_bom)
         self._is_vtt = suffix == ".vtt" or text.startswith("WEBVTT")
-        self._styles: dict[str, Wrapper] = {}
-        self._cues = list(self._read(split_lines(text)))
+        self._styles: dict[str, Wrapper] = {}  # by their opening tag
+        self._cues = list(self._read_cues(split_lines(text)))
         if text.strip() and not (_TIMING.search(text[:100_000]) or text.startswith("WEBVTT")):
-            raise corrupt("it has no timings such as 00:00:01,000 --> 00:00:03,000")
+            raise limits.corrupt("it has no timings such as 00:00:01,000 --> 00:00:03,000")
         for lines in _sentences(self._cues):
-            pieces = list(lines[0].pieces)
-            for line in lines[1:]:
-                last, first = pieces[-1], line.pieces[0]
-                space = Inline(
-                    "text", line_joiner(last.text, first.text), common(last.path, first.path)
-                )
-                pieces += space, *line.pieces
-            self._sentence(lines, pieces)
+            self._add_sentence(lines)
 
-    def _sentence(self, lines: Sequence[_Line], pieces: list[Inline]) -> None:
-        """Models copy a whole sentence in brackets, such as a sound, so they get it without."""
-        opening = closing = ""
-        if _BRACKETED.fullmatch("".join(piece.text for piece in pieces)):
-            opening, pieces[0] = pieces[0].text[0], pieces[0]._replace(text=pieces[0].text[1:])
-            closing, pieces[-1] = (
-                pieces[-1].text[-1],
-                pieces[-1]._replace(text=pieces[-1].text[:-1]),
-            )
-        ends = pieces[0]._replace(text=opening), pieces[-1]._replace(text=closing)
-        self.add_pieces(pieces, lambda translated: _deal(lines, [ends[0], *translated, ends[1]]))
-
-    def _read(self, lines: Sequence[tuple[str, str]]) -> Iterator[_Cue]:
-        def starts_cue(at: int) -> bool:
-            numbered = lines[at][0].strip().isdigit() and at + 1 < len(lines)
-            return bool(_TIMING.match(lines[at + numbered][0]))
-
+    def _read_cues(self, lines: Sequence[TextLine]) -> Iterator[_TimedCue]:
+        """Copy the file into `parts`, and yield each cue that has text."""
         index = 0
         while index < len(lines):
-            line, newline = lines[index]
-            self.parts.append(line + newline)
-            first = index = index + 1
-            if not (timing := _TIMING.match(line)):
+            line = lines[index]
+            self.parts.append(line.text + line.ending)
+            index += 1
+            timing = _TIMING.match(line.text)
+            if not timing:
                 continue
-            # An SRT cue may hold blank lines, but in WebVTT they end it, and a note may follow.
-            last = first
-            while index < len(lines) and not starts_cue(index):
-                if self._is_vtt and not lines[index][0]:
-                    break
-                index += 1
-                last = index if lines[index - 1][0].strip() else last
-            if payload := lines[first : (index := last)]:
-                put = self.hold("".join(map("".join, payload)).removesuffix(payload[-1][1]))
-                self.parts.append(payload[-1][1])
-                cue = _Cue(_seconds(timing[1]), _seconds(timing[2]), put, newline)
+            payload = lines[index : self._end_of_cue(lines, index)]
+            index += len(payload)
+            if payload:
+                original = "".join(row.text + row.ending for row in payload)
+                replace = self.append_replaceable(original.removesuffix(payload[-1].ending))
+                self.parts.append(payload[-1].ending)
                 opened: list[Wrapper] = []
-                cue.lines, cue.unclosed = [self._line(text, opened) for text, _ in payload], opened
-                yield cue
+                parsed = [self._parse_line(row.text, opened) for row in payload]
+                yield _TimedCue(
+                    _seconds(timing[1]), _seconds(timing[2]), replace, line.ending, parsed, opened
+                )
 
-    def _line(self, raw: str, opened: list[Wrapper]) -> _Line:
-        pieces, markers, position, length = list[Inline](), list[tuple[int, str]](), 0, 0
-        for tag in (*_TAG.finditer(raw), None):
-            text = raw[position : tag.start() if tag else None]
-            pieces.append(Inline("text", html.unescape(text) if self._is_vtt else text, (*opened,)))
-            if tag is None:
+    def _end_of_cue(self, lines: Sequence[TextLine], start: int) -> int:
+        """Return the index after the last line of the text that begins at `start`."""
+        end = start
+        for index in range(start, len(lines)):
+            # An SRT cue may hold blank lines, but in WebVTT they end it, and a note may follow.
+            if _starts_cue(lines, index) or (self._is_vtt and not lines[index].text):
                 break
-            position, length = tag.end(), length + len(pieces[-1].text)
+            if lines[index].text.strip():
+                end = index + 1
+        return end
+
+    def _parse_line(self, raw: str, opened: list[Wrapper]) -> _CueLine:
+        """Parse a line of a cue. `opened` carries the open tags from one line to the next."""
+        inlines: list[Inline] = []
+        markers: list[tuple[int, str]] = []  # each after so many characters
+        position = 0
+        offset = 0
+        for tag in _TAG.finditer(raw):
+            inlines.append(self._text_inline(raw[position : tag.start()], opened))
+            position = tag.end()
+            offset += len(inlines[-1].text)
             if tag["name"] and not tag["closing"]:
                 style = Wrapper((tag[0], f"</{tag['name']}>"))
                 opened.append(self._styles.setdefault(tag[0], style))
-                if len(opened) > MAX_NESTING:
-                    raise too_deep()
+                if len(opened) > limits.MAX_NESTING:
+                    raise limits.too_deep()
             elif opened and opened[-1].value[1].lower() == tag[0].lower():
                 opened.pop()
             else:
-                markers.append((length, tag[0]))
-        whole = "".join(piece.text for piece in pieces).rstrip()
-        pieces = _trimmed(pieces)
-        lead = None
-        if pieces and (dash := _SPEAKER.match(pieces[0].text)):
-            lead = pieces[0]._replace(text=dash[0])
-            pieces = _trimmed([pieces[0]._replace(text=pieces[0].text[dash.end() :]), *pieces[1:]])
-        length = sum(len(piece.text) for piece in pieces)
-        skipped = len(whole) - length
+                markers.append((offset, tag[0]))
+        inlines.append(self._text_inline(raw[position:], opened))
+
+        whole_length = len(text_of(inlines).rstrip())
+        dash, inlines = _split_dash(_strip(inlines))
+        length = len(text_of(inlines))
+        skipped = whole_length - length
         shares = [(min(max(at - skipped, 0) / (length or 1), 1), marker) for at, marker in markers]
-        return _Line(pieces, lead, shares)
+        return _CueLine(inlines, dash, shares)
 
-    def save(self, target: OutputOptions) -> bytes:
-        shown: list[_Line] = []
+    def _text_inline(self, raw: str, opened: Sequence[Wrapper]) -> Inline:
+        return Inline("text", html.unescape(raw) if self._is_vtt else raw, tuple(opened))
+
+    def _add_sentence(self, lines: Sequence[_CueLine]) -> None:
+        inlines = list(lines[0].inlines)
+        for line in lines[1:]:
+            last = inlines[-1]
+            first = line.inlines[0]
+            wrappers = shared_wrappers(last.wrappers, first.wrappers)
+            inlines.append(Inline("text", line_joiner(last.text, first.text), wrappers))
+            inlines += line.inlines
+        # Models copy a whole sentence in brackets, such as a sound, so they get it without them.
+        opening = inlines[0].with_text("")
+        closing = inlines[-1].with_text("")
+        if _BRACKETED.fullmatch(text_of(inlines)):
+            opening = inlines[0].with_text(inlines[0].text[0])
+            inlines[0] = inlines[0].with_text(inlines[0].text[1:])
+            closing = inlines[-1].with_text(inlines[-1].text[-1])
+            inlines[-1] = inlines[-1].with_text(inlines[-1].text[:-1])
+        self.add_inlines(inlines, lambda new: _replace_lines(lines, [opening, *new, closing]))
+
+    def serialise(self, output: OutputOptions) -> bytes:
+        on_screen: list[_CueLine] = []
         for cue in self._cues:
-            if any(line.changed for line in cue.lines):
-                if not any(line.pieces for line in cue.lines) and shown:
-                    cue.lines[0].pieces = shown[-1].pieces  # its words stay up for longer
-                cue.put("".join(self._written(cue)))
-            shown = [line for line in cue.lines if line.pieces] or shown
-        return super().save(target)
+            if any(line.is_translated for line in cue.lines):
+                # A short translation can leave a cue empty. The last words then stay up for longer.
+                if on_screen and not any(line.inlines for line in cue.lines):
+                    cue.lines[0].inlines = on_screen[-1].inlines
+                cue.replace("".join(self._cue_markup(cue)))
+            on_screen = [line for line in cue.lines if line.inlines] or on_screen
+        return super().serialise(output)
 
-    def _written(self, cue: _Cue) -> Iterator[str]:
-        pieces: list[Inline] = []
-        for line in cue.lines:
-            own = list(_with_markers(line))
-            if line.lead:
-                own.insert(bool(line.markers) and line.markers[0][0] == 0, line.lead)
-            if pieces and (line.pieces or line.lead):
-                pieces.append(Inline("break", cue.newline, common(pieces[-1].path, own[0].path)))
-            pieces += own
-        items = list(nested(pieces))
-        while items and isinstance(items[-1], Edge) and items[-1].wrapper in cue.unclosed:
+    def _cue_markup(self, cue: _TimedCue) -> Iterator[str]:
+        items = list(with_edges(_cue_inlines(cue)))
+        while items and isinstance(items[-1], WrapperEdge) and items[-1].wrapper in cue.unclosed:
             items.pop()
         for item in items:
-            if isinstance(item, Edge):
-                yield item.wrapper.value[not item.opens]
-            elif item.kind != "text":
-                yield item.text
+            if isinstance(item, WrapperEdge):
+                opening, closing = item.wrapper.value
+                yield opening if item.opens else closing
+            elif item.kind == "text":
+                yield self._escape(re.sub("[\r\n]+", " ", item.text))
             else:
-                yield self._escaped(re.sub("[\r\n]+", " ", item.text))
+                yield item.text
 
-    def _escaped(self, text: str) -> str:
+    def _escape(self, text: str) -> str:
         if self._is_vtt:
             return html.escape(text, quote=False).replace("\xa0", "&nbsp;")
         # SRT has no escapes, so what a player would obey is spelled with look-alikes.
         return re.sub(r"<(?=[/A-Za-z])", "‹", text).replace("-->", "→").replace("{\\", "{＼")
 
 
+def _starts_cue(lines: Sequence[TextLine], index: int) -> bool:
+    """Whether the line is a timing, or the number before one."""
+    if lines[index].text.strip().isdigit() and index + 1 < len(lines):
+        index += 1
+    return bool(_TIMING.match(lines[index].text))
+
+
 def _seconds(time: str) -> float:
-    return sum(float(n) * 60**i for i, n in enumerate(time.replace(",", ".").split(":")[::-1]))
+    fields = reversed(time.replace(",", ".").split(":"))
+    return sum(float(field) * 60**power for power, field in enumerate(fields))
 
 
-def _trimmed(pieces: Sequence[Inline]) -> list[Inline]:
-    worded = [index for index, piece in enumerate(pieces) if piece.text.strip()]
-    if not worded:
+def _strip(inlines: Sequence[Inline]) -> list[Inline]:
+    """Remove the white space at both ends, and any inline that is empty."""
+    filled = [index for index, inline in enumerate(inlines) if inline.text.strip()]
+    if not filled:
         return []
-    kept = [piece for piece in pieces[worded[0] : worded[-1] + 1] if piece.text]
-    kept[0] = kept[0]._replace(text=kept[0].text.lstrip())
-    kept[-1] = kept[-1]._replace(text=kept[-1].text.rstrip())
+    kept = [inline for inline in inlines[filled[0] : filled[-1] + 1] if inline.text]
+    kept[0] = kept[0].with_text(kept[0].text.lstrip())
+    kept[-1] = kept[-1].with_text(kept[-1].text.rstrip())
     return kept
 
 
-def _sentences(cues: Sequence[_Cue]) -> Iterator[list[_Line]]:
-    endings = [is_finished(cue.lines[-1].text) for cue in cues]
-    punctuated = sum(endings) > len(endings) / 3
-    lines, length, until_s = list[_Line](), 0, 0.0
+def _split_dash(inlines: list[Inline]) -> tuple[Inline | None, list[Inline]]:
+    """Split a line into its speaker's dash, if it has one, and the rest."""
+    dash = _SPEAKER_DASH.match(inlines[0].text) if inlines else None
+    if not dash:
+        return None, inlines
+    first, *rest = inlines
+    return first.with_text(dash[0]), _strip([first.with_text(first.text[dash.end() :]), *rest])
+
+
+def _sentences(cues: Sequence[_TimedCue]) -> Iterator[list[_CueLine]]:
+    """Group the lines that have words into sentences."""
+    is_punctuated = sum(is_finished(cue.lines[-1].text) for cue in cues) > len(cues) / 3
+    sentence: list[_CueLine] = []
+    length = 0
+    last_end_s = 0.0
     for cue in cues:
+        is_near = abs(cue.start_s - last_end_s) <= MAX_PAUSE_S
         for index, line in enumerate(cue.lines):
-            if lines:
-                goes_on = _goes_on(lines[-1], line, punctuated or index > 0)
-                near = abs(cue.start_s - until_s) <= MAX_PAUSE_S
-                if not (goes_on and (index or (near and length < MAX_SENTENCE_CHARACTERS))):
-                    yield lines
-                    lines, length = [], 0
-            if has_words(line.text):
-                lines.append(line)
+            in_same_cue = index > 0
+            may_join = in_same_cue or (is_near and length < MAX_SENTENCE_CHARACTERS)
+            trust_punctuation = is_punctuated or in_same_cue
+            if sentence and not (may_join and _continues(sentence[-1], line, trust_punctuation)):
+                yield sentence
+                sentence = []
+                length = 0
+            if has_letters(line.text):
+                sentence.append(line)
                 length += len(line.text)
-        until_s = cue.end_s
-    if lines:
-        yield lines
+        last_end_s = cue.end_s
+    if sentence:
+        yield sentence
 
 
-def _goes_on(line: _Line, following: _Line, punctuated: bool) -> bool:
-    text, more = line.text, following.text
-    if following.lead or not has_words(more) or text.endswith(_CLOSED) or more[0] in "([（【":
+def _continues(line: _CueLine, following: _CueLine, trust_punctuation: bool) -> bool:
+    """Whether `following` continues the sentence of `line`.
+
+    With `trust_punctuation`, a line without a full stop is taken to be unfinished.
+    """
+    text = line.text
+    next_text = following.text
+    if following.dash or not has_letters(next_text):
         return False
-    left, right = line.pieces[-1].path, following.pieces[0].path
-    if any(wrapper.value[1] == "</v>" and wrapper not in left for wrapper in right):
+    if text.endswith(_CLOSING_SIGNS) or next_text[0] in "([（【":
         return False
-    if more[0].islower():
+    styles = line.inlines[-1].wrappers
+    next_styles = following.inlines[0].wrappers
+    if any(style.value[1] == "</v>" and style not in styles for style in next_styles):
+        return False  # another voice
+    if next_text[0].islower():
         return not is_finished(text) or text.endswith(("...", "…"))
-    return not is_finished(text) and (text[-1] in ",，" or (punctuated and left == right))
+    if is_finished(text):
+        return False
+    return text[-1] in ",，" or (trust_punctuation and styles == next_styles)
 
 
-def _deal(lines: Sequence[_Line], pieces: Sequence[Inline]) -> None:
-    for line, share in zip(
-        lines, distribute(pieces, [len(line.text) for line in lines]), strict=True
-    ):
-        line.pieces, line.changed = _trimmed(share), True
+def _replace_lines(lines: Sequence[_CueLine], translation: Sequence[Inline]) -> None:
+    shares = distribute(translation, [len(line.text) for line in lines])
+    for line, share in zip(lines, shares, strict=True):
+        line.inlines = _strip(share)
+        line.is_translated = True
 
 
-def _with_markers(line: _Line) -> Iterator[Inline]:
-    shares = [0, *(share for share, _ in line.markers), 1]
-    stretches = distribute(line.pieces, [b - a for a, b in pairwise(shares)])
-    path: Path = ()
-    for stretch, marker in zip(stretches, (*(m for _, m in line.markers), ""), strict=True):
+def _cue_inlines(cue: _TimedCue) -> list[Inline]:
+    """Return all that a cue holds: its text, markers, dashes and line breaks."""
+    inlines: list[Inline] = []
+    for line in cue.lines:
+        own = list(_with_markers(line))
+        if line.dash:
+            starts_with_marker = line.markers and line.markers[0][0] == 0
+            own.insert(1 if starts_with_marker else 0, line.dash)
+        if inlines and (line.inlines or line.dash):
+            wrappers = shared_wrappers(inlines[-1].wrappers, own[0].wrappers)
+            inlines.append(Inline("break", cue.newline, wrappers))
+        inlines += own
+    return inlines
+
+
+def _with_markers(line: _CueLine) -> Iterator[Inline]:
+    """Yield a line's text with each marker as far along as it was in the original."""
+    places = [0, *(share for share, _ in line.markers), 1]
+    *stretches, last = distribute(line.inlines, [end - start for start, end in pairwise(places)])
+    wrappers: Wrappers = ()
+    for stretch, (_, marker) in zip(stretches, line.markers, strict=True):
         yield from stretch
-        path = stretch[-1].path if stretch else path
-        if marker:
-            yield Inline("marker", marker, path)
+        if stretch:
+            wrappers = stretch[-1].wrappers
+        yield Inline("marker", marker, wrappers)
+    yield from last
+
+
+def distribute(inlines: Sequence[Inline], weights: Sequence[float]) -> list[list[Inline]]:
+    """Split a sentence between words into one share for each weight, in their proportions.
+
+    A share whose weight is above zero is empty only if the words run out.
+    """
+    if len(weights) == 1:
+        return [list(inlines)]
+    shares: list[list[Inline]] = []
+    remaining = list(reversed(inlines))
+    position = 0
+    for end in _share_ends(text_of(inlines), weights):
+        share: list[Inline] = []
+        while position < end:
+            inline = remaining.pop()
+            wanted = end - position
+            if len(inline.text) > wanted:
+                remaining.append(inline.with_text(inline.text[wanted:]))
+            share.append(inline.with_text(inline.text[:wanted]))
+            position += len(share[-1].text)
+        shares.append(share)
+    return shares
+
+
+def _share_ends(text: str, weights: Sequence[float]) -> list[int]:
+    """Return the offset at which each share ends: after a word, and after punctuation if near."""
+    words = list(unbreakable_chunks(text))
+    offsets = [0, *accumulate(len(word) for word in words)]  # after so many words
+    total = sum(weights) or 1
+    shares_left = sum(weight > 0 for weight in weights)
+
+    def cost(count: int, ideal: float) -> float:
+        distance = abs(offsets[count] - ideal)
+        follows_pause = count > 0 and words[count - 1].rstrip().endswith(_PAUSES)
+        return distance - PUNCTUATION_PULL if follows_pause else distance
+
+    ends = []
+    taken = 0  # words
+    for weight, weight_so_far in zip(weights, accumulate(weights), strict=True):
+        if weight > 0 and shares_left == 1:
+            taken = len(words)
+        elif weight > 0:
+            shares_left -= 1
+            ideal = len(text) * weight_so_far / total
+            # This share takes at least one word, and leaves one for each that follows.
+            least = min(taken + 1, len(words))
+            most = max(len(words) - shares_left, least)
+            nearest = bisect_left(offsets, ideal)
+            counts = {min(max(count, least), most) for count in range(nearest - 8, nearest + 8)}
+            _, taken = min((cost(count, ideal), count) for count in counts)
+        ends.append(offsets[taken])
+    return ends

@@ -1,1 +1,1 @@
-"""Photos and screenshots in, their text and a translated picture out."""
+"""Reads the text of photos and screenshots, and redraws them with its translation."""

@@ -1,4 +1,4 @@
-"""Erases the text of an image, and draws its translation."""
+"""Erases an image's text, and draws each translation in its place, colour, weight and alignment."""
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -9,91 +9,29 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from quickturn.documents.images.geometry import Points, RotatedRect, resized
+from quickturn.documents.images.geometry import Mask, Points, RotatedRect, resize
 from quickturn.documents.images.layout import PrintedParagraph
-from quickturn.documents.images.text_style import MAX_COLUMNS, TextStyle, distances, rules
-from quickturn.documents.images.typesetting import TIGHT_LEADING, FontFace, Typesetter
+from quickturn.documents.images.text_style import (
+    MAX_CROP_COLUMNS,
+    TextStyle,
+    colour_distances,
+    find_rules,
+)
+from quickturn.documents.images.typesetting import TIGHT_LEADING, FontFace, TextLayout, Typesetter
 from quickturn.models.ppocr import Pixels
 
-MAX_LINE_PX = 48  # a taller line is worked on in a smaller copy
-# In line heights: the ground that is sampled, the reach of accents and tails, and of blur.
-SURROUND, REACH, HALO = 0.45, 0.25, 0.09
+BOLD_FROM = 0.1  # stroke over size; Arial measures 0.075, and its bold 0.115
+# An alignment is the share of a line's spare width that lies on its left.
+LEFT = 0.0
+CENTRE = 0.5
+RIGHT = 1.0
+# In font sizes: how much of the free space around a paragraph stays free
+GUTTER_ALONG = 0.4
+GUTTER_ACROSS = 0.25
 
 
-def erase(canvas: Pixels, ink: TextStyle) -> None:
-    height = ink.frame.height
-    frame = ink.frame.grown(SURROUND * height + 2, SURROUND * height + 2)
-    scale = min(MAX_LINE_PX / height, 2 * MAX_COLUMNS / frame.width, 1)
-    columns, rows = max(round(frame.width * scale), 1), max(round(frame.height * scale), 1)
-    copy, line_px = frame.cut(canvas, columns, rows), height * scale
-    marked = _off_the_ground(copy, line_px, ink)
-    inset, edge = round((SURROUND - REACH) * line_px) + 1, round(SURROUND * line_px) + 2
-    kept = rules(marked, line_px) | _reaching_in(marked, inset)
-    kept[edge - 1 : 1 - edge, edge - 1 : 1 - edge] = 0  # letters may touch them, or blur into one
-    letters = np.zeros_like(marked)
-    letters[inset:-inset, inset:-inset] = (marked & ~kept)[inset:-inset, inset:-inset]
-    covered = _widened(letters, line_px)
-    ground = _spread(copy, (covered | marked) == 0, line_px, ink)
-    soft = np.maximum(cv2.blur(covered * 255, (3, 3)), covered * 255) * (1 - kept)
-    paint(canvas, frame, ground, soft.astype(np.uint8))
-
-
-def paint(canvas: Pixels, frame: RotatedRect, colours: Pixels, cover: NDArray[np.uint8]) -> None:
-    """Lays a straightened copy back in its frame. `colours` may be a single pixel."""
-    x, y, width, height = frame.box(canvas.shape)
-    if not width or not height:
-        return
-    matrix, size = frame.matrix(*cover.shape[::-1]) - [[0, 0, x], [0, 0, y]], (width, height)
-    share = cv2.warpAffine(cover, matrix, size).astype(np.float32) / 255
-    top = cv2.warpAffine(colours, matrix, size, borderMode=cv2.BORDER_REPLICATE)
-    below = canvas[y : y + height, x : x + width]
-    below[:] = cv2.blendLinear(top, np.ascontiguousarray(below), share, 1 - share)
-
-
-def _off_the_ground(copy: Pixels, line_px: float, ink: TextStyle) -> NDArray[np.uint8]:
-    apart = distances(copy, ink.ground)
-    if np.percentile(apart, 30) > 1:  # a photo, where light and shade change along the line
-        towards_ink = np.subtract(ink.colour, ink.ground, dtype=np.float32)
-        inkiness = (copy[..., :3] - np.array(ink.ground, np.float32)) @ towards_ink
-        strong = _widened((inkiness > 0.4 * towards_ink @ towards_ink).astype(np.uint8), line_px)
-        apart = np.max(cv2.absdiff(copy, _spread(copy, strong == 0, line_px, ink))[..., :3], axis=2)
-    level = min(max(4 * float(np.percentile(apart, 30)), 10), ink.contrast / 2)
-    return (apart > level).astype(np.uint8)
-
-
-def _reaching_in(marked: NDArray[np.uint8], inset: int) -> NDArray[np.uint8]:
-    """Shapes that are mostly outside the line, such as the next line's letters or an icon."""
-    count, labels = cv2.connectedComponents(marked)
-    within = np.bincount(labels[inset:-inset, inset:-inset].ravel(), minlength=count)
-    foreign = within < 0.75 * np.bincount(labels.ravel(), minlength=count)
-    return np.asarray(foreign[np.asarray(labels, int)] & marked)
-
-
-def _widened(marked: NDArray[np.uint8], line_px: float) -> NDArray[np.uint8]:
-    halo = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(HALO * line_px + 1) + 1,) * 2)
-    return np.asarray(cv2.dilate(marked, halo))
-
-
-def _spread(copy: Pixels, known: NDArray[np.bool_], line_px: float, ink: TextStyle) -> Pixels:
-    """Each pixel becomes the mean of the known ones near it, or of all if there are none."""
-    rows, columns = known.shape
-    small = max(round(columns * 6 / line_px), 1), max(round(rows * 6 / line_px), 1)
-    weights = known.astype(np.float32)
-    sums, counts = (
-        cv2.GaussianBlur(cv2.resize(plane, small, interpolation=cv2.INTER_AREA), (0, 0), 1.5)
-        for plane in (copy * weights[..., None], weights)
-    )
-    usual = cv2.mean(copy, known.view(np.uint8)) if known.any() else (*ink.ground, 255)
-    means = (sums + 1e-3 * np.array(usual)[: copy.shape[2]]) / (counts[..., None] + 1e-3)
-    return resized(np.rint(means).astype(np.uint8), columns, rows)
-
-
-LOOK_ALONG, LOOK_ACROSS = 16, 1.5  # in font sizes
-SIZE_PX = 12  # of the text, in the copy that is searched
-
-
-class Room(NamedTuple):
-    """In pixels."""
+class FreeSpace(NamedTuple):
+    """How many pixels a paragraph can grow on each side."""
 
     left: float
     right: float
@@ -101,122 +39,273 @@ class Room(NamedTuple):
     below: float
 
 
-def room_around(canvas: Pixels, paragraph: PrintedParagraph, others: Points) -> Room:
-    """The paragraph has been erased. `others` holds the corners of all other text."""
-    size_px, scale = paragraph.size_px, min(SIZE_PX / paragraph.size_px, 1)
-    along, across = (round(look * size_px * scale) + 1 for look in (LOOK_ALONG, LOOK_ACROSS))
-    columns = max(round(paragraph.frame.width * scale), 1) + 2 * along
-    rows = max(round(paragraph.frame.height * scale), 1) + 2 * across
-    frame = paragraph.frame.grown(along / scale, across / scale)
-    apart = distances(frame.cut(canvas, columns, rows), paragraph.ink.ground)
-    grain = np.percentile(apart[across:-across, along:-along], 60)
-
-    to_copy = cv2.invertAffineTransform(frame.matrix(columns, rows))
-    whole = np.array([[[0, 0], [1, 0], [1, 1], [0, 1]]]) * canvas.shape[1::-1]
-    outlines = (np.concatenate([whole, others]) @ to_copy[:, :2].T + to_copy[:, 2]).round()
-    near = (outlines.max(axis=1) >= 0).all(axis=1) & (outlines.min(axis=1) < (columns, rows)).all(
-        axis=1
-    )
-    taken = np.ones((rows, columns), np.uint8)
-    for index in np.flatnonzero(near):  # the image's own outline is first, and frees its inside
-        cv2.fillConvexPoly(taken, outlines[index].astype(np.int32), [int(index > 0)])
-    taken |= apart > min(9 + 4 * grain, 30)
-
-    beside = taken[across:-across].sum(axis=0) > 1
-    left, right = _free(beside[:along][::-1]), _free(beside[-along:])
-    # The corners count too, or text that grew both ways could reach into one.
-    start, end = along - max(left - SIZE_PX // 2, 0), columns - along + max(right - SIZE_PX // 2, 0)
-    over = taken[:, start:end].sum(axis=1) > 3
-    sides = left, right, _free(over[:across][::-1]), _free(over[-across:])
-    return Room(*(side / scale for side in sides))
-
-
-def _free(blocked: NDArray[np.bool_]) -> int:
-    return int(np.append(blocked, True).argmax())
-
-
-BOLD_FROM = 0.1  # stroke over size; Arial measures 0.075, and its bold 0.115
-LEFT, CENTRE, RIGHT = 0.0, 0.5, 1.0
-GUTTER_ALONG, GUTTER_ACROSS = 0.4, 0.25  # in font sizes: how much free ground stays free
-
-
-def draw(
+def draw_translations(
     canvas: Pixels,
     translations: Mapping[PrintedParagraph, str],
-    faces_for: Callable[[str, bool], Sequence[FontFace]],
+    find_fonts: Callable[[str, bool], Sequence[FontFace]],
 ) -> None:
-    """A paragraph that is its own translation stays as it is."""
-    changed = {p: text for p, text in translations.items() if text.strip() not in ("", p.text)}
-    for line in (line for paragraph in changed for line in paragraph.lines):
-        erase(canvas, line.ink)
-    originals = np.array([paragraph.frame.corners for paragraph in translations])
-    occupied = originals.copy()
+    """Replace each paragraph whose translation differs from it.
+
+    `find_fonts` takes a text and whether it is bold.
+    """
+    changed = {
+        paragraph: text
+        for paragraph, text in translations.items()
+        if text.strip() not in ("", paragraph.text)
+    }
+    for paragraph in changed:
+        for line in paragraph.lines:
+            _erase(canvas, line.style)
+    original_corners = np.array([paragraph.rect.corners for paragraph in translations])
+    current_corners = original_corners.copy()
     for index, paragraph in enumerate(translations):
-        if text := changed.get(paragraph):
-            bold = statistics.median(line.weight for line in paragraph.lines) >= BOLD_FROM
-            room = room_around(canvas, paragraph, np.delete(occupied, index, axis=0))
-            setter, anchor = (
-                Typesetter(text, faces_for(text, bold)),
-                _anchor(paragraph, room, originals),
-            )
-            occupied[index] = _write(canvas, paragraph, setter, room, anchor).corners
+        if paragraph not in changed:
+            continue
+        text = changed[paragraph]
+        bold = statistics.median(line.weight for line in paragraph.lines) >= BOLD_FROM
+        typesetter = Typesetter(text, find_fonts(text, bold))
+        space = _free_space(canvas, paragraph, np.delete(current_corners, index, axis=0))
+        alignment = _guess_alignment(paragraph, space, original_corners)
+        covered = _draw_paragraph(canvas, paragraph, typesetter, space, alignment)
+        current_corners[index] = covered.corners
 
 
-def _write(
-    canvas: Pixels, paragraph: PrintedParagraph, setter: Typesetter, room: Room, anchor: float
+def _draw_paragraph(
+    canvas: Pixels,
+    paragraph: PrintedParagraph,
+    typesetter: Typesetter,
+    space: FreeSpace,
+    alignment: float,
 ) -> RotatedRect:
-    """Returns what the text covers."""
-    frame, size, count = paragraph.frame, paragraph.size_px, len(paragraph.lines)
-    pitch = (paragraph.edges[-1][1] - paragraph.edges[0][1]) / max(count - 1, 1)
-    leading = max(pitch / size, TIGHT_LEADING) if count > 1 else 1.2
-    # A paragraph keeps its column, where a label may stretch.
-    most = frame.width * 0.05 if count > 2 else np.inf
-    left, right = (min(max(side - GUTTER_ALONG * size, 0), most) for side in room[:2])
-    above, below = (max(side - GUTTER_ACROSS * size, 0) * 0.8 for side in room[2:])
-    if count == 1:  # it stays level with its row
-        above = below = min(above, below)
-    spare = {LEFT: right, CENTRE: 2 * min(left, right), RIGHT: left}[anchor]
-    height = max(frame.height, size * (1 + leading * (count - 1))) + 1
-    layout = setter.fit(size, leading, frame.width + 1, height)
-    if layout.size_px < size or layout.leading < leading:
-        layout = setter.fit(size, leading, frame.width + spare, height + min(above, size) + below)
-    overflow = layout.height - frame.height
-    y = -overflow / 2 if count == 1 else -min(above, max(overflow / 2, overflow - below, 0))
-    if len(layout.lines) == count == 1 and overflow > 0:
-        y = -overflow / 5  # the original had no tails, and the two share a baseline
-    align = RIGHT if setter.right_to_left and anchor == LEFT else anchor
-    x, margin = (frame.width - layout.width) * anchor, round(size / 2) + 1
-    if align != anchor:
-        x = max(frame.width - layout.width, 0)
-    mask = setter.draw(layout, align, margin)
-    place = frame.part(x - margin, y - margin, x - margin + mask.shape[1], y - margin + len(mask))
-    colour = (*paragraph.ink.colour, 255)[: canvas.shape[2]]
-    paint(canvas, _on_whole_pixels(place), np.array([[colour]], np.uint8), mask)
+    """Draw a translation where the paragraph was, and return the rectangle that it covers."""
+    rect = paragraph.rect
+    space = _usable_space(paragraph, space)
+    layout = _fit(paragraph, typesetter, space, alignment)
+    if typesetter.right_to_left and alignment == LEFT:
+        alignment = RIGHT
+        x = max(rect.width - layout.width, 0)
+    else:
+        x = (rect.width - layout.width) * alignment
+    y = _top_offset(paragraph, layout, space)
+    margin = round(paragraph.size_px / 2) + 1  # for accents and tails
+    mask = typesetter.draw(layout, alignment, margin)
+    rows, columns = mask.shape
+    place = rect.part(x - margin, y - margin, x - margin + columns, y - margin + rows)
+    colour = (*paragraph.style.colour, 255)[: canvas.shape[2]]
+    _snap_to_pixels(place).paste(canvas, np.array([[colour]], np.uint8), mask)
     return place.grown(-margin, -margin)
 
 
-def _anchor(paragraph: PrintedParagraph, room: Room, originals: Points) -> float:
-    """`originals` holds the corners of every paragraph."""
-    frame, size = paragraph.frame, paragraph.size_px
-    ragged = {
-        anchor: np.ptp([left + (right - left) * anchor for left, _, right, _ in paragraph.edges])
-        for anchor in (LEFT, CENTRE, RIGHT)
+def _usable_space(paragraph: PrintedParagraph, space: FreeSpace) -> FreeSpace:
+    """Return the part of the free space that a translation may take."""
+    size = paragraph.size_px
+    # A paragraph keeps its column, where a label may stretch.
+    most = paragraph.rect.width * 0.05 if len(paragraph.lines) > 2 else np.inf
+    left = min(max(space.left - GUTTER_ALONG * size, 0), most)
+    right = min(max(space.right - GUTTER_ALONG * size, 0), most)
+    above = max(space.above - GUTTER_ACROSS * size, 0) * 0.8
+    below = max(space.below - GUTTER_ACROSS * size, 0) * 0.8
+    if len(paragraph.lines) == 1:  # it stays level with its row
+        return FreeSpace(left, right, min(above, below), min(above, below))
+    return FreeSpace(left, right, above, below)
+
+
+def _fit(
+    paragraph: PrintedParagraph, typesetter: Typesetter, space: FreeSpace, alignment: float
+) -> TextLayout:
+    """Fit the text in the paragraph's own rectangle, or else with the space around it too."""
+    size = paragraph.size_px
+    line_steps = len(paragraph.lines) - 1
+    leading = 1.2
+    if line_steps:
+        step_px = (paragraph.line_edges[-1].top - paragraph.line_edges[0].top) / line_steps
+        leading = max(step_px / size, TIGHT_LEADING)
+    width = paragraph.rect.width
+    height = max(paragraph.rect.height, size * (1 + leading * line_steps)) + 1
+    layout = typesetter.fit(size, leading, width + 1, height)
+    if layout.size_px >= size and layout.leading >= leading:
+        return layout
+    extra_width = {LEFT: space.right, CENTRE: 2 * min(space.left, space.right), RIGHT: space.left}
+    height = height + min(space.above, size) + space.below
+    return typesetter.fit(size, leading, width + extra_width[alignment], height)
+
+
+def _top_offset(paragraph: PrintedParagraph, layout: TextLayout, space: FreeSpace) -> float:
+    """Return how far below the paragraph's top the translation starts."""
+    overflow = layout.height - paragraph.rect.height
+    if len(paragraph.lines) > 1:
+        return -min(space.above, max(overflow / 2, overflow - space.below, 0))
+    if len(layout.lines) == 1 and overflow > 0:
+        return -overflow / 5  # the original had no descenders, and the two share a baseline
+    return -overflow / 2
+
+
+def _guess_alignment(paragraph: PrintedParagraph, space: FreeSpace, all_corners: Points) -> float:
+    """Judge alignment by a paragraph's own lines, or else by its neighbours and its free space."""
+    rect = paragraph.rect
+    size = paragraph.size_px
+    raggedness = {
+        alignment: np.ptp(
+            [line.left + (line.right - line.left) * alignment for line in paragraph.line_edges]
+        )
+        for alignment in (LEFT, CENTRE, RIGHT)
     }
-    if max(ragged.values()) > 0.6 * size:
-        return min(ragged, key=lambda anchor: ragged[anchor] - (anchor == LEFT) * 0.3 * size)
-    even = abs(room.left - room.right) < 0.6 * size + 0.1 * min(room[:2])
-    shifts = (originals[:, :2] - frame.corners[:2]) @ frame.axes.T
-    lefts, rights = shifts[abs(shifts[:, 0, 1]) < 16 * size + frame.height, :, 0].T
-    flush, centred = (abs(lefts) < 0.2 * size).sum(), (abs(lefts + rights) < 0.6 * size).sum()
-    in_line = flush > centred or (flush == centred > 1 and not even)
-    if len(paragraph.lines) > 2 or (in_line and room.right > room.left / 2):
+    if max(raggedness.values()) > 0.6 * size:
+        raggedness[LEFT] -= 0.3 * size  # the likeliest
+        return min(raggedness, key=lambda alignment: raggedness[alignment])
+
+    # How far the top left and top right corners of every paragraph lie from this one's
+    shifts = (all_corners[:, :2] - rect.corners[:2]) @ rect.axes.T
+    is_near = abs(shifts[:, 0, 1]) < 16 * size + rect.height
+    left_shifts, right_shifts = shifts[is_near, :, 0].T
+    flush_left = (abs(left_shifts) < 0.2 * size).sum()  # both counts include the paragraph itself
+    centred = (abs(left_shifts + right_shifts) < 0.6 * size).sum()
+    has_even_space = abs(space.left - space.right) < 0.6 * size + 0.1 * min(space.left, space.right)
+    is_in_column = flush_left > centred or (flush_left == centred > 1 and not has_even_space)
+    if len(paragraph.lines) > 2 or (is_in_column and space.right > space.left / 2):
         return LEFT
-    if even or centred > max(flush, 2):
+    if has_even_space or centred > max(flush_left, 2):
         return CENTRE
-    return RIGHT if room.left > 3 * room.right + 2 * size else LEFT
+    return RIGHT if space.left > 3 * space.right + 2 * size else LEFT
 
 
-def _on_whole_pixels(frame: RotatedRect) -> RotatedRect:
-    """Level text is then copied as it is, and stays sharp."""
-    x, y = (frame.corners[0].round() - frame.corners[0]).tolist()
-    return replace(frame, x=frame.x + x, y=frame.y + y)
+def _snap_to_pixels(rect: RotatedRect) -> RotatedRect:
+    """Move a rectangle's corner to a whole pixel, so that level text stays sharp."""
+    x, y = (rect.corners[0].round() - rect.corners[0]).tolist()
+    return replace(rect, x=rect.x + x, y=rect.y + y)
+
+
+# Free space
+
+# In font sizes: how far the search for free space reaches
+SEARCH_ALONG = 16
+SEARCH_ACROSS = 1.5
+SEARCH_FONT_PX = 12  # the size of the text in the crop that is searched
+
+
+def _free_space(canvas: Pixels, paragraph: PrintedParagraph, other_corners: Points) -> FreeSpace:
+    """Measure the plain background around an erased paragraph, up to other text or any edge."""
+    scale = min(SEARCH_FONT_PX / paragraph.size_px, 1)
+    along = round(SEARCH_ALONG * paragraph.size_px * scale) + 1
+    across = round(SEARCH_ACROSS * paragraph.size_px * scale) + 1
+    columns = max(round(paragraph.rect.width * scale), 1) + 2 * along
+    rows = max(round(paragraph.rect.height * scale), 1) + 2 * across
+    rect = paragraph.rect.grown(along / scale, across / scale)
+
+    distances = colour_distances(rect.crop(canvas, columns, rows), paragraph.style.background)
+    noise = np.percentile(distances[across:-across, along:-along], 60)
+    taken = _outside_or_text(canvas, other_corners, rect, columns, rows)
+    taken |= distances > min(9 + 4 * noise, 30)
+
+    taken_columns = taken[across:-across].sum(axis=0) > 1
+    left = _count_free(taken_columns[:along][::-1])
+    right = _count_free(taken_columns[-along:])
+    # The corners count too, or text that grew both ways could reach into one.
+    start = along - max(left - SEARCH_FONT_PX // 2, 0)
+    end = columns - along + max(right - SEARCH_FONT_PX // 2, 0)
+    taken_rows = taken[:, start:end].sum(axis=1) > 3
+    above = _count_free(taken_rows[:across][::-1])
+    below = _count_free(taken_rows[-across:])
+    return FreeSpace(left / scale, right / scale, above / scale, below / scale)
+
+
+def _outside_or_text(
+    canvas: Pixels, text_corners: Points, rect: RotatedRect, columns: int, rows: int
+) -> Mask:
+    """Mask the pixels of a crop that lie outside the image, or under other text."""
+    height, width = canvas.shape[:2]
+    image_corners = np.array([[[0, 0], [width, 0], [width, height], [0, height]]])
+    to_crop = cv2.invertAffineTransform(rect.matrix(columns, rows))
+    corners = np.concatenate([image_corners, text_corners])
+    outlines = (corners @ to_crop[:, :2].T + to_crop[:, 2]).round()
+    ends_after_start = (outlines.max(axis=1) >= 0).all(axis=1)
+    starts_before_end = (outlines.min(axis=1) < (columns, rows)).all(axis=1)
+    taken = np.ones((rows, columns), np.uint8)
+    for index in np.flatnonzero(ends_after_start & starts_before_end):
+        value = 0 if index == 0 else 1  # the image's own outline is first, and frees its inside
+        cv2.fillConvexPoly(taken, outlines[index].astype(np.int32), [value])
+    return taken
+
+
+def _count_free(taken: NDArray[np.bool_]) -> int:
+    """Count the places before the first that is taken."""
+    return int(np.append(taken, True).argmax())
+
+
+# Erasing
+
+MAX_ERASED_LINE_PX = 48  # a taller line is worked on in a smaller crop
+# In line heights: how far out the background is sampled, accents and tails reach, and blur spreads
+SURROUND = 0.45
+ACCENT_REACH = 0.25
+HALO = 0.09
+
+
+def _erase(canvas: Pixels, style: TextStyle) -> None:
+    """Paint a line's letters over with the background around them."""
+    height = style.rect.height
+    rect = style.rect.grown(SURROUND * height + 2, SURROUND * height + 2)
+    scale = min(MAX_ERASED_LINE_PX / height, 2 * MAX_CROP_COLUMNS / rect.width, 1)
+    line_px = height * scale
+    columns = max(round(rect.width * scale), 1)
+    rows = max(round(rect.height * scale), 1)
+    crop = rect.crop(canvas, columns, rows)
+    foreground = _foreground(crop, line_px, style)
+
+    # From the crop's edge to as far as accents reach, and to the line itself
+    inset = round((SURROUND - ACCENT_REACH) * line_px) + 1
+    edge = round(SURROUND * line_px) + 1
+    kept = find_rules(foreground, line_px) | _intruding_shapes(foreground, inset)
+    kept[edge:-edge, edge:-edge] = 0  # letters may touch those, or blur into one
+    letters = np.zeros_like(foreground)
+    letters[inset:-inset, inset:-inset] = (foreground & ~kept)[inset:-inset, inset:-inset]
+
+    erased = _with_halo(letters, line_px)
+    background = _inpaint(crop, (erased | foreground) == 0, line_px, style)
+    opacity = np.maximum(cv2.blur(erased * 255, (3, 3)), erased * 255) * (1 - kept)
+    rect.paste(canvas, background, opacity.astype(np.uint8))
+
+
+def _foreground(crop: Pixels, line_px: float, style: TextStyle) -> Mask:
+    """Mask whatever differs from the background."""
+    distances = colour_distances(crop, style.background)
+    if np.percentile(distances, 30) > 1:  # a photo, where light and shade change along the line
+        towards_text = np.subtract(style.colour, style.background, dtype=np.float32)
+        likeness = (crop[..., :3] - np.array(style.background, np.float32)) @ towards_text
+        is_text = likeness > 0.4 * towards_text @ towards_text
+        is_background = _with_halo(is_text.astype(np.uint8), line_px) == 0
+        background = _inpaint(crop, is_background, line_px, style)
+        distances = np.max(cv2.absdiff(crop, background)[..., :3], axis=2)
+    threshold = min(max(4 * float(np.percentile(distances, 30)), 10), style.contrast / 2)
+    return (distances > threshold).astype(np.uint8)
+
+
+def _intruding_shapes(foreground: Mask, inset: int) -> Mask:
+    """Mask the shapes that are mostly outside the line, such as the next line's letters."""
+    count, labels = cv2.connectedComponents(foreground)
+    inside = np.bincount(labels[inset:-inset, inset:-inset].ravel(), minlength=count)
+    intrudes = inside < 0.75 * np.bincount(labels.ravel(), minlength=count)
+    return np.asarray(intrudes[np.asarray(labels, int)] & foreground)
+
+
+def _with_halo(mask: Mask, line_px: float) -> Mask:
+    diameter = 2 * round(HALO * line_px + 1) + 1
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (diameter, diameter))
+    return np.asarray(cv2.dilate(mask, disc))
+
+
+def _inpaint(crop: Pixels, known: NDArray[np.bool_], line_px: float, style: TextStyle) -> Pixels:
+    """Make each pixel the mean of the known ones near it, or of all of them if none is near."""
+    rows, columns = known.shape
+    small = (max(round(columns * 6 / line_px), 1), max(round(rows * 6 / line_px), 1))
+
+    def blur(plane: NDArray[np.float32]) -> NDArray[np.float32]:
+        shrunk = cv2.resize(plane, small, interpolation=cv2.INTER_AREA)
+        return np.asarray(cv2.GaussianBlur(shrunk, (0, 0), 1.5))
+
+    weights = known.astype(np.float32)
+    sums = blur(crop * weights[..., None])
+    counts = blur(weights)
+    overall = cv2.mean(crop, known.view(np.uint8)) if known.any() else (*style.background, 255)
+    means = (sums + 1e-3 * np.array(overall)[: crop.shape[2]]) / (counts[..., None] + 1e-3)
+    return resize(np.rint(means).astype(np.uint8), columns, rows)

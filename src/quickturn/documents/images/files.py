@@ -1,11 +1,11 @@
-"""Image files in and out: their limits, orientation, depth, transparency and pages."""
+"""Decoding and encoding image files: their limits, orientation, depth, transparency and pages."""
 
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pillow_heif
@@ -13,14 +13,15 @@ from PIL import Image, ImageOps, TiffImagePlugin
 
 from quickturn.documents.messages import ImageFormat, ImageSource
 from quickturn.models.ppocr import Pixels
-from quickturn.runtime.errors import InputError, LimitError, QuickturnError
+from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.files import read_start
 
 MAX_BYTES = 50 << 20
 MAX_PIXELS = 64_000_000  # of a page
+MAX_PIXELS_IN_ALL = 400_000_000
 MAX_SIDE_PX = 65_000
-MAX_PAGES, MAX_PIXELS_IN_ALL = 100, 400_000_000
 MAX_WEBP_SIDE_PX = 16_383
+MAX_PAGES = 100
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
@@ -28,8 +29,9 @@ pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_image
 _FORMATS: dict[str, ImageFormat] = {
     "PNG": "png", "JPEG": "jpeg", "WEBP": "webp", "TIFF": "tiff", "HEIF": "heic",
 }  # fmt: skip
-_SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"II*\0", b"MM\0*"), (b"WEBP", b"heic", b"heix", b"mif1")
-_SAVING: dict[ImageFormat, dict[str, Any]] = {
+_SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"II*\0", b"MM\0*")
+_CONTAINER_BRANDS = (b"WEBP", b"heic", b"heix", b"mif1")  # from the eighth byte
+_SAVE_OPTIONS: dict[ImageFormat, dict[str, Any]] = {
     "png": {"format": "PNG", "compress_level": 1},
     "jpeg": {"format": "JPEG", "quality": 92, "subsampling": 0},
     "webp": {"format": "WEBP", "quality": 90, "method": 2},
@@ -40,62 +42,85 @@ _SAVING: dict[ImageFormat, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class ImagePage:
-    """A transparent image is laid on a backdrop that shows its ink, and keeps a fourth channel."""
+    """The pixels of one page, as 8-bit RGB.
+
+    A transparent image is laid on a backdrop that shows its text, and keeps a fourth channel.
+    """
 
     pixels: Pixels
-    backdrop: int = 255
+    backdrop: int = 255  # black or white
 
     @classmethod
-    def of(cls, image: Image.Image) -> "ImagePage":
+    def from_image(cls, image: Image.Image) -> Self:
+        """Convert a Pillow image of any mode."""
         if image.mode.startswith(("I", "F")):  # Pillow would clip 16 bits to 8
             levels = np.nan_to_num(np.asarray(image, np.float32)).clip(0)
             image = Image.fromarray((levels * (255 / (levels.max() or 1))).astype(np.uint8))
         if image.has_transparency_data:
             image = image if image.mode == "RGBA" else image.convert("RGBA")
-            if (alpha := image.getchannel("A")).getextrema() != (255, 255):
+            alpha = image.getchannel("A")
+            if alpha.getextrema() != (255, 255):
                 shades = np.array(image.convert("L").histogram(alpha))
-                backdrop = 0 if shades @ np.arange(256) > 140 * shades.sum() else 255
+                is_light = shades @ np.arange(256) > 140 * shades.sum()
+                backdrop = 0 if is_light else 255
                 flat = Image.new("RGBA", image.size, (backdrop,) * 4)
                 flat.paste(image, mask=alpha)
                 flat.putalpha(alpha)
                 return cls(np.asarray(flat), backdrop)
         return cls(np.asarray(image if image.mode == "RGB" else image.convert("RGB")))
 
-    def image(self, *, transparent: bool) -> Image.Image:
+    @property
+    def size(self) -> tuple[int, int]:
+        """Its width and height."""
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    def to_image(self, *, transparent: bool) -> Image.Image:
+        """Convert it to a Pillow image. With `transparent`, the backdrop is taken out again."""
         if self.pixels.shape[2] == 3 or not transparent:
             return Image.fromarray(self.pixels[..., :3])
         # Without the backdrop's share, the colours are premultiplied, which Pillow can undo.
-        lifted, share = self.pixels.copy(), ~self.pixels[..., 3:] & self.backdrop
-        lifted[..., :3] -= np.minimum(lifted[..., :3], share)
-        return Image.frombytes("RGBa", lifted.shape[1::-1], lifted.tobytes()).convert("RGBA")
+        backdrop_share = ~self.pixels[..., 3:] & self.backdrop
+        premultiplied = self.pixels.copy()
+        premultiplied[..., :3] -= np.minimum(premultiplied[..., :3], backdrop_share)
+        return Image.frombytes("RGBa", self.size, premultiplied.tobytes()).convert("RGBA")
 
 
 class ImageFile:
-    """Opening one reads only its headers, so a file past a limit is refused at once."""
+    """An opened image file. Opening reads only its headers, and refuses one past a limit."""
 
     def __init__(self, source: ImageSource, name: str) -> None:
-        self._name = name = name if isinstance(source, bytes) else str(source)
-        data = source if isinstance(source, bytes) else read_start(Path(source), MAX_BYTES + 1)
+        """Errors call the file by its path, or by `name` if it is given as bytes."""
+        if isinstance(source, bytes):
+            self._name = name
+            data = source
+        else:
+            self._name = str(source)
+            data = read_start(Path(source), MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
-            raise LimitError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB for an image.")
-        with self._decoding(known=data.startswith(_SIGNATURES[0]) or data[8:12] in _SIGNATURES[1]):
+            raise LimitError(
+                f"{self._name} is over the limit of {MAX_BYTES >> 20} MiB for an image."
+            )
+        is_known_format = data.startswith(_SIGNATURES) or data[8:12] in _CONTAINER_BRANDS
+        with self._reporting_damage(is_known_format=is_known_format):
             self._image = Image.open(io.BytesIO(data), formats=list(_FORMATS))
             self.format = _FORMATS.get(self._image.format or "", "jpeg")  # phones' JPEGs are "MPO"
-            self.sizes = self._measure()
-        rgb = self._image.mode in ("RGB", "RGBA", "P")
-        self.profile: bytes | None = self._image.info.get("icc_profile") if rgb else None
+            self.sizes = self._page_sizes()
+        self._check_sizes()
+        is_rgb = self._image.mode in ("RGB", "RGBA", "P")
+        self.colour_profile: bytes | None = self._image.info.get("icc_profile") if is_rgb else None
 
     def page(self, index: int) -> ImagePage:
-        with self._decoding():
+        """Decode a page and turn it upright. The last page closes the file."""
+        with self._reporting_damage():
             if self.format == "tiff":
                 self._image.seek(index)
             ImageOps.exif_transpose(self._image, in_place=True)
-            page = ImagePage.of(self._image)
+            page = ImagePage.from_image(self._image)
         if index == len(self.sizes) - 1:
             self._image.close()
         return page
 
-    def _measure(self) -> list[tuple[int, int]]:
+    def _page_sizes(self) -> list[tuple[int, int]]:
         sizes = [self._image.size]
         while self.format == "tiff" and len(sizes) <= MAX_PAGES:
             try:
@@ -103,30 +128,33 @@ class ImageFile:
             except EOFError:
                 break
             sizes.append(self._image.size)
-        for width, height in sizes:
+        return sizes
+
+    def _check_sizes(self) -> None:
+        for width, height in self.sizes:
             if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE_PX:
                 raise self._too_large(f"{width:,} by {height:,} pixels")
-        if len(sizes) > MAX_PAGES or sum(w * h for w, h in sizes) > MAX_PIXELS_IN_ALL:
+        pixels = sum(width * height for width, height in self.sizes)
+        if len(self.sizes) > MAX_PAGES or pixels > MAX_PIXELS_IN_ALL:
             raise LimitError(
                 f"{self._name} is over the limit of {MAX_PAGES} pages, "
                 f"or of {MAX_PIXELS_IN_ALL // 10**6} megapixels in all."
             )
-        return sizes
 
     def _too_large(self, size: str) -> LimitError:
         limit = f"{MAX_PIXELS // 10**6} megapixels, and {MAX_SIDE_PX:,} pixels a side"
         return LimitError(f"{self._name} has {size}; the limit is {limit}.")
 
     @contextmanager
-    def _decoding(self, *, known: bool = True) -> Iterator[None]:
+    def _reporting_damage(self, *, is_known_format: bool = True) -> Iterator[None]:
         try:
             yield
         except (Image.DecompressionBombError, Image.DecompressionBombWarning):
             raise self._too_large("too many pixels") from None
-        except (QuickturnError, MemoryError):
+        except (MemoryError, ImportError):  # neither is the file's fault
             raise
         except Exception:  # each decoder has its own kinds
-            if known:
+            if is_known_format:
                 message = f"{self._name} is a corrupt or incomplete image."
                 raise InputError(message, code="corrupt_file") from None
             message = f"{self._name} is not a PNG, JPEG, WebP, TIFF or HEIC image."
@@ -134,33 +162,39 @@ class ImageFile:
 
 
 def check_image(data: bytes, name: str) -> None:
+    """Refuse a file whose headers show that it is no image, or is past a limit."""
     ImageFile(data, name)
 
 
 class ImageWriter:
-    """Takes a page at a time. Of the original's metadata, only the colour profile is kept."""
+    """Encodes an image a page at a time. Of the original's metadata, it keeps only the colours."""
 
     def __init__(self, original: ImageFile, output_format: str | None) -> None:
         self.format = cast(ImageFormat, output_format or original.format)
-        if self.format not in _SAVING:
-            raise InputError(f"The output format is one of {', '.join(_SAVING)}.")
+        if self.format not in _SAVE_OPTIONS:
+            raise InputError(f"The output format is one of {', '.join(_SAVE_OPTIONS)}.")
         if len(original.sizes) > 1 and self.format != "tiff":
             raise InputError(f"The image has {len(original.sizes)} pages, which only TIFF holds.")
         if self.format in ("webp", "heic") and max(original.sizes[0]) > MAX_WEBP_SIDE_PX:
             raise LimitError(
                 f"Ask for PNG: {self.format} takes {MAX_WEBP_SIDE_PX:,} pixels a side."
             )
-        self._options: dict[str, Any] = _SAVING[self.format] | {"icc_profile": original.profile}
+        self._options: dict[str, Any] = {
+            **_SAVE_OPTIONS[self.format],
+            "icc_profile": original.colour_profile,
+        }
         self._file = io.BytesIO()
-        self._pages = (
-            TiffImagePlugin.AppendingTiffWriter(self._file) if self.format == "tiff" else None
-        )
+        self._tiff = None
+        if self.format == "tiff":
+            self._tiff = TiffImagePlugin.AppendingTiffWriter(self._file)
 
     def add(self, page: ImagePage) -> None:
-        image = page.image(transparent=self.format != "jpeg")
-        image.save(self._pages or self._file, **self._options)
-        if self._pages:
-            self._pages.newFrame()
+        """Encode the next page."""
+        image = page.to_image(transparent=self.format != "jpeg")
+        image.save(self._tiff or self._file, **self._options)
+        if self._tiff:
+            self._tiff.newFrame()
 
     def data(self) -> bytes:
+        """Return the file."""
         return self._file.getvalue()

@@ -1,89 +1,33 @@
-"""Groups the lines of an image into paragraphs, and puts them in reading order."""
+"""The layout of an image: its lines are grouped into paragraphs, and those put in reading order.
+
+Lines are first chained into blocks by their places alone, before any is read. Once its words and
+styles are known, each block is split into paragraphs.
+"""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import regex
+from numpy.typing import NDArray
 
-from quickturn.documents.images.geometry import RotatedRect
-from quickturn.documents.images.text_style import TextStyle, difference
+from quickturn.documents.images.geometry import Edges, Points, RotatedRect, reading_axes
+from quickturn.documents.images.text_style import TextStyle, colour_distance
 from quickturn.documents.messages import Box, ImageLine, ImageParagraph
-
-Block = list[RotatedRect]  # from the top line down
+from quickturn.text.scripts import HAN_KANA
 
 PARALLEL_DEGREES = 8
-ELONGATED = 1.6  # a frame that is squarer says nothing of its direction
-
-
-def facing(frame: RotatedRect, angle: float) -> RotatedRect:
-    """Read as a page at that angle would have it. A line across the page reads downwards."""
-    if frame.width < ELONGATED * frame.height:
-        return frame.turned(round(frame.turn_to(angle) / 90))
-    return frame if -125 < frame.turn_to(angle) <= 55 else frame.turned(2)
-
-
-def find_blocks(frames: Sequence[RotatedRect]) -> list[Block]:
-    """The most prominent first."""
-    lines = [
-        RotatedRect.joining(row) if row[1:] else row[0] for row in _chains(frames, beside=True)
-    ]
-    blocks = _chains(lines, beside=False)
-    return sorted(blocks, key=lambda block: -_block_prominence(block))
-
-
-def prominence(frame: RotatedRect) -> float:
-    """Size, mostly. A lone letter or an icon counts for less than a word."""
-    return float(frame.height * min(frame.width / frame.height, 4) ** 0.5)
-
-
-def _block_prominence(block: Block) -> float:
-    return max(prominence(block[0]), statistics.median(map(prominence, block)))
-
-
-def _chains(frames: Sequence[RotatedRect], *, beside: bool) -> list[Block]:
-    """Runs of frames, each the only one that goes on from the last: to its right, or below."""
-    if not frames:
-        return []
-    table = np.array([(f.x, f.y, f.width, f.height, f.angle) for f in frames])
-    centres, (widths, heights, angles) = table[:, :2], table[:, 2:].T
-    followers: dict[int, int] = {}
-    for index, frame in enumerate(frames):
-        along, down = frame.axes @ (centres - (frame.x, frame.y)).T
-        size, narrower = (heights + frame.height) / 2, np.minimum(widths, frame.width)
-        overlap = (widths + frame.width) / 2 - abs(along)
-        fits = abs((angles - frame.angle + 180) % 360 - 180) < PARALLEL_DEGREES
-        fits &= abs(heights - frame.height) < 0.5 * size
-        if beside:  # the detector cuts some lines at a wide space or a superscript
-            fits &= (along > 0) & (abs(down) < 0.3 * size) & (overlap > 0.2 * size)
-            fits &= narrower > 2 * size
-        else:
-            fits &= (down > 0.4 * size) & (down < 1.5 * size) & (overlap > 0.5 * narrower)
-            fits &= down < down[fits].min(initial=np.inf) + 0.3 * size
-        if fits.sum() == 1:
-            followers[index] = int(fits.argmax())
-    claims = np.bincount(list(followers.values()), minlength=len(frames))
-    chains, placed = [], set[int]()
-    for start in sorted(range(len(frames)), key=lambda index: claims[index] == 1):
-        chain, at = [], start
-        while at not in placed:
-            chain.append(frames[at])
-            placed.add(at)
-            if at in followers and claims[followers[at]] == 1:
-                at = followers[at]
-        chains.append(chain)
-    return [chain for chain in chains if chain]
-
-
 BLUR_PX = 1.25  # what a hairline measures in a photo
+HEADING_FROM = 1.15  # times the size of the prose above it
+BALANCED_WITHIN = 5  # in font sizes: columns that end this close together were balanced
 
-IDEOGRAPH = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
-_UNSPACED = regex.compile(rf"{IDEOGRAPH.pattern}|[，。、；：！？）】」（【「ー]")
-_TALL = regex.compile(r"[\p{Lu}\d\p{Greek}bdfhijklt!?/&%#$€£'\"()\[\]{}]|[^\x00-\x7f]")
-_HANGING = regex.compile(r"[gjpqyç()\[\]{}@]")
+_IDEOGRAPH = regex.compile(rf"[{HAN_KANA}]")
+_UNSPACED = regex.compile(rf"[{HAN_KANA}，。、；：！？）】」（【「]")
+_ASCENDER = regex.compile(r"[\p{Lu}\d\p{Greek}bdfhijklt!?/&%#$€£'\"()\[\]{}]|[^\x00-\x7f]")
+_DESCENDER = regex.compile(r"[gjpqyç()\[\]{}@]")
 # A bullet, an item's number, or a field's label
 _NEW_ITEM = regex.compile(
     r"[•·●○■□▪◆►▶*※✓√①-⑳【]|[-–—] |\(?(\d{1,2}|[a-z])[.)] "
@@ -92,197 +36,359 @@ _NEW_ITEM = regex.compile(
 )
 
 
+def has_ideographs(text: str) -> bool:
+    """Whether a text has Chinese or Japanese characters."""
+    return bool(_IDEOGRAPH.search(text))
+
+
 @dataclass(frozen=True)
 class PrintedLine:
+    """A line that has been read, and how it looks."""
+
     text: str
     confidence: float
-    ink: TextStyle
+    style: TextStyle
+
+    @property
+    def rect(self) -> RotatedRect:
+        return self.style.rect
 
     @cached_property
     def size_px(self) -> float:
-        """The font's size, from how much of it these letters fill in a usual face."""
-        if IDEOGRAPH.search(self.text):
-            return self.ink.frame.height / 0.94
-        above = 0.74 if _TALL.search(self.text) else 0.54
-        return self.ink.frame.height / (above + 0.21 * bool(_HANGING.search(self.text)))
+        """The font's size, from how much of it these letters fill in a usual typeface."""
+        if has_ideographs(self.text):
+            return self.rect.height / 0.94
+        share = 0.74 if _ASCENDER.search(self.text) else 0.54
+        if _DESCENDER.search(self.text):
+            share += 0.21
+        return self.rect.height / share
 
     @property
     def weight(self) -> float:
-        """Stroke over size."""
-        stroke_px = max(self.ink.stroke_px**2 - BLUR_PX**2, 0.25) ** 0.5
+        """The width of its strokes over the font's size."""
+        stroke_px = max(self.style.stroke_px**2 - BLUR_PX**2, 0.25) ** 0.5
         return float(stroke_px / self.size_px)
 
 
 @dataclass(frozen=True, eq=False)
 class PrintedParagraph:
+    """Lines that are translated and redrawn together."""
+
     lines: tuple[PrintedLine, ...]
 
     @cached_property
-    def frame(self) -> RotatedRect:
-        return RotatedRect.joining([line.ink.frame for line in self.lines])
+    def rect(self) -> RotatedRect:
+        return RotatedRect.around([line.rect for line in self.lines])
 
     @cached_property
     def size_px(self) -> float:
         return statistics.median(line.size_px for line in self.lines)
 
     @property
-    def ink(self) -> TextStyle:
-        return max(self.lines, key=lambda line: len(line.text)).ink
+    def style(self) -> TextStyle:
+        """The style of its longest line."""
+        return max(self.lines, key=lambda line: len(line.text)).style
 
     @cached_property
-    def edges(self) -> list[tuple[float, float, float, float]]:
-        return [self.frame.edges_of(line.ink.frame) for line in self.lines]
+    def line_edges(self) -> list[Edges]:
+        """Where each line lies within `rect`."""
+        return [self.rect.edges_of(line.rect) for line in self.lines]
 
     @cached_property
     def text(self) -> str:
+        """Its lines joined, with hyphenated words mended."""
         # Typesetters hyphenate justified text. Elsewhere a line breaks at a hyphen that was there.
-        justified = all(self.frame.width - edge[2] < self.size_px / 2 for edge in self.edges[:-1])
+        is_justified = all(
+            self.rect.width - edges.right < self.size_px / 2 for edges in self.line_edges[:-1]
+        )
         text = self.lines[0].text
         for line in self.lines[1:]:
             if regex.fullmatch(r"\p{L}-", text[-2:]):
-                text = text[:-1] if justified and line.text[0].islower() else text
+                if is_justified and line.text[0].islower():
+                    text = text[:-1]
             elif not (_UNSPACED.match(text[-1]) or _UNSPACED.match(line.text)):
                 text += " "
             text += line.text
         return text
 
-    def described(self, area: Box) -> ImageParagraph:
-        """In the whole image, of which `area` was read."""
+    def to_result(self, area: Box) -> ImageParagraph:
+        """Describe it for the caller, in pixels of the whole image, of which `area` was read."""
         lines = []
         for line in self.lines:
-            corners = line.ink.frame.corners.clip(0, area[2:]).round().astype(int) + area[:2]
-            points = tuple((x, y) for x, y in corners.tolist())
-            lines.append(ImageLine(line.text, points, round(line.confidence, 3)))
-        x, y, width, height = self.frame.box((area.height, area.width))
-        box = Box(x + area.x, y + area.y, width, height)
+            within_area = line.rect.corners.clip(0, (area.width, area.height)).round().astype(int)
+            corners = tuple((area.x + x, area.y + y) for x, y in within_area.tolist())
+            lines.append(ImageLine(line.text, corners, round(line.confidence, 3)))
+        x, y, width, height = self.rect.bounding_box((area.height, area.width))
+        box = Box(area.x + x, area.y + y, width, height)
         return ImageParagraph(self.text, box, round(self.size_px, 1), tuple(lines))
 
 
+# Blocks
+
+LineBlock = list[RotatedRect]  # lines that may belong together, from the top down
+
+
+def find_blocks(rects: Sequence[RotatedRect]) -> list[LineBlock]:
+    """Group the detector's rectangles into blocks, the most prominent first."""
+    # The detector cuts some lines at a wide space or a superscript.
+    rows = _chain(rects, _continues_to_the_right)
+    lines = [RotatedRect.around(row) if len(row) > 1 else row[0] for row in rows]
+    return sorted(_chain(lines, _continues_below), key=_block_prominence, reverse=True)
+
+
+def prominence(rect: RotatedRect) -> float:
+    """Score how much a line stands out: by size, but a lone letter counts for less than a word."""
+    return float(rect.height * min(rect.width / rect.height, 4) ** 0.5)
+
+
+def _block_prominence(block: LineBlock) -> float:
+    return max(prominence(block[0]), statistics.median(prominence(line) for line in block))
+
+
+@dataclass(frozen=True)
+class _Neighbours:
+    """Where every rectangle lies as seen from one of them. Each array has a value for each."""
+
+    along: Points  # from centre to centre
+    down: Points
+    overlap: Points  # along the line
+    mean_height: Points  # of the two
+    shorter_width: Points
+    is_alike: NDArray[np.bool_]  # in direction and height
+
+
+def _continues_to_the_right(others: _Neighbours) -> NDArray[np.bool_]:
+    size = others.mean_height
+    is_beside = (others.along > 0) & (abs(others.down) < 0.3 * size)
+    touches = others.overlap > 0.2 * size
+    return others.is_alike & is_beside & touches & (others.shorter_width > 2 * size)
+
+
+def _continues_below(others: _Neighbours) -> NDArray[np.bool_]:
+    size = others.mean_height
+    is_below = (others.down > 0.4 * size) & (others.down < 1.5 * size)
+    candidates = others.is_alike & is_below & (others.overlap > 0.5 * others.shorter_width)
+    nearest = others.down[candidates].min(initial=np.inf)
+    return np.asarray(candidates & (others.down < nearest + 0.3 * size))
+
+
+def _chain(
+    rects: Sequence[RotatedRect], continues: Callable[[_Neighbours], NDArray[np.bool_]]
+) -> list[LineBlock]:
+    """Chain the rectangles in which each is the only one that continues the last, and no other."""
+    if not rects:
+        return []
+    successors = _sole_successors(rects, continues)
+    predecessors = np.bincount(list(successors.values()), minlength=len(rects))
+    chains = []
+    placed: set[int] = set()
+    # Those that start a chain go first. Any that are then left form a ring.
+    for index in sorted(range(len(rects)), key=lambda index: predecessors[index] == 1):
+        chain = []
+        while index not in placed:
+            chain.append(rects[index])
+            placed.add(index)
+            if index in successors and predecessors[successors[index]] == 1:
+                index = successors[index]
+        if chain:
+            chains.append(chain)
+    return chains
+
+
+def _sole_successors(
+    rects: Sequence[RotatedRect], continues: Callable[[_Neighbours], NDArray[np.bool_]]
+) -> dict[int, int]:
+    """Map the index of each rectangle that exactly one other continues to that one's index."""
+    centres = np.array([(rect.x, rect.y) for rect in rects])
+    widths, heights, angles = np.array([(rect.width, rect.height, rect.angle) for rect in rects]).T
+    successors = {}
+    for index, rect in enumerate(rects):
+        along, down = rect.axes @ (centres - (rect.x, rect.y)).T
+        mean_height = (heights + rect.height) / 2
+        is_parallel = abs((angles - rect.angle + 180) % 360 - 180) < PARALLEL_DEGREES
+        neighbours = _Neighbours(
+            along,
+            down,
+            overlap=(widths + rect.width) / 2 - abs(along),
+            mean_height=mean_height,
+            shorter_width=np.minimum(widths, rect.width),
+            is_alike=is_parallel & (abs(heights - rect.height) < 0.5 * mean_height),
+        )
+        candidates = continues(neighbours)
+        if candidates.sum() == 1:
+            successors[index] = int(candidates.argmax())
+    return successors
+
+
+# Paragraphs
+
+
 def split_paragraphs(block: Sequence[PrintedLine]) -> list[PrintedParagraph]:
+    """Split a block into paragraphs, wherever a line does not run on from the last."""
     if not block:
         return []
-    edges = PrintedParagraph(tuple(block)).edges
-    widest = max(right - left for left, _, right, _ in edges)
-    margin = max(right for _, _, right, _ in edges)
-    gaps = [below[1] - above[3] for above, below in pairwise(edges)]
+    edges = PrintedParagraph(tuple(block)).line_edges
+    widest = max(line.right - line.left for line in edges)
+    right_margin = max(line.right for line in edges)
+    gaps = [below.top - above.bottom for above, below in pairwise(edges)]
     usual_gap = statistics.median_low(gaps or [0])
-    runs = [[block[0]]]
-    for (line, following), (left, _, right, _), gap in zip(
-        pairwise(block), edges, gaps, strict=False
-    ):
-        close = gap < min(usual_gap + 0.45 * line.size_px, 1.2 * line.size_px)
-        spare = min(widest - (right - left), margin - right)
-        alike = close and _looks_alike(line, following)
-        if alike and _runs_on(line, following, spare) and not _is_next_item(runs, following):
-            runs[-1].append(following)
+    paragraphs = [[block[0]]]
+    for index, (line, following) in enumerate(pairwise(block)):
+        left, _, right, _ = edges[index]
+        spare_px = min(widest - (right - left), right_margin - right)
+        if (
+            gaps[index] < min(usual_gap + 0.45 * line.size_px, 1.2 * line.size_px)
+            and _look_alike(line, following)
+            and _was_wrapped(line, following, spare_px)
+            and not _is_third_item(paragraphs, following)
+        ):
+            paragraphs[-1].append(following)
         else:
-            runs.append([following])
-    return [PrintedParagraph(tuple(run)) for run in runs]
+            paragraphs.append([following])
+    return [PrintedParagraph(tuple(lines)) for lines in paragraphs]
 
 
-def _is_next_item(runs: Sequence[Sequence[PrintedLine]], following: PrintedLine) -> bool:
-    """The longest item of a list looks wrapped, and the detector often leaves bullets out."""
-    lines = [line for run in runs[-2:] for line in run] + [following]
-    items = (line.text[0].isupper() and line.text[-1].isalnum() for line in lines)
-    return len(runs) > 1 and len(lines) == 3 and all(items)
+def _is_third_item(paragraphs: Sequence[Sequence[PrintedLine]], line: PrintedLine) -> bool:
+    """Whether a line and the two one-line paragraphs before it look like the items of a list.
 
-
-def _looks_alike(first: PrintedLine, second: PrintedLine) -> bool:
-    slack = 2 if second.text[0].islower() else 1  # a link or a bold word may fill a short line
-    smaller, larger = sorted([first.size_px, second.size_px])
-    lighter, heavier = sorted([first.weight, second.weight])
-    return (
-        larger < (1 + 0.22 * slack) * smaller
-        and heavier - lighter < 0.03 * slack + 0.3 / smaller
-        and difference(first.ink.colour, second.ink.colour) < 70 * slack**2
+    The longest item of a list looks wrapped, and the detector often leaves bullets out.
+    """
+    if len(paragraphs) < 2:
+        return False
+    items = [*paragraphs[-2], *paragraphs[-1], line]
+    return len(items) == 3 and all(
+        item.text[0].isupper() and item.text[-1].isalnum() for item in items
     )
 
 
-def _runs_on(line: PrintedLine, following: PrintedLine, spare_px: float) -> bool:
-    """Whether the line was wrapped. `spare_px` is how much longer it could have been."""
-    text, after, spare = line.text, following.text, spare_px / line.size_px
-    if _NEW_ITEM.match(after) or not regex.search(r"\p{L}", text):
+def _look_alike(first: PrintedLine, second: PrintedLine) -> bool:
+    slack = 2 if second.text[0].islower() else 1  # a link or a bold word may fill a short line
+    smaller, larger = sorted([first.size_px, second.size_px])
+    return (
+        larger < (1 + 0.22 * slack) * smaller
+        and abs(first.weight - second.weight) < 0.03 * slack + 0.3 / smaller
+        and colour_distance(first.style.colour, second.style.colour) < 70 * slack**2
+    )
+
+
+def _was_wrapped(line: PrintedLine, following: PrintedLine, spare_px: float) -> bool:
+    """Whether `following` continues `line`, which could have been `spare_px` longer."""
+    text = line.text
+    next_text = following.text
+    if _NEW_ITEM.match(next_text) or not regex.search(r"\p{L}", text):
         return False
-    if IDEOGRAPH.search(text):
-        word = regex.match(r"[!-~]*", after)
-        long = line.ink.frame.width > 10 * line.size_px
-        return text[-1] in "，、," or (long and spare < 2 + len(word[0] if word else "") / 2)
-    word_px = following.ink.frame.width * (len(after.split()[0]) + 1) / len(after)
-    full, words = spare_px < word_px + line.size_px, text.split()
-    if after[0].islower():
-        return text[-1] == "-" or (len(words) > 1 and (full or text[-1] not in ".!?:"))
-    prose = sum(word.islower() for word in words) >= 2 and len(words) >= 4
-    return full and (text[-1] in ",-" or prose or (len(text) >= 32 and len(words) >= 5))
+    if has_ideographs(text):
+        latin_word = regex.match(r"[!-~]+", next_text)  # which could not have been split
+        needed_ems = 2 + len(latin_word[0]) / 2 if latin_word else 2
+        is_long = line.rect.width > 10 * line.size_px
+        return text[-1] in "，、," or (is_long and spare_px / line.size_px < needed_ems)
+    next_word_px = following.rect.width * (len(next_text.split()[0]) + 1) / len(next_text)
+    is_full = spare_px < next_word_px + line.size_px
+    words = text.split()
+    if next_text[0].islower():
+        return text[-1] == "-" or (len(words) > 1 and (is_full or text[-1] not in ".!?:"))
+    is_prose = len(words) >= 4 and sum(word.islower() for word in words) >= 2
+    is_long = len(words) >= 5 and len(text) >= 32
+    return is_full and (text[-1] in ",-" or is_prose or is_long)
 
 
-HEADING_FROM = 1.15  # times the size of the prose above it
-LEVEL_WITHIN = 5  # in font sizes: columns that end this close together were balanced
+# Reading order
+
+_ALONG = 0
+_DOWN = 1
 
 
 @dataclass
-class _Span:
-    """A stretch of one axis, and what lies in it."""
+class _Strip:
+    """A row or a column: a stretch of one axis, and the paragraphs that lie in it."""
 
     start: float
     end: float
     paragraphs: list[PrintedParagraph] = field(default_factory=list)
 
+    @property
+    def is_prose(self) -> bool:
+        return any(len(paragraph.lines) > 2 for paragraph in self.paragraphs)
+
+
+@dataclass
+class _Section:
+    """Rows that share their gutters, and the columns between those."""
+
+    rows: list[_Strip]
+    columns: list[_Strip]
+
 
 def in_reading_order(paragraphs: Sequence[PrintedParagraph]) -> list[PrintedParagraph]:
-    if not paragraphs:
-        return []
-    angle = max(paragraphs, key=lambda paragraph: len(paragraph.text)).frame.angle
-    axes = RotatedRect(0, 0, 0, 0, angle).axes
-    places = {paragraph: paragraph.frame.corners @ axes.T for paragraph in paragraphs}
+    """Sort paragraphs row by row, except that columns of prose are read one after another."""
+    return _ReadingOrder(paragraphs).sort(paragraphs) if paragraphs else []
 
-    def spans(group: Sequence[PrintedParagraph], axis: int) -> list[_Span]:
-        found = []
-        for paragraph in group:
-            low, high = places[paragraph][:, axis].min(), places[paragraph][:, axis].max()
-            inset = min(paragraph.size_px, high - low) / 4  # tilted neighbours overlap a little
-            found.append(_Span(low + inset, high - inset, [paragraph]))
-        return _merged(found)
 
-    def ends_columns(row: _Span, columns: Sequence[_Span]) -> bool:
-        """A short heading fits in the first column, but columns that end level end above it."""
-        prose = [column.paragraphs for column in columns if _is_prose(column)]
+class _ReadingOrder:
+    """The paragraphs of one image, placed as a reader of its longest paragraph sees them."""
+
+    def __init__(self, paragraphs: Sequence[PrintedParagraph]) -> None:
+        longest = max(paragraphs, key=lambda paragraph: len(paragraph.text))
+        axes = reading_axes(longest.rect.angle)
+        self._corners = {paragraph: paragraph.rect.corners @ axes.T for paragraph in paragraphs}
+
+    def sort(self, paragraphs: Sequence[PrintedParagraph]) -> list[PrintedParagraph]:
+        ordered = []
+        for section in self._sections(paragraphs):
+            if sum(column.is_prose for column in section.columns) > 1:
+                for column in section.columns:
+                    ordered += self.sort(column.paragraphs)
+                continue
+            for row in section.rows:
+                for cell in self._strips(row.paragraphs, _ALONG):
+                    ordered += sorted(cell.paragraphs, key=self._top)
+        return ordered
+
+    def _sections(self, paragraphs: Sequence[PrintedParagraph]) -> list[_Section]:
+        sections: list[_Section] = []
+        for row in self._strips(paragraphs, _DOWN):
+            cells = self._strips(row.paragraphs, _ALONG)
+            if sections and not self._is_heading_below(row, sections[-1].columns):
+                columns = _merge_strips(sections[-1].columns + cells)
+                if len(columns) > 1:
+                    sections[-1].rows.append(row)
+                    sections[-1].columns = columns
+                    continue
+            sections.append(_Section([row], cells))
+        return sections
+
+    def _is_heading_below(self, row: _Strip, columns: Sequence[_Strip]) -> bool:
+        """Whether a row is a heading under balanced columns, and not part of the first column."""
+        prose = [column.paragraphs for column in columns if column.is_prose]
         if len(prose) < 2 or len(row.paragraphs) > 1:
             return False
         size = max(prose[0], key=lambda paragraph: len(paragraph.text)).size_px
-        ends = [max(places[paragraph][:, 1].max() for paragraph in column) for column in prose]
-        is_level = bool(max(ends) - min(ends) < LEVEL_WITHIN * size)
-        return is_level and row.paragraphs[0].size_px > HEADING_FROM * size
+        ends = [max(self._bottom(paragraph) for paragraph in column) for column in prose]
+        is_balanced = max(ends) - min(ends) < BALANCED_WITHIN * size
+        return is_balanced and row.paragraphs[0].size_px > HEADING_FROM * size
 
-    def order(group: Sequence[PrintedParagraph]) -> list[PrintedParagraph]:
-        sections: list[tuple[list[_Span], list[_Span]]] = []  # rows that share gutters; columns
-        for row in spans(group, 1):
-            cells = spans(row.paragraphs, 0)
-            goes_on = sections and not ends_columns(row, sections[-1][1])
-            if goes_on and len(columns := _merged(sections[-1][1] + cells)) > 1:
-                sections[-1] = [*sections[-1][0], row], columns
-            else:
-                sections.append(([row], cells))
-        ordered = []
-        for rows, columns in sections:
-            if sum(map(_is_prose, columns)) > 1:
-                ordered += [p for column in columns for p in order(column.paragraphs)]
-                continue
-            for cell in (cell for row in rows for cell in spans(row.paragraphs, 0)):
-                ordered += sorted(cell.paragraphs, key=lambda p: places[p][:, 1].min())
-        return ordered
+    def _strips(self, paragraphs: Sequence[PrintedParagraph], axis: int) -> list[_Strip]:
+        strips = []
+        for paragraph in paragraphs:
+            low = self._corners[paragraph][:, axis].min()
+            high = self._corners[paragraph][:, axis].max()
+            inset = min(paragraph.size_px, high - low) / 4  # tilted neighbours overlap a little
+            strips.append(_Strip(low + inset, high - inset, [paragraph]))
+        return _merge_strips(strips)
 
-    return order(paragraphs)
+    def _top(self, paragraph: PrintedParagraph) -> float:
+        return float(self._corners[paragraph][:, _DOWN].min())
+
+    def _bottom(self, paragraph: PrintedParagraph) -> float:
+        return float(self._corners[paragraph][:, _DOWN].max())
 
 
-def _merged(spans: Sequence[_Span]) -> list[_Span]:
-    merged: list[_Span] = []
-    for span in sorted(spans, key=lambda span: span.start):
-        if not merged or span.start > merged[-1].end:
-            merged.append(_Span(span.start, span.end))
-        merged[-1].end = max(merged[-1].end, span.end)
-        merged[-1].paragraphs += span.paragraphs
+def _merge_strips(strips: Sequence[_Strip]) -> list[_Strip]:
+    """Merge the strips that overlap, and sort them."""
+    merged: list[_Strip] = []
+    for strip in sorted(strips, key=lambda strip: strip.start):
+        if not merged or strip.start > merged[-1].end:
+            merged.append(_Strip(strip.start, strip.end))
+        merged[-1].end = max(merged[-1].end, strip.end)
+        merged[-1].paragraphs += strip.paragraphs
     return merged
-
-
-def _is_prose(column: _Span) -> bool:
-    return any(len(paragraph.lines) > 2 for paragraph in column.paragraphs)

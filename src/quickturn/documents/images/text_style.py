@@ -1,4 +1,4 @@
-"""What a line looks like: the box that its letters fill, their colour and their weight."""
+"""Measures how a line of text looks: the rectangle that its letters fill, colours and weight."""
 
 from dataclasses import dataclass
 
@@ -6,101 +6,128 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from quickturn.documents.images.geometry import RotatedRect
+from quickturn.documents.images.geometry import Mask, RotatedRect
 from quickturn.models.ppocr import Pixels
 
-ROWS = 40  # of the copy that is measured
-MAX_COLUMNS = 4096
+CROP_ROWS = 40  # every line is measured at this height
+MAX_CROP_COLUMNS = 4096
 
 Colour = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class TextStyle:
-    frame: RotatedRect
+    """How a line is printed."""
+
+    rect: RotatedRect  # tight around its letters
     colour: Colour
-    ground: Colour
+    background: Colour
     stroke_px: float
 
     @property
     def contrast(self) -> int:
-        return difference(self.colour, self.ground)
+        return colour_distance(self.colour, self.background)
 
 
-def difference(first: Colour, second: Colour) -> int:
+def colour_distance(first: Colour, second: Colour) -> int:
+    """Return the largest difference in any channel."""
     return max(abs(a - b) for a, b in zip(first, second, strict=True))
 
 
-def distances(pixels: Pixels, colour: Colour) -> NDArray[np.uint8]:
-    """The `difference` of each pixel from a colour."""
-    apart = cv2.absdiff(np.ascontiguousarray(pixels[..., :3]), np.array([*colour, 0], float))
-    return np.maximum(np.maximum(apart[..., 0], apart[..., 1]), apart[..., 2]).astype(np.uint8)
+def colour_distances(pixels: Pixels, colour: Colour) -> NDArray[np.uint8]:
+    """Return the `colour_distance` of each pixel from a colour."""
+    gaps = cv2.absdiff(np.ascontiguousarray(pixels[..., :3]), np.array([*colour, 0], float))
+    return np.maximum(np.maximum(gaps[..., 0], gaps[..., 1]), gaps[..., 2]).astype(np.uint8)
 
 
-def rules(marked: NDArray[np.uint8], line_px: float) -> NDArray[np.uint8]:
-    """Table lines and the edges of buttons: straight, and longer than any letter's stroke."""
+def find_rules(foreground: Mask, line_px: float) -> Mask:
+    """Mask table lines and the edges of buttons: straight, and longer than any letter's stroke."""
     length = max(round(1.5 * line_px), 3) | 1
-    across, down = (
-        cv2.morphologyEx(marked, cv2.MORPH_OPEN, np.ones(shape, np.uint8))
-        for shape in ((1, length), (2 * len(marked) + 1, 1))
-    )
-    return np.asarray(cv2.bitwise_or(across, down))
+    horizontal = cv2.morphologyEx(foreground, cv2.MORPH_OPEN, np.ones((1, length), np.uint8))
+    full_height = np.ones((2 * len(foreground) + 1, 1), np.uint8)
+    vertical = cv2.morphologyEx(foreground, cv2.MORPH_OPEN, full_height)
+    return np.asarray(cv2.bitwise_or(horizontal, vertical))
 
 
-def measure(image: Pixels, frame: RotatedRect) -> TextStyle:
-    """`frame` is the detector's, which is loose by anything up to half a line."""
-    columns = min(max(round(ROWS * frame.width / frame.height), 4), MAX_COLUMNS)
-    copy = frame.cut(image, columns, ROWS)[..., :3]
-    ground, marked, apart = _split(copy, _median(copy[::3, ::3]))
-    if _is_ground(marked):
-        ground, marked, apart = _split(copy, _median(copy[marked > 0]))
-    marked &= ~rules(marked, ROWS)
-    top, bottom = _own_rows(marked.sum(axis=1))
-    marked, copy, apart = marked[top:bottom], copy[top:bottom], apart[top:bottom]
-    if not (filled := np.flatnonzero(marked.any(axis=0))).size:
-        return TextStyle(frame, tuple(255 - level for level in ground), ground, 0)
+def measure_style(image: Pixels, rect: RotatedRect) -> TextStyle:
+    """Measure the line in a rectangle from the detector, which is loose by up to half a line."""
+    columns = min(max(round(CROP_ROWS * rect.width / rect.height), 4), MAX_CROP_COLUMNS)
+    crop = rect.crop(image, columns, CROP_ROWS)[..., :3]
+    background, letters, distances = _threshold(crop, _median_colour(crop[::3, ::3]))
+    if _is_inverted(letters):
+        background, letters, distances = _threshold(crop, _median_colour(crop[letters > 0]))
+    letters &= ~find_rules(letters, CROP_ROWS)
+
+    top, bottom = _rows_of_line(letters.sum(axis=1))
+    crop = crop[top:bottom]
+    letters = letters[top:bottom]
+    distances = distances[top:bottom]
+    filled_columns = np.flatnonzero(letters.any(axis=0))
+    if not filled_columns.size:
+        return TextStyle(rect, tuple(255 - level for level in background), background, 0)
+    left = int(filled_columns[0])
+    right = int(filled_columns[-1]) + 1
+    column_px = rect.width / columns
+    row_px = rect.height / CROP_ROWS
+    tight = rect.part(left * column_px, top * row_px, right * column_px, bottom * row_px)
+
     # Thin strokes are mostly blurred edge, so the colour is that of their strongest part.
-    full = float(np.percentile(apart[marked > 0], 75))
-    colour = _median(copy[(apart >= np.percentile(apart[marked > 0], 85)) & (marked > 0)])
-    cover = np.minimum(apart / np.float32(full), 1) * cv2.dilate(marked, np.ones((3, 3), np.uint8))
-    outline = np.hypot(np.diff(cover, axis=0)[:, 1:], np.diff(cover, axis=1)[1:]).sum()
-    along, across = frame.width / columns, frame.height / ROWS
-    left, right = int(filled[0]), int(filled[-1]) + 1
-    tight = frame.part(left * along, top * across, right * along, bottom * across)
-    return TextStyle(tight, colour, ground, float(2 * cover.sum() / max(outline, 1)) * across)
+    strongest = (distances >= np.percentile(distances[letters > 0], 85)) & (letters > 0)
+    colour = _median_colour(crop[strongest])
+    return TextStyle(tight, colour, background, _stroke_width(letters, distances) * row_px)
 
 
-def _split(copy: Pixels, ground: Colour) -> tuple[Colour, NDArray[np.uint8], NDArray[np.uint8]]:
-    apart = distances(copy, ground)
-    level, _ = cv2.threshold(apart[ROWS // 4 : -ROWS // 4], 0, 1, cv2.THRESH_OTSU)
-    marked = (apart > level).astype(np.uint8)
-    return _median(copy[::2, ::2][marked[::2, ::2] == 0]) or ground, marked, apart
+def _threshold(crop: Pixels, guess: Colour) -> tuple[Colour, Mask, NDArray[np.uint8]]:
+    """Separate letters from their background, given a guess at its colour.
+
+    Returns the background's colour, the letters, and each pixel's distance from the guess.
+    """
+    distances = colour_distances(crop, guess)
+    level, _ = cv2.threshold(distances[CROP_ROWS // 4 : -CROP_ROWS // 4], 0, 1, cv2.THRESH_OTSU)
+    letters = (distances > level).astype(np.uint8)
+    background = _median_colour(crop[::2, ::2][letters[::2, ::2] == 0]) or guess
+    return background, letters, distances
 
 
-def _is_ground(marked: NDArray[np.uint8]) -> bool:
-    """Heavy letters cover more than their ground does, but only the ground runs from end to end."""
-    band = marked[ROWS // 8 : -ROWS // 8]
-    if band.mean() < 0.3:
-        return False
-    marks, rest = (
-        cv2.connectedComponentsWithStats(part)[2][1:, cv2.CC_STAT_WIDTH].max(initial=0)
-        for part in (band, 1 - band)
-    )
-    return bool(marks > 1.15 * rest)
+def _is_inverted(letters: Mask) -> bool:
+    """Whether the mask holds the background instead.
+
+    Heavy letters cover more than their background does, but only it runs from end to end.
+    """
+    band = letters[CROP_ROWS // 8 : -CROP_ROWS // 8]
+    return bool(band.mean() >= 0.3 and _widest_shape(band) > 1.15 * _widest_shape(1 - band))
 
 
-def _own_rows(counts: NDArray[np.integer]) -> tuple[int, int]:
-    """From the middle out to the emptiest row each way, past which lies another line."""
-    top, bottom = round(0.35 * ROWS), round(0.65 * ROWS)
-    above, below = counts[:top][::-1], counts[bottom:]
-    top, bottom = top - int(above.argmin()), bottom + int(below.argmin())
+def _widest_shape(mask: Mask) -> int:
+    statistics = cv2.connectedComponentsWithStats(mask)[2]
+    return int(statistics[1:, cv2.CC_STAT_WIDTH].max(initial=0))
+
+
+def _rows_of_line(counts: NDArray[np.integer]) -> tuple[int, int]:
+    """Return the first row of the line and the one after its last, from each row's letter pixels.
+
+    It reaches from the middle out to the emptiest row each way, past which lies another line.
+    """
+    top = round(0.35 * CROP_ROWS)
+    bottom = round(0.65 * CROP_ROWS)
+    top -= int(counts[:top][::-1].argmin())
+    bottom += int(counts[bottom:].argmin())
     filled = np.flatnonzero(counts[top:bottom])
-    if filled.size and filled[-1] - filled[0] >= ROWS // 5:
+    if filled.size and filled[-1] - filled[0] >= CROP_ROWS // 5:
         return top + int(filled[0]), top + int(filled[-1]) + 1
     return top, bottom
 
 
-def _median(pixels: Pixels) -> Colour:
-    return (
-        tuple(np.median(pixels.reshape(-1, 3), axis=0).astype(int).tolist()) if pixels.size else ()
-    )
+def _stroke_width(letters: Mask, distances: NDArray[np.uint8]) -> float:
+    """Return twice the letters' area over the length of their outline, in the crop's pixels."""
+    solid = np.float32(np.percentile(distances[letters > 0], 75))
+    coverage = np.minimum(distances / solid, 1) * cv2.dilate(letters, np.ones((3, 3), np.uint8))
+    outline = np.hypot(np.diff(coverage, axis=0)[:, 1:], np.diff(coverage, axis=1)[1:]).sum()
+    return float(2 * coverage.sum() / max(outline, 1))
+
+
+def _median_colour(pixels: Pixels) -> Colour:
+    """Return the median of each channel, or () if there are no pixels."""
+    if not pixels.size:
+        return ()
+    return tuple(np.median(pixels.reshape(-1, 3), axis=0).astype(int).tolist())

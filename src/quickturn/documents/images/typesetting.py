@@ -1,13 +1,13 @@
-"""Finds fonts, and fits a text into a box."""
+"""Typesetting: finds fonts that have a text's glyphs, fits it into a box and draws it as a mask."""
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -17,99 +17,138 @@ from PIL import Image, ImageDraw, ImageFont, features
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.text.languages import base_code
-from quickturn.text.scripts import UNSPACED_SCRIPTS
+from quickturn.text.scripts import HAN_CHARACTER, UNSPACED_SCRIPTS
 
-# File names on Linux, Windows and macOS, regular and then bold.
-_GENERAL = (
+# Fonts
+
+
+class _CjkFonts(NamedTuple):
+    """The fonts of one language. The same character has different forms in each."""
+
+    noto_index: int  # of its face in Noto's collection
+    others: tuple[str, ...]
+    download: str
+
+
+# Each family is its file names, regular and then bold, on Linux, Windows or macOS.
+_GENERAL_FAMILIES = (
     "LiberationSans-Regular.ttf LiberationSans-Bold.ttf", "arial.ttf arialbd.ttf",
     "NotoSans-Regular.ttf NotoSans-Bold.ttf", "DejaVuSans.ttf DejaVuSans-Bold.ttf",
     "Nirmala.ttf NirmalaB.ttf", "LeelawUI.ttf LeelaUIb.ttf", "ArialUnicode.ttf",
 )  # fmt: skip
-_NOTO_CJK = "NotoSansCJK-Regular.ttc NotoSansCJK-Bold.ttc"
-# One character has different forms in each: the face in Noto's collection, others, and a download.
-_IDEOGRAPHIC = {
-    "zh-Hans": (2, ("msyh.ttc msyhbd.ttc", "HiraginoSansGB.ttc", "wqy-microhei.ttc"), "sc"),
-    "zh-Hant": (3, ("msjh.ttc msjhbd.ttc", "STHeitiLight.ttc STHeitiMedium.ttc"), "tc"),
-    "ja": (0, ("YuGothR.ttc YuGothB.ttc", "meiryo.ttc meiryob.ttc"), "jp"),
-    "ko": (1, ("malgun.ttf malgunbd.ttf", "AppleSDGothicNeo.ttc"), "kr"),
+_NOTO_CJK_FAMILY = "NotoSansCJK-Regular.ttc NotoSansCJK-Bold.ttc"
+_CJK_FONTS = {
+    "zh-Hans": _CjkFonts(
+        2, ("msyh.ttc msyhbd.ttc", "HiraginoSansGB.ttc", "wqy-microhei.ttc"), "noto-sans-sc"
+    ),
+    "zh-Hant": _CjkFonts(
+        3, ("msjh.ttc msjhbd.ttc", "STHeitiLight.ttc STHeitiMedium.ttc"), "noto-sans-tc"
+    ),
+    "ja": _CjkFonts(0, ("YuGothR.ttc YuGothB.ttc", "meiryo.ttc meiryob.ttc"), "noto-sans-jp"),
+    "ko": _CjkFonts(1, ("malgun.ttf malgunbd.ttf", "AppleSDGothicNeo.ttc"), "noto-sans-kr"),
 }
+# The fonts of the model catalog, and the characters for which each is downloaded
 _DOWNLOADS = {
     "noto-sans": r"[\p{Latin}\p{Greek}\p{Cyrillic}\p{Devanagari}\p{Sc}!-~]",
-    "noto-sans-jp": r"[\p{Hiragana}\p{Katakana}]", "noto-sans-kr": r"\p{Hangul}",
-    "noto-sans-sc": r"\p{Han}", "noto-sans-tc": r"\p{Han}", "noto-sans-arabic": r"\p{Arabic}",
-    "noto-sans-hebrew": r"\p{Hebrew}", "noto-sans-thai": r"\p{Thai}",
-}  # fmt: skip
-
+    "noto-sans-jp": r"[\p{Hiragana}\p{Katakana}]",
+    "noto-sans-kr": r"\p{Hangul}",
+    "noto-sans-sc": r"\p{Han}",
+    "noto-sans-tc": r"\p{Han}",
+    "noto-sans-arabic": r"\p{Arabic}",
+    "noto-sans-hebrew": r"\p{Hebrew}",
+    "noto-sans-thai": r"\p{Thai}",
+}
 # Some fonts' web subsets lack full-width punctuation, and ASCII's then stands in.
-NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+_FULL_WIDTH_TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
 
 @dataclass(frozen=True)
 class FontFace:
+    """One face of a font file."""
+
     path: Path
     index: int = 0  # in a collection
 
-    def at(self, size_px: float) -> ImageFont.FreeTypeFont:
-        return _open(self, size_px)
+    def load(self, size_px: float) -> ImageFont.FreeTypeFont:
+        """Return Pillow's font at that size."""
+        return _load_font(self, size_px)
 
-    def has(self, character: str) -> bool:
-        return _has(self, character)
+    def has_glyph(self, character: str) -> bool:
+        """Whether it can draw the character."""
+        return _has_glyph(self, character)
 
 
-def faces_for(
+def find_fonts(
     models: ModelRegistry, text: str, language: str, *, bold: bool = False
 ) -> list[FontFace]:
-    """The main one first. It blocks, and may download. A sign that no font has is left out."""
-    missing, faces = {c for c in text if c.isprintable() and not c.isspace()} or {"a"}, []
-    missing |= {c.translate(NARROW) for c in missing}
+    """Return fonts that together have a text's glyphs, the main one first.
 
-    def take(candidates: Iterator[FontFace]) -> None:
-        while missing and (face := next(candidates, None)):
-            if found := set(filter(face.has, missing)):
+    It tries the `font` setting, then the system's fonts, then Noto, so it may block to download.
+    A sign that no font has is left out, but a letter is an error.
+    """
+    missing = {letter for letter in text if letter.isprintable() and not letter.isspace()} or {"a"}
+    missing |= {letter.translate(_FULL_WIDTH_TO_ASCII) for letter in missing}
+    faces = []
+
+    def take_useful(candidates: Iterable[FontFace]) -> None:
+        for face in candidates:
+            if found := set(filter(face.has_glyph, missing)):
                 faces.append(face)
                 missing.difference_update(found)
+            if not missing:
+                return
 
     if own := models.settings.font:
-        if not _opens(FontFace(own)):
+        if not _can_load(FontFace(own)):
             raise InputError(f"Bad setting 'font': {own.name} is not a font file that can be read.")
-        take(iter([FontFace(own)]))
-    take(_installed(language, bold=bold, ideographs=bool(regex.search(r"\p{Han}", text))))
-    usual = f"noto-sans-{_ideographic(language)[2]}"
-    for name, script in sorted(_DOWNLOADS.items(), key=lambda item: item[0] != usual):
-        if regex.search(script, "".join(missing)):
-            files = models.store.path(name, "font").parent.glob(f"*-{700 if bold else 400}-*")
-            take(
-                map(FontFace, sorted(files, key=lambda file: ("latin" not in file.name, file.name)))
-            )
-    if letters := sorted(filter(str.isalpha, missing)):
+        take_useful([FontFace(own)])
+    if missing:
+        take_useful(_installed_faces(language, bold, prefer_cjk=bool(HAN_CHARACTER.search(text))))
+    preferred = _cjk_fonts(language).download
+    for name in sorted(_DOWNLOADS, key=lambda name: name != preferred):
+        if regex.search(_DOWNLOADS[name], "".join(missing)):
+            take_useful(_downloaded_faces(models, name, bold))
+    if letters := [letter for letter in missing if letter.isalpha()]:
         raise ModelError(
-            f"No font here has the letter U+{ord(letters[0]):04X}. "
+            f"No font here has the letter U+{ord(min(letters)):04X}. "
             "Install a font for the language, or name one in the `font` setting.",
             code="font_unavailable",
         )
     return faces
 
 
-def _ideographic(language: str) -> tuple[int, Sequence[str], str]:
-    return _IDEOGRAPHIC.get(language) or _IDEOGRAPHIC.get(
-        base_code(language), _IDEOGRAPHIC["zh-Hans"]
-    )
+def _cjk_fonts(language: str) -> _CjkFonts:
+    return _CJK_FONTS.get(language) or _CJK_FONTS.get(base_code(language), _CJK_FONTS["zh-Hans"])
 
 
-def _installed(language: str, *, bold: bool, ideographs: bool) -> Iterator[FontFace]:
-    files, (index, others, _) = system_fonts(), _ideographic(language)
-    general, eastern = [(n, 0) for n in _GENERAL], [(_NOTO_CJK, index), *((n, 0) for n in others)]
-    noto = (name for name in files if regex.fullmatch(r"notosans\w+-regular\.[ot]tf", name))
-    scripts = [(f"{name} {name.replace('regular', 'bold')}", 0) for name in noto]
-    for names, face_index in (eastern + general if ideographs else general + eastern) + scripts:
-        weights = [files[name] for name in names.lower().split() if name in files]
-        if weights and _opens(face := FontFace(weights[-1 if bold else 0], face_index)):
-            yield face
+def _installed_faces(language: str, bold: bool, *, prefer_cjk: bool) -> Iterator[FontFace]:
+    """Yield a face of each known family that the system has, the most suitable first."""
+    files = system_fonts()
+    cjk_fonts = _cjk_fonts(language)
+    cjk = [_NOTO_CJK_FAMILY, *cjk_fonts.others]
+    families = [*cjk, *_GENERAL_FAMILIES] if prefer_cjk else [*_GENERAL_FAMILIES, *cjk]
+    for name in files:
+        if regex.fullmatch(r"notosans\w+-regular\.[ot]tf", name):  # Noto for some other script
+            families.append(f"{name} {name.replace('regular', 'bold')}")
+    for family in families:
+        weights = [files[name] for name in family.lower().split() if name in files]
+        if weights:
+            index = cjk_fonts.noto_index if family == _NOTO_CJK_FAMILY else 0
+            face = FontFace(weights[-1] if bold else weights[0], index)
+            if _can_load(face):
+                yield face
+
+
+def _downloaded_faces(models: ModelRegistry, name: str, bold: bool) -> list[FontFace]:
+    """Return the subsets that a font of the catalog comes in, the Latin ones first."""
+    files = models.store.path(name, "font").parent.glob(f"*-{700 if bold else 400}-*")
+    ordered = sorted(files, key=lambda file: ("latin" not in file.name, file.name))
+    return [FontFace(file) for file in ordered]
 
 
 @cache
 def system_fonts() -> dict[str, Path]:
-    """By file name, in lower case and without spaces."""
+    """Return the system's font files by name, in lower case and without spaces."""
     if sys.platform == "win32":
         folders = [f"{os.environ.get('WINDIR', 'C:/Windows')}/Fonts"]
     elif sys.platform == "darwin":
@@ -120,53 +159,62 @@ def system_fonts() -> dict[str, Path]:
     return {file.name.lower().replace(" ", ""): file for file in files}
 
 
-def _opens(face: FontFace) -> bool:
-    with suppress(OSError):
-        return bool(face.at(16))
-    return False
+def _can_load(face: FontFace) -> bool:
+    try:
+        face.load(16)
+    except OSError:
+        return False
+    return True
 
 
 @lru_cache(maxsize=64)
-def _open(face: FontFace, size_px: float) -> ImageFont.FreeTypeFont:
+def _load_font(face: FontFace, size_px: float) -> ImageFont.FreeTypeFont:
     return ImageFont.FreeTypeFont(face.path, size_px, face.index)
 
 
 @lru_cache(maxsize=1 << 16)
-def _has(face: FontFace, character: str) -> bool:
-    """A font draws whatever it lacks as it draws a code point that is no character."""
-    return _glyph(face, character) != _glyph(face, "\U0010ffff")
+def _has_glyph(face: FontFace, character: str) -> bool:
+    # A font draws whatever it lacks as it draws a code point that is no character.
+    return _glyph_bitmap(face, character) != _glyph_bitmap(face, "\U0010ffff")
 
 
 @lru_cache(maxsize=256)
-def _glyph(face: FontFace, character: str) -> bytes:
-    return bytes(_plain(face).getmask(character))
+def _glyph_bitmap(face: FontFace, character: str) -> bytes:
+    return bytes(_load_unshaped(face).getmask(character))
 
 
 @lru_cache(maxsize=64)
-def _plain(face: FontFace) -> ImageFont.FreeTypeFont:
+def _load_unshaped(face: FontFace) -> ImageFont.FreeTypeFont:
     return ImageFont.FreeTypeFont(face.path, 12, face.index, layout_engine=ImageFont.Layout.BASIC)
 
 
+# Fitting and drawing. A length in ems is a multiple of the font's size.
+
 MEASURED_PX = 64  # widths are measured once at this size, and scaled
-SMALLEST_PX, SHRINK = 5, 0.95
-ASCENT = 0.78  # of the size, from the top of the ink to the baseline
+SMALLEST_PX = 5
+SHRINK_STEP = 0.95
+ASCENT_EMS = 0.78  # from the top of the letters to the baseline
 TIGHT_LEADING = 1.12
 
-_CLOSING, _OPENING = r"\p{Pe}\p{Pf}，。、；：！？,.!?:;%", r"\p{Ps}\p{Pi}"
-# What may not be broken: a word, or a character of a script without spaces, with its punctuation.
-_UNBROKEN = regex.compile(
+_OPENING = r"\p{Ps}\p{Pi}"
+_CLOSING = r"\p{Pe}\p{Pf}，。、；：！？,.!?:;%"
+# A word, or a character of a script without spaces, with its punctuation. Labels are narrow, so
+# unlike `text.lines` this also breaks after a slash or a hyphen.
+_UNBREAKABLE = regex.compile(
     rf"[{_OPENING}]*(?:(?=[{UNSPACED_SCRIPTS}])\X|[^\s{UNSPACED_SCRIPTS}][^\s{UNSPACED_SCRIPTS}/-]*"
     rf"[/-]*)[{_CLOSING}]* ?"
 )
 _RIGHT_TO_LEFT = regex.compile(r"[\p{Arabic}\p{Hebrew}]")
-_SHAPED = regex.compile(r"[\p{Arabic}\p{Hebrew}\u0900-\u0dff\p{Khmer}\p{Myanmar}]")
+_NEEDS_SHAPING = regex.compile(r"[\p{Arabic}\p{Hebrew}\u0900-\u0dff\p{Khmer}\p{Myanmar}]")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
+    """A text broken into lines, at the size at which it will be drawn."""
+
     lines: tuple[str, ...]
     size_px: float
-    leading: float  # from one baseline to the next, in sizes
+    leading: float  # from one baseline to the next, in ems
     width: float
 
     @property
@@ -175,73 +223,108 @@ class Layout:
 
 
 class Typesetter:
-    def __init__(self, text: str, faces: Sequence[FontFace]) -> None:
-        if _SHAPED.search(text) and not features.check_feature("raqm"):
-            message = (
-                "Drawing this script needs the FriBiDi library (libfribidi), which is missing."
-            )
-            raise ModelError(message, code="font_unavailable")
-        text = "".join(c if any(f.has(c) for f in faces) else c.translate(NARROW) for c in text)
-        self._faces = {c: next((face for face in faces if face.has(c)), None) for c in set(text)}
-        text = " ".join("".join(c for c in text if self._faces[c] or c.isspace()).split())
-        self._faces[" "] = faces[0] if faces else None
-        self.right_to_left = bool(_RIGHT_TO_LEFT.search(text))
-        self._words: list[str] = _UNBROKEN.findall(text)
-        self._widths: dict[str, float] = {}
+    """Lays out and draws one text, each character in the first of the fonts that has it."""
 
-    def fit(self, size_px: float, leading: float, width: float, height: float) -> Layout:
-        """Lines close up before letters shrink, and words break only where they would be tiny."""
-        words, whole_until_px = self._words, max(size_px * 0.4, SMALLEST_PX)
+    def __init__(self, text: str, faces: Sequence[FontFace]) -> None:
+        if _NEEDS_SHAPING.search(text) and not features.check_feature("raqm"):
+            raise ModelError(
+                "Drawing this script needs the FriBiDi library (libfribidi), which is missing.",
+                code="font_unavailable",
+            )
+        self._face_of: dict[str, FontFace | None] = {}
+        drawable = []
+        for character in text:
+            face = _first_with_glyph(faces, character)
+            if face is None:
+                character = character.translate(_FULL_WIDTH_TO_ASCII)
+                face = _first_with_glyph(faces, character)
+            self._face_of[character] = face
+            if face or character.isspace():
+                drawable.append(character)
+        self._face_of[" "] = faces[0] if faces else None
+        text = " ".join("".join(drawable).split())
+        self.right_to_left = bool(_RIGHT_TO_LEFT.search(text))
+        self._words: list[str] = _UNBREAKABLE.findall(text)
+        self._widths_ems: dict[str, float] = {}
+
+    def fit(self, size_px: float, leading: float, width: float, height: float) -> TextLayout:
+        """Return the largest layout that fits a box, starting from a size and a leading.
+
+        Lines close up before letters shrink, and words break only where they would be tiny.
+        """
+        words = self._words
+        break_words_from_px = max(size_px * 0.4, SMALLEST_PX)
         while True:
-            lines, widest = self._wrap(words, width / size_px)
-            for spacing in leading, (leading + TIGHT_LEADING) / 2, TIGHT_LEADING:
-                layout = Layout(lines, size_px, spacing, widest * size_px)
+            lines, widest_ems = self._wrap(words, width / size_px)
+            for spacing in (leading, (leading + TIGHT_LEADING) / 2, TIGHT_LEADING):
+                layout = TextLayout(lines, size_px, spacing, widest_ems * size_px)
                 if layout.height <= height and layout.width <= width:
                     return layout
             if size_px <= SMALLEST_PX:
                 return layout
-            size_px = max(size_px * SHRINK, SMALLEST_PX)
-            if size_px <= whole_until_px:
-                room = width / size_px
-                parts = ([w] if self._width(w) <= room else regex.findall(r"\X", w) for w in words)
-                words = [piece for pieces in parts for piece in pieces]
+            size_px = max(size_px * SHRINK_STEP, SMALLEST_PX)
+            if size_px <= break_words_from_px:
+                words = self._break_long_words(words, width / size_px)
 
-    def draw(self, layout: Layout, anchor: float, margin_px: int) -> NDArray[np.uint8]:
-        """`anchor` is 0 to align lines left, 0.5 to centre them and 1 to align them right."""
-        size = round(layout.width) + 2 * margin_px, round(layout.height) + 2 * margin_px
-        canvas = ImageDraw.Draw(mask := Image.new("L", size))
-        size_px = round(layout.size_px * 4) / 4
+    def draw(self, layout: TextLayout, alignment: float, margin_px: int) -> NDArray[np.uint8]:
+        """Draw a layout as a mask. `alignment` is 0 for left, 0.5 for centre and 1 for right."""
+        size = (round(layout.width) + 2 * margin_px, round(layout.height) + 2 * margin_px)
+        mask = Image.new("L", size)
+        canvas = ImageDraw.Draw(mask)
+        size_px = round(layout.size_px * 4) / 4  # so that fewer sizes are loaded
+        direction = "rtl" if self.right_to_left else None
         for index, line in enumerate(layout.lines):
-            runs = [(run, face.at(size_px)) for run, face in self._runs(line)]
-            lengths = [font.getlength(run) for run, font in runs]
-            x = margin_px + (layout.width - sum(lengths)) * anchor
-            y = margin_px + round(layout.size_px * (ASCENT + index * layout.leading))
-            direction, step = ("rtl", -1) if self.right_to_left else (None, 1)
-            for (run, font), length in list(zip(runs, lengths, strict=True))[::step]:
-                canvas.text((round(x), y), run, 255, font, "ls", direction=direction)
+            runs = []
+            for text, face in self._runs(line):
+                font = face.load(size_px)
+                runs.append((text, font, font.getlength(text)))
+            x = margin_px + (layout.width - sum(length for _, _, length in runs)) * alignment
+            baseline = margin_px + round(layout.size_px * (ASCENT_EMS + index * layout.leading))
+            if self.right_to_left:
+                runs.reverse()
+            for text, font, length in runs:
+                canvas.text((round(x), baseline), text, 255, font, "ls", direction=direction)
                 x += length
         return np.asarray(mask)
 
-    def _wrap(self, words: Sequence[str], room: float) -> tuple[tuple[str, ...], float]:
-        lines, used, widest = [""], 0.0, 0.0
+    def _wrap(self, words: Sequence[str], width_ems: float) -> tuple[tuple[str, ...], float]:
+        """Break words into lines. Also return the width of the widest."""
+        lines = [""]
+        used = 0.0
+        widest = 0.0
         for word in words:
-            bare = self._width(word.rstrip())
-            if lines[-1] and used + bare > room:
+            needed = self._width_ems(word.rstrip())
+            if lines[-1] and used + needed > width_ems:
                 lines.append("")
                 used = 0
             lines[-1] += word
-            widest = max(widest, used + bare)
-            used += bare + self._width(" ") * word.endswith(" ")
+            widest = max(widest, used + needed)
+            if word.endswith(" "):
+                needed += self._width_ems(" ")
+            used += needed
         return tuple(line.rstrip() for line in lines), widest
 
-    def _width(self, text: str) -> float:
-        """In sizes."""
-        if text not in self._widths:
-            lengths = (face.at(MEASURED_PX).getlength(run) for run, face in self._runs(text))
-            self._widths[text] = sum(lengths) / MEASURED_PX
-        return self._widths[text]
+    def _break_long_words(self, words: Sequence[str], width_ems: float) -> list[str]:
+        parts = []
+        for word in words:
+            if self._width_ems(word) <= width_ems:
+                parts.append(word)
+            else:
+                parts += regex.findall(r"\X", word)
+        return parts
+
+    def _width_ems(self, text: str) -> float:
+        if text not in self._widths_ems:
+            lengths = (face.load(MEASURED_PX).getlength(run) for run, face in self._runs(text))
+            self._widths_ems[text] = sum(lengths) / MEASURED_PX
+        return self._widths_ems[text]
 
     def _runs(self, text: str) -> Iterator[tuple[str, FontFace]]:
-        for face, characters in groupby(text, self._faces.get):
+        """Split a text into the stretches that have one font."""
+        for face, characters in groupby(text, self._face_of.get):
             if face:
                 yield "".join(characters), face
+
+
+def _first_with_glyph(faces: Sequence[FontFace], character: str) -> FontFace | None:
+    return next((face for face in faces if face.has_glyph(character)), None)

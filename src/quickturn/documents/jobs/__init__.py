@@ -1,1 +1,1 @@
-"""Files that are translated in the background, and outlast the process that took them."""
+"""Jobs: files that are stored, translated in the background, and resumed after a restart."""

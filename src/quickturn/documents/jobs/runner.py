@@ -1,4 +1,4 @@
-"""Runs the stored jobs."""
+"""Runs stored jobs: claims those that no living process holds, and deletes those that expire."""
 
 import asyncio
 import threading
@@ -9,233 +9,266 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
 from quickturn.documents.jobs.folders import INPUT, OUTPUT, JobFolder, JobFolders
-from quickturn.documents.jobs.table import JobTable, columns_of
+from quickturn.documents.jobs.table import JobTable, progress_columns
 from quickturn.documents.messages import FileProgress, Job, JobFailure, TranslatedFile
-from quickturn.documents.pipeline import Watcher
+from quickturn.documents.pipeline import PipelineHooks
 from quickturn.documents.service import DocumentService
-from quickturn.runtime.callers import current_owner
+from quickturn.runtime.context import set_owner
 from quickturn.runtime.errors import InputError, OutageError, StoreError
 from quickturn.runtime.pacing import abandon
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import Tasks, explained
 
-# was: One process's go at one job: it saves progress, notices a cancel, and keeps count of crashes.
-#
-# A process that dies cannot record why. So the job is charged strikes before each step, and they are
-# taken back after it. Those that remain were left by a crash, and any new progress clears them.
-
-
+AT_ONCE = 3  # jobs share the bulk lane, so more would be no faster
+CLAIM_INTERVAL_S = 1.0
+SWEEP_INTERVAL_S = 60.0
+SAVE_INTERVAL_S = 0.2
 # Dying while a parser has the file points at the file. At other times it is likelier a restart.
-RUNNING_STRIKES, HANDLING_STRIKES, MAX_STRIKES = 1, 5, 25
-SAVE_S = 0.2
+RUNNING_STRIKES = 1
+PARSING_STRIKES = 5
+MAX_STRIKES = 25
 
 
 class JobAttempt:
-    """The caller holds the folder's claim."""
+    """One process's run of a job that it has claimed. It saves progress and notices a cancel.
+
+    It also gives up a file that keeps crashing the process. A process that dies cannot record why,
+    so strikes are added to the job's row before each step and taken back after it. Those that
+    remain were left by a crash, and any new progress clears them.
+    """
 
     def __init__(
-        self, job: Job, folder: JobFolder, rows: JobTable, documents: DocumentService
+        self, job: Job, folder: JobFolder, table: JobTable, documents: DocumentService
     ) -> None:
-        self.job, self._folder, self._rows, self._documents = job, folder, rows, documents
-        self._found = rows.strikes(job.id)
-        self._charged = RUNNING_STRIKES
-        self._progress, self._preview = job.progress, folder.preview()
-        self._saved: dict[str, object] = {}
-        self._saving = threading.Lock()
+        self.job = job
+        self._folder = folder
+        self._table = table
+        self._documents = documents
+        self._strikes_at_start = table.strikes(job.id)
+        self._step_strikes = RUNNING_STRIKES  # what a crash right now would leave
+        self._progress = job.progress
+        self._saved_preview = folder.preview()
+        self._saved_columns: dict[str, object] = {}
+        self._save_lock = threading.Lock()
 
     @property
-    def strikes(self) -> int:
-        """Those that earlier crashes left."""
-        return 0 if self._folder.journal.added else self._found
+    def crash_strikes(self) -> int:
+        """The strikes that earlier crashes left, or 0 once the job has made progress."""
+        return 0 if self._folder.journal.added else self._strikes_at_start
 
     async def run(self) -> None:
+        """Run the job until it is done, fails or is cancelled, and record which."""
         try:
-            if translated := await self._while_wanted():
+            translated = await self._translate_unless_cancelled()
+            if translated:
                 await in_store_thread(self._finish, translated)
         except asyncio.CancelledError:  # the process is stopping in good order
-            self._charged = 0
-            await in_store_thread(self._save)
+            self._step_strikes = 0
+            await in_store_thread(self._save_progress)
             raise
         except Exception as unexplained:
             error = explained(unexplained)
             if isinstance(error, OutageError):  # the job goes on when the database is back
                 raise
             failure = JobFailure(error.code, str(error), isinstance(error, InputError))
-            await in_store_thread(self._rows.fail, self.job.id, failure)
+            await in_store_thread(self._table.fail, self.job.id, failure)
 
-    async def _while_wanted(self) -> TranslatedFile | None:
-        if self.strikes >= MAX_STRIKES:
-            message = (
-                f"The process died again and again on {self.job.order.name}, so it is given up."
+    async def _translate_unless_cancelled(self) -> TranslatedFile | None:
+        if self.crash_strikes >= MAX_STRIKES:
+            raise InputError(
+                f"The process died again and again on {self.job.request.name}, so it is given up.",
+                code="crashes_the_process",
             )
-            raise InputError(message, code="crashes_the_process")
-        if not await in_store_thread(self._save):
+        if not await in_store_thread(self._save_progress):
             return None
         work = asyncio.create_task(self._translate())
         try:
-            while not (await asyncio.wait([work], timeout=SAVE_S))[0]:
-                if not await in_store_thread(self._save):
+            while True:
+                done, _ = await asyncio.wait([work], timeout=SAVE_INTERVAL_S)
+                if done:
+                    return work.result()
+                if not await in_store_thread(self._save_progress):
                     return None
-            return work.result()
         finally:
             abandon([work])
 
     async def _translate(self) -> TranslatedFile:
-        if (data := await in_store_thread(self._folder.read, INPUT)) is None:
+        data = await in_store_thread(self._folder.read, INPUT)
+        if data is None:
             raise StoreError("Cannot read the job's file: it is gone.")
-        watcher = Watcher(self._note, self._handling)
-        return await self._documents.run(data, self.job.order, self._folder.journal, watcher)
+        hooks = PipelineHooks(self._on_progress, self._around_parsing)
+        return await self._documents.run(data, self.job.request, self._folder.journal, hooks)
 
-    def _note(self, progress: FileProgress) -> None:
-        """A resumed job reads its file again, which must not look like going backwards."""
+    def _on_progress(self, progress: FileProgress) -> None:
+        # A resumed job reads its file again, which must not look like going backwards.
         self._progress = replace(progress, fraction=max(progress.fraction, self._progress.fraction))
 
     @asynccontextmanager
-    async def _handling(self) -> AsyncIterator[None]:
-        self._charged = HANDLING_STRIKES
-        await in_store_thread(self._save)
+    async def _around_parsing(self) -> AsyncIterator[None]:
+        self._step_strikes = PARSING_STRIKES
+        await in_store_thread(self._save_progress)
         yield
-        self._charged = RUNNING_STRIKES
-        await in_store_thread(self._save)
+        self._step_strikes = RUNNING_STRIKES
+        await in_store_thread(self._save_progress)
 
-    def _save(self) -> bool:
-        """Whether the job is still wanted."""
-        with self._saving:
+    def _save_progress(self) -> bool:
+        """Save the progress and the strikes if they changed. Return whether the job is active."""
+        with self._save_lock:
             self._folder.check_claim()
             progress = self._progress
-            columns = columns_of(progress) | {"strikes": self.strikes + self._charged}
+            columns = progress_columns(progress)
+            columns["strikes"] = self.crash_strikes + self._step_strikes
             if progress.preview:
                 columns["source"] = progress.preview.source
-                if progress.preview != self._preview:
-                    self._folder.keep_preview(progress.preview)
-                    self._preview = progress.preview
-            if columns == self._saved:
-                return bool((job := self._rows.get(self.job.id)) and job.is_active)
-            self._saved = columns
-            return self._rows.update(self.job.id, status="running", **columns)
+                if progress.preview != self._saved_preview:
+                    self._folder.save_preview(progress.preview)
+                    self._saved_preview = progress.preview
+            if columns == self._saved_columns:
+                job = self._table.get(self.job.id)
+                return job is not None and job.is_active
+            self._saved_columns = columns
+            return self._table.update(self.job.id, status="running", **columns)
 
     def _finish(self, translated: TranslatedFile) -> None:
         self._folder.save(OUTPUT, translated.data)
-        columns = columns_of(FileProgress("finished", 1.0, translated.characters))
-        if self._rows.update(self.job.id, status="done", source=translated.source, **columns):
+        columns = progress_columns(FileProgress("finished", 1.0, translated.characters))
+        if self._table.update(self.job.id, status="done", source=translated.source, **columns):
             self._folder.discard(INPUT)
 
 
-AT_ONCE = 3  # they share the bulk lane, so more would be no faster
-LOOK_S, SWEEP_S = 1.0, 60.0
-
-
 class JobRunner:
-    def __init__(self, folders: JobFolders, rows: JobTable, documents: DocumentService) -> None:
-        self._folders, self._rows, self._documents = folders, rows, documents
+    """Claims and runs jobs in this process, a few at a time, until its event loop closes."""
+
+    def __init__(self, folders: JobFolders, table: JobTable, documents: DocumentService) -> None:
+        self._folders = folders
+        self._table = table
+        self._documents = documents
         self._attempts: dict[str, JobAttempt] = {}
-        # A job is left to processes with its translator, unless its owner asks for it here.
-        self.adopted: set[str] = set()
-        self._tasks = Tasks(lambda _: None)  # the store failed, and the next look tries again
-        self._changed = asyncio.Event()
-        self._swept_s = -SWEEP_S
-        self._claims: dict[str, ExitStack] = {}
-        self._claiming = threading.Lock()
+        self._adopted: set[str] = set()
+        # A task fails only if the store does, and the job is then claimed again.
+        self._tasks = Tasks(lambda _: None)
+        self._wakeup = asyncio.Event()
+        self._last_sweep_s = -SWEEP_INTERVAL_S
+        self._claims: dict[str, ExitStack] = {}  # closing one releases it
+        self._claim_lock = threading.Lock()
         self._is_closed = False
-        self._watchers = set[tuple[str, asyncio.AbstractEventLoop, asyncio.Event]]()
+        self._watchers: set[tuple[str, asyncio.AbstractEventLoop, asyncio.Event]] = set()
 
     async def start(self) -> None:
-        """It runs until its loop closes."""
-        self._tasks.start(self._keep_looking())
+        """Start to look for jobs, on the running loop."""
+        self._tasks.start(self._keep_claiming())
 
     async def wake(self) -> None:
-        self._changed.set()
+        """Look for jobs now."""
+        self._wakeup.set()
+
+    def adopt(self, id: str) -> None:
+        """Let this process run a job that would be left to those with the job's own translator."""
+        self._adopted.add(id)
 
     def close(self) -> None:
         """Release every job that is still claimed, after the loop has closed.
 
         Claims are made on a thread, which can finish one after its task has been cancelled.
         """
-        with self._claiming:
+        with self._claim_lock:
             self._is_closed = True
             for id in list(self._claims):
                 self._release(id)
 
     @contextmanager
-    def ending(self, id: str) -> Iterator[asyncio.Event]:
-        """An event of the caller's loop, set when this process stops working on the job."""
-        self._watchers.add(watcher := (id, asyncio.get_running_loop(), ended := asyncio.Event()))
+    def end_event(self, id: str) -> Iterator[asyncio.Event]:
+        """Give an event of the caller's loop, which is set when this process stops a job's run."""
+        ended = asyncio.Event()
+        watcher = (id, asyncio.get_running_loop(), ended)
+        self._watchers.add(watcher)
         try:
             yield ended
         finally:
             self._watchers.discard(watcher)
 
-    async def _keep_looking(self) -> None:
+    async def _keep_claiming(self) -> None:
         while True:
-            self._changed.clear()
+            self._wakeup.clear()
             try:
-                await in_store_thread(self._sweep)
+                await in_store_thread(self._delete_expired)
                 while attempt := await in_store_thread(self._claim, dict(self._attempts)):
                     self._attempts[attempt.job.id] = attempt
-                    self._tasks.start(self._attempt(attempt))
+                    self._tasks.start(self._run(attempt))
             except Exception as error:
                 explained(error)  # which logs one that we did not expect
             with suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_S):
-                    await self._changed.wait()
+                async with asyncio.timeout(CLAIM_INTERVAL_S):
+                    await self._wakeup.wait()
 
     def _claim(self, running: dict[str, JobAttempt]) -> JobAttempt | None:
-        with self._claiming:
+        with self._claim_lock:
             return None if self._is_closed else self._claim_next(running)
+
+    def _claim_next(self, running: dict[str, JobAttempt]) -> JobAttempt | None:
+        """Claim the oldest job of the owner with the fewest running, if another may start.
+
+        A job that may have caused a crash runs alone, so that it takes no other down with it.
+        """
+        if len(running) >= AT_ONCE:
+            return None
+        if any(attempt.crash_strikes >= PARSING_STRIKES for attempt in running.values()):
+            return None
+        running_by_owner = Counter(attempt.job.owner for attempt in running.values())
+        translator = self._documents.settings.translator or ""
+        for row in sorted(self._table.active(), key=lambda row: running_by_owner[row.owner]):
+            may_run_here = row.translator == translator or row.id in self._adopted
+            if row.id in running or not may_run_here:
+                continue
+            folder = self._folders[row.id]
+            if not folder.claim():
+                continue
+            with ExitStack() as claim:
+                claim.callback(folder.release)
+                if running and row.strikes >= PARSING_STRIKES:
+                    return None
+                job = self._table.get(row.id)  # it may have ended before the claim
+                if job and job.is_active:
+                    attempt = JobAttempt(job, folder, self._table, self._documents)
+                    self._claims[row.id] = claim.pop_all()
+                    return attempt
+            self._remove_files_if_unwanted(row.id)
+        return None
 
     def _release(self, id: str) -> None:
         if claim := self._claims.pop(id, None):
             claim.close()
 
-    def _claim_next(self, running: dict[str, JobAttempt]) -> JobAttempt | None:
-        """A job that was there at a crash runs alone, so that it takes no other down with it."""
-        if len(running) >= AT_ONCE or any(a.strikes >= HANDLING_STRIKES for a in running.values()):
-            return None
-        busy = Counter(attempt.job.order.options.owner for attempt in running.values())
-        translator = self._documents.settings.translator or ""
-        for row in sorted(self._rows.active(), key=lambda row: busy[row.owner]):
-            if row.id in running or not (row.translator == translator or row.id in self.adopted):
-                continue
-            if not (folder := self._folders[row.id]).claim():
-                continue
-            with ExitStack() as claim:
-                claim.callback(folder.release)
-                if running and row.strikes >= HANDLING_STRIKES:
-                    return None
-                if (job := self._rows.get(row.id)) and job.is_active:
-                    attempt = JobAttempt(job, folder, self._rows, self._documents)
-                    self._claims[row.id] = claim.pop_all()
-                    return attempt
-            self._tidy(row.id)
-        return None
-
-    async def _attempt(self, attempt: JobAttempt) -> None:
+    async def _run(self, attempt: JobAttempt) -> None:
         id = attempt.job.id
-        current_owner.set(attempt.job.order.options.owner)
+        set_owner(attempt.job.owner)
         try:
             await attempt.run()
         finally:
             del self._attempts[id]
-            for watched, loop, ended in self._watchers.copy():
-                if watched == id:
-                    with suppress(RuntimeError):  # the watcher's loop has closed
-                        loop.call_soon_threadsafe(ended.set)
+            self._notify_watchers(id)
             await in_store_thread(self._release, id)
-        self.adopted.discard(id)
-        self._changed.set()
-        await in_store_thread(self._tidy, id)
+        self._adopted.discard(id)
+        self._wakeup.set()
+        await in_store_thread(self._remove_files_if_unwanted, id)
 
-    def _tidy(self, id: str) -> None:
-        job = self._rows.get(id)
+    def _notify_watchers(self, id: str) -> None:
+        for watched_id, loop, ended in self._watchers.copy():
+            if watched_id == id:
+                with suppress(RuntimeError):  # the watcher's loop has closed
+                    loop.call_soon_threadsafe(ended.set)
+
+    def _remove_files_if_unwanted(self, id: str) -> None:
+        job = self._table.get(id)
         if not job or job.status in ("failed", "cancelled"):
             self._folders[id].remove()
 
-    def _sweep(self) -> None:
-        for id in self._rows.expired():
+    def _delete_expired(self) -> None:
+        """Delete the jobs that have expired, and now and then any files that were left behind."""
+        for id in self._table.expired_ids():
             self._folders[id].remove()
-            self._rows.delete(id)
-        if time.monotonic() - self._swept_s < SWEEP_S:
-            return
-        self._swept_s = time.monotonic()
-        self._documents.expire()
-        self._folders.sweep(self._rows.with_files())
+            self._table.delete(id)
+        if time.monotonic() - self._last_sweep_s >= SWEEP_INTERVAL_S:
+            self._last_sweep_s = time.monotonic()
+            self._documents.expire()
+            self._folders.sweep(self._table.ids_with_files())

@@ -1,4 +1,4 @@
-"""The table of jobs, which several processes may share. Every method blocks."""
+"""The database table of jobs, which several processes may share."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -8,118 +8,136 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, func, select
 
-from quickturn.documents.messages import ACTIVE, FileProgress, FileRequest, Job, JobFailure
+from quickturn.documents.messages import ACTIVE_STATUSES, FileProgress, FileRequest, Job, JobFailure
 from quickturn.runtime.errors import LimitError
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store.database import Database
 from quickturn.runtime.store.schema import jobs
 
-_ORDER = TypeAdapter(FileRequest)
-_IS_ACTIVE = jobs.c.status.in_(ACTIVE)
+_REQUEST = TypeAdapter(FileRequest)
+_IS_ACTIVE = jobs.c.status.in_(ACTIVE_STATUSES)
+_HAS_FILES = jobs.c.status.in_([*ACTIVE_STATUSES, "done"])
 
 
 def now() -> datetime:
+    """Return the time as the database stores it: in UTC, without a zone."""
     return datetime.now(UTC).replace(tzinfo=None)
 
 
 class JobTable:
+    """Reads and writes the rows of jobs. Every method blocks."""
+
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._database, self._settings = database, settings
+        self._database = database
+        self._settings = settings
 
-    def check_room(self, owner: str, size: int) -> None:
+    def check_quota(self, owner: str, size: int) -> None:
+        """Raise if one more job of `size` bytes would pass the owner's limits."""
         with self._database.reading() as connection:
-            self._check_room(connection, owner, size)
+            self._check_quota(connection, owner, size)
 
-    def add(self, id: str, key: str, order: FileRequest, size: int) -> None:
+    def add(self, id: str, key: str, request: FileRequest, size: int) -> None:
+        """Queue a job, unless it would pass its owner's limits."""
+        owner = request.options.owner
         row = {
             "id": id,
             "key": key,
-            "owner": order.options.owner,
+            "owner": owner,
             "translator": self._settings.translator or "",
-            "request": _ORDER.dump_python(order, mode="json"),
+            "request": _REQUEST.dump_python(request, mode="json"),
             "size": size,
             "status": "queued",
-            "source": order.options.source,
+            "source": request.options.source,
             "strikes": 0,
             "created": now(),
-            "expires": self._expiry(),
+            "expires": self._new_expiry(),
+            **progress_columns(FileProgress()),
         }
-        with self._database.writing(f"jobs of {order.options.owner}") as connection:
-            self._check_room(connection, order.options.owner, size)
-            connection.execute(jobs.insert().values(row | columns_of(FileProgress())))
+        with self._database.writing(f"jobs of {owner}") as connection:
+            self._check_quota(connection, owner, size)
+            connection.execute(jobs.insert().values(row))
 
     def get(self, id: str) -> Job | None:
-        found = self._database.fetch(select(jobs).where(jobs.c.id == id, jobs.c.expires > now()))
-        return _job(found[0]) if found else None
+        """Return a job without its preview, or None if there is none or it has expired."""
+        rows = self._database.fetch(select(jobs).where(jobs.c.id == id, jobs.c.expires > now()))
+        return _to_job(rows[0]) if rows else None
 
-    def page(self, owner: str, limit: int, offset: int) -> list[Job]:
-        mine = select(jobs).where(jobs.c.owner == owner, jobs.c.expires > now())
-        newest = mine.order_by(jobs.c.created.desc(), jobs.c.id).limit(limit).offset(offset)
-        return list(map(_job, self._database.fetch(newest)))
+    def latest(self, owner: str, limit: int, offset: int) -> list[Job]:
+        """Return a page of an owner's jobs, the newest first."""
+        owned = select(jobs).where(jobs.c.owner == owner, jobs.c.expires > now())
+        page = owned.order_by(jobs.c.created.desc(), jobs.c.id).limit(limit).offset(offset)
+        return [_to_job(row) for row in self._database.fetch(page)]
 
     def active(self) -> Sequence[Any]:
-        """The oldest first."""
-        wanted = select(jobs.c.id, jobs.c.owner, jobs.c.translator, jobs.c.strikes)
-        return self._database.fetch(wanted.where(_IS_ACTIVE).order_by(jobs.c.created))
+        """Return the id, owner, translator and strikes of each active job, the oldest first."""
+        columns = select(jobs.c.id, jobs.c.owner, jobs.c.translator, jobs.c.strikes)
+        return self._database.fetch(columns.where(_IS_ACTIVE).order_by(jobs.c.created))
 
     def strikes(self, id: str) -> int:
-        return sum(
-            n for (n,) in self._database.fetch(select(jobs.c.strikes).where(jobs.c.id == id))
-        )
+        """Return a job's count towards being given up for crashing: see `JobAttempt`."""
+        rows = self._database.fetch(select(jobs.c.strikes).where(jobs.c.id == id))
+        return int(rows[0].strikes) if rows else 0
 
     def update(self, id: str, **columns: object) -> bool:
-        """Renews the expiry too. False if the job has ended, as nothing changes it then."""
+        """Change an active job and renew its expiry. Return False if it has already ended."""
         change = jobs.update().where(jobs.c.id == id, _IS_ACTIVE, jobs.c.expires > now())
         with self._database.writing(id) as connection:
-            return bool(
-                connection.execute(change.values(expires=self._expiry(), **columns)).rowcount
-            )
+            result = connection.execute(change.values(expires=self._new_expiry(), **columns))
+            return bool(result.rowcount)
 
     def fail(self, id: str, failure: JobFailure) -> None:
+        """End an active job with an error."""
         self.update(id, status="failed", error=asdict(failure), seconds_remaining=None)
 
     def delete(self, id: str) -> None:
+        """Delete a job's row, but not its files."""
         with self._database.writing(id) as connection:
             connection.execute(jobs.delete().where(jobs.c.id == id))
 
-    def expired(self) -> list[str]:
-        return [
-            id for (id,) in self._database.fetch(select(jobs.c.id).where(jobs.c.expires <= now()))
-        ]
+    def expired_ids(self) -> list[str]:
+        """List the jobs that are due to be deleted."""
+        rows = self._database.fetch(select(jobs.c.id).where(jobs.c.expires <= now()))
+        return [row.id for row in rows]
 
-    def with_files(self) -> set[str]:
-        holding = select(jobs.c.id).where(jobs.c.status.in_([*ACTIVE, "done"]))
-        return {id for (id,) in self._database.fetch(holding)}
+    def ids_with_files(self) -> set[str]:
+        """Return the jobs that still need their files: those that are active or done."""
+        return {row.id for row in self._database.fetch(select(jobs.c.id).where(_HAS_FILES))}
 
-    def _expiry(self) -> datetime:
+    def _new_expiry(self) -> datetime:
         return now() + timedelta(hours=self._settings.job_expiry_hours)
 
-    def _check_room(self, connection: Connection, owner: str, size: int) -> None:
+    def _check_quota(self, connection: Connection, owner: str, size: int) -> None:
         totals = select(func.count().filter(_IS_ACTIVE), func.coalesce(func.sum(jobs.c.size), 0))
-        held = jobs.c.owner == owner, jobs.c.status.in_([*ACTIVE, "done"]), jobs.c.expires > now()
-        active, stored = connection.execute(totals.where(*held)).one()
+        owned = totals.where(jobs.c.owner == owner, _HAS_FILES, jobs.c.expires > now())
+        active, stored_bytes = connection.execute(owned).one()
         if active >= self._settings.job_queue:
             message = f"{active} jobs are waiting or running, which is the limit. Retry later."
             raise LimitError(message, code="too_many_requests")
-        if stored + size > (most_mb := self._settings.job_storage_mb) * 10**6:
-            message = f"The stored jobs would pass the limit of {most_mb:g} MB. Delete some."
+        limit_mb = self._settings.job_storage_mb
+        if stored_bytes + size > limit_mb * 10**6:
+            message = f"The stored jobs would pass the limit of {limit_mb:g} MB. Delete some."
             raise LimitError(message, code="too_many_requests")
 
 
-def columns_of(progress: FileProgress) -> dict[str, object]:
-    names = "stage", "fraction", "characters", "seconds_remaining"
-    return {name: getattr(progress, name) for name in names}
+def progress_columns(progress: FileProgress) -> dict[str, object]:
+    """Return the columns that store progress. The preview holds text, so it is kept in a file."""
+    return {
+        "stage": progress.stage,
+        "fraction": progress.fraction,
+        "characters": progress.characters,
+        "seconds_remaining": progress.seconds_remaining,
+    }
 
 
-def _job(row: Any) -> Job:
+def _to_job(row: Any) -> Job:
     return Job(
-        row.id,
-        row.key,
-        row.status,
-        _ORDER.validate_python(row.request),
-        row.source,
-        FileProgress(row.stage, row.fraction, row.characters, row.seconds_remaining),
-        JobFailure(**row.error) if row.error else None,
-        row.created.replace(tzinfo=UTC),
-        row.expires.replace(tzinfo=UTC),
+        id=row.id,
+        key=row.key,
+        status=row.status,
+        request=_REQUEST.validate_python(row.request),
+        source=row.source,
+        progress=FileProgress(row.stage, row.fraction, row.characters, row.seconds_remaining),
+        error=JobFailure(**row.error) if row.error else None,
+        created=row.created.replace(tzinfo=UTC),
+        expires=row.expires.replace(tzinfo=UTC),
     )

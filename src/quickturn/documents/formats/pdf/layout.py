@@ -1,255 +1,384 @@
-"""Finds the lines, paragraphs and figures of a page."""
+"""The layout of one page: its words are joined into lines, and the lines into paragraphs.
+
+Pictures, charts and equations are found too, and are carried over as images. A length in ems is a
+multiple of the font's size.
+"""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby, pairwise
 from statistics import median, median_high
 
+import regex
+
 from quickturn.documents.formats.inline import Inline, Wrapper
-from quickturn.documents.formats.pdf.elements import Fragment, Look, Paragraph, Rect, Word, around
-from quickturn.documents.formats.pdf.page import Shape
+from quickturn.documents.formats.pdf.elements import (
+    FontStyle,
+    PageContent,
+    PdfFigure,
+    PdfParagraph,
+    PdfShape,
+    PdfWord,
+    Rect,
+    bounding_rect,
+)
 from quickturn.text.lines import BULLET, is_finished, is_unspaced, line_joiner
+from quickturn.text.scripts import CJK
 
-# In ems. Justified text stretches its spaces, but a gap with no space in it is a new cell.
-CELL_GAP, CELL_GAP_WITH_SPACE = 1.2, 2.5
-CELL_GAP_IN_COLUMN, COLUMN_REACH = 0.7, 6  # where a row this near has a cell's edge at that place
-PROSE_EMS = 18  # in a narrower column, a line that reaches the edge may be an item of a list
+# Justified text stretches its spaces, but a gap with no space in it starts a new cell.
+CELL_GAP_EMS = 1.2
+CELL_GAP_WITH_SPACE_EMS = 2.5
+# A narrower gap is enough where a nearby row has a cell's edge at the same place.
+ALIGNED_CELL_GAP_EMS = 0.7
+NEARBY_ROW_EMS = 6
+PROSE_WIDTH_EMS = 18  # in a narrower column, a line that reaches the edge may be an item of a list
+SUPERSCRIPT_BELOW = 0.87  # of the prose's size; a browser sets a footnote's number at 0.83
+SMALLEST_FIGURE_PT = 24  # an icon or a bullet is smaller
+BACKGROUND_FROM = 0.1  # with more of it under text, a picture is that text's background
+MAX_CLUSTERS = 200
 
-_NUMBERING = re.compile(r"\d{1,2}(?:\.\d{1,2})+")
-_FIGURE = re.compile(r"[-$€£¥]?[\d.,]+%?")
-_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-_LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-_SMALL = 0.87  # of the prose's size; a browser sets a footnote's number at 0.83
+_SECTION_NUMBER = re.compile(r"\d{1,2}(?:\.\d{1,2})+")
+_AMOUNT = re.compile(r"[-$€£¥]?[\d.,]+%?")
+_FOUR_LETTERS = re.compile(r"[^\W\d_]{4}")
+_CJK_WORD = regex.compile(rf"[{CJK}]{{2}}")
+_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
-def find_fragments(words: Sequence[Word], rules: Sequence[Rect]) -> list[Fragment]:
-    """`rules` are the upright lines of tables."""
-    lines: list[list[Word]] = []
-    types_spaces = sum(word.typed_space for word in words) > len(words) / 5
+@dataclass(slots=True)
+class _PdfLine:
+    """The part of a line of text that lies in one column or cell."""
+
+    words: list[PdfWord]
+    rect: Rect
+    size_pt: float
+
+    @property
+    def text(self) -> str:
+        return _join_words(self.words)
+
+    @property
+    def is_fixed_pitch(self) -> bool:
+        return all(word.style.fixed_pitch for word in self.words)
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether it has a real word. In a figure, the rest is ticks and symbols."""
+        texts = (word.text for word in self.words if not word.style.maths)
+        return any(_FOUR_LETTERS.search(text) or _CJK_WORD.search(text) for text in texts)
+
+
+def analyse_page(
+    number: int, page: Rect, words: Sequence[PdfWord], shapes: Sequence[PdfShape]
+) -> PageContent:
+    """Group the words and shapes of a page into paragraphs and figures."""
+    vertical_rules = [shape.rect for shape in shapes if shape.rect.width < 3 < shape.rect.height]
+    lines = _find_lines(words, vertical_rules)
+    figures = [PdfFigure(number, rect) for rect in _find_figures(shapes, lines, page)]
+    text_lines = [
+        line
+        for line in lines
+        if not any(figure.holds(line.rect) for figure in figures) or line.is_prose
+    ]
+    return PageContent(page, list(_find_paragraphs(text_lines)), figures)
+
+
+def _join_words(words: Iterable[PdfWord]) -> str:
+    return "".join(f" {word.text}" if word.after_space else word.text for word in words).lstrip()
+
+
+# Lines
+
+
+def _find_lines(words: Sequence[PdfWord], vertical_rules: Sequence[Rect]) -> list[_PdfLine]:
+    lines: list[list[PdfWord]] = []
+    has_typed_spaces = sum(word.after_typed_space for word in words) > len(words) / 5
     for word in words:
-        if lines and _continues(lines[-1], word, rules, types_spaces):
+        if lines and _continues_line(lines[-1], word, vertical_rules, has_typed_spaces):
             # PDFium takes a step up or down, as to a footnote's number, for a new line.
-            touches = lines[-1][-1].rect.across(word.rect) > -0.08 * word.size_pt
-            word.spaced = word.typed_space or (word.spaced and not touches)
+            touches = lines[-1][-1].rect.x_overlap(word.rect) > -0.08 * word.size_pt
+            word.after_space = word.after_typed_space or (word.after_space and not touches)
             lines[-1].append(word)
         else:
             lines.append([word])
-    return [Fragment(cell, around(w.rect for w in cell), _size(cell)) for cell in _cells(lines)]
+    return [
+        _PdfLine(line, bounding_rect(word.rect for word in line), _prose_size(line))
+        for line in _split_at_column_edges(lines)
+    ]
 
 
-def _cells(lines: Sequence[list[Word]]) -> Iterator[list[Word]]:
-    """The widest cell of a column stands close to the next, but in line with other rows."""
+def _continues_line(
+    line: Sequence[PdfWord], word: PdfWord, vertical_rules: Sequence[Rect], has_typed_spaces: bool
+) -> bool:
+    """Whether a word is in the same line and cell. One after a bullet is also given its space."""
+    last = line[-1]
+    if last.rect.y_overlap(word.rect) < 0.4 * min(last.rect.height, word.rect.height):
+        return False
+    gap_ems = -last.rect.x_overlap(word.rect) / max(last.size_pt, word.size_pt)
+    if gap_ems > 0.4 and _has_rule_between(last, word, vertical_rules):
+        return False
+    if len(line) == 1:
+        if gap_ems < 4 and (BULLET.fullmatch(last.text) or _SECTION_NUMBER.match(last.text)):
+            word.after_space = word.after_space or gap_ems > 0.2
+            return True
+        # A number at the right of its cell stands as close to the next cell as a word would.
+        is_amount = _AMOUNT.fullmatch(last.text) and last.size_pt == word.size_pt
+        lacks_its_space = has_typed_spaces and word.after_space and not word.after_typed_space
+        if is_amount and lacks_its_space and not word.style.bold:
+            return is_unspaced(word.text[0]) and gap_ems < CELL_GAP_EMS
+    if word.after_typed_space or last.style.fixed_pitch:
+        return gap_ems < CELL_GAP_WITH_SPACE_EMS
+    return gap_ems < CELL_GAP_EMS
 
-    def edges(last: Word, word: Word) -> tuple[int, int]:
+
+def _has_rule_between(last: PdfWord, word: PdfWord, rules: Sequence[Rect]) -> bool:
+    gap = Rect(last.rect.right - 1, word.rect.top, word.rect.left + 1, word.rect.bottom)
+    return any(rule.x_overlap(gap) >= 0 and rule.y_overlap(gap) >= 2 for rule in rules)
+
+
+def _split_at_column_edges(lines: Sequence[list[PdfWord]]) -> Iterator[list[PdfWord]]:
+    """Split lines at a narrow gap that lines up with a gap between cells in a nearby row.
+
+    The widest cell of a table's column stands close to the next one.
+    """
+
+    def edges(last: PdfWord, word: PdfWord) -> tuple[int, int]:
+        """Return keys for the two sides of a gap. The left side's is negative."""
         return -round(last.rect.right), round(word.rect.left)
 
-    tops = defaultdict[int, list[float]](list)
-    for (*_, last), (word, *_) in pairwise(lines):
-        for edge in edges(last, word) if last.rect.down(word.rect) > word.size_pt / 2 else ():
-            tops[edge].append(word.rect.top)
+    row_tops = defaultdict[int, list[float]](list)  # of the rows that have each edge
+    for line, following in pairwise(lines):
+        last = line[-1]
+        word = following[0]
+        if last.rect.y_overlap(word.rect) > word.size_pt / 2:
+            for edge in edges(last, word):
+                row_tops[edge].append(word.rect.top)
+
+    def starts_cell(last: PdfWord, word: PdfWord) -> bool:
+        if not word.rect.left - last.rect.right > ALIGNED_CELL_GAP_EMS * word.size_pt:
+            return False
+        if word.after_typed_space or last.style.fixed_pitch or BULLET.fullmatch(last.text):
+            return False
+        tops = (top for edge in edges(last, word) for top in row_tops[edge])
+        return any(abs(top - word.rect.top) < NEARBY_ROW_EMS * word.size_pt for top in tops)
+
     for line in lines:
         start = 0
-        for index, (last, word) in enumerate(pairwise(line), 1):
-            em, rows = word.size_pt, (top for edge in edges(last, word) for top in tops[edge])
-            is_wide = word.rect.left - last.rect.right > CELL_GAP_IN_COLUMN * em
-            is_text = word.typed_space or last.look.fixed_pitch or BULLET.fullmatch(last.text)
-            if (
-                is_wide
-                and not is_text
-                and any(abs(y - word.rect.top) < COLUMN_REACH * em for y in rows)
-            ):
+        for index in range(1, len(line)):
+            if starts_cell(line[index - 1], line[index]):
                 yield line[start:index]
                 start = index
         yield line[start:]
 
 
-def _size(words: Sequence[Word]) -> float:
-    """That of its prose: code and raised numbers are set smaller."""
-    prose = [word for word in words if not word.look.fixed_pitch] or words
+def _prose_size(words: Sequence[PdfWord]) -> float:
+    """Return the font size of a line's prose. Code and raised numbers are set smaller."""
+    prose = [word for word in words if not word.style.fixed_pitch] or words
     return median_high(word.size_pt for word in prose for _ in word.text)
 
 
-def _continues(line: Sequence[Word], word: Word, rules: Sequence[Rect], types_spaces: bool) -> bool:
-    last = line[-1]
-    if last.rect.down(word.rect) < 0.4 * min(last.rect.height, word.rect.height):
-        return False
-    gap = -last.rect.across(word.rect) / max(last.size_pt, word.size_pt)
-    between = Rect(last.rect.right - 1, word.rect.top, word.rect.left + 1, word.rect.bottom)
-    if gap > 0.4 and any(min(r.across(between), r.down(between) - 2) >= 0 for r in rules):
-        return False
-    if len(line) == 1 and gap < 4 and (BULLET.fullmatch(last.text) or _NUMBERING.match(last.text)):
-        word.spaced = word.spaced or gap > 0.2
-        return True
-    # A number at the right of its cell stands as close to the next as a word would.
-    is_figure = len(line) == 1 and _FIGURE.fullmatch(last.text) and last.size_pt == word.size_pt
-    if is_figure and types_spaces and word.spaced and not (word.typed_space or word.look.bold):
-        return is_unspaced(word.text[0]) and gap < CELL_GAP
-    return gap < (CELL_GAP_WITH_SPACE if word.typed_space or last.look.fixed_pitch else CELL_GAP)
+# Paragraphs
 
 
-def find_paragraphs(fragments: Sequence[Fragment]) -> Iterator[Paragraph]:
+def _find_paragraphs(lines: Sequence[_PdfLine]) -> Iterator[PdfParagraph]:
     # A page typed wholly in Courier is a letter or a script, and not code.
-    typed = all(word.look.fixed_pitch for f in fragments for word in f.words)
-    for word in (word for fragment in fragments for word in fragment.words) if typed else ():
-        word.look = word.look._replace(fixed_pitch=False)
-    for column in _columns(fragments):
-        edges, start = around(fragment.rect for fragment in column), 0
-        is_code = all(word.look.fixed_pitch for fragment in column for word in fragment.words)
+    if all(line.is_fixed_pitch for line in lines):
+        for line in lines:
+            for word in line.words:
+                word.style = word.style._replace(fixed_pitch=False)
+    for column in _find_columns(lines):
+        bounds = bounding_rect(line.rect for line in column)
+        if all(line.is_fixed_pitch for line in column):
+            yield _code_block(column, bounds)
+            continue
+        start = 0
         for index in range(1, len(column)):
-            if not is_code and not _runs_on(column[index - 1], column[index], edges):
+            if not _continues_paragraph(column[index - 1], column[index], bounds):
                 yield _paragraph(column[start:index])
                 start = index
-        yield _code(column, edges) if is_code else _paragraph(column[start:])
+        yield _paragraph(column[start:])
 
 
-def _columns(fragments: Sequence[Fragment]) -> Iterator[list[Fragment]]:
-    """Lines of one size, each right under the last."""
+def _find_columns(lines: Sequence[_PdfLine]) -> Iterator[list[_PdfLine]]:
+    """Group the lines that have one size, and each lie right under the last."""
     steps = [
-        (b.rect.bottom - a.rect.bottom) / b.size_pt
-        for a, b in pairwise(fragments)
-        if a.rect.width > PROSE_EMS * a.size_pt and not is_finished(a.words[-1].text)
+        _step_ems(above, below)
+        for above, below in pairwise(lines)
+        if above.rect.width > PROSE_WIDTH_EMS * above.size_pt
+        and not is_finished(above.words[-1].text)
     ]
-    usual = [step for step in steps if 0.9 < step < 2.5]
-    spacing = max(median(usual) + 0.2 if len(usual) > 1 else 0, 1.6)
-    column: list[Fragment] = []
-    for fragment in fragments:
-        if column and not _is_under(column[-1], fragment, spacing):
+    usual_steps = [step for step in steps if 0.9 < step < 2.5]
+    max_step_ems = 1.6
+    if len(usual_steps) > 1:  # the page may be double-spaced
+        max_step_ems = max(median(usual_steps) + 0.2, max_step_ems)
+    column: list[_PdfLine] = []
+    for line in lines:
+        if column and not _is_right_under(column[-1], line, max_step_ems):
             yield column
             column = []
-        column.append(fragment)
+        column.append(line)
     if column:
         yield column
 
 
-def _is_under(above: Fragment, below: Fragment, spacing_ems: float) -> bool:
-    step = (below.rect.bottom - above.rect.bottom) / below.size_pt
-    fixed = {all(word.look.fixed_pitch for word in line.words) for line in (above, below)}
+def _step_ems(above: _PdfLine, below: _PdfLine) -> float:
+    return (below.rect.bottom - above.rect.bottom) / below.size_pt
+
+
+def _is_right_under(above: _PdfLine, below: _PdfLine, max_step_ems: float) -> bool:
+    if above.is_fixed_pitch != below.is_fixed_pitch:
+        return False
+    max_offset = 4 * below.size_pt if below.is_fixed_pitch else 0  # code is indented
     return (
-        0.5 < step <= spacing_ems
+        0.5 < _step_ems(above, below) <= max_step_ems
         and abs(above.size_pt - below.size_pt) < 0.1 * below.size_pt
-        and above.rect.across(below.rect) > -4 * below.size_pt * (True in fixed)
-        and len(fixed) == 1
+        and above.rect.x_overlap(below.rect) > -max_offset
     )
 
 
-def _runs_on(above: Fragment, below: Fragment, edges: Rect) -> bool:
-    em, first = below.size_pt, below.words[0]
+def _continues_paragraph(above: _PdfLine, below: _PdfLine, column: Rect) -> bool:
     if BULLET.match(below.text) and not BULLET.fullmatch(below.text):
         return False
+    em = below.size_pt
+    first = below.words[0]
     needed = em if is_unspaced(first.text[0]) else first.rect.width
-    is_full = above.rect.right + needed + 1.5 * em > edges.right
+    is_full = above.rect.right + needed + 1.5 * em > column.right
     if first.text[0].islower():
-        return is_full or above.rect.width > 0.6 * edges.width
-    if is_finished(above.text) and below.rect.left > above.rect.left + em / 2:
+        return is_full or above.rect.width > 0.6 * column.width
+    is_indented = below.rect.left > above.rect.left + em / 2
+    if is_indented and is_finished(above.text):
         return False
-    is_heading = all(word.look.bold for word in above.words) and not first.look.bold
-    is_wide = edges.width > PROSE_EMS * em or is_unspaced(first.text[0])
+    is_heading = all(word.style.bold for word in above.words) and not first.style.bold
+    is_wide = column.width > PROSE_WIDTH_EMS * em or is_unspaced(first.text[0])
     return is_full and is_wide and not is_heading
 
 
-def _paragraph(lines: Sequence[Fragment]) -> Paragraph:
-    words, size = [word for line in lines for word in line.words], lines[0].size_pt
+def _paragraph(lines: Sequence[_PdfLine]) -> PdfParagraph:
     for above, below in pairwise(lines):
-        last, first = above.words[-1], below.words[0]
-        first.spaced = bool(line_joiner(last.text, first.text)) and not last.text.endswith(
-            ("\xad", "-")
-        )
-        if last.text.endswith("\xad"):
-            last.text = last.text[:-1] + "-" * (not first.text[0].islower())
+        _join_across_line_break(above.words[-1], below.words[0])
+    words = [word for line in lines for word in line.words]
     bullet = ""
-    if len(words) > 1 and (BULLET.fullmatch(words[0].text) or _NUMBERING.fullmatch(words[0].text)):
-        bullet = re.sub("[\ue000-\uf8ff]", "•", words.pop(0).text)  # a symbol font's own codes
-    looks = Counter[Look]()
+    opening = words[0].text
+    if len(words) > 1 and (BULLET.fullmatch(opening) or _SECTION_NUMBER.fullmatch(opening)):
+        bullet = re.sub("[\ue000-\uf8ff]", "•", opening)  # a symbol font's own codes
+        del words[0]
+    characters = Counter[FontStyle]()
     for word in words:
-        looks[word.look] += len(word.text)
-    plain = looks.most_common(1)[0][0]._replace(link="", fixed_pitch=False, maths=False)
-    pieces = list(_pieces(words, plain, size))
-    return Paragraph(pieces, around(line.rect for line in lines), size, plain, bullet)
+        characters[word.style] += len(word.text)
+    commonest = characters.most_common(1)[0][0]
+    style = FontStyle(commonest.bold, commonest.italic)
+    size_pt = lines[0].size_pt
+    inlines = list(_inlines(words, style, size_pt))
+    return PdfParagraph(inlines, bounding_rect(line.rect for line in lines), size_pt, style, bullet)
 
 
-def _pieces(words: Sequence[Word], plain: Look, size_pt: float) -> Iterator[Inline]:
-    def kind(word: Word) -> tuple[Look, bool]:
-        return word.look, word.text.isdigit() and word.size_pt < _SMALL * size_pt
+def _join_across_line_break(last: PdfWord, first: PdfWord) -> None:
+    """Put a space between two lines' words, or mend the word that was hyphenated."""
+    is_hyphenated = last.text.endswith(("\xad", "-"))
+    first.after_space = not is_hyphenated and bool(line_joiner(last.text, first.text))
+    if last.text.endswith("\xad"):
+        last.text = last.text[:-1]
+        if not first.text[0].islower():
+            last.text += "-"
 
-    run: list[Word] = []
-    for (look, is_small), group in groupby(words, kind):
-        before, run = run[-1] if run else None, list(group)
-        text = "".join(" " * word.spaced + word.text for word in run).lstrip().replace("\xad", "-")
-        if before and run[0].spaced:
+
+def _inlines(words: Sequence[PdfWord], usual: FontStyle, size_pt: float) -> Iterator[Inline]:
+    """Convert words to inlines. Code and maths are atoms, and raised numbers are markers."""
+
+    def appearance(word: PdfWord) -> tuple[FontStyle, bool]:
+        return word.style, word.text.isdigit() and word.size_pt < SUPERSCRIPT_BELOW * size_pt
+
+    previous = None
+    for (style, is_small_number), group in groupby(words, appearance):
+        run = list(group)
+        text = _join_words(run).replace("\xad", "-")
+        if previous and run[0].after_space:
             yield Inline("text", " ")
-        path = () if look == plain else (Wrapper(look, is_link=bool(look.link)),)
-        if is_small:
-            drop_pt = run[0].rect.bottom - before.rect.bottom if before else 0
-            yield Inline(
-                "marker", text.translate(_LOWERED if 0 < drop_pt < size_pt / 2 else _RAISED)
-            )
+        if is_small_number:
+            drop_pt = run[0].rect.bottom - previous.rect.bottom if previous else 0
+            digits = _SUBSCRIPTS if 0 < drop_pt < size_pt / 2 else _SUPERSCRIPTS
+            yield Inline("marker", text.translate(digits))
         else:
-            yield Inline("atom" if look.fixed_pitch or look.maths else "text", text, path)
+            wrappers = () if style == usual else (Wrapper(style, is_link=bool(style.link)),)
+            yield Inline("atom" if style.fixed_pitch or style.maths else "text", text, wrappers)
+        previous = run[-1]
 
 
-def _code(lines: Sequence[Fragment], edges: Rect) -> Paragraph:
-    rows = [
-        " " * round((line.rect.left - edges.left) / (0.6 * line.size_pt)) + line.text
-        for line in lines
-    ]
-    return Paragraph(
-        [Inline("atom", "\n".join(rows))], edges, lines[0].size_pt, Look(fixed_pitch=True)
-    )
+def _code_block(lines: Sequence[_PdfLine], bounds: Rect) -> PdfParagraph:
+    rows = []
+    for line in lines:
+        indent = round((line.rect.left - bounds.left) / (0.6 * line.size_pt))
+        rows.append(" " * indent + line.text)
+    inlines = [Inline("atom", "\n".join(rows))]
+    return PdfParagraph(inlines, bounds, lines[0].size_pt, FontStyle(fixed_pitch=True))
 
 
-SMALLEST_PT = 24  # an icon or a bullet is less
-BACKGROUND_FROM = 0.1  # with more of it under text, a picture is that text's background
-_MAX_GROUPS = 200
-_WORD = re.compile(r"[^\W\d_]{4}|[\u2e80-\ud7ff]{2}")
+# Figures
 
 
-def find_figures(shapes: Sequence[Shape], fragments: Sequence[Fragment], page: Rect) -> list[Rect]:
-    def written(rect: Rect) -> float:
-        return sum(rect.shared_area(f.rect) for f in fragments) / max(rect.area, 1)
-
-    images = _grouped((shape.rect for shape in shapes if shape.kind == "image"), 1)
-    vectors = [s for s in shapes if s.kind != "image" and s.rect.area < 0.7 * page.area]
-    drawings = [s.rect for s in vectors if s.kind == "drawing" and written(s.rect) < 0.02]
-    charts = [
-        _with_labels(group, fragments)
-        for group in _grouped((shape.rect for shape in vectors), 4)
-        if sum(map(group.shared_area, drawings)) > 0.04 * group.area
-    ]
+def _find_figures(shapes: Sequence[PdfShape], lines: Sequence[_PdfLine], page: Rect) -> list[Rect]:
+    """Return where the pictures, charts and displayed equations are."""
+    images = _cluster((shape.rect for shape in shapes if shape.kind == "image"), reach_pt=1)
     pictures = [
         rect
-        for rect in (*images, *charts)
-        if min(rect.width, rect.height) >= SMALLEST_PT and written(rect) < BACKGROUND_FROM
+        for rect in (*images, *_find_charts(shapes, lines, page))
+        if min(rect.width, rect.height) >= SMALLEST_FIGURE_PT
+        and _share_under_text(rect, lines) < BACKGROUND_FROM
+    ]
+    maths = [
+        line.rect
+        for line in lines
+        if any(word.style.maths for word in line.words) and not line.is_prose
     ]
     equations = [
-        f.rect for f in fragments if not is_prose(f) and any(w.look.maths for w in f.words)
+        _with_labels(rect, lines)
+        for rect in _cluster(maths, reach_pt=8)
+        if rect.width > 2 * SMALLEST_FIGURE_PT
     ]
-    displayed = [r for r in _grouped(equations, 8) if r.width > 2 * SMALLEST_PT]
-    return _grouped([*pictures, *(_with_labels(rect, fragments) for rect in displayed)], 0)
+    return _cluster([*pictures, *equations], reach_pt=0)
 
 
-def is_prose(fragment: Fragment) -> bool:
-    """Inside a figure, only this is worth translating. The rest is ticks and symbols."""
-    return any(_WORD.search(word.text) for word in fragment.words if not word.look.maths)
+def _find_charts(shapes: Sequence[PdfShape], lines: Sequence[_PdfLine], page: Rect) -> list[Rect]:
+    """Return the clusters of paths that have something drawn in them, unlike a table's rules."""
+    paths = [
+        shape for shape in shapes if shape.kind != "image" and shape.rect.area < 0.7 * page.area
+    ]
+    drawings = [
+        path.rect
+        for path in paths
+        if path.kind == "drawing" and _share_under_text(path.rect, lines) < 0.02
+    ]
+    return [
+        _with_labels(cluster, lines)
+        for cluster in _cluster((path.rect for path in paths), reach_pt=4)
+        if sum(cluster.shared_area(drawing) for drawing in drawings) > 0.04 * cluster.area
+    ]
 
 
-def _with_labels(rect: Rect, fragments: Sequence[Fragment]) -> Rect:
-    near = (
-        fragment.rect
-        for fragment in fragments
-        if min(rect.across(fragment.rect), rect.down(fragment.rect)) > -0.8 * fragment.size_pt
-        and not is_prose(fragment)
-    )
-    return around([rect, *near])
+def _share_under_text(rect: Rect, lines: Sequence[_PdfLine]) -> float:
+    return sum(rect.shared_area(line.rect) for line in lines) / max(rect.area, 1)
 
 
-def _grouped(rects: Iterable[Rect], reach_pt: float) -> list[Rect]:
-    groups: list[Rect] = []
+def _with_labels(figure: Rect, lines: Sequence[_PdfLine]) -> Rect:
+    """Extend a figure over the ticks and symbols beside it."""
+    labels = [
+        line.rect
+        for line in lines
+        if figure.gap(line.rect) < 0.8 * line.size_pt and not line.is_prose
+    ]
+    return bounding_rect([figure, *labels])
+
+
+def _cluster(rects: Iterable[Rect], reach_pt: float) -> list[Rect]:
+    """Merge the rectangles that lie within reach of each other."""
+    clusters: list[Rect] = []
     for rect in rects:
-        while near := [g for g in groups if min(g.across(rect), g.down(rect)) >= -reach_pt]:
-            groups = [group for group in groups if group not in near]
-            rect = around([rect, *near])
-        groups.append(rect)
-        if len(groups) > _MAX_GROUPS:
-            groups = sorted(groups, key=lambda group: group.area)[_MAX_GROUPS // 2 :]
-    return groups
+        while near := [cluster for cluster in clusters if cluster.gap(rect) <= reach_pt]:
+            clusters = [cluster for cluster in clusters if cluster not in near]
+            rect = bounding_rect([rect, *near])
+        clusters.append(rect)
+        if len(clusters) > MAX_CLUSTERS:  # the smaller half is dropped, which keeps this linear
+            clusters = sorted(clusters, key=lambda cluster: cluster.area)[MAX_CLUSTERS // 2 :]
+    return clusters

@@ -1,6 +1,8 @@
-"""Makes one flow of the pages."""
+"""Joins a PDF's pages into one flow of headings, paragraphs, tables and figures.
 
-import math
+Page numbers are dropped, a running head is kept once, and a sentence stays whole over a page break.
+"""
+
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,62 +13,322 @@ from quickturn.documents.formats.inline import Inline
 from quickturn.documents.formats.pdf.elements import (
     BODY_SIZE_PT,
     Block,
-    Figure,
-    Paragraph,
+    PageContent,
+    PdfFigure,
+    PdfParagraph,
+    PdfTable,
     Rect,
-    Table,
-    around,
+    TableRow,
+    bounding_rect,
     paragraphs_in,
 )
-from quickturn.text.lines import has_words, is_finished, is_unspaced, line_joiner
+from quickturn.text.lines import is_finished, is_unspaced, line_joiner
+from quickturn.text.sentences import has_letters
 
-TALLEST_ROW = 0.3  # of the page; anything taller is a column of text
+MARGIN_SHARE = 0.12  # of the page's height, where running heads and page numbers stand
+EDGE_SHARE = 0.04  # a browser prints its small ones here, with the body close by
+HEADING_FROM = 1.15  # times the size of the body
+SCANNED_HEADING_FROM = 1.35  # the height of a scanned line varies with its letters
+MAX_HEADING_CHARACTERS = 150
+MAX_HEADING_LEVEL = 4
+MAX_LIST_DEPTH = 5
+LOOK_BACK_BLOCKS = 4  # footnotes or figures may lie between the halves of a sentence
+MAX_ROW_SHARE = 0.3  # of the page's height; anything taller is a column of text
 MAX_COLUMNS = 20
 PROSE_CHARACTERS = 120  # a lone row with this much in every cell is a short stretch of columns
 
-Row = list[list[Paragraph]]
+_PAGE_NUMBER = re.compile(r"[-–\s]*(?:page |第 ?)?#(?: ?(?:/|of) ?#| ?页)?[-–\s]*", re.IGNORECASE)
 
 
-def with_tables(paragraphs: Sequence[Paragraph], page: Rect) -> Iterator[Block]:
-    for is_table, group in groupby(_rows(paragraphs, page), lambda row: len(row) > 1):
-        rows = list(group)
-        least = min(sum(len(paragraph.text) for paragraph in cell) for cell in rows[0])
-        is_prose = len(rows) == 1 and least >= PROSE_CHARACTERS
-        if is_table and not is_prose and max(map(len, rows)) <= MAX_COLUMNS:
-            yield _table(rows)
-        else:
-            yield from (paragraph for row in rows for cell in row for paragraph in cell)
+def reflow(pages: Sequence[PageContent]) -> list[Block]:
+    """Return the blocks of the whole document, in reading order and sized for the output."""
+    typed = [paragraph for page in pages if not page.is_scan for paragraph in page.paragraphs]
+    typed_body_pt = _body_size(typed)
+    blocks: list[Block] = []
+    for page, zones in zip(pages, _zones_by_page(pages), strict=True):
+        paragraphs = [paragraph for zone in zones for paragraph in zone]
+        body_pt = _body_size(paragraphs) if page.is_scan else typed_body_pt
+        labels = {figure: _labels_of(figure, paragraphs, page) for figure in page.figures}
+        all_labels = {label for found in labels.values() for label in found}
+        text_blocks: list[Block] = []
+        for zone in zones:
+            prose = [paragraph for paragraph in zone if paragraph not in all_labels]
+            text_blocks += _with_tables(prose, page.rect)
+        _set_output_sizes(text_blocks, page, body_pt)
+        _classify_paragraphs(text_blocks, page, body_pt)
+        for block in _with_figures(text_blocks, page.figures):
+            _append_block(blocks, block)
+            if isinstance(block, PdfFigure) and labels[block]:
+                blocks.append(_legend(labels[block]))
+    _rank_headings(blocks)
+    return blocks
 
 
-def _rows(paragraphs: Sequence[Paragraph], page: Rect) -> list[Row]:
-    rows: list[tuple[Rect, list[Paragraph]]] = []
-    for paragraph in paragraphs:
-        rect, count, tallest = paragraph.rect, 0, TALLEST_ROW * page.height
-        for earlier, _ in reversed(rows):
-            if earlier.bottom < rect.top + 0.3 * paragraph.size_pt:
-                break
-            if earlier.bottom - rect.top > tallest or count > MAX_COLUMNS:
-                count = 0
-                break
-            count += 1
-        beside = rows[len(rows) - count :]
-        if sum(len(members) > 1 for _, members in beside) > 1:
-            # A cell that is drawn after the rest of its table goes back to its own row.
-            max(beside, key=lambda row: row[0].down(rect))[1].append(paragraph)
+# Running heads and page numbers
+
+
+def _zones_by_page(pages: Sequence[PageContent]) -> Iterator[list[list[PdfParagraph]]]:
+    """Yield each page's header, body and footer, without page numbers or repeated running heads.
+
+    Some programs draw the header and footer before everything else, or after it.
+    """
+    keys = [[_margin_key(paragraph, page) for paragraph in page.paragraphs] for page in pages]
+    page_counts = Counter(key for page_keys in keys for key in set(page_keys))
+    seen: set[str] = set()
+    for page, page_keys in zip(pages, keys, strict=True):
+        header: list[PdfParagraph] = []
+        body: list[PdfParagraph] = []
+        footer: list[PdfParagraph] = []
+        for paragraph, key in zip(page.paragraphs, page_keys, strict=True):
+            if not key:
+                body.append(paragraph)
+                continue
+            is_repeat = key in seen and page_counts[key] > max(len(pages) / 3, 1)
+            seen.add(key)
+            if is_repeat or _PAGE_NUMBER.fullmatch(key):
+                continue
+            zone = header if paragraph.rect.top < page.rect.height / 2 else footer
+            zone.append(paragraph)
+        yield [header, body, footer]
+
+
+def _margin_key(paragraph: PdfParagraph, page: PageContent) -> str:
+    """Return the text of a paragraph in the margin, with # for its page number, or else ""."""
+    if not _is_in_margin(paragraph, page):
+        return ""
+    text = paragraph.text
+    masked = re.sub(r"\d{1,4}", "#", text)
+    may_hold_page_number = len(text) > 20 or _PAGE_NUMBER.fullmatch(masked)
+    return masked if may_hold_page_number and len(re.findall(r"\d+", text)) < 3 else text
+
+
+def _is_in_margin(paragraph: PdfParagraph, page: PageContent) -> bool:
+    """Whether a paragraph stands apart at the top or the bottom of its page."""
+    rect = paragraph.rect
+    height = page.rect.height
+    if MARGIN_SHARE * height < rect.bottom and rect.top < (1 - MARGIN_SHARE) * height:
+        return False
+    # The first and last rows of a long table lie there too, but with others close by or beside.
+    others = [other for other in page.paragraphs if other is not paragraph]
+    if rect.bottom < EDGE_SHARE * height or rect.top > (1 - EDGE_SHARE) * height:
+        others = [other for other in others if other.size_pt <= paragraph.size_pt]
+    overlaps = [other.rect.y_overlap(rect) for other in others]
+    beside = sum(overlap > 0 for overlap in overlaps)
+    has_close_neighbour = any(-0.8 * paragraph.size_pt < overlap <= 0 for overlap in overlaps)
+    return beside <= 2 and not has_close_neighbour
+
+
+# Sizes, headings and lists
+
+
+def _body_size(paragraphs: Sequence[PdfParagraph]) -> float:
+    """Return the median font size, by characters."""
+    remaining = sum(len(paragraph.text) for paragraph in paragraphs) / 2
+    for paragraph in sorted(paragraphs, key=lambda paragraph: paragraph.size_pt):
+        remaining -= len(paragraph.text)
+        if remaining <= 0:
+            return paragraph.size_pt
+    return BODY_SIZE_PT
+
+
+def _heading_scale(page: PageContent) -> float:
+    return SCANNED_HEADING_FROM if page.is_scan else HEADING_FROM
+
+
+def _set_output_sizes(blocks: Sequence[Block], page: PageContent, body_pt: float) -> None:
+    """Scale every font size so that the body has `BODY_SIZE_PT`, to the nearest half point."""
+    for block in blocks:
+        for paragraph in paragraphs_in([block]):
+            scale = min(max(paragraph.size_pt / body_pt, 0.75), 2.4)
+            if page.is_scan and (scale < _heading_scale(page) or isinstance(block, PdfTable)):
+                paragraph.size_pt = BODY_SIZE_PT
+            else:
+                paragraph.size_pt = round(scale * BODY_SIZE_PT * 2) / 2
+
+
+def _classify_paragraphs(blocks: Sequence[Block], page: PageContent, body_pt: float) -> None:
+    """Mark the headings, the centred lines and the depth of each item of a list."""
+    list_indents: list[float] = []  # the left edge of each level of the current list
+    for block in blocks:
+        if not isinstance(block, PdfParagraph):
             continue
-        whole = around([rect, *(earlier for earlier, _ in beside)])
-        if whole.height > tallest or not any(earlier.down(rect) > 0 for earlier, _ in beside):
-            rows.append((rect, [paragraph]))
+        rect = block.rect
+        is_heading = _is_heading(block, page)
+        block.heading_level = 1 if is_heading else 0
+        off_centre = abs(rect.left + rect.right - page.rect.width) / 2
+        block.centred = (
+            off_centre < body_pt
+            and rect.left > 0.2 * page.rect.width
+            and (is_heading or rect.height < 1.8 * body_pt)
+        )
+        if block.bullet and not is_heading:
+            list_indents = [left for left in list_indents if left < rect.left - body_pt / 2]
+            list_indents.append(rect.left)
         else:
-            members = beside[0][1]
-            members += [*(member for _, others in beside[1:] for member in others), paragraph]
-            rows[len(rows) - count :] = [(whole, members)]
-    return [_cells(members) for _, members in rows]
+            list_indents = []
+        block.list_depth = min(len(list_indents), MAX_LIST_DEPTH)
 
 
-def _cells(members: Sequence[Paragraph]) -> Row:
-    cells, right = list[list[Paragraph]](), float("-inf")
-    for paragraph in sorted(members, key=lambda member: member.rect.left):
+def _is_heading(paragraph: PdfParagraph, page: PageContent) -> bool:
+    text = paragraph.text
+    if len(text) > MAX_HEADING_CHARACTERS or not has_letters(text):
+        return False
+    if paragraph.size_pt >= _heading_scale(page) * BODY_SIZE_PT:
+        return True
+    is_all_bold = paragraph.style.bold and not any(inline.wrappers for inline in paragraph.inlines)
+    return is_all_bold and not is_finished(text)
+
+
+def _rank_headings(blocks: Sequence[Block]) -> None:
+    """Give each heading its level, by the rank of its size in the whole document."""
+    headings = [
+        block for block in blocks if isinstance(block, PdfParagraph) and block.heading_level
+    ]
+    sizes = sorted({heading.size_pt for heading in headings}, reverse=True)
+    for heading in headings:
+        heading.heading_level = min(sizes.index(heading.size_pt) + 1, MAX_HEADING_LEVEL)
+
+
+# Paragraphs that a page or a column cut in two
+
+
+def _append_block(blocks: list[Block], block: Block) -> None:
+    """Append a block, or join it to its first half if it is the rest of a paragraph."""
+    if isinstance(block, PdfParagraph):
+        first_half = _first_half(block, blocks)
+        if first_half:
+            _append_half(first_half, block)
+            return
+    blocks.append(block)
+
+
+def _first_half(rest: PdfParagraph, earlier: Sequence[Block]) -> PdfParagraph | None:
+    """Return the paragraph that broke off before `rest`, if there is one."""
+    start = rest.text[:1]
+    if rest.bullet or rest.heading_level or not (start.islower() or is_unspaced(start)):
+        return None
+    for block in reversed(earlier[-LOOK_BACK_BLOCKS:]):
+        if isinstance(block, PdfParagraph) and block.size_pt >= rest.size_pt:
+            least_characters = 30 if is_unspaced(start) else 60
+            is_prose = len(block.text) > least_characters and not block.heading_level
+            goes_back_up = block.rect.bottom - rest.size_pt > rest.rect.top
+            broke_off = goes_back_up and not is_finished(block.text)
+            return block if is_prose and broke_off and block.style == rest.style else None
+    return None
+
+
+def _append_half(paragraph: PdfParagraph, rest: PdfParagraph) -> None:
+    last = paragraph.inlines[-1]
+    if last.text.endswith("-") and last.text[-2:-1].islower():
+        paragraph.inlines[-1] = last.with_text(last.text[:-1])
+    else:
+        paragraph.inlines.append(Inline("text", line_joiner(paragraph.text, rest.text)))
+    paragraph.inlines += rest.inlines
+    paragraph.rect = rest.rect
+
+
+# Figures
+
+
+def _with_figures(blocks: Sequence[Block], figures: Sequence[PdfFigure]) -> Iterator[Block]:
+    """Yield the blocks, with each figure before the first that is below it in its column."""
+    waiting = sorted(figures, key=lambda figure: figure.rect.top)
+    for block in blocks:
+        rect = bounding_rect(paragraph.rect for paragraph in paragraphs_in([block]))
+        above = [
+            figure
+            for figure in waiting
+            if figure.rect.top < rect.top and figure.rect.x_overlap(rect) > -rect.width / 4
+        ]
+        waiting = [figure for figure in waiting if figure not in above]
+        yield from above
+        yield block
+    yield from waiting
+
+
+def _labels_of(
+    figure: PdfFigure, paragraphs: Sequence[PdfParagraph], page: PageContent
+) -> list[PdfParagraph]:
+    """Return the paragraphs inside a figure. A scan's figure is its whole page, and has none."""
+    if page.is_scan:
+        return []
+    return [paragraph for paragraph in paragraphs if figure.holds(paragraph.rect)]
+
+
+def _legend(labels: Sequence[PdfParagraph]) -> PdfParagraph:
+    """List a figure's labels in one paragraph, since the words in its picture stay as they are."""
+    inlines = [Inline("text", labels[0].text)]
+    for label in labels[1:]:
+        inlines += [Inline("break", "  ·  "), Inline("text", label.text)]
+    return PdfParagraph(inlines, labels[0].rect, 0.8 * BODY_SIZE_PT, centred=True)
+
+
+# Tables. Paragraphs that stand side by side are a row, and rows that follow each other are a table.
+
+
+@dataclass
+class _Band:
+    """Paragraphs at about one height."""
+
+    rect: Rect
+    paragraphs: list[PdfParagraph]
+
+
+def _with_tables(paragraphs: Sequence[PdfParagraph], page: Rect) -> Iterator[Block]:
+    all_rows = [_split_into_cells(band.paragraphs) for band in _find_bands(paragraphs, page)]
+    for has_columns, group in groupby(all_rows, lambda row: len(row) > 1):
+        rows = list(group)
+        shortest_cell = min(sum(len(paragraph.text) for paragraph in cell) for cell in rows[0])
+        is_prose = len(rows) == 1 and shortest_cell >= PROSE_CHARACTERS
+        if has_columns and not is_prose and max(len(row) for row in rows) <= MAX_COLUMNS:
+            yield _table(rows)
+            continue
+        for row in rows:
+            for cell in row:
+                yield from cell
+
+
+def _find_bands(paragraphs: Sequence[PdfParagraph], page: Rect) -> list[_Band]:
+    max_height = MAX_ROW_SHARE * page.height
+    bands: list[_Band] = []
+    for paragraph in paragraphs:
+        rect = paragraph.rect
+        beside = _bands_beside(paragraph, bands, max_height)
+        if sum(len(band.paragraphs) > 1 for band in beside) > 1:
+            # A cell that is drawn after the rest of its table goes back to its own row.
+            own_row = max(beside, key=lambda band: band.rect.y_overlap(rect))
+            own_row.paragraphs.append(paragraph)
+            continue
+        whole = bounding_rect([rect, *(band.rect for band in beside)])
+        if whole.height > max_height or not any(band.rect.y_overlap(rect) > 0 for band in beside):
+            bands.append(_Band(rect, [paragraph]))
+            continue
+        merged = beside[0]
+        for band in beside[1:]:
+            merged.paragraphs += band.paragraphs
+        merged.paragraphs.append(paragraph)
+        merged.rect = whole
+        bands[-len(beside) :] = [merged]
+    return bands
+
+
+def _bands_beside(paragraph: PdfParagraph, bands: list[_Band], max_height: float) -> list[_Band]:
+    """Return the last bands that reach below a paragraph's top, unless they are a whole column."""
+    top = paragraph.rect.top
+    count = 0
+    for band in reversed(bands):
+        if band.rect.bottom < top + 0.3 * paragraph.size_pt:
+            break
+        if band.rect.bottom - top > max_height or count > MAX_COLUMNS:
+            return []
+        count += 1
+    return bands[len(bands) - count :]
+
+
+def _split_into_cells(paragraphs: Sequence[PdfParagraph]) -> TableRow:
+    cells: TableRow = []
+    right = float("-inf")
+    for paragraph in sorted(paragraphs, key=lambda paragraph: paragraph.rect.left):
         if paragraph.rect.left > right:
             cells.append([])
         cells[-1].append(paragraph)
@@ -74,167 +336,25 @@ def _cells(members: Sequence[Paragraph]) -> Row:
     return [sorted(cell, key=lambda paragraph: paragraph.rect.top) for cell in cells]
 
 
-def _table(rows: Sequence[Row]) -> Table:
-    """The fullest rows say where the columns are, and the cells of the others go to the nearest."""
-    count = max(map(len, rows))
-    full = [row for row in rows if len(row) == count]
-    columns = [around(p.rect for row in full for p in row[index]) for index in range(count)]
-    placed = []
-    for row in rows:
-        cells: Row = [[] for _ in columns]
-        for cell in row:
-            overlaps = [around(p.rect for p in cell).across(column) for column in columns]
-            cells[overlaps.index(max(overlaps))] += cell
-        placed.append(row if len(row) == count else cells)
-    widths = [column.width + 4 * rows[0][0][0].size_pt for column in columns]
-    return Table(placed, [width / sum(widths) for width in widths])
+def _table(rows: Sequence[TableRow]) -> PdfTable:
+    """Make a table whose columns are those of the fullest rows."""
+    count = max(len(row) for row in rows)
+    full_rows = [row for row in rows if len(row) == count]
+    columns = [
+        bounding_rect(paragraph.rect for row in full_rows for paragraph in row[index])
+        for index in range(count)
+    ]
+    placed = [row if len(row) == count else _place_in_columns(row, columns) for row in rows]
+    first_paragraph = rows[0][0][0]
+    widths = [column.width + 4 * first_paragraph.size_pt for column in columns]
+    return PdfTable(placed, [width / sum(widths) for width in widths])
 
 
-MARGIN = 0.12  # of the page's height, where running heads and page numbers stand
-EDGE = 0.04  # a browser prints its small ones here, with the body close by
-HEADING_FROM, HEADING_CHARACTERS = 1.15, 150  # times the size of the body
-SCANNED_HEADING_FROM = 1.35  # the height of a scanned line varies with its letters
-_PAGE_NUMBER = re.compile(r"[-–\s]*(?:page |第 ?)?#(?: ?(?:/|of) ?#| ?页)?[-–\s]*", re.IGNORECASE)
-_PAST_NOTES = 4  # how many footnotes or figures may lie between the halves of a sentence
-
-
-@dataclass
-class PageContent:
-    rect: Rect
-    paragraphs: list[Paragraph]
-    figures: list[Figure]
-    scanned: bool = False
-
-
-def flow(pages: Sequence[PageContent]) -> list[Block]:
-    heads = Counter(key for page in pages for key in {_head(p, page) for p in page.paragraphs})
-    typed_body = _body_size([p for page in pages if not page.scanned for p in page.paragraphs])
-    blocks, seen = list[Block](), set[str]()
-    for page in pages:
-        kept, sides, middle = [], dict[Paragraph, float](), page.rect.height / 2
-        for paragraph in page.paragraphs:
-            key = _head(paragraph, page)
-            is_running = key and heads[key] > max(len(pages) / 3, 1)
-            if not _PAGE_NUMBER.fullmatch(key) and not (is_running and key in seen):
-                kept.append(paragraph)
-            seen.add(key)
-            sides[paragraph] = math.copysign(1, paragraph.rect.top - middle) if key else 0
-        # Some programs draw the running head and foot before everything else, or after it.
-        kept.sort(key=sides.__getitem__)
-        body = _body_size(kept) if page.scanned else typed_body
-        labels = {figure: [p for p in kept if figure.holds(p.rect)] for figure in page.figures}
-        labelling = (
-            {label for found in labels.values() for label in found} if not page.scanned else ()
-        )
-        parts = groupby((p for p in kept if p not in labelling), sides.__getitem__)
-        on_page = [block for _, part in parts for block in with_tables([*part], page.rect)]
-        _describe(on_page, page, body)
-        for block in _with_figures(on_page, page.figures):
-            if not (isinstance(block, Paragraph) and _join(blocks, block)):
-                blocks.append(block)
-            if isinstance(block, Figure) and labelling and labels[block]:
-                blocks.append(_legend(labels[block]))
-    _rank(blocks)
-    return blocks
-
-
-def _legend(labels: Sequence[Paragraph]) -> Paragraph:
-    """The words in a figure stay in its picture, so their translations are listed under it."""
-    between = Inline("break", "  ·  ")
-    pieces = [piece for label in labels for piece in (between, Inline("text", label.text))]
-    return Paragraph(pieces[1:], labels[0].rect, 0.8 * BODY_SIZE_PT, centred=True)
-
-
-def _head(paragraph: Paragraph, page: PageContent) -> str:
-    rect, height = paragraph.rect, page.rect.height
-    if MARGIN * height < rect.bottom and rect.top < (1 - MARGIN) * height:
-        return ""
-    # The first and last rows of a long table lie there too, but with others close by or beside.
-    others = [other for other in page.paragraphs if other is not paragraph]
-    if rect.bottom < EDGE * height or rect.top > (1 - EDGE) * height:
-        others = [other for other in others if other.size_pt <= paragraph.size_pt]
-    gaps = [other.rect.down(rect) for other in others]
-    if sum(gap > 0 for gap in gaps) > 2 or any(-0.8 * paragraph.size_pt < gap <= 0 for gap in gaps):
-        return ""
-    text = paragraph.text
-    numbered = len(text) > 20 or _PAGE_NUMBER.fullmatch(re.sub(r"\d{1,4}", "#", text))
-    return re.sub(r"\d{1,4}", "#", text) if numbered and len(re.findall(r"\d+", text)) < 3 else text
-
-
-def _body_size(paragraphs: Sequence[Paragraph]) -> float:
-    """The size that half of the text is no larger than."""
-    left = sum(len(paragraph.text) for paragraph in paragraphs) / 2
-    for paragraph in sorted(paragraphs, key=lambda paragraph: paragraph.size_pt):
-        if (left := left - len(paragraph.text)) <= 0:
-            return paragraph.size_pt
-    return BODY_SIZE_PT
-
-
-def _describe(blocks: Sequence[Block], page: PageContent, body_pt: float) -> None:
-    """Sets each size for the output, and marks headings, centred lines and the depth of lists."""
-    larger = SCANNED_HEADING_FROM if page.scanned else HEADING_FROM
-    for block in blocks:
-        for paragraph in paragraphs_in([block]):
-            scale = min(max(paragraph.size_pt / body_pt, 0.75), 2.4)
-            is_body = page.scanned and (scale < larger or paragraph is not block)
-            paragraph.size_pt = BODY_SIZE_PT if is_body else round(scale * BODY_SIZE_PT * 2) / 2
-    lefts: list[float] = []
-    for block in blocks:
-        if not isinstance(block, Paragraph):
-            continue
-        rect, text = block.rect, block.text
-        stands_out = block.size_pt >= larger * BODY_SIZE_PT or (
-            block.look.bold and not is_finished(text) and not any(p.path for p in block.pieces)
-        )
-        block.level = int(stands_out and len(text) <= HEADING_CHARACTERS and has_words(text))
-        off_centre = abs(rect.left + rect.right - page.rect.width) / 2
-        block.centred = (
-            off_centre < body_pt
-            and rect.left > 0.2 * page.rect.width
-            and (block.level > 0 or rect.height < 1.8 * body_pt)
-        )
-        listed = block.bullet and not block.level
-        lefts = [*(x for x in lefts if x < rect.left - body_pt / 2), rect.left] if listed else []
-        block.depth = min(len(lefts), 5)
-
-
-def _with_figures(blocks: Sequence[Block], figures: Sequence[Figure]) -> Iterator[Block]:
-    waiting = sorted(figures, key=lambda figure: figure.rect.top)
-    for block in blocks:
-        rect = around(paragraph.rect for paragraph in paragraphs_in([block]))
-        due = [
-            f for f in waiting if f.rect.top < rect.top and f.rect.across(rect) > -rect.width / 4
-        ]
-        waiting = [figure for figure in waiting if figure not in due]
-        yield from (*due, block)
-    yield from waiting
-
-
-def _join(blocks: Sequence[Block], rest: Paragraph) -> bool:
-    """Adds `rest` to the paragraph that broke off at the foot of the last column or page."""
-    start = rest.text[:1]
-    if rest.bullet or rest.level or not (start.islower() or is_unspaced(start)):
-        return False
-    for block in reversed(blocks[-_PAST_NOTES:]):
-        if isinstance(block, Paragraph) and block.size_pt >= rest.size_pt:
-            text = block.text
-            is_prose = len(text) > (30 if is_unspaced(start) else 60) and not block.level
-            broke_off = block.rect.bottom - rest.size_pt > rest.rect.top and not is_finished(text)
-            if not (is_prose and broke_off and block.look == rest.look):
-                return False
-            last = block.pieces[-1]
-            if last.text.endswith("-") and last.text[-2:-1].islower():
-                block.pieces[-1] = last._replace(text=last.text[:-1])
-            else:
-                block.pieces.append(Inline("text", line_joiner(text, start)))
-            block.pieces += rest.pieces
-            block.rect = rest.rect
-            return True
-    return False
-
-
-def _rank(blocks: Sequence[Block]) -> None:
-    headings = [block for block in blocks if isinstance(block, Paragraph) and block.level]
-    sizes = sorted({heading.size_pt for heading in headings}, reverse=True)
-    for heading in headings:
-        heading.level = min(sizes.index(heading.size_pt) + 1, 4)
+def _place_in_columns(row: TableRow, columns: Sequence[Rect]) -> TableRow:
+    """Put each cell of a row that has too few in the column that it overlaps most."""
+    cells: TableRow = [[] for _ in columns]
+    for cell in row:
+        rect = bounding_rect(paragraph.rect for paragraph in cell)
+        overlaps = [rect.x_overlap(column) for column in columns]
+        cells[overlaps.index(max(overlaps))] += cell
+    return cells
