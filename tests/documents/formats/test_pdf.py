@@ -1,5 +1,6 @@
 import io
 import re
+import sys
 
 import docx
 import pypdfium2
@@ -135,6 +136,25 @@ async def test_links_and_code_survive_and_scripts_do_not(firefox):
     result = await translated(firefox, bytes(document.output()), "a.pdf")
     assert re.findall(rb"/URI \((.*?)\)", result) == [b"https://example.com/a"]
     assert "make house" in pypdfium2.PdfDocument(result)[0].get_textpage().get_text_range()
+
+
+def test_links_and_tables_keep_their_places_in_word(printed):
+    """Both are made through private attributes of python-docx."""
+    result = as_word(open_file(printed, "a.pdf"))
+    [link] = [link for paragraph in result.paragraphs for link in paragraph.hyperlinks]
+    assert (link.text, link.address) == ("OUR RULES", "https://example.com/terms")
+    blocks = [getattr(block, "text", "the table") for block in result.iter_inner_content()]
+    assert blocks.index("DELIVERY") < blocks.index("the table") < blocks.index("PAYMENT")
+
+
+def test_a_script_that_needs_shaping_names_its_missing_library(monkeypatch):
+    document = blank()
+    document.text(60, 200, "Hello")
+    original = open_file(bytes(document.output()), "a.pdf")
+    monkeypatch.setitem(sys.modules, "uharfbuzz", None)
+    output = OutputOptions("ar", ".pdf", lambda text, bold: [])
+    with pytest.raises(ModuleNotFoundError, match="uharfbuzz"):
+        original.write(["مرحبا"], output)
 
 
 def test_a_chart_becomes_a_picture_with_its_words_listed():
