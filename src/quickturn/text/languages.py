@@ -35,7 +35,6 @@ ALIASES = {
     "zt": TRADITIONAL, "cmn": SIMPLIFIED, "pb": "pt", "no": "nb",
     "iw": "he", "in": "id", "fil": "tl",
 }  # fmt: skip
-HAN_RANGE = "\u3400-\u9fff\U00020000-\U000323af"  # for a class in a pattern of `re`
 _TAG = re.compile(r"[a-z]{2,3}(?:[-_][a-z0-9]{2,8}){0,3}")
 _TRADITIONAL_SUBTAGS = {"hant", "tw", "hk", "mo"}
 _UNSPACED_LANGUAGES = ("zh", "yue", "ja", "th", "lo", "my", "km", "bo")
