@@ -36,7 +36,7 @@ def decode_text(
     `name`, an error starts with "Cannot read NAME."
     """
     try:
-        return decode(data, encoding or detect_encoding(data, languages))
+        return _decode(data, encoding or detect_encoding(data, languages))
     except InputError as error:
         if not name:
             raise
@@ -61,7 +61,7 @@ def detect_encoding(data: bytes, languages: Collection[str] = ()) -> str:
     return best.encoding
 
 
-def decode(data: bytes, encoding: str) -> str:
+def _decode(data: bytes, encoding: str) -> str:
     try:
         text = data.decode(encoding).removeprefix("\ufeff")
     except LookupError:
