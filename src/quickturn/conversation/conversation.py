@@ -3,7 +3,8 @@
 `Conversation` has the public methods. Its `Backend` hears and speaks: `LocalBackend` here, or
 `UpstreamBackend` for another Realtime server. One local turn goes like this:
 
-1. The `Listener` calls `turn_started`, and any reply that is playing is stopped.
+1. The `Listener` calls `turn_started`. Over a reply it first calls `hold_reply`, and starts a turn
+   only for a barge-in, which stops that reply. `turn_detection` says how that is decided.
 2. With each partial transcript (`words_heard`) the chat model prefills its prompt.
 3. At each pause (`turn_paused`) a reply is drafted. It is dropped if the caller goes on.
 4. At `turn_ended` the transcript joins the history, and the draft is released if its prompt is
@@ -209,8 +210,12 @@ class Keypad:
 
 
 class Backend(ABC):
-    """What hears and speaks in a conversation. Its abstract methods serve `Conversation`'s own."""
+    """What hears and speaks in a conversation, with the state that both kinds have.
 
+    An abstract method with no docstring does what `Conversation`'s of the same name says.
+    """
+
+    # Each backend builds its own kind of these.
     history: History[Any]
     responder: Responder[Any]
     tools: ToolLoop[Any]
@@ -248,7 +253,7 @@ class Backend(ABC):
 
     @abstractmethod
     def item_added(self, item: Item) -> None:
-        """Note an item of the client's. A reply that follows is no longer one to a spoken turn."""
+        """Note that the client has added an item, which the next reply answers instead of a turn."""
 
     def delete_item(self, item_id: str) -> None:
         """Delete an item, stop it if it is the latest reply, and tell the client."""
@@ -265,7 +270,10 @@ class Backend(ABC):
 
 
 class LocalBackend(Backend):
-    """Answers with our own recogniser, chat model and voice. It is the listener's callbacks."""
+    """Answers with our own recogniser, chat model and voice.
+
+    The listener drives it through the methods of `TurnCallbacks`.
+    """
 
     history: LocalHistory
     responder: Responder[LocalReply]
@@ -413,7 +421,7 @@ class LocalBackend(Backend):
             return
         if not held:
             reply.playback.resume()
-        elif self.responder.is_active and reply.item.spoken:
+        elif self.responder.is_active and reply.item.spoken:  # what has been sent plays on
             reply.playback.pause()
 
     def turn_started(self, turn: Turn, audio_ms: int) -> None:
@@ -483,6 +491,7 @@ class LocalBackend(Backend):
             await asyncio.wait([self._commit_task])
 
     async def _answer_detected_turn(self) -> None:
+        """Reply without being asked, once the turn is in the history."""
         await self._wait_for_commit()
         if not self.listening.barge_in and self.responder.latest:
             await self.responder.latest.wait_until_played()
@@ -493,6 +502,7 @@ class LocalBackend(Backend):
             self._answer(self.replying, None)
 
     def _answer(self, options: Replying, tag: object) -> None:
+        """Start a reply, which answers the last spoken turn if nothing has yet."""
         self._start_reply(options, tag, self._unanswered, script=options.say)
         self._unanswered = None
 

@@ -6,11 +6,14 @@ pause, and acts on the signals that come back.
 
 A barge-in is decided in three steps:
 
-1. Any sound over a reply pauses the reply (`TurnMachine.holds_reply`). Nothing is lost yet.
+1. The first frame that may be a voice pauses the reply (`TurnMachine.holds_reply`).
 2. If the sound lasts `START_MS` it is pending speech, and the listener transcribes it.
    `is_barge_in` says whether its words are meant for us, rather than a hum or an "okay".
 3. `TurnMachine.set_verdict` takes that answer. A barge-in starts a turn, which stops the reply for
    good. Anything else is dismissed when it ends, and the reply goes on from where it paused.
+
+Speech that starts just after a turn has ended is taken for that turn going on. There the listener
+skips `is_barge_in`, and any addition to the turn stops the reply.
 """
 
 import math

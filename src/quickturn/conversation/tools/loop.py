@@ -287,7 +287,8 @@ class LocalToolLoop(ToolLoop[LocalReply]):
         decision = await self._decide(options, reply.prompt)
         calls = decision.calls
         if not calls:
-            # With a call this waits: a yes may be taken back, and given again in the whole turn.
+            # A yes clears the pending action only when its call is confirmed. Until then its turn
+            # may be reopened, and the whole turn must find the question still open.
             reply.on_release(partial(self._set_pending_action, None))
             if self._unheard:
                 await reply.write(f"{self._unheard} ")

@@ -144,7 +144,7 @@ class ToolRouter:
     ) -> ToolDecision:
         """Decide about the last message, if it is the user's.
 
-        No chat model is run for a `partial` transcript. `depth` counts how far back we have gone.
+        No chat model is run for a `partial` transcript. `depth` is for `_open_question`.
         """
         if not (self._tools and messages and messages[-1].role == "user"):
             return ToolDecision()

@@ -43,14 +43,14 @@ class ToolResult:
 
 
 class Toolbox:
-    """Opens and runs an assistant's tools. It also holds the settings that the assistant merges."""
+    """Opens and runs an assistant's tools, and holds its language, patience and threshold."""
 
     def __init__(self, assistant: Assistant, models: ModelRegistry) -> None:
         self.assistant = assistant
         self.languages = (assistant.language,) if assistant.language else models.settings.languages
         self.language = self.languages[0] if self.languages else None
         self.apology = assistant.apology or phrases_for(self.language).apology
-        self.threshold = assistant.prefetch_threshold(models.settings)
+        self.threshold = assistant.prefetch_threshold(models.settings)  # None: no prefetch
         self.patience = assistant.patience or models.settings.patience
         self.tools: dict[str, Tool] = {}
         self.vectors: dict[Tool, ExampleVectors] = {}  # of the declared tools
