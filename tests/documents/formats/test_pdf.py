@@ -140,9 +140,11 @@ async def test_links_and_code_survive_and_scripts_do_not(firefox):
 
 def test_links_and_tables_keep_their_places_in_word(printed):
     """Both are made through private attributes of python-docx."""
+    document = blank()
+    document.write_html('<p>Read the <a href="https://example.com/a">rules</a> first.</p>')
+    [link] = as_word(open_file(bytes(document.output()), "a.pdf")).paragraphs[0].hyperlinks
+    assert (link.text, link.address) == ("RULES", "https://example.com/a")
     result = as_word(open_file(printed, "a.pdf"))
-    [link] = [link for paragraph in result.paragraphs for link in paragraph.hyperlinks]
-    assert (link.text, link.address) == ("OUR RULES", "https://example.com/terms")
     blocks = [getattr(block, "text", "the table") for block in result.iter_inner_content()]
     assert blocks.index("DELIVERY") < blocks.index("the table") < blocks.index("PAYMENT")
 
