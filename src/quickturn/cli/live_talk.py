@@ -16,8 +16,7 @@ from rich.text import Text
 from quickturn.audio.devices import Loudspeaker, Microphone
 from quickturn.audio.samples import silence
 from quickturn.conversation import events
-from quickturn.conversation.conversation import KEYS, MAX_KEYS
-from quickturn.conversation.upstream import AnyConversation
+from quickturn.conversation.conversation import KEYS, MAX_KEYS, Conversation
 from quickturn.engine import Engine
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.spans import Timing
@@ -148,13 +147,13 @@ class TerminalCall:
             except* QuickturnError as failures:
                 raise failures.exceptions[0] from None
 
-    async def _listen(self, conversation: AnyConversation) -> None:
+    async def _listen(self, conversation: Conversation) -> None:
         async with aclosing(self._microphone.listen()) as blocks:
             async for samples in blocks:
                 echo = self._half_duplex and self._loudspeaker.is_playing(tail_s=_ECHO_S)
                 await conversation.hear(silence(len(samples)) if echo else samples)
 
-    def _play(self, event: events.Event, conversation: AnyConversation) -> None:
+    def _play(self, event: events.Event, conversation: Conversation) -> None:
         match event:
             case events.ReplyStarted(item):
                 self._loudspeaker.stop()
@@ -172,7 +171,7 @@ class TerminalCall:
                         conversation.truncate(reply.id, played_ms)
 
 
-async def _type_keys(conversation: AnyConversation, screen: ConversationScreen) -> None:
+async def _type_keys(conversation: Conversation, screen: ConversationScreen) -> None:
     """Send each line that is typed as one entry on a telephone's keypad."""
     screen.note("For the keypad, type the digits and Enter.")
     # A thread that waits in `sys.stdin` holds its lock, which would crash the interpreter's exit.

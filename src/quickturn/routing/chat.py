@@ -41,13 +41,13 @@ class RoutedChat:
         self._local = local
         self._caller = caller
         self._session = random_id(64)  # keeps a conversation without a user in one arm
-        self.may_leave = bool(router.remotes) and caller.may_leave
-        if self.may_leave:
+        self._may_leave = bool(router.remotes) and caller.may_leave
+        if self._may_leave:
             router.keep_alive()
 
     @property
     def is_local(self) -> bool:
-        return self._local.is_local and not self.may_leave
+        return self._local.is_local and not self._may_leave
 
     @property
     def context_tokens(self) -> int | None:

@@ -12,8 +12,7 @@ if TYPE_CHECKING:
 EXTRAS = {
     "documents": (
         "Documents and images need",
-        "PIL cv2 defusedxml docx fpdf lxml markdown_it openpyxl pillow_heif pypdfium2 "
-        "stopwordsiso uharfbuzz",
+        "PIL cv2 defusedxml docx fpdf lxml markdown_it openpyxl pillow_heif pypdfium2 uharfbuzz",
     ),
     "webrtc": ("Calls over WebRTC need", "aioice aiortc"),
     "mcp": ("MCP servers need", "httpx2 mcp"),
