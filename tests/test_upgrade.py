@@ -37,7 +37,7 @@ def test_the_memory_and_the_glossary_are_kept(upgraded):
 
 def test_a_finished_job_keeps_its_result_and_preview(upgraded):
     (job,) = upgraded.jobs.latest()
-    assert (job.order.name, job.status, job.progress.preview.source) == ("done.txt", "done", "en")
+    assert (job.request.name, job.status, job.progress.preview.source) == ("done.txt", "done", "en")
     assert is_whole(upgraded.jobs.result(job.id).read_text("utf-8"), 2)
     assert len(upgraded.jobs.passages(job.id)[0]) == 2
 

@@ -40,7 +40,7 @@ def assert_holds(home, model, lines, *, jobs_may_fail):
             assert set(sizes.values()) == {20}  # nor is any write there in part
         [experiment] = ExperimentStore(engine.settings).read()
         assert round(experiment.share * 1e7) >= max(stored["experiment"])
-        jobs = {int(Path(job.order.name).stem): job for job in engine.jobs.latest(limit=10_000)}
+        jobs = {int(Path(job.request.name).stem): job for job in engine.jobs.latest(limit=10_000)}
         assert stored["job"] <= set(jobs)
         for number, job in jobs.items():
             if (job := engine.jobs.wait(job.id, timeout_s=120)).error and jobs_may_fail:
