@@ -118,7 +118,7 @@ class Job:
 
     @property
     def owner(self) -> str:
-        """The name of the key that submitted it, or "" if there are no keys."""
+        """Who submitted it. Nobody else can see it."""
         return self.request.options.owner
 
     @property

@@ -191,9 +191,10 @@ def _from_scan(found: ScannedParagraph, scale: float) -> PdfParagraph:
 
 
 def _check_unpacked_size(data: bytes) -> None:
-    """Refuse a PDF that unpacks too far. PDFium has no limit, and needs twenty times a page.
+    """Refuse a PDF that unpacks to too large a size.
 
-    This sees the streams that are only deflated and not encrypted, which is the usual form.
+    PDFium has no limit, and needs twenty times a page's size in memory. This sees the streams that
+    are only deflated and not encrypted, which is the usual form.
     """
     position = 0
     total = 0
