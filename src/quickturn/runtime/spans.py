@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
@@ -96,11 +96,6 @@ class Trace:
         flags = "01" if self.sampled else "00"
         return f"00-{self.id:032x}-{self.span_id:016x}-{flags}"
 
-    def adopt(self) -> None:  # OLD
-        from quickturn.runtime.context import set_trace
-
-        set_trace(self)
-
     def begin(self, stage: Stage, start_s: float, end_s: float | None = None) -> Span:
         """Add a span. Without `end_s` it runs until the caller sets that field."""
         span = Span(stage, start_s, end_s)
@@ -179,23 +174,3 @@ def _charged(active: dict[Stage, int], idle: Stage) -> Stage:
     if "queue" in active and "inference" not in active:
         return "queue"
     return max(active, key=_RANKS.__getitem__, default=idle)
-
-
-class _CurrentTrace:  # OLD
-    def get(self) -> Trace | None:
-        from quickturn.runtime.context import current_context
-
-        return current_context().trace
-
-
-current_trace = _CurrentTrace()
-
-
-def traced(stage: Stage) -> AbstractContextManager[None]:
-    trace = current_trace.get()
-    return trace.span(stage) if trace else nullcontext()
-
-
-def count(name: Count, amount: float) -> None:
-    if trace := current_trace.get():
-        trace.count(name, amount)
