@@ -1,1 +1,1 @@
-"""quickturn's own translation endpoints: streams, live typing, the memory, jobs and images."""
+"""quickturn's own translation endpoints: streams, live typing, the memory and images."""

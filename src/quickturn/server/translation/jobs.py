@@ -244,14 +244,14 @@ def _describe(job: Job) -> JobResponse:
     preview = progress.preview
     return {
         "id": job.id,
-        "name": job.order.name,
+        "name": job.request.name,
         "status": job.status,
         "stage": progress.stage,
         "progress": round(progress.fraction, 3),
         "characters": progress.characters,
         "seconds_remaining": progress.seconds_remaining,
         "source": job.source,
-        "target": job.order.options.target,
+        "target": job.request.options.target,
         "title": preview.title if preview else None,
         "terms": preview.terms if preview else (),
         "facts": preview.facts if preview else (),
@@ -293,12 +293,12 @@ async def submit_upload(
 async def note_served(jobs: "JobQueue", job: Job) -> None:
     """Record in the request's trace which backends translated a job."""
     if trace := current_context().trace:
-        served_by = await in_store_thread(jobs.served_by, job.id, job.order.options.owner)
+        served_by = await in_store_thread(jobs.served_by, job.id, job.owner)
         trace.served = Served(served_by)
 
 
 async def download(jobs: "JobQueue", job: Job) -> FileResponse:
     """Return a job's result as an attachment."""
-    path = await in_store_thread(jobs.result, job.id, job.order.options.owner)
+    path = await in_store_thread(jobs.result, job.id, job.owner)
     await note_served(jobs, job)
     return FileResponse(path, filename=job.result_name, headers=_DOWNLOAD_HEADERS)
