@@ -24,7 +24,7 @@ from starlette.types import ASGIApp
 
 from quickturn.engine import Engine
 from quickturn.runtime.errors import InputError, QuickturnError
-from quickturn.server import admin, deepl, libretranslate, openapi, page, traces
+from quickturn.server import admin, deepl, jobs, libretranslate, openapi, page, traces
 from quickturn.server.admission import Admission, AdmissionMiddleware
 from quickturn.server.auth import Authenticator, OriginMiddleware
 from quickturn.server.context import ContextMiddleware, PolicyIndex, ServerState, current_client
@@ -32,7 +32,7 @@ from quickturn.server.errors import error_response
 from quickturn.server.openai import chat, models, speech, transcriptions
 from quickturn.server.realtime import routes as realtime
 from quickturn.server.tracing import TracingMiddleware
-from quickturn.server.translation import images, jobs, live, memory, stream
+from quickturn.server.translation import images, live, memory, stream
 
 # They are tried in order, so those with the quickest replies come first.
 ROUTERS = [

@@ -19,6 +19,7 @@ from quickturn.runtime.telemetry.record import Api
 from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import DEEPL, FieldError
+from quickturn.server.jobs import download, job_queue, submit_upload
 from quickturn.server.policy import policy
 from quickturn.server.requests import (
     JSON,
@@ -34,7 +35,6 @@ from quickturn.server.requests import (
     sent_fields,
 )
 from quickturn.server.responses import sends
-from quickturn.server.translation.jobs import download, job_queue, submit_upload
 from quickturn.text.languages import base_code, canonical, language_name
 from quickturn.translation.memory import Memory
 from quickturn.translation.memory.entries import Entry, Glossary, Pair

@@ -18,6 +18,7 @@ from quickturn.runtime.telemetry.record import Api
 from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import LIBRETRANSLATE
+from quickturn.server.jobs import FileFields, download, job_queue, note_served, submit_upload
 from quickturn.server.policy import policy
 from quickturn.server.requests import (
     MULTIPART,
@@ -32,13 +33,6 @@ from quickturn.server.requests import (
     sent_fields,
 )
 from quickturn.server.responses import cacheable, json_response, sends
-from quickturn.server.translation.jobs import (
-    FileFields,
-    download,
-    job_queue,
-    note_served,
-    submit_upload,
-)
 from quickturn.text.languages import language_name
 from quickturn.translation.messages import Options, Translation
 
