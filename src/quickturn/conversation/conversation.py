@@ -212,7 +212,7 @@ class Keypad:
 class Backend(ABC):
     """What hears and speaks in a conversation, with the state that both kinds have.
 
-    An abstract method with no docstring does what `Conversation`'s of the same name says.
+    The abstract methods without a docstring are documented on `Conversation`.
     """
 
     # Each backend builds its own kind of these.
@@ -253,7 +253,7 @@ class Backend(ABC):
 
     @abstractmethod
     def item_added(self, item: Item) -> None:
-        """Note that the client has added an item, which the next reply answers instead of a turn."""
+        """Note an item that the client added. The next reply answers it, and not a spoken turn."""
 
     def delete_item(self, item_id: str) -> None:
         """Delete an item, stop it if it is the latest reply, and tell the client."""
