@@ -71,10 +71,11 @@ def recordings(run: Run, folder: str) -> list[Recording]:
 
 
 def spoken_questions(run: Run, every: int = 1) -> list[Recording]:
-    """Take every Nth recorded question, or under `--quick` the two shortest of those."""
+    """Take every Nth recorded question, or under `--quick` the two shortest whole sentences."""
     questions = recordings(run, "questions")[::every]
     if run.quick:
-        return sorted(questions, key=lambda question: question.speech_end_s or 0)[:2]
+        sentences = [question for question in questions if len(question.text.split()) >= 5]
+        return sorted(sentences, key=lambda question: question.speech_end_s or 0)[:2]
     return questions
 
 
