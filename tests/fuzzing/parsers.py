@@ -28,18 +28,17 @@ from quickturn.lab.probe import endpoints as probe_chat
 from quickturn.lab.probe.client import ProbeAttempt, ProbeFailure, expecting
 from quickturn.lab.probe.proxy import find_profile
 from quickturn.lab.probe.results import ProbeObjective
-from quickturn.lab.report.periods import parse_moment
+from quickturn.lab.report.sources import parse_moment
 from quickturn.models.chat import Message, Sampling, ToolSpec
 from quickturn.models.llama.template import call_grammar, parse_calls
 from quickturn.models.marian_build import read_checkpoint, read_lexicon
-from quickturn.models.remote import RemoteChat, RemoteTranslator
-from quickturn.models.remote_connection import RemoteConnection
+from quickturn.models.remote import RemoteChat, RemoteConnection, RemoteTranslator
 from quickturn.models.store import ModelStore
 from quickturn.models.translator import SourceSentence
 from quickturn.routing.masking import redact
+from quickturn.runtime.objectives import Objective
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.telemetry.objectives import Objective
 from quickturn.server.requests import form_fields, json_fields
 from quickturn.server.tracing import parse_traceparent
 from quickturn.text.languages import canonical

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from quickturn.routing.experiments.assignment import Canary
-from quickturn.runtime.telemetry.record import Api, Outcome, Record
+from quickturn.runtime.record import Api, Outcome, Record
 from quickturn.runtime.telemetry.store import Rows, blank_rows
 
 OBJECTIVES = ("p95 first token under 500 ms", "errors under 1%")

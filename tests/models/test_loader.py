@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from quickturn.engine import Engine
-from quickturn.models import loader
-from quickturn.models.loader import MemoryBudget
+from quickturn.models import registry
+from quickturn.models.registry import MemoryBudget
 from tests.serving import running
 from tests.support import MODELS
 from tests.translating import T5
@@ -46,7 +46,7 @@ def test_a_model_in_use_stays_even_after_that_use(made):
 
 
 async def test_a_model_that_comes_free_goes_later_but_never_the_last(made, monkeypatch):
-    monkeypatch.setattr(loader, "RECHECK_S", 0.01)
+    monkeypatch.setattr(registry, "RECHECK_S", 0.01)
     memory, models = made
     using, memory.budget_mb = list(models.values()), 50
     memory.recheck_later()

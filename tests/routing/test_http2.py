@@ -7,8 +7,7 @@ from hypercorn.asyncio import serve
 from hypercorn.config import Config
 
 from quickturn.models.chat import Message, Sampling
-from quickturn.models.remote import RemoteChat
-from quickturn.models.remote_connection import RemoteConnection
+from quickturn.models.remote import RemoteChat, RemoteConnection
 from quickturn.server.hosting.sharing import Certificate
 from tests.routing.faulty import REPLY, Faulty
 

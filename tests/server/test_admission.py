@@ -6,7 +6,7 @@ import pytest
 
 from quickturn.engine import Engine
 from quickturn.runtime.errors import BusyError
-from quickturn.runtime.telemetry.record import Api, Outcome, Record
+from quickturn.runtime.record import Api, Outcome, Record
 from quickturn.server.admission import Admission
 from quickturn.server.limits import MIB
 

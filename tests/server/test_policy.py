@@ -14,7 +14,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from quickturn.engine import Engine
-from quickturn.runtime.telemetry.record import Api
+from quickturn.runtime.record import Api
 from quickturn.server import app
 from quickturn.server.errors import DEEPL
 from quickturn.server.limits import JSON_BYTES, MIB

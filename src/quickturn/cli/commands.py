@@ -7,7 +7,6 @@ import typer
 
 from quickturn.cli import (
     caption,
-    cluster,
     distill,
     doctor,
     experiments,
@@ -25,7 +24,7 @@ from quickturn.cli import (
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     serve.serve,
-    cluster.cluster,
+    serve.cluster,
     talk.talk,
     translate.translate,
     speech.transcribe,

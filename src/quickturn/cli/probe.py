@@ -134,8 +134,7 @@ def probe(
 def _print(runs: Sequence["ProbeRun"], as_json: bool, output: Path | None) -> None:
     from rich.console import Console
 
-    from quickturn.lab.probe.results import to_json
-    from quickturn.lab.probe.table import show
+    from quickturn.lab.probe.results import show, to_json
 
     if as_json:
         typer.echo(to_json(runs))

@@ -30,11 +30,10 @@ from quickturn.documents.messages import (
 )
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
-from quickturn.runtime.pacing import Pacer
 from quickturn.runtime.remotes import served_by_all
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
-from quickturn.runtime.tasks import in_daemon_thread
+from quickturn.runtime.tasks import Pacer, in_daemon_thread
 from quickturn.text.languages import base_code, canonical
 from quickturn.translation.messages import Options
 from quickturn.translation.service import REFUSED_FROM, TranslationService

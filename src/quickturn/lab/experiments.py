@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from quickturn.lab.statistics import Z_95, Estimate, proportion
 from quickturn.routing.experiments.experiment import APIS, ARMS, CONTROL, TREATMENT, Experiment
+from quickturn.runtime.record import Outcome
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.telemetry.record import Outcome
 from quickturn.runtime.telemetry.store import FILE_NAME, Rows, TraceStore
 
 METRICS = ("p50_ms", "p95_ms", "errors", "completion", "retries")

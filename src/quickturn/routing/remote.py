@@ -12,8 +12,13 @@ from typing import Any, Literal, get_args
 
 from quickturn.models.chat import NO_TOOLS, Message, Sampling
 from quickturn.models.chat_translator import ChatTranslator
-from quickturn.models.remote import RemoteChat, RemoteTranslator
-from quickturn.models.remote_connection import RemoteConnection, RemoteFailure, RemoteTimeout
+from quickturn.models.remote import (
+    RemoteChat,
+    RemoteConnection,
+    RemoteFailure,
+    RemoteTimeout,
+    RemoteTranslator,
+)
 from quickturn.models.translator import Pair, SourceSentence, Translator
 from quickturn.runtime.errors import UpstreamError
 from quickturn.runtime.remotes import RemoteApi, RemoteServer, Task, covers

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from quickturn.runtime.errors import InputError, describe_invalid, describe_os_error
+from quickturn.runtime.objectives import Objective
 from quickturn.runtime.remotes import (
     Policy,
     RemoteServer,
@@ -18,7 +19,6 @@ from quickturn.runtime.remotes import (
     check_distinct_names,
     table_as_list,
 )
-from quickturn.runtime.telemetry.objectives import Objective
 
 DEFAULT_CONFIG = Path("quickturn.toml")
 

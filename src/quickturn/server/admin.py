@@ -13,10 +13,10 @@ from starlette.responses import PlainTextResponse
 from typing_extensions import TypedDict
 
 from quickturn.lab.experiments import ExperimentResults
-from quickturn.models.loader import ModelStatus
+from quickturn.models.registry import ModelStatus
 from quickturn.models.store.progress import ProgressStep, under_way
 from quickturn.routing.experiments.experiment import Design, Experiment, ExperimentStore
-from quickturn.runtime.telemetry.objectives import Alert
+from quickturn.runtime.telemetry.monitor import Alert
 from quickturn.server.admission import Admission, ServerLoad
 from quickturn.server.context import current_client
 from quickturn.server.policy import policy

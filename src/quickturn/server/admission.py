@@ -20,9 +20,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quickturn.engine import Engine
 from quickturn.runtime.errors import BusyError, InputError, LimitError, StoreError
+from quickturn.runtime.record import Api
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.telemetry.monitor import TURN_EVERY_S
-from quickturn.runtime.telemetry.record import Api
 from quickturn.server import limits
 from quickturn.server.auth import Authenticator
 from quickturn.server.context import ClientContext, current_client

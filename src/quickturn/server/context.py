@@ -24,7 +24,7 @@ from quickturn.runtime.context import (
     set_context,
     set_owner,
 )
-from quickturn.runtime.telemetry.record import Outcome, Record, user_number
+from quickturn.runtime.record import Outcome, Record, user_number
 from quickturn.server.policy import DEFAULT_POLICY, KEYLESS, AdmissionClass, RoutePolicy, policy_of
 
 if TYPE_CHECKING:

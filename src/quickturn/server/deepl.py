@@ -14,8 +14,8 @@ from typing_extensions import TypedDict
 
 from quickturn.documents.messages import Job
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.record import Api
 from quickturn.runtime.store import in_store_thread
-from quickturn.runtime.telemetry.record import Api
 from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import DEEPL, FieldError

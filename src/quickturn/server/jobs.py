@@ -25,10 +25,10 @@ from quickturn.documents.messages import (
     PreviewPhrase,
 )
 from quickturn.runtime.context import current_context, is_private
+from quickturn.runtime.record import Api
 from quickturn.runtime.spans import Served
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import in_daemon_thread
-from quickturn.runtime.telemetry.record import Api
 from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import LIBRETRANSLATE, FieldError

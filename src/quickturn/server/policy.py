@@ -15,7 +15,7 @@ from typing import Literal, TypeAlias, TypeVar
 
 from starlette.requests import HTTPConnection
 
-from quickturn.runtime.telemetry.record import Api
+from quickturn.runtime.record import Api
 from quickturn.server.errors import OPENAI, Dialect
 from quickturn.server.limits import JSON_BYTES
 

@@ -14,10 +14,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, RootModel
 from typing_extensions import TypedDict
 
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.record import COLUMNS, Api, Outcome, Record, user_number
 from quickturn.runtime.spans import STAGES, Stage, random_id
-from quickturn.runtime.telemetry.monitor import RECENT, Monitor
-from quickturn.runtime.telemetry.objectives import Alerts
-from quickturn.runtime.telemetry.record import COLUMNS, Api, Outcome, Record, user_number
+from quickturn.runtime.telemetry.monitor import RECENT, Alerts, Monitor
 from quickturn.server.context import current_client
 from quickturn.server.policy import policy
 from quickturn.server.requests import JSON, Schema, parsing, query_params, reads_itself

@@ -27,8 +27,8 @@ from quickturn.interpreting.events import Event, Failed, Phrase, Spoken
 from quickturn.routing.experiments.experiment import ARMS
 from quickturn.runtime.context import set_trace
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.record import Api, Outcome, Record
 from quickturn.runtime.spans import Span, Stage, Stretch, Trace, random_id
-from quickturn.runtime.telemetry.record import Api, Outcome, Record
 from quickturn.server.context import ClientContext, current_client, find_client
 from quickturn.stt.captions import Caption
 

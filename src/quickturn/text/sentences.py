@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import regex
 
+from quickturn.text.languages import base_code
 from quickturn.text.scripts import UNSPACED_SCRIPTS
 
 # Each of these works after `in`, in `str.strip`, and between brackets in a pattern.
@@ -124,3 +125,21 @@ def shared_length(a: Sequence[object], b: Sequence[object]) -> int:
         if x != y:
             return index
     return min(len(a), len(b))
+
+
+_WIDE_LANGUAGES = ("zh", "ja", "yue")  # Thai has no spaces between words, but has between sentences
+_TO_NARROW = str.maketrans(
+    {"，": ", ", "、": ", ", "；": "; ", "：": ": ", "。": ". ", "！": "! ", "？": "? "}
+)
+_TO_WIDE = {"": "", ",": "，", ";": "；", ":": "："}
+
+
+def gap_in_target(gap: str, source: str, target: str) -> str:
+    """Return what stood between two sentences or clauses, as the target language writes it."""
+    is_wide_source = base_code(source) in _WIDE_LANGUAGES
+    is_wide_target = base_code(target) in _WIDE_LANGUAGES
+    if is_wide_source == is_wide_target:
+        return gap
+    if is_wide_source:
+        return gap.translate(_TO_NARROW) or " "
+    return _TO_WIDE.get(gap.removesuffix(" "), gap)

@@ -1,5 +1,6 @@
 """What is asked of the translation service, and what it answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -97,3 +98,12 @@ class Correction:
 
 # What a stream yields, in this order.
 StreamEvent = Fact | Part | DraftTranslation | Correction | Translation
+
+
+def join_alternatives(parts: Sequence[SentenceTranslation]) -> tuple[str, ...]:
+    """Return a whole's alternatives. The nth has each part's nth, or else its best translation."""
+    most = max((len(part.alternatives) for part in parts), default=0)
+    return tuple(
+        "".join(part.alternatives[n] if n < len(part.alternatives) else part.text for part in parts)
+        for n in range(most)
+    )

@@ -16,9 +16,8 @@ from quickturn.routing.hedging import HedgedRequest
 from quickturn.routing.masking import find_personal
 from quickturn.routing.router import Router, RoutingPlan
 from quickturn.runtime.context import Caller
-from quickturn.runtime.pacing import Pacer
 from quickturn.runtime.scheduler import Urgency
-from quickturn.runtime.tasks import PerLoop
+from quickturn.runtime.tasks import Pacer, PerLoop
 from quickturn.text.languages import CHINESE, CODES, SIMPLIFIED, base_code
 from quickturn.translation.messages import SentenceTranslation
 from quickturn.translation.routes import Pair, Route, RouteFinder

@@ -4,19 +4,23 @@ The last two functions serve the opposite step, in which translated sentences ar
 """
 
 import re
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import sentencex
 
-from quickturn.runtime.pacing import Pacer
+from quickturn.runtime.tasks import Pacer
 from quickturn.text.languages import base_code
-from quickturn.text.sentences import WIDE_SENTENCE_MARKS, has_letters
+from quickturn.text.sentences import (
+    WIDE_SENTENCE_MARKS,
+    gap_in_target,
+    has_letters,
+)
 from quickturn.translation.facts import find_facts
 from quickturn.translation.markup.parser import MarkupParagraph, read_markup
 from quickturn.translation.markup.placement import ParagraphCutter, TaggedText
-from quickturn.translation.messages import Fact, Options, SentenceTranslation
+from quickturn.translation.messages import Fact, Options
 from quickturn.translation.protection.spans import blanked, find_spans
 
 # No step looks at more characters than this, so time grows with the text and each step is short.
@@ -45,12 +49,6 @@ _INNER_MARK = re.compile(r"[^A-Za-z ](?<![\w\s,'’\"-])(?!$)")
 # sentencex reads these as Oklahoma and "number".
 _NO_ABBREVIATION = re.compile(r"\b(?:ok|no)(?=\.\s+[^\dX])", re.IGNORECASE)
 _AMBIGUOUS_NUMBER = re.compile(r"\d[.,]\d{3}")  # its separator may have to change, words or not
-
-_WIDE_LANGUAGES = ("zh", "ja", "yue")  # Thai has no spaces between words, but has between sentences
-_TO_NARROW = str.maketrans(
-    {"，": ", ", "、": ", ", "；": "; ", "：": ": ", "。": ". ", "！": "! ", "？": "? "}
-)
-_TO_WIDE = {"": "", ",": "，", ";": "；", ":": "："}
 
 
 @dataclass(frozen=True)
@@ -212,23 +210,3 @@ def _sentences_in_cell(cell: str, offset: int, language: str, split: bool) -> It
             first = offset + end - len(stretch.lstrip())
             yield range(first, first + len(stretch.strip()))
         start = end
-
-
-def gap_in_target(gap: str, source: str, target: str) -> str:
-    """Return what stood between two sentences or clauses, as the target language writes it."""
-    is_wide_source = base_code(source) in _WIDE_LANGUAGES
-    is_wide_target = base_code(target) in _WIDE_LANGUAGES
-    if is_wide_source == is_wide_target:
-        return gap
-    if is_wide_source:
-        return gap.translate(_TO_NARROW) or " "
-    return _TO_WIDE.get(gap.removesuffix(" "), gap)
-
-
-def join_alternatives(parts: Sequence[SentenceTranslation]) -> tuple[str, ...]:
-    """Return a whole's alternatives. The nth has each part's nth, or else its best translation."""
-    most = max((len(part.alternatives) for part in parts), default=0)
-    return tuple(
-        "".join(part.alternatives[n] if n < len(part.alternatives) else part.text for part in parts)
-        for n in range(most)
-    )

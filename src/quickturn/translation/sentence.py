@@ -20,9 +20,9 @@ from cachetools import LRUCache
 from quickturn.models.translator import AlignmentLink, SearchOptions, TranslatorOutput
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
-from quickturn.runtime.pacing import Pacer, SingleFlight
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.tasks import Pacer, SingleFlight
 from quickturn.text.scripts import chinese_script_of, to_chinese_script
 from quickturn.text.sentences import shared_length
 from quickturn.translation.memory import Memory, Terms

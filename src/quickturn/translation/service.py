@@ -18,11 +18,11 @@ from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.context import Caller, count, current_context
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.errors import InputError, LimitError, ModelError
-from quickturn.runtime.pacing import Pacer, abandon, together
 from quickturn.runtime.remotes import LOCAL
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import Served
 from quickturn.runtime.store import in_store_thread
+from quickturn.runtime.tasks import Pacer, abandon, together
 from quickturn.text.languages import CHINESE, base_code
 from quickturn.text.scripts import chinese_script_of
 from quickturn.translation.detection import SAMPLE_CHARACTERS, LanguageDetector
@@ -41,10 +41,11 @@ from quickturn.translation.messages import (
     SentenceTranslation,
     StreamEvent,
     Translation,
+    join_alternatives,
 )
 from quickturn.translation.protection.masks import SpanFinder
 from quickturn.translation.routes import Pair, Route, RouteFinder
-from quickturn.translation.segmentation import SourceText, TextSentence, join_alternatives
+from quickturn.translation.segmentation import SourceText, TextSentence
 from quickturn.translation.sentence import (
     PhraseCache,
     SentenceRequest,

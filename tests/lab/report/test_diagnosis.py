@@ -6,8 +6,8 @@ import pytest
 from quickturn.lab.report import diagnosis
 from quickturn.lab.report.diagnosis import PARTS
 from quickturn.lab.report.wording import API_NAMES, PART_NAMES
+from quickturn.runtime.record import Api, Outcome
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.telemetry.record import Api, Outcome
 
 
 def bottleneck(findings):

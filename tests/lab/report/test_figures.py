@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.lab.report.figures import retention
-from quickturn.lab.report.periods import Period
-from quickturn.runtime.telemetry.record import Api, Outcome
+from quickturn.lab.report.sources import Period
+from quickturn.runtime.record import Api, Outcome
 from quickturn.runtime.telemetry.store import DAY_S, USER_DAY
 
 

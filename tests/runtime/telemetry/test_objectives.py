@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from quickturn.runtime import objectives
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.objectives import Objective
+from quickturn.runtime.record import Api, Outcome, Record
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.telemetry import objectives
-from quickturn.runtime.telemetry.objectives import Objective
-from quickturn.runtime.telemetry.record import Api, Outcome, Record
 
 SLOW, FAILING = "p95 first token under 500 ms", "chat errors under 10%"
 

@@ -4,8 +4,8 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from quickturn.runtime.record import Record
 from quickturn.runtime.telemetry.otlp import OtlpExporter
-from quickturn.runtime.telemetry.record import Record
 
 WITHOUT_AN_ENDPOINT = """
 import sys

@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from quickturn.runtime.errors import InputError, StoreError
+from quickturn.runtime.record import Record, user_number
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.telemetry.record import Record, user_number
 from quickturn.runtime.telemetry.store import (
     BLOCK_ROWS,
     DAY_S,

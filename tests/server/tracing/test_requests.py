@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from websockets.sync.client import connect
 
+from quickturn.runtime.record import Api, Outcome
 from quickturn.runtime.scheduler import Urgency
-from quickturn.runtime.telemetry.record import Api, Outcome
 from quickturn.runtime.telemetry.store import FILE_NAME, TraceStore
 from quickturn.server.tracing import parse_traceparent
 from tests.server.dialogue import PATIENCE_S, serving_with

@@ -22,10 +22,9 @@ from quickturn.documents.messages import Box, ImageParagraph, ImageSource, Regio
 from quickturn.models.ppocr import Pixels
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
-from quickturn.runtime.pacing import together
 from quickturn.runtime.remotes import served_by_all
 from quickturn.runtime.scheduler import Urgency
-from quickturn.runtime.tasks import in_daemon_thread
+from quickturn.runtime.tasks import in_daemon_thread, together
 from quickturn.text.languages import base_code, canonical, language_name, scripts_of
 from quickturn.translation.detection import SAMPLE_CHARACTERS
 from quickturn.translation.messages import Detection, Options

@@ -15,9 +15,8 @@ from quickturn.documents.pipeline import PipelineHooks
 from quickturn.documents.service import DocumentService
 from quickturn.runtime.context import set_owner
 from quickturn.runtime.errors import InputError, OutageError, StoreError
-from quickturn.runtime.pacing import abandon
 from quickturn.runtime.store import in_store_thread
-from quickturn.runtime.tasks import Tasks, explained
+from quickturn.runtime.tasks import Tasks, abandon, explained
 
 AT_ONCE = 3  # jobs share the bulk lane, so more would be no faster
 CLAIM_INTERVAL_S = 1.0

@@ -20,9 +20,8 @@ from sacrebleu import CHRF
 from quickturn.lab.distill.examples import Example
 from quickturn.lab.statistics import Estimate, Summary, mean, summarise
 from quickturn.models.chat import ChatModel, Sampling
-from quickturn.models.loader import public_id
 from quickturn.models.pairs import is_url
-from quickturn.models.registry import ModelRegistry
+from quickturn.models.registry import ModelRegistry, public_id
 from quickturn.models.translator import Pair, SourceSentence, Translator
 from quickturn.routing.masking import Mask
 from quickturn.routing.remote import Remote

@@ -28,8 +28,8 @@ from quickturn.lab.distill.folder import EXAMPLES, RECIPE, DistillRecipe, RunFol
 from quickturn.lab.distill.packing import MAX_EXAMPLE_TOKENS, ExampleTokeniser
 from quickturn.models.llama import build
 from quickturn.models.llama.build import LlamaConfig
-from quickturn.models.loader import public_id
 from quickturn.models.pairs import offered_pairs
+from quickturn.models.registry import public_id
 from quickturn.models.store import ModelStore
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.machine import usable_cores

@@ -11,12 +11,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from quickturn.lab.report.periods import Period
-from quickturn.lab.report.sources import Column, RequestColumns, Series
+from quickturn.lab.report.sources import Column, Period, RequestColumns, Series
 from quickturn.lab.statistics import Estimate, proportion
 from quickturn.runtime.errors import InputError
-from quickturn.runtime.telemetry.objectives import FAILED_PERCENT, Objective
-from quickturn.runtime.telemetry.record import Api, Outcome
+from quickturn.runtime.objectives import FAILED_PERCENT, Objective
+from quickturn.runtime.record import Api, Outcome
 from quickturn.runtime.telemetry.store import DAY_S, Rows
 
 _MAX_BINS = 48

@@ -41,8 +41,8 @@ from quickturn.lab.report.wording import (
     signed,
 )
 from quickturn.lab.statistics import Summary, summarise
-from quickturn.runtime.telemetry.objectives import Objective
-from quickturn.runtime.telemetry.record import Api, Outcome
+from quickturn.runtime.objectives import Objective
+from quickturn.runtime.record import Api, Outcome
 
 CALL_OBJECTIVE = "p95 first sound under 1.5 s"  # where the user has set none for calls
 _WATCHED_MS = 5000  # past this, a wait is a job that nobody watches

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from quickturn.runtime.telemetry.record import Api
+from quickturn.runtime.record import Api
 
 API_NAMES = {
     Api.VOICE: "Voice",

@@ -23,12 +23,12 @@ from quickturn.routing.experiments.experiment import (
 )
 from quickturn.runtime.context import Caller
 from quickturn.runtime.errors import InputError, StoreError
+from quickturn.runtime.objectives import Objective
+from quickturn.runtime.record import Record
 from quickturn.runtime.remotes import Task, covers
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.spans import random_id
 from quickturn.runtime.tasks import explained
-from quickturn.runtime.telemetry.objectives import Objective
-from quickturn.runtime.telemetry.record import Record
 
 POLL_S = 0.5
 USUAL = Arm()  # changes nothing

@@ -22,12 +22,12 @@ from quickturn.runtime.errors import (
     describe_os_error,
 )
 from quickturn.runtime.files import replacing
+from quickturn.runtime.objectives import Objective
+from quickturn.runtime.record import Api
 from quickturn.runtime.remotes import Pairs, RemoteName, StreamPolicy, StrictModel, Task
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.spans import random_id
 from quickturn.runtime.store import EXPERIMENTS_FILE
-from quickturn.runtime.telemetry.objectives import Objective
-from quickturn.runtime.telemetry.record import Api
 from quickturn.text.languages import base_code
 
 ARMS = ("control", "treatment")

@@ -10,7 +10,7 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from quickturn.runtime.telemetry.record import Api, Outcome, Record, ServedBy
+from quickturn.runtime.record import Api, Outcome, Record, ServedBy
 
 _SHORT_SECONDS = (0.001, 0.003, 0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8)
 _SECONDS = (*_SHORT_SECONDS, 1, 1.5, 2, 3, 5, 10, 30, 120)

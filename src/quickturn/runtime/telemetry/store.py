@@ -23,8 +23,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quickturn.runtime.errors import StoreError, describe_os_error
+from quickturn.runtime.record import COLUMNS, Record, hash_64
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.telemetry.record import COLUMNS, Record, hash_64
 
 Rows: TypeAlias = NDArray[np.void]
 

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from quickturn.audio.encoder import MEDIA_TYPES, StreamEncoder
 from quickturn.audio.samples import Samples
-from quickturn.runtime.telemetry.record import Api
+from quickturn.runtime.record import Api
 from quickturn.server.context import current_client
 from quickturn.server.limits import SPEECH_CHARACTERS
 from quickturn.server.openai.models import listed_voice

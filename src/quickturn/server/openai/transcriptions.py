@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse, PlainTextResponse
 from typing_extensions import TypedDict
 
 from quickturn.interpreting.subtitles import cues, to_srt, to_vtt
-from quickturn.runtime.telemetry.record import Api
+from quickturn.runtime.record import Api
 from quickturn.server.context import current_client
 from quickturn.server.limits import UPLOAD_BYTES, UPLOAD_SECONDS
 from quickturn.server.policy import policy

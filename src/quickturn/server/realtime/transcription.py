@@ -13,8 +13,8 @@ from quickturn.engine import Engine
 from quickturn.interpreting.directions import glossary_hot_words
 from quickturn.interpreting.options import InterpreterOptions
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.record import Api
 from quickturn.runtime.store import in_store_thread
-from quickturn.runtime.telemetry.record import Api
 from quickturn.server.errors import FieldError
 from quickturn.server.realtime import client_events as client
 from quickturn.server.realtime.config import ServerVad, TranscriptionConfig

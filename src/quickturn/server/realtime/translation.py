@@ -11,7 +11,7 @@ from quickturn.engine import Engine
 from quickturn.interpreting.events import Event, Failed, Phrase, Spoken
 from quickturn.interpreting.interpreter import Interpreter
 from quickturn.models.recogniser import TimedWord, text_of
-from quickturn.runtime.telemetry.record import Api
+from quickturn.runtime.record import Api
 from quickturn.server.realtime import client_events as client
 from quickturn.server.realtime.config import TranslationConfig
 from quickturn.server.realtime.server_events import ServerEvent, error_event, event

@@ -11,8 +11,8 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from typing_extensions import TypedDict
 
 from quickturn.documents.messages import ImageFormat, ImageLine, Region, TranslatedImage
+from quickturn.runtime.record import Api
 from quickturn.runtime.tasks import in_daemon_thread
-from quickturn.runtime.telemetry.record import Api
 from quickturn.server.context import current_client
 from quickturn.server.errors import FieldError
 from quickturn.server.limits import IMAGE_BYTES

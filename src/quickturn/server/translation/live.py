@@ -9,8 +9,8 @@ from pydantic import Field
 from pydantic_core import to_json
 
 from quickturn.runtime.errors import InputError, LimitError
+from quickturn.runtime.record import Api
 from quickturn.runtime.tasks import explained
-from quickturn.runtime.telemetry.record import Api
 from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import LIBRETRANSLATE

@@ -16,8 +16,8 @@ from fastapi import APIRouter, Header, Response
 from pydantic_core import to_json
 
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.record import Api
 from quickturn.runtime.tasks import explained
-from quickturn.runtime.telemetry.record import Api
 from quickturn.server.context import current_client
 from quickturn.server.errors import LIBRETRANSLATE, FieldError
 from quickturn.server.libretranslate import TranslateFields, TranslateRequest

@@ -18,11 +18,17 @@ import regex
 
 from quickturn.models.translator import AlignmentLink, TranslatorOutput
 from quickturn.runtime.errors import UpstreamError
-from quickturn.runtime.pacing import together
+from quickturn.runtime.tasks import together
 from quickturn.text.languages import base_code, is_spaced
 from quickturn.text.scripts import CJK_CHARACTER, HAN, HAN_KANA, HANGUL
-from quickturn.text.sentences import LETTER, SENTENCE_MARKS, WIDE_SENTENCE_MARKS, has_letters
-from quickturn.translation.messages import SentenceTranslation
+from quickturn.text.sentences import (
+    LETTER,
+    SENTENCE_MARKS,
+    WIDE_SENTENCE_MARKS,
+    gap_in_target,
+    has_letters,
+)
+from quickturn.translation.messages import SentenceTranslation, join_alternatives
 from quickturn.translation.protection.masks import MaskedSentence
 from quickturn.translation.protection.spans import (
     Edit,
@@ -32,7 +38,6 @@ from quickturn.translation.protection.spans import (
     spans_within,
 )
 from quickturn.translation.routes import Drafts, Pair, Route
-from quickturn.translation.segmentation import gap_in_target, join_alternatives
 
 # Runs the models on a masked sentence, with the drafts that they may verify.
 AskModels = Callable[[str, Drafts], Awaitable[tuple[TranslatorOutput, Drafts]]]
