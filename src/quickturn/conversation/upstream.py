@@ -11,13 +11,13 @@ from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 from quickturn.audio import wire
 from quickturn.audio.input import AudioInput
 from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples, blocks_of, level_db
 from quickturn.conversation import events
-from quickturn.conversation.conversation import Backend, Conversation
+from quickturn.conversation.conversation import Backend
 from quickturn.conversation.events import Emit, Item
 from quickturn.conversation.history import History, HistoryEntry, new_id
 from quickturn.conversation.options import Listening, Replying
@@ -766,6 +766,3 @@ class UpstreamBackend(Backend):
     async def _answer_confirmation(self) -> None:
         with suppress(InputError):  # the client has asked first
             await self.respond(None, None)
-
-
-AnyConversation: TypeAlias = Conversation
