@@ -46,7 +46,7 @@ from quickturn.translation.messages import Options, Translation
 if TYPE_CHECKING:
     from quickturn.conversation.conversation import Conversation
     from quickturn.conversation.playback import SpeechCache
-    from quickturn.conversation.tools.toolbox import Toolbox
+    from quickturn.conversation.toolbox import Toolbox
     from quickturn.documents.images.service import ImageService
     from quickturn.documents.jobs.queue import JobQueue
     from quickturn.documents.messages import TranslatedFile
@@ -228,7 +228,7 @@ class Engine:
 
     async def toolbox(self, assistant: Assistant | None = None) -> "Toolbox":
         """Return an assistant's tools, which stay open until the engine closes."""
-        from quickturn.conversation.tools.toolbox import Toolbox
+        from quickturn.conversation.toolbox import Toolbox
 
         assistant = assistant or self._assistant
         toolbox = self._toolboxes.setdefault(assistant, Toolbox(assistant, self.models))

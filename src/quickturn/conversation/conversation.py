@@ -29,11 +29,11 @@ from quickturn.conversation.history import History, LocalHistory, new_id
 from quickturn.conversation.listener import Listener, Turn
 from quickturn.conversation.options import Listening, Replying
 from quickturn.conversation.playback import AssistantVoice, AudioOutput, SpeechCache
+from quickturn.conversation.prefetch import KEYPAD_PREFIX
 from quickturn.conversation.reply import LocalReply, Responder
-from quickturn.conversation.tools.loop import LocalToolLoop, ToolLoop
-from quickturn.conversation.tools.prefetch import KEYPAD_PREFIX
+from quickturn.conversation.tool_loop import LocalToolLoop, ToolLoop
+from quickturn.conversation.toolbox import Toolbox
 from quickturn.conversation.tools.tool import Call
-from quickturn.conversation.tools.toolbox import Toolbox
 from quickturn.conversation.turn_detection import ReplyPosition
 from quickturn.models.chat import ChatModel, Finish, Message, Tools
 from quickturn.models.recogniser import language_code

@@ -22,12 +22,12 @@ from quickturn.conversation.events import Emit, Item
 from quickturn.conversation.history import History, HistoryEntry, new_id
 from quickturn.conversation.options import Listening, Replying
 from quickturn.conversation.playback import AudioOutput, Playback
+from quickturn.conversation.prefetch import ToolRun
 from quickturn.conversation.reply import Reply, Responder
-from quickturn.conversation.tools.loop import MAX_CALLS, ToolLoop
+from quickturn.conversation.tool_loop import MAX_CALLS, ToolLoop
+from quickturn.conversation.toolbox import Toolbox, ToolResult
 from quickturn.conversation.tools.phrases import was_asked
-from quickturn.conversation.tools.prefetch import ToolRun
 from quickturn.conversation.tools.router import ToolRouter
-from quickturn.conversation.tools.toolbox import Toolbox, ToolResult
 from quickturn.conversation.turn_detection import TurnMachine
 from quickturn.conversation.upstream_client import (
     ANSWER_TIMEOUT_S,

@@ -15,14 +15,14 @@ from typing import Generic
 from quickturn.conversation.events import Emit, HungUp, ToolFinished, ToolStarted, Transferred
 from quickturn.conversation.history import LocalHistory
 from quickturn.conversation.options import Replying
+from quickturn.conversation.prefetch import MASKED_KEYS, ToolRun, ToolRuns
 from quickturn.conversation.reply import LocalReply, ReplyT
+from quickturn.conversation.toolbox import Toolbox, ToolResult
 from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.matching import only_reads
 from quickturn.conversation.tools.phrases import confirmation_if_in_doubt, phrases_for, was_asked
-from quickturn.conversation.tools.prefetch import MASKED_KEYS, ToolRun, ToolRuns
 from quickturn.conversation.tools.router import ToolDecision, ToolRouter, arguments_of
 from quickturn.conversation.tools.tool import Call, Tool
-from quickturn.conversation.tools.toolbox import Toolbox, ToolResult
 from quickturn.conversation.tools.wording import agrees
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, ToolCall, Tools
 from quickturn.models.registry import ModelRegistry
