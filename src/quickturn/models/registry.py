@@ -1,7 +1,8 @@
 """The model registry: which model does each job, for each language.
 
 A model is chosen, downloaded and loaded on first use. Ask the registry for it each time rather
-than keeping it, so that the memory budget can unload it while it is idle.
+than keeping it, so that the memory budget can unload it while it is idle. Only the budget keeps
+a model between uses, so one that it drops is freed at once, and its next use loads it again.
 """
 
 import asyncio
@@ -49,12 +50,6 @@ from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.text.languages import base_code, spoken_code
-
-# was: Loads each chosen model once, and unloads idle ones when the process outgrows its memory budget.
-#
-# Only the budget keeps a model between uses. So a model is in use exactly as long as something else
-# refers to it, and an idle one that the budget drops is freed at once. Its next use loads it again.
-
 
 DEFAULT_SHARE = 0.8
 # Memory is checked again after a load, because a model grows in its first runs and others become

@@ -31,12 +31,6 @@ from quickturn.runtime.http import event_data, proxy_for
 from quickturn.runtime.scheduler import Priority, Urgency
 from quickturn.runtime.tasks import PerLoop
 
-# was: Pooled HTTP/2 or HTTP/1.1 to one model server, and its failures in words that hold no key.
-#
-# It uses httpx's transport without its client, which would carry one user's cookies into another's
-# request, and log an address that may hold a token.
-
-
 MAX_RETRY_AFTER_S = 3600
 MAX_REPLY_BYTES = 64 << 20  # a streamed reply of 128,000 tokens takes about 40 MB
 
@@ -141,7 +135,11 @@ class _Pool:
 
 
 class RemoteConnection:
-    """Requests to one model server, with its address and key."""
+    """Pooled HTTP/2 or HTTP/1.1 requests to one model server, whose errors never show its key.
+
+    It uses httpx's transport without its client, which would carry one user's cookies into
+    another's request, and log an address that may hold a token.
+    """
 
     def __init__(self, url: str, api_key: str | None, kind: str = "chat server") -> None:
         """`kind` is what messages call the server."""

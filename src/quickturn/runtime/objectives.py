@@ -1,9 +1,8 @@
-"""Service objectives, such as "p95 first token under 500 ms", and the alerts that they raise.
+"""Service objectives, such as "p95 first token under 500 ms".
 
 Alerts, canaries, `quickturn report` and `quickturn probe` all judge by `Objective.evaluate`.
 """
 
-import logging
 import math
 import re
 from dataclasses import dataclass
@@ -33,8 +32,6 @@ _TIME = re.compile(
     rf"p(?P<rank>\d\d?(?:\.\d{{1,3}})?) {_API}(?P<measure>{'|'.join(_MEASURES)}){_UNDER}(m?s)"
 )
 _ERRORS = re.compile(rf"{_API}errors{_UNDER}%")
-
-_log = logging.getLogger("quickturn")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The monitor, through which every request's record passes on its way to metrics and the store."""
+"""The monitor, through which every request's record passes to metrics, alerts and the store."""
 
 import logging
 import math
