@@ -28,7 +28,7 @@ from quickturn.lab.probe import endpoints as probe_chat
 from quickturn.lab.probe.client import ProbeAttempt, ProbeFailure, expecting
 from quickturn.lab.probe.proxy import find_profile
 from quickturn.lab.probe.results import ProbeObjective
-from quickturn.lab.report.sources import parse_moment
+from quickturn.lab.report.periods import parse_moment
 from quickturn.models.chat import Message, Sampling, ToolSpec
 from quickturn.models.llama.template import call_grammar, parse_calls
 from quickturn.models.marian_build import read_checkpoint, read_lexicon

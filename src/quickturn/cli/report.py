@@ -19,7 +19,7 @@ from quickturn.runtime.settings import Settings
 
 if TYPE_CHECKING:
     from quickturn.lab.report.findings import Findings
-    from quickturn.lab.report.sources import Period
+    from quickturn.lab.report.periods import Period
 
 _LABEL_COLUMNS = 12
 _FEWEST_COLUMNS = 40
@@ -62,7 +62,8 @@ def report(
     from quickturn.lab.report.figures import parse_prices
     from quickturn.lab.report.findings import examine
     from quickturn.lab.report.page import page
-    from quickturn.lab.report.sources import Period, no_requests, read_source
+    from quickturn.lab.report.periods import Period
+    from quickturn.lab.report.sources import no_requests, read_source
     from quickturn.runtime.objectives import Objective
 
     settings = Settings.load(config, objectives=objective or None)
@@ -92,7 +93,7 @@ def _parse_before(
     before: str, path: Path, period: "Period", now_s: float
 ) -> tuple[Path, "Period", "Period"]:
     """Return where the earlier requests are, their period, and the period of the later ones."""
-    from quickturn.lab.report.sources import Period, parse_moment
+    from quickturn.lab.report.periods import Period, parse_moment
 
     if _names_a_file(before):
         return Path(before), Period(), period

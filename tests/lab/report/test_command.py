@@ -9,7 +9,8 @@ from lxml import html
 
 from quickturn.lab.report.findings import examine
 from quickturn.lab.report.page import fragment
-from quickturn.lab.report.sources import Period, from_rows, parse_moment
+from quickturn.lab.report.periods import Period, parse_moment
+from quickturn.lab.report.sources import from_rows
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.record import Api, Outcome
 from quickturn.runtime.telemetry.store import FILE_NAME, TraceStore

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.lab.report.figures import retention
-from quickturn.lab.report.sources import Period
+from quickturn.lab.report.periods import Period
 from quickturn.runtime.record import Api, Outcome
 from quickturn.runtime.telemetry.store import DAY_S, USER_DAY
 

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from quickturn.lab.report.sources import Column, Period, RequestColumns, Series
+from quickturn.lab.report.periods import Period
+from quickturn.lab.report.sources import Column, RequestColumns, Series
 from quickturn.lab.statistics import Estimate, proportion
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.objectives import FAILED_PERCENT, Objective
