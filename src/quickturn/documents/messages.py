@@ -112,11 +112,6 @@ class Job:
     expires: datetime
 
     @property
-    def order(self) -> FileRequest:
-        """The same as `request`."""
-        return self.request
-
-    @property
     def owner(self) -> str:
         """Who submitted it. Nobody else can see it."""
         return self.request.options.owner
