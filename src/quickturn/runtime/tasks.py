@@ -1,4 +1,4 @@
-"""Event loops and their tasks: the engine's own loop, background work, and pacing many small tasks."""
+"""Event loops and their tasks: the engine's own loop, background work, and pacing small tasks."""
 
 import asyncio
 import logging

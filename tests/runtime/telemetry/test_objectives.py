@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.runtime import objectives
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.objectives import Objective
 from quickturn.runtime.record import Api, Outcome, Record
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.telemetry import monitor
 
 SLOW, FAILING = "p95 first token under 500 ms", "chat errors under 10%"
 
@@ -60,8 +60,8 @@ def test_a_bad_objective_is_refused_with_examples():
 
 def test_an_alert_fires_once_names_the_stage_and_resolves(monkeypatch, caplog):
     clock = SimpleNamespace(monotonic=lambda: now_s, time=lambda: now_s)
-    monkeypatch.setattr(objectives, "time", clock)
-    judged, now_s = objectives.Alerts([SLOW, FAILING], 300), 1000
+    monkeypatch.setattr(monitor, "time", clock)
+    judged, now_s = monitor.Alerts([SLOW, FAILING], 300), 1000
 
     def five(**columns):
         for _ in range(5):
