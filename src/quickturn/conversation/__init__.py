@@ -8,5 +8,6 @@ To follow one turn, read these four modules in order:
 - `listener`: feeds that machine with audio and transcripts.
 - `reply`: writes and speaks the answer, as a draft until the turn is over.
 
-`upstream` is the other backend, and `tools` holds what an assistant can look up and do.
+`upstream` is the other backend. An `assistant` may have `tools`: its `toolbox` opens and runs them,
+`tool_loop` uses them in a reply, and `prefetch` starts lookups while the caller is still speaking.
 """
