@@ -46,7 +46,7 @@ needs_pulseaudio = pytest.mark.skipif(
 
 
 class Room:
-    """Its microphone hears what is played to `air`. The loudspeaker is `air` too, or `input_models`."""
+    """Its microphone hears what is played to `air`. The loudspeaker is `air` too, or `ears`."""
 
     def __init__(self, stack: ExitStack, engine: Engine, say: Callable[[str], Samples]) -> None:
         self._stack, self._settings, self._say = stack, engine.settings, say
