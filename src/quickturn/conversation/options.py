@@ -27,7 +27,7 @@ class Replying:
     instructions: str
     sampling: Sampling
     spoken: bool = True  # False gives text alone
-    voice: str | None = None  # a name from `Lineup.voices()`; None is the default voice
+    voice: str | None = None  # a name from `ModelRegistry.voices()`; None is the default voice
     language: str | None = None  # picks the default voice
     speed: float = 1.0
     sample_rate: int = 24_000
