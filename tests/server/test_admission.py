@@ -8,7 +8,7 @@ from quickturn.engine import Engine
 from quickturn.runtime.errors import BusyError
 from quickturn.runtime.record import Api, Outcome, Record
 from quickturn.server.admission import Admission
-from quickturn.server.policy import MIB
+from quickturn.server.limits import MIB
 
 
 class Door(ExitStack):

@@ -9,7 +9,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from quickturn.engine import Engine
-from quickturn.server.policy import JSON_BYTES, MIB, UPLOAD_BYTES
+from quickturn.server.limits import JSON_BYTES, MIB, UPLOAD_BYTES
 from tests.serving import running
 
 KEY = {"authorization": "Bearer second-key"}

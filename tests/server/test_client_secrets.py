@@ -4,7 +4,7 @@ from starlette.requests import HTTPConnection
 from quickturn.runtime.context import Caller
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.server import policy
+from quickturn.server import limits
 from quickturn.server.auth import Authenticator
 from quickturn.server.client_secrets import ENTRY_BYTES, ClientSecrets, SharedSecrets
 from quickturn.server.context import ClientContext
@@ -36,7 +36,7 @@ async def test_a_client_secret_works_wherever_it_should_until_it_expires(replica
 
 
 async def test_a_key_with_too_many_loses_only_its_own(replicas, monkeypatch):
-    monkeypatch.setattr(policy, "SECRET_BYTES", 2 * ENTRY_BYTES + 100)
+    monkeypatch.setattr(limits, "SECRET_BYTES", 2 * ENTRY_BYTES + 100)
     asked = ("bob", 10), ("ann", 20), ("ann", 40), ("ann", 30)
     one, two = replicas
     minted = [(await one.mint(owner, seconds, {}))[0].encode() for owner, seconds in asked]

@@ -12,7 +12,7 @@ import pytest
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
-from quickturn.server import policy
+from quickturn.server import limits
 from quickturn.server.admission import BUCKET_S
 from tests.server.dialogue import PATIENCE_S, serving_with, socket_url
 from tests.server.test_overload import begin
@@ -47,7 +47,7 @@ def narrow(url):
 
 @pytest.mark.parametrize("path", ["/v1/audio/transcriptions", "/translate", "/jobs"])
 def test_an_upload_that_stalls_is_ended(url, monkeypatch, path):
-    monkeypatch.setattr(policy, "UPLOAD_STALL_SECONDS", 0.1)
+    monkeypatch.setattr(limits, "UPLOAD_STALL_SECONDS", 0.1)
     form = {"content-type": "multipart/form-data; boundary=b"}
     with begin(url, path, form, b"--b\r\n", length=1000) as connection:
         assert (response := connection.getresponse()).status == 408
@@ -55,7 +55,7 @@ def test_an_upload_that_stalls_is_ended(url, monkeypatch, path):
 
 
 def test_an_upload_that_only_trickles_is_ended(url, monkeypatch):
-    monkeypatch.setattr(policy, "UPLOAD_STALL_SECONDS", 0.2)
+    monkeypatch.setattr(limits, "UPLOAD_STALL_SECONDS", 0.2)
     with begin(url, "/v1/audio/speech", {}, length=1000) as connection, pytest.raises(OSError):
         for _ in range(999):
             connection.send(b" ")
@@ -64,7 +64,7 @@ def test_an_upload_that_only_trickles_is_ended(url, monkeypatch):
 
 @pytest.mark.slow
 def test_speech_that_nobody_reads_is_given_up(url, monkeypatch):
-    monkeypatch.setattr(policy, "READ_STALL_SECONDS", 0.2)
+    monkeypatch.setattr(limits, "READ_STALL_SECONDS", 0.2)
     order = {"input": "This goes on and on. " * 900, "response_format": "pcm", "speed": 0.5}
     body = json.dumps(order | {"stream_format": "sse"})
     with narrow(url) as connection:
@@ -87,7 +87,7 @@ async def test_a_conversation_ends_when_too_much_is_unread(url):
             call.transport.pause_reading()
             await ask_for_much(call, 400)
             await asyncio.sleep(0.5)
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, policy.MIB)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, limits.MIB)
             call.transport.resume_reading()
             events = []
             with suppress(ConnectionClosed):
@@ -100,7 +100,7 @@ async def test_a_conversation_ends_when_too_much_is_unread(url):
 
 @pytest.mark.parametrize("query", ["", "?intent=transcription", "/translations"])
 async def test_a_socket_that_is_never_read_is_given_up(url, monkeypatch, query):
-    monkeypatch.setattr(policy, "READ_STALL_SECONDS", 0.2)
+    monkeypatch.setattr(limits, "READ_STALL_SECONDS", 0.2)
     bad = json.dumps({"type": "none", "event_id": "e" * 500})  # which its error repeats
     with narrow(url) as connection:
         call = await connect(socket_url(url, query), sock=connection, ping_interval=None)
@@ -129,7 +129,7 @@ async def test_pongs_do_not_pile_up(url):
             call.transport.pause_reading()
             call.transport.write(ping * count)
             await call.send('{"type": "input_audio_buffer.clear"}')
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, policy.MIB)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, limits.MIB)
             call.transport.resume_reading()
             await call.recv()
     assert 0 < len(pongs) < count

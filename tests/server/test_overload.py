@@ -105,7 +105,7 @@ def test_another_key_gets_in_and_then_each_is_over_its_share(full):
 
 
 def test_uploads_whose_key_has_yet_to_come_share_one_limit(small, monkeypatch):
-    monkeypatch.setattr("quickturn.server.policy.BODIES_BYTES", 100_000)
+    monkeypatch.setattr("quickturn.server.limits.BODIES_BYTES", 100_000)
     form = {"content-type": "multipart/form-data; boundary=b"}
     part = b'--b\r\ncontent-disposition: form-data; name="file"; filename="a"\r\n\r\n'
     with begin(small, "/jobs", form, part + bytes(150_000), length=10**6) as connection:

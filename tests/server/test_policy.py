@@ -17,7 +17,8 @@ from quickturn.engine import Engine
 from quickturn.runtime.record import Api
 from quickturn.server import app
 from quickturn.server.errors import DEEPL
-from quickturn.server.policy import JSON_BYTES, KEYLESS, MIB, policy, policy_of
+from quickturn.server.limits import JSON_BYTES, MIB
+from quickturn.server.policy import KEYLESS, policy, policy_of
 from quickturn.server.requests import Schema, UploadedForm, multipart_upload
 from tests.serving import running
 

@@ -23,7 +23,7 @@ from quickturn.runtime.errors import BusyError, InputError, LimitError, StoreErr
 from quickturn.runtime.record import Api
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.telemetry.monitor import TURN_EVERY_S
-from quickturn.server import policy
+from quickturn.server import limits
 from quickturn.server.auth import Authenticator
 from quickturn.server.context import ClientContext, current_client
 from quickturn.server.errors import error_response
@@ -126,7 +126,7 @@ class Admission:
         self._clock = clock
         self._open = defaultdict[tuple[TicketKind, Owner], set[Ticket]](set)
         self._flooded_s = defaultdict[Owner, float](lambda: -math.inf)
-        usual_per_s = policy.REQUESTS_PER_SECOND if self._settings.api_keys else math.inf
+        usual_per_s = limits.REQUESTS_PER_SECOND if self._settings.api_keys else math.inf
         self._per_s = self._settings.key_requests_per_s or usual_per_s
         # Each kind has its own, so that a key can cancel the work with which it floods the server.
         self._buckets = defaultdict[tuple[TicketKind, Owner], TokenBucket](
@@ -181,10 +181,10 @@ class Admission:
     def hold_body(self, ticket: Ticket, size: int) -> None:
         """Count the bytes that a request keeps in memory against its key's limit."""
         ticket.body_bytes = size
-        if size > policy.SMALL_BODY_BYTES:
+        if size > limits.SMALL_BODY_BYTES:
             others = sum(other.body_bytes for other in ticket.holders if other is not ticket)
-            if others + size > policy.BODIES_BYTES:
-                most = policy.BODIES_BYTES // policy.MIB
+            if others + size > limits.BODIES_BYTES:
+                most = limits.BODIES_BYTES // limits.MIB
                 self._refuse("open", f"This key's requests in progress would hold over {most} MiB.")
 
     def _check_count(self, kind: TicketKind, count: int, returning: bool) -> None:
@@ -392,7 +392,7 @@ class _LimitedConnection:
         self._held = ExitStack()
         self._events = TokenBucket(client.engine.settings.socket_events_per_s)
         self._body_bytes = 0
-        self._upload_left_s: float | None = policy.UPLOAD_STALL_SECONDS  # None once it is complete
+        self._upload_left_s: float | None = limits.UPLOAD_STALL_SECONDS  # None once it is complete
 
     def hold(self, ticket: Ticket) -> None:
         """Hold a ticket until `release`, in place of any earlier one."""
@@ -406,7 +406,7 @@ class _LimitedConnection:
         """Refuse a body that is over its route's limit, or would take too much of the memory."""
         limit = self._policy.body_limit
         if size > limit:
-            message = f"The request is over the limit of {limit // policy.MIB} MiB."
+            message = f"The request is over the limit of {limit // limits.MIB} MiB."
             raise LimitError(message, code="request_too_large")
         if self._ticket and size > self._ticket.body_bytes and self._policy.upload != "disk":
             self._admission.hold_body(self._ticket, size)
@@ -415,17 +415,17 @@ class _LimitedConnection:
         """Send a long body in pieces. The connection would hold all of it until it was read."""
         body = message.get("body", b"")
         start = 0
-        while len(body) - start > policy.MIB:
-            piece = body[start : start + policy.MIB]
+        while len(body) - start > limits.MIB:
+            piece = body[start : start + limits.MIB]
             await self._write({**message, "body": piece, "more_body": True})
-            start += policy.MIB
+            start += limits.MIB
         await self._write({**message, "body": body[start:]} if start else message)
 
     async def _write(self, message: Message) -> None:
         # A write that is cancelled leaves the deadline running: the client has still read nothing.
         if self.read_deadline.when() is None:
             now_s = asyncio.get_running_loop().time()
-            self.read_deadline.reschedule(now_s + policy.READ_STALL_SECONDS)
+            self.read_deadline.reschedule(now_s + limits.READ_STALL_SECONDS)
             self._mark_stalled(time.monotonic())
         await self._send(message)
         if not self.read_deadline.expired():
@@ -436,7 +436,7 @@ class _LimitedConnection:
         """Receive a piece of the body and count it, since a chunked body states no length."""
         message = await self._receive_in_time()
         self._body_bytes += len(message.get("body", b""))
-        if self._body_bytes > policy.SMALL_BODY_BYTES and not self._ticket:
+        if self._body_bytes > limits.SMALL_BODY_BYTES and not self._ticket:
             self.hold(self._admission.admit("write", "strangers"))  # its key may be in the form
         self.check_size(self._body_bytes)
         return message
@@ -455,9 +455,9 @@ class _LimitedConnection:
             self._mark_stalled(math.inf)
         if message.get("more_body"):
             # Each byte earns a little time, so a trickle runs out of it too.
-            earned_s = len(message.get("body", b"")) / policy.UPLOAD_BYTES_PER_SECOND
+            earned_s = len(message.get("body", b"")) / limits.UPLOAD_BYTES_PER_SECOND
             left_s = self._upload_left_s - (time.monotonic() - started_s) + earned_s
-            self._upload_left_s = min(left_s, policy.UPLOAD_STALL_SECONDS)
+            self._upload_left_s = min(left_s, limits.UPLOAD_STALL_SECONDS)
         else:
             self._upload_left_s = None
         return message

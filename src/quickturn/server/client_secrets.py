@@ -15,7 +15,7 @@ from pydantic_core import from_json, to_json
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store import in_store_thread
-from quickturn.server import policy
+from quickturn.server import limits
 
 if TYPE_CHECKING:
     from quickturn.runtime.store.database import Database
@@ -64,7 +64,7 @@ class ClientSecrets:
 
     def _new_cache(self) -> TLRUCache[bytes, Grant]:
         return TLRUCache(
-            policy.SECRET_BYTES,
+            limits.SECRET_BYTES,
             ttu=lambda _key, grant, _now: grant.expires_at,
             timer=self._clock,
             getsizeof=lambda grant: len(grant.session) + ENTRY_BYTES,
@@ -115,7 +115,7 @@ class SharedSecrets(ClientSecrets):
         size = func.length(table.c.session) + ENTRY_BYTES
         so_far = func.sum(size).over(order_by=(table.c.expires_at.desc(), table.c.digest))
         own = select(table.c.digest, so_far.label("bytes")).filter_by(owner=grant.owner).subquery()
-        room = policy.SECRET_BYTES - len(grant.session) - ENTRY_BYTES
+        room = limits.SECRET_BYTES - len(grant.session) - ENTRY_BYTES
         crowded = table.c.digest.in_(select(own.c.digest).where(own.c.bytes > room))
         with self._database.writing("client secrets") as connection:
             connection.execute(table.delete().where(table.c.expires_at <= self._clock()))

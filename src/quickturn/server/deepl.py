@@ -16,7 +16,7 @@ from quickturn.documents.messages import Job
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.record import Api
 from quickturn.runtime.store import in_store_thread
-from quickturn.server import policy as limits
+from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import DEEPL, FieldError
 from quickturn.server.jobs import download, job_queue, submit_upload

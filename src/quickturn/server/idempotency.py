@@ -16,7 +16,7 @@ from starlette.responses import Response
 from quickturn.runtime.context import current_context
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.spans import Served
-from quickturn.server import policy
+from quickturn.server import limits
 
 _Work: TypeAlias = Callable[[], Coroutine[Any, Any, Response]]
 
@@ -74,17 +74,17 @@ class _OwnAttempts:
     def __init__(self) -> None:
         self._running: dict[str, _FirstAttempt] = {}
         self._finished: TTLCache[str, _FirstAttempt] = TTLCache(
-            policy.IDEMPOTENT_BYTES, policy.IDEMPOTENT_SECONDS, getsizeof=_FirstAttempt.size
+            limits.IDEMPOTENT_BYTES, limits.IDEMPOTENT_SECONDS, getsizeof=_FirstAttempt.size
         )
 
     def find(self, key: str) -> _FirstAttempt | None:
         return self._running.get(key) or self._finished.get(key)
 
     def start(self, key: str, digest: bytes, work: _Work) -> _FirstAttempt:
-        if len(key) > policy.NAME_CHARACTERS:
-            most = policy.NAME_CHARACTERS
+        if len(key) > limits.NAME_CHARACTERS:
+            most = limits.NAME_CHARACTERS
             raise LimitError(f"Idempotency-Key is over the limit of {most} characters.")
-        if len(self._running) >= policy.IDEMPOTENT_RUNNING:
+        if len(self._running) >= limits.IDEMPOTENT_RUNNING:
             message = f"{len(self._running)} requests with an Idempotency-Key are still running."
             raise LimitError(f"{message} Retry later.", code="too_many_requests")
         attempt = _FirstAttempt(digest, asyncio.create_task(_run(work)))

@@ -29,7 +29,7 @@ from quickturn.runtime.record import Api
 from quickturn.runtime.spans import Served
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import in_daemon_thread
-from quickturn.server import policy as limits
+from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import LIBRETRANSLATE, FieldError
 from quickturn.server.policy import policy

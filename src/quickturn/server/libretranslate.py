@@ -15,7 +15,7 @@ from quickturn.runtime.context import is_private, traced
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.record import Api
 from quickturn.runtime.store import in_store_thread
-from quickturn.server import policy as limits
+from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import LIBRETRANSLATE
 from quickturn.server.jobs import FileFields, download, job_queue, note_served, submit_upload

@@ -40,7 +40,7 @@ from starlette.types import Receive, Scope
 
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.store import in_store_thread
-from quickturn.server import policy
+from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import FieldError, first_problem
 from quickturn.server.idempotency import ReplayCache, request_digest
@@ -100,16 +100,16 @@ def _voice_id(voice: object) -> object:
 
 def _within_limits(texts: Sequence[str]) -> Sequence[str]:
     for size, limit, unit in (
-        (len(texts), policy.TEXTS, "texts"),
-        (sum(map(len, texts)), policy.TEXT_CHARACTERS, "characters"),
+        (len(texts), limits.TEXTS, "texts"),
+        (sum(map(len, texts)), limits.TEXT_CHARACTERS, "characters"),
     ):
         if size > limit:
             raise LimitError(f"The request has {size:,} {unit}; the limit is {limit:,}.")
     return texts
 
 
-Name = Annotated[str, Field(max_length=policy.NAME_CHARACTERS)]
-ContextText = Annotated[str, Field(max_length=policy.MESSAGE_CHARACTERS)]
+Name = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
+ContextText = Annotated[str, Field(max_length=limits.MESSAGE_CHARACTERS)]
 Texts = Annotated[
     list[str],
     Field(min_length=1, fail_fast=True),
@@ -275,12 +275,12 @@ def form_fields(data: bytes) -> Fields:
             data.decode(),
             keep_blank_values=True,
             errors="strict",
-            max_num_fields=policy.FORM_FIELDS,
+            max_num_fields=limits.FORM_FIELDS,
         )
     except UnicodeError:
         raise InputError("The form or query string is not UTF-8.") from None
     except ValueError:
-        raise LimitError(f"The form is over the limit of {policy.FORM_FIELDS:,} fields.") from None
+        raise LimitError(f"The form is over the limit of {limits.FORM_FIELDS:,} fields.") from None
     return _gather(pairs)
 
 
@@ -305,8 +305,8 @@ async def _multipart_fields(request: Request, takes_file: bool) -> Fields:
         request.headers,
         request.stream(),
         max_files=1 if takes_file else 0,
-        max_fields=policy.FORM_FIELDS,
-        max_part_size=policy.JSON_BYTES,
+        max_fields=limits.FORM_FIELDS,
+        max_part_size=limits.JSON_BYTES,
     )
     try:
         form = await parser.parse()

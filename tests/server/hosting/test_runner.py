@@ -23,7 +23,7 @@ from quickturn.server.hosting import runner as hosting
 from quickturn.server.hosting.listener import Tls, local_url
 from quickturn.server.hosting.runner import hosted
 from quickturn.server.hosting.sharing import Certificate
-from quickturn.server.policy import HEAD_BYTES, MIB, SOCKET_MESSAGE_BYTES
+from quickturn.server.limits import HEAD_BYTES, MIB, SOCKET_MESSAGE_BYTES
 from tests.serving import running
 
 PIECE = bytes(1 << 16)

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from quickturn.engine import Engine
 from quickturn.lab.probe.proxy import Proxy
-from quickturn.server import policy
+from quickturn.server import limits
 from quickturn.server.hosting.listener import Tls
 from quickturn.server.hosting.sharing import Certificate
 from tests.harness.bursty_server import PROSE, bursty
@@ -128,7 +128,7 @@ def test_a_message_shows_before_the_server_answers_and_can_be_taken_back(open_pa
 def test_a_reply_goes_on_after_a_change_of_network_without_repeats(
     open_page, scripted, monkeypatch, kept_s
 ):
-    monkeypatch.setattr(policy, "RECONNECT_SECONDS", kept_s)
+    monkeypatch.setattr(limits, "RECONNECT_SECONDS", kept_s)
     with Proxy(scripted) as proxy:
         frames = Frames(page := open_page(proxy.url, WATCH_REPLY))
         send(page, BOX, "Where is my parcel?")  # spoken, so that it lasts

@@ -15,7 +15,7 @@ from websockets.sync.client import connect
 from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
 from quickturn.engine import Engine
-from quickturn.server.policy import APPEND_BYTES, JSON_BYTES
+from quickturn.server.limits import APPEND_BYTES, JSON_BYTES
 from quickturn.server.realtime.conversation import ConversationSession
 from tests.server.dialogue import WEATHER
 from tests.support import words

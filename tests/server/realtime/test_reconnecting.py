@@ -9,7 +9,7 @@ import pytest
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
-from quickturn.server import policy
+from quickturn.server import limits
 from quickturn.server.client_secrets import PREFIX
 from tests.harness.realtime_client import SocketClient
 from tests.server.dialogue import PATIENCE_S, STORY, Dialogue, serving_with, socket_url
@@ -91,7 +91,7 @@ async def test_dropped_sessions_are_kept_for_a_limited_time_and_in_a_limited_num
             await call.update()
             await call.update()
 
-    monkeypatch.setattr(policy, "DROPPED_SESSIONS", 1)
+    monkeypatch.setattr(limits, "DROPPED_SESSIONS", 1)
     older = await dropped(keyed)
     await settled()
     newer = await dropped(keyed)
@@ -99,7 +99,7 @@ async def test_dropped_sessions_are_kept_for_a_limited_time_and_in_a_limited_num
     assert not await is_open(keyed, older)
     async with dial(keyed, session_id=newer) as call:
         await greeted(call)
-        monkeypatch.setattr(policy, "RECONNECT_SECONDS", 0)
+        monkeypatch.setattr(limits, "RECONNECT_SECONDS", 0)
         call.link.socket.transport.abort()
     await settled()
     assert not await is_open(keyed, newer)

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from quickturn.runtime.errors import LimitError
-from quickturn.server import policy
+from quickturn.server import limits
 from quickturn.server.realtime.client_events import CLIENT_EVENTS
 from quickturn.server.realtime.config import PcmFormat
 from quickturn.server.realtime.server_events import event
@@ -55,7 +55,7 @@ async def numbers_read_by_a_slow_client(overflow):
 
 @pytest.fixture
 def small_outbox(monkeypatch):
-    monkeypatch.setattr(policy, "UNREAD_BYTES", 10 * len(PADDING))
+    monkeypatch.setattr(limits, "UNREAD_BYTES", 10 * len(PADDING))
 
 
 async def test_a_session_that_waits_for_a_slow_client_loses_nothing(small_outbox):

@@ -10,7 +10,7 @@ from websockets.exceptions import InvalidStatus
 
 from quickturn.audio.samples import silence
 from quickturn.runtime.errors import InputError
-from quickturn.server import policy
+from quickturn.server import limits
 from quickturn.server.realtime.twilio import parse_message, transfer_twiml
 from tests.harness.realtime_client import AUDIO
 from tests.server.dialogue import HEARD, QUESTION, STORY, serving_with
@@ -76,7 +76,7 @@ async def test_the_assistant_hangs_up(exchange):
 
 
 async def test_a_dropped_stream_goes_on_with_its_conversation_a_few_times(exchange, monkeypatch):
-    monkeypatch.setattr(policy, "RECONNECTIONS", 1)
+    monkeypatch.setattr(limits, "RECONNECTIONS", 1)
     async with ringing(exchange) as (phone, _, watcher):
         await watcher.update(instructions="Remember me.")
         phone.socket.transport.abort()

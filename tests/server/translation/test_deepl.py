@@ -5,7 +5,7 @@ import httpx
 import pytest
 from deepl.api_data import MultilingualGlossaryDictionaryEntries as Dictionary
 
-from quickturn.server import policy
+from quickturn.server import limits
 from tests.serving import running
 
 HOUSE = "The house is small."
@@ -129,7 +129,7 @@ def test_a_wrong_key_is_an_authorization_failure(keyed):
         ({"custom_instructions": ["Be brief."]}, 400, "custom_instructions"),
         ({"glossary_ids": ["a", "b"]}, 400, "one glossary"),
         ({"glossary": "unknown"}, 404, "unknown"),
-        ({"context": "a" * policy.JSON_BYTES}, 413, "4 MiB"),
+        ({"context": "a" * limits.JSON_BYTES}, 413, "4 MiB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

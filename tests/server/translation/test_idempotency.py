@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 import httpx
 import pytest
 
-from quickturn.server import policy
+from quickturn.server import limits
 from tests.serving import running
 
 WAIT_S = 20
@@ -76,8 +76,8 @@ def test_a_retried_glossary_is_created_once(ann):
 
 
 def test_kept_answers_and_running_requests_are_bounded(translating, model, monkeypatch):
-    monkeypatch.setattr(policy, "IDEMPOTENT_BYTES", 2500)
-    monkeypatch.setattr(policy, "IDEMPOTENT_RUNNING", 1)
+    monkeypatch.setattr(limits, "IDEMPOTENT_BYTES", 2500)
+    monkeypatch.setattr(limits, "IDEMPOTENT_RUNNING", 1)
     with running(translating) as url, httpx.Client(base_url=url) as client:
         replays = ["idempotent-replayed" in post(client, key, ORDER).headers for key in "fghhf"]
         assert replays == [False, False, False, True, False]

@@ -5,7 +5,7 @@ import httpx
 import pytest
 from libretranslatepy import LibreTranslateAPI
 
-from quickturn.server import policy
+from quickturn.server import limits
 
 ORDER = {"q": "The house is small.", "source": "en", "target": "de"}
 
@@ -84,7 +84,7 @@ def test_a_suggestion_wins_over_the_model_for_its_key_alone(ann, bob):
 def test_a_front_end_learns_without_a_key_that_it_needs_one(keyed, keyless):
     settings = httpx.get(f"{keyed}/frontend/settings").json()
     codes = [language["code"] for language in httpx.get(f"{keyed}/languages").json()]
-    assert (settings["keyRequired"], settings["charLimit"]) == (True, policy.TEXT_CHARACTERS)
+    assert (settings["keyRequired"], settings["charLimit"]) == (True, limits.TEXT_CHARACTERS)
     assert settings["language"]["target"]["code"] in codes
     assert not httpx.get(f"{keyless}/frontend/settings").json()["keyRequired"]
 
@@ -103,9 +103,9 @@ def test_a_front_end_learns_without_a_key_that_it_needs_one(keyed, keyless):
         ({"alternatives": "many"}, "'alternatives'"),
         ({"beam": 99}, "beam"),
         ({"glossary": "unknown"}, "unknown"),
-        ({"q": ["a"] * (policy.TEXTS + 1)}, "1,000"),
-        ({"q": "a" * (policy.TEXT_CHARACTERS + 1)}, "200,000"),
-        ({"q": "a" * policy.JSON_BYTES}, "4 MiB"),
+        ({"q": ["a"] * (limits.TEXTS + 1)}, "1,000"),
+        ({"q": "a" * (limits.TEXT_CHARACTERS + 1)}, "200,000"),
+        ({"q": "a" * limits.JSON_BYTES}, "4 MiB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -4,7 +4,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from quickturn.server import policy
+from quickturn.server import limits
 
 WAIT_S = 20
 
@@ -53,8 +53,8 @@ def test_a_bad_edit_is_answered_and_the_socket_stays_open(keyed):
             (b"{}", "text message"),
             ({"text": "Hello"}, "'q'"),
             ({"q": "Hello", "target": "ja"}, "ja"),
-            ({"q": "a" * (policy.MESSAGE_CHARACTERS + 1)}, "20000"),
-            (" " * (policy.JSON_BYTES + 1), "4 MiB"),
+            ({"q": "a" * (limits.MESSAGE_CHARACTERS + 1)}, "20000"),
+            (" " * (limits.JSON_BYTES + 1), "4 MiB"),
         ]:
             assert named in ask(socket, message)["error"]
         assert ask(socket, {"q": "Good morning."})["revision"] == 7

@@ -9,7 +9,7 @@ import psutil
 
 from quickturn.runtime import machine
 from quickturn.runtime.scheduler import Scheduler
-from quickturn.server.policy import MIB, RECONNECT_SECONDS
+from quickturn.server.limits import MIB, RECONNECT_SECONDS
 
 QUIET_S = RECONNECT_SECONDS + 5  # so that dropped calls have ended
 WORKING_BYTES = 128 * MIB  # a lone caller's next turn would have to fault them in again

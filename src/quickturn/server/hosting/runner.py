@@ -21,7 +21,7 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 
 from quickturn.server.errors import logger
 from quickturn.server.hosting.listener import Tls
-from quickturn.server.policy import HEAD_BYTES, KEEP_ALIVE_SECONDS, SOCKET_MESSAGE_BYTES
+from quickturn.server.limits import HEAD_BYTES, KEEP_ALIVE_SECONDS, SOCKET_MESSAGE_BYTES
 
 # zttp offers WebSockets over HTTP/2 (SETTINGS_ENABLE_CONNECT_PROTOCOL), which uvicorn cannot
 # serve. Without the offer a browser opens them over HTTP/1.1.

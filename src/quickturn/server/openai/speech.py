@@ -13,8 +13,9 @@ from quickturn.audio.encoder import MEDIA_TYPES, StreamEncoder
 from quickturn.audio.samples import Samples
 from quickturn.runtime.record import Api
 from quickturn.server.context import current_client
+from quickturn.server.limits import SPEECH_CHARACTERS
 from quickturn.server.openai.models import listed_voice
-from quickturn.server.policy import SPEECH_CHARACTERS, policy
+from quickturn.server.policy import policy
 from quickturn.server.requests import Schema, Speed, VoiceName, json_body
 from quickturn.server.responses import EVENT_STREAM, StreamedResponse, event_stream, sends
 

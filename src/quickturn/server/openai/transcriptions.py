@@ -15,7 +15,8 @@ from typing_extensions import TypedDict
 from quickturn.interpreting.subtitles import cues, to_srt, to_vtt
 from quickturn.runtime.record import Api
 from quickturn.server.context import current_client
-from quickturn.server.policy import UPLOAD_BYTES, UPLOAD_SECONDS, policy
+from quickturn.server.limits import UPLOAD_BYTES, UPLOAD_SECONDS
+from quickturn.server.policy import policy
 from quickturn.server.requests import Name, Schema, UploadedForm, multipart_upload, while_connected
 from quickturn.server.responses import EVENT_STREAM, event_stream, sends
 from quickturn.stt.recordings import TranscriptionProgress

@@ -10,7 +10,7 @@ from quickturn.conversation.history import MAX_ITEM_CHARACTERS, new_id
 from quickturn.models.chat import ToolCall
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.server.errors import FieldError, first_problem
-from quickturn.server.policy import APPEND_BYTES, JSON_BYTES, MIB, SPEECH_CHARACTERS
+from quickturn.server.limits import APPEND_BYTES, JSON_BYTES, MIB, SPEECH_CHARACTERS
 from quickturn.server.requests import Schema
 from quickturn.server.traces import ReportEvent
 

@@ -13,8 +13,8 @@ from quickturn.interpreting.options import MAX_WAIT_K, InterpreterOptions
 from quickturn.models.chat import Tools, ToolSpec
 from quickturn.models.registry import ModelRegistry
 from quickturn.server.errors import FieldError
+from quickturn.server.limits import MESSAGE_CHARACTERS, NAME_CHARACTERS, TEXTS
 from quickturn.server.openai.models import listed_voice
-from quickturn.server.policy import MESSAGE_CHARACTERS, NAME_CHARACTERS, TEXTS
 from quickturn.server.requests import Schema, Speed, TokenCount, VoiceName, parsing
 
 _PATIENCE_BY_EAGERNESS = {"low": 2.0, "medium": 1.0, "auto": 1.0, "high": 0.6}

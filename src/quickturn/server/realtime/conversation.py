@@ -17,7 +17,7 @@ from quickturn.conversation.options import Replying
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import first_of
-from quickturn.server import policy
+from quickturn.server import limits
 from quickturn.server.errors import FieldError
 from quickturn.server.openai.models import chat_model
 from quickturn.server.realtime import client_events as client
@@ -249,7 +249,7 @@ class ConversationSession(RealtimeSession[client.ClientEvent]):
 
     def _wait_for_reconnection(self) -> None:
         self.dropped_at_s = time.monotonic()
-        self.hang_up_after(policy.RECONNECT_SECONDS)
+        self.hang_up_after(limits.RECONNECT_SECONDS)
 
     def _stop_waiting(self) -> None:
         if self._expiry:

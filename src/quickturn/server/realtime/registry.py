@@ -13,7 +13,7 @@ from quickturn.engine import Engine
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import Tasks, explained
-from quickturn.server import policy
+from quickturn.server import limits
 from quickturn.server.admission import Admission
 from quickturn.server.context import current_client
 from quickturn.server.errors import logger
@@ -77,7 +77,7 @@ class SessionRegistry:
             for session in self._sessions.values()
             if session.dropped_at_s and session.owner == owner
         ]
-        for _, session_id in sorted(dropped)[: -policy.DROPPED_SESSIONS]:
+        for _, session_id in sorted(dropped)[: -limits.DROPPED_SESSIONS]:
             self._sessions[session_id].hang_up()
 
     async def _open(

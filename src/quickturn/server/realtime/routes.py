@@ -18,13 +18,8 @@ from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.replicas import located
 from quickturn.server.client_secrets import ClientSecrets
 from quickturn.server.context import current_client
-from quickturn.server.policy import (
-    JSON_BYTES,
-    OFFER_CHARACTERS,
-    SECRET_SECONDS,
-    AdmissionClass,
-    policy,
-)
+from quickturn.server.limits import JSON_BYTES, OFFER_CHARACTERS, SECRET_SECONDS
+from quickturn.server.policy import AdmissionClass, policy
 from quickturn.server.realtime import twilio
 from quickturn.server.realtime.config import ConversationConfig, TranslationConfig, merge_changes
 from quickturn.server.realtime.registry import SessionRegistry

@@ -19,7 +19,7 @@ from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples
 from quickturn.runtime.errors import BusyError, InputError, LimitError, QuickturnError
 from quickturn.runtime.tasks import explained, first_of
-from quickturn.server import policy
+from quickturn.server import limits
 from quickturn.server.errors import FieldError
 from quickturn.server.realtime.client_events import event_id, parse_event
 from quickturn.server.realtime.config import AudioFormat
@@ -145,10 +145,10 @@ class Outbox:
     async def put(self, message: ServerEvent) -> None:
         """Queue an event. If the client is far behind, wait for it, fail or drop the event."""
         backlog_bytes = self._unsent_bytes
-        if backlog_bytes > policy.UNREAD_BYTES and self._overflow == "fail":
-            mebibytes = policy.UNREAD_BYTES // policy.MIB
+        if backlog_bytes > limits.UNREAD_BYTES and self._overflow == "fail":
+            mebibytes = limits.UNREAD_BYTES // limits.MIB
             raise LimitError(f"The client left over {mebibytes} MiB of events unread.")
-        if backlog_bytes > policy.UNREAD_BYTES and self._overflow == "drop":
+        if backlog_bytes > limits.UNREAD_BYTES and self._overflow == "drop":
             return
         data = to_json(message)
         self._unsent.put_nowait(data)

@@ -28,7 +28,7 @@ from quickturn.runtime.errors import BusyError, InputError, LimitError
 from quickturn.runtime.http import is_loopback
 from quickturn.runtime.replicas import located
 from quickturn.runtime.settings import Settings
-from quickturn.server import policy as limits
+from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.policy import policy
 from quickturn.server.realtime.call import CallEnding, CallSession

@@ -15,7 +15,8 @@ from quickturn.runtime.record import Api
 from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.server.context import current_client
 from quickturn.server.errors import FieldError
-from quickturn.server.policy import IMAGE_BYTES, policy
+from quickturn.server.limits import IMAGE_BYTES
+from quickturn.server.policy import policy
 from quickturn.server.requests import Name, Schema, UploadedForm, multipart_upload, while_connected
 from quickturn.server.responses import EVENT_STREAM, event_stream, json_response, sends
 from quickturn.translation.messages import Options

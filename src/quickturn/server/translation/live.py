@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.record import Api
 from quickturn.runtime.tasks import explained
-from quickturn.server import policy as limits
+from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import LIBRETRANSLATE
 from quickturn.server.libretranslate import TranslateFields

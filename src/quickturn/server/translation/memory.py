@@ -7,7 +7,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from quickturn.runtime.errors import InputError
-from quickturn.server import policy as limits
+from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import LIBRETRANSLATE
 from quickturn.server.policy import policy
