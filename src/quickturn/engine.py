@@ -32,13 +32,12 @@ from quickturn.documents.messages import ImageParagraph, ImageSource, Region, Tr
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, Sampling, Tools, as_messages
 from quickturn.models.pairs import is_url, warms_translation
 from quickturn.models.registry import ModelRegistry
-from quickturn.runtime.context import Caller, calling_as, count, current_context
+from quickturn.runtime.context import Caller, Served, Trace, calling_as, count, current_context
 from quickturn.runtime.errors import InputError, naming_extras
 from quickturn.runtime.record import Api, Outcome, Record, user_number
 from quickturn.runtime.remotes import LOCAL
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.spans import Served, Trace
 from quickturn.runtime.store import EXPERIMENTS_FILE, JOBS_FOLDER
 from quickturn.runtime.tasks import BackgroundLoop
 from quickturn.translation.messages import Options, Translation

@@ -4,8 +4,8 @@ import time
 
 import numpy as np
 
+from quickturn.runtime.context import STAGES
 from quickturn.runtime.record import Api, Outcome
-from quickturn.runtime.spans import STAGES
 from quickturn.runtime.telemetry.store import DAY_S, Rows, blank_rows
 
 DAYS = 60

@@ -18,8 +18,8 @@ from quickturn.audio.samples import silence
 from quickturn.conversation import events
 from quickturn.conversation.conversation import KEYS, MAX_KEYS, Conversation
 from quickturn.engine import Engine
+from quickturn.runtime.context import Timing
 from quickturn.runtime.errors import InputError, QuickturnError
-from quickturn.runtime.spans import Timing
 from quickturn.runtime.tasks import in_daemon_thread
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

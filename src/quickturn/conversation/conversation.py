@@ -38,12 +38,11 @@ from quickturn.conversation.turn_detection import ReplyPosition
 from quickturn.models.chat import ChatModel, Finish, Message, Tools
 from quickturn.models.recogniser import language_code
 from quickturn.models.registry import InputModels, ModelRegistry
-from quickturn.runtime.context import Dialogue, set_dialogue
+from quickturn.runtime.context import Dialogue, Trace, set_dialogue
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.spans import Trace
 from quickturn.runtime.tasks import Tasks
 from quickturn.text.scripts import HAN_KANA
 

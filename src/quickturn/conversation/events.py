@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias
 from quickturn.audio.samples import Samples
 from quickturn.conversation.options import Replying
 from quickturn.models.chat import Finish, Role, ToolCall
+from quickturn.runtime.context import Timing, Trace
 from quickturn.runtime.errors import QuickturnError
-from quickturn.runtime.spans import Timing, Trace
 from quickturn.tts.visemes import Viseme
 
 

@@ -35,11 +35,10 @@ from quickturn.conversation.turn_detection import (
 from quickturn.models.registry import InputModels
 from quickturn.models.silero import FRAME_MS, FRAME_SAMPLES
 from quickturn.models.turn_end import TurnEndModel
-from quickturn.runtime.context import set_trace
+from quickturn.runtime.context import Trace, set_trace
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
-from quickturn.runtime.spans import Trace
 from quickturn.runtime.tasks import Tasks
 from quickturn.stt.speech_frames import SPEECH_PROBABILITY
 from quickturn.stt.transcriber import Transcriber, Transcript, TurnEnding

@@ -32,8 +32,8 @@ from quickturn.conversation.events import (
 from quickturn.conversation.options import Replying
 from quickturn.models.registry import ModelRegistry
 from quickturn.models.voice import Voice
+from quickturn.runtime.context import Trace
 from quickturn.runtime.scheduler import Urgency
-from quickturn.runtime.spans import Trace
 from quickturn.tts.synthesiser import Synthesiser, Timeline
 from quickturn.tts.visemes import Viseme
 

@@ -28,10 +28,9 @@ from quickturn.conversation.options import Replying
 from quickturn.conversation.playback import AssistantVoice, Playback, SpeechPlayback
 from quickturn.conversation.turn_detection import ReplyPosition
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message
-from quickturn.runtime.context import set_trace
+from quickturn.runtime.context import Stage, Trace, set_trace
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.scheduler import Urgency
-from quickturn.runtime.spans import Stage, Trace
 from quickturn.runtime.tasks import explained
 from quickturn.text.sentences import QUESTION_MARKS, is_question
 

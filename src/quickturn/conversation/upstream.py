@@ -42,8 +42,8 @@ from quickturn.conversation.upstream_client import (
 from quickturn.models.chat import Finish, Message, ToolCall
 from quickturn.models.registry import ModelRegistry
 from quickturn.models.silero import Silero
+from quickturn.runtime.context import Served, Trace
 from quickturn.runtime.errors import InputError, UpstreamError
-from quickturn.runtime.spans import Served, Trace
 from quickturn.runtime.tasks import Tasks, explained
 from quickturn.tts.visemes import Viseme
 

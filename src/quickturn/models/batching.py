@@ -19,10 +19,9 @@ from quickturn.models.translator import (
     SourceSentence,
     TranslatorOutput,
 )
-from quickturn.runtime.context import current_context, traced
+from quickturn.runtime.context import Trace, current_context, traced
 from quickturn.runtime.errors import LimitError
 from quickturn.runtime.scheduler import Scheduler, Steps, Urgency
-from quickturn.runtime.spans import Trace
 from quickturn.runtime.tasks import PerLoop
 
 if TYPE_CHECKING:

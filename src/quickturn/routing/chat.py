@@ -15,10 +15,9 @@ from quickturn.routing.hedging import HedgedRequest
 from quickturn.routing.masking import mask_messages, texts_of
 from quickturn.routing.remote import Remote
 from quickturn.routing.router import Router, RoutingPlan
-from quickturn.runtime.context import Caller
+from quickturn.runtime.context import Caller, Served, random_id
 from quickturn.runtime.errors import UpstreamError
 from quickturn.runtime.scheduler import Priority, Urgency
-from quickturn.runtime.spans import Served, random_id
 from quickturn.text.sentences import shared_length
 
 _Pieces: TypeAlias = AsyncGenerator[str | Finish]

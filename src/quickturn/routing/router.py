@@ -15,12 +15,11 @@ from quickturn.routing.experiments.assignment import ArmAssigner
 from quickturn.routing.masking import find_personal
 from quickturn.routing.recording import ReplyRecorder
 from quickturn.routing.remote import Remote
-from quickturn.runtime.context import Caller
+from quickturn.runtime.context import Caller, Served
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.http import host_of, is_loopback_url
 from quickturn.runtime.remotes import LOCAL, RemoteServer, RoutingRule, StreamPolicy, Task, covers
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.spans import Served
 
 RECENT_WAITS = 1000  # kept for each task and server, for their percentiles
 FALLBACK_CAUSES = ("budget", "failure", "breaker", "continued", "race")

@@ -8,8 +8,8 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
+from quickturn.runtime.context import STAGES
 from quickturn.runtime.record import Api, Outcome, Record
-from quickturn.runtime.spans import STAGES
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

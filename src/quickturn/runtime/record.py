@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Annotated, TypeAlias, get_args
 
+from quickturn.runtime.context import STAGES, Stretch, Trace
 from quickturn.runtime.remotes import LOCAL
-from quickturn.runtime.spans import STAGES, Stretch, Trace
 
 
 class Api(IntEnum):

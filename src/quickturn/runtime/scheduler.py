@@ -17,8 +17,7 @@ from enum import IntEnum
 from operator import attrgetter
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from quickturn.runtime.context import current_context
-from quickturn.runtime.spans import Span, Trace
+from quickturn.runtime.context import Span, Trace, current_context
 
 K = TypeVar("K")
 

@@ -13,9 +13,8 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
-from quickturn.runtime.context import current_context
+from quickturn.runtime.context import Served, current_context
 from quickturn.runtime.errors import InputError, LimitError
-from quickturn.runtime.spans import Served
 from quickturn.server import limits
 
 _Work: TypeAlias = Callable[[], Coroutine[Any, Any, Response]]

@@ -24,9 +24,8 @@ from quickturn.documents.messages import (
     KeyFact,
     PreviewPhrase,
 )
-from quickturn.runtime.context import current_context, is_private
+from quickturn.runtime.context import Served, current_context, is_private
 from quickturn.runtime.record import Api
-from quickturn.runtime.spans import Served
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.server import limits

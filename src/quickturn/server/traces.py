@@ -13,9 +13,9 @@ from fastapi import APIRouter, Request
 from pydantic import AfterValidator, BeforeValidator, Field, RootModel
 from typing_extensions import TypedDict
 
+from quickturn.runtime.context import STAGES, Stage, random_id
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.record import COLUMNS, Api, Outcome, Record, user_number
-from quickturn.runtime.spans import STAGES, Stage, random_id
 from quickturn.runtime.telemetry.monitor import RECENT, Alerts, Monitor
 from quickturn.server.context import current_client
 from quickturn.server.policy import policy

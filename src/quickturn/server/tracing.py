@@ -25,10 +25,9 @@ from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.conversation import events
 from quickturn.interpreting.events import Event, Failed, Phrase, Spoken
 from quickturn.routing.experiments.experiment import ARMS
-from quickturn.runtime.context import set_trace
+from quickturn.runtime.context import Span, Stage, Stretch, Trace, random_id, set_trace
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.record import Api, Outcome, Record
-from quickturn.runtime.spans import Span, Stage, Stretch, Trace, random_id
 from quickturn.server.context import ClientContext, current_client, find_client
 from quickturn.stt.captions import Caption
 

@@ -15,12 +15,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from quickturn.models.registry import ModelRegistry
-from quickturn.runtime.context import Caller, count, current_context
+from quickturn.runtime.context import Caller, Served, count, current_context
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.errors import InputError, LimitError, ModelError
 from quickturn.runtime.remotes import LOCAL
 from quickturn.runtime.scheduler import Urgency
-from quickturn.runtime.spans import Served
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import Pacer, abandon, together
 from quickturn.text.languages import CHINESE, base_code

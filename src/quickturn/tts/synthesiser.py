@@ -23,9 +23,9 @@ import regex
 from quickturn.audio.samples import Resampler, Samples, clipped
 from quickturn.models.onnx.session import Tensor
 from quickturn.models.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes, SpeechPlan, Voice
+from quickturn.runtime.context import Trace
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
-from quickturn.runtime.spans import Trace
 from quickturn.text.scripts import HAN, HAN_KANA
 from quickturn.text.sentences import CLOSING_MARKS, SENTENCE_MARKS, ends_sentence
 from quickturn.tts.normalise import is_chinese, normalise

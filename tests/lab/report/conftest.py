@@ -4,8 +4,8 @@ import time
 import numpy as np
 import pytest
 
+from quickturn.runtime.context import STAGES
 from quickturn.runtime.record import Api
-from quickturn.runtime.spans import STAGES
 from quickturn.runtime.telemetry.store import FILE_NAME, TraceStore, blank_rows
 
 

@@ -11,7 +11,7 @@ from quickturn.conversation.options import Listening
 from quickturn.runtime.errors import InputError
 from quickturn.server.errors import describe_error
 from quickturn.server.realtime import client_events as client
-from quickturn.server.realtime.config import ConversationConfig
+from quickturn.server.realtime.client_events import ConversationConfig
 
 KINDS = [get_args(kind.model_fields["type"].annotation)[0] for kind in get_args(client.ClientEvent)]
 FIELDS = (

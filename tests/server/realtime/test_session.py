@@ -7,8 +7,7 @@ import pytest
 
 from quickturn.runtime.errors import LimitError
 from quickturn.server import limits
-from quickturn.server.realtime.client_events import CLIENT_EVENTS
-from quickturn.server.realtime.config import PcmFormat
+from quickturn.server.realtime.client_events import CLIENT_EVENTS, PcmFormat
 from quickturn.server.realtime.server_events import event
 from quickturn.server.realtime.session import RealtimeSession
 

@@ -12,8 +12,8 @@ import numpy as np
 from quickturn.lab.report.sources import Column, RequestColumns, Series
 from quickturn.lab.report.wording import duration, percent, size
 from quickturn.lab.statistics import Estimate, Summary, difference, proportion, summarise
+from quickturn.runtime.context import STAGES
 from quickturn.runtime.record import Api, Outcome, ServedBy
-from quickturn.runtime.spans import STAGES
 
 PARTS: tuple[str, ...] = (*STAGES, "server")
 WATERFALLS = 6

@@ -21,9 +21,9 @@ from quickturn.lab.probe.results import (
 )
 from quickturn.lab.report.periods import Period
 from quickturn.lab.report.wording import API_NAMES
+from quickturn.runtime.context import STAGES
 from quickturn.runtime.errors import InputError, describe_os_error
 from quickturn.runtime.record import Api, Outcome, Record
-from quickturn.runtime.spans import STAGES
 from quickturn.runtime.telemetry.store import FILE_NAME, USER_DAY, Rows, TraceStore, rows_of
 
 Column: TypeAlias = NDArray[Any]

@@ -21,13 +21,12 @@ from quickturn.routing.experiments.experiment import (
     Experiment,
     ExperimentStore,
 )
-from quickturn.runtime.context import Caller
+from quickturn.runtime.context import Caller, random_id
 from quickturn.runtime.errors import InputError, StoreError
 from quickturn.runtime.objectives import Objective
 from quickturn.runtime.record import Record
 from quickturn.runtime.remotes import Task, covers
 from quickturn.runtime.scheduler import Urgency
-from quickturn.runtime.spans import random_id
 from quickturn.runtime.tasks import explained
 
 POLL_S = 0.5

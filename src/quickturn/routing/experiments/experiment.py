@@ -14,6 +14,7 @@ from filelock import FileLock
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from quickturn.models.store import ModelStore
+from quickturn.runtime.context import random_id
 from quickturn.runtime.errors import (
     InputError,
     LimitError,
@@ -26,7 +27,6 @@ from quickturn.runtime.objectives import Objective
 from quickturn.runtime.record import Api
 from quickturn.runtime.remotes import Pairs, RemoteName, StreamPolicy, StrictModel, Task
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.spans import random_id
 from quickturn.runtime.store import EXPERIMENTS_FILE
 from quickturn.text.languages import base_code
 

@@ -16,9 +16,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
+from quickturn.runtime.context import random_id
 from quickturn.runtime.http import is_loopback_url
 from quickturn.runtime.record import COLUMNS, Outcome, Record
-from quickturn.runtime.spans import random_id
 
 TIMEOUT_S = 3
 # Columns that a span holds in another form, or must not hold.

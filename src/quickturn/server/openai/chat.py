@@ -11,10 +11,9 @@ from typing_extensions import TypedDict
 
 from quickturn.conversation.history import new_id
 from quickturn.models.chat import MAX_TOOLS, Finish, Message, ToolCall, Tools, ToolSpec
-from quickturn.runtime.context import current_context
+from quickturn.runtime.context import Served, current_context
 from quickturn.runtime.record import Api
 from quickturn.runtime.remotes import LOCAL
-from quickturn.runtime.spans import Served
 from quickturn.server.context import current_client
 from quickturn.server.errors import FieldError
 from quickturn.server.policy import policy

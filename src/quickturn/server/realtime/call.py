@@ -19,7 +19,7 @@ from quickturn.conversation.options import Replying
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.server.admission import Ticket
-from quickturn.server.realtime.config import ConversationConfig
+from quickturn.server.realtime.client_events import ConversationConfig
 from quickturn.server.realtime.conversation import ConversationSession
 from quickturn.server.realtime.server_events import event
 from quickturn.server.realtime.session import Overflow

@@ -21,7 +21,7 @@ from quickturn.server import limits
 from quickturn.server.errors import FieldError
 from quickturn.server.openai.models import chat_model
 from quickturn.server.realtime import client_events as client
-from quickturn.server.realtime.config import ConversationConfig
+from quickturn.server.realtime.client_events import ConversationConfig
 from quickturn.server.realtime.server_events import (
     EventEncoder,
     ResponseRequest,

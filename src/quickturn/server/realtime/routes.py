@@ -21,7 +21,11 @@ from quickturn.server.context import current_client
 from quickturn.server.limits import JSON_BYTES, OFFER_CHARACTERS, SECRET_SECONDS
 from quickturn.server.policy import AdmissionClass, policy
 from quickturn.server.realtime import twilio
-from quickturn.server.realtime.config import ConversationConfig, TranslationConfig, merge_changes
+from quickturn.server.realtime.client_events import (
+    ConversationConfig,
+    TranslationConfig,
+    merge_changes,
+)
 from quickturn.server.realtime.registry import SessionRegistry
 from quickturn.server.realtime.session import WebSocketConnection, accept
 from quickturn.server.requests import (

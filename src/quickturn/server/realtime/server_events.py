@@ -13,7 +13,7 @@ from quickturn.conversation.history import new_id
 from quickturn.models.chat import Finish, ToolCall
 from quickturn.runtime.remotes import LOCAL
 from quickturn.server.errors import describe_error
-from quickturn.server.realtime.config import ConversationConfig
+from quickturn.server.realtime.client_events import ConversationConfig
 from quickturn.server.tracing import TurnTracer
 from quickturn.tts.visemes import Viseme
 

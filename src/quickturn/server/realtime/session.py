@@ -21,8 +21,7 @@ from quickturn.runtime.errors import BusyError, InputError, LimitError, Quicktur
 from quickturn.runtime.tasks import explained, first_of
 from quickturn.server import limits
 from quickturn.server.errors import FieldError
-from quickturn.server.realtime.client_events import event_id, parse_event
-from quickturn.server.realtime.config import AudioFormat
+from quickturn.server.realtime.client_events import AudioFormat, event_id, parse_event
 from quickturn.server.realtime.server_events import ServerEvent, error_event, event
 
 E = TypeVar("E")

@@ -17,7 +17,7 @@ from quickturn.runtime.record import Api
 from quickturn.runtime.store import in_store_thread
 from quickturn.server.errors import FieldError
 from quickturn.server.realtime import client_events as client
-from quickturn.server.realtime.config import ServerVad, TranscriptionConfig
+from quickturn.server.realtime.client_events import ServerVad, TranscriptionConfig
 from quickturn.server.realtime.server_events import (
     ServerEvent,
     committed_events,

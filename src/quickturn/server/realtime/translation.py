@@ -13,7 +13,7 @@ from quickturn.interpreting.interpreter import Interpreter
 from quickturn.models.recogniser import TimedWord, text_of
 from quickturn.runtime.record import Api
 from quickturn.server.realtime import client_events as client
-from quickturn.server.realtime.config import TranslationConfig
+from quickturn.server.realtime.client_events import TranslationConfig
 from quickturn.server.realtime.server_events import ServerEvent, error_event, event
 from quickturn.server.realtime.session import RealtimeSession
 from quickturn.server.tracing import UtteranceTracer

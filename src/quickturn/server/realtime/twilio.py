@@ -32,7 +32,7 @@ from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.policy import policy
 from quickturn.server.realtime.call import CallEnding, CallSession
-from quickturn.server.realtime.config import G711Format
+from quickturn.server.realtime.client_events import G711Format
 from quickturn.server.realtime.registry import SessionRegistry
 from quickturn.server.realtime.server_events import event
 from quickturn.server.realtime.session import InputDecoder, WebSocketConnection, accept
