@@ -8,6 +8,7 @@ import gc
 import time
 from dataclasses import dataclass, field
 from itertools import cycle, islice, product
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -26,9 +27,10 @@ from benchmarks.processes import (
 from benchmarks.run import Run, ms_since, percentile
 from benchmarks.turn_taking import speakerphone
 from quickturn import Assistant, Engine, Say, lookup
-from quickturn.audio.samples import LISTENING_RATE, Samples
+from quickturn.audio.samples import LISTENING_RATE, Samples, resample
 from quickturn.conversation import events
 from quickturn.lab.probe.voice import AUDIBLE_LEVEL
+from quickturn.models.piper import Piper
 from quickturn.runtime.scheduler import Urgency
 from tests.harness.realtime_client import AUDIO, PACKET_S, PCM_RATE, with_room_noise
 
@@ -128,7 +130,8 @@ class LookupTurn:
 def prefetch(run: Run) -> None:
     """Time turns with a 400 ms lookup in each mode, and with the data already in the prompt."""
     pull_model(EMBEDDER)
-    pull_model(CALLER_VOICE)
+    voice = Piper(Path(pull_model(CALLER_VOICE)), 1)
+    voice.scales |= {"noise_scale": 0, "noise_w": 0}  # so that every tail is long enough
     said_early = [
         ([request, tail], key) for tail, (request, key) in product(TAILS, REQUESTS.items())
     ]
@@ -143,7 +146,7 @@ def prefetch(run: Run) -> None:
         for title, requests in ("Said early", said_early), ("Ending on the argument", said_last):
             turns: dict[str, list[LookupTurn]] = {mode: [] for mode in ("context", *MODES)}
             for parts, key in run.sample(requests, 1):
-                speech = await _synthesise(engine, parts)
+                speech = _synthesise(voice, parts)
                 informed = Assistant(f"{PROMPT.format('context')} {RESULTS[key]}")
                 for mode, help_line in {"context": informed, **help_lines}.items():
                     turns[mode].append(await _take_turn(engine, help_line, speech, RESULTS[key]))
@@ -201,13 +204,13 @@ def _help_line(mode: str) -> Assistant:
     )
 
 
-async def _synthesise(engine: Engine, parts: list[str]) -> Samples:
-    """Say a request and any tail in the caller's voice, with no silence around either."""
+def _synthesise(voice: Piper, parts: list[str]) -> Samples:
+    """Say a request and any tail, with no silence around either."""
     mark = "?" if parts[0].startswith(("Wh", "How")) else "."
     sounds = []
     for text in [*parts[:-1], parts[-1] + mark]:
-        stream = engine.aspeak(text, voice=CALLER_VOICE, sample_rate=LISTENING_RATE)
-        sound = np.concatenate([chunk async for chunk in stream])
+        plan = voice.plan(voice.phonemes(text), speed=1)
+        sound = resample(voice.render(plan, 0, plan.frames), voice.sample_rate, LISTENING_RATE)
         sound *= np.float32(0.5 / np.abs(sound).max())
         audible = np.flatnonzero(np.abs(sound) > AUDIBLE_LEVEL / 2)
         sounds.append(sound[audible[0] : audible[-1]])
