@@ -1,8 +1,10 @@
-"""The request context: whom the running task works for, and which trace gets its time.
+"""The request context: whom the running task works for, and the trace of where its time went.
 
 The context decides a task's share of the cores, which caches it may use, and whether its text may
 go to a remote model. It is immutable and lives in one context variable, so a task inherits the
 context of the task that started it, and a change affects only the task that makes it.
+
+A trace holds times and counts, never content.
 """
 
 import random

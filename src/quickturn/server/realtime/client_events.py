@@ -1,4 +1,4 @@
-"""The events that a client may send, and how a frame is parsed and checked."""
+"""What a client may send: the `session` object of each kind of session, and the events."""
 
 import time
 from contextlib import suppress
