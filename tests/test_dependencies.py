@@ -11,7 +11,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from quickturn.runtime.errors import EXTRAS
+from quickturn import Engine
+from quickturn.runtime.errors import EXTRAS, MissingExtraError
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -84,3 +85,17 @@ def test_a_missing_extra_gets_one_line_that_names_it(arguments, extra, firefox_p
     assert done.returncode == 1
     assert done.stderr.count("\n") == 1
     assert f"pip install 'quickturn[{extra}]'" in done.stderr
+
+
+def test_a_job_names_the_extra_that_its_file_needs(firefox_pair, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pypdfium2", None)
+    for name in [
+        name for name in sys.modules if name.startswith("quickturn.documents.formats.pdf")
+    ]:
+        monkeypatch.delitem(sys.modules, name)
+    (tmp_path / "a.pdf").write_bytes(b"%PDF-1.7")
+    with (
+        Engine(translator=str(firefox_pair), home=tmp_path) as engine,
+        pytest.raises(MissingExtraError, match=r"quickturn\[documents\]"),
+    ):
+        engine.jobs.submit(tmp_path / "a.pdf", to="pt", source="en")

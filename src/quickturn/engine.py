@@ -180,7 +180,7 @@ class Engine:
         return monitor
 
     @cached_property
-    def phrases(self) -> "SpeechCache":
+    def speech_cache(self) -> "SpeechCache":
         """The audio of fixed phrases, such as fillers and the greeting."""
         from quickturn.conversation.playback import SpeechCache
 
@@ -259,7 +259,7 @@ class Engine:
                 from quickturn.routing.chat import RoutedChat
 
                 chat = RoutedChat(router, chat, caller)
-            backend = await LocalBackend.open(self.models, chat, self.phrases, toolbox)
+            backend = await LocalBackend.open(self.models, chat, self.speech_cache, toolbox)
         conversation = await Conversation.open(backend)
         try:
             yield conversation
@@ -558,7 +558,7 @@ class Engine:
         toolbox = await self.toolbox()
         if self.settings.upstream:
             return
-        await self.phrases.record(self._assistant.replying(self.settings), *toolbox.phrases)
+        await self.speech_cache.record(self._assistant.replying(self.settings), *toolbox.phrases)
         await toolbox.warm()
         if router:
             await router.experiments.apply()

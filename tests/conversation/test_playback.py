@@ -47,7 +47,7 @@ async def late(engine, call, monkeypatch):
     conversation, chat = call.conversation, await engine.models.chat()
     replying = replace(conversation.replying, fillers=None, sample_rate=LISTENING_RATE)
     await conversation.configure(conversation.listening, replying)
-    await engine.phrases.record(replying)
+    await engine.speech_cache.record(replying)
     reply = chat.reply
 
     async def delayed(*arguments, **options):
@@ -88,7 +88,7 @@ async def test_a_greeting_is_said_once_and_needs_no_model(engine, call):
     conversation = call.conversation
     replying = replace(conversation.replying, greeting="Welcome to the help line.")
     await conversation.configure(conversation.listening, replying)
-    await engine.phrases.record(replying)
+    await engine.speech_cache.record(replying)
     loop, greeted = asyncio.get_running_loop(), call.until(e.ReplyEnded, microphone=False)
 
     def greet_while_the_cores_are_taken():

@@ -319,8 +319,9 @@ class LocalBackend(Backend):
         self._prefiller = Prefiller(chat, self.history, self.responder, self.tools, self.tasks)
 
         self._draft: DraftGate[LocalReply] = DraftGate()
-        self._recording: DraftGate[asyncio.Task[None]] = DraftGate()  # of fixed phrases
-        self._answering: DraftGate[asyncio.Task[None]] = DraftGate()  # a detected turn, unasked
+        self._phrase_synthesis: DraftGate[asyncio.Task[None]] = DraftGate()
+        # The automatic reply to a turn whose end was detected.
+        self._answering: DraftGate[asyncio.Task[None]] = DraftGate()
         self._commit_lock = asyncio.Lock()  # turns join the history in the order they were spoken
         self._commit_task: asyncio.Task[None] | None = None
         self._reopenable: Turn | None = None  # the last turn, if its end was detected
@@ -342,7 +343,7 @@ class LocalBackend(Backend):
         self._listener.configure(listening, languages, toolbox.patience)
         self.tools.prepare(replying)
         self._prefiller.prefill(replying)
-        self._recording.hold(
+        self._phrase_synthesis.hold(
             replying, lambda: self.tasks.start(self._voice.cache.record(replying, *toolbox.phrases))
         )
 
@@ -452,7 +453,7 @@ class LocalBackend(Backend):
 
     def turn_ended(self, turn: Turn, audio_ms: int) -> None:
         self.emit(events.SpeechStopped(turn.id, audio_ms))
-        if self._reply_waits_to_act:  # on a turn that this one may have taken back
+        if self._reply_waits_to_act:  # this turn may retract the request for that action
             self.responder.stop("barge_in")
         self._reopenable = None
         self._commit_task = self.tasks.start(self._commit(turn, detected=True))

@@ -12,8 +12,8 @@ A barge-in is decided in three steps:
 3. `TurnMachine.set_verdict` takes that answer. A barge-in starts a turn, which stops the reply for
    good. Anything else is dismissed when it ends, and the reply goes on from where it paused.
 
-Speech that starts just after a turn has ended is taken for that turn going on. There the listener
-skips `is_barge_in`, and any addition to the turn stops the reply.
+Speech that starts just after a turn has ended is taken for that turn going on. If that turn and its
+reply can still be taken back, the listener skips `is_barge_in`, and any addition stops the reply.
 """
 
 import math

@@ -13,7 +13,7 @@ from quickturn.text.languages import base_code
 
 OWN_CHAT = "llm"  # as `translator`: the engine's chat model
 PIVOT = "en"
-# With no languages set, the first of these that can be loaded. T5 stands in for the second.
+# With no languages set: Chinese and English, or if those cannot be loaded, English to German.
 FIRST_PAIRS = ([("zh", "en"), ("en", "zh")], [("en", "de")])
 
 

@@ -162,7 +162,7 @@ class Authenticator:
     def _check_admin(self, offered: list[bytes]) -> None:
         # Where nothing has a key, whoever can reach the server is its operator.
         if (self.owners or self._admins) and not _match(offered, self._admins):
-            message = "This change affects every client. Send one of the admin_keys."
+            message = "Changing an experiment affects every client. Send one of the admin_keys."
             raise InputError(message, code="admin_key_required")
 
 

@@ -15,7 +15,7 @@ SOCKET_MESSAGE_BYTES = 24 * MIB  # base64 makes the largest append 20 MiB
 
 REQUESTS_PER_SECOND = 2000  # for each API key
 BODIES_BYTES = 512 * MIB  # of each API key's requests in progress, apart from recordings
-SMALL_BODY_BYTES = 1 << 16  # such a body is never refused for the others
+SMALL_BODY_BYTES = 1 << 16  # such a body is exempt from BODIES_BYTES
 UPLOAD_STALL_SECONDS = 60
 UPLOAD_BYTES_PER_SECOND = 1000  # the slowest upload that is waited for
 # A player that reads as it plays can leave the system's buffers full for minutes.

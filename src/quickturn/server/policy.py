@@ -50,7 +50,8 @@ class RoutePolicy:
     api: Dialect = OPENAI  # the shape of its errors, and where its clients may put their key
     key: KeyRule = "required"
     body_limit: int = JSON_BYTES
-    upload: Literal["memory", "disk"] | None = None  # where its form's file is held, if it has one
+    # Set if its form has a file. One in "memory" counts against the key's budget for bodies.
+    upload: Literal["memory", "disk"] | None = None
     admission: AdmissionRule = "default"
     trace: Api | None = Api.OTHER  # None leaves no record: monitoring and the page's files
     idempotency: bool = True  # a `TranslationRoute` keeps its response for an `Idempotency-Key`

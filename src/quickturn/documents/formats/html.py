@@ -63,6 +63,8 @@ def _declared_encoding(data: bytes) -> str | None:
 class HtmlEditor(InPlaceEditor):
     """A text file with stretches of HTML in it: a web page, or Markdown."""
 
+    format = "html"
+
     def __init__(self, suffix: str, *, with_bom: bool) -> None:
         super().__init__(suffix, with_bom=with_bom)
         self._attribute_translations: dict[str, str] = {}

@@ -182,6 +182,8 @@ _PROPERTIES = "core-properties"
 class OfficeDocument(SegmentedDocument):
     """What Word and Excel files share: paragraphs, pictures' descriptions, charts, properties."""
 
+    format = "html"
+
     def __init__(self, data: bytes, suffix: str, main_kind: str, kinds: Sequence[str]) -> None:
         """`kinds` are those of all the parts that the subclass will parse."""
         super().__init__(suffix)

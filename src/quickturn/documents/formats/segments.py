@@ -94,7 +94,7 @@ class SegmentedDocument(ABC):
     blocks, and the same bytes always give the same passages.
     """
 
-    format: Literal["text", "html"] = "html"  # of all its passages
+    format: Literal["text", "html"]  # of all its passages; each format must say which
 
     def __init__(self, *suffixes: str) -> None:
         self.suffixes = suffixes  # what it can be written as, the default first

@@ -84,6 +84,8 @@ class _TimedCue:
 class SubtitleDocument(InPlaceEditor):
     """A subtitle file with a segment for each sentence."""
 
+    format = "html"
+
     def __init__(self, text: str, suffix: str, *, with_bom: bool) -> None:
         super().__init__(suffix, with_bom=with_bom)
         self._is_vtt = suffix == ".vtt" or text.startswith("WEBVTT")

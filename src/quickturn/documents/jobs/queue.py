@@ -19,7 +19,7 @@ from quickturn.documents.journal import PassageRecord
 from quickturn.documents.messages import FileRequest, FinishedPassage, Job
 from quickturn.documents.pipeline import plain_text_of
 from quickturn.documents.service import DocumentService
-from quickturn.runtime.errors import InputError, OutageError, QuickturnError
+from quickturn.runtime.errors import InputError, OutageError, QuickturnError, naming_extras
 from quickturn.runtime.store import JOBS_FOLDER, in_store_thread
 from quickturn.runtime.store.database import Postgres, open_database
 from quickturn.runtime.tasks import BackgroundLoop
@@ -68,7 +68,8 @@ class JobQueue:
         owner = request.options.owner
         self._table.check_quota(owner, len(data))
         check = self._checks.submit(self._documents.check_file, data, request)
-        with suppress(TimeoutError):  # the job will come upon the same fault, if there is one
+        # If the check is slow, the job will come upon the same fault.
+        with naming_extras(), suppress(TimeoutError):
             check.result(CHECK_S)
         check.cancel()
 

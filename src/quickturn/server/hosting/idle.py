@@ -12,7 +12,7 @@ from quickturn.runtime.scheduler import Scheduler
 from quickturn.server.limits import MIB, RECONNECT_SECONDS
 
 QUIET_S = RECONNECT_SECONDS + 5  # so that dropped calls have ended
-WORKING_BYTES = 128 * MIB  # a lone caller's next turn would have to fault them in again
+WORKING_BYTES = 128 * MIB  # growth that is left alone, as trimming it would slow the next turn
 
 
 class IdleCollector:

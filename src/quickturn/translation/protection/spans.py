@@ -99,7 +99,7 @@ class ProtectedSpan(NamedTuple):
 
     start: int
     end: int
-    kind: str  # a key of `_KINDS`, or "term", "number", "personal" or "foreign"
+    kind: str  # a key of `_KINDS`, or "term", "number", "personal", "foreign" or "mask"
     text: str  # what the translation must hold in its place: for a term, the glossary's wording
 
     @property

@@ -62,6 +62,8 @@ def open_document(file: InputFile) -> "PdfDocument":
 class PdfDocument(SegmentedDocument):
     """A PDF with a segment for each paragraph. If it has scans, the segments wait for their OCR."""
 
+    format = "html"
+
     def __init__(self, data: bytes) -> None:
         super().__init__(".pdf", ".docx")
         self._data = data
