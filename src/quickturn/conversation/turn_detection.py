@@ -143,7 +143,7 @@ class TurnMachine:
         return self.now_ms - self.voice_end_ms
 
     @property
-    def outlasted_ms(self) -> float:
+    def countable_silence_ms(self) -> float:
         """The longest wait that would end the speech at this frame."""
         if not self.paused or self.voice.hears_faint_sound:
             return -math.inf
@@ -281,7 +281,7 @@ class TurnMachine:
 
     def _end_if_due(self) -> list[TurnSignal]:
         """Act on a pause that has outlasted its wait."""
-        if self.outlasted_ms < self._wait_ms:
+        if self.countable_silence_ms < self._wait_ms:
             return []
         if self.is_pending and self._ends_in_barge_in:
             return self._start_turn()

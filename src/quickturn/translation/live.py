@@ -27,7 +27,7 @@ from quickturn.translation.protection.retries import (
     is_cut_short,
 )
 from quickturn.translation.protection.spans import ProtectedSpan
-from quickturn.translation.routes import Drafts, Route
+from quickturn.translation.routes import EarlierOutputs, Route
 from quickturn.translation.segmentation import find_sentences
 
 # Where a long sentence is ended early. Small models drop clauses from longer ones, and each draft
@@ -96,7 +96,7 @@ class LiveSentence:
         self._direction = direction
         self._route = direction.route
         self._pair = (self._route.source, self._route.target)
-        self._drafts: Drafts = ()
+        self._drafts: EarlierOutputs = ()
         # The committed text, and then that with each further word of the last draft.
         self._prefixes = [_Prefix("", "")]
 
@@ -129,7 +129,9 @@ class LiveSentence:
             if not is_cut_short(text, extended, self._pair):
                 return extended[len(shown) :]
 
-        async def ask(masked: str, drafts: Drafts) -> tuple[TranslatorOutput, Drafts]:
+        async def ask(
+            masked: str, drafts: EarlierOutputs
+        ) -> tuple[TranslatorOutput, EarlierOutputs]:
             return await self._route.translate(masked, urgency, GREEDY, drafts)
 
         if not whole:

@@ -30,7 +30,7 @@ from quickturn.text.scripts import chinese_script_of, load_chinese_converter, to
 
 PIVOT = "en"
 Pair = tuple[str, str]  # a source and a target language
-Drafts = tuple[str, ...]  # what each model of a route wrote
+EarlierOutputs = tuple[str, ...]  # what each model of a route wrote
 
 _PLAIN_MARKS = dict.fromkeys("‘’‚", "'") | dict.fromkeys("“”„«»", '"') | dict.fromkeys("–—", "-")
 
@@ -64,9 +64,9 @@ class Route:
         text: str,
         urgency: Urgency,
         search: SearchOptions,
-        drafts: Drafts = (),
+        drafts: EarlierOutputs = (),
         prefix: str = "",
-    ) -> tuple[TranslatorOutput, Drafts]:
+    ) -> tuple[TranslatorOutput, EarlierOutputs]:
         """Run a sentence through the models. Returns the result, and what each model wrote.
 
         The last model's output must start with `prefix`. The English of a pivot stays free.

@@ -30,7 +30,7 @@ from quickturn.translation.messages import Options, SentenceTranslation
 from quickturn.translation.protection.masks import SpanFinder, find_spans_and_terms
 from quickturn.translation.protection.retries import RetryingTranslator
 from quickturn.translation.protection.spans import Edit, apply_edits, range_after_edits
-from quickturn.translation.routes import Drafts, Route
+from quickturn.translation.routes import EarlierOutputs, Route
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ CacheKey = tuple[str, ...]
 TYPED_SENTENCES = 2048
 TYPED_DRAFTS = 8
 
-FILE_NAME = "phrases-1.jsonl"  # of the phrase cache
+PHRASE_CACHE_FILE = "phrases-1.jsonl"  # of the phrase cache
 _SAVE_EVERY_S = 60
 _ENTRY_OVERHEAD_BYTES = 180  # the key and the OrderedDict's slot and link
 
@@ -123,12 +123,14 @@ class SentenceTranslator:
         request: SentenceRequest,
         urgency: Urgency,
         search: SearchOptions,
-        drafts: Drafts,
+        drafts: EarlierOutputs,
     ) -> SentenceTranslation:
         route = request.route
         confidences: list[float] = []
 
-        async def ask(masked: str, drafts: Drafts) -> tuple[TranslatorOutput, Drafts]:
+        async def ask(
+            masked: str, drafts: EarlierOutputs
+        ) -> tuple[TranslatorOutput, EarlierOutputs]:
             output, drafts = await route.translate(masked, urgency, search, drafts)
             if output.confidence:
                 confidences.append(output.confidence)
@@ -204,7 +206,7 @@ class TypingCache:
 
     def __init__(self) -> None:
         self._translations = LRUCache[CacheKey, SentenceTranslation](TYPED_SENTENCES)
-        self._drafts = deque[tuple[str, Drafts]](maxlen=TYPED_DRAFTS)  # the newest first
+        self._drafts = deque[tuple[str, EarlierOutputs]](maxlen=TYPED_DRAFTS)  # the newest first
 
     def get(self, key: CacheKey) -> SentenceTranslation | None:
         return self._translations.get(key)
@@ -214,7 +216,7 @@ class TypingCache:
         if translation.drafts:
             self._drafts.appendleft((text, translation.drafts))
 
-    def nearest_drafts(self, text: str) -> Drafts:
+    def nearest_drafts(self, text: str) -> EarlierOutputs:
         """Return the drafts of the latest sentence that starts most like this one."""
         if not self._drafts:
             return ()
@@ -235,7 +237,7 @@ class PhraseCache:
         self._bytes = 0
         self._lock = threading.Lock()
         self._saving = threading.Lock()
-        self._path = settings.home / FILE_NAME if settings.phrase_cache == "disk" else None
+        self._path = settings.home / PHRASE_CACHE_FILE if settings.phrase_cache == "disk" else None
         self._next_save_s = time.monotonic() + _SAVE_EVERY_S
         if self._path:
             # A missing or damaged file only means fewer hits.

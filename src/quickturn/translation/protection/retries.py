@@ -37,10 +37,10 @@ from quickturn.translation.protection.spans import (
     blanked,
     spans_within,
 )
-from quickturn.translation.routes import Drafts, Pair, Route
+from quickturn.translation.routes import EarlierOutputs, Pair, Route
 
 # Runs the models on a masked sentence, with the drafts that they may verify.
-AskModels = Callable[[str, Drafts], Awaitable[tuple[TranslatorOutput, Drafts]]]
+AskModels = Callable[[str, EarlierOutputs], Awaitable[tuple[TranslatorOutput, EarlierOutputs]]]
 
 MAX_MASKS = 8
 MAX_HALVINGS = 2  # smaller pieces would be translated word by word
@@ -65,7 +65,7 @@ class RetryingTranslator:
         self,
         text: str,
         spans: Sequence[ProtectedSpan],
-        drafts: Drafts = (),
+        drafts: EarlierOutputs = (),
         *,
         halvings: int = 0,
         is_fragment: bool = False,
@@ -112,7 +112,7 @@ class RetryingTranslator:
         text: str,
         spans: Sequence[ProtectedSpan],
         masked: MaskedSentence,
-        drafts: Drafts,
+        drafts: EarlierOutputs,
         is_fragment: bool,
     ) -> SentenceTranslation | None:
         """Take steps 1 and 2. Returns None if neither output passes the checks."""
@@ -132,7 +132,7 @@ class RetryingTranslator:
         return replace(translation, repaired=True) if translation else None
 
     async def _attempt(
-        self, masked: MaskedSentence, model_input: str, drafts: Drafts, is_fragment: bool
+        self, masked: MaskedSentence, model_input: str, drafts: EarlierOutputs, is_fragment: bool
     ) -> SentenceTranslation | None:
         """Ask the models once. Returns None if their best output fails a check."""
         output, drafts = await self._ask(model_input, drafts)
