@@ -66,7 +66,7 @@ class ReplayedPause:
     start_frame: int  # of the turn
     length_ms: float = math.inf
     # For each frame of it, the longest wait that would have ended the turn by then.
-    countable_silence_ms: list[float] = field(default_factory=list)
+    outlasted_ms: list[float] = field(default_factory=list)
     checks: list[PauseCheck] = field(default_factory=list)
     completeness: float = 0.0  # by Smart Turn
 
@@ -77,9 +77,9 @@ class ReplayedPause:
 
     def end_ms(self, wait_ms: float) -> float:
         """Return how far into the pause this wait would end the turn, if the pause lasted."""
-        frames = bisect_left(self.countable_silence_ms, wait_ms)
+        frames = bisect_left(self.outlasted_ms, wait_ms)
         end_ms = (frames + 1) * FRAME_MS
-        return end_ms if frames < len(self.countable_silence_ms) else max(end_ms, wait_ms)
+        return end_ms if frames < len(self.outlasted_ms) else max(end_ms, wait_ms)
 
 
 @dataclass(frozen=True)
@@ -224,9 +224,9 @@ def _find_pauses(probabilities: Tensor, levels_db: Tensor, end_ms: float) -> lis
         if machine.paused:
             pause = pauses[-1]
             longest_ms = machine.countable_silence_ms
-            if pause.countable_silence_ms:
-                longest_ms = max(longest_ms, pause.countable_silence_ms[-1])
-            pause.countable_silence_ms.append(longest_ms)
+            if pause.outlasted_ms:
+                longest_ms = max(longest_ms, pause.outlasted_ms[-1])
+            pause.outlasted_ms.append(longest_ms)
             if machine.silence_ms in CHECK_SILENCES_MS:
                 pause.checks.append(PauseCheck(machine.now_ms // FRAME_MS))
     return [pause for pause in pauses if pause.checks]
