@@ -12,7 +12,7 @@ import sys
 from quickturn.runtime.scheduler import Scheduler
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.telemetry.monitor import Monitor
-from quickturn.runtime.telemetry.record import Record
+from quickturn.runtime.record import Record
 
 monitor = Monitor(Settings(home=sys.argv[1]), Scheduler())
 monitor.end(Record(owner="ann"))
