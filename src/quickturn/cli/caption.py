@@ -12,7 +12,6 @@ import typer
 from typer import Option
 
 from quickturn.cli import flags
-from quickturn.documents.files import check_destination, save
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 
@@ -57,6 +56,8 @@ def caption(
     config: flags.Config = None,
 ) -> None:
     """Subtitle a recording, or caption and interpret the microphone."""
+    from quickturn.documents.files import check_destination, save
+
     for flag, given in ("--both", both), ("--speak", speak), ("--two-way", two_way):
         if given and not to:
             raise typer.BadParameter(f"{flag} needs a language to translate into: add --to.")
