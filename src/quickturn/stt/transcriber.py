@@ -61,6 +61,7 @@ class TranscriptSegment:
     text: str
     language: str = ""
     words: tuple[TimedWord, ...] = ()  # each with the punctuation after it
+    speaker: str | None = None  # known when speakers have a channel each
 
     @property
     def log_probability(self) -> float:
