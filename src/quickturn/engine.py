@@ -16,11 +16,12 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext
+from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryFile
 from threading import Lock
 from typing import TYPE_CHECKING, Any, BinaryIO, Self, TypeAlias, cast, overload
 
@@ -43,6 +44,7 @@ from quickturn.runtime.tasks import BackgroundLoop
 from quickturn.translation.messages import Options, Translation
 
 if TYPE_CHECKING:
+    from quickturn.audio.files import AudioFile
     from quickturn.conversation.conversation import Conversation
     from quickturn.conversation.playback import SpeechCache
     from quickturn.conversation.toolbox import Toolbox
@@ -56,12 +58,14 @@ if TYPE_CHECKING:
     from quickturn.interpreting.subtitling import OnStage
     from quickturn.routing.router import Router
     from quickturn.runtime.telemetry.monitor import Monitor
+    from quickturn.stt.channels import ChannelMode, Recording
     from quickturn.stt.recordings import TranscriptionProgress
     from quickturn.stt.transcriber import Transcript
     from quickturn.translation.service import TranslationService
 
 Prompt: TypeAlias = str | Sequence[Message | Mapping[str, str]]
-AudioSource: TypeAlias = str | Path | bytes | BinaryIO | Samples
+FileSource: TypeAlias = str | Path | bytes | BinaryIO
+AudioSource: TypeAlias = FileSource | Samples
 
 
 @dataclass(frozen=True)
@@ -347,22 +351,25 @@ class Engine:
         hot_words: Sequence[str] = (),
         prompt: str = "",
         to_english: bool = False,
+        track: int | str | None = None,
+        channels: "ChannelMode" = "auto",
         on_progress: Callable[["TranscriptionProgress"], None] | None = None,
         name: str = "the audio",
         max_seconds: float | None = None,
     ) -> "Transcript":
         """Transcribe a file (a path, bytes or an open file), or float samples at 16 kHz.
 
-        `language` may list several, as `zh-TW,en`. `name` is what errors call the input.
+        `language` may list several, as `zh-TW,en`. `track` is a number from 1, or a language.
+        `name` is what errors call the input.
         """
         from quickturn.stt.options import RecognitionOptions, parse_list, spoken_languages
-        from quickturn.stt.recordings import transcribe
 
-        blocks = _audio_blocks(audio, name, max_seconds)
         options = RecognitionOptions(
             spoken_languages(language), parse_list(hot_words), prompt, to_english
         )
-        return await transcribe(blocks, self.models, options, on_progress)
+        async with _recording(audio, name, max_seconds, track, channels) as recording:
+            transcript, _ = await recording.transcribe(self.models, options, on_progress)
+        return transcript
 
     def subtitle(self, audio: AudioSource, **options: Any) -> "Subtitles":
         """Make a recording's subtitles. `options` are those of `asubtitle`."""
@@ -373,6 +380,9 @@ class Engine:
         audio: AudioSource,
         *,
         to: str | None = None,
+        track: int | str | None = None,
+        channels: "ChannelMode" = "auto",
+        align: bool = True,
         on_progress: "OnStage" = lambda *_: None,
         name: str = "the audio",
         max_seconds: float | None = None,
@@ -380,19 +390,18 @@ class Engine:
     ) -> "Subtitles":
         """Make a recording's timed sentences, and translate them if `to` is given.
 
+        `align` finds which words translate which, so that their cues can be cut in step.
         `options` takes the other fields of `InterpreterOptions`.
         """
         from quickturn.interpreting.directions import Directions
         from quickturn.interpreting.options import InterpreterOptions
         from quickturn.interpreting.subtitling import subtitle
 
-        if not isinstance(audio, str | Path | bytes | np.ndarray) and not audio.seekable():
-            audio = await asyncio.to_thread(audio.read)  # it may be read twice
         directions = await Directions.open(
             self.models, self.translation, InterpreterOptions(to, **options)
         )
-        read = partial(_audio_blocks, audio, name, max_seconds)
-        return await subtitle(read, directions, on_progress)
+        async with _recording(audio, name, max_seconds, track, channels) as recording:
+            return await subtitle(recording, directions, on_progress, align=align)
 
     def interpret(
         self, audio: AudioSource | Iterable[Samples], **options: Any
@@ -401,11 +410,18 @@ class Engine:
         return self._loop.iterate(self.ainterpret(audio, **options))
 
     async def ainterpret(
-        self, audio: AudioSource | Iterable[Samples], **options: Any
+        self,
+        audio: AudioSource | Iterable[Samples],
+        *,
+        track: int | str | None = None,
+        **options: Any,
     ) -> AsyncGenerator["Event"]:
         """Stream an interpreter's events for a recording, or for blocks of samples as they come."""
-        if isinstance(audio, str | Path | bytes | np.ndarray) or hasattr(audio, "read"):
-            blocks = _audio_blocks(cast("AudioSource", audio))
+        if isinstance(audio, np.ndarray):
+            blocks = blocks_of(audio)
+        elif isinstance(audio, str | Path | bytes) or hasattr(audio, "read"):
+            languages = [source] if (source := options.get("source")) else []
+            blocks = _audio_file(cast("FileSource", audio)).mono(track, languages)
         else:
             blocks = iter(audio)
         async with (
@@ -656,14 +672,30 @@ def _current_caller(*, private: bool) -> Caller:
     return replace(caller, private=True) if private else caller
 
 
-def _audio_blocks(
-    audio: AudioSource, name: str = "the audio", max_seconds: float | None = None
-) -> Iterator[Samples]:
-    """Read any audio source as blocks of 16 kHz samples."""
-    from quickturn.audio.files import read_audio
+def _audio_file(
+    audio: FileSource, name: str = "the audio", max_seconds: float | None = None
+) -> "AudioFile":
+    from quickturn.audio.files import AudioFile
 
-    if isinstance(audio, np.ndarray):
-        return blocks_of(audio)
     if isinstance(audio, str | Path):
-        return read_audio(Path(audio), name=str(audio), max_seconds=max_seconds)
-    return read_audio(audio, name=name, max_seconds=max_seconds)
+        return AudioFile(Path(audio), str(audio), max_seconds)
+    return AudioFile(audio, name, max_seconds)
+
+
+@asynccontextmanager
+async def _recording(
+    audio: AudioSource,
+    name: str,
+    max_seconds: float | None,
+    track: int | str | None,
+    channels: "ChannelMode",
+) -> AsyncIterator["Recording"]:
+    """Open any audio source so that it can be read several times, which takes a copy of a pipe."""
+    from quickturn.stt.channels import Recording
+
+    source = audio if isinstance(audio, np.ndarray) else _audio_file(audio, name, max_seconds)
+    with ExitStack() as stack:
+        if not isinstance(source, np.ndarray) and source.is_pipe:
+            copy = stack.enter_context(TemporaryFile())
+            source = await asyncio.to_thread(source.copied_to, copy)
+        yield Recording(source, track, channels)

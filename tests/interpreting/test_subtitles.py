@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.interpreting.subtitles import LINE_COLUMNS, Cue, cues, to_srt, to_vtt
+from quickturn.interpreting.cues import Cue, CueStyle, cues
+from quickturn.interpreting.subtitles import to_srt, to_vtt
 from quickturn.models.recogniser import spread
 from quickturn.stt.transcriber import TranscriptSegment, split_into_sentences
 from quickturn.text.lines import display_width
@@ -66,7 +67,9 @@ def test_cues_hold_every_character_in_order_and_never_overlap(text, translation,
     assert all(cue.start_s < cue.end_s and 0 < len(cue.lines) <= 2 for cue in made)
     assert all(one.end_s <= other.start_s for one, other in pairwise(made))
     if not translation and "。 。" not in text:
-        assert all(display_width(line) <= LINE_COLUMNS for cue in made for line in cue.lines)
+        assert all(
+            display_width(line) <= CueStyle().line_length for cue in made for line in cue.lines
+        )
 
 
 @pytest.mark.parametrize(("write", "format"), [(to_srt, "srt"), (to_vtt, "vtt")])

@@ -1,18 +1,24 @@
-"""Decodes audio and video files to 16 kHz mono."""
+"""Decodes the audio tracks of audio and video files to 16 kHz, as mono or channel by channel."""
 
 import io
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+import shutil
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias, cast
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.stream import Disposition
 
+from quickturn.audio.channels import Channels, downmix
 from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples, clipped, silence, to_frame
+from quickturn.audio.timeline import Timeline
 from quickturn.runtime.errors import InputError, LimitError, describe_os_error
+from quickturn.text.languages import spoken_code
 
 _UNNAMED = "the audio"
 _BLOCK_SECONDS = 4
@@ -21,6 +27,12 @@ _MAX_PACKET_SECONDS = 0.2
 _MAX_BLOCK_VALUES = 1 << 21  # 8 MB, however many channels there are
 _SAMPLE_RATES = range(1_000, 768_001)  # outside these, a small file can take gigabytes to resample
 _FORMATS_WITH_LENGTH = ("wav", "aiff", "flac", "ogg", "mov", "matroska", "asf")
+# In other formats FFmpeg makes timestamps up by counting, and miscounts if the sample rate changes.
+_FORMATS_WITH_CLOCK = (
+    "matroska", "mov", "mpegts", "mpeg", "flv", "ogg", "asf", "avi", "mxf", "nut", "wtv",
+)  # fmt: skip
+_ASIDES = Disposition.comment | Disposition.visual_impaired  # commentary and audio description
+_LISTED_TRACKS = 16  # in an error message
 
 # Playlists (HLS, concat, SDP) name other files and URLs. No protocol is called "none", so FFmpeg
 # can open nothing beyond the file object that it is given.
@@ -29,47 +41,137 @@ _OPTIONS = {"protocol_whitelist": "none"}
 _WAV_OPTIONS = {**_OPTIONS, "max_probe_packets": "1"}
 
 
-def read_audio(
-    source: Path | bytes | BinaryIO, *, name: str = _UNNAMED, max_seconds: float | None = None
-) -> Iterator[Samples]:
-    """Yield the first audio track in blocks of a few seconds; errors come while iterating.
+_Source: TypeAlias = Path | bytes | BinaryIO
 
-    Damaged packets become silence, as in a player. Messages call a path by its own name unless
-    `name` is given.
-    """
-    if isinstance(source, Path) and name == _UNNAMED:
-        name = str(source)
 
-    def check_length(seconds: float) -> None:
-        if max_seconds is not None and seconds > max_seconds:
-            raise LimitError(f"Cannot read {name}: it is over the limit of {max_seconds:g} s.")
+@dataclass(frozen=True)
+class Track:
+    """One of a file's audio tracks."""
 
-    sample_count = 0
-    try:
-        with ExitStack() as stack:
-            file = _open(source, stack)
-            container = stack.enter_context(_container(file))
+    number: int  # among the audio tracks, from 1
+    language: str  # as the file tags it, such as ger or pt-BR; "" if it does not
+    channels: int  # 0 if it cannot be decoded
+    is_surround: bool
+    is_default: bool
+    is_aside: bool  # a commentary, or a description of the picture
+
+    def is_in(self, languages: Sequence[str]) -> bool:
+        """Whether it is tagged with one of these languages."""
+        if not self.language:
+            return False
+        return any(_two_letter_code(tag) == _two_letter_code(self.language) for tag in languages)
+
+
+@dataclass(frozen=True)
+class AudioFile:
+    """A file to read, any number of times unless it is a pipe, but only once at a time."""
+
+    source: _Source
+    name: str = _UNNAMED  # for messages, which otherwise call a path by its own name
+    max_seconds: float | None = None
+
+    @property
+    def is_pipe(self) -> bool:
+        if isinstance(self.source, Path):
+            return self.source.is_fifo()
+        return not isinstance(self.source, bytes) and not self.source.seekable()
+
+    def copied_to(self, copy: BinaryIO) -> "AudioFile":
+        """Write all of it to another file, and return that one under the same name."""
+        with self._explaining_errors(), ExitStack() as stack:
+            shutil.copyfileobj(_open(self.source, stack), copy)
+        return replace(self, source=copy, name=self._title())
+
+    def tracks(self, choice: int | str | None = None, languages: Sequence[str] = ()) -> list[Track]:
+        """List the audio tracks, the most fitting first: one in `languages`, or the default.
+
+        `choice` leaves only the track of that number, or those of that language.
+        """
+        with self._opened() as (_, container):
+            return _ranked_tracks(container, choice, languages)
+
+    def mono(
+        self,
+        choice: int | str | None = None,
+        languages: Sequence[str] = (),
+        timeline: Timeline | None = None,
+    ) -> Generator[Samples]:
+        """Yield the most fitting track in blocks of a few seconds; errors come while iterating.
+
+        Damaged and missing packets become silence, as in a player. `timeline` is filled in.
+        """
+        for block in self._read(choice, languages, timeline or Timeline(), _mono):
+            yield block[0]
+
+    def channels(self, track: Track, timeline: Timeline | None = None) -> Generator[Channels]:
+        """As `mono`, with a row for each channel. Where their number changes, each has the mix."""
+
+        def rows(block: Channels, is_surround: bool) -> Channels:
+            return block if len(block) == track.channels else _mono(block, is_surround)
+
+        for block in self._read(track.number, (), timeline or Timeline(), rows):
+            yield np.broadcast_to(block, (track.channels, block.shape[1]))
+
+    def _read(
+        self,
+        choice: int | str | None,
+        languages: Sequence[str],
+        timeline: Timeline,
+        mix: Callable[[Channels, bool], Channels],
+    ) -> Iterator[Channels]:
+        sample_count = 0
+        with self._opened() as (file, container):
+            index = _ranked_tracks(container, choice, languages)[0].number - 1
             if file.seekable():  # the header of a pipe holds a made-up length
-                check_length(_header_seconds(container))
+                self._check_length(_header_seconds(container, index))
             may_count_packets = file.seekable()
-            for block in _blocks(_frames(container)):
-                sample_count += len(block)
+            for block in _blocks(_frames_and_gaps(container, index, timeline), mix):
+                sample_count += block.shape[1]
                 seconds = sample_count / LISTENING_RATE
-                check_length(seconds)
+                self._check_length(seconds)
                 # Counting packets refuses a long file far sooner than decoding it would.
-                if max_seconds and seconds > _SHORT_SECONDS and may_count_packets:
+                if self.max_seconds and seconds > _SHORT_SECONDS and may_count_packets:
                     may_count_packets = False
-                    check_length(_packet_seconds(file, max_seconds))
-                if len(block):
+                    self._check_length(_packet_seconds(file, index, self.max_seconds))
+                if block.size:
                     yield block
             if not sample_count:
                 raise ValueError("its audio track is empty or corrupt")
-    except av.FFmpegError as error:
-        raise InputError(f"Cannot read {name}: it is corrupt or not an audio file.") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {describe_os_error(error)}.") from error
-    except ValueError as error:
-        raise InputError(f"Cannot read {name}: {str(error).lower()}.") from error
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[BinaryIO, InputContainer]]:
+        with self._explaining_errors(), ExitStack() as stack:
+            file = _open(self.source, stack)
+            yield file, stack.enter_context(_container(file))
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except av.FFmpegError as error:
+            raise InputError(self._refusal("it is corrupt or not an audio file")) from error
+        except OSError as error:
+            raise InputError(self._refusal(describe_os_error(error))) from error
+        except ValueError as error:
+            raise InputError(self._refusal(str(error).lower())) from error
+
+    def _check_length(self, seconds: float) -> None:
+        if self.max_seconds is not None and seconds > self.max_seconds:
+            raise LimitError(self._refusal(f"it is over the limit of {self.max_seconds:g} s"))
+
+    def _refusal(self, cause: str) -> str:
+        return f"Cannot read {self._title()}: {cause}."
+
+    def _title(self) -> str:
+        has_own_name = isinstance(self.source, Path) and self.name == _UNNAMED
+        return str(self.source) if has_own_name else self.name
+
+
+def read_audio(
+    source: _Source, *, name: str = _UNNAMED, max_seconds: float | None = None
+) -> Iterator[Samples]:
+    """Yield a file's default track as mono, in blocks of a few seconds."""
+    return AudioFile(source, name, max_seconds).mono()
 
 
 def stated_seconds(path: Path) -> float | None:
@@ -80,11 +182,11 @@ def stated_seconds(path: Path) -> float | None:
     with suppress(av.FFmpegError, OSError, ValueError):
         if path.is_file():  # a pipe can be read only once
             with path.open("rb") as file, _container(file) as container:
-                return _header_seconds(container) or _container_seconds(container) or None
+                return _header_seconds(container, 0) or _container_seconds(container) or None
     return None
 
 
-def _open(source: Path | bytes | BinaryIO, stack: ExitStack) -> BinaryIO:
+def _open(source: _Source, stack: ExitStack) -> BinaryIO:
     if isinstance(source, Path):
         if source.is_dir():  # Windows would say "permission denied"
             raise ValueError("it is a directory")
@@ -114,10 +216,62 @@ def _signature(file: BinaryIO) -> bytes | None:
     return signature
 
 
-def _header_seconds(container: InputContainer) -> float:
+def _ranked_tracks(
+    container: InputContainer, choice: int | str | None, languages: Sequence[str]
+) -> list[Track]:
+    """List the tracks that `choice` allows, the most fitting first."""
+    tracks = [_track(*numbered) for numbered in enumerate(container.streams.audio, 1)]
+    chosen = tracks
+    wanted = "" if choice is None else str(choice).strip()[:20]
+    if wanted.isdecimal():
+        chosen = [track for track in tracks if track.number == int(wanted)]
+    elif wanted:
+        chosen = [track for track in tracks if track.is_in([wanted])]
+    if not chosen:
+        listed = (f"{t.number} ({t.language or 'no language'})" for t in tracks[:_LISTED_TRACKS])
+        raise ValueError(f"it has no audio track {wanted!r}, only {', '.join(listed)}")
+
+    def fitness(track: Track) -> tuple[bool, ...]:
+        return track.channels > 0, track.is_in(languages), not track.is_aside, track.is_default
+
+    return sorted(chosen, key=fitness, reverse=True) if len(chosen) > 1 else chosen
+
+
+def _track(number: int, stream: av.AudioStream) -> Track:
+    language = (stream.language or "")[:20]
+    layout = stream.codec_context.layout if stream.codec_context else None
+    return Track(
+        number,
+        "" if language == "und" else language,
+        layout.nb_channels if layout else 0,
+        is_surround=_is_surround(layout) if layout else False,
+        is_default=bool(stream.disposition & Disposition.default),
+        is_aside=bool(stream.disposition & _ASIDES),
+    )
+
+
+def _is_surround(layout: av.AudioLayout) -> bool:
+    """Whether the channels are a film's loudspeakers, as in 5.1 or 7.1, and not microphones."""
+    return layout.name.startswith(("5.", "6.", "7.", "9.", "22."))
+
+
+def _two_letter_code(tag: str) -> str:
+    """Return one code for a language's tags: de for de-AT, and for ISO 639-2's ger and deu."""
+    import langcodes  # its tables are slow to load
+
+    with suppress(ValueError):  # a file may hold any text there
+        tag = langcodes.standardize_tag(tag, macro=True)
+    return spoken_code(tag)
+
+
+def _format_of(container: InputContainer) -> str:
+    return container.format.name.partition(",")[0]
+
+
+def _header_seconds(container: InputContainer, index: int) -> float:
     """The length that the header states, or 0 if the format has none."""
-    stream = container.streams.audio[0]
-    kind = container.format.name.partition(",")[0]
+    stream = container.streams.audio[index]
+    kind = _format_of(container)
     # Otherwise FFmpeg guesses from the first frames' bit rate, and is several times too high for
     # a recording that opens in silence. An MP3 that has a header also has a start time.
     if kind not in _FORMATS_WITH_LENGTH and not (kind == "mp3" and stream.start_time):
@@ -131,7 +285,7 @@ def _container_seconds(container: InputContainer) -> float:
     return (container.duration or 0) / av.time_base
 
 
-def _packet_seconds(file: BinaryIO, enough_s: float) -> float:
+def _packet_seconds(file: BinaryIO, index: int, enough_s: float) -> float:
     """Add up the packets' lengths without decoding them, and stop beyond `enough_s`.
 
     A header may state no length, or a false one, and hours of silence fit in kilobytes.
@@ -139,7 +293,7 @@ def _packet_seconds(file: BinaryIO, enough_s: float) -> float:
     position = file.tell()
     ticks = 0
     with _container(file) as container, suppress(av.FFmpegError):  # decoding will come upon it
-        stream = container.streams.audio[0]
+        stream = container.streams.audio[index]
         tick_s = float(stream.time_base or 0)
         if container.format.name.startswith("matroska"):  # a browser's, in very many packets
             container.seek(int((enough_s + _SHORT_SECONDS) * av.time_base))
@@ -152,40 +306,75 @@ def _packet_seconds(file: BinaryIO, enough_s: float) -> float:
     return ticks * tick_s
 
 
-def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
-    """Decode the first audio track, with silence in place of packets that cannot be decoded."""
+def _frames_and_gaps(
+    container: InputContainer, index: int, timeline: Timeline
+) -> Iterable[av.AudioFrame | float]:
+    """Decode an audio track. A number stands for that many seconds in which it has no sound."""
+    frames = _frames(container, index)
+    if _format_of(container) not in _FORMATS_WITH_CLOCK:
+        return frames
+    return timeline.follow(frames, (container.start_time or 0) / av.time_base)
+
+
+def _frames(container: InputContainer, index: int) -> Iterator[av.AudioFrame]:
+    """Decode an audio track, with silence in place of packets that cannot be decoded."""
     started = False
-    for packet in container.demux(container.streams.audio[0]):
+    for packet in container.demux(container.streams.audio[index]):
         try:
-            for frame in packet.decode():
-                started = True
-                yield frame
+            frames = packet.decode()
         except av.FFmpegError:
             # Besides damage, this is how AMR's pauses arrive. Silence keeps the words apart.
             seconds = min((packet.duration or 0) * (packet.time_base or 0), _MAX_PACKET_SECONDS)
             count = int(seconds * LISTENING_RATE)
-            if started and count > 0:
-                yield to_frame(silence(count), LISTENING_RATE)
+            frames = [to_frame(silence(count), LISTENING_RATE)] if started and count > 0 else []
+        for frame in frames:
+            if frame.sample_rate not in _SAMPLE_RATES:
+                rate = frame.sample_rate
+                raise ValueError(f"its sample rate of {rate} is not one that audio uses")
+            started = True
+            yield frame
 
 
-def _blocks(frames: Iterable[av.AudioFrame]) -> Iterator[Samples]:
-    """Gather frames into blocks of 16 kHz mono.
+def _mono(block: Channels, is_surround: bool) -> Channels:
+    """Mix channels into one row. A film's may well be out of phase, around dialogue that is not."""
+    return (block.mean(axis=0) if is_surround else downmix(block))[None]
+
+
+def _blocks(
+    pieces: Iterable[av.AudioFrame | float], mix: Callable[[Channels, bool], Channels]
+) -> Iterator[Channels]:
+    """Gather frames and gaps into blocks at 16 kHz, with the rows that `mix` makes of channels.
 
     Broadcasts and joined files change format midway, so each run gets its own filters.
     """
-    runs = groupby(frames, lambda frame: (frame.sample_rate, frame.layout, frame.format.name))
-    for (sample_rate, layout, _), run in runs:
-        if sample_rate not in _SAMPLE_RATES:
-            raise ValueError(f"its sample rate of {sample_rate} is not one that audio uses")
-        channels = layout.nb_channels
-        size = min(_BLOCK_SECONDS * sample_rate, _MAX_BLOCK_VALUES // channels)
-        gatherer = av.AudioResampler("flt", frame_size=size, threads=1)
-        resampler = Resampler(sample_rate, LISTENING_RATE)
-        # FFmpeg's own downmix makes float stereo 3 dB louder, which clips.
-        weights = np.full(channels, 1 / channels, np.float32)
-        for frame in chain(run, [None]):  # None flushes the gatherer
-            for block in gatherer.resample(frame):
-                values = clipped(np.asarray(block.to_ndarray(), np.float32))
-                mono = np.einsum("sc,c->s", values.reshape(-1, channels), weights)
-                yield resampler.push(mono).clip(-1, 1)
-        yield resampler.flush().clip(-1, 1)
+
+    def format_of(piece: av.AudioFrame | float) -> object:
+        if isinstance(piece, av.AudioFrame):
+            return piece.sample_rate, piece.layout, piece.format.name
+        return None
+
+    for format, run in groupby(pieces, format_of):
+        if format:
+            yield from _resampled(cast("Iterator[av.AudioFrame]", run), mix)
+        else:
+            yield silence(round(sum(cast("Iterator[float]", run)) * LISTENING_RATE))[None]
+
+
+def _resampled(
+    frames: Iterator[av.AudioFrame], mix: Callable[[Channels, bool], Channels]
+) -> Iterator[Channels]:
+    """Convert frames of one format. FFmpeg's own downmix makes stereo 3 dB louder, which clips."""
+    first = next(frames)
+    channels = first.layout.nb_channels
+    is_surround = _is_surround(first.layout)
+    size = min(_BLOCK_SECONDS * first.sample_rate, _MAX_BLOCK_VALUES // channels)
+    gatherer = av.AudioResampler("flt", frame_size=size, threads=1)
+    resamplers: list[Resampler] = []
+    for frame in chain([first], frames, [None]):  # None flushes the gatherer
+        for block in gatherer.resample(frame):
+            values = clipped(np.asarray(block.to_ndarray(), np.float32))
+            rows = mix(np.ascontiguousarray(values.reshape(-1, channels).T), is_surround)
+            resamplers = resamplers or [Resampler(first.sample_rate, LISTENING_RATE) for _ in rows]
+            yield np.stack(list(map(Resampler.push, resamplers, rows))).clip(-1, 1)
+    if resamplers:
+        yield np.stack([resampler.flush() for resampler in resamplers]).clip(-1, 1)

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -43,6 +44,12 @@ def caption(
     format: Annotated[
         SubtitleFormat | None, Option(help="Else by the output's name, or srt.")
     ] = None,
+    line_length: Annotated[int | None, Option(metavar="N", help="In columns; else 42.")] = None,
+    reading_speed: Annotated[
+        float | None, Option(metavar="N", help="In columns a second; else 17.")
+    ] = None,
+    track: flags.Track = None,
+    channels: flags.Channels = "auto",
     glossary: Annotated[str | None, Option(metavar="NAME", help="Terms and hot words.")] = None,
     two_way: Annotated[
         bool, Option("--two-way", help="Also translate the --to language into --from.")
@@ -63,8 +70,17 @@ def caption(
             raise typer.BadParameter(f"{flag} needs a language to translate into: add --to.")
     if file and speak:
         raise typer.BadParameter("--speak is for the microphone, not for a file.")
+    if not file and (track or channels != "auto"):
+        raise typer.BadParameter("--track and --channels are for a file, not for the microphone.")
     settings = Settings.load(
-        config, asr=asr, translator=translator, voice=voice, languages=languages, wait_k=wait_k
+        config,
+        asr=asr,
+        translator=translator,
+        voice=voice,
+        languages=languages,
+        wait_k=wait_k,
+        subtitle_line_length=line_length,
+        subtitle_reading_speed=reading_speed,
     )
     if output:
         check_destination(output, file if file and file.exists() else None)
@@ -72,7 +88,8 @@ def caption(
     options = {"to": to, "source": source, "two_way": two_way, "glossary": glossary}
     failure = None
     if file:
-        subtitles = _from_file(file, settings, options)
+        reading = {"track": track, "channels": channels, "align": both}
+        subtitles = _from_file(file, settings, options | reading)
     else:
         subtitles, failure = _from_microphone(settings, options, speak)
     text = subtitles.text(format or SubtitleFormat.SRT, both=both).encode()
@@ -97,13 +114,12 @@ def _from_file(file: Path, settings: Settings, options: dict[str, Any]) -> "Subt
     from rich.console import Console
     from rich.progress import Progress
 
-    from quickturn.audio.files import read_audio, stated_seconds
+    from quickturn.audio.files import AudioFile, stated_seconds
     from quickturn.engine import Engine
 
     if not file.is_fifo():
-        next(read_audio(file), None)  # a bad file is reported before any model is loaded
-    elif options["to"]:
-        raise InputError(f"{file} is a pipe, and translating may read it twice. Save it first.")
+        # A bad file is reported before any model is loaded.
+        next(AudioFile(file).mono(options["track"]), None)
     console = Console(stderr=True)
     bars = Progress(console=console, transient=True)
     bar = bars.add_task("Loading", total=None if file.is_fifo() else stated_seconds(file))
@@ -125,9 +141,10 @@ def _from_microphone(
     loudspeaker = Loudspeaker("Or leave out --speak.") if speak else None
     from quickturn.cli.live_captions import TerminalCaptions
     from quickturn.engine import Engine
+    from quickturn.interpreting.cues import CueStyle
 
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     captions = TerminalCaptions(microphone, loudspeaker)
     with Engine(settings) as engine:
         asyncio.run(captions.run(engine, options))
-    return captions.transcript.subtitles(), captions.failure
+    return replace(captions.transcript.subtitles(), style=CueStyle.of(settings)), captions.failure

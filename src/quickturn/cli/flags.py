@@ -1,7 +1,7 @@
 """Options that several commands take. Each is None unless given, so that settings show through."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Context, Option
 
@@ -30,6 +30,12 @@ Assistant = Annotated[
 Instructions = Annotated[str | None, Option(help="The default system prompt.")]
 Temperature = Annotated[float | None, Option(help="From 0 to 2.")]
 Languages = Annotated[str | None, Option(help="Those to expect, such as zh,en.")]
+Track = Annotated[
+    str | None, Option(metavar="N|xx", help="The audio track: its number from 1, or its language.")
+]
+Channels = Annotated[
+    Literal["auto", "mix", "apart"], Option(help="Whether each channel has a speaker of its own.")
+]
 
 
 def read_settings(context: Context, config: Config = None) -> None:

@@ -79,6 +79,8 @@ def transcribe(
     to_english: Annotated[
         bool, typer.Option("--to-english", help="Print Whisper's own translation instead.")
     ] = False,
+    track: flags.Track = None,
+    channels: flags.Channels = "auto",
     config: flags.Config = None,
 ) -> None:
     """Print one line of text for each file."""
@@ -97,7 +99,7 @@ def transcribe(
         for file in files:
             text = ""
             try:
-                text = engine.transcribe(Path(file), **options).text
+                text = engine.transcribe(Path(file), track=track, channels=channels, **options).text
             except InputError as error:
                 typer.echo(error, err=True)
                 failed = True

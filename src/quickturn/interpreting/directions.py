@@ -16,6 +16,7 @@ from quickturn.interpreting.options import InterpreterOptions
 from quickturn.interpreting.segmenter import SourceSegment
 from quickturn.models.recogniser import Hints, Hypothesis, Recogniser, TimedWord, text_of
 from quickturn.models.registry import ModelRegistry
+from quickturn.models.translator import AlignmentLink, SearchOptions
 from quickturn.runtime.errors import InputError, ModelError, QuickturnError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.store import in_store_thread
@@ -105,6 +106,15 @@ class Directions:
                 self._factories[language] = await self._choose(language, target)
         factory = self._factories[language]
         return factory() if factory else None
+
+    async def align(self, language: str, text: str, translation: str) -> Sequence[AlignmentLink]:
+        """Have the text model say which words of a translation came from which, if it can."""
+        route = self._text_directions[language].route
+        if not (route.continues and route.fits(text) and route.fits(translation)):
+            return ()
+        search = SearchOptions(align=True)
+        output, _ = await route.translate(text, Urgency.BULK, search, prefix=translation)
+        return output.links
 
     async def glossary(self, source: str, target: str) -> str | None:
         """Return the options' glossary, unless it is only for another direction."""

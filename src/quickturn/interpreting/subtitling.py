@@ -4,16 +4,20 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Literal, TypeAlias
 
 from quickturn.audio.samples import RecentAudio, Samples
+from quickturn.audio.timeline import Timeline
+from quickturn.interpreting.cues import CueStyle
 from quickturn.interpreting.directions import Directions
 from quickturn.interpreting.segmenter import SourceSegment
 from quickturn.interpreting.subtitles import Subtitles
+from quickturn.models.translator import AlignmentLink
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.scheduler import Urgency
-from quickturn.stt.recordings import TranscriptionProgress, transcribe
+from quickturn.stt.channels import Recording
+from quickturn.stt.recordings import TranscriptionProgress
 from quickturn.stt.transcriber import TranscriptSegment
 from quickturn.translation.messages import Options
 
@@ -29,33 +33,42 @@ _log = logging.getLogger("quickturn")
 
 
 async def subtitle(
-    read: Callable[[], Iterator[Samples]], directions: Directions, on_progress: OnStage
+    recording: Recording, directions: Directions, on_progress: OnStage, *, align: bool = True
 ) -> Subtitles:
-    """Transcribe and translate a recording, which `read` opens from its start.
+    """Transcribe and translate a recording.
 
-    It is read a second time only if some of it needs direct speech translation.
+    It is read again only if some of it needs direct speech translation.
     """
 
     def report(progress: TranscriptionProgress) -> None:
         on_progress("transcribing", progress.done_s)
 
-    transcript = await transcribe(read(), directions.models, directions.recognition, report)
+    models = directions.models
+    transcript, sound = await recording.transcribe(models, directions.recognition, report)
     sentences = transcript.segments
     await _load_translators(sentences, directions)
-    translations: list[str] = []
-    recording = _ForwardReader(read())
-    for language, group in groupby(sentences, lambda sentence: sentence.language):
-        run = list(group)
-        if await directions.uses_text_model(language):
-            for start in range(0, len(run), BATCH_SENTENCES):
-                batch = run[start : start + BATCH_SENTENCES]
-                translations += await _translate_text(batch, directions)
-                on_progress("translating", batch[-1].end_s)
-        else:
-            for sentence in run:
-                translations.append(await _translate_speech(sentence, recording, directions))
+    translations = [""] * len(sentences)
+    links: list[Sequence[AlignmentLink]] = [()] * len(sentences)
+    by_ear: list[int] = []
+    for language, run in groupby(range(len(sentences)), lambda number: sentences[number].language):
+        if not await directions.uses_text_model(language):
+            by_ear += run
+            continue
+        while numbers := list(islice(run, BATCH_SENTENCES)):
+            batch = slice(numbers[0], numbers[-1] + 1)
+            translations[batch] = await _translate_text(sentences[batch], directions)
+            if align:
+                links[batch] = await _align(sentences[batch], translations[batch], directions)
+            on_progress("translating", sentences[numbers[-1]].end_s)
+    for speaker, read in sound.speakers.items():  # one at a time, since they share the file
+        reader = _ForwardReader(read(), sound.timeline)
+        for number in by_ear:
+            sentence = sentences[number]
+            if sentence.speaker == speaker:
+                translations[number] = await _translate_speech(sentence, reader, directions)
                 on_progress("translating", sentence.end_s)
-    return Subtitles(sentences, translations, transcript.duration_s)
+    style = CueStyle.of(models.settings)
+    return Subtitles(sentences, translations, transcript.duration_s, style, links)
 
 
 async def _load_translators(sentences: Sequence[TranscriptSegment], directions: Directions) -> None:
@@ -75,11 +88,14 @@ async def _load_translators(sentences: Sequence[TranscriptSegment], directions: 
 class _ForwardReader:
     """Gives stretches of a recording in order, and decodes only as far as it is asked to."""
 
-    def __init__(self, blocks: Iterator[Samples]) -> None:
+    def __init__(self, blocks: Iterator[Samples], timeline: Timeline) -> None:
+        self._timeline = timeline
         self._blocks = blocks
         self._tape = RecentAudio(TAPE_S)
 
     def around(self, start_s: float, end_s: float) -> list[Samples]:
+        start_s = self._timeline.heard_time(start_s)
+        end_s = self._timeline.heard_time(end_s)
         while self._tape.end_s < end_s:
             block = next(self._blocks, None)
             if block is None:
@@ -98,6 +114,18 @@ async def _translate_text(
     options = Options(target, source, glossary=glossary, owner=owner, cache=False)
     texts = [sentence.text for sentence in sentences]
     return [result.text for result in await directions.translation.translate(texts, options)]
+
+
+async def _align(
+    sentences: Sequence[TranscriptSegment], translations: Sequence[str], directions: Directions
+) -> list[Sequence[AlignmentLink]]:
+    """Link the words of translations to the spoken ones. The model takes them as one batch."""
+    return await asyncio.gather(
+        *(
+            directions.align(sentence.language, sentence.text, translation)
+            for sentence, translation in zip(sentences, translations, strict=True)
+        )
+    )
 
 
 async def _translate_speech(

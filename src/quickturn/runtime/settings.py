@@ -53,6 +53,8 @@ _Remotes = Annotated[
 Provider = Literal["auto", "cpu", "cuda", "tensorrt", "openvino", "coreml"]
 Speculation = Literal["sampled", "always", "off"]
 Patience = Annotated[float, Field(ge=0.25, le=10)]
+LineLength = Annotated[int, Field(ge=10, le=200)]  # in columns
+ReadingSpeed = Annotated[float, Field(ge=1, le=100)]  # in columns a second
 Prefetch = Annotated[
     Literal["support", "education", "medicine", "off"] | Annotated[float, Field(ge=0, le=1)],
     # As a number, false would be the threshold that lets every lookup start.
@@ -125,6 +127,8 @@ class Settings(BaseSettings):
 
     wait_k: int | None = Field(default=None, ge=1, le=50)
     interpreting_path: Literal["auto", "text", "speech"] = "auto"
+    subtitle_line_length: LineLength = 42
+    subtitle_reading_speed: ReadingSpeed = 17
 
     threads: int | None = Field(default=None, ge=1)
     provider: Provider = "auto"

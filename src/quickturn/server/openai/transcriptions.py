@@ -5,39 +5,45 @@ import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal, NotRequired
+from typing import Annotated, Literal, NotRequired
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from starlette.responses import JSONResponse, PlainTextResponse
 from typing_extensions import TypedDict
 
-from quickturn.interpreting.subtitles import cues, to_srt, to_vtt
+from quickturn.interpreting.cues import CueStyle
+from quickturn.interpreting.subtitles import Subtitles
 from quickturn.runtime.record import Api
+from quickturn.runtime.settings import LineLength, ReadingSpeed
 from quickturn.server.context import current_client
 from quickturn.server.limits import UPLOAD_BYTES, UPLOAD_SECONDS
 from quickturn.server.policy import policy
 from quickturn.server.requests import Name, Schema, UploadedForm, multipart_upload, while_connected
 from quickturn.server.responses import EVENT_STREAM, event_stream, sends
+from quickturn.stt.channels import SPEAKERS, ChannelMode
 from quickturn.stt.recordings import TranscriptionProgress
 from quickturn.stt.transcriber import Transcript, TranscriptSegment
 from quickturn.text.languages import is_spaced
 
-if TYPE_CHECKING:
-    from quickturn.interpreting.subtitles import Subtitles
-
 router = APIRouter()
+
+_SUBTITLE_FORMATS = ("srt", "vtt")
 
 
 class AudioFields(Schema):
-    """How to transcribe a recording. The last three are quickturn's, for translations."""
+    """How to transcribe a recording. The fields from `track` on are quickturn's own."""
 
     language: Name = ""
     prompt: str = Field(default="", max_length=20_000)
-    response_format: Literal["json", "text", "verbose_json", "srt", "vtt"] = "json"
+    response_format: Literal["json", "text", "verbose_json", "diarized_json", "srt", "vtt"] = "json"
     timestamp_granularities: list[Literal["word", "segment"]] = Field(default=[], fail_fast=True)
     stream: bool = False
-    target_language: Name = "en"
+    track: Name | None = None
+    channels: ChannelMode = "auto"
+    line_length: LineLength | None = None
+    reading_speed: ReadingSpeed | None = None
+    target_language: Name = "en"  # these three are for translations
     bilingual: bool = False
     glossary: Name | None = None
 
@@ -63,6 +69,18 @@ class SegmentResponse(TypedDict):
     seek: int
     temperature: float
     no_speech_prob: float
+    speaker: NotRequired[str]
+
+
+class DiarizedSegmentResponse(TypedDict):
+    """A sentence and who said it, as `diarized_json` has it."""
+
+    type: Literal["transcript.text.segment"]
+    id: str
+    start: float
+    end: float
+    text: str
+    speaker: str
 
 
 class AudioUsage(TypedDict):
@@ -73,14 +91,14 @@ class AudioUsage(TypedDict):
 
 
 class TranscriptResponse(TypedDict):
-    """A recording's text. The fields after `usage` come with `verbose_json`."""
+    """A recording's text. The fields after `usage` come with `verbose_json` or `diarized_json`."""
 
     text: str
     usage: NotRequired[AudioUsage]
     task: NotRequired[str]
     language: NotRequired[str]
     duration: NotRequired[float]
-    segments: NotRequired[list[SegmentResponse]]
+    segments: NotRequired[list[SegmentResponse] | list[DiarizedSegmentResponse]]
     words: NotRequired[list[WordResponse]]
 
 
@@ -99,19 +117,24 @@ _AudioForm = Annotated[
 async def create_transcription(request: Request, form: _AudioForm) -> Response:
     """Transcribe a recording."""
     asked = form.fields
+    engine = current_client().engine
     transcribe = partial(
-        current_client().engine.atranscribe,
+        engine.atranscribe,
         form.file.file,
         language=asked.language or None,
         prompt=asked.prompt,
+        track=asked.track,
+        channels=asked.channels,
         name=form.quoted_name or "the upload",
         max_seconds=UPLOAD_SECONDS,
     )
     if asked.stream:
-        return event_stream(_events(transcribe))
+        return event_stream(_events(transcribe, asked))
     async with while_connected(request.receive):
         transcript = await transcribe()
-    return await asyncio.to_thread(_format_transcript, transcript, asked)
+    return await asyncio.to_thread(
+        _format_transcript, transcript, asked, CueStyle.of(engine.settings)
+    )
 
 
 @router.post(
@@ -130,6 +153,9 @@ async def create_translation(request: Request, form: _AudioForm) -> Response:
             to=asked.target_language,
             source=asked.language or None,
             prompt=asked.prompt,
+            track=asked.track,
+            channels=asked.channels,
+            align=asked.bilingual and asked.response_format in _SUBTITLE_FORMATS,
             glossary=asked.glossary,
             owner=client.owner,
             name=form.quoted_name or "the upload",
@@ -138,7 +164,9 @@ async def create_translation(request: Request, form: _AudioForm) -> Response:
     return await asyncio.to_thread(_format_translation, subtitles, asked)
 
 
-async def _events(transcribe: Callable[..., Awaitable[Transcript]]) -> AsyncGenerator[object]:
+async def _events(
+    transcribe: Callable[..., Awaitable[Transcript]], asked: AudioFields
+) -> AsyncGenerator[object]:
     """Yield a long recording's text as it is recognised."""
     updates = asyncio.Queue[TranscriptionProgress | None]()
     task = asyncio.ensure_future(transcribe(on_progress=updates.put_nowait))
@@ -147,17 +175,21 @@ async def _events(transcribe: Callable[..., Awaitable[Transcript]]) -> AsyncGene
         while progress := await updates.get():
             if progress.text:
                 yield {"type": "transcript.text.delta", "delta": progress.text}
+        if asked.response_format == "diarized_json":
+            for segment in _diarized_segments(task.result()):
+                yield segment
         yield {"type": "transcript.text.done", "text": task.result().text}
     finally:
         task.cancel()
 
 
-def _format_transcript(transcript: Transcript, asked: AudioFields) -> Response:
+def _format_transcript(transcript: Transcript, asked: AudioFields, style: CueStyle) -> Response:
     match asked.response_format:
-        case "srt":
-            return _plain_text(to_srt(cues(transcript.segments)), "srt")
-        case "vtt":
-            return _plain_text(to_vtt(cues(transcript.segments)), "vtt")
+        case "srt" | "vtt":
+            untranslated = [""] * len(transcript.segments)
+            return _subtitle_file(Subtitles(transcript.segments, untranslated, style=style), asked)
+        case "diarized_json":
+            body = _diarized(transcript, "transcribe")
         case "text":
             return _plain_text(transcript.text + "\n", "text")
         case "json":
@@ -174,10 +206,10 @@ def _format_transcript(transcript: Transcript, asked: AudioFields) -> Response:
     return JSONResponse(body)
 
 
-def _format_translation(subtitles: "Subtitles", asked: AudioFields) -> Response:
+def _format_translation(subtitles: Subtitles, asked: AudioFields) -> Response:
     format = asked.response_format
-    if format in ("srt", "vtt"):
-        return _plain_text(subtitles.text(format, both=asked.bilingual), format)
+    if format in _SUBTITLE_FORMATS:
+        return _subtitle_file(subtitles, asked)
     segments = tuple(
         replace(sentence, text=translation.strip() or sentence.text)
         for sentence, translation in zip(subtitles.sentences, subtitles.translations, strict=True)
@@ -189,7 +221,42 @@ def _format_translation(subtitles: "Subtitles", asked: AudioFields) -> Response:
     if format == "json":
         return JSONResponse(TranscriptResponse(text=text))
     translated = Transcript(text, asked.target_language, subtitles.duration_s, segments)
-    return JSONResponse(_verbose(translated, "translate"))
+    describe = _diarized if format == "diarized_json" else _verbose
+    return JSONResponse(describe(translated, "translate"))
+
+
+def _subtitle_file(subtitles: Subtitles, asked: AudioFields) -> Response:
+    text = subtitles.text(
+        asked.response_format,
+        both=asked.bilingual,
+        line_length=asked.line_length,
+        reading_speed=asked.reading_speed,
+    )
+    return _plain_text(text, asked.response_format)
+
+
+def _diarized(transcript: Transcript, task: str) -> TranscriptResponse:
+    return {
+        "text": transcript.text,
+        "task": task,
+        "duration": transcript.duration_s,
+        "segments": _diarized_segments(transcript),
+    }
+
+
+def _diarized_segments(transcript: Transcript) -> list[DiarizedSegmentResponse]:
+    """Describe the sentences. Voices that share a channel all count as its speaker."""
+    return [
+        {
+            "type": "transcript.text.segment",
+            "id": f"seg_{index}",
+            "start": segment.start_s,
+            "end": segment.end_s,
+            "text": segment.text,
+            "speaker": segment.speaker or SPEAKERS[0],
+        }
+        for index, segment in enumerate(transcript.segments)
+    ]
 
 
 def _verbose(transcript: Transcript, task: str) -> TranscriptResponse:
@@ -205,7 +272,7 @@ def _verbose(transcript: Transcript, task: str) -> TranscriptResponse:
 
 def _describe_segment(index: int, segment: TranscriptSegment) -> SegmentResponse:
     data = segment.text.encode()
-    return {
+    described: SegmentResponse = {
         "id": index,
         "start": segment.start_s,
         "end": segment.end_s,
@@ -218,6 +285,9 @@ def _describe_segment(index: int, segment: TranscriptSegment) -> SegmentResponse
         "temperature": 0.0,
         "no_speech_prob": 0.0,
     }
+    if segment.speaker:
+        described["speaker"] = segment.speaker
+    return described
 
 
 def _plain_text(text: str, format: str) -> Response:

@@ -13,9 +13,11 @@ from starlette.responses import PlainTextResponse
 from typing_extensions import TypedDict
 
 from quickturn.conversation.history import new_id
+from quickturn.interpreting.cues import CueStyle
 from quickturn.interpreting.subtitles import Subtitles
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.replicas import located
+from quickturn.runtime.settings import LineLength, ReadingSpeed
 from quickturn.server.client_secrets import ClientSecrets
 from quickturn.server.context import current_client
 from quickturn.server.limits import JSON_BYTES, OFFER_CHARACTERS, SECRET_SECONDS
@@ -280,6 +282,8 @@ class SubtitlesRequest(Schema):
     sentences: list[SubtitleSentence] = Field(max_length=MAX_SUBTITLE_SENTENCES, fail_fast=True)
     format: Literal["srt", "vtt"] = "srt"
     bilingual: bool = False
+    line_length: LineLength | None = None
+    reading_speed: ReadingSpeed | None = None
 
 
 @router.post(
@@ -289,14 +293,16 @@ class SubtitlesRequest(Schema):
 )
 async def subtitles(request: Request) -> PlainTextResponse:
     """Write the sentences of live sessions as a SubRip or WebVTT file."""
+    style = CueStyle.of(current_client().engine.settings)
     # Parsing thousands of sentences takes long too, so the thread does both.
-    return PlainTextResponse(await asyncio.to_thread(_write_subtitles, await request.body()))
+    return PlainTextResponse(await asyncio.to_thread(_write_subtitles, await request.body(), style))
 
 
-def _write_subtitles(body: bytes) -> str:
+def _write_subtitles(body: bytes, style: CueStyle) -> str:
     with parsing():
         asked = SubtitlesRequest.model_validate_json(body)
     sentences = sorted(asked.sentences, key=lambda sentence: sentence.start_ms)
     segments = [sentence.to_segment() for sentence in sentences]
     translated = [sentence.translation for sentence in sentences]
-    return Subtitles(segments, translated).text(asked.format, both=asked.bilingual)
+    style = style.changed(asked.line_length, asked.reading_speed)
+    return Subtitles(segments, translated, style=style).text(asked.format, both=asked.bilingual)
