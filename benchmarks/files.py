@@ -16,14 +16,12 @@ from benchmarks.processes import ASR, T5, firefox_models, open_engine
 from benchmarks.run import Run, percent, percentile, timed
 from quickturn import Engine
 from quickturn.audio.channels import Channels
-from quickturn.audio.files import AudioFile
 from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.interpreting.cues import Cue, cues
 from quickturn.interpreting.directions import Directions
 from quickturn.interpreting.options import InterpreterOptions
 from quickturn.models.recogniser import TimedWord, spread
 from quickturn.models.translator import AlignmentLink
-from quickturn.stt.channels import sound_of
 from quickturn.stt.transcriber import Transcript, TranscriptSegment, attach_punctuation, segment_of
 from quickturn.text.sentences import folded_words
 from tests.harness.media import CODECS, SoundTrack, in_room, placed, quieter, stacked, video
@@ -51,7 +49,7 @@ def clocks(run: Run) -> None:
         plain = [_words(engine.transcribe(sound, language="en")) for sound in sounds]
         for shift, (name, clock) in enumerate(CLOCKS.items()):
             run.heading(f"Sound that {name}")
-            errors_s = []
+            errors_s: list[float] = []
             for number, format in enumerate(CODECS):
                 clip = (number + shift) % len(clips)
                 data = video(format, SoundTrack(sounds[clip], clock=clock), start_s=number)
@@ -94,7 +92,7 @@ class Scene:
 
     def noise(self, under_db: float) -> Samples:
         """Return one of the noises, this much under the first voice."""
-        noise = self.noises[self.chance.integers(len(self.noises))]
+        noise = self.noises[int(self.chance.integers(len(self.noises)))]
         noise = np.roll(np.resize(noise, len(self.first)), self.chance.integers(len(noise)))
         return quieter(noise * (self.first.std() / noise.std()), under_db)
 
@@ -145,7 +143,7 @@ TWO_SPEAKERS: dict[str, Callable[[Scene], list[Samples]]] = {
 
 
 def scenes(run: Run, folder: str, seed: int) -> Iterator[Scene]:
-    """Yield pairs of speakers without end. The second starts anywhere in or just after the first."""
+    """Yield pairs of speakers without end. The second starts during or just after the first."""
     chance = np.random.default_rng(seed)
     clips = recordings(run, folder)
     noises = [noise.samples() for noise in recordings(run, "noise")]
@@ -177,7 +175,7 @@ def channels(run: Run) -> None:
             run.heading(f"Heard as {speakers}, of {count} each")
             for name, lay in kinds.items():
                 laid = (stacked(lay(next(sets[number % len(sets)]))) for number in range(count))
-                run.figure(name, sum(speakers_in(engine, rows) == speakers for rows in laid))
+                run.figure(name, sum(_speakers_in(engine, rows) == speakers for rows in laid))
 
         run.heading("Word errors of two speakers, %")
         english = scenes(run, "speech-en", seed=2)
@@ -191,10 +189,10 @@ def channels(run: Run) -> None:
             run.figure(name, error_rate(said, heard))
 
 
-def speakers_in(engine: Engine, rows: Channels) -> int:
-    """Return how many speakers would be heard apart, once the channels have been through Opus."""
-    file = AudioFile(video("webm", SoundTrack(rows)))
-    return len(asyncio.run(sound_of(file, file.tracks()[0], "auto", engine.models)).speakers)
+def _speakers_in(engine: Engine, rows: Channels) -> int:
+    """Return how many speakers a transcript has, once the channels have been through Opus."""
+    segments = engine.transcribe(video("webm", SoundTrack(rows))).segments
+    return len({segment.speaker for segment in segments})
 
 
 def _texts(engine: Engine, rows: Channels) -> list[str]:
@@ -218,8 +216,8 @@ def stereo_cost(run: Run) -> None:
 
 def bilingual_cues(run: Run) -> None:
     """Cut news sentences and their translations into cues, at a brisk speaker's pace."""
-    for target, translator, count in ("pt", str(firefox_models(run)), 1000), ("de", T5, 300):
-        sentences = spoken_news(run)[: run.size(count, 20)]
+    for target, translator, count in ("pt", str(firefox_models(run)), 500), ("de", T5, 300):
+        sentences = spoken_news(run)[-run.size(count, 100) :]
         with open_engine(asr=ASR, translator=translator) as engine:
             texts = [sentence.text for sentence in sentences]
             translated = [each.text for each in engine.translate(texts, to=target, source="en")]
@@ -269,10 +267,8 @@ def report_cues(
     )
     parted = []
     for pair in zip(texts, translated, strict=True):
-        source, target = (
-            list(islice(words, len(_folded(text))))
-            for words, text in zip((above, below), pair, strict=True)
-        )
+        source = list(islice(above, len(_folded(pair[0]))))
+        target = list(islice(below, len(_folded(pair[1]))))
         for word, cue in source:
             places = [place for other, place in target if other == lexicon.get(word)]
             if len(places) == 1 == _folded(pair[0]).count(word):

@@ -121,6 +121,11 @@ class ChannelSurvey:
         """The length of the speech that two channels share."""
         return int(self._shared_frames.max()) * FRAME_S
 
+    @property
+    def has_leaks(self) -> bool:
+        """Whether any speaker can also be heard on another channel."""
+        return bool(self._leaks)
+
     def speakers(self) -> list[int]:
         """Return the channels that have speakers, or none if the voices are not sorted so."""
         others = self._own_frames == 0
@@ -152,7 +157,8 @@ class ChannelSurvey:
                 continue
             ours, theirs = spectra[pair, window.frames]
             dominant = _dominates(powers[channel], powers[other])[window.frames] & speech[channel]
-            own[channel] &= _in_runs(dominant, _SYLLABLE_FRAMES)
+            over = _speaks_over(spectra[channel], spectra[other])[window.frames]
+            own[channel] &= dominant | over
             shared = speech[channel] & _are_balanced(ours, theirs)
             self._shared_frames[channel, other] += _in_runs(shared, _SYLLABLE_FRAMES // 2).sum()
             if dominant.sum() >= _SYLLABLE_FRAMES:
@@ -175,8 +181,7 @@ class ChannelSurvey:
             spectra = _spectra(window.samples)
             leaked = np.sum([leak * _held(spectra[other]) for other, leak in leaks.items()], axis=0)
             ours = spectra[channel]
-            beyond = np.where(ours > _LEAK_MARGIN * (leaked + noise), ours, 0)
-            is_own = _in_runs(beyond.sum(axis=-1) > ours.sum(axis=-1) / 2, 2)
+            is_own = _in_runs(_is_mostly(ours, ours > _LEAK_MARGIN * (leaked + noise)), 2)
             is_leaking = leaked.sum(axis=-1) > noise.sum() / _LEAK_MARGIN
             kept = _widened(is_own, _MARGIN_FRAMES) | ~_widened(is_leaking, 2)
             centres = (np.arange(len(kept)) - _ECHO_FRAMES + 0.5) * FRAME_SAMPLES
@@ -216,14 +221,23 @@ def _dominates(ours: _Powers, theirs: _Powers) -> _Flags:
     return is_louder & (_held(ours) > 2 * _held(theirs))
 
 
+def _speaks_over(ours: _Powers, theirs: _Powers) -> _Flags:
+    """Flag the frames where most of one channel's sound is at frequencies that the other lacks."""
+    return _is_mostly(ours, (ours > _DOMINANT * theirs) & (ours > _held(theirs)))
+
+
+def _is_mostly(spectrum: _Powers, where: _Flags) -> _Flags:
+    """Flag the frames that have most of their power at the flagged frequencies."""
+    return np.asarray(spectrum.sum(axis=-1, where=where) > spectrum.sum(axis=-1) / 2)
+
+
 def _are_balanced(ours: _Powers, theirs: _Powers) -> _Flags:
     """Flag the frames in which most of the sound is about as loud on both channels.
 
     Two voices at once are not, since each is the louder at its own frequencies.
     """
     louder = np.maximum(ours, theirs)
-    balanced = np.where(louder < _DOMINANT * np.minimum(ours, theirs), louder, 0)
-    return np.asarray(balanced.sum(axis=-1) > louder.sum(axis=-1) / 2)
+    return _is_mostly(louder, louder < _DOMINANT * np.minimum(ours, theirs))
 
 
 def _are_related(samples: Channels, spectra: _Powers) -> bool:

@@ -32,7 +32,7 @@ _BEAM = 6
 # What cutting two languages costs, beside the unevenness of the parts and the bonus of a break:
 _PARTED_COST = 0.5  # for each word that is parted from its translation
 _DRIFT_COST = 1.0  # for each line's length by which one language is further on than the other
-_HURRY_COST = 2.0  # for a cue that must be read at twice the speed
+_HURRY_COST = 2.0  # for a cue that must be read at twice the speed, or shows for no time
 _EXTRA_CUE_COST = 0.5
 _OVERFLOW_COST = 100.0  # for each column
 
@@ -86,6 +86,10 @@ class _Draft:
     cue: Cue
     columns: int  # to read, in the language that has more
     is_translated: bool
+
+    def reading_s(self, reading_speed: float) -> float:
+        """Return how long it needs to show."""
+        return min(max(self.columns / reading_speed, SHORTEST_CUE_S), LONGEST_CUE_S)
 
 
 def speaker_label(speaker: str | None) -> str:
@@ -312,13 +316,14 @@ class _BilingualCutter:
         for spoken_cost, spoken in self._spoken.ends(earlier.spoken, lines_left):
             end_s = words[spoken].start_s if spoken < len(words) else words[-1].end_s
             length_s = end_s - words[earlier.spoken].start_s
+            brevity = max(1 - length_s / SHORTEST_CUE_S, 0)
             readable = (max(length_s, 0) + MAX_SHIFT_S) * self._reading_speed
             for translated_cost, translated in translated_ends:
                 hurry = max(self._translated.width(earlier.translated, translated) / readable, 1)
                 drift = abs(self._spoken.share(spoken) - self._translated.share(translated))
                 cost = earlier.cost + spoken_cost + translated_cost + _EXTRA_CUE_COST
                 cost += _PARTED_COST * int(self._parted[spoken, translated])
-                cost += _DRIFT_COST * drift * self._lines + _HURRY_COST * (hurry - 1)
+                cost += _DRIFT_COST * drift * self._lines + _HURRY_COST * (hurry - 1 + brevity)
                 yield _Cuts(cost, spoken, translated, earlier)
 
 
@@ -364,8 +369,7 @@ def _timed(drafts: Sequence[_Draft], reading_speed: float) -> list[Cue]:
     starts_s = _starts(drafts, following, reading_speed)
     made = []
     for draft, start_s, after in zip(drafts, starts_s, following, strict=True):
-        reading_s = max(draft.columns / reading_speed, SHORTEST_CUE_S)
-        end_s = max(draft.cue.end_s, start_s + reading_s)
+        end_s = max(draft.cue.end_s, start_s + draft.reading_s(reading_speed))
         if after is not None:
             end_s = min(end_s, starts_s[after])
         made.append(replace(draft.cue, start_s=start_s, end_s=max(end_s, start_s + 0.001)))
@@ -397,12 +401,12 @@ def _starts(
     movable = [number for number, draft in enumerate(drafts) if draft.is_translated]
     for number in movable * _SHIFT_PASSES:
         draft = drafts[number]
-        needed_s = max(draft.columns, 1) / reading_speed
+        needed_s = draft.reading_s(reading_speed)
         after = following[number]
         end_s = math.inf if after is None else starts_s[after]
         start_s = min(draft.cue.start_s, end_s - needed_s)
         if (before := preceding.get(number)) is not None:
-            earlier_s = max(drafts[before].columns, 1) / reading_speed
+            earlier_s = drafts[before].reading_s(reading_speed)
             # With too little time for both, they share it in proportion.
             share = min((end_s - starts_s[before]) / (earlier_s + needed_s), 1)
             start_s = max(start_s, starts_s[before] + share * earlier_s)

@@ -19,6 +19,7 @@ from quickturn.runtime.scheduler import Urgency
 from quickturn.stt.channels import Recording
 from quickturn.stt.recordings import TranscriptionProgress
 from quickturn.stt.transcriber import TranscriptSegment
+from quickturn.text.lines import display_width
 from quickturn.translation.messages import Options
 
 # Called with the stage, and the seconds of audio that it has done.
@@ -120,12 +121,14 @@ async def _align(
     sentences: Sequence[TranscriptSegment], translations: Sequence[str], directions: Directions
 ) -> list[Sequence[AlignmentLink]]:
     """Link the words of translations to the spoken ones. The model takes them as one batch."""
-    return await asyncio.gather(
-        *(
-            directions.align(sentence.language, sentence.text, translation)
-            for sentence, translation in zip(sentences, translations, strict=True)
-        )
-    )
+    line_length = directions.models.settings.subtitle_line_length
+
+    async def links(sentence: TranscriptSegment, translation: str) -> Sequence[AlignmentLink]:
+        if max(display_width(sentence.text), display_width(translation)) <= line_length:
+            return ()  # it is not cut
+        return await directions.align(sentence.language, sentence.text, translation)
+
+    return await asyncio.gather(*map(links, sentences, translations))
 
 
 async def _translate_speech(

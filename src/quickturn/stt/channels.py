@@ -22,6 +22,7 @@ from quickturn.models.silero import Silero, SpeechDetector
 from quickturn.runtime.errors import InputError
 from quickturn.stt.options import RecognitionOptions
 from quickturn.stt.recordings import TranscriptionProgress, transcribe
+from quickturn.stt.speech_frames import SURE_PROBABILITY
 from quickturn.stt.transcriber import Transcript, TranscriptSegment
 from quickturn.text.lines import join_lines
 from quickturn.text.sentences import folded_words
@@ -37,7 +38,6 @@ OPENING_S = 180  # a track whose channels are alike for this long is taken for o
 SHORT_TRACK_S = 200  # such a track is kept in memory: 26 MB in stereo
 WINDOWS_PER_STEP = 15  # of the survey, which can be cancelled between steps
 ENOUGH_SPEECH_S = 60  # to tell how the speakers lie
-SPEECH_PROBABILITY = 0.5
 COPY_LAG_S = 0.4  # a word that is heard on two channels comes within this time on both
 COPIED_SHARE = 0.6  # of a sentence's words
 FEWEST_COPIED_WORDS = 3  # two people may well say "Thank you" together
@@ -70,7 +70,12 @@ class Recording:
             wordless = []
             async for sound in sounds:
                 transcript = await _transcribe_sound(sound, models, options, on_progress)
-                if transcript.segments:
+                speakers = {segment.speaker for segment in transcript.segments}
+                if len(speakers) == 1 and self.channels == "auto":  # the rest was no speech
+                    unnamed = tuple(replace(each, speaker=None) for each in transcript.segments)
+                    alone = Sound({None: sound.speakers[speakers.pop()]}, sound.timeline)
+                    return replace(transcript, segments=unnamed), alone
+                if speakers:
                     return transcript, sound
                 wordless.append((transcript, sound))
         return wordless[0]
@@ -115,13 +120,13 @@ async def sound_of(
     def isolate(channel: int) -> Iterator[Samples]:
         return survey.isolate(read(), channel)
 
-    match survey.speakers():
-        case []:
-            return Sound({None: mix}, timeline)
-        case [only]:
-            return Sound({None: partial(_channel, read, only)}, timeline)
-        case channels:
-            return Sound({SPEAKERS[n]: partial(isolate, n) for n in channels}, timeline)
+    channels = survey.speakers()
+    if len(channels) > 1:
+        return Sound({SPEAKERS[n]: partial(isolate, n) for n in channels}, timeline)
+    # The other channels can only disturb it, unless a leak hides someone on them.
+    if channels and not survey.has_leaks:
+        return Sound({None: partial(_channel, read, channels[0])}, timeline)
+    return Sound({None: mix}, timeline)
 
 
 def _channel(read: Callable[[], Iterator[Channels]], channel: int) -> Iterator[Samples]:
@@ -159,7 +164,7 @@ async def _survey(blocks: Iterator[Channels], count: int, silero: Silero) -> Cha
                 continue
             frames = map(SpeechDetector.push, detectors, window.middle)
             scores = np.array([[score for _, score in channel] for channel in frames])
-            survey.add(window, scores >= SPEECH_PROBABILITY)
+            survey.add(window, scores >= SURE_PROBABILITY)
         if not survey.speakers():
             return bool(batch) and survey.shared_s < ENOUGH_SPEECH_S
         return bool(batch) and (len(survey.speakers()) < count or survey.own_s < ENOUGH_SPEECH_S)
