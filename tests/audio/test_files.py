@@ -12,14 +12,16 @@ from typing import BinaryIO
 import av
 import numpy as np
 import pytest
+from av.stream import Disposition
 from numpy.typing import NDArray
 
 from quickturn.audio.encoder import StreamEncoder, write_audio
-from quickturn.audio.files import read_audio
+from quickturn.audio.files import AudioFile, read_audio
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence, to_frame
 from quickturn.runtime.errors import InputError, LimitError
 from tests.audio.signals import LEVEL, pitch, tone
-from tests.harness import oversized
+from tests.harness import media, oversized
+from tests.harness.media import SoundTrack
 
 RECORDINGS = Path(__file__).parents[3] / "shared/data/formats/audio"
 
@@ -238,3 +240,46 @@ def test_playlist_opens_no_other_file_or_url(
             with pytest.raises(InputError):
                 read(source)
     assert requests == []
+
+
+@pytest.fixture(scope="module")
+def dubbed() -> AudioFile:
+    """A film whose tracks are tones, of 200 Hz times their numbers."""
+    kinds = [("ger", Disposition.comment), ("eng", Disposition.default), ("deu", None)]
+    kinds += [("chi", None), ("x!", None)]
+    tones = [tone(200 * number, 1, LISTENING_RATE) for number in range(1, 6)]
+    tracks = [SoundTrack(sound, *kind) for sound, kind in zip(tones, kinds, strict=True)]
+    return AudioFile(media.video("matroska", *tracks), "film.mkv")
+
+
+@pytest.mark.parametrize(
+    ("choice", "languages", "number"),
+    [
+        (None, [], 2),
+        (None, ["de-AT"], 3),
+        (None, ["zh-TW"], 4),
+        (None, ["de", "en"], 2),
+        (None, ["fr"], 2),
+        (1, ["en"], 1),
+        ("5", [], 5),
+        ("ger", ["en"], 3),
+    ],
+)
+def test_the_track_is_the_one_chosen_or_in_the_language_or_the_default(
+    dubbed: AudioFile, choice: int | str | None, languages: list[str], number: int
+) -> None:
+    samples = np.concatenate(list(dubbed.mono(choice, languages)))
+    assert pitch(samples, LISTENING_RATE) == pytest.approx(200 * number, abs=3)
+
+
+@pytest.mark.parametrize("choice", [0, 6, -1, "fr", "²"])
+def test_a_missing_track_is_refused_with_those_there_are(dubbed: AudioFile, choice: int) -> None:
+    with pytest.raises(InputError, match=r"film\.mkv: it has no audio track .*1 \(ger\), 2 \(eng"):
+        dubbed.tracks(choice)
+
+
+@pytest.mark.parametrize("gain", [-1, -0.7])
+def test_channels_that_cancel_keep_their_sound(gain: float) -> None:
+    sound = tone(440, 1, 44_100)
+    samples = read(float_wav(np.stack([gain * sound, sound], axis=1), 44_100))
+    assert samples[100:-100].max() == pytest.approx(LEVEL, abs=0.01)

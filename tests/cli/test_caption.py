@@ -4,6 +4,7 @@ import pytest
 
 from quickturn.audio.encoder import write_audio
 from quickturn.audio.samples import LISTENING_RATE, silence
+from tests.harness.media import SoundTrack, video
 from tests.support import MODELS, words
 
 ASR = f"--asr={MODELS['asr']}"
@@ -48,3 +49,12 @@ def test_a_failure_leaves_an_older_file_as_it_was(command, tmp_path):
     (output := tmp_path / "old.srt").write_text("old")
     status, _, errors = command("caption", broken, ASR, "-o", output)
     assert (status, "broken.mp4" in errors, output.read_text()) == (1, True, "old")
+
+
+def test_a_track_and_a_line_length_can_be_chosen(command, tmp_path, say):
+    tracks = SoundTrack(say("Thank you.")), SoundTrack(say("The house is near the beach."))
+    (film := tmp_path / "film.mkv").write_bytes(video("matroska", *tracks))
+    _, printed, _ = command("caption", film, ASR, "--track=2", "--line-length=18")
+    [cue] = pysubs2.SSAFile.from_string(printed, "srt")
+    assert "beach" in cue.plaintext.splitlines()[1]
+    assert "beach" in command("transcribe", film, ASR, "--track=2")[1]

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import pysubs2
@@ -5,11 +6,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from quickturn.engine import Engine
 from quickturn.interpreting.cues import Cue, CueStyle, cues
-from quickturn.interpreting.subtitles import to_srt, to_vtt
+from quickturn.interpreting.directions import Directions
+from quickturn.interpreting.options import InterpreterOptions
+from quickturn.interpreting.subtitles import Subtitles, to_srt, to_vtt
 from quickturn.models.recogniser import spread
+from quickturn.runtime.errors import InputError
 from quickturn.stt.transcriber import TranscriptSegment, split_into_sentences
 from quickturn.text.lines import display_width
+from tests.support import MODELS
 
 LONG = (
     "When the parcel reaches the border, the customs office opens it, "
@@ -79,3 +85,89 @@ def test_another_reader_gets_the_times_and_takes_nothing_for_markup(write, forma
     assert (event.start, event.end) == (3_661_250, 3_662_500)
     assert event.plaintext.endswith("2\n第二行")
     assert "<i>" not in write([cue]) and write([cue]).count("-->") == 1
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.tuples(texts, texts, st.floats(0, 9), st.floats(0, 2)), max_size=4))
+def test_translated_cues_keep_their_order_and_stay_near_their_speech(said):
+    spoken = []
+    start_s = 0
+    for text, _, length_s, pause_s in said:
+        spoken.append(TranscriptSegment(start_s, start_s + length_s + 0.1, text))
+        start_s = spoken[-1].end_s + pause_s
+    translations = [translation for _, translation, *_ in said]
+    made = cues(spoken, translations)
+    shown = "".join(cue.lines[1] for cue in made)
+    assert shown.replace(" ", "") == "".join(translations).replace(" ", "")
+    assert all(0 <= cue.start_s < min(cue.end_s, start_s + 0.501) for cue in made)
+    assert all(one.end_s <= other.start_s + 0.001 for one, other in pairwise(made))
+
+
+@pytest.mark.parametrize("both", [False, True])
+@pytest.mark.parametrize("length", [20, 32, 70])
+def test_lines_fill_the_length_that_is_asked_for(length, both):
+    text = Subtitles(sentences(LONG, 7), [CHINESE]).text(both=both, line_length=length)
+    cues = pysubs2.SSAFile.from_string(text, "srt")
+    widest = max(display_width(line) for cue in cues for line in cue.plaintext.splitlines())
+    assert length / 2 < widest <= length
+
+
+def test_a_slower_reader_has_longer():
+    spoken = [TranscriptSegment(0, 1, "Twenty columns wide.")]
+    assert cues(spoken, style=CueStyle(reading_speed=5))[0].end_s == 4
+
+
+@pytest.mark.parametrize(
+    "style", [{"line_length": 0}, {"reading_speed": 0}, {"reading_speed": float("nan")}]
+)
+def test_an_impossible_style_is_refused_by_name(style):
+    with pytest.raises(InputError, match=next(iter(style))):
+        Subtitles([], []).text(**style)
+
+
+def test_a_long_translation_borrows_time_from_its_neighbours():
+    spoken = [
+        TranscriptSegment(*said) for said in [(0, 2, "Oh."), (2, 3.3, "Mind it."), (3.3, 6, "So.")]
+    ]
+    made = cues(spoken, ["Oh.", "Bitte achten Sie auf die Stufe dort.", "Also."])
+    assert len(made[1].lines[1]) / (made[1].end_s - made[1].start_s) <= 17.01
+    assert made[1].start_s >= 1.5 and made[1].end_s <= 3.8
+
+
+def test_names_and_numbers_keep_two_languages_in_step():
+    said = "Well as I was going to say to you Helsinki has 650 parks and Tampere has few"
+    translation = "Also Helsinki hat 650 wunderschöne Parkanlagen und Tampere hat nur sehr wenige"
+    for cue in cues(sentences(said, 6), [translation]):
+        for word in "Helsinki", "650", "Tampere":
+            assert (word in cue.lines[0]) == (word in cue.lines[1])
+
+
+async def test_the_translators_alignment_keeps_two_languages_in_step(firefox_pair):
+    said = "My brother bought bread and cheese at the market before the rain started to fall on us."
+    translation = "O meu irmão comprou pão e queijo no mercado antes de a chuva cair."
+    with Engine(asr=MODELS["asr"], translator=str(firefox_pair)) as engine:
+        options = InterpreterOptions("pt", "en")
+        directions = await Directions.open(engine.models, engine.translation, options)
+        links = await directions.align("en", said, translation)
+    known = {"bread": "pão", "cheese": "queijo", "market": "mercado", "rain": "chuva"}
+
+    def parted(links):
+        styles = (CueStyle(line_length) for line_length in range(24, 60, 4))
+        cut = (cues(sentences(said, 6), [translation], style=s, links=links) for s in styles)
+        lines = [cue.lines for made in cut for cue in made]
+        return sum(w in above and known[w] not in below for above, below in lines for w in known)
+
+    assert parted([links]) < parted([]) / 2
+
+
+def test_speakers_have_cues_of_their_own_and_do_not_cut_each_other_short():
+    [long] = sentences("I would like to book a table for two.", 4)
+    spoken = [replace(long, speaker="A"), TranscriptSegment(1, 1.4, "Yes.", speaker="B")]
+    spoken.append(TranscriptSegment(4.1, 5.5, "When", speaker="B"))
+    made = cues(spoken)
+    assert [(cue.speaker, cue.start_s, cue.end_s) for cue in made[1:]] == [
+        ("B", 1, 2),
+        ("B", 4.1, 5.5),
+    ]
+    assert made[0].end_s > 3.8
+    assert "\nB: Yes.\n" in to_srt(made) and "\n<v B>Yes.\n" in to_vtt(made)

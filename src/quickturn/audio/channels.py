@@ -28,11 +28,14 @@ _TINY = 1e-12
 _CANCELLING_SAMPLES = 4096  # 85 ms at 48 kHz
 _CANCELLED_SHARE = 0.15  # of a block's energy
 _DOMINANT = 10 ** (9 / 10)  # a sound this much louder on one channel belongs to it
+_LOUDEST_ECHO = 10 ** (-4 / 10)
 _RELATED_WAVEFORMS = 0.25
 _RELATED_SPECTRA = 0.45
 _SHARED_SHARE = 0.4  # of all speech; with more, the voices are not sorted by channel
 _LEAK_MARGIN = 4.0  # a leak varies this much around its usual power
-_REMEMBERED_WINDOWS = 200
+_REMEMBERED_WINDOWS = 50
+_KNOWN_SPEAKER_FRAMES = 20 / FRAME_S
+_ENOUGH_SHARED_FRAMES = 60 / FRAME_S
 
 
 def downmix(block: Channels) -> Samples:
@@ -112,14 +115,11 @@ class ChannelSurvey:
         self._noises = deque[_Powers](maxlen=_REMEMBERED_WINDOWS)
 
     @property
-    def own_s(self) -> float:
-        """The length of the speech that belongs to one channel or another."""
-        return int(self._own_frames.sum()) * FRAME_S
-
-    @property
-    def shared_s(self) -> float:
-        """The length of the speech that two channels share."""
-        return int(self._shared_frames.max()) * FRAME_S
+    def is_settled(self) -> bool:
+        """Whether enough has been heard: of a speaker on every channel, or of shared speech."""
+        if self.speakers():
+            return bool((self._own_frames >= _KNOWN_SPEAKER_FRAMES).all())
+        return bool(self._shared_frames.max() >= _ENOUGH_SHARED_FRAMES)
 
     @property
     def has_leaks(self) -> bool:
@@ -130,18 +130,22 @@ class ChannelSurvey:
         """Return the channels that have speakers, or none if the voices are not sorted so."""
         others = self._own_frames == 0
         would_be_lost = self._shared_frames[others][:, others].any()
-        if would_be_lost or self.shared_s > _SHARED_SHARE * (self.shared_s + self.own_s):
+        shared = self._shared_frames.max()
+        if would_be_lost or shared > _SHARED_SHARE * (shared + self._own_frames.sum()):
             return []
         return [int(channel) for channel in np.flatnonzero(self._own_frames)]
 
-    def may_hold_another_speaker(self, window: Window) -> bool:
-        """Whether a channel with no speaker yet has more than its noise and the others' leaks."""
+    def could_learn_from(self, window: Window) -> bool:
+        """Whether a channel with no known speaker has more than its noise and the others' leaks."""
         powers = _frames(window.samples, FRAME_SAMPLES).var(axis=-1)
-        has_speaker = self._own_frames > 0
-        leaks = _held(powers[has_speaker].max(axis=0, initial=0)) / _DOMINANT
-        others = powers[~has_speaker]
-        explained = leaks + _LEAK_MARGIN * np.quantile(others, 0.1, axis=1, keepdims=True)
-        return bool((others > explained).any(axis=0).sum() >= _SYLLABLE_FRAMES // 2)
+        has_speaker = self._own_frames >= _KNOWN_SPEAKER_FRAMES
+        leaks = np.zeros_like(powers)
+        for (source, into), ratios in self._leaks.items():
+            if has_speaker[source]:
+                leaks[into] += np.median(ratios) * _held(powers[source])
+        noise = np.quantile(powers, 0.1, axis=1, keepdims=True)
+        is_unexplained = (powers > _LEAK_MARGIN * (leaks + noise))[~has_speaker]
+        return bool(is_unexplained.any(axis=0).sum() >= _SYLLABLE_FRAMES // 2)
 
     def add(self, window: Window, speech: _Flags) -> None:
         """Take a window. `speech` flags the frames of its middle where each channel has a voice."""
@@ -223,7 +227,7 @@ def _dominates(ours: _Powers, theirs: _Powers) -> _Flags:
 
 def _speaks_over(ours: _Powers, theirs: _Powers) -> _Flags:
     """Flag the frames where most of one channel's sound is at frequencies that the other lacks."""
-    return _is_mostly(ours, (ours > _DOMINANT * theirs) & (ours > _held(theirs)))
+    return _is_mostly(ours, (ours > _DOMINANT * theirs) & (ours > _LOUDEST_ECHO * _held(theirs)))
 
 
 def _is_mostly(spectrum: _Powers, where: _Flags) -> _Flags:

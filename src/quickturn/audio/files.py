@@ -44,6 +44,10 @@ _WAV_OPTIONS = {**_OPTIONS, "max_probe_packets": "1"}
 _Source: TypeAlias = Path | bytes | BinaryIO
 
 
+class EmptyTrackError(InputError):
+    """An audio track has no samples, though another of the file's may."""
+
+
 @dataclass(frozen=True)
 class Track:
     """One of a file's audio tracks."""
@@ -136,7 +140,7 @@ class AudioFile:
                 if block.size:
                     yield block
             if not sample_count:
-                raise ValueError("its audio track is empty or corrupt")
+                raise EmptyTrackError(self._refusal("its audio track is empty or corrupt"))
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[BinaryIO, InputContainer]]:

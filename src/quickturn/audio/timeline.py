@@ -42,7 +42,7 @@ class Timeline:
         """Return the player's time for a time in the samples. It never goes back."""
         index = max(bisect_right(self._anchors, (heard_s, math.inf)) - 1, 0)
         anchor = self._anchors[index]
-        player_s = anchor.player_s + heard_s - anchor.heard_s
+        player_s = anchor.player_s + (heard_s - anchor.heard_s)
         if index + 1 < len(self._anchors):
             player_s = min(player_s, self._anchors[index + 1].player_s)
         return player_s

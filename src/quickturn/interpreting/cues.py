@@ -31,6 +31,7 @@ _STEM_LETTERS = 4  # words of two languages that start with the same ones are ta
 _BEAM = 6
 # What cutting two languages costs, beside the unevenness of the parts and the bonus of a break:
 _PARTED_COST = 0.5  # for each word that is parted from its translation
+_PARTED_ALIKE_COST = 1.5  # the same for a name or a number, which any reader can match
 _DRIFT_COST = 1.0  # for each line's length by which one language is further on than the other
 _HURRY_COST = 2.0  # for a cue that must be read at twice the speed, or shows for no time
 _EXTRA_CUE_COST = 0.5
@@ -270,12 +271,13 @@ class _BilingualCutter:
         self._columns = columns
         self._reading_speed = reading_speed
         self._lines = max(_width(spoken), _width(translated)) / columns
-        pairs = _linked_words(spoken, translated, links) or _alike_words(spoken, translated)
-        linked = np.zeros((len(spoken) + 1, len(translated) + 1), np.int32)
-        for source, target in pairs:
-            linked[source + 1, target + 1] = 1
-        before = linked.cumsum(axis=0).cumsum(axis=1)  # the pairs wholly before each two cuts
-        self._parted = before[:, -1:] + before[-1:] - 2 * before
+        costs = np.zeros((len(spoken) + 1, len(translated) + 1), np.float32)
+        for source, target in _linked_words(spoken, translated, links):
+            costs[source + 1, target + 1] = _PARTED_COST
+        for source, target in _alike_words(spoken, translated):
+            costs[source + 1, target + 1] = _PARTED_ALIKE_COST
+        before = costs.cumsum(axis=0).cumsum(axis=1)  # the pairs wholly before each two cuts
+        self._parting_costs = before[:, -1:] + before[-1:] - 2 * before
 
     def cut(self) -> list[tuple[_Words, _Words]]:
         """Return the words of each cue, in both languages."""
@@ -322,7 +324,7 @@ class _BilingualCutter:
                 hurry = max(self._translated.width(earlier.translated, translated) / readable, 1)
                 drift = abs(self._spoken.share(spoken) - self._translated.share(translated))
                 cost = earlier.cost + spoken_cost + translated_cost + _EXTRA_CUE_COST
-                cost += _PARTED_COST * int(self._parted[spoken, translated])
+                cost += float(self._parting_costs[spoken, translated])
                 cost += _DRIFT_COST * drift * self._lines + _HURRY_COST * (hurry - 1 + brevity)
                 yield _Cuts(cost, spoken, translated, earlier)
 

@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice, product
@@ -13,7 +12,7 @@ from typing import Literal, TypeAlias, TypeVar, get_args
 import numpy as np
 
 from quickturn.audio.channels import Channels, ChannelSurvey, downmix, is_lopsided, windows
-from quickturn.audio.files import AudioFile, Track
+from quickturn.audio.files import AudioFile, EmptyTrackError, Track
 from quickturn.audio.samples import LISTENING_RATE, Samples, blocks_of
 from quickturn.audio.timeline import Timeline
 from quickturn.models.recogniser import TimedWord
@@ -37,7 +36,6 @@ MAX_SURVEYED_CHANNELS = 8  # every pair of them is compared
 OPENING_S = 180  # a track whose channels are alike for this long is taken for ordinary stereo
 SHORT_TRACK_S = 200  # such a track is kept in memory: 26 MB in stereo
 WINDOWS_PER_STEP = 15  # of the survey, which can be cancelled between steps
-ENOUGH_SPEECH_S = 60  # to tell how the speakers lie
 COPY_LAG_S = 0.4  # a word that is heard on two channels comes within this time on both
 COPIED_SHARE = 0.6  # of a sentence's words
 FEWEST_COPIED_WORDS = 3  # two people may well say "Thank you" together
@@ -66,35 +64,49 @@ class Recording:
         self, models: ModelRegistry, options: RecognitionOptions, on_progress: OnProgress | None
     ) -> tuple[Transcript, Sound]:
         """Transcribe the first track that has speech, and return the sound that was heard too."""
-        async with aclosing(self._sounds(models, options.languages)) as sounds:
-            wordless = []
-            async for sound in sounds:
-                transcript = await _transcribe_sound(sound, models, options, on_progress)
-                speakers = {segment.speaker for segment in transcript.segments}
-                if len(speakers) == 1 and self.channels == "auto":  # the rest was no speech
-                    unnamed = tuple(replace(each, speaker=None) for each in transcript.segments)
-                    alone = Sound({None: sound.speakers[speakers.pop()]}, sound.timeline)
-                    return replace(transcript, segments=unnamed), alone
-                if speakers:
-                    return transcript, sound
-                wordless.append((transcript, sound))
-        return wordless[0]
-
-    async def _sounds(
-        self, models: ModelRegistry, languages: Sequence[str]
-    ) -> AsyncGenerator[Sound]:
-        """Yield the sound of each track that may be meant, the most fitting first."""
         if self.channels not in get_args(ChannelMode):
             raise InputError(f"channels is auto, mix or apart, not {str(self.channels)[:20]!r}.")
         if isinstance(self.audio, np.ndarray):
-            yield Sound({None: partial(blocks_of, self.audio)})
-            return
-        first, *others = await asyncio.to_thread(self.audio.tracks, self.track, languages)
-        for track in [first, *(track for track in others if track.channels)][:MAX_TRACKS]:
-            yield await sound_of(self.audio, track, self.channels, models)
+            sound = Sound({None: partial(blocks_of, self.audio)})
+            return await _transcribe_sound(sound, models, options, on_progress), sound
+        tracks = await asyncio.to_thread(self.audio.tracks, self.track, options.languages)
+        wordless = []
+        for track in _worth_trying(tracks, options.languages):
+            try:
+                sound = await _sound_of(self.audio, track, self.channels, models)
+                transcript = await _transcribe_sound(sound, models, options, on_progress)
+            except EmptyTrackError as error:
+                failure = error
+                continue
+            if transcript.segments and self.channels == "auto":
+                return _unnamed_if_alone(transcript, sound)
+            if transcript.segments:
+                return transcript, sound
+            wordless.append((transcript, sound))
+        if not wordless:
+            raise failure
+        return wordless[0]
 
 
-async def sound_of(
+def _worth_trying(tracks: Sequence[Track], languages: Sequence[str]) -> list[Track]:
+    """List the most fitting track, and those that may stand in for it if it has no speech."""
+    first, *others = tracks
+    if first.is_in(languages):
+        others = [track for track in others if track.is_in(languages) or not track.language]
+    return [first, *(track for track in others if track.channels)][:MAX_TRACKS]
+
+
+def _unnamed_if_alone(transcript: Transcript, sound: Sound) -> tuple[Transcript, Sound]:
+    """Drop the name of a speaker who is the only one, the other channels having had no words."""
+    speaker, *others = {segment.speaker for segment in transcript.segments}
+    if others or not speaker:
+        return transcript, sound
+    segments = tuple(replace(segment, speaker=None) for segment in transcript.segments)
+    alone = replace(sound, speakers={None: sound.speakers[speaker]})
+    return replace(transcript, segments=segments), alone
+
+
+async def _sound_of(
     file: AudioFile, track: Track, mode: ChannelMode, models: ModelRegistry
 ) -> Sound:
     """Decide whether to hear a track's channels mixed or apart."""
@@ -160,14 +172,12 @@ async def _survey(blocks: Iterator[Channels], count: int, silero: Silero) -> Cha
         """Take some more of the track, and return whether to go on."""
         batch = list(islice(unheard, WINDOWS_PER_STEP))
         for window in batch:
-            if survey.own_s > ENOUGH_SPEECH_S and not survey.may_hold_another_speaker(window):
+            if not survey.could_learn_from(window):
                 continue
             frames = map(SpeechDetector.push, detectors, window.middle)
             scores = np.array([[score for _, score in channel] for channel in frames])
             survey.add(window, scores >= SURE_PROBABILITY)
-        if not survey.speakers():
-            return bool(batch) and survey.shared_s < ENOUGH_SPEECH_S
-        return bool(batch) and (len(survey.speakers()) < count or survey.own_s < ENOUGH_SPEECH_S)
+        return bool(batch) and not survey.is_settled
 
     while await asyncio.to_thread(listen):
         pass

@@ -9,6 +9,7 @@ import numpy as np
 import openai
 import pysubs2
 import pytest
+from openai.types.audio import TranscriptionDiarized
 
 from quickturn.audio.encoder import MEDIA_TYPES, StreamEncoder
 from quickturn.audio.files import read_audio
@@ -16,6 +17,7 @@ from quickturn.audio.samples import LISTENING_RATE, Samples, resample
 from quickturn.audio.wire import decode
 from quickturn.engine import Engine
 from quickturn.server.openai import transcriptions
+from tests.harness.media import SoundTrack, placed, stacked, video
 from tests.support import SHARED_DATA, needs_shared
 
 SENTENCE = "The weather is lovely this morning."
@@ -96,6 +98,9 @@ def test_an_unreadable_upload_is_refused_by_name(client: openai.OpenAI, audio: b
         ({"language": "klingon"}, "klingon"),
         ({"response_format": "ass"}, "verbose_json"),
         ({"timestamp_granularities": ["letter"]}, "timestamp_granularities"),
+        ({"extra_body": {"track": 2}}, "no audio track '2', only 1"),
+        ({"extra_body": {"channels": "left"}}, "apart"),
+        ({"extra_body": {"reading_speed": 0}}, "reading_speed"),
     ],
 )
 def test_a_bad_transcription_option_is_explained(
@@ -162,3 +167,36 @@ def test_a_bad_speech_option_is_refused_by_name(client: openai.OpenAI, options: 
     with pytest.raises(openai.BadRequestError) as refusal:
         speak(client, **options)
     assert [refusal.value.param] == list(options)
+
+
+@pytest.fixture(scope="module")
+def call(say: Callable[[str], Samples]) -> bytes:
+    """A video whose second track has two speakers, who talk at once."""
+    answer = placed((0.7, say("My train leaves at noon.")), length_s=3)
+    tracks = SoundTrack(say("Hello there.")), SoundTrack(stacked([say(SENTENCE), answer]))
+    return video("mp4", *tracks)
+
+
+def test_diarized_json_is_as_the_sdk_describes_it(client: openai.OpenAI, call: bytes) -> None:
+    asked = {"response_format": "diarized_json", "chunking_strategy": "auto"}
+    asked["extra_body"] = {"track": 2}
+    result = transcribe(client, call, **asked)
+    first, second = TranscriptionDiarized.model_validate(result.to_dict(), strict=True).segments
+    assert (first.speaker, second.speaker) == ("A", "B")
+    assert "weather" in first.text and "train" in second.text and second.start < first.end
+    delta, *segments, done = transcribe(client, call, stream=True, **asked)
+    assert delta.delta == done.text == result.text
+    assert [each.to_dict() for each in segments] == [first.to_dict(), second.to_dict()]
+
+
+def test_one_channel_is_one_speaker(client: openai.OpenAI, clip: bytes) -> None:
+    [segment] = transcribe(client, clip, response_format="diarized_json").segments
+    assert segment.speaker == "A"
+
+
+def test_subtitles_name_speakers_and_take_a_line_length(client: openai.OpenAI, call: bytes) -> None:
+    extra = {"track": 2, "line_length": 24}
+    text = transcribe(client, call, response_format="srt", extra_body=extra)
+    cues = [cue.plaintext for cue in pysubs2.SSAFile.from_string(text, "srt")]
+    assert {cue[:3] for cue in cues} == {"A: ", "B: "}
+    assert max(len(line) for cue in cues for line in cue.splitlines()) <= 24
