@@ -12,6 +12,7 @@ from tests.support import SHARED_DATA, needs_shared, words
 
 WEATHER = "The weather is lovely this morning."
 TRAIN = "My train leaves the station before dinner."
+SWEEP = np.linspace(-0.5, 3.5, 5 * LISTENING_RATE, dtype=np.float32).clip(0, 1)
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,7 @@ def test_each_speaker_has_their_own_words_and_no_others(engine, voices, lay):
         pytest.param(lambda a: [a, -a], id="inverted"),
         pytest.param(lambda a: [0 * a, a], id="one side"),
         pytest.param(lambda a: [quieter(a, 12), a], id="panned"),
+        pytest.param(lambda a: [a * (1 - SWEEP), a * SWEEP], id="moving"),
         pytest.param(lambda a: [a, quieter(room(a), 12, 0.1)], id="bleeding"),
         pytest.param(lambda a: [0 * a, 0 * a, a, 0 * a, room(a) / 9, -room(a) / 9], id="5.1"),
     ],

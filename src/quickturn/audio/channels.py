@@ -32,6 +32,7 @@ _LOUDEST_ECHO = 10 ** (-4 / 10)
 _RELATED_WAVEFORMS = 0.25
 _RELATED_SPECTRA = 0.45
 _SHARED_SHARE = 0.4  # of all speech; with more, the voices are not sorted by channel
+_WANDERING_SHARE = 0.5
 _LEAK_MARGIN = 4.0  # a leak varies this much around its usual power
 _REMEMBERED_WINDOWS = 50
 _KNOWN_SPEAKER_FRAMES = 20 / FRAME_S
@@ -108,6 +109,7 @@ class ChannelSurvey:
     def __init__(self, count: int) -> None:
         self._own_frames = np.zeros(count, int)
         self._shared_frames = np.zeros((count, count), int)
+        self._wandering_frames = 0  # of own speech, in windows that have shared speech too
         # By the channels from and into which speech leaks: each window's ratio of their spectra.
         self._leaks = defaultdict[tuple[int, int], deque[_Powers]](
             lambda: deque(maxlen=_REMEMBERED_WINDOWS)
@@ -131,7 +133,9 @@ class ChannelSurvey:
         others = self._own_frames == 0
         would_be_lost = self._shared_frames[others][:, others].any()
         shared = self._shared_frames.max()
-        if would_be_lost or shared > _SHARED_SHARE * (shared + self._own_frames.sum()):
+        own = self._own_frames.sum()
+        wanders = self._wandering_frames > _WANDERING_SHARE * own  # as a voice that is panned about
+        if would_be_lost or wanders or shared > _SHARED_SHARE * (shared + own):
             return []
         return [int(channel) for channel in np.flatnonzero(self._own_frames)]
 
@@ -153,6 +157,7 @@ class ChannelSurvey:
         self._noises.append(np.stack([_noise(spectrum) for spectrum in spectra]))
         powers = spectra.sum(axis=-1)
         own = speech.copy()
+        shared = np.zeros_like(self._shared_frames)
         for channel, other in permutations(range(len(spectra)), 2):
             if speech[channel].sum() < _SYLLABLE_FRAMES:
                 continue
@@ -163,12 +168,16 @@ class ChannelSurvey:
             dominant = _dominates(powers[channel], powers[other])[window.frames] & speech[channel]
             over = _speaks_over(spectra[channel], spectra[other])[window.frames]
             own[channel] &= dominant | over
-            shared = speech[channel] & _are_balanced(ours, theirs)
-            self._shared_frames[channel, other] += _in_runs(shared, _SYLLABLE_FRAMES // 2).sum()
+            balanced = speech[channel] & _are_balanced(ours, theirs)
+            shared[channel, other] = _in_runs(balanced, _SYLLABLE_FRAMES // 2).sum()
             if dominant.sum() >= _SYLLABLE_FRAMES:
                 leak = theirs[dominant].sum(axis=0) / ours[dominant].sum(axis=0)
                 self._leaks[channel, other].append(leak)
-        self._own_frames += [_in_runs(flags, _SYLLABLE_FRAMES).sum() for flags in own]
+        own_frames = [int(_in_runs(flags, _SYLLABLE_FRAMES).sum()) for flags in own]
+        self._own_frames += own_frames
+        self._shared_frames += shared
+        if shared.max() >= _SYLLABLE_FRAMES:
+            self._wandering_frames += sum(own_frames)
 
     def isolate(self, blocks: Iterable[Channels], channel: int) -> Iterator[Samples]:
         """Yield one channel, muted wherever it holds only what leaks from the others."""
