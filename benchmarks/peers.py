@@ -4,6 +4,7 @@
 JSON with `[output, milliseconds]`. Their environments lack quickturn, so nothing here imports it.
 """
 
+import asyncio
 import json
 import sys
 import threading
@@ -18,6 +19,7 @@ REQUIREMENTS = {
     "faster-whisper": ["faster-whisper"],
     "ctranslate2": ["ctranslate2", "torch", "transformers"],
     "rapidocr": ["rapidocr==3.10.0", "onnxruntime"],
+    "kokoro-onnx": ["kokoro-onnx"],
     "litellm": ["litellm[proxy]"],
 }
 
@@ -72,6 +74,33 @@ def load_rapidocr(threads: int) -> Callable[[Any], object]:
     return lambda file: reader(Path(file).read_bytes()).txts or ()
 
 
+def load_kokoro_onnx(threads: int, model: str, voices: str) -> Callable[[Any], object]:
+    """Load Kokoro's export. A request is a text, a speaker and a file for the streamed samples.
+
+    The answer is the milliseconds until the first of them.
+    """
+    import numpy as np
+    import onnxruntime
+    from kokoro_onnx import Kokoro
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    kokoro = Kokoro.from_session(onnxruntime.InferenceSession(model, options), voices)
+
+    async def stream(text: str, speaker: str, file: str) -> float:
+        started_s = time.perf_counter()
+        accent = "en-gb" if speaker.startswith("b") else "en-us"
+        chunks = []
+        arrivals_s = []
+        async for samples, _ in kokoro.create_stream(text, speaker, lang=accent):
+            arrivals_s.append(time.perf_counter())
+            chunks.append(samples)
+        np.save(file, np.concatenate(chunks))
+        return (arrivals_s[0] - started_s) * 1000
+
+    return lambda request: asyncio.run(stream(*request))
+
+
 def serve_llama(model: str, port: int, threads: int) -> None:
     """Run llama.cpp's own HTTP server, from the xllamacpp wheel, until the process is ended."""
     import xllamacpp
@@ -102,6 +131,7 @@ def main() -> None:
         "faster-whisper": load_faster_whisper,
         "ctranslate2": load_ctranslate2,
         "rapidocr": load_rapidocr,
+        "kokoro-onnx": load_kokoro_onnx,
     }
     replies = sys.stdout
     sys.stdout = sys.stderr  # a library's own messages must not look like replies

@@ -20,6 +20,7 @@ PEERS = {
     "faster-whisper": "PYTHON of an environment that has it; by default uv makes one",
     "ctranslate2": "PYTHON, likewise",
     "rapidocr": "PYTHON, likewise",
+    "kokoro-onnx": "PYTHON, likewise",
     "litellm": "COMMAND that is already installed; by default uv installs it",
 }
 

@@ -50,6 +50,8 @@ _TABLE = [
     ("stereo-cost", "files:stereo_cost", 1, "What comparing ordinary stereo's channels costs"),
     ("bilingual-cues", "files:bilingual_cues", 1, "Reading speed and drift in two languages"),
     ("speech", "tts:streamed_speech", 5, "Replies spoken as written, against whole sentences"),
+    ("english-speech", "tts:english_speech", 4, "Streamed Kokoro, beside kokoro-onnx and Piper"),
+    ("voice-choice", "tts:voice_choice", 4, "A call's wait with Kokoro and with Piper"),
     ("chinese-speech", "tts:chinese_speech", 4, "Streamed Kokoro, beside its whole export"),
     ("visemes", "tts:visemes", 1, "The delay and the error of mouth shapes"),
     ("translation-t5", "translation:t5", 3, "t5-small, beside CTranslate2"),

@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import re
 import time
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import cycle, pairwise
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -14,21 +15,36 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from benchmarks.corpora import error_rate, news, recordings
-from benchmarks.processes import ASR, CALLER_VOICE, LLM, VOICE, open_engine
-from benchmarks.run import Run, ms_since, percentile
+from benchmarks.caller import first_turns, report_turns
+from benchmarks.corpora import chat_messages, error_rate, news, recordings, spoken_questions
+from benchmarks.processes import (
+    ASR,
+    CALLER_VOICE,
+    LLM,
+    VOICE,
+    VOICE_AGENT,
+    open_engine,
+    pull_model,
+    run_peer,
+    serve,
+)
+from benchmarks.run import Run, ms_since, percentile, spread
 from quickturn import Engine
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
 from quickturn.conversation.events import Item, ReplyAudio, ReplyEnded
 from quickturn.conversation.options import Replying
+from quickturn.models import self_checks
 from quickturn.models.chat import Sampling
 from quickturn.models.kokoro import CONFIG, SAMPLE_RATE
 from quickturn.models.onnx.session import OnnxSession
+from quickturn.models.store.selection import TIMINGS
 from quickturn.tts.normalise import normalise
 from quickturn.tts.synthesiser import Synthesiser
 from quickturn.tts.visemes import SILENCE, Viseme, merged
 
 KOKORO = "kokoro-82m"
+KOKORO_ENGLISH = "kokoro-82m-en"
+ENGLISH_SPEAKERS = ("af_heart", "am_michael", "bf_emma", "bm_george")
 
 VISEME_RATE = 24_000
 WINDOW_SAMPLES = 240
@@ -82,12 +98,96 @@ class TimedSpeech:
     work_ms: float
 
 
+def english_speech(run: Run) -> None:
+    """Synthesise news and chat with streamed Kokoro, kokoro-onnx and Piper, and recognise it."""
+    count = run.size(20, 1)
+    # Without digits, so that the voices are compared and not the ways of reading numbers.
+    lines = [text for text in news(run)[100:] if _is_plain(text)]
+    messages = [text for text in chat_messages(run) if _is_plain(text)]
+    texts = spread(lines, count) + spread(messages, count)
+    jobs = list(zip(texts, cycle(ENGLISH_SPEAKERS)))
+    pull_model(KOKORO_ENGLISH)
+    with open_engine(asr=ASR, voice=VOICE) as engine:
+        for voice in KOKORO_ENGLISH, VOICE:
+            engine.speak("Hello.", voice=voice)
+        ours = [asyncio.run(_stream(engine, t, f"{KOKORO_ENGLISH}:{who}")) for t, who in jobs]
+        our_errors = _report_english(run, "quickturn", engine, texts, ours)
+        piper = [asyncio.run(_stream(engine, text, VOICE)) for text in texts]
+        _report_english(run, "Piper", engine, texts, piper)
+        theirs = _speak_on_peer(run, engine, jobs)
+        their_errors = _report_english(run, "kokoro-onnx", engine, texts, theirs)
+    run.heading("quickturn against kokoro-onnx")
+    ratios = [b.first_sound_ms / a.first_sound_ms for a, b in zip(ours, theirs, strict=True)]
+    run.figure("Times sooner: p50", percentile(ratios, 50), at_least=8)
+    run.figure("Times sooner, news: p50", percentile(ratios[:count], 50))
+    run.figure("Times sooner, chat: p50", percentile(ratios[count:], 50))
+    run.figure("More word errors, points", our_errors - their_errors, at_most=0)
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() and len(text.split()) > 2 and not re.search(r"[\d#@/]", text)
+
+
+def _report_english(
+    run: Run, name: str, engine: Engine, texts: list[str], takes: list[TimedSpeech]
+) -> float:
+    heard = [_recognised(engine, take, "en") for take in takes]
+    errors = error_rate([(text, "en") for text in texts], heard)
+    run.heading(name)
+    run.figure("Word errors, %", errors)
+    _report_speed(run, takes)
+    return errors
+
+
+def _recognised(engine: Engine, take: TimedSpeech, language: str) -> str:
+    margin = silence(LISTENING_RATE // 3)
+    return engine.transcribe(np.concatenate([margin, take.samples]), language=language).text
+
+
+def _speak_on_peer(run: Run, engine: Engine, jobs: list[tuple[str, str]]) -> list[TimedSpeech]:
+    """Have kokoro-onnx speak each text, from the files that our model is built from."""
+    takes = []
+    with engine.models.store.original(KOKORO_ENGLISH) as model:
+        voices = model.with_name("voices.npz")
+        styles: dict[str, Any] = {
+            speaker: np.fromfile(model.with_name(f"{speaker}.bin"), "<f4").reshape(-1, 1, 256)
+            for speaker in ENGLISH_SPEAKERS
+        }
+        np.savez(voices, **styles)
+        file = str(model.with_name("speech.npy"))
+        with run_peer(run, "kokoro-onnx", model=str(model), voices=str(voices)) as peer:
+            for speaker in ENGLISH_SPEAKERS:
+                peer(["Hello.", speaker, file])
+            for text, speaker in jobs:
+                first_ms, work_ms = peer([text, speaker, file])
+                samples = resample(np.load(file), SAMPLE_RATE, LISTENING_RATE)
+                takes.append(TimedSpeech(samples, first_ms, work_ms))
+    return takes
+
+
+def voice_choice(run: Run) -> None:
+    """Time the same spoken turns with each English voice, beside the costs that choose one."""
+    clips = spoken_questions(run, every=6)
+    for voice in VOICE, KOKORO_ENGLISH:
+        with serve(**VOICE_AGENT | {"voice": voice}) as server:
+            exchanges = asyncio.run(first_turns(server.realtime_url, clips, enough_s=1.5))
+        report_turns(run, voice, exchanges)
+        with open_engine(voice=voice) as engine:
+            run.figure("Self-check: ms for a second of audio", 1000 * asyncio.run(_cost(engine)))
+
+
+async def _cost(engine: Engine) -> float:
+    voice = await engine.models.voice()
+    [check] = (entry.check for entry in engine.models.store.entries() if entry.id == VOICE)
+    return min([await self_checks.speech(voice, check, engine.scheduler) for _ in range(TIMINGS)])
+
+
 def chinese_speech(run: Run) -> None:
     """Synthesise Mandarin with streamed Kokoro, and with its ONNX export as others run it."""
     texts = [f"{clip.text}。" for clip in recordings(run, "speech-zh")[: run.size(32, 1)]]
     with open_engine(asr="openai/whisper-small", voice=KOKORO) as engine:
         engine.speak("你好。")
-        ours = [asyncio.run(_stream_chinese(engine, text)) for text in texts]
+        ours = [asyncio.run(_stream(engine, text, KOKORO)) for text in texts]
         run.heading("quickturn")
         _report_chinese(run, engine, texts, ours, most_errors=15)
 
@@ -99,25 +199,26 @@ def chinese_speech(run: Run) -> None:
 def _report_chinese(
     run: Run, engine: Engine, texts: list[str], takes: list[TimedSpeech], most_errors: float | None
 ) -> None:
-    heard = []
-    for take in takes:
-        clip = np.concatenate([silence(LISTENING_RATE // 3), take.samples])
-        # Whisper writes some numbers as digits, and the sentences have them in characters.
-        heard.append(normalise(engine.transcribe(clip, language="zh").text, "zh"))
+    # Whisper writes some numbers as digits, and the sentences have them in characters.
+    heard = [normalise(_recognised(engine, take, "zh"), "zh") for take in takes]
     errors = error_rate([(text, "zh") for text in texts], heard)
+    run.figure("Character errors, %", errors, at_most=most_errors)
+    _report_speed(run, takes)
+
+
+def _report_speed(run: Run, takes: list[TimedSpeech]) -> None:
     work_s = sum(take.work_ms for take in takes) / 1000
     audio_s = sum(len(take.samples) for take in takes) / LISTENING_RATE
-    run.figure("Character errors, %", errors, at_most=most_errors)
     run.percentiles("First sound", [take.first_sound_ms for take in takes])
     run.figure("Work for a second of audio, s", work_s / audio_s)
     run.figure("Work for a sentence, s", work_s / len(takes))
 
 
-async def _stream_chinese(engine: Engine, text: str) -> TimedSpeech:
+async def _stream(engine: Engine, text: str, voice: str) -> TimedSpeech:
     started_s = time.perf_counter()
     chunks = []
     arrivals_ms = []
-    async for chunk in engine.aspeak(text, language="zh", sample_rate=LISTENING_RATE):
+    async for chunk in engine.aspeak(text, voice=voice, sample_rate=LISTENING_RATE):
         arrivals_ms.append(ms_since(started_s))
         chunks.append(chunk)
     return TimedSpeech(np.concatenate(chunks), arrivals_ms[0], ms_since(started_s))
@@ -146,7 +247,8 @@ async def _run_whole_export(engine: Engine, export: Path, texts: list[str]) -> l
 
 def visemes(run: Run) -> None:
     """Measure the delay that mouth shapes add, and how far their edges are from the sound's."""
-    for voice, language, lines in (VOICE, "en", 12), (CALLER_VOICE, "en", 12), (KOKORO, "zh", 5):
+    english = VOICE, CALLER_VOICE, KOKORO_ENGLISH, f"{KOKORO_ENGLISH}:bm_george"
+    for voice, language, lines in *((name, "en", 12) for name in english), (KOKORO, "zh", 5):
         run.heading(voice)
         with run.optional(), open_engine(voice=voice) as engine:
             _measure_visemes(run, engine, news(run, language)[: run.size(lines, 1)])

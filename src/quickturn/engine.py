@@ -325,9 +325,9 @@ class Engine:
 
         first = await self.models.voice_to_read(voice, language)
         second = None
-        if not (voice or language):
+        if not language:
             languages = ["zh"] if is_chinese(text) else []
-            second = await self.models.second_voice(first, *languages)
+            second = await self.models.second_voice(first, *languages, name=voice)
         synthesiser = Synthesiser(first, self.scheduler, speed, sample_rate, second_voice=second)
         synthesiser.write(text)
         synthesiser.finish()

@@ -27,7 +27,7 @@ class Replying:
     instructions: str
     sampling: Sampling
     spoken: bool = True  # False gives text alone
-    voice: str | None = None  # a name from `ModelRegistry.voices()`; None is the default voice
+    voice: str | None = None  # one of `ModelRegistry.voices()` or OpenAI's; None is the default
     language: str | None = None  # picks the default voice
     speed: float = 1.0
     sample_rate: int = 24_000

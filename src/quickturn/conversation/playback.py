@@ -225,18 +225,14 @@ class SpeechCache:
 
     async def voice(self, options: Replying) -> Voice:
         """Return the voice that the options name, or else their language's, or the default."""
-        if options.language and not options.voice:
-            voice = await self._models.voice_for(options.language)
-            if voice:
-                return voice
-        return await self._models.voice(options.voice)
+        return await self._models.voice_to_reply(options.voice, options.language)
 
     async def synthesiser(
         self, options: Replying, trace: Trace | None = None, urgency: Urgency | None = None
     ) -> Synthesiser:
         """Return a new synthesiser that speaks as the options ask."""
         voice = await self.voice(options)
-        second_voice = None if options.voice else await self._models.second_voice(voice)
+        second_voice = await self._models.second_voice(voice, name=options.voice)
         return Synthesiser(
             voice,
             self._models.scheduler,

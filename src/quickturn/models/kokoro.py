@@ -1,4 +1,4 @@
-"""Kokoro's Mandarin voices, rendered a chunk at a time. `kokoro_build.py` explains how.
+"""Kokoro's English and Mandarin voices, rendered a chunk at a time. `kokoro_build.py` says how.
 
 The vocoder's two ends run here in NumPy: the tone that drives it, and the inverse Fourier transform
 of the spectra that it writes.
@@ -6,7 +6,6 @@ of the spectra that it writes.
 
 import copy
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
@@ -15,9 +14,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from quickturn.audio.samples import Samples
-from quickturn.models import pinyin
+from quickturn.models import misaki, pinyin
 from quickturn.models.onnx.session import OnnxSession, Tensor
-from quickturn.models.piper import espeak_phonemes
 from quickturn.models.voice import WORD_GAP, Phonemes, SpeechPlan, Voice, trimmed
 
 SAMPLE_RATE = 24_000
@@ -42,15 +40,19 @@ FRAMES_PER_DURATION = 2
 MAX_PHONEMES = 510
 EARLY_FRAMES = 4  # each sound comes this much before the durations say
 # The model puts half a second of silence at each end of an utterance. This much of it is kept.
-OPENING_FRAMES = 3
+OPENING_FRAMES = {"zh": 3, "en": 8}  # an English hiss starts well ahead of its place
 CLAUSE_PAUSE_FRAMES = 10
 SENTENCE_PAUSE_FRAMES = 24
 LAST_SOUND_FRAMES = 12  # the durations count the closing silence as part of the last sound
 
 _TONES = {"1": "→", "2": "↗", "3": "↓", "4": "↘", "5": ""}
-_ENGLISH = {"eɪ": "A", "aɪ": "I", "aʊ": "W", "ɔɪ": "Y", "oʊ": "O", "tʃ": "ʧ", "dʒ": "ʤ", "ː": ""}
-_ENGLISH_SOUND = re.compile("|".join(_ENGLISH))
-_IPA = {symbol: sounds for sounds, symbol in _ENGLISH.items() if symbol.isascii() and symbol}
+# By the first letter of a speaker's name. The other speakers' is Mandarin.
+ACCENTS: dict[str, misaki.Accent] = {"a": "us", "b": "gb"}
+
+
+def language_of(speaker: str) -> str:
+    """Return a speaker's language."""
+    return "en" if speaker[0] in ACCENTS else "zh"
 
 
 def excitation(pitch_hz: Tensor, harmonics: Tensor, first_step: int, stop_step: int) -> Tensor:
@@ -94,12 +96,14 @@ class KokoroPlanner:
         self._ids: dict[str, int] = config["ids"]
         self._styles = np.load(folder / "styles.npy")  # [speakers, utterance's phonemes, 256]
         self._session = OnnxSession(folder / "planner.onnx", threads)
+        initials = ACCENTS.keys() & {speaker[0] for speaker in self.speakers}
+        self._english = {each: misaki.Phonemiser(folder, ACCENTS[each]) for each in initials}
 
-    def phonemes(self, text: str) -> Phonemes:
-        """Convert text to the symbols that the model knows."""
-        return trimmed(
-            [phoneme for phoneme in "".join(_kokoro_symbols(text)) if phoneme in self._ids]
-        )
+    def phonemes(self, speaker: int, text: str) -> Phonemes:
+        """Convert text to the symbols that the model knows, in a speaker's language and accent."""
+        english = self._english.get(self.speakers[speaker][0])
+        symbols = english(text) if english else "".join(_mandarin_symbols(text))
+        return trimmed([symbol for symbol in symbols if symbol in self._ids])
 
     def style(self, speaker: int, phonemes: Phonemes) -> Tensor:
         """Return a speaker's style vector, which depends on the utterance's length."""
@@ -116,9 +120,8 @@ class KokoroPlanner:
 
 
 class Kokoro(Voice):
-    """A Mandarin `Voice` with several speakers. It reads English words through espeak-ng."""
+    """A `Voice` with several speakers of one language. Mandarin ones read English words too."""
 
-    language = "zh"
     sample_rate = SAMPLE_RATE
     frame_samples = FRAME_SAMPLES
     max_chunk_frames = 36
@@ -128,6 +131,7 @@ class Kokoro(Voice):
         self._planner = KokoroPlanner(folder, threads)
         self._vocoder = OnnxSession(folder / "vocoder.onnx", threads)
         self._speaker = 0
+        self.language = language_of(self._planner.speakers[0])
         self.phonemes("你好")  # loads the dictionaries, which the event loop must not wait for
 
     def speaking_as(self, speaker: str) -> Self:
@@ -136,8 +140,13 @@ class Kokoro(Voice):
         other._speaker = self._planner.speakers.index(speaker)
         return other
 
+    @property
+    def locale(self) -> str:
+        accent = ACCENTS.get(self._planner.speakers[self._speaker][0])
+        return f"{self.language}-{accent}" if accent else self.language
+
     def phonemes(self, text: str) -> Phonemes:
-        return self._planner.phonemes(text)
+        return self._planner.phonemes(self._speaker, text)
 
     def plan(self, phonemes: Phonemes, speed: float) -> SpeechPlan:
         starts = []
@@ -152,7 +161,7 @@ class Kokoro(Voice):
             frames += part_latents.shape[2]
         end = starts[-1][-1:]
         return SpeechPlan(
-            tuple(_IPA.get(phoneme, phoneme) for phoneme in phonemes),
+            tuple(misaki.IPA.get(phoneme, phoneme) for phoneme in phonemes),
             np.concatenate([*(each[:-1] for each in starts), end]),
             np.concatenate(latents, axis=2),
         )
@@ -171,7 +180,7 @@ class Kokoro(Voice):
         """Plan as many phonemes as the model takes at once, and trim the silence at both ends."""
         starts, latents = self._planner(self._speaker, phonemes, speed)
         starts = np.maximum(starts - EARLY_FRAMES, 0)
-        first = max(int(starts[0]) - OPENING_FRAMES, 0)
+        first = max(int(starts[0]) - OPENING_FRAMES[self.language], 0)
         pause = SENTENCE_PAUSE_FRAMES if phonemes[-1] in ".?!" else CLAUSE_PAUSE_FRAMES
         last_sound = len(phonemes) - 1
         if last_sound > 0 and phonemes[-1] in pinyin.PAUSES:
@@ -180,8 +189,8 @@ class Kokoro(Voice):
         return starts - first, latents[..., first : int(starts[-1] + pause / speed)]
 
 
-def _kokoro_symbols(text: str) -> Iterator[str]:
-    """Yield the sounds of a text in the notation that Kokoro 1.0 was trained on."""
+def _mandarin_symbols(text: str) -> Iterator[str]:
+    """Yield the sounds of Chinese text in the notation that Kokoro 1.0 was trained on."""
     for word in pinyin.words(text):
         if word.text not in pinyin.PAUSES:
             yield WORD_GAP
@@ -191,5 +200,4 @@ def _kokoro_symbols(text: str) -> Iterator[str]:
         if word.text in pinyin.PAUSES:
             yield word.text
         elif not word.syllables:
-            english = "".join(trimmed(espeak_phonemes(word.text, "en-us")))
-            yield _ENGLISH_SOUND.sub(lambda sound: _ENGLISH[sound[0]], english)
+            yield misaki.from_espeak(word.text, "us")

@@ -18,13 +18,16 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
+from quickturn.models import misaki
 from quickturn.models.kokoro import (
+    ACCENTS,
     BINS,
     CONFIG,
     MAX_PHONEMES,
     STEPS_PER_FRAME,
     KokoroPlanner,
     excitation,
+    language_of,
 )
 from quickturn.models.onnx.graph import CONTRIB, Graph
 from quickturn.models.onnx.rewriting import NodeWriter, replace_nodes, subgraph
@@ -38,8 +41,11 @@ BLOCKS_PER_STAGE = 3
 HEADROOM = 1.1  # other sentences reach a little further than the measured one
 _END = np.iinfo(np.int64).max
 
-# Each speaker's statistics are those of this sentence, which has all four tones and a pause.
-SAMPLE = "您好，请把发票放在桌子上。"
+# Each speaker's statistics are those of one sentence, with a pause and a spread of sounds or tones.
+SAMPLES = {
+    "zh": "您好，请把发票放在桌子上。",
+    "en": "Thanks for calling, we should have your usual choice by Monday.",
+}
 
 _GENERATOR = "/decoder/decoder/generator/"
 _DURATIONS = "/encoder/Clip_output_0"
@@ -50,7 +56,10 @@ _CONVOLUTION = re.compile(rf"{_GENERATOR}(?!istft)(.+)/Conv(?:Transpose)?_output
 
 
 def build(source: Path, target: Path) -> None:
-    """Build the model file, which has `tokenizer.json` and each speaker's `.bin` beside it."""
+    """Build the model file, which has `tokenizer.json` and each speaker's `.bin` beside it.
+
+    English speakers also need misaki's dictionaries there.
+    """
     try:
         export = _Export(onnx.load(source))
         _write_config(source.parent, export, target)
@@ -209,6 +218,8 @@ def _write_config(folder: Path, export: "_Export", target: Path) -> None:
     speakers = sorted(folder.glob("*.bin"))
     styles = [np.fromfile(file, "<f4").reshape(MAX_PHONEMES, -1) for file in speakers]
     np.save(target / "styles.npy", styles)
+    for initial in ACCENTS.keys() & {file.name[0] for file in speakers}:
+        misaki.write_dictionary(folder, target, ACCENTS[initial])
     ids = json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"]
     config = {"ids": ids, "speakers": [f.stem for f in speakers], "harmonics": export.harmonics()}
     (target / CONFIG).write_bytes(json.dumps(config).encode())
@@ -257,8 +268,8 @@ class _Export:
         session = OnnxSession(scratch, default_threads())
         runs = []
         scratch.unlink()
-        phonemes = planner.phonemes(SAMPLE)
-        for speaker in range(len(planner.speakers)):
+        for speaker, name in enumerate(planner.speakers):
+            phonemes = planner.phonemes(speaker, SAMPLES[language_of(name)])
             _, latents = planner(speaker, phonemes, speed=1)
             steps = latents.shape[2] * STEPS_PER_FRAME + 1
             tone = excitation(latents[0, -1], planner.harmonics, 0, steps).T[None].copy()

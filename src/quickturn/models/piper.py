@@ -55,6 +55,11 @@ class Piper(Voice):
         family = config.get("language", {}).get("family")
         self.language = spoken_code(family or self._espeak_voice)
 
+    @property
+    def locale(self) -> str:
+        is_british = self._espeak_voice == "en" or self._espeak_voice.startswith("en-gb")
+        return "en-gb" if is_british else self.language
+
     def phonemes(self, text: str) -> Phonemes:
         phonemes = espeak_phonemes(text, self._espeak_voice, self._clusters)
         return trimmed([phoneme for phoneme in phonemes if phoneme in self.ids])

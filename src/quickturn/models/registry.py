@@ -39,6 +39,7 @@ from quickturn.models.ppocr import PpOcr
 from quickturn.models.recogniser import Recogniser, language_code
 from quickturn.models.silero import Silero
 from quickturn.models.store import ChosenModel, ModelJob, ModelStore, SelfCheck
+from quickturn.models.store.catalog import openai_voices
 from quickturn.models.store.families import load_recogniser, load_translation, load_voice
 from quickturn.models.translator import Pair, SourceSentence, Translator
 from quickturn.models.turn_end import SmartTurn, TurnEndModel, shipped_models
@@ -383,7 +384,13 @@ class ModelRegistry:
         return await self._voices.for_language(language)
 
     async def voice_to_read(self, name: str | None, language: str | None) -> Voice:
-        """Return the named voice, else that of the language, else the default one."""
+        """Return the named voice, else that of the language, else the default one.
+
+        One of OpenAI's names gets the best voice in the cache that stands for it.
+        """
+        if name in openai_voices():
+            usual = await self.voice_to_read(None, language)
+            return await self._voices.standing_for(name, usual, in_call=False)
         if name or not language:
             return await self.voice(name)
         if voice := await self.voice_for(language):
@@ -393,14 +400,33 @@ class ModelRegistry:
             code="unsupported_language",
         )
 
-    async def second_voice(self, voice: Voice, *languages: str) -> Voice | None:
+    async def voice_to_reply(self, name: str | None, language: str | None) -> Voice:
+        """Do as `voice_to_read` for a call, which takes the default if its language has no voice.
+
+        One of OpenAI's names never gets a slower model than the call would have without it.
+        """
+        if name and name not in openai_voices():
+            return await self.voice(name)
+        spoken = await self.voice_for(language) if language else None
+        usual = spoken or await self.voice()
+        return await self._voices.standing_for(name, usual, in_call=True) if name else usual
+
+    async def second_voice(
+        self, voice: Voice, *languages: str, name: str | None = None
+    ) -> Voice | None:
         """Return a voice for the script that `voice` cannot read: Chinese, or else not Chinese.
 
-        There is one only if `languages` or the settings name a language in that script.
+        There is one only if `languages` or the settings name a language in that script, and if
+        the `name` that a request asked for is not that of one of our own voices.
         """
+        if name and name not in openai_voices():
+            return None
         for code in map(spoken_code, [*languages, *self.settings.languages]):
             if (code == "zh") != (voice.language == "zh"):
-                return await self.voice_for(code)
+                second = await self.voice_for(code)
+                if name and second:
+                    return await self._voices.standing_for(name, second, in_call=True)
+                return second
         return None
 
     # Chat and tools
@@ -480,6 +506,7 @@ class ModelRegistry:
         await self_checks.turn_end(input_models.smart_turn, SelfCheck(), self.scheduler)
         for each in filter(None, [voice, await self.second_voice(voice)]):
             await self_checks.speech(each, SelfCheck(input="1, 2."), self.scheduler)
+        self._voices.want_stand_ins(voice.language)
         opening = [Message("system", self.settings.instructions), Message("user", "")]
         await chat.prefill(opening, Urgency.AHEAD)
 
@@ -563,6 +590,10 @@ class _Voices:
         self._language = listed or next(iter(languages), "en")
         self._load = sharing_instances(partial(load_voice, threads=threads))
         self._failed_s: dict[str, float] = {}  # when each language's voice last failed to load
+        self._chosen_ids: dict[str, str] = {}  # the catalog's choice, by language
+        self._named_language: str | None = None  # known once the settings' voice has loaded
+        # Kept, so that a download which ends in mid-call does not change who speaks.
+        self._stand_ins: dict[tuple[str, str, bool], str | None] = {}
 
     def names(self) -> list[str]:
         cached = self._store.cached("speech")
@@ -599,6 +630,42 @@ class _Voices:
             _log.warning("There is no voice for '%s'. %s", language, error)
             return None
 
+    async def standing_for(self, openai_name: str, usual: Voice, *, in_call: bool) -> Voice:
+        """Return the cached voice that stands for one of OpenAI's, or else the `usual` one."""
+        key = (openai_name, usual.language, in_call)
+        if key not in self._stand_ins:
+            names = self._candidates(openai_name, usual.language, in_call=in_call)
+            self._stand_ins[key] = next(filter(self._store.is_cached, names), None)
+        name = self._stand_ins[key]
+        if name and self._store.is_cached(name):
+            return await self._choose(name, usual.language)
+        return usual
+
+    def want_stand_ins(self, language: str) -> None:
+        """Have the voices that OpenAI's names need in a call downloaded in the background."""
+        for openai_name in openai_voices():
+            names = self._candidates(openai_name, language, in_call=True)
+            if names and not self._store.is_cached(names[0]):
+                self._store.want_later(names[0])
+
+    def _candidates(self, openai_name: str, language: str, *, in_call: bool) -> list[str]:
+        """List the voices that may take the place of a language's, which must have been chosen."""
+        named = self._named if language == self._named_language else None
+        usual = named or self._chosen_ids[language]
+        entries = {entry.id: entry for entry in self._store.entries("speech")}
+        names = []
+        for name in openai_voices()[openai_name]:
+            entry = entries.get(name.partition(":")[0])
+            if not (entry and entry.lists(language)):
+                continue
+            if named:  # it is never swapped, but it may leave its speaker open
+                fits = entry.id == usual
+            else:
+                fits = not in_call or entry.size_mb <= entries[usual].size_mb
+            if fits:
+                names.append(name)
+        return names
+
     def _default_name(self) -> str:
         registered = self._loader.loaded.get(("speech", self._named or self._language))
         return public_id(registered.id) if registered else "default"
@@ -607,6 +674,10 @@ class _Voices:
         chosen = await self._loader.choose(
             "speech", named, language, self._load, self_checks.speech
         )
+        if not named:
+            self._chosen_ids[chosen.model.language] = chosen.id
+        elif named == self._named:
+            self._named_language = chosen.model.language
         speaker = self._store.speaker(chosen.id)
         return chosen.model.speaking_as(speaker) if speaker else chosen.model
 

@@ -75,6 +75,11 @@ class Voice(Protocol):
     frame_samples: int
     max_chunk_frames: int  # as many as it renders in one short step
 
+    @property
+    def locale(self) -> str:
+        """Its language, with the region where that changes how a text is read, as in `en-gb`."""
+        return self.language
+
     def speaking_as(self, speaker: str) -> "Voice":
         """Return one of the speakers that the catalog lists for this voice, sharing its memory."""
         return self

@@ -216,7 +216,7 @@ class Synthesiser:
         return samples[max(loud[0] - int(ONSET_MARGIN_S * self._voice.sample_rate), 0) :]
 
     def _phonemes(self, text: str) -> Phonemes:
-        return self._voice.phonemes(normalise(text, self._voice.language))
+        return self._voice.phonemes(normalise(text, self._voice.locale))
 
     def _lead_s(self) -> float:
         """Return how much sound a listener has left to play."""
@@ -256,7 +256,7 @@ class _SpokenSentence:
         """Return the text up to the last word that is half spoken, this far into the sentence."""
         # espeak joins and rewrites words, so each written word gets its share of the phonemes.
         words = list(_WRITTEN_WORD.finditer(self.text))
-        readings = [normalise(word[0], self.voice.language) for word in words]
+        readings = [normalise(word[0], self.voice.locale) for word in words]
         sizes = np.array([len(self.voice.phonemes(reading)) + 1 for reading in readings])
         middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
         shares = np.linspace(0, 1, len(self.phoneme_starts_s))

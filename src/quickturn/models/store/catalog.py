@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -52,6 +53,14 @@ class NpmPackage:
 
 
 @dataclass(frozen=True)
+class Gauge:
+    """A smaller model, whose cost tells whether a machine should download a larger one."""
+
+    id: str
+    max_cost: float
+
+
+@dataclass(frozen=True)
 class CatalogEntry:
     """One model of the catalog. `catalog.toml` explains the fields."""
 
@@ -70,6 +79,7 @@ class CatalogEntry:
     speakers: tuple[str, ...] = ()  # of a voice, each named as ID:SPEAKER; the default first
     first_for: tuple[str, ...] = ()  # languages for which it is preferred, on any machine
     rank: int = 0  # its place among the models preferred for a language, lowest first
+    gauge: Gauge | None = None
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -85,7 +95,7 @@ class CatalogEntry:
 
 def read_catalog() -> tuple[CatalogEntry, ...]:
     """Read every model's entry, in order of preference within each job."""
-    catalog = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+    catalog = _read_file()
     rows = []
     for own in [
         *_firefox_rows(catalog["firefox"]),
@@ -97,6 +107,16 @@ def read_catalog() -> tuple[CatalogEntry, ...]:
         row["languages"] = catalog["languages"].get(listed, listed).split()
         rows.append(row)
     return TypeAdapter(tuple[CatalogEntry, ...]).validate_python(rows)
+
+
+@cache
+def openai_voices() -> dict[str, list[str]]:
+    """Return the voices that may stand for each of OpenAI's, the best first."""
+    return dict(_read_file()["openai_voices"])
+
+
+def _read_file() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
 def _firefox_rows(section: dict[str, Any]) -> Iterator[dict[str, Any]]:

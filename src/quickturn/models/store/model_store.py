@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -41,6 +42,7 @@ class ModelStore:
         self._catalog = {entry.id: entry for entry in catalog or read_catalog()}
         self._cache = ModelCache(settings.cache)
         self._registry = settings.firefox_registry
+        self._languages = settings.languages or ("en",)
         self._cores = min(usable_cores(), settings.threads or usable_cores())
         self._check_results = SelfCheckResults(self._cache.root, self._cores, settings.provider)
         self._downloader = Downloader()
@@ -127,10 +129,20 @@ class ModelStore:
                 f"No {job} model in the catalog lists the language '{language}'. "
                 "Name a model that has it."
             )
-        selection = Selection(self._check_results, self.is_cached, self.path, load, check)
-        choice = selection.run(candidates, self._cores)
+        start = partial(Selection, self._check_results, self.is_cached, self.path, load, check)
+        gauged = [entry for entry in candidates if entry.gauge and not self.is_cached(entry.id)]
+        modest = [entry for entry in candidates if entry not in gauged]
+        selection = start()
+        choice = selection.run(modest, self._cores)
+        if worthwhile := [entry for entry in gauged if self._is_worth(entry, choice.id, selection)]:
+            selection = start()
+            choice = selection.run([*worthwhile, *modest], self._cores)
         self._unreachable[choice.id] = selection.unreachable_before(choice.id)
         return choice
+
+    def want_later(self, model_id: str) -> None:
+        """Have `retry_first_choices` download a model that nothing has to wait for."""
+        self._unreachable[f"beside {model_id}"] = [model_id]
 
     def retry_first_choices(self) -> threading.Thread:
         """Quietly download what `choose` had to pass over, for the next start to use."""
@@ -200,6 +212,16 @@ class ModelStore:
         ahead = sorted((e for e in listing if codes & set(e.first_for)), key=lambda e: e.rank)
         others = [entry for entry in listing if entry not in ahead]
         return [replace(entry, min_cores=1) for entry in ahead] + others
+
+    def _is_worth(self, entry: CatalogEntry, chosen: str, selection: Selection[T]) -> bool:
+        """Whether to download a model that has a gauge, in place of the one `chosen` without it.
+
+        Only the settings' languages get one, so that no request waits for so large a download.
+        """
+        if not (entry.gauge and entry.gauge.id == chosen and entry.min_cores <= self._cores):
+            return False
+        is_wanted = any(entry.lists(tag) for tag in self._languages)
+        return is_wanted and selection.passes_gauge(entry, self._catalog[chosen])
 
     def _path(self, name: str, job: ModelJob | None, downloader: Downloader) -> Path:
         if entry := self._catalog.get(name):

@@ -37,6 +37,10 @@ class SelfCheckResult(BaseModel, frozen=True):
     reason: str = ""
     time_s: float = Field(default_factory=lambda: time.time())
 
+    @property
+    def is_recent(self) -> bool:
+        return time.time() - self.time_s < REJECTION_KEPT_S
+
 
 class SelfCheckResults:
     """The stored results, kept apart for each processor, core count and provider."""
@@ -121,6 +125,18 @@ class Selection(Generic[T]):
             self.results.forget(entry.id)
         raise ModelError(self._rejected[queue[0]].reason)
 
+    def passes_gauge(self, entry: CatalogEntry, smaller: CatalogEntry) -> bool:
+        """Whether `smaller`, the model of an entry's gauge, shows that it is worth its download."""
+        assert entry.gauge
+        key = f"{entry.id} gauge"
+        result = self.results.get(key)
+        if self.check and not (result and result.is_recent):
+            model = self.load(self.path(smaller.id))
+            costs = [self.check(model, smaller.check) for _ in range(TIMINGS)]
+            result = SelfCheckResult(outcome="passed", cost=min(costs))
+            self.results.put(key, result)
+        return result is not None and result.cost <= entry.gauge.max_cost
+
     def unreachable_before(self, chosen: str) -> list[str]:
         """List the better models that were passed over only because they did not download."""
         better = takewhile(lambda entry: entry.id != chosen, self._rejected)
@@ -141,8 +157,7 @@ class Selection(Generic[T]):
             has_other = any(self._is_ready(other) for other in queue if other != entry)
             return result if self.check and has_other and not self.is_cached(entry.id) else None
         slow = result.cost > entry.max_cost and self.is_cached(entry.id)
-        recent = time.time() - result.time_s < REJECTION_KEPT_S
-        return result if recent and (slow or result.outcome == "failed") else None
+        return result if result.is_recent and (slow or result.outcome == "failed") else None
 
     def _is_ready(self, entry: CatalogEntry) -> bool:
         result = self.results.get(entry.id)

@@ -10,6 +10,7 @@ from fastapi import APIRouter
 from typing_extensions import TypedDict
 
 from quickturn.models.registry import ModelRegistry
+from quickturn.models.store.catalog import openai_voices
 from quickturn.server.context import current_client
 from quickturn.server.errors import FieldError
 
@@ -51,8 +52,8 @@ async def retrieve_model(name: str) -> ModelCard:
 
 
 def listed_voice(models: ModelRegistry, name: str | None) -> str | None:
-    """Return a voice's name if it is one of ours. Any other, such as `alloy`, is the default."""
-    return name if name in models.voices()[1:] else None
+    """Return a voice's name if it is one of ours or of OpenAI's. Any other is the default."""
+    return name if name in openai_voices() or name in models.voices()[1:] else None
 
 
 def chat_model(models: ModelRegistry) -> str:
