@@ -7,6 +7,7 @@ import pytest
 from quickturn.audio.samples import LISTENING_RATE, resample
 from quickturn.engine import Engine
 from quickturn.models.piper import Piper
+from quickturn.models.store import model_store
 from tests.postgres import database_url, postgres  # noqa: F401
 from tests.serving import running
 from tests.support import CALLER_VOICE, MODELS
@@ -15,11 +16,16 @@ from tests.translating import firefox, firefox_pair, translating  # noqa: F401
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
-    """No test touches the user's stored state, or asks Mozilla's registry for anything."""
+    """No test touches the user's stored state, or asks Mozilla's registry for anything.
+
+    Nor does the machine's speed choose its voice, which on a quick one is a large download.
+    """
+    modest = [entry for entry in model_store.read_catalog() if not entry.gauge]
     with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # held, but never listening
         patch.setenv("QUICKTURN_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("QUICKTURN_FIREFOX_REGISTRY", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        patch.setattr(model_store, "read_catalog", lambda: modest)
         yield
 
 

@@ -20,7 +20,7 @@ from quickturn.tts.synthesiser import Synthesiser
 from tests.cli.conftest import command  # noqa: F401
 from tests.conversation.calling import calling
 from tests.serving import running
-from tests.support import MODELS, words
+from tests.support import CALLER_VOICE, MODELS, words
 
 ANSWER = "您的**余额**是¥1,280。"
 SCRIPT = {"What is the weather like today?": "今天天气怎么样？", "天气": "It is fine today."}
@@ -149,3 +149,11 @@ def test_doctor_runs_text_and_speech_and_names_what_fails(command, chat, monkeyp
     assert "天" in rows["transcribe"] and "余额" in rows["reply"] and "天气" in rows["from English"]
     assert rows["to English"].startswith("FAILED")
     assert (status, err.strip()[-25:]) == (1, "failed in zh: to English.")
+
+
+def test_openai_names_choose_a_speaker_in_each_script(chinese):
+    def speak(text, voice):
+        return chinese.speak(text, voice=voice).samples
+
+    np.testing.assert_array_equal(speak("好。", "echo"), speak("好。", "kokoro-82m:zm_yunxi"))
+    assert abs(len(speak("Good day.", "echo")) - len(speak("Good day.", CALLER_VOICE))) < 100

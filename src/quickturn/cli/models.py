@@ -1,5 +1,6 @@
 """`quickturn models`: see, fetch, delete and carry models."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +10,10 @@ from quickturn.cli.flags import read_settings
 from quickturn.models import pairs
 from quickturn.models.layouts import marian_models
 from quickturn.models.store import JOBS, ModelJob, ModelStore
+from quickturn.models.store.families import load_voice
 from quickturn.models.store.sources import disk_path, firefox_pair
 from quickturn.runtime.errors import InputError, ModelError, describe_os_error
+from quickturn.runtime.machine import default_threads
 from quickturn.runtime.settings import Settings
 from quickturn.text.encoding import decode_text
 from quickturn.text.languages import base_code, spoken_code
@@ -93,15 +96,37 @@ def _pull_speech(store: ModelStore, settings: Settings) -> None:
     if settings.only != "interpret":
         wanted += [("chat", settings.llm, next(iter(codes), None)), ("turn_end", None, None)]
     for job, named, language in wanted:
-        if store.entries(job) and not pairs.is_url(named):
+        if job == "speech" and not named:
+            _pull_voices(store, settings, language)
+        elif store.entries(job) and not pairs.is_url(named):
             _pull_choice(store, job, named, language)
 
 
-def _pull_choice(store: ModelStore, job: ModelJob, named: str | None, language: str | None) -> None:
+def _pull_voices(store: ModelStore, settings: Settings, language: str | None) -> None:
+    """Pull a language's voice, and the lighter ones that a slower machine would use."""
+    listed = [entry for entry in store.entries("speech") if entry.lists(language)]
+    has_gauge = any(entry.gauge for entry in listed)
+    # Another provider may be absent where the models are pulled, so it cannot be timed.
+    if has_gauge and settings.provider in ("auto", "cpu"):
+        from quickturn.models.self_checks import speech_now
+
+        load = partial(load_voice, threads=settings.threads or default_threads())
+        store.choose("speech", None, language, load, speech_now)
+    chosen = _pull_choice(store, "speech", None, language)
+    for entry in listed:
+        if has_gauge and not entry.gauge and entry.id != chosen:
+            try:
+                _pull_choice(store, "speech", entry.id, None)
+            except ModelError as error:
+                typer.echo(error, err=True)
+
+
+def _pull_choice(store: ModelStore, job: ModelJob, named: str | None, language: str | None) -> str:
     choice = store.choose(job, named, language, load=Path, check=None)
     if choice.fallback:
         typer.echo(choice.fallback, err=True)
     typer.echo(f"{choice.id} is ready.")
+    return choice.id
 
 
 def _pull_translation(store: ModelStore, settings: Settings) -> None:

@@ -5,7 +5,7 @@ interfaces:
 
     chat.ChatModel          llama/, remote
     recogniser.Recogniser   whisper/, sherpa
-    voice.Voice             piper, piper_pinyin, kokoro
+    voice.Voice             piper, piper_pinyin, kokoro (with misaki and pinyin)
     translator.Translator   marian and t5 (through seq2seq and batching), chat_translator, remote
 
 `silero`, `turn_end`, `embedder` and `ppocr` are used directly. `store/` downloads, builds and

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from quickturn.audio.samples import LISTENING_RATE, Samples
+from quickturn.audio.samples import LISTENING_RATE
 from quickturn.models.batching import SentenceBatcher
 from quickturn.models.chat import ChatModel, Message, Sampling
 from quickturn.models.embedder import Embedder
@@ -46,13 +46,16 @@ async def chat(model: ChatModel, known: SelfCheck, _: Scheduler) -> float:
 
 
 async def speech(model: Voice, known: SelfCheck, scheduler: Scheduler) -> float:
-    """Speak a sentence. The cost is for each second of audio."""
+    """Run `speech_now` on the scheduler."""
+    return await scheduler.call(lambda: speech_now(model, known), Urgency.REQUEST)
 
-    def speak() -> Samples:
-        plan = model.plan(model.phonemes(known.input), speed=1)
-        return model.render(plan, 0, plan.frames)
 
-    samples, seconds = await _timed(speak, scheduler)
+def speech_now(model: Voice, known: SelfCheck) -> float:
+    """Speak a sentence on this thread. The cost is for each second of audio."""
+    started = time.monotonic()
+    plan = model.plan(model.phonemes(known.input), speed=1)
+    samples = model.render(plan, 0, plan.frames)
+    seconds = time.monotonic() - started
     _expect(np.abs(samples).max() > 0.02, "it made no sound")
     return seconds * model.sample_rate / len(samples)
 

@@ -12,6 +12,7 @@ from quickturn.models.store import (
     model_store,
     selection,
 )
+from quickturn.models.store.catalog import Gauge
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.settings import Settings
 from tests.models.store.mirror import Mirror
@@ -183,3 +184,60 @@ def test_imported_bundle_is_chosen_without_the_network(
     assert chosen.id == "a/small"
     assert "a/good was not in the imported bundle" in (chosen.fallback or "")
     assert mirror.requests == []
+
+
+GAUGED = replace(GOOD, gauge=Gauge(SMALL.id, max_cost=0.02))
+
+
+def test_a_quick_gauge_earns_the_larger_model(machine: Machine) -> None:
+    machine.catalog = [GAUGED, SMALL]
+    assert machine.start() == ChosenModel("a/good", Model("a/good"))
+    assert (machine.start().id, machine.checked) == ("a/good", [])
+
+
+def test_a_slow_gauge_saves_the_download_and_is_timed_weekly(
+    machine: Machine, mirror: Mirror, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    machine.catalog = [GAUGED, SMALL]
+    machine.costs = {"a/small": [0.03]}
+    assert machine.start() == ChosenModel("a/small", Model("a/small"), fallback=None)
+    machine.costs = {}
+    assert (machine.start().id, machine.checked) == ("a/small", [])
+    machine.store.retry_first_choices().join()
+    assert not any("a/good" in sent.path for sent in mirror.requests)
+
+    later_s = time.time() + selection.REJECTION_KEPT_S + 1
+    monkeypatch.setattr(time, "time", lambda: later_s)
+    assert machine.start().id == "a/good"
+
+
+def test_a_pulled_model_is_judged_by_its_own_speed(machine: Machine) -> None:
+    machine.catalog = [GAUGED, SMALL]
+    machine.costs = {"a/small": [0.03]}
+    machine.start()
+    machine.store.pull("a/good")
+    assert machine.start().id == "a/good"
+
+
+@pytest.mark.parametrize("reason", ["Cannot download", "too slow"])
+def test_a_gauged_model_that_loses_is_not_tried_at_every_start(
+    machine: Machine, mirror: Mirror, reason: str
+) -> None:
+    machine.catalog = [GAUGED, SMALL]
+    machine.costs = {"a/good": [0.09]}
+    if "download" in reason:
+        publish(mirror, SMALL)
+    first = machine.start()
+    assert first.id == "a/small" and reason in (first.fallback or "")
+    mirror.requests.clear()
+    assert machine.start() == first
+    assert (mirror.requests, machine.checked) == ([], [])
+
+
+def test_a_language_outside_the_settings_starts_no_gauged_download(
+    machine: Machine, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("QUICKTURN_LANGUAGES", "de")
+    store = ModelStore(Settings.load(), [GAUGED, SMALL])
+    choice = store.choose("chat", None, "en", lambda path: Model(path.read_text()), machine.check)
+    assert choice.id == "a/small" and not store.is_cached("a/good")
