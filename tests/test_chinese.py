@@ -156,4 +156,5 @@ def test_openai_names_choose_a_speaker_in_each_script(chinese):
         return chinese.speak(text, voice=voice).samples
 
     np.testing.assert_array_equal(speak("好。", "echo"), speak("好。", "kokoro-82m:zm_yunxi"))
-    assert abs(len(speak("Good day.", "echo")) - len(speak("Good day.", CALLER_VOICE))) < 100
+    english = "Where is the station?"
+    assert len(speak(english, "echo")) == len(speak(english, CALLER_VOICE))
