@@ -1,0 +1,92 @@
+"""Reading aloud: how many real sentences with numerals are read as a person would read them.
+
+A verdict belongs to one sentence and the phonemes that the voice gets for it. The verdicts are
+model-labelled, and stored under digests because the corpora are not ours to copy. A reading with
+no verdict counts as wrong, and is printed so that it can be judged and added.
+"""
+
+import hashlib
+import random
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks.corpora import chat_messages, news, read_table
+from benchmarks.run import Run, percent, timed
+from quickturn.models import pinyin
+from quickturn.models.piper import espeak_phonemes
+from quickturn.tts.normalise import normalise
+
+VERDICTS = Path(__file__).with_name("reading_verdicts.tsv")
+SEED = 16
+SETS = ("Development", "Held out")
+CLIPPED_PROMPT_CHARACTERS = 155  # the English dialogues keep only the end of a longer prompt
+_SENTENCE_BREAK = re.compile(r"(?<=[a-z\d]{3}[.?!]) +(?=[A-Z])|(?<=[。？！])")
+
+
+def reading(run: Run) -> None:
+    """Read each set of 100 sentences, and look up the verdict on each reading."""
+    verdicts = {row["reading"]: row["verdict"] for row in read_table(VERDICTS)}
+    times_ms = []
+    for number, name in enumerate(SETS):
+        run.heading(name)
+        are_right = []
+        for text, language in run.sample(draw(run, number)):
+            words, time_ms = timed(normalise, text, language)
+            times_ms.append(time_ms)
+            said = sounds(words, language)
+            key = digest(text, said)
+            if key not in verdicts:
+                print(f"  No verdict on {key}: {text}\n    {words}\n    {said}")
+            are_right.append(verdicts.get(key) == "right")
+        run.figure("Read as a person would, %", percent(are_right), at_least=97)
+    run.heading("All sets")
+    run.percentiles("Normalising a sentence", times_ms, p95=1)
+
+
+def draw(run: Run, number: int) -> list[tuple[str, str]]:
+    """Return one set of sentences that have a digit, with their languages. No two sets overlap."""
+    drawn = []
+    for language, count, texts in _sources(run):
+        # Sentences that differ only in their digits count as one.
+        shapes = {re.sub(r"\d", "0", text): text for text in texts if re.search(r"\d", text)}
+        pool = list(shapes.values())
+        random.Random(SEED).shuffle(pool)
+        drawn += [(text, language) for text in pool[number * count : (number + 1) * count]]
+    return drawn
+
+
+def sounds(words: str, language: str) -> str:
+    """Return what a voice says for normalised text: IPA, or in Chinese, pinyin."""
+    english: Callable[[str], str] = lambda text: "".join(espeak_phonemes(text, "en-us")).strip()  # noqa: E731
+    if language == "en":
+        return english(words)
+    return " ".join("".join(word.syllables) or english(word.text) for word in pinyin.words(words))
+
+
+def digest(text: str, said: str) -> str:
+    """Return the key of a reading's verdict."""
+    return hashlib.sha256(f"{text}\n{said}".encode()).hexdigest()[:12]
+
+
+def _sources(run: Run) -> list[tuple[str, int, list[str]]]:
+    """List each source's language, how many sentences it gives to a set, and its sentences."""
+    # The Chinese news is a translation of the English, so they take different lines.
+    english_news = [text for line, text in enumerate(news(run)) if line % 3]
+    return [
+        ("en", 32, english_news),
+        ("en", 16, chat_messages(run)),
+        ("en", 16, list(_dialogue_sentences(run, "multiwoz"))),
+        ("en", 3, list(_dialogue_sentences(run, "taskmaster4"))),
+        ("en", 3, list(_dialogue_sentences(run, "ccpe"))),
+        ("zh", 16, news(run, "zh")[::3]),
+        ("zh", 14, list(_dialogue_sentences(run, "crosswoz-zh"))),
+    ]
+
+
+def _dialogue_sentences(run: Run, corpus: str) -> Iterator[str]:
+    for row in read_table(run.path(f"dialogue-text/{corpus}.tsv")):
+        prompt = row["previous_agent"]
+        is_clipped = len(prompt) >= CLIPPED_PROMPT_CHARACTERS
+        sentences = _SENTENCE_BREAK.split(prompt)[is_clipped:] + _SENTENCE_BREAK.split(row["text"])
+        yield from (sentence.strip() for sentence in sentences if "<" not in sentence)
