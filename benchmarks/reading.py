@@ -8,7 +8,7 @@ no verdict counts as wrong, and is printed so that it can be judged and added.
 import hashlib
 import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.corpora import chat_messages, news, read_table
@@ -58,10 +58,9 @@ def draw(run: Run, number: int) -> list[tuple[str, str]]:
 
 def sounds(words: str, language: str) -> str:
     """Return what a voice says for normalised text: IPA, or in Chinese, pinyin."""
-    english: Callable[[str], str] = lambda text: "".join(espeak_phonemes(text, "en-us")).strip()  # noqa: E731
     if language == "en":
-        return english(words)
-    return " ".join("".join(word.syllables) or english(word.text) for word in pinyin.words(words))
+        return "".join(espeak_phonemes(words, "en-us")).strip()
+    return " ".join("".join(w.syllables) or sounds(w.text, "en") for w in pinyin.words(words))
 
 
 def digest(text: str, said: str) -> str:

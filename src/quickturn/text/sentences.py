@@ -50,12 +50,15 @@ TRAILING_ABBREVIATIONS = {
     "Ave": "Avenue", "Rd": "Road", "Blvd": "Boulevard", "Dept": "Department", "al": "al",
     "Inc": "Incorporated", "Ltd": "Limited", "Corp": "Corporation", "Co": "Company",
     "a.m": "AM", "p.m": "PM", "Ph.D": "PhD",
-    **{unit: unit for unit in ("ft", "lb", "lbs", "oz", "tsp", "tbsp", "sq")},
+    **{unit: unit for unit in ("ft", "lb", "lbs", "oz", "tsp", "tbsp", "sq", "cu", "fl")},
+    **{street: street for street in ("Ln", "Ct", "Pl", "Hwy", "Pkwy")},
+    **{day: day for day in ("Mon", "Tue", "Tues", "Wed", "Thu", "Thur", "Thurs", "Fri")},
 }  # fmt: skip
 # These are abbreviations only before a number.
 NUMBERING_ABBREVIATIONS = {
     "No": "number", "Fig": "figure", "Vol": "volume", "Ch": "chapter", "Apt": "apartment",
     "p": "page", "pp": "pages", "ext": "extension", "Ext": "extension", "Sept": "September",
+    "Ste": "suite", "Rm": "room", "Bldg": "building", "Rte": "route", "Rs": "Rs",
     **{month[:3]: month for month in MONTHS if month != "May"},
 }  # fmt: skip
 INITIALS = regex.compile(r"[A-Z]|(?:[A-Za-z]\.)+[A-Za-z]")

@@ -6,8 +6,8 @@ Rules run in order, most specific first, and the last leaves no digit behind.
 import re
 import unicodedata
 
-from quickturn.text.scripts import HAN_CHARACTER
-from quickturn.tts.rules import Match, RewriteRules, any_of
+from quickturn.tts.rules import Match, RewriteRules, after, any_of, before, followed_by, preceded_by
+from quickturn.tts.units import UNITS
 
 _DIGITS = "零一二三四五六七八九"
 _SPELL = str.maketrans("0123456789.", _DIGITS + "点")
@@ -20,33 +20,40 @@ _CURRENCIES = {
     "€": "欧元", "EUR": "欧元", "£": "英镑", "GBP": "英镑", "JPY": "日元", "NT$": "新台币",
     "A$": "澳元", "C$": "加元", "₩": "韩元", "₹": "卢比", "₽": "卢布",
 }  # fmt: skip
-_UNITS = {
-    "mm": "毫米", "cm": "厘米", "m": "米", "km": "公里", "m²": "平方米", "㎡": "平方米",
-    "km²": "平方公里", "m³": "立方米", "mg": "毫克", "g": "克", "kg": "公斤", "ml": "毫升",
-    "mL": "毫升", "L": "升", "ms": "毫秒", "s": "秒", "min": "分钟", "h": "小时", "W": "瓦",
-    "kW": "千瓦", "kWh": "千瓦时", "V": "伏", "mAh": "毫安时", "Hz": "赫兹", "°": "度",
-    "°C": "摄氏度", "℃": "摄氏度", "°F": "华氏度", "℉": "华氏度",
+_UNITS = {symbol: unit.chinese for symbol, unit in UNITS.items() if unit.chinese} | {"s": "秒"}
+_COMPARISONS = {
+    "≥": "大于等于", ">=": "大于等于", "≤": "小于等于", "<=": "小于等于", ">": "大于", "<": "小于",
+    "≈": "约等于", "≠": "不等于", "±": "正负", "=": "等于",
 }  # fmt: skip
 _SIGNS = {"+": "加", "÷": "除以", "=": "等于", **dict.fromkeys("×x*", "乘")}
 
 # A number starts and ends only outside a longer one.
-_START = r"(?<![\d.])(?<!\d[,:/])"
-_END = r"(?!\d|[.,:/]\d)"
+_START = r"(?<![\d.])(?<!\d[:/])(?!(?<=\d,)\d{3}(?![-\d]))"
+_END = r"(?!\d|[.:/]\d|,\d{3}(?![-\d]))"
 _NUMBER = r"(?:\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,16})(?:\.\d{1,16})?(?!\d)"
-_TO = r" ?[-–—~～] ?"
+_TO = r" ?(?:[-–—]{1,2}|[~～]) ?"
 _YEAR = r"(?:1[5-9]|20)\d\d"
 # Before these, 2 is 两.
 _COUNTED = (
     "[个個位名人只隻件条條张張本次遍天周週岁歲年点點块塊元毛角瓶杯箱包盒份双雙台辆輛套间間种種款笔筆"
-    "家项項倍斤克米升秒瓦万萬亿億千百](?![级級])|小[时時]|分[钟鐘]|公[里斤]|[厘毫]米|星期|[美欧歐港日]元"
+    "家项項倍斤克米升秒瓦万萬亿億千百座场場部片颗顆粒把支根篇首艘架所头頭匹枚顿頓趟晚夜碗袋罐桶"
+    "吨噸磅寸亩畝门門节節道句页頁封幅栋棟户戶站轮輪批](?![级級])"
+    "|小[时時]|分[钟鐘]|公[里斤]|[厘毫]米|星期|[美欧歐港日]元|英[里寸尺镑鎊]|平[方米]|毫[升克]"
 )
 # After these, digits are a code and not an amount.
 _LABEL = (
     "(?:[单單账帳賬卡尾编編型序][号號]|[号號验驗证證密代编編][码碼]|[电電][话話]|手[机機]号?|[热熱][线線]"
-    "|分[机機]|[邮郵][编編]|房[间間]号?|[拨撥]打|#)"
+    "|分[机機]|[邮郵][编編]|QQ号?|[后後末][四六]位|[工学學票证證][号號]|房[间間]号?|[拨撥]打|#)"
 )
 _DIALLED = re.compile("[电電][话話]|[机機]|[线線]|打")
-_WIDE = re.compile("[０-９Ａ-Ｚａ-ｚ％＋＝／¼-¾⅐-⅞]|(?<=[0-9０-９])[．：－](?=[0-9０-９])")
+_WIDE = re.compile("[％＋＝／＜＞¼-¾⅐-⅞]|(?<=[0-9])[．：－](?=[0-9])")
+
+_SPAN_OF_DAYS = re.compile(rf"(?<=[周週期][一二三四五六日天]){_TO}(?=[周週星一二三四五六日])")
+_SCORE_CUE = re.compile(
+    "比分|[战戰获獲取险險完大][胜勝]|[击擊][败敗]|[领領]先|落[后後]|[战戰打]平|不[敌敵]"
+    "|[负負输輸赢贏]|成[绩績]"
+)
+_ADDRESS_CUE = re.compile("[路街道巷弄里村区區楼樓层層栋棟座院]")
 
 _rules = RewriteRules()
 _rule = _rules.rule
@@ -56,6 +63,7 @@ _rewrite = _rules.rewrite
 def read(text: str) -> str:
     """Return the text with every number written in the characters that are said for it."""
     text = _WIDE.sub(lambda wide: unicodedata.normalize("NFKC", wide[0]).replace("⁄", "/"), text)
+    text = _SPAN_OF_DAYS.sub("到", text)
     return _rules.apply(text) if re.search("[0-9]", text) else text
 
 
@@ -80,9 +88,10 @@ def _cardinal(value: int) -> str:
 def _code(digits: str, *, dialled: bool = False) -> str:
     """Read digit by digit, with a breath between groups. In a telephone number, 1 is 幺."""
     digits = re.sub(r"^(1\d\d)(\d{4})(\d{4})$", r"\1 \2 \3", digits)  # a mobile number
+    digits = re.sub(r"^(0[12]\d|0\d{3}|[48]00)(?=\d{7,8}$)", r"\1 ", digits)  # an area code
     parts = []
     for group in re.findall(r"\d+", digits):
-        parts += [group] if len(group) < 7 else re.findall(".{1,4}", group)
+        parts += [group] if len(group) < 7 else re.findall(".{3}(?=.{4}$)(?<=^...)|.{1,4}", group)
     words = "、".join(parts).translate(_SPELL)
     return words.replace("一", "幺") if dialled else words
 
@@ -92,14 +101,45 @@ def _date(match: Match) -> str:
     return f"{match[1].translate(_SPELL)}年{number(match[3])}月{number(match[4])}日"
 
 
-@_rule(rf"{_START}(?:({_YEAR})(?:{_TO}|[至到]))?({_YEAR}) ?(?=[财財学學]?年|款)")
+@_rule(
+    rf"{_START}(?:({_YEAR})(?:{_TO}|[至到]))?({_YEAR}) ?(?=[财財学學]?年|[赛賽]季|[款届屆级級版])"
+)
 def _years(match: Match) -> str:
     return "到".join(year.translate(_SPELL) for year in match.groups() if year)
 
 
+@_rule(rf"{_START}({_YEAR})[-/](1[0-2]|0[1-9]){_END}(?![-年])")
+def _year_and_month(match: Match) -> str:
+    return f"{match[1].translate(_SPELL)}年{number(match[2])}月"
+
+
+@_rule(rf"{_START}(1[0-2]|0?[1-9])/(3[01]|[12]\d|0?[1-9]){_END}([日号號])?")
+def _month_and_day(match: Match) -> str:
+    """Read 3/4 as a date where its context says so. Otherwise it is left to be a fraction."""
+    leading = (
+        "(?:日期|截止|截至|[定将將][于於]|有效期至?|生日|[周週期][一二三四五六日]|日到)"
+        "[是为為到:： ]{0,2}"
+    )
+    following = r" ?(?:[之以]?前|到期|截止|[上下中]午|晚上|[(（]?[周週]|星期|\d\d?:)"
+    is_padded = "0" in (match[1][0], match[2][0])
+    is_date = match[3] or is_padded or preceded_by(leading, match) or followed_by(following, match)
+    return f"{number(match[1])}月{number(match[2])}{match[3] or '日'}" if is_date else match[0]
+
+
+# The generation of 90后, and the year 08年.
+_rewrite(
+    r"(?<![\d.])(?:(?:[05-9]0|[089]5)(?=[后後](?![面，。]))|0\d(?=年))",
+    lambda digits: digits[0].translate(_SPELL),
+)
+
 # 03月 is 3月, and a dash between two times is "to".
 _rewrite(rf"{_START}0(\d)(?=[月日号號点點时時])", r"\1")
-_rewrite(rf"(?<=\d:\d\d){_TO}(?=\d\d?:\d\d)", "到")
+_rewrite(rf"(?<=\d:\d\d){_TO}(?=\d\d?:\d\d|[次凌上下中晚])", "到")
+
+
+@_rule(r"(?<![\d:])(\d\d?)(:\d\d)? ?([AaPp])[Mm](?![A-Za-z])")
+def _half_day(match: Match) -> str:
+    return f"{'上午' if match[3] in 'Aa' else '下午'}{match[1]}{match[2] or '点'}"
 
 
 @_rule(rf"{_START}([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d))?{_END}(?:分(?![钟鐘]))?")
@@ -117,7 +157,8 @@ def _time(match: Match) -> str:
 @_rule(
     rf"""(?x) {_START} (?:
       \+\d{{1,3}} (?:[ -]?\d){{7,14}} | 1[3-9]\d [ -]? \d{{4}} [ -]? \d{{4}}
-    | (?: 0\d{{2,3}}- | [(（]0\d{{2,3}}[)）][ ]? ) \d{{7,8}} | [48]00 -? \d{{3,4}} - \d{{3,4}}
+    | (?: 0\d{{2,3}}- | [(（]0\d{{2,3}}[)）][ ]? ) \d{{4}} [ ]? \d{{3,4}} (?:-\d{{1,5}})?
+    | [48]00 [ -]? \d{{3,4}} [ -] \d{{3,4}} | 0\d{{9,11}} | [48]00\d{{7}} | \d{{8}} - \d{{3,4}}
     ) {_END}"""
 )
 def _telephone(match: Match) -> str:
@@ -125,7 +166,10 @@ def _telephone(match: Match) -> str:
     return plus + _code(match[0], dialled=True)
 
 
-@_rule(rf"({_LABEL}[是为為:： ]{{0,3}})(\d{{3,}}+(?:[ -]\d{{3,}}+)*+)(?![.,]\d|{_COUNTED})")
+@_rule(
+    rf"({_LABEL}(?:[是为為:： ]|改[为為成]){{0,3}})"
+    rf"(\d{{3,}}+(?:[ -]\d{{3,}}+)*+)(?![.,]\d|{_COUNTED})"
+)
 def _labelled_code(match: Match) -> str:
     return match[1] + _code(match[2], dialled=bool(_DIALLED.search(match[1])))
 
@@ -135,11 +179,49 @@ def _grouped_code(match: Match) -> str:
     return _code(match[0])
 
 
+@_rule(rf"{_START}(?<![-A-Za-z])(\d{{1,4}}) ?[-–] ?(\d{{1,4}}){_END}(?![-–]|[\d. ]{{0,20}}=)")
+def _score_or_address(match: Match) -> str:
+    """Read 3-1 as a score, and 116-2号 as a house number. A range is left to a later rule."""
+    descends = int(match[1]) >= int(match[2])
+    is_numbered = followed_by("[号號室]", match)
+    if descends and (is_numbered or _ADDRESS_CUE.search(before(match)[-2:])):
+        return f"{match[1]}杠{match[2]}"
+    has_unit = followed_by(rf" ?(?:{_COUNTED}|[分%号號日月])", match)
+    is_score = not has_unit and _SCORE_CUE.search(before(match)[-8:] + after(match)[:8])
+    return f"{match[1]}比{match[2]}" if is_score else match[0]
+
+
+@_rule(r"(?<![\d-])\d{1,2}-\d{1,2}-\d{3,4}(?![\d-])")
+def _building_and_flat(match: Match) -> str:
+    *building, flat = match[0].split("-")
+    return "杠".join([*map(number, building), _code(flat)])
+
+
+# A dash between two amounts is "to", whatever their unit.
+_ANY_UNIT = r"[^\x00-\x7f，。；：、]{1,3}|[A-Za-z]{1,3}"
+_rewrite(rf"(\d ?({_ANY_UNIT})){_TO}(?=[\d.]{{1,12}} ?\2)", r"\1到")
+_rewrite(r"(?<=\d) ?--(?=\d)", "-")
+
+# Signs, which a voice would skip.
+_rewrite(r"([$€£¥￥])[-−](?=\d)", r"-\1")
+_rewrite(rf" ?({any_of(_COMPARISONS)}) ?(?=[-−$€£¥￥]?\d)", lambda sign: _COMPARISONS[sign[1]])
+_rewrite(r"(?<![A-Za-z])No\. ?(?=\d)", "第")
+_rewrite(r"(?<=\d)[wW](?=\+|粉|人|元|播放|点赞)", "万")
+_rewrite(r"(?<=[0万萬亿億])\+(?! ?[\d(（])", "多")
+_rewrite(r"(?<=\d)\+(?! ?[\d(（])", "加")
+_rewrite(rf"{_START}(\d\.\d)/(5|10)(?![\d.])分?", r"\1分，满分\2分")
+_rewrite(r"(?<=\d)/(?=\d{2,3} ?(?:mmHg|毫米汞柱))", "、")
+
+# Flats, roads, buses and the like, whose numbers are names.
+_NAMED_BY_NUMBER = "[国國省县縣]道|[艺藝][术術]区|路[公车車]|次列|高校|工程"
+_rewrite(r"(?<=[单單]元)\d{3,4}(?![\d.])", lambda m: _code(m[0]))
+_rewrite(rf"(?<![\d.])[1-9]\d\d(?= ?(?:{_NAMED_BY_NUMBER}))", lambda m: _code(m[0]))
+
 # Versions, temperatures below zero, negative numbers, arithmetic, fractions and scores.
 _rewrite(rf"{_START}\d{{1,4}}(?:\.\d{{1,4}}){{2,5}}(?!\d)", lambda m: m[0].translate(_SPELL))
 _rewrite(r"(?<![\dA-Za-z%％年月日号號点點元度])[-−](?=\d[-\d.~～到至]{0,12} ?[°℃度])", "零下")
 _rewrite(r"(?<![\dA-Za-z%％年月日号號点點元度℃ ])[-−](?=[$€£¥￥]?\d)|(?<=[^\d] )[-−](?=\d)", "负")
-_rewrite(r"(?<=\d) ?[-−](?=[\d. ]{1,20}=) ?", "减")
+_rewrite(r"(?<=\d) ?[-−](?=[\d. ]{1,20}(?:=|等于)) ?", "减")
 _rewrite(r"(?<=\d) ?([+×x*÷=]) ?(?=[\d负])", lambda sign: _SIGNS[sign[1]])
 _rewrite(rf"{_START}(\d{{1,4}})/(\d{{1,4}}){_END}", lambda m: f"{number(m[2])}分之{number(m[1])}")
 _rewrite(r"(?<=\d):(?=\d)", "比")
@@ -192,19 +274,24 @@ _rewrite(
     rf"(?<![A-Za-z\d.])({_NUMBER}) ?({_UNIT})(?:/({_UNIT}))?(?![A-Za-z])",
     lambda m: m[1] + "每".join(_UNITS[unit] for unit in m.groups()[1:] if unit),
 )
-_rewrite(r"(?<=[元块塊里米克斤次])/(?=(.))", lambda m: "每" if HAN_CHARACTER.match(m[1]) else "/")
+_rewrite(r"(?<=[元块塊里米克斤次升人转轉度])/(?=[\u4e00-\u9fff])", "每")
+_rewrite(rf"(?<=[元块塊])/({_UNIT})(?![A-Za-z])", lambda m: f"每{_UNITS[m[1]]}")
 _rewrite(r"(?<=[A-Za-z])-?(\d{3,}+)(?!\.\d)|(?<=[A-Za-z])-(?=\d)", lambda m: _code(m[1] or ""))
+_rewrite(r"(?<=[A-Za-z]\d)-(?=\d)", "杠")
 _rewrite(rf"(?<=[\d年月日号號点點分元度]){_TO}(?=[\d零负])", "到")
-_rewrite(r"(?<![\d.])(?<!\d,)\d{3,4}(?= ?(?:室|房[间間]|号房|號房))", lambda m: _code(m[0]))
-_rewrite(rf"(?<![\d.第A-Za-z])(?<!第 )(?<!\d,)2(?= ?(?:{_COUNTED}))", "两")
+_rewrite(
+    r"(?<![\d.])(?<!\d,)\d{3,4}(?= ?(?:室|房|号房|號房)|[A-F](?![A-Za-z]))", lambda m: _code(m[0])
+)
+_rewrite(rf"(?<![\d.第A-Za-z])(?<!第 )(?<!\d,)2(?= ?(?:[到至或] ?\d ?)?(?:{_COUNTED}))", "两")
 
 
 @_rule(r"\d{1,3}(?:,\d{3}){1,4}(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")
 def _bare_number(match: Match) -> str:
     whole, point, decimals = match[0].partition(".")
-    is_amount = (
-        point or whole.endswith("000") or re.match(_COUNTED, match.string[match.end() :][:3])
-    )
+    is_amount = point or whole.endswith("000") or followed_by(rf" ?(?:{_COUNTED})", match)
+    has_unit = followed_by(" ?[多余餘分字步号號]", match)
+    if re.fullmatch(r"19[5-9]\d|20[0-3]\d", match[0]) and not is_amount and not has_unit:
+        return whole.translate(_SPELL)
     if len(whole) > 1 and whole.isdigit():
         too_long = len(whole) > (_MAX_CARDINAL_DIGITS if is_amount else 6)
         if too_long or whole[0] == "0":

@@ -1,4 +1,4 @@
-"""English dates, times, money, measures and codes, rewritten so that espeak reads them right.
+"""English times, money, measures and codes, rewritten so that espeak reads them right.
 
 espeak reads plain cardinals, ordinals, decimals and percentages well, so those stay as digits:
 "$49.95" becomes "49 dollars and 95 cents". Rules run in order, most specific first.
@@ -7,14 +7,37 @@ espeak reads plain cardinals, ordinals, decimals and percentages well, so those 
 import re
 import unicodedata
 
-from quickturn.text.sentences import MONTHS
-from quickturn.tts.rules import Match, RewriteRules, any_of
+from quickturn.tts import english_dates, english_labels
+from quickturn.tts.english_labels import (
+    END,
+    SCORE_CUE,
+    START,
+    compass,
+    counts_something,
+    digit_by_digit,
+    in_pairs,
+    is_wordlike,
+    next_content_word,
+    second_half,
+    spelled,
+    spelled_code,
+)
+from quickturn.tts.rules import (
+    Match,
+    RewriteRules,
+    after,
+    any_of,
+    before,
+    followed_by,
+    frozen,
+    preceded_by,
+    thawed,
+)
+from quickturn.tts.units import INCH, UNITS, is_unit, plural
 
 
 def _regular(name: str) -> tuple[str, str]:
-    """Return a name's singular and its regular plural."""
-    head, per, rest = name.partition(" per ")
-    return name, f"{head}s{per}{rest}"
+    return name, plural(name)
 
 
 def _dollars(country: str) -> tuple[str, ...]:
@@ -31,62 +54,55 @@ CURRENCIES: dict[str, tuple[str, ...]] = {
     "$": _DOLLARS, "USD": _DOLLARS, "€": _EUROS, "EUR": _EUROS, "£": _POUNDS, "GBP": _POUNDS,
     **dict.fromkeys(("¥", "JPY"), ("yen", "yen")),
     **dict.fromkeys(("￥", "CN¥", "CNY", "RMB"), ("yuan", "yuan")),
-    **dict.fromkeys(("₹", "INR"), _regular("rupee")),
+    **dict.fromkeys(("₹", "INR", "Rs"), _regular("rupee")),
+    **dict.fromkeys(("₱", "MXN", "MX$"), _regular("peso")),
+    "usd": _DOLLARS, "eur": _EUROS, "gbp": _POUNDS, "CHF": _regular("Swiss franc"),
+    "₺": ("lira", "lira"), "₪": _regular("shekel"), "₦": ("naira", "naira"), "฿": ("baht", "baht"),
+    **dict.fromkeys(("₿", "BTC"), ("bitcoin", "bitcoin")),
+    **dict.fromkeys(("NZ$", "NZD"), _dollars("New Zealand")),
+    **dict.fromkeys(("S$", "SGD"), _dollars("Singapore")),
     "₩": ("won", "won"), "₽": _regular("ruble"), "R$": ("real", "reais"), "¢": _CENTS,
-    "US$": _dollars("U-S"), "HK$": _dollars("Hong Kong"),
-    **dict.fromkeys(("C$", "CAD"), _dollars("Canadian")),
-    **dict.fromkeys(("A$", "AUD"), _dollars("Australian")),
+    "US$": _dollars("U-S"),
+    **dict.fromkeys(("HK$", "HKD"), _dollars("Hong Kong")),
+    **dict.fromkeys(("C$", "CA$", "CAD"), _dollars("Canadian")),
+    **dict.fromkeys(("A$", "AU$", "AUD"), _dollars("Australian")),
 }  # fmt: skip
 
 MAGNITUDES = {
     "k": "thousand", "K": "thousand", "m": "million", "M": "million",
-    "B": "billion", "bn": "billion", "T": "trillion",
+    "mn": "million", "MM": "million", "B": "billion", "b": "billion", "bn": "billion",
+    "T": "trillion", "tn": "trillion",
 }  # fmt: skip
 
-# What a price or rate can be "per", besides a unit.
-PERIODS = {
-    "s": "second", "mo": "month", "yr": "year", "wk": "week",
-    **{name: name for name in ("hour", "day", "night", "week", "month", "year", "person", "user")},
-}  # fmt: skip
+_BARE_UNITS = {
+    "s": _regular("second"),
+    "l": _regular("liter"),
+    "J": _regular("joule"),
+    "N": _regular("newton"),
+}
+_MAX_QUOTATION = 300
+# What a price or a rate can be "per", besides a unit or a plain word.
+_PERIODS = {"s": "second", "s²": "second squared", "d": "day", "ea": "item", "pp": "person"}
 
-_REGULAR_UNITS = {
-    "mm": "millimeter", "cm": "centimeter", "m": "meter", "km": "kilometer", "mi": "mile",
-    "yd": "yard", "nm": "nanometer", "m²": "square meter", "km²": "square kilometer",
-    "mg": "milligram", "g": "gram", "kg": "kilogram", "lb": "pound", "lbs": "pound",
-    "oz": "ounce", "fl oz": "fluid ounce", "ml": "milliliter", "mL": "milliliter", "L": "liter",
-    "gal": "gallon", "tsp": "teaspoon", "tbsp": "tablespoon", "m³": "cubic meter",
-    "ms": "millisecond", "sec": "second", "secs": "second", "min": "minute", "mins": "minute",
-    "h": "hour", "hr": "hour", "hrs": "hour", "mph": "mile per hour",
-    "kph": "kilometer per hour", "fps": "frame per second", "kcal": "kilocalorie",
-    "KB": "kilobyte", "kB": "kilobyte", "MB": "megabyte", "GB": "gigabyte", "TB": "terabyte",
-    "kbps": "kilobit per second", "Mbps": "megabit per second", "Gbps": "gigabit per second",
-    "W": "watt", "kW": "kilowatt", "kWh": "kilowatt hour", "V": "volt", "dB": "decibel",
-    "mAh": "milliamp hour", "px": "pixel", "°": "degree",
-}  # fmt: skip
-UNITS: dict[str, tuple[str, ...]] = {
-    **{symbol: _regular(name) for symbol, name in _REGULAR_UNITS.items()},
-    "ft": ("foot", "feet"), "sq ft": ("square foot", "square feet"),
-    **dict.fromkeys(("°C", "℃"), ("degree Celsius", "degrees Celsius")),
-    **dict.fromkeys(("°F", "℉"), ("degree Fahrenheit", "degrees Fahrenheit")),
-    "Hz": ("hertz",) * 2, "kHz": ("kilohertz",) * 2,
-    "MHz": ("megahertz",) * 2, "GHz": ("gigahertz",) * 2,
-}  # fmt: skip
-
-
-_START = r"(?<![\w.])(?<!\d[,:/])"  # not inside a word or a longer number
-_END = r"(?!\w|[.,:/]\d)"
+_DIGIT = re.compile("[0-9¼-¾⅐-⅞²³]")
 _NUMBER = r"(?:\d{1,3}(?:,\d{3}){1,5}|\d{1,15})(?:\.\d{1,15})?"
-_MONTH = "|".join(MONTHS)
-_DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 _PARTS = {2: "half", 3: "third", 4: "quarter", 5: "fifth", 6: "sixth", 7: "seventh", 8: "eighth"}
 _PARTS |= {9: "ninth", 10: "tenth", 16: "sixteenth", 100: "hundredth"}
 _DECADES = (
     "hundreds", "tens", "twenties", "thirties", "forties",
     "fifties", "sixties", "seventies", "eighties", "nineties",
 )  # fmt: skip
-_MEASURES = {"cup", "inch", *(names[0] for names in UNITS.values())}
-
-_SLASHED_DATE = re.compile(rf"{_START}({_DAY})([/.-])({_DAY})\2([12]\d{{3}}|(?<=/)\d\d){_END}")
+# espeak reads ordinals, and short codes whose letters make no syllable: MP3, 5G, H2O.
+_READABLE_CODE = re.compile(
+    r"(?i:\d+(?:st|nd|rd|th))|(?:[1-9]\d?(?!\d)|(?:[B-DF-HJ-NP-TV-Z]{2}|[B-Za-z])(?![A-Za-z])){2,3}"
+)
+_DETERMINER = (
+    r"(?i)(?:\b(?:an?|the|this|its|his|her|their|your|our|my|each)|\w['’]s) "
+    r"(?:(?:new|extra|huge|small|large|flat|\w+al|\w+ly) )?"
+)
+_THERMAL_CUE = re.compile(
+    r"(?i)temp|oven|bake|heat|fever|degree|\b(?:high|low|cold|warm|hot)s?\b|°"
+)
 
 _rules = RewriteRules()
 _rule = _rules.rule
@@ -95,24 +111,10 @@ _rewrite = _rules.rewrite
 
 def read(text: str, *, day_first: bool) -> str:
     """Return the text with its numbers rewritten. `day_first` settles dates such as 3/4/2025."""
-    text = _SLASHED_DATE.sub(lambda date: _slashed_date(date, day_first), text)
-    return _rules.apply(text)
-
-
-def _digit_by_digit(code: str) -> str:
-    return ", ".join(" ".join(group) for group in re.findall(r"\d+", code))
-
-
-def _second_half(digits: str) -> str:
-    """Read the second half of a year or time."""
-    if digits == "00":
-        return "hundred"
-    return f"oh {digits[1]}" if digits[0] == "0" else digits
-
-
-def _ordinal(number: int) -> str:
-    endings = {} if number in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}
-    return f"{number}{endings.get(number % 10, 'th')}"
+    text = english_labels.read(english_dates.read_names(text))
+    if _DIGIT.search(text):
+        text = _rules.apply(english_dates.read(text, day_first=day_first))
+    return thawed(text)
 
 
 def _quantity(number: str) -> str:
@@ -123,87 +125,94 @@ def _quantity(number: str) -> str:
 
 def _noun(names: tuple[str, ...], amount: str, match: Match) -> str:
     """Choose the singular for one and for an adjective ("a 5 dollar bill"), or else the plural."""
-    before = " " + match.string[max(match.start() - 4, 0) : match.start()].lower()
-    return names[0] if amount == "1" or before.endswith((" a ", " an ")) else names[1]
+    if amount == "1" or preceded_by(r"(?i)\ban? ", match):
+        return names[0]
+    described = next_content_word(match)
+    is_noun = described and not described.endswith(("ed", "ly"))
+    return names[0] if is_noun and preceded_by(_DETERMINER, match) else names[1]
 
 
-def _slashed_date(match: Match, day_first: bool) -> str:
-    month = int(match[1])
-    day = int(match[3])
-    if month > 12 or (day <= 12 and (day_first or match[2] == ".")):
-        month, day = day, month
-    return f"{MONTHS[month - 1]} {day}, {match[4]}" if month <= 12 else match[0]
+@_rule(rf"{START}\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?!\w|\.\d)")
+def _network_address(match: Match) -> str:
+    parts = match[0].split(".")
+    return " dot ".join(digit_by_digit(part) if len(part) > 2 else frozen(part) for part in parts)
 
 
-@_rule(rf"{_START}([12]\d{{3}})([-/])(0[1-9]|1[0-2])\2({_DAY})(?:(T)(?=\d)|{_END})")
-def _iso_date(match: Match) -> str:
-    return f"{MONTHS[int(match[3]) - 1]} {match[4]}, {match[1]}{' at ' if match[5] else ''}"
-
-
-@_rule(rf"\b({_MONTH}) ({_DAY})(?:[-–]({_DAY}))?{_END}")
-def _month_and_day(match: Match) -> str:
-    return f"{match[1]} " + " to ".join(_ordinal(int(day)) for day in match.groups()[1:] if day)
-
-
-@_rule(rf"(\b[Tt]he )?{_START}({_DAY})(?:st|nd|rd|th)? ({_MONTH})\b")
-def _day_and_month(match: Match) -> str:
-    return f"{match[1] or 'the '}{_ordinal(int(match[2]))} of {match[3]}"
-
-
-@_rule(
-    rf"""(?x) {_START} (?:
-      \+\d{{1,3}} (?: [ .-]?\(\d{{1,4}}\) | [ .-]\d\d ) (?:[ .-]?\d){{0,14}} | \+\d{{7,15}}
-    | (?:1[ .-])? (?: \(\d{{3}}\)[ ]? | \d{{3}}[ .-] ) \d{{3}} [ .-] \d{{4}}
-    | \d{{3}} - (?!\d\d00) \d{{4}}  # but 500-1000 is a range
-    | \d{{2,6}} (?:-\d{{2,6}}){{2,7}}
-    | 0\d{{2,4}} (?:[ ]\d{{3,6}}){{1,3}}
-    | \d{{4}} (?:[ ]\d{{4}}){{3}}  # a card
-    ) {_END}"""
-)
-def _grouped_code(match: Match) -> str:
-    return ("plus " if match[0].startswith("+") else "") + _digit_by_digit(match[0])
-
-
-@_rule(
-    r"(?i)(\b(?:(?:code|pin|zip|id|extension|call|dial)(?: is|:)? #?(?=\d{3})"
-    r"|(?:order|number|account|ticket|reference)(?: is|:)? #?(?=\d{5}))|#(?=\d{4})"
-    r"|(?-i:[A-Z])-?(?=\d{5}))(\d++)(?<!000)(?![.,]\d)"
-)
-def _labelled_code(match: Match) -> str:
-    return f"{match[1].replace('#', 'number ').rstrip('-')} {_digit_by_digit(match[2])} "
-
-
-@_rule(rf"{_START}(v)?(\d{{1,4}}(?:\.\d{{1,4}}){{1,5}})(?!\w|\.\d)")
+@_rule(rf"{START}(v)?(\d{{1,4}}(?:\.\d{{1,4}}){{1,5}})(?!\w|\.\d)")
 def _version(match: Match) -> str:
     if not match[1] and match[2].count(".") == 1:
         return match[0]
     return ("version " if match[1] else "") + match[2].replace(".", " point ")
 
 
+# Numerals with a reading of their own.
+_rewrite(r"\b(401|403|457)(?:\(([kKb])\)|([kKb])\b)", lambda m: f"{in_pairs(m[1])} {m[2] or m[3]}")
+_rewrite(r"\b(480|720|1080|1440|2160)([pi])\b", lambda m: f"{in_pairs(m[1])} {m[2].upper()}")
+_rewrite(r"\b24/7/365\b", "24 7, 3 65")
+_rewrite(r"\b100s(?= of\b)", "hundreds")
+_rewrite(r"\b1,?000s(?= of\b)", "thousands")
+_rewrite(r"(?<=\d),(?=\d{3}(?:st|nd|rd|th)\b)", "")
+
 # Signs and arithmetic.
-_rewrite(r"(?<!\w)#(?=\d|[A-Z]{1,4}[ -]?\d)", "number ")
+_rewrite(r"(?<!\w)#(?= ?\d|[A-Z]{1,4}[ -]?\d)", "number ")
+_rewrite(r"(?<=\d) ?~ ?(?=\d)", " to ")
 _rewrite(r"~ ?(?=[$€£¥]?\d)", "about ")
 _rewrite(r"(?<![\w.)])\.(?=\d)", "0.")
-_rewrite(r"(?<![^ (=])[-−–](?=[$€£¥]?\d)", "minus ")
+_rewrite(r"([$€£¥₹])[-−–](?=\d)", r"-\1")
+_rewrite(r"(?<=[\dkKmMB]) [-–] (?=[$€£¥]\d(?![\d,. ]{0,20}=))", "-")
+_rewrite(r"(?<=[kKmMBn])[-–](?=[$€£¥]\d)", " to ")
+_rewrite(r"(?<=\d) [-–](?=\d{1,9} [A-Za-z])", "-")
+_rewrite(r"""(?<![^ (=:"“])[-−–](?=[$€£¥₹]?\d)""", "minus ")
+_rewrite(r"\+/?-(?= ?\d)", "± ")
+_rewrite(r"(?<=\d) ?‰", " per mille")
 _rewrite(r"(?<=\d) [-−] (?=[\d. ]{1,20}=)|(?<=\d)[-−](?=[\d. ]{1,20}=)| − ", " minus ")
-_rewrite(r"(?<=\d) ?x ?(?=[1-9])|(?<=\d) x (?=0)", lambda x: " times " if " " in x[0] else " by ")
-_rewrite(r"(?<=\d)x\b(?! ?[-+=])", " times")
-_rewrite(r"(?<=\w)\^2\b", " squared")
-_rewrite(r"(?<=\w)\^(?=-?\d)", " to the power of ")
+_rewrite(r"(?<=\d)x\b(?! ?[-+=\d])", " times")
+_rewrite(
+    r"(?:(?<=[\d)])|(?<=\b[a-ce-ln-rt-z]))⁻?[⁰¹²³⁴-⁹]+",  # but m² is a unit
+    lambda power: "^" + unicodedata.normalize("NFKC", power[0]),
+)
+_rewrite(r"(?<=[\w)])\^2\b", " squared")
+_rewrite(r"(?<=[\w)])\^3\b", " cubed")
+_rewrite(r"(?<=[\w)])\^[-−](?=\d)", " to the power of minus ")
+_rewrite(r"(?<=[\w)])\^(?=\d)", " to the power of ")
 _rewrite(r"(?<=\d) / (?=\d)", " divided by ")
+
+
+@_rule(r"\b(\d{3,4})[x×](\d{3,4})\b(?! ?=| is)")
+def _resolution(match: Match) -> str:
+    is_size = is_unit(next_content_word(match)) and not followed_by(" p", match)
+    return match[0] if is_size else f"{in_pairs(match[1])} by {in_pairs(match[2])}"
+
+
+@_rule(r"""(?:(?<=[\d"”'])|(?<=\d[cm]m)|(?<=\d (?:[cm]m|in|ft)))( ?[x×] ?(?=[1-9])| [x×] (?=0))""")
+def _times_or_by(match: Match) -> str:
+    size = followed_by(r"""[\d.]+(?: ?[x×] ?[\d.]+)? ?(?:(in\b|["”'])|([a-z]+))""", match)
+    is_size = size and (size[1] or is_unit(size[2]))
+    if is_size or (" " not in match[0] and "=" not in after(match)):
+        return " by "
+    return match[0] if "×" in match[0] else " times "
+
+
+_rewrite(r"\b(\d\d?)p\b", lambda m: f"{m[1]} {'penny' if m[1] == '1' else 'pence'}")
 
 _SYMBOL = any_of(CURRENCIES)
 _MAGNITUDE = rf"(?: ?(?:{any_of(MAGNITUDES.values())})|{any_of(MAGNITUDES)})\b"
-_PER = rf"(?:/(?P<per>{any_of([*PERIODS, *UNITS])})\b)?"
+_UNIT = any_of(UNITS)
+_PER = rf"(?: ?/ ?(?P<per>(?:100 ?)?(?:{_UNIT}|s²|[a-z]{{1,12}}))(?![\w²]))?"
 
 
 def _per(match: Match) -> str:
-    name = match["per"]
-    return f" per {PERIODS.get(name) or UNITS[name][0]}" if name else ""
+    if not match["per"]:
+        return ""
+    symbol = match["per"].removeprefix("100").lstrip()
+    unit = UNITS.get(symbol)
+    if symbol != match["per"]:
+        return f" per 100 {unit.plural if unit else symbol}"
+    return f" per {unit.singular if unit else _PERIODS.get(symbol, symbol)}"
 
 
 @_rule(
-    rf"{_START}(?:(?P<low>{_NUMBER})[-–])?(?P<amount>{_NUMBER})(?P<magnitude>{_MAGNITUDE})?"
+    rf"{START}(?:(?P<low>{_NUMBER})[-–])?(?P<amount>{_NUMBER})(?P<magnitude>{_MAGNITUDE})?"
     rf" ?(?P<symbol>{_SYMBOL})(?!\w| \d){_PER}"
 )
 @_rule(
@@ -215,6 +224,7 @@ def _money(match: Match) -> str:
     names = CURRENCIES[match["symbol"]]
     amount = _quantity(match["amount"])
     whole, _, cents = amount.partition(".")
+    cents += "0" * (len(cents) == 1)
     if magnitude := match["magnitude"]:
         amount += " " + MAGNITUDES.get(magnitude, magnitude.strip())
     if magnitude or match["low"] or len(cents) != 2 or len(names) == 2:
@@ -231,29 +241,122 @@ def _fraction_sign(match: Match) -> str:
     return f"{match[1] or ''} {unicodedata.normalize('NFKC', match[2]).replace('⁄', '/')}".lstrip()
 
 
+# Measures. These symbols are units only in the right company.
+
+_rewrite(r"(?<=\d)m(?= ago\b)", " min")
+_rewrite(
+    r"\b(in|for|after|every|wait|under|within|takes?|took) (\d{1,3})s\b(?<!in \d0s)", r"\1 \2 sec"
+)
+_rewrite(r"(?<=\d degrees )[CF]\b", lambda m: "Celsius" if m[0] == "C" else "Fahrenheit")
+_rewrite(rf"{START}(\d{{2,3}})/(?=\d{{2,3}} ?mmHg)", r"\1 over ")
+
+
+@_rule(rf"""{START}(\d)(?:['’′] ?| ?ft ?)(1[01]|\d)(?:["”″]|''| ?in\b|(?![\w.]| inch))""")
+def _height(match: Match) -> str:
+    return frozen(f"{match[1]} foot {match[2]}")
+
+
+@_rule(r"(?<=\d)(?:hr? ?(\d\d?) ?m(?:in)?(?: ?(\d\d?)s)?|m(?:in)? ?(\d\d?)s)\b")
+def _duration(match: Match) -> str:
+    minutes = f" h {match[1]} min" if match[1] else " min"
+    seconds = match[2] or match[3]
+    return f"{minutes} {seconds} sec" if seconds else minutes
+
+
+@_rule(r"""(?<=\d)°(?: ?(\d\d?)['′](?: ?([\d.]{1,5})["″])?)? ?([NSEW])\b""")
+def _bearing(match: Match) -> str:
+    minutes, seconds, side = match.groups()
+    parts = ["°", minutes and f"{minutes} min", seconds and f"{seconds} sec", compass(side)]
+    return " ".join(part for part in parts if part)
+
+
+@_rule(rf"""{START}({_NUMBER}|\d/\d\d?)( ?in\b|-in\b(?!-)|["”″]|['′](?!\w))""")
+def _inches_or_feet(match: Match) -> str:
+    amount, mark = match.groups()
+    if mark == " in":
+        if not followed_by(r"[.,)]|\Z| (?:by|long|wide|tall|high|deep|thick|of)\b", match):
+            return match[0]
+    elif mark in "\"”'" and _closes_quotation(match.string, match.end() - 1):
+        return match[0]
+    unit = UNITS["ft"] if mark in "'′" else INCH
+    return f"{amount} {_noun(unit[:2], '1' if '/' in amount else amount, match)}"
+
+
+def _closes_quotation(text: str, index: int) -> bool:
+    """Whether the mark at an index closes a quotation, and so is no sign for inches or feet."""
+    opening = "'" if text[index] == "'" else '"“'
+    lead = text[max(index - _MAX_QUOTATION, 0) : index]
+    return bool(re.search(rf"""(?<![\w.,!?])[{opening}]\w[^"”]*\Z""", lead))
+
+
+@_rule(rf"{START}({_NUMBER}) ?([CFA])(?![\w'’-])")
+def _degrees_or_amps(match: Match) -> str:
+    amount, letter = match.groups()
+    context = f"{before(match)} {after(match)}"
+    if letter == "A":
+        is_current = re.search(r"\d ?[VW]\b|current|fuse|breaker|charg|circuit|draw", context)
+        return f"{amount} {_noun(_regular('amp'), amount, match)}" if is_current else match[0]
+    is_heat = _THERMAL_CUE.search(context) or preceded_by("minus ", match) or "." in amount
+    return f"{amount}°{letter}" if is_heat else match[0]
+
+
+@_rule(rf"{START}({_NUMBER})(k|K|m|M|B|bn|mn|tn)\b(?<!\b[48]K)(?![-/²³])")
+def _round_number(match: Match) -> str:
+    amount, letter = match.groups()
+    total = r"(?i)\b(?:population|audience|revenue|sales|profit|budget|worth)\b\D{0,20}"
+    is_counted = counts_something(match) or preceded_by(total, match)
+    if letter in "kK":
+        # A "5K" is a race, and "2700K" a colour of light.
+        is_amount = is_counted or not (len(amount) == 4 or preceded_by(r"\b(?:a|first) ", match))
+    elif letter == "m":
+        is_amount = is_counted and not followed_by(" (?:wave|cable|wall|interval|sprint)s", match)
+    else:
+        # "12B" and "3M" are names more often than amounts.
+        is_name = "." not in amount and (letter == "B" or match[0] == "3M")
+        is_amount = is_counted or not is_name
+    return f"{amount} {MAGNITUDES[letter]}" if is_amount else match[0]
+
+
 @_rule(
-    rf"{_START}(?:(?P<low>{_NUMBER}) ?[-–] ?)?"
-    rf"(?P<amount>(?:\d{{1,3}} )?\d/\d{{1,2}}|{_NUMBER})[ -]?"
-    rf"(?P<unit>{any_of(UNITS)}|(?<= )s){_PER}(?![\w'’-])"
+    rf"{START}(?:(?P<low>{_NUMBER}) ?[-–] ?)?(?P<amount>(?:\d{{1,3}} )?\d/\d{{1,2}}|{_NUMBER})"
+    r"(?P<size> (?:thousand|[mb]illion))?(?P<gap>[ -]?)"
+    rf"(?P<unit>{_UNIT}|(?:(?<= )|(?<=\.\d)|(?<=\.\d\d))s|l|(?<= )[JN](?! [A-Z])){_PER}"
+    r"(?:(?P<dash>[-–])(?=\d)|(?![\w'’²³]|-(?!long|wide|tall|high|deep|old)))"
 )
 def _measure(match: Match) -> str:
     amount = match["amount"]
-    names = UNITS.get(match["unit"], UNITS["sec"])
+    names = _BARE_UNITS.get(match["unit"]) or UNITS[match["unit"]][:2]
+    ending = _per(match) + (" to " if match["dash"] else "")
     if "/" in amount:
         noun = names[1] if " " in amount else names[0]
-        return f"{match.string[match.start() : match.end('amount')]} {noun}{_per(match)}"
+        return f"{match.string[match.start() : match.end('amount')]} {noun}{ending}"
+    amount = _quantity(amount) + (match["size"] or "")
+    is_adjective = match["gap"] == "-" or followed_by("-[a-z]", match)
+    noun = names[0] if is_adjective else _noun(names, amount, match)
     low = f"{_quantity(match['low'])} to " if match["low"] else ""
-    return f"{low}{_quantity(amount)} {_noun(names, amount, match)}{_per(match)}"
+    return f"{low}{amount} {noun}{ending}"
 
 
-@_rule(rf"{_START}({_NUMBER})([kKMB])\b(?<![48]K)")
-def _round_number(match: Match) -> str:
-    # "Seat 12B" and "3M" are names more often than amounts.
-    return f"{match[1]} {MAGNITUDES[match[2]]}" if match[2] in "kK" or "." in match[1] else match[0]
+_rewrite(r"(\d [a-z]{3,12}|%)/(?=[a-z]{3})", r"\1 per ")
+
+# Times, ranges and scores.
+
+_rewrite(rf"{START}(1[0-2]|0?\d)\.([0-5]\d)(?= ?[AaPp][Mm]\b)", r"\1:\2")
+_rewrite(r"(?<=[\dMm]) ?[-–] ?(?=noon|midnight)|(?<=noon) ?[-–] ?(?=\d)", " to ")
+# espeak would take these for words.
+_rewrite(r"\b(?:(?<=[\dM] )(?:AD|ET|CEST|IST|AEST|AEDT|SAST)|AD(?= \d))\b", lambda m: spelled(m[0]))
+
+
+@_rule(rf"{START}(\d\d?)[-–](\d){END}(?![-–%])")
+def _score(match: Match) -> str:
+    if match[2] == "0":
+        return f"{match[1]} nil"
+    is_result = followed_by(r" (?:win|victory|draw|tie|lead|defeat|loss)\b", match)
+    return f"{match[1]} {match[2]}" if is_result else match[0]
 
 
 @_rule(
-    rf"{_START}(\d[\d,.:/]{{0,20}}+(?:%|st|nd|rd|th|s| ?[AaPp][Mm])?)"
+    rf"{START}(\d[\d,.:/]{{0,20}}+(?:%|st|nd|rd|th|s| ?[AaPp][Mm])?)"
     rf"( ?)[-–]\2(?=(\d{{1,9}}\b(?![,:]\d))|\d)"
 )
 def _range(match: Match) -> str:
@@ -261,16 +364,14 @@ def _range(match: Match) -> str:
     return f"{match[1]} {'minus' if subtracts else 'to'} "
 
 
-@_rule(
-    rf"{_START}([01]?\d|2[0-4])(?::([0-5]\d)(?::([0-5]\d))?)?(?: ?([AaPp])[Mm])?(?<=[\dMm]){_END}"
-)
+@_rule(rf"{START}([01]?\d|2[0-4])(?::([0-5]\d)(?::([0-5]\d))?)?(?: ?([AaPp])[Mm])?(?<=[\dMm]){END}")
 def _time(match: Match) -> str:
     hour, minutes, seconds, half = match.groups()
     if not minutes and not half:
         return match[0]
     words = [str(int(hour))]
     if minutes and minutes != "00":
-        words.append(_second_half(minutes))
+        words.append(second_half(minutes))
     elif not half and int(hour) % 24 == 0:
         words = ["midnight"]
     elif not half:
@@ -285,16 +386,20 @@ def _time(match: Match) -> str:
 _rewrite(r"(?<=\d):(?=\d)", " to ")
 
 
-@_rule(rf"{_START}(?:(\d{{1,3}}) )?(\d{{1,4}})/(\d{{1,4}}){_END}(?=(?: ([a-z]+))?)")
+_rewrite(rf"{START}(\d\d?\.\d\d?)/(?=(?:[45]|10|100)(?:\.0)?{END})", r"\1 out of ")
+
+
+@_rule(rf"{START}(?:(\d{{1,3}}) )?(\d{{1,4}})/(\d{{1,4}}){END}(?=(?: ([a-z]+))?)")
 def _fraction(match: Match) -> str:
     whole = f"{match[1]} " if match[1] else ""
     top = int(match[2])
     bottom = int(match[3])
-    next_word = match[4]
+    next_word = match[4] or ""
     if (top, bottom) in ((24, 7), (9, 11), (50, 50), (20, 20)):
         return f"{whole}{top} {bottom}"
-    is_rating = next_word == "stars" or (bottom in (10, 100) and top > 1) or top == bottom
-    if top <= bottom and is_rating:
+    is_scale = bottom in (10, 100) and top > 1
+    is_rating = next_word == "stars" or is_scale or top == bottom or SCORE_CUE.search(before(match))
+    if top <= bottom and not is_unit(next_word) and (is_rating or bottom not in _PARTS):
         return f"{whole}{top} out of {bottom}"
     if top > bottom or bottom not in _PARTS:
         return f"{whole}{top} over {bottom}"
@@ -303,13 +408,13 @@ def _fraction(match: Match) -> str:
         return f"{whole}and an {part}" if part == "eighth" else f"{whole}and a {part}"
     if whole:
         return f"{whole}and {top} {part}"
-    if next_word in _MEASURES:
+    if is_unit(next_word):
         article = "an" if next_word in ("hour", "inch", "ounce") else "a"
         return f"half {article}" if part == "half" else f"{top} {part} of {article}"
     return f"{top} {part}"
 
 
-@_rule(rf"['’]?{_START}(1\d|20)?(\d)0['’]?s\b")
+@_rule(rf"['’]?{START}(1\d|20)?(\d)0['’]?s\b")
 def _decade(match: Match) -> str:
     century = match[1] or ""
     decade = match[2]
@@ -318,14 +423,43 @@ def _decade(match: Match) -> str:
     return f"{century} {_DECADES[int(decade)]}".lstrip()
 
 
-@_rule(rf"(\b(?:[Ii]n|[Ss]ince|year|AD) )?{_START}(1\d|20)(\d\d){_END}(?! ?[%+×=])")
+@_rule(rf"(\b(?:[Ii]n|[Ss]ince|year|AD) )?{START}(1\d|20)(\d\d){END}(?! ?[%+×=])")
 def _year(match: Match) -> str:
     cue, century, rest = match.groups("")
     if (int(century) < 15 and not cue) or (century in ("10", "20") and rest[0] == "0"):
         return match[0]
-    return f"{cue}{century} {_second_half(rest)}"
+    is_estimate = preceded_by(r"\b(?:about|over|than|nearly|are|were|has|have|had|least) ", match)
+    is_amount = is_estimate or int(century) < 19 or followed_by(" people", match)
+    if not cue and rest != "00" and is_amount and counts_something(match):
+        return match[0]
+    return f"{cue}{century} {second_half(rest)}"
+
+
+# What is left of words that mix letters and digits: flights, models and references.
+
+
+@_rule(
+    r"(?<![\w'’])(?<!\d\.)(?:[A-Z]{1,4}-(?=\d{3})|(?=[A-Za-z]{1,24}+\d|\d{1,24}+[A-Za-z]))"
+    r"[A-Za-z\d]++(?!\.\d)"
+)
+def _mixed_code(match: Match) -> str:
+    code = match[0]
+    runs = re.findall(r"\d+|[A-Za-z]+", code)
+    if _READABLE_CODE.fullmatch(code):
+        return code
+    if len(runs) > 2 and len(code) > 4 and (code.isupper() or len(runs) > 3):
+        return spelled_code(code)
+    words = []
+    for run in runs:
+        if not run.isdigit():
+            words.append(spelled(run) if run.isupper() and not is_wordlike(run) else run)
+        elif len(run) == 4 and len(runs[0]) > 1 and not re.match("(?:19|20)", run):
+            words.append(digit_by_digit(run))
+        else:
+            words.append(in_pairs(run))
+    return " ".join(words)
 
 
 @_rule(r"(?<![\d.])(?<!\d,)(?:0\d++|\d{7,}+(?<!000)|\d{16,}+)(?!\.\d)")
 def _long_code(match: Match) -> str:
-    return f" {_digit_by_digit(match[0])} "
+    return f" {digit_by_digit(match[0])} "

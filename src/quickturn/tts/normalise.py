@@ -6,6 +6,8 @@ Markdown, emoji and link targets go; addresses, signs, abbreviations and numbers
 import html
 import re
 
+import regex
+
 from quickturn.text.scripts import HAN_CHARACTER, KANA_CHARACTER
 from quickturn.text.sentences import (
     CLAUSE_MARKS,
@@ -17,10 +19,19 @@ from quickturn.text.sentences import (
     ends_with_mark,
 )
 from quickturn.tts import chinese_numerals, english_numerals
+from quickturn.tts.english_labels import spelled
+from quickturn.tts.romanisation import romanised
+from quickturn.tts.rules import SMALL_ROMAN_NUMERAL, roman_value
 
 MIN_FOREIGN_WORDS = 3  # fewer may be a name that opens a Chinese sentence
 _LATIN_WORD = re.compile("[A-Za-z][a-z]+")
-_DIGIT = re.compile(r"[\d¼-¾⅐-⅞]")
+_ROMAN_NUMERAL = regex.compile(rf"(?<![\p{{Latin}}\d]){SMALL_ROMAN_NUMERAL}(?![\p{{Latin}}\d])")
+# In Chinese, XX stands for any name.
+_NO_NUMERAL = re.compile(rf"(?<![A-Za-z])(?:XX+|{SMALL_ROMAN_NUMERAL.lower()})(?![A-Za-z])")
+# A number, and after it what may still become a street's name or more of the number.
+_OPEN_NUMERAL = re.compile(
+    r"(?<![!-~])[!-~]{0,3}\d[!-~]{0,20} (?:[A-Z\d(][!-~]{0,20}(?<![,;:]) ){0,3}\Z"
+)
 
 _ENTITY = re.compile(r"&#?\w{2,8};")
 _INVISIBLE = re.compile(
@@ -52,10 +63,10 @@ _CHINESE_ADDRESS_WORDS = str.maketrans(
 _ENGLISH_SIGNS = {
     "<=": "is at most", ">=": "is at least", "!=": "is not", "==": "equals", "&": "and",
     "<": "less than", ">": "greater than", "->": "to", "→": "to", "=>": "gives",
-    "and/or": "and or", "w/o": "without", "w/": "with",
+    "and/or": "and or", "w/o": "without", "w/": "with", "N/A": "not applicable",
 }  # fmt: skip
 _ENGLISH_SIGN = re.compile(
-    r"[<>!=]=|[-=]>|[→&]|(?<= )[<>](?= )|[<>](?=\$?\d)|\b(?:and/or|w/o)\b|\bw/(?= )"
+    r"[<>!=]=|[-=]>|[→&]|(?<= )[<>](?= )|[<>](?=\$?\d)|\b(?:and/or|w/o|N/A)\b|\bw/(?= )"
 )
 
 _TIDYING = [
@@ -63,7 +74,7 @@ _TIDYING = [
     for pattern, replacement in (
         # espeak can take [[...]] for phonemes and <...> for markup.
         (r"[\[\]<>{}\s•]+", " "),
-        (r"(?<=[a-z]{2})\.(?=[A-Z][a-z])", ". "),
+        (r"(?<=[a-z\d]{2})\.(?=[A-Z][a-z])", ". "),
         # Piper runs the words around an ellipsis together, and does not pause at a hyphen.
         (r" ?(?:\.{2,}+|…++) ?(?=(\w)?)", lambda dots: ", " if dots[1] else ". "),
         (r" --? |(?<=\w)--(?=\w)", " — "),
@@ -90,21 +101,39 @@ def normalise(text: str, language: str) -> str:
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
     text = _INVISIBLE.sub("", text)
     text = _UNSPEAKABLE.sub(" ", text)
-    text = _without_hidden_markup(text)
+    text = romanised(_without_hidden_markup(text), language)
     if is_english:
         text = _as_prose(_read_addresses(text, _ADDRESS_WORDS))
         text = _ENGLISH_SIGN.sub(lambda sign: f" {_ENGLISH_SIGNS[sign[0]]} ", text)
         text = _DOTTED_WORD.sub(_read_abbreviation, " ".join(text.split()))
-        if _DIGIT.search(text):
-            text = english_numerals.read(text, day_first=language not in ("en", "en-us"))
+        text = english_numerals.read(text, day_first=language not in ("en", "en-us"))
     elif language == "zh":
         text = _as_prose(_read_addresses(text, _CHINESE_ADDRESS_WORDS))
-        text = chinese_numerals.read(text)
+        text = chinese_numerals.read(_without_roman_numerals(_NO_NUMERAL.sub(_spaced, text)))
     else:
         text = _as_prose(_read_addresses(text, {}))  # espeak has its own words for the signs
+        text = _without_roman_numerals(text)
     for pattern, replacement in _TIDYING:
         text = pattern.sub(replacement, text)
     return text.strip()
+
+
+def readable_length(words: str) -> int:
+    """Return how much of a sentence's first words can be read without knowing the rest.
+
+    "1420 Elm " must wait, because "St" would make it a house number.
+    """
+    numeral = _OPEN_NUMERAL.search(words)
+    return numeral.start() if numeral else len(words)
+
+
+def _spaced(letters: re.Match[str]) -> str:
+    return " ".join(letters[0].upper())
+
+
+def _without_roman_numerals(text: str) -> str:
+    """Write Roman numerals in digits, or espeak would say "Roman" with each."""
+    return _ROMAN_NUMERAL.sub(lambda numeral: str(roman_value(numeral[0])), text)
 
 
 def _read_addresses(text: str, sign_words: dict[int, str]) -> str:
@@ -171,6 +200,7 @@ def _plain_line(line: str) -> str:
 
 _STREETS = {"Dr": "Drive", "St": "Street"}
 _DOTTED_WORD = re.compile(r"(?<![\w.'’])([A-Za-z]{1,6}(?:\.[A-Za-z]){0,5})\.(?![\w.])")
+_AFTER_STREET = re.compile(r" (?:Apt|Ste|Suite|Unit|[NS][EW])\b")
 _STREET_NAME = re.compile(r"(?:\S [A-Z][a-z]+|\d(?:st|nd|rd|th)) \Z")
 
 
@@ -186,15 +216,12 @@ def _read_abbreviation(match: re.Match[str]) -> str:
         return NUMBERING_ABBREVIATIONS[word] if next_character.isdigit() else match[0]
     stop = "." if not following or ends_sentence(word, following) else ""
     if word in _STREETS:
-        is_title = not stop and next_character.isupper()
+        is_title = not stop and next_character.isupper() and not _AFTER_STREET.match(following)
         if not is_title and _STREET_NAME.search(text, max(match.start() - 30, 0), match.start()):
             return _STREETS[word] + stop
     if word in TRAILING_ABBREVIATIONS:
         return TRAILING_ABBREVIATIONS[word] + stop
     if INITIALS.fullmatch(word):
-        # Hyphens keep the letters apart, and keep "A" from being read as the article.
-        letters = word.upper().replace(".", "-")
-        if word.endswith("A") and not stop:
-            return letters + "-"
-        return letters + stop
+        letters = spelled(word.replace(".", ""))
+        return letters.removesuffix("-") + stop if stop else letters
     return match[0]

@@ -7,6 +7,15 @@ from typing import TypeAlias
 Match: TypeAlias = re.Match[str]
 Reader: TypeAlias = Callable[[Match], str]
 
+CONTEXT_CHARACTERS = 60
+_PRIVATE_DIGITS = "".join(chr(0xE000 + digit) for digit in range(10))
+_HIDE_DIGITS = str.maketrans("0123456789", _PRIVATE_DIGITS)
+_SHOW_DIGITS = str.maketrans(_PRIVATE_DIGITS, "0123456789")
+_ROMAN_VALUES = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}
+
+# A well-formed Roman numeral of two letters or more, up to 39. espeak says "Roman" before these.
+SMALL_ROMAN_NUMERAL = r"(?=[IVX]{2})X{0,3}(?:IX|IV|V?I{0,3})"
+
 
 class RewriteRules:
     """Regular-expression substitutions, which are applied in the order that they were added."""
@@ -36,3 +45,40 @@ class RewriteRules:
 def any_of(names: Iterable[str]) -> str:
     """Return a pattern that matches any of the names, the longest first."""
     return "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+
+
+def before(match: Match) -> str:
+    """Return the text that leads up to a match."""
+    return match.string[max(match.start() - CONTEXT_CHARACTERS, 0) : match.start()]
+
+
+def after(match: Match) -> str:
+    """Return the text that follows a match."""
+    return match.string[match.end() : match.end() + CONTEXT_CHARACTERS]
+
+
+def preceded_by(pattern: str, match: Match) -> Match | None:
+    """Find a pattern that ends where a match starts."""
+    return re.search(rf"{pattern}\Z", before(match))
+
+
+def followed_by(pattern: str, match: Match) -> Match | None:
+    """Find a pattern that starts where a match ends."""
+    return re.match(pattern, after(match))
+
+
+def frozen(reading: str) -> str:
+    """Hide the digits of a finished reading from later rules, until `thawed` brings them back."""
+    return reading.translate(_HIDE_DIGITS)
+
+
+def thawed(text: str) -> str:
+    """Bring back the digits that `frozen` hid."""
+    return text.translate(_SHOW_DIGITS)
+
+
+def roman_value(numeral: str) -> int:
+    """Return the value of a well-formed Roman numeral."""
+    values = [_ROMAN_VALUES[letter] for letter in numeral.upper()]
+    following = [*values[1:], 0]
+    return sum(-a if a < b else a for a, b in zip(values, following, strict=True))

@@ -1,0 +1,155 @@
+"""English dates: "Mon-Fri", "Jan 5", "2024-03-15", and "3/4" where it is no fraction."""
+
+import re
+
+from quickturn.text.sentences import MONTHS
+from quickturn.tts.english_labels import (
+    END,
+    SCORE_CUE,
+    START,
+    next_content_word,
+    ordinal,
+    second_half,
+)
+from quickturn.tts.rules import (
+    Match,
+    RewriteRules,
+    any_of,
+    before,
+    followed_by,
+    frozen,
+    preceded_by,
+)
+from quickturn.tts.units import is_unit
+
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_SHORT_NAMES = {
+    **{name[:3]: name for name in (*WEEKDAYS, *MONTHS)},
+    "Tues": "Tuesday", "Thur": "Thursday", "Thurs": "Thursday", "Sept": "September",
+}  # fmt: skip
+_NAME = any_of({*_SHORT_NAMES, *WEEKDAYS, *MONTHS})
+_MONTH = "|".join(MONTHS)
+_DAY = r"(?:3[01]|[12]\d|0?[1-9])"
+_EVERYDAY_DENOMINATORS = (2, 3, 4, 5, 8, 10, 16)
+
+_FULL_DATE = re.compile(rf"{START}({_DAY})([/.-])({_DAY})\2([12]\d{{3}}|(?<=/)\d\d){END}")
+_SHORT_DATES = re.compile(
+    rf"{START}(\d\d?)/(\d\d?|20\d\d)(?:(?: ?[-–] ?| (to|and|or|through) )(\d\d?)/(\d\d?))?{END}"
+)
+# A date follows the `sure` words. It follows the others unless it is an everyday fraction.
+_DATE_CUE = rf"""(?ix) \b (?:
+    (?P<sure> on | due(?:[ ]by)? | until | till | since | dated? | deadline | birthday | born | dob
+      | (?P<expiry> exp(?:ir\w+)?\.? (?:[ ](?:date|on|in))? | valid[ ]thr(?:u|ough) )
+      | effective | as[ ]of | today | tomorrow | appointment | {"|".join(WEEKDAYS)}
+      | (?:schedul|book|plann|set)\w*[ ](?:for|to) | (?:start|end|begin|arrive|ship|open|close)s )
+    | by | for | from | to | before | after | between | through | starting | ending | is )
+    (?:[ ]is|[ ]was)? [,:]? [ ] \(? """
+
+_name_rules = RewriteRules()
+_rules = RewriteRules()
+
+
+def read_names(text: str) -> str:
+    """Write out the short names of days and months, and the dashes between them."""
+    return _name_rules.apply(text)
+
+
+def read(text: str, *, day_first: bool) -> str:
+    """Rewrite the dates that have digits. `day_first` settles those such as 3/4/2025."""
+    text = _FULL_DATE.sub(lambda date: _full_date(date, day_first), text)
+    text = _SHORT_DATES.sub(lambda dates: _short_dates(dates, day_first), text)
+    return _rules.apply(text)
+
+
+@_name_rules.rule(rf"\b({_NAME})\.?(?: ?[-–—] ?| to |(/)| (through|thru) )({_NAME})\b")
+def _span(match: Match) -> str:
+    first = _SHORT_NAMES.get(match[1], match[1])
+    last = _SHORT_NAMES.get(match[4], match[4])
+    if (first in WEEKDAYS) != (last in WEEKDAYS):
+        return match[0]
+    if match[2]:
+        return f"{first} and {last}"
+    return f"{first} {'through' if match[3] else 'to'} {last}"
+
+
+@_name_rules.rule(rf"\b({any_of(_SHORT_NAMES)})\b(?!['’])(?:\.(?=,| \d| (?:{_NAME})\b))?")
+def _short_name(match: Match) -> str:
+    """Write out "Sat" or "Jan" where its neighbours show that it is no word or person."""
+    name = _SHORT_NAMES[match[1]]
+    if name in MONTHS:
+        leading = r"(?:\d(?:st|nd|rd|th)?(?: of)? |\b(?:in|since|until|early|late) |mid-)"
+        following = r" '?\d"
+    else:
+        word = rf"\b(?:[Oo]n|next|this|every|until|closed|{_NAME})(?:,? (?:and|or|&)|,)?"
+        leading = rf"(?:{word}|\d ?[AaPp][Mm]) "
+        following = rf"(?:[,:]?| and| or| at) (?:\d|(?:{_NAME})\b)"
+    is_no_word = match[1] in ("Tue", "Tues", "Thur", "Thurs", "Fri", "Feb", "Sept")
+    is_date = is_no_word or preceded_by(leading, match) or followed_by(following, match)
+    return name if is_date else match[0]
+
+
+def _month_and_day(first: int, second: int, day_first: bool) -> tuple[int, int]:
+    return (second, first) if first > 12 or (second <= 12 and day_first) else (first, second)
+
+
+def _full_date(match: Match, day_first: bool) -> str:
+    month, day = _month_and_day(int(match[1]), int(match[3]), day_first or match[2] == ".")
+    year = match[4]
+    if len(year) == 2:
+        year = "2000" if year == "00" else second_half(year)
+    return f"{MONTHS[month - 1]} {day}, {year}" if month <= 12 else match[0]
+
+
+def _short_dates(match: Match, day_first: bool) -> str:
+    """Read 3/4, or two of its kind, as dates. Without a sign of that, leave them as fractions."""
+    top = int(match[1])
+    bottom = int(match[2])
+    cue = preceded_by(_DATE_CUE, match)
+    may_be_year = bottom > 2000 or (cue and cue["expiry"] and bottom > 24)
+    if 1 <= top <= 12 and may_be_year and not match[4]:
+        # "December 28" is right whether 12/28 gives a day or, as on a card, a year.
+        return f"{MONTHS[top - 1]} {bottom if bottom > 2000 else frozen(match[2])}"
+    pairs = [(top, bottom)]
+    if match[4]:
+        pairs.append((int(match[4]), int(match[5])))
+    dates = [_month_and_day(*pair, day_first) for pair in pairs]
+    are_valid = all(1 <= month <= 12 and 1 <= day <= 31 for month, day in dates)
+    is_measure = followed_by(r" (?:of|stars)\b", match) or is_unit(next_content_word(match))
+    if not are_valid or is_measure or match[0] in ("24/7", "9/11"):
+        return match[0]
+    is_padded = "0" in (match[1][0], match[2][0])
+    is_sure = is_padded or (cue and cue["sure"]) or followed_by(r",? (?:at|from) \d", match)
+    are_fractions = all(a < b and b in _EVERYDAY_DENOMINATORS for a, b in pairs)
+    is_score = top == bottom or (top < bottom and SCORE_CUE.search(before(match)))
+    is_likely = (cue or match[4]) and not are_fractions and not is_score
+    if not is_sure and not is_likely:
+        return match[0]
+    link = f" {match[3] or 'to'} "
+    return link.join(f"{MONTHS[month - 1]} {ordinal(day)}" for month, day in dates)
+
+
+@_rules.rule(
+    rf"{START}([12]\d{{3}})([-/])(0[1-9]|1[0-2])\2({_DAY})(?:T(\d\d:[\d:]{{2,5}})(Z)?|{END})"
+)
+def _iso_date(match: Match) -> str:
+    time = f" at {match[5]}" if match[5] else ""
+    zone = " UTC" if match[6] else ""
+    return f"{MONTHS[int(match[3]) - 1]} {match[4]}, {match[1]}{time}{zone}"
+
+
+@_rules.rule(rf"\b({_MONTH}) ({_DAY})(?:st|nd|rd|th)?(?: ?[-–] ?({_DAY})(?! ?[AaPp][Mm]))?{END}")
+def _month_first(match: Match) -> str:
+    return f"{match[1]} " + " to ".join(ordinal(int(day)) for day in match.group(2, 3) if day)
+
+
+@_rules.rule(
+    rf"(\b[Tt]he )?{START}(?:({_DAY})[-–])?({_DAY})(?:st|nd|rd|th)? ({_MONTH})\b(?! \d\d?[a-z])"
+)
+def _day_first(match: Match) -> str:
+    days = " to the ".join(ordinal(int(day)) for day in match.group(2, 3) if day)
+    return f"{match[1] or 'the '}{days} of {match[4]}"
+
+
+# A span of dates, and a season such as 2019/20.
+_rules.rewrite(rf"((?:{_MONTH})(?: \d\d?[a-z]{{2}})?) ?[-–] ?(?=(?:{_MONTH}|the) \d)", r"\1 to ")
+_rules.rewrite(rf"{START}((?:19|20)\d\d)/(\d\d|20\d\d){END}", r"\1 \2")
