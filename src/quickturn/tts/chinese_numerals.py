@@ -49,6 +49,7 @@ _DIALLED = re.compile("[电電][话話]|[机機]|[线線]|打")
 _WIDE = re.compile("[％＋＝／＜＞¼-¾⅐-⅞]|(?<=[0-9])[．：－](?=[0-9])")
 
 _SPAN_OF_DAYS = re.compile(rf"(?<=[周週期][一二三四五六日天]){_TO}(?=[周週星一二三四五六日])")
+_ROMAN_ONE = re.compile("(?<![A-Za-z])I(?= ?[型期级級类類])")
 _SCORE_CUE = re.compile(
     "比分|[战戰获獲取险險完大][胜勝]|[击擊][败敗]|[领領]先|落[后後]|[战戰打]平|不[敌敵]"
     "|[负負输輸赢贏]|成[绩績]"
@@ -64,6 +65,7 @@ def read(text: str) -> str:
     """Return the text with every number written in the characters that are said for it."""
     text = _WIDE.sub(lambda wide: unicodedata.normalize("NFKC", wide[0]).replace("⁄", "/"), text)
     text = _SPAN_OF_DAYS.sub("到", text)
+    text = _ROMAN_ONE.sub("1", text)
     return _rules.apply(text) if re.search("[0-9]", text) else text
 
 

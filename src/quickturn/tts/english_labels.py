@@ -302,7 +302,7 @@ _SERIES = (
     r"(?:(?-i:[IVX]+)(?:,|,? and|,? or| to) ){0,4}"
 )
 _RULERS = (
-    "Alexander Alfonso Benedict Carlos Catherine Charles Clement Constantine Edward Elizabeth Felipe"
+    "Alexander Alfonso Benedict Carlos Catherine Charles Clement Edward Elizabeth Felipe"
     " Ferdinand Francis Frederick George Gregory Gustav Henry Innocent Ivan James John Leo Louis"
     " Mary Mehmed Napoleon Nicholas Paul Peter Philip Pius Ramses Ramesses Richard Wilhelm William"
 )

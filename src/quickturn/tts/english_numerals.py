@@ -304,7 +304,7 @@ def _degrees_or_amps(match: Match) -> str:
 def _round_number(match: Match) -> str:
     amount, letter = match.groups()
     total = r"(?i)\b(?:population|audience|revenue|sales|profit|budget|worth)\b\D{0,20}"
-    is_counted = counts_something(match) or preceded_by(total, match)
+    is_counted = counts_something(match) or bool(preceded_by(total, match))
     if letter in "kK":
         # A "5K" is a race, and "2700K" a colour of light.
         is_amount = is_counted or not (len(amount) == 4 or preceded_by(r"\b(?:a|first) ", match))

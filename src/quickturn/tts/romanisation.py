@@ -48,8 +48,10 @@ _VARIANTS = regex.compile(
     r"(?V1)[[\p{L}\p{Nd}\p{Nl}\u2460-\u24ff\u3380-\u33df]--\p{Decomposition_Type=None}--[ºª]]+"
 )
 # espeak names most of these in the languages that do not use them: Vietnamese, IPA and others.
-_RARE_LATIN = regex.compile(r"(?V1)[\p{Latin}\p{Lm}&&[^\x00-\u017fȘ-țー々]]")
-_LANGUAGES_WITH_RARE_LATIN = ("az", "ha", "ig", "uz", "vi", "yo")
+_RARE_LATIN = regex.compile(r"(?V1)[\p{Latin}\p{Lm}&&[^\x00-\u017fー々]]")
+# Vowel signs without their letter, and the punctuation that espeak takes for Hebrew letters.
+_STRAY_MARKS = regex.compile(r"(?V1)[\p{M}\p{Cf}\p{Hebrew}ͺ--[\u0300-\u0344]]+")
+_LANGUAGES_WITH_RARE_LATIN = ("az", "ha", "ig", "ro", "uz", "vi", "yo")
 
 
 def romanised(text: str, language: str) -> str:
@@ -59,6 +61,8 @@ def romanised(text: str, language: str) -> str:
         return text
     text = _VARIANTS.sub(lambda letters: unicodedata.normalize("NFKC", letters[0]), text)
     text = _foreign_word(code).sub(_respell_word, text)
+    if not scripts_of(code):
+        text = _STRAY_MARKS.sub(" ", text)
     if code in _LANGUAGES_WITH_RARE_LATIN:
         return text
     return _RARE_LATIN.sub(lambda letter: _plain_letter(letter[0]), text)

@@ -14,7 +14,7 @@ _SHOW_DIGITS = str.maketrans(_PRIVATE_DIGITS, "0123456789")
 _ROMAN_VALUES = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}
 
 # A well-formed Roman numeral of two letters or more, up to 39. espeak says "Roman" before these.
-SMALL_ROMAN_NUMERAL = r"(?=[IVX]{2})X{0,3}(?:IX|IV|V?I{0,3})"
+SMALL_ROMAN_NUMERAL = r"(?=[IVX]{2})X{0,3}(?:IX|IV|V?I{0,3})(?<=[IVX]{2})"
 
 
 class RewriteRules:

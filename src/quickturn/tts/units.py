@@ -45,8 +45,8 @@ Nm N·m, newton meter, 牛米 | lb-ft, pound foot, | ft-lb ft-lbs, foot pound, |
 lx, lux, 勒克斯 | px, pixel, 像素 | MP, megapixel, | pts, point, 分 | pcs, piece, 件
 doz, dozen, 打 | bbl, barrel, 桶 | kwh, kilowatt hour, 千瓦时 | ghz Ghz, gigahertz, 吉赫兹
 mb, megabyte, | gb, gigabyte, | tb, terabyte, | mbps, megabit per second,
-sqm, square meter, 平方米 | sqft, square foot, 平方英尺 | ° deg, degree, 度 | °C ℃ °_C, degree Celsius, 摄氏度
-°F ℉ °_F, degree Fahrenheit, 华氏度
+sqm, square meter, 平方米 | sqft, square foot, 平方英尺 | ° deg, degree, 度
+°C ℃ °_C, degree Celsius, 摄氏度 | °F ℉ °_F, degree Fahrenheit, 华氏度
 psi PSI, P-S-I, | rpm RPM, R-P-M, 转每分钟 | IU, I-U, 国际单位 | cc, C-C, 毫升
 """
 _IRREGULAR_PLURALS = {"foot": "feet", "inch": "inches", "dozen": "dozen"}
