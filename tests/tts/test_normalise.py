@@ -1,3 +1,5 @@
+import random
+import re
 import time
 import timeit
 import unicodedata
@@ -6,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.tts.normalise import normalise
+from quickturn.models.piper import espeak_phonemes
+from quickturn.tts.normalise import normalise, readable_length
 
 FRAGMENTS = [
     *("0", "1", "12", "2024", "555", "٣", "½", "am", "km", "May", "Dr", "St", "million", "word"),
@@ -77,7 +80,7 @@ ENGLISH = {
     "v2.0, 3.11.7": "version 2 point 0, 3 point 11 point 7",
     "(415) 555-0142": "4 1 5, 5 5 5, 0 1 4 2",
     "+86 138 0013 8000": "plus 8 6, 1 3 8, 0 0 1 3, 8 0 0 0",
-    "order #A-10293": "order number A 1 0 2 9 3",
+    "order #A-10293": "order number A- 1 0 2 9 3",
     "Your code is 1984.": "Your code is 1 9 8 4.",
     "12345678": "1 2 3 4 5 6 7 8",
     "Ask Dr. Lee on Main St. in St. Louis.": "Ask Doctor Lee on Main Street in Saint Louis.",
@@ -85,8 +88,53 @@ ENGLISH = {
     "J. K. Rowling and/or the U.S. Army": "J K Rowling and or the U-S Army",
 }
 
+# The same characters, read differently by their context.
+BY_CONTEXT = {
+    "World War II; an IV drip": "World War 2; an I-V drip",
+    "Henry VIII, Rocky IV, stage IV": "Henry the 8th, Rocky 4, stage 4",
+    "Chapters I and IV; Super Bowl XL; size XL": "Chapters 1 and 4; Super Bowl 40; size XL",
+    "Elizabeth I ruled. Tell Mary I called": "Elizabeth the 1st ruled. Tell Mary I called",
+    "due on 3/4, cut by 3/4, by 10/15": "due on March 4th, cut by 3 quarters, by October 15th",
+    "expires 12/28": "expires December 28",
+    "scored 11/12, rated 4.5/5": "scored 11 out of 12, rated 4.5 out of 5",
+    "Mon-Fri, closed Sun.": "Monday to Friday, closed Sunday.",
+    "Jan saw the Sun on Sat, Jan 5": "Jan saw the Sun on Saturday, January 5th",
+    "June 28 - July 2": "June 28th to July 2nd",
+    "2024-03-15T10:30:00Z": "March 15th, 20 24 at 10 30 UTC",
+    "1420 Elm St, TX 78701": "14 20 Elm Street, Texas 7 8 7 0 1",
+    "905 N. Oak Dr. Ste. 210": "9 oh 5 North Oak Drive suite 2 10",
+    "London NW1 6XE": "London N-W 1, 6 X-E",
+    "room 101; the room is 250 sq ft": "room 1 oh 1; the room is 250 square feet",
+    "a year ending in 2025": "a year ending in 20 25",
+    "a card ending in 2025": "a card ending in 2 0 2 5",
+    "Order 4821 ships; order 4821 units": "Order 4 8 2 1 ships; order 4821 units",
+    "The code for the door is 4821.": "The code for the door is 4 8 2 1.",
+    "code SAVE20, reference KEPTUVAX": "code SAVE 20, reference K-E-P-T-U-V-A-X",
+    "TR7706 and an A320": "T-R 7 7 0 6 and an A- 3 20",
+    "$-20.50": "minus 20 dollars and 50 cents",
+    "$50k-$70k": "50 thousand dollars to 70 thousand dollars",
+    "gate 5L; a 5L jug": "gate 5L; a 5 liter jug",
+    "5m people, 5m away, 5m ago": "5 million people, 5 meters away, 5 minutes ago",
+    "32 psi, 90 kPa, 95 mg/dL": "32 P-S-I, 90 kilopascals, 95 milligrams per deciliter",
+    "its $5 billion budget; the $5 you owe": "its 5 billion dollar budget; the 5 dollars you owe",
+    'He is 5\'10", with a 27" screen': "He is 5 foot 10, with a 27 inch screen",
+    'She said "I am 27" today': 'She said "I am 27" today',
+    "12 in x 8 in, or 1 in 5": "12 inches by 8 inches, or 1 in 5",
+    "Bake at 180C for 1h 30m": "Bake at 180 degrees Celsius for 1 hour 30 minutes",
+    "a 2-0 win, 6 × 10²³": "a 2 nil win, 6 × 10 to the power of 23",
+    "Edward I (1272-1307)": "Edward the 1st (12 72 to 13 oh 7)",
+}
+OTHER_SCRIPTS = {
+    "Say こんにちは or שלום.": "Say konnichiha or shalom.",
+    "محمد, спасибо, 北京": "muhammad, spasibo, beijing",
+    "Nguyễn has ٣٤ 𝐜𝐚𝐭𝐬": "Nguyen has 34 cats",
+    "π is no word, but λόγος is": "π is no word, but logos is",
+}
 
-@pytest.mark.parametrize(("text", "expected"), (MARKUP | ENGLISH).items())
+
+@pytest.mark.parametrize(
+    ("text", "expected"), (MARKUP | ENGLISH | BY_CONTEXT | OTHER_SCRIPTS).items()
+)
 def test_english_is_read_as_a_person_would(text: str, expected: str) -> None:
     assert normalise(text, "en_US") == expected
 
@@ -114,6 +162,42 @@ def test_other_languages_lose_markup_and_keep_numbers() -> None:
         normalise("请看https://www.example.com/a?b=1，**谢谢**。", "zh")
         == "请看example点com斜杠a，谢谢。"
     )
+
+
+def test_a_voice_keeps_its_own_script_and_respells_the_others() -> None:
+    assert normalise("Привет, שלום", "ru") == "Привет, shalom"
+    assert normalise("Nguyễn", "vi") == "Nguyễn"
+    assert normalise("他说こんにちは", "zh") == "他说 konnichiha"
+    assert normalise("Teil II", "de") == "Teil 2"
+
+
+def test_espeak_names_no_script_and_no_letter() -> None:
+    letters = [c for c in map(chr, range(0x180, 0x20000)) if c.isalpha()]
+    for letter in random.Random(0).sample(letters, 600) + list("こشשжλễ"):
+        said = "".join(espeak_phonemes(normalise(f"go {letter}{letter}o on", "en"), "en-us"))
+        assert not re.search("l.ɛɾɚ|ɹəbɪk|bɹuː|ɹˌoʊmən", said), letter
+
+
+def test_any_jumble_of_numerals_is_read() -> None:
+    pieces = re.findall(r"\d+|[A-Za-z]+|.", " ".join([*ENGLISH, *BY_CONTEXT, "vixen"]))
+    chance = random.Random(0)
+    for _ in range(3000):
+        start = chance.randrange(len(pieces))
+        jumble = pieces[start : start + 12]
+        jumble.insert(chance.randrange(len(jumble)), chance.choice(pieces))
+        result = normalise("".join(jumble), chance.choice(["en", "en-GB", "zh", "de"]))
+        assert "Co" not in map(unicodedata.category, result)  # no digit stays frozen
+
+
+@pytest.mark.parametrize(
+    "text", ["Visit 1420 West Elm St today or", "Call (916) 447-1400 now or", "It has 5m users now"]
+)
+def test_a_numeral_waits_for_the_words_that_decide_its_reading(text: str) -> None:
+    final = normalise(text, "en")
+    for space in re.finditer(" ", text):
+        words = text[: space.end()]
+        assert final.startswith(normalise(words[: readable_length(words)], "en"))
+    assert readable_length(f"{text} ") == len(text) + 1
 
 
 @quick

@@ -37,7 +37,7 @@ _YEAR = r"(?:1[5-9]|20)\d\d"
 _COUNTED = (
     "[个個位名人只隻件条條张張本次遍天周週岁歲年点點块塊元毛角瓶杯箱包盒份双雙台辆輛套间間种種款笔筆"
     "家项項倍斤克米升秒瓦万萬亿億千百座场場部片颗顆粒把支根篇首艘架所头頭匹枚顿頓趟晚夜碗袋罐桶"
-    "吨噸磅寸亩畝门門节節道句页頁封幅栋棟户戶站轮輪批](?![级級])"
+    "吨噸磅寸亩畝门門节節道句页頁封幅栋棟户戶站轮輪批室厅廳](?![级級])"
     "|小[时時]|分[钟鐘]|公[里斤]|[厘毫]米|星期|[美欧歐港日]元|英[里寸尺镑鎊]|平[方米]|毫[升克]"
 )
 # After these, digits are a code and not an amount.
@@ -215,7 +215,9 @@ _rewrite(rf"{_START}(\d\.\d)/(5|10)(?![\d.])分?", r"\1分，满分\2分")
 _rewrite(r"(?<=\d)/(?=\d{2,3} ?(?:mmHg|毫米汞柱))", "、")
 
 # Flats, roads, buses and the like, whose numbers are names.
-_NAMED_BY_NUMBER = "[国國省县縣]道|[艺藝][术術]区|路[公车車]|次列|高校|工程"
+_NAMED_BY_NUMBER = "[国國省县縣]道|[艺藝][术術]区|路[公车車]|次列|高校|工程|[报報]警|急救|大促"
+_rewrite(rf"(?<=[{_DIGITS}幺][转轉])\d{{3,5}}", lambda m: _code(m[0], dialled=True))
+_rewrite(r"(?<=\d)#", "号")
 _rewrite(r"(?<=[单單]元)\d{3,4}(?![\d.])", lambda m: _code(m[0]))
 _rewrite(rf"(?<![\d.])[1-9]\d\d(?= ?(?:{_NAMED_BY_NUMBER}))", lambda m: _code(m[0]))
 
@@ -287,12 +289,18 @@ _rewrite(
 _rewrite(rf"(?<![\d.第A-Za-z])(?<!第 )(?<!\d,)2(?= ?(?:[到至或] ?\d ?)?(?:{_COUNTED}))", "两")
 
 
+def _is_year(match: Match) -> bool:
+    """Whether a number without 年 is a year all the same, as in 2018世界杯."""
+    is_price = preceded_by("[价價费費要需花共计計约約][格是为為了:： ]{0,2}", match)
+    names_something = followed_by(" ?(?![多余餘分字步号號左以的])[\u4e00-\u9fff]", match)
+    return bool(re.fullmatch(r"19[5-9]\d|20[0-3]\d", match[0]) and names_something and not is_price)
+
+
 @_rule(r"\d{1,3}(?:,\d{3}){1,4}(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?")
 def _bare_number(match: Match) -> str:
     whole, point, decimals = match[0].partition(".")
     is_amount = point or whole.endswith("000") or followed_by(rf" ?(?:{_COUNTED})", match)
-    has_unit = followed_by(" ?[多余餘分字步号號]", match)
-    if re.fullmatch(r"19[5-9]\d|20[0-3]\d", match[0]) and not is_amount and not has_unit:
+    if not is_amount and _is_year(match):
         return whole.translate(_SPELL)
     if len(whole) > 1 and whole.isdigit():
         too_long = len(whole) > (_MAX_CARDINAL_DIGITS if is_amount else 6)

@@ -61,6 +61,9 @@ def read(text: str, *, day_first: bool) -> str:
     return _rules.apply(text)
 
 
+_name_rules.rewrite(r"\bM[-–]F\b(?=[,:]? (?:from )?\d)", "Monday to Friday")
+
+
 @_name_rules.rule(rf"\b({_NAME})\.?(?: ?[-–—] ?| to |(/)| (through|thru) )({_NAME})\b")
 def _span(match: Match) -> str:
     first = _SHORT_NAMES.get(match[1], match[1])

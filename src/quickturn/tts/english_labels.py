@@ -7,6 +7,7 @@ The words around a numeral tell a label from an amount: "room 1420" is "room 14 
 import re
 
 from quickturn.tts.rules import (
+    FROZEN_DIGIT,
     SMALL_ROMAN_NUMERAL,
     Match,
     RewriteRules,
@@ -194,10 +195,16 @@ def _state_and_zip(match: Match) -> str:
     return f"{state} {digit_by_digit(match[3])}"
 
 
+@_rule(rf"(?<=[A-Za-z,] )\d{{5}}{END}")
+def _zip_after_street(match: Match) -> str:
+    is_address = preceded_by(rf"\b(?:{_STREET})(?:,? [A-Z][A-Za-z]*){{1,5}},? ", match)
+    return digit_by_digit(match[0]) if is_address and not counts_something(match) else match[0]
+
+
 @_rule(r"(?<=[a-z], )([A-Z]{2})(?![\w'’-]|, [A-Z]{2}\b)")
 def _state(match: Match) -> str:
     town = r"(?:[A-Z][a-z]+ ){0,2}[A-Z][a-z]+, "
-    leading = rf"(?:\b(?:[Ii]n|[Tt]o|[Ff]rom|near|of|{_STREET},)|\d[A-Z]?,) "
+    leading = rf"(?:\b(?:[Ii]n|[Tt]o|[Ff]rom|near|of|(?:{_STREET}),)|\d[A-Z]?,) "
     is_town = preceded_by(leading + town, match)
     is_word = match[1] in ("OK", "LA", "MD", "ID") or next_content_word(match)
     return _STATES.get(match[1], match[0]) if is_town and not is_word else match[0]
@@ -209,6 +216,9 @@ def _british_postcode(match: Match) -> str:
 
 
 _rewrite(rf"\b({any_of(_PREMISES)}) (?=#?\d)", lambda match: f"{_PREMISES[match[1]]} ")
+_rewrite(r"\bno\. ?(?=\d{3})", "number ")
+_rewrite(rf"(?<={FROZEN_DIGIT}),? x(?=\d)", ", extension ")  # after a telephone number
+_rewrite(r"\b((?:I|US|SR)-\d{1,3}) ?([NSEW])\b", lambda road: f"{road[1]} {compass(road[2])}")
 _rewrite(r"\bPO(?= Box)", "P-O")
 _rewrite(r"(?<=[A-Za-z]{2}) ?# ?(?=[A-Z\d]{3})", " #")
 
@@ -221,7 +231,7 @@ _PLACE = (
 
 @_rule(
     rf"(?i:\b((?:{_PLACE})(?: number)?(?: is)?|(?:seats|gates|rooms)(?= \d+[A-Z]\b)) (#)?)"
-    rf"(?:([A-Z]{{1,2}}|[A-Z]\d)[ -]?)??(\d{{1,4}})(?:-?([A-Z]))?{END}(?![%°]|-\w)"
+    rf"(?:([A-Z]{{1,2}}|[A-Z]\d)[ -]?)??(\d{{1,5}})(?:-?([A-Z]))?{END}(?![%°]|-\w)"
 )
 def _numbered_place(match: Match) -> str:
     label, sign, prefix, number, letter = match.groups("")
@@ -351,7 +361,7 @@ def _is_lone_numeral(match: Match) -> bool:
     """Whether one letter is a numeral, and not the pronoun, an initial or a name."""
     if match[0] not in "IVX":
         return False
-    verb = r" (?!(?:of|and|or|in|ruled|reigned|became|died|trials?|stud\w+|diabetes|cancer)\b)"
+    verb = r" (?!\(|(?:of|and|or|in|ruled|reigned|became|died|trials?|stud\w+|diabetes|cancer)\b)"
     may_be_pronoun = match[0] == "I" and followed_by(verb, match)
     if series := preceded_by(_SERIES, match):
         is_heading = series[0][0].isupper() and series[0].count(" ") == 1

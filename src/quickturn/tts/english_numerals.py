@@ -7,6 +7,7 @@ espeak reads plain cardinals, ordinals, decimals and percentages well, so those 
 import re
 import unicodedata
 
+from quickturn.text.sentences import MONTHS
 from quickturn.tts import english_dates, english_labels
 from quickturn.tts.english_labels import (
     END,
@@ -80,7 +81,9 @@ _BARE_UNITS = {
     "J": _regular("joule"),
     "N": _regular("newton"),
 }
+_PORTIONS = ("tablet", "pill", "stick", "can", "onion", "lemon", "block")
 _MAX_QUOTATION = 300
+_SWAP_SEPARATORS = str.maketrans(".,", ",.")
 # What a price or a rate can be "per", besides a unit or a plain word.
 _PERIODS = {"s": "second", "s²": "second squared", "d": "day", "ea": "item", "pp": "person"}
 
@@ -96,6 +99,8 @@ _DECADES = (
 _READABLE_CODE = re.compile(
     r"(?i:\d+(?:st|nd|rd|th))|(?:[1-9]\d?(?!\d)|(?:[B-DF-HJ-NP-TV-Z]{2}|[B-Za-z])(?![A-Za-z])){2,3}"
 )
+_DATE_BEFORE_YEAR = rf"\b(?:{any_of(MONTHS)})(?: \d\d?[a-z]{{2}},)? "
+_TOTAL = r"(?i)\b(?:population|audience|revenue|sales|profit|budget|worth)\b\D{0,20}"
 _DETERMINER = (
     r"(?i)(?:\b(?:an?|the|this|its|his|her|their|your|our|my|each)|\w['’]s) "
     r"(?:(?:new|extra|huge|small|large|flat|\w+al|\w+ly) )?"
@@ -149,9 +154,19 @@ def _version(match: Match) -> str:
 _rewrite(r"\b(401|403|457)(?:\(([kKb])\)|([kKb])\b)", lambda m: f"{in_pairs(m[1])} {m[2] or m[3]}")
 _rewrite(r"\b(480|720|1080|1440|2160)([pi])\b", lambda m: f"{in_pairs(m[1])} {m[2].upper()}")
 _rewrite(r"\b24/7/365\b", "24 7, 3 65")
+_rewrite(r"\b24[-x]7\b(?! (?:win|victory|lead|loss))", "24 7")
+_rewrite(
+    r"\b0(\d)([0-5]\d)(?= hours\b)", lambda time: frozen(f"oh {time[1]} {second_half(time[2])}")
+)
 _rewrite(r"\b100s(?= of\b)", "hundreds")
 _rewrite(r"\b1,?000s(?= of\b)", "thousands")
 _rewrite(r"(?<=\d),(?=\d{3}(?:st|nd|rd|th)\b)", "")
+
+# Other countries' separators: 1.299,00 and 5 000.
+_rewrite(
+    rf"{START}\d{{1,3}}(?:\.\d{{3}}){{1,4}},\d\d{END}", lambda m: m[0].translate(_SWAP_SEPARATORS)
+)
+_rewrite(rf"{START}[1-9]\d{{0,2}}(?: \d{{3}}){{0,3}} 000{END}", lambda m: m[0].replace(" ", ","))
 
 # Signs and arithmetic.
 _rewrite(r"(?<!\w)#(?= ?\d|[A-Z]{1,4}[ -]?\d)", "number ")
@@ -166,6 +181,7 @@ _rewrite(r"""(?<![^ (=:"“])[-−–](?=[$€£¥₹]?\d)""", "minus ")
 _rewrite(r"\+/?-(?= ?\d)", "± ")
 _rewrite(r"(?<=\d) ?‰", " per mille")
 _rewrite(r"(?<=\d) [-−] (?=[\d. ]{1,20}=)|(?<=\d)[-−](?=[\d. ]{1,20}=)| − ", " minus ")
+_rewrite(r"(?<=[a-z]{3} )x ?(?=\d\d?\b(?! ?[-+=]))", "times ")
 _rewrite(r"(?<=\d)x\b(?! ?[-+=\d])", " times")
 _rewrite(
     r"(?:(?<=[\d)])|(?<=\b[a-ce-ln-rt-z]))⁻?[⁰¹²³⁴-⁹]+",  # but m² is a unit
@@ -303,8 +319,7 @@ def _degrees_or_amps(match: Match) -> str:
 @_rule(rf"{START}({_NUMBER})(k|K|m|M|B|bn|mn|tn)\b(?<!\b[48]K)(?![-/²³])")
 def _round_number(match: Match) -> str:
     amount, letter = match.groups()
-    total = r"(?i)\b(?:population|audience|revenue|sales|profit|budget|worth)\b\D{0,20}"
-    is_counted = counts_something(match) or bool(preceded_by(total, match))
+    is_counted = counts_something(match) or bool(preceded_by(_TOTAL, match))
     if letter in "kK":
         # A "5K" is a race, and "2700K" a colour of light.
         is_amount = is_counted or not (len(amount) == 4 or preceded_by(r"\b(?:a|first) ", match))
@@ -361,6 +376,10 @@ def _score(match: Match) -> str:
 )
 def _range(match: Match) -> str:
     subtracts = match[2] and match[1].isdigit() and match[3] and int(match[1]) > int(match[3])
+    if preceded_by(r"\b[Bb]etween ", match) and not followed_by(
+        r"\S+(?: [AaPp][Mm])? and \d", match
+    ):
+        return f"{match[1]} and "
     return f"{match[1]} {'minus' if subtracts else 'to'} "
 
 
@@ -369,6 +388,9 @@ def _time(match: Match) -> str:
     hour, minutes, seconds, half = match.groups()
     if not minutes and not half:
         return match[0]
+    if hour == "00" and minutes != "00" and not seconds:
+        hour = "12"
+        half = "A"
     words = [str(int(hour))]
     if minutes and minutes != "00":
         words.append(second_half(minutes))
@@ -408,8 +430,8 @@ def _fraction(match: Match) -> str:
         return f"{whole}and an {part}" if part == "eighth" else f"{whole}and a {part}"
     if whole:
         return f"{whole}and {top} {part}"
-    if is_unit(next_word):
-        article = "an" if next_word in ("hour", "inch", "ounce") else "a"
+    if is_unit(next_word) or next_word in _PORTIONS:
+        article = "an" if next_word in ("hour", "inch", "ounce", "onion", "acre") else "a"
         return f"half {article}" if part == "half" else f"{top} {part} of {article}"
     return f"{top} {part}"
 
@@ -426,7 +448,16 @@ def _decade(match: Match) -> str:
 @_rule(rf"(\b(?:[Ii]n|[Ss]ince|year|AD) )?{START}(1\d|20)(\d\d){END}(?! ?[%+×=])")
 def _year(match: Match) -> str:
     cue, century, rest = match.groups("")
-    if (int(century) < 15 and not cue) or (century in ("10", "20") and rest[0] == "0"):
+    is_bracketed = preceded_by(r"\((?:\w+ )?(?:1\d{3} to )?", match) and followed_by(
+        r"\)| to 1\d{3}\)", match
+    )
+    is_dated = (
+        cue
+        or is_bracketed
+        or preceded_by(_DATE_BEFORE_YEAR, match)
+        or followed_by(" (?:BC|A-D|CE)", match)
+    )
+    if (int(century) < 15 and not is_dated) or (century in ("10", "20") and rest[0] == "0"):
         return match[0]
     is_estimate = preceded_by(r"\b(?:about|over|than|nearly|are|were|has|have|had|least) ", match)
     is_amount = is_estimate or int(century) < 19 or followed_by(" people", match)
@@ -453,6 +484,8 @@ def _mixed_code(match: Match) -> str:
     for run in runs:
         if not run.isdigit():
             words.append(spelled(run) if run.isupper() and not is_wordlike(run) else run)
+        elif code.startswith(run) and run[0] != "0" and len(runs[1]) > 1:
+            words.append(frozen(run))  # an amount of some unit that we do not know
         elif len(run) == 4 and len(runs[0]) > 1 and not re.match("(?:19|20)", run):
             words.append(digit_by_digit(run))
         else:
@@ -462,4 +495,7 @@ def _mixed_code(match: Match) -> str:
 
 @_rule(r"(?<![\d.])(?<!\d,)(?:0\d++|\d{7,}+(?<!000)|\d{16,}+)(?!\.\d)")
 def _long_code(match: Match) -> str:
+    is_amount = counts_something(match) or preceded_by(_TOTAL, match)
+    if is_amount and match[0][0] != "0" and len(match[0]) <= 12:
+        return _quantity(match[0])
     return f" {digit_by_digit(match[0])} "

@@ -9,6 +9,7 @@ Reader: TypeAlias = Callable[[Match], str]
 
 CONTEXT_CHARACTERS = 60
 _PRIVATE_DIGITS = "".join(chr(0xE000 + digit) for digit in range(10))
+FROZEN_DIGIT = f"[{_PRIVATE_DIGITS}]"
 _HIDE_DIGITS = str.maketrans("0123456789", _PRIVATE_DIGITS)
 _SHOW_DIGITS = str.maketrans(_PRIVATE_DIGITS, "0123456789")
 _ROMAN_VALUES = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}

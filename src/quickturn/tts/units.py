@@ -40,13 +40,14 @@ mo mos mth mths, month, 个月 | yr yrs, year, 年 | mph MPH, mile per hour, 英
 kph kmh KPH, kilometer per hour, 公里每小时 | kn kts, knot, 节 | mpg MPG, mile per gallon,
 fps, frame per second, 帧每秒 | bpm BPM, beat per minute, 次每分钟 | wpm, word per minute,
 ppm, part per million, | ppb, part per billion, | mmHg, millimeter of mercury, 毫米汞柱
-inHg, inch of mercury, | atm, atmosphere, 个大气压 | hp, horsepower, 马力 | dB, decibel, 分贝
+inHg, inch of mercury, | atm, atmosphere, 个大气压 | hp HP, horsepower, 马力 | dB, decibel, 分贝
 Nm N·m, newton meter, 牛米 | lb-ft, pound foot, | ft-lb ft-lbs, foot pound, | lm, lumen, 流明
 lx, lux, 勒克斯 | px, pixel, 像素 | MP, megapixel, | pts, point, 分 | pcs, piece, 件
 doz, dozen, 打 | bbl, barrel, 桶 | kwh, kilowatt hour, 千瓦时 | ghz Ghz, gigahertz, 吉赫兹
 mb, megabyte, | gb, gigabyte, | tb, terabyte, | mbps, megabit per second,
 sqm, square meter, 平方米 | sqft, square foot, 平方英尺 | ° deg, degree, 度
 °C ℃ °_C, degree Celsius, 摄氏度 | °F ℉ °_F, degree Fahrenheit, 华氏度
+bhp, brake horsepower, 马力
 psi PSI, P-S-I, | rpm RPM, R-P-M, 转每分钟 | IU, I-U, 国际单位 | cc, C-C, 毫升
 """
 _IRREGULAR_PLURALS = {"foot": "feet", "inch": "inches", "dozen": "dozen"}
