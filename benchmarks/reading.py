@@ -19,7 +19,7 @@ from quickturn.tts.normalise import normalise
 
 VERDICTS = Path(__file__).with_name("reading_verdicts.tsv")
 SEED = 16
-SETS = ("Development", "Held out")
+SETS = ("Tuned on: set 1", "Tuned on: set 2", "Tuned on: set 3", "Held out: set 4")
 CLIPPED_PROMPT_CHARACTERS = 155  # the English dialogues keep only the end of a longer prompt
 _SENTENCE_BREAK = re.compile(r"(?<=[a-z\d]{3}[.?!]) +(?=[A-Z])|(?<=[。？！])")
 
@@ -60,7 +60,8 @@ def sounds(words: str, language: str) -> str:
     """Return what a voice says for normalised text: IPA, or in Chinese, pinyin."""
     if language == "en":
         return "".join(espeak_phonemes(words, "en-us")).strip()
-    return " ".join("".join(w.syllables) or sounds(w.text, "en") for w in pinyin.words(words))
+    spoken = (word for word in pinyin.words(words) if word.text not in pinyin.PAUSES)
+    return " ".join("".join(word.syllables) or sounds(word.text, "en") for word in spoken)
 
 
 def digest(text: str, said: str) -> str:

@@ -189,7 +189,11 @@ def _score_or_address(match: Match) -> str:
     if descends and (is_numbered or _ADDRESS_CUE.search(before(match)[-2:])):
         return f"{match[1]}杠{match[2]}"
     has_unit = followed_by(rf" ?(?:{_COUNTED}|[分%号號日月])", match)
-    is_score = not has_unit and _SCORE_CUE.search(before(match)[-8:] + after(match)[:8])
+    # No range descends, except one such as 1998-99.
+    is_result = descends and len(match[1]) < 4
+    is_score = not has_unit and (
+        is_result or _SCORE_CUE.search(before(match)[-8:] + after(match)[:8])
+    )
     return f"{match[1]}比{match[2]}" if is_score else match[0]
 
 
@@ -207,6 +211,7 @@ _rewrite(r"(?<=\d) ?--(?=\d)", "-")
 # Signs, which a voice would skip.
 _rewrite(r"([$€£¥￥])[-−](?=\d)", r"-\1")
 _rewrite(rf" ?({any_of(_COMPARISONS)}) ?(?=[-−$€£¥￥]?\d)", lambda sign: _COMPARISONS[sign[1]])
+_rewrite(r"(?<=\d) ?& ?(?=\d)", lambda sign: "比" if _SCORE_CUE.search(after(sign)[:8]) else "和")
 _rewrite(r"(?<![A-Za-z])No\. ?(?=\d)", "第")
 _rewrite(r"(?<=\d)[wW](?=\+|粉|人|元|播放|点赞)", "万")
 _rewrite(r"(?<=[0万萬亿億])\+(?! ?[\d(（])", "多")

@@ -45,13 +45,16 @@ _DATE_CUE = rf"""(?ix) \b (?:
     | by | for | from | to | before | after | between | through | starting | ending | is )
     (?:[ ]is|[ ]was)? [,:]? [ ] \(? """
 
+# With dashes, these would be a code or a range.
+_DASHED_DATE = re.compile(rf"{START}{_DAY}-{_DAY}(?:-\d\d)?{END}(?!-)")
+
 _name_rules = RewriteRules()
 _rules = RewriteRules()
 
 
 def read_names(text: str) -> str:
     """Write out the short names of days and months, and the dashes between them."""
-    return _name_rules.apply(text)
+    return _name_rules.apply(_DASHED_DATE.sub(_with_slashes, text))
 
 
 def read(text: str, *, day_first: bool) -> str:
@@ -89,6 +92,13 @@ def _short_name(match: Match) -> str:
     is_no_word = match[1] in ("Tue", "Tues", "Thur", "Thurs", "Fri", "Feb", "Sept")
     is_date = is_no_word or preceded_by(leading, match) or followed_by(following, match)
     return name if is_date else match[0]
+
+
+def _with_slashes(match: Match) -> str:
+    """Write 10-15-23 or 06-07 with slashes, if it is introduced as a date."""
+    cue = preceded_by(_DATE_CUE, match)
+    looks_like_date = match[0].count("-") == 2 or match[0].startswith("0")
+    return match[0].replace("-", "/") if cue and cue["sure"] and looks_like_date else match[0]
 
 
 def _month_and_day(first: int, second: int, day_first: bool) -> tuple[int, int]:

@@ -82,6 +82,11 @@ _BARE_UNITS = {
     "N": _regular("newton"),
 }
 _PORTIONS = ("tablet", "pill", "stick", "can", "onion", "lemon", "block")
+# Words that follow an amount without being what it describes.
+_AFTER_AMOUNTS = re.compile(
+    r"\w+(?:ed|ly|able|ing|wide)|free|max|worth|cash|short|overall|higher|lower|alone|went|came"
+    r"|spent|paid|lost|made|one|two|three|four|five|six|ten|several|some"
+)
 _MAX_QUOTATION = 300
 _SWAP_SEPARATORS = str.maketrans(".,", ",.")
 # What a price or a rate can be "per", besides a unit or a plain word.
@@ -103,7 +108,10 @@ _DATE_BEFORE_YEAR = rf"\b(?:{any_of(MONTHS)})(?: \d\d?[a-z]{{2}},)? "
 _TOTAL = r"(?i)\b(?:population|audience|revenue|sales|profit|budget|worth)\b\D{0,20}"
 _DETERMINER = (
     r"(?i)(?:\b(?:an?|the|this|its|his|her|their|your|our|my|each)|\w['’]s) "
-    r"(?:(?:new|extra|huge|small|large|flat|\w+al|\w+ly) )?"
+    r"(?:(?:new|extra|huge|small|large|flat|\w+(?:al|ly|ed|ive|ous)) )?"
+)
+_SUM_CUE = re.compile(
+    r"(?i)what(?: i|['’])s|calculat|subtract|equal|answer|[=+×÷]|\d (?:is|gives) \d"
 )
 _THERMAL_CUE = re.compile(
     r"(?i)temp|oven|bake|heat|fever|degree|\b(?:high|low|cold|warm|hot)s?\b|°"
@@ -132,9 +140,12 @@ def _noun(names: tuple[str, ...], amount: str, match: Match) -> str:
     """Choose the singular for one and for an adjective ("a 5 dollar bill"), or else the plural."""
     if amount == "1" or preceded_by(r"(?i)\ban? ", match):
         return names[0]
-    described = next_content_word(match)
-    is_noun = described and not described.endswith(("ed", "ly"))
-    return names[0] if is_noun and preceded_by(_DETERMINER, match) else names[1]
+    return names[0] if _describes_noun(match) and preceded_by(_DETERMINER, match) else names[1]
+
+
+def _describes_noun(match: Match) -> bool:
+    word = next_content_word(match)
+    return bool(word) and not _AFTER_AMOUNTS.fullmatch(word)
 
 
 @_rule(rf"{START}\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?!\w|\.\d)")
@@ -158,6 +169,7 @@ _rewrite(r"\b24[-x]7\b(?! (?:win|victory|lead|loss))", "24 7")
 _rewrite(
     r"\b0(\d)([0-5]\d)(?= hours\b)", lambda time: frozen(f"oh {time[1]} {second_half(time[2])}")
 )
+_rewrite(r"\b007\b(?![-:/]|[.,]\d)", "double oh 7")
 _rewrite(r"\b100s(?= of\b)", "hundreds")
 _rewrite(r"\b1,?000s(?= of\b)", "thousands")
 _rewrite(r"(?<=\d),(?=\d{3}(?:st|nd|rd|th)\b)", "")
@@ -245,7 +257,10 @@ def _money(match: Match) -> str:
         amount += " " + MAGNITUDES.get(magnitude, magnitude.strip())
     if magnitude or match["low"] or len(cents) != 2 or len(names) == 2:
         low = f"{_quantity(match['low'])} to " if match["low"] else ""
-        return f"{low}{amount} {_noun(names, amount, match)}{_per(match)} "
+        # A large sum describes a singular noun even in a headline: "wins £11m deal".
+        is_adjective = magnitude and _describes_noun(match) and not followed_by(r" \w+s\b", match)
+        noun = names[0] if is_adjective else _noun(names, amount, match)
+        return f"{low}{amount} {noun}{_per(match)} "
     parts = [f"{whole} {_noun(names, whole, match)}"] if whole != "0" or cents == "00" else []
     if cents != "00":
         parts.append(f"{int(cents)} {_noun(names[2:], cents.lstrip('0'), match)}")
@@ -346,7 +361,9 @@ def _measure(match: Match) -> str:
         noun = names[1] if " " in amount else names[0]
         return f"{match.string[match.start() : match.end('amount')]} {noun}{ending}"
     amount = _quantity(amount) + (match["size"] or "")
-    is_adjective = match["gap"] == "-" or followed_by("-[a-z]", match)
+    # These units describe a device more often than they measure a substance: "60 W bulb".
+    is_rating = names[0].endswith(("byte", "watt", "volt", "pixel")) and _describes_noun(match)
+    is_adjective = is_rating or match["gap"] == "-" or followed_by("-[a-z]", match)
     noun = names[0] if is_adjective else _noun(names, amount, match)
     low = f"{_quantity(match['low'])} to " if match["low"] else ""
     return f"{low}{amount} {noun}{ending}"
@@ -375,7 +392,8 @@ def _score(match: Match) -> str:
     rf"( ?)[-–]\2(?=(\d{{1,9}}\b(?![,:]\d))|\d)"
 )
 def _range(match: Match) -> str:
-    subtracts = match[2] and match[1].isdigit() and match[3] and int(match[1]) > int(match[3])
+    descends = match[2] and match[1].isdigit() and match[3] and int(match[1]) > int(match[3])
+    subtracts = descends and _SUM_CUE.search(f"{before(match)} {after(match)}")
     if preceded_by(r"\b[Bb]etween ", match) and not followed_by(
         r"\S+(?: [AaPp][Mm])? and \d", match
     ):
@@ -483,10 +501,16 @@ def _mixed_code(match: Match) -> str:
     words = []
     for run in runs:
         if not run.isdigit():
-            words.append(spelled(run) if run.isupper() and not is_wordlike(run) else run)
+            is_word = is_wordlike(run) or re.fullmatch("[^AEIOU][AEIOU][^AEIOU]", run)  # WIN10
+            words.append(spelled(run) if run.isupper() and not is_word else run)
         elif code.startswith(run) and run[0] != "0" and len(runs[1]) > 1:
             words.append(frozen(run))  # an amount of some unit that we do not know
-        elif len(run) == 4 and len(runs[0]) > 1 and not re.match("(?:19|20)", run):
+        elif (
+            len(run) == 4
+            and runs[0].isalpha()
+            and len(runs[0]) > 1
+            and not re.match("(?:19|20)", run)
+        ):
             words.append(digit_by_digit(run))
         else:
             words.append(in_pairs(run))
