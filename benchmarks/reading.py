@@ -19,7 +19,10 @@ from quickturn.tts.normalise import normalise
 
 VERDICTS = Path(__file__).with_name("reading_verdicts.tsv")
 SEED = 16
-SETS = ("Tuned on: set 1", "Tuned on: set 2", "Tuned on: set 3", "Held out: set 4")
+# The rules were corrected after each set but the last was judged.
+SETS = 5
+# These use up the news. Later sets take each of its lines in the other language.
+SETS_OF_NEW_NEWS = 4
 CLIPPED_PROMPT_CHARACTERS = 155  # the English dialogues keep only the end of a longer prompt
 _SENTENCE_BREAK = re.compile(r"(?<=[a-z\d]{3}[.?!]) +(?=[A-Z])|(?<=[。？！])")
 
@@ -28,8 +31,8 @@ def reading(run: Run) -> None:
     """Read each set of 100 sentences, and look up the verdict on each reading."""
     verdicts = {row["reading"]: row["verdict"] for row in read_table(VERDICTS)}
     times_ms = []
-    for number, name in enumerate(SETS):
-        run.heading(name)
+    for number in range(SETS):
+        run.heading(f"Set {number + 1}, {'held out' if number == SETS - 1 else 'tuned on'}")
         are_right = []
         for text, language in run.sample(draw(run, number)):
             words, time_ms = timed(normalise, text, language)
@@ -47,12 +50,12 @@ def reading(run: Run) -> None:
 def draw(run: Run, number: int) -> list[tuple[str, str]]:
     """Return one set of sentences that have a digit, with their languages. No two sets overlap."""
     drawn = []
-    for language, count, texts in _sources(run):
+    for language, count, place, texts in _sources(run, number):
         # Sentences that differ only in their digits count as one.
         shapes = {re.sub(r"\d", "0", text): text for text in texts if re.search(r"\d", text)}
         pool = list(shapes.values())
         random.Random(SEED).shuffle(pool)
-        drawn += [(text, language) for text in pool[number * count : (number + 1) * count]]
+        drawn += [(text, language) for text in pool[place * count : (place + 1) * count]]
     return drawn
 
 
@@ -69,18 +72,20 @@ def digest(text: str, said: str) -> str:
     return hashlib.sha256(f"{text}\n{said}".encode()).hexdigest()[:12]
 
 
-def _sources(run: Run) -> list[tuple[str, int, list[str]]]:
-    """List each source's language, how many sentences it gives to a set, and its sentences."""
+def _sources(run: Run, number: int) -> list[tuple[str, int, int, list[str]]]:
+    """List each source's language, its share of a set, which share to take, and its sentences."""
     # The Chinese news is a translation of the English, so they take different lines.
-    english_news = [text for line, text in enumerate(news(run)) if line % 3]
+    is_swapped, place = divmod(number, SETS_OF_NEW_NEWS)
+    english = [text for line, text in enumerate(news(run)) if bool(line % 3) != is_swapped]
+    chinese = [text for line, text in enumerate(news(run, "zh")) if bool(line % 3) == is_swapped]
     return [
-        ("en", 32, english_news),
-        ("en", 16, chat_messages(run)),
-        ("en", 16, list(_dialogue_sentences(run, "multiwoz"))),
-        ("en", 3, list(_dialogue_sentences(run, "taskmaster4"))),
-        ("en", 3, list(_dialogue_sentences(run, "ccpe"))),
-        ("zh", 16, news(run, "zh")[::3]),
-        ("zh", 14, list(_dialogue_sentences(run, "crosswoz-zh"))),
+        ("en", 32, place, english),
+        ("en", 16, number, chat_messages(run)),
+        ("en", 16, number, list(_dialogue_sentences(run, "multiwoz"))),
+        ("en", 3, number, list(_dialogue_sentences(run, "taskmaster4"))),
+        ("en", 3, number, list(_dialogue_sentences(run, "ccpe"))),
+        ("zh", 16, place, chinese),
+        ("zh", 14, number, list(_dialogue_sentences(run, "crosswoz-zh"))),
     ]
 
 

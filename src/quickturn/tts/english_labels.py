@@ -143,6 +143,7 @@ def is_wordlike(letters: str) -> bool:
       (?!97[89]-\d-) \d{{2,6}} (?:-\d{{2,7}}){{2,7}}
     | \(?0\d{{1,4}}\)? (?:[ ]\d{{3,6}}){{1,3}} (?<!\b\d\d[ ]\d{{4}})
     | \d{{4}} (?:[ ]\d{{4}}){{3}}  # a card
+    | \d{{3}} [ ] (?!19|20|\d\d00) \d{{4}} (?![ ]\d)
     | 97[89] (?:-\d{{1,7}}){{4}}  # a book
     | 1-8\d\d (?=-[A-Z])
     ) {END}"""
@@ -216,7 +217,7 @@ def _british_postcode(match: Match) -> str:
 
 
 _rewrite(rf"\b({any_of(_PREMISES)}) (?=#?\d)", lambda match: f"{_PREMISES[match[1]]} ")
-_rewrite(r"\bno\. ?(?=\d{3})", "number ")
+_rewrite(r"\bno\. ?(?=\d{3})|\bNo\.(?=\d)", "number ")
 _rewrite(rf"(?<={FROZEN_DIGIT}),? x(?=\d)", ", extension ")  # after a telephone number
 _rewrite(r"\b((?:I|US|SR)-\d{1,3}) ?([NSEW])\b", lambda road: f"{road[1]} {compass(road[2])}")
 _rewrite(r"\bPO(?= Box)", "P-O")

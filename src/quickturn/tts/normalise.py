@@ -65,6 +65,7 @@ _ENGLISH_SIGNS = {
     "<": "less than", ">": "greater than", "->": "to", "→": "to", "=>": "gives",
     "and/or": "and or", "w/o": "without", "w/": "with", "N/A": "not applicable",
 }  # fmt: skip
+_JOINED_INITIALS = re.compile(r"\b([A-Z]{1,2})&([A-Z]{1,2})\b")
 _ENGLISH_SIGN = re.compile(
     r"[<>!=]=|[-=]>|[→&]|(?<= )[<>](?= )|[<>](?=\$?\d)|\b(?:and/or|w/o|N/A)\b|\bw/(?= )"
 )
@@ -104,6 +105,7 @@ def normalise(text: str, language: str) -> str:
     text = romanised(_without_hidden_markup(text), language)
     if is_english:
         text = _as_prose(_read_addresses(text, _ADDRESS_WORDS))
+        text = _JOINED_INITIALS.sub(lambda name: "&".join(map(spelled, name.groups())), text)
         text = _ENGLISH_SIGN.sub(lambda sign: f" {_ENGLISH_SIGNS[sign[0]]} ", text)
         text = _DOTTED_WORD.sub(_read_abbreviation, " ".join(text.split()))
         text = english_numerals.read(text, day_first=language not in ("en", "en-us"))
