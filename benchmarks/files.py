@@ -169,7 +169,7 @@ def scenes(run: Run, folder: str, seed: int) -> Iterator[Scene]:
 def channels(run: Run) -> None:
     """Count the right decisions on generated stereo, and the word errors of two speakers."""
     count = run.size(12, 1)
-    sets = [scenes(run, folder, seed=2) for folder in ("speech-x-en", "speech-zh", "questions")]
+    sets = [scenes(run, folder, seed=5) for folder in ("speech-x-en", "speech-zh", "questions")]
     with open_engine(asr=ASR) as engine:
         for kinds, speakers in (ONE_TRANSCRIPT, 1), (TWO_SPEAKERS, 2):
             run.heading(f"Heard as {speakers}, of {count} each")

@@ -122,3 +122,10 @@ def test_each_speaker_is_translated_by_ear_from_their_own_channel(engine, voices
     pairs = zip(subtitles.sentences, subtitles.translations, strict=True)
     translated = {sentence.speaker: translation for sentence, translation in pairs}
     assert translated["A"] == "" and "idea" in translated["B"]
+
+
+@needs_shared
+def test_a_word_that_the_detector_hardly_notices_is_not_left_on_its_channel(engine, voices):
+    brief = np.concatenate(list(read_audio(SHARED_DATA / "questions/ha-nevermind.flac")))
+    first, second = engine.transcribe(film([voices[0], brief]), language="en").segments
+    assert {first.speaker, second.speaker} == {"A", "B"}

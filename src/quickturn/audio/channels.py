@@ -21,6 +21,7 @@ _WINDOW_FRAMES = 64
 _ECHO_FRAMES = 16  # a telephone line's echo, or a room's, comes within half a second
 _MARGIN_FRAMES = 8  # kept either side of a speaker's own sound, for soft first and last sounds
 _SYLLABLE_FRAMES = 6
+_BRIEF_FRAMES = 3  # all that the voice detector may notice of a short word
 _SPEECH_BAND = slice(6, 120)  # 190 to 3,750 Hz
 _TAPER = np.hanning(FRAME_SAMPLES).astype(np.float32)
 _TINY = 1e-12
@@ -36,7 +37,8 @@ _WANDERING_SHARE = 0.5
 _LEAK_MARGIN = 4.0  # a leak varies this much around its usual power
 _REMEMBERED_WINDOWS = 50
 _KNOWN_SPEAKER_FRAMES = 20 / FRAME_S
-_ENOUGH_SHARED_FRAMES = 60 / FRAME_S
+_ENOUGH_FRAMES = 45 / FRAME_S
+_PANNED = 10 ** (-21 / 10)  # a voice that leaks more is no side of a call
 
 
 def downmix(block: Channels) -> Samples:
@@ -118,10 +120,13 @@ class ChannelSurvey:
 
     @property
     def is_settled(self) -> bool:
-        """Whether enough has been heard: of a speaker on every channel, or of shared speech."""
-        if self.speakers():
+        """Whether enough has been heard: of a speaker on every channel, or of one on them all."""
+        if not self.speakers():
+            return bool(self._shared_frames.max() >= _ENOUGH_FRAMES)
+        if len(self.speakers()) > 1:
             return bool((self._own_frames >= _KNOWN_SPEAKER_FRAMES).all())
-        return bool(self._shared_frames.max() >= _ENOUGH_SHARED_FRAMES)
+        is_panned = any(np.median(ratios) > _PANNED for ratios in self._leaks.values())
+        return is_panned and bool(self._own_frames.max() >= _ENOUGH_FRAMES)
 
     @property
     def has_leaks(self) -> bool:
@@ -149,7 +154,7 @@ class ChannelSurvey:
                 leaks[into] += np.median(ratios) * _held(powers[source])
         noise = np.quantile(powers, 0.1, axis=1, keepdims=True)
         is_unexplained = (powers > _LEAK_MARGIN * (leaks + noise))[~has_speaker]
-        return bool(is_unexplained.any(axis=0).sum() >= _SYLLABLE_FRAMES // 2)
+        return bool(is_unexplained.any(axis=0).sum() >= _BRIEF_FRAMES)
 
     def add(self, window: Window, speech: _Flags) -> None:
         """Take a window. `speech` flags the frames of its middle where each channel has a voice."""
@@ -159,7 +164,7 @@ class ChannelSurvey:
         own = speech.copy()
         shared = np.zeros_like(self._shared_frames)
         for channel, other in permutations(range(len(spectra)), 2):
-            if speech[channel].sum() < _SYLLABLE_FRAMES:
+            if speech[channel].sum() < _BRIEF_FRAMES:
                 continue
             pair = [channel, other]
             if not _are_related(window.samples[pair], spectra[pair]):
@@ -167,13 +172,13 @@ class ChannelSurvey:
             ours, theirs = spectra[pair, window.frames]
             dominant = _dominates(powers[channel], powers[other])[window.frames] & speech[channel]
             over = _speaks_over(spectra[channel], spectra[other])[window.frames]
-            own[channel] &= dominant | over
+            own[channel] &= _in_runs(dominant | over, _SYLLABLE_FRAMES)
             balanced = speech[channel] & _are_balanced(ours, theirs)
-            shared[channel, other] = _in_runs(balanced, _SYLLABLE_FRAMES // 2).sum()
+            shared[channel, other] = _in_runs(balanced, _BRIEF_FRAMES).sum()
             if dominant.sum() >= _SYLLABLE_FRAMES:
                 leak = theirs[dominant].sum(axis=0) / ours[dominant].sum(axis=0)
                 self._leaks[channel, other].append(leak)
-        own_frames = [int(_in_runs(flags, _SYLLABLE_FRAMES).sum()) for flags in own]
+        own_frames = [int(_in_runs(flags, _BRIEF_FRAMES).sum()) for flags in own]
         self._own_frames += own_frames
         self._shared_frames += shared
         if shared.max() >= _SYLLABLE_FRAMES:

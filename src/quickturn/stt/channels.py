@@ -21,7 +21,7 @@ from quickturn.models.silero import Silero, SpeechDetector
 from quickturn.runtime.errors import InputError
 from quickturn.stt.options import RecognitionOptions
 from quickturn.stt.recordings import TranscriptionProgress, transcribe
-from quickturn.stt.speech_frames import SURE_PROBABILITY
+from quickturn.stt.speech_frames import SPEECH_PROBABILITY
 from quickturn.stt.transcriber import Transcript, TranscriptSegment
 from quickturn.text.lines import join_lines
 from quickturn.text.sentences import folded_words
@@ -33,9 +33,9 @@ OnProgress: TypeAlias = Callable[[TranscriptionProgress], None]
 SPEAKERS = ascii_uppercase  # by channel
 MAX_TRACKS = 8  # that are tried, when those before them have no speech
 MAX_SURVEYED_CHANNELS = 8  # every pair of them is compared
-OPENING_S = 180  # a track whose channels are alike for this long is taken for ordinary stereo
-SHORT_TRACK_S = 200  # such a track is kept in memory: 26 MB in stereo
-WINDOWS_PER_STEP = 15  # of the survey, which can be cancelled between steps
+OPENING_S = 60  # a track whose channels are alike for this long is taken for ordinary stereo
+SHORT_TRACK_S = OPENING_S  # such a track is kept in memory
+WINDOWS_PER_STEP = 5  # of the survey, which can be cancelled between steps
 COPY_LAG_S = 0.4  # a word that is heard on two channels comes within this time on both
 COPIED_SHARE = 0.6  # of a sentence's words
 FEWEST_COPIED_WORDS = 3  # two people may well say "Thank you" together
@@ -176,7 +176,7 @@ async def _survey(blocks: Iterator[Channels], count: int, silero: Silero) -> Cha
                 continue
             frames = map(SpeechDetector.push, detectors, window.middle)
             scores = np.array([[score for _, score in channel] for channel in frames])
-            survey.add(window, scores >= SURE_PROBABILITY)
+            survey.add(window, scores >= SPEECH_PROBABILITY)
         return bool(batch) and not survey.is_settled
 
     while await asyncio.to_thread(listen):
