@@ -147,8 +147,8 @@ def error_rate(said: Sequence[tuple[str, str]], heard: Sequence[str]) -> float:
     transcripts = []
     for (text, language), transcript in zip(said, heard, strict=True):
         if text:
-            truths.append(_normalised(text, language))
-            transcripts.append(_normalised(transcript, language))
+            truths.append(normalised(text, language))
+            transcripts.append(normalised(transcript, language))
     return 100 * float(jiwer.wer(truths, transcripts))
 
 
@@ -162,7 +162,8 @@ def chrf(outputs: Sequence[str], references: Sequence[str]) -> float:
     return float(corpus_chrf(outputs, [references]).score)
 
 
-def _normalised(text: str, language: str) -> str:
+def normalised(text: str, language: str) -> str:
+    """Spell a text for scoring, with a space between its words or Chinese characters."""
     if language == "zh":
         return " ".join(_normalise_other(_simplify(text)).replace(" ", ""))
     return str(_normalise_english(text) if language == "en" else _normalise_other(text))

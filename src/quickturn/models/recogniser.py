@@ -109,8 +109,9 @@ class Hypothesis:
     words: tuple[TimedWord, ...] = ()  # timed from the clip's start; none if they were not timed
     language_probability: float = 1.0
     log_probability: float = 0.0  # the mean over its tokens
-    state: object = field(default=None, compare=False, repr=False)  # see `Hints.growing`
+    state: object = field(default=None, compare=False, repr=False)  # see `Hints`
     doubtful: bool = False  # it looped or is unlikely
+    looped: bool = False  # it was stopped in a loop, so it lacks the rest of the clip
     summary: Tensor | None = field(default=None, compare=False, repr=False)  # see `Hints`
 
 
@@ -128,6 +129,8 @@ class Hints:
     timed: bool = False  # its words are wanted, with their times
     growing: bool = False  # it will be heard again, longer, with this result's state in the draft
     summarised: bool = False  # a vector of the model's state is wanted, for the end-of-turn model
+    examined: bool = False  # its result's state is wanted, for `languages_in`
+    spelling_only: bool = False  # the prompt of a timed clip may not add words or remove any
     to_english: bool = False  # only for a recogniser that `translates`
 
 
@@ -150,6 +153,13 @@ class Recogniser(Protocol):
         for clip in clips:
             heard.append((yield from self.recognise(clip, hints)))
         return heard
+
+    def languages_in(
+        self, heard: Hypothesis, spans_s: Sequence[tuple[float, float]], hints: Hints
+    ) -> Steps[list[str]]:
+        """Name the language of each span of an `examined` clip: its own, unless clearly another."""
+        yield
+        return [heard.language] * len(spans_s)
 
     def on_one_thread(self) -> "Recogniser | None":
         """Return a single-threaded copy that several threads may use at once, if there can be one.

@@ -46,7 +46,7 @@ class RecognitionOptions:
                     "such as --asr openai/whisper-small."
                 )
         prompt = f"{self.prompt} {self._hot_word_prompt()}".strip()
-        return Hints(codes, prompt, to_english=self.to_english)
+        return Hints(codes, prompt, spelling_only=True, to_english=self.to_english)
 
     def _hot_word_prompt(self) -> str:
         """List as many of the hot words as fit, as a sentence."""

@@ -5,15 +5,16 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from itertools import cycle, groupby, islice
+from itertools import chain, cycle, groupby, islice
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.models.onnx.session import Interruption, run_data_parallel
-from quickturn.models.recogniser import Hints, Hypothesis, Recogniser, TimedWord, spread, text_of
+from quickturn.models.recogniser import Hints, Hypothesis, Recogniser, spread, text_of
 from quickturn.models.registry import ModelRegistry
 from quickturn.models.silero import FRAME_SAMPLES, SpeechDetector
 from quickturn.runtime.context import count
 from quickturn.runtime.scheduler import Urgency
+from quickturn.stt.coverage import GAP_FRAMES, Clip, Passage, cuts_between_languages, spoken
 from quickturn.stt.options import RecognitionOptions
 from quickturn.stt.speech_frames import CUT_PAUSE_FRAMES, FRAME_S, SpeechFrames
 from quickturn.stt.transcriber import (
@@ -35,6 +36,7 @@ MAX_WINDOW_FRAMES = round(12 / FRAME_S)
 LONG_PAUSE_FRAMES = 41
 CUT_PAUSES = (CUT_PAUSE_FRAMES, LONG_PAUSE_FRAMES)
 WINDOWS_PER_CORE = 8  # each holds 25 MB of whisper-base's keys and values
+ROUNDS = 6  # the most times that any speech is recognised, in ever smaller parts
 STEP_S = 0.6  # the cores wait for each other after every step
 
 
@@ -46,14 +48,6 @@ class TranscriptionProgress:
     text: str  # with the space before it
 
 
-@dataclass(frozen=True)
-class _Passage:
-    """The words of one stretch of speech."""
-
-    language: str
-    words: tuple[TimedWord, ...]
-
-
 async def transcribe(
     blocks: Iterator[Samples],
     models: ModelRegistry,
@@ -62,7 +56,8 @@ async def transcribe(
 ) -> Transcript:
     """Transcribe a recording, given as blocks of samples at 16 kHz that are read in a thread."""
     recogniser = await models.recogniser(*options.languages, to_english=options.to_english)
-    hints = replace(options.hints(recogniser), timed=True)
+    hints = options.hints(recogniser)
+    hints = replace(hints, timed=True, examined=len(hints.languages or recogniser.languages) > 1)
     script = chinese_script([options.script, *options.languages, *models.settings.languages])
     reader = _WindowReader(blocks, (await models.voice_activity()).stream_of_anyone())
     words_by_language = Counter[str]()
@@ -145,39 +140,110 @@ class _WindowReader:
             audio.add(frame, probability)
 
 
+@dataclass(frozen=True)
+class _Hearing:
+    """What was heard in a clip, and the parts to hear again if that is in doubt."""
+
+    clip: Clip
+    passage: Passage
+    parts: Sequence[Clip] = ()
+    looped: bool = False
+    repeats: bool = False
+
+    def is_bettered_by(self, passages: Sequence[Passage]) -> bool:
+        """Whether the parts mended it. Otherwise it stands, as it was heard with more context."""
+        own = spoken(self.passage.words)
+        theirs = spoken([word for passage in passages for word in passage.words])
+        if self.looped or (self.repeats and len(theirs) != len(own)):
+            return True
+        missing = sum(map(len, self.clip.uncovered(own)))
+        gained = missing - sum(map(len, self.clip.uncovered(theirs)))
+        if any(passage.language != self.passage.language for passage in passages):
+            return gained > -GAP_FRAMES
+        return gained > 0 and len(theirs) > len(own)
+
+
+@dataclass(frozen=True)
+class _Listener:
+    """Recognises clips, and then in parts any whose words do not account for their speech."""
+
+    recogniser: Recogniser
+    models: ModelRegistry
+    hints: Hints
+    urgency: Urgency
+
+    async def passages(self, clips: Sequence[Clip], rounds: int = ROUNDS) -> list[list[Passage]]:
+        """Return the passages of each clip."""
+        hearings = await self._hear_all(clips)
+        parts = [part for hearing in hearings for part in hearing.parts] if rounds > 1 else []
+        heard_apart = iter(await self.passages(parts, rounds - 1) if parts else [])
+        passages = []
+        for hearing in hearings:
+            apart = list(chain.from_iterable(islice(heard_apart, len(hearing.parts))))
+            if apart and hearing.is_bettered_by(apart):
+                passages.append(apart)
+            else:
+                passages.append([hearing.passage] if hearing.passage.words else [])
+        return passages
+
+    async def _hear_all(self, clips: Sequence[Clip]) -> list[_Hearing]:
+        """Recognise each clip once, in a batch for each likely language."""
+        hearings = {}
+        for language in dict.fromkeys(clip.likely_language for clip in clips):
+            hints = replace(self.hints, likely_language=language)
+            batch = [index for index, clip in enumerate(clips) if clip.likely_language == language]
+            batch.sort(key=lambda index: len(clips[index].frames))
+            samples = [clips[index].samples() for index in batch]
+            results = await _recognise_on_every_core(
+                samples, self.recogniser, hints, self.models, self.urgency
+            )
+            for index in batch:
+                hearings[index] = await self._examine(clips[index], results.pop(0), hints)
+        return [hearings[index] for index in range(len(clips))]
+
+    async def _examine(self, clip: Clip, heard: Hypothesis, hints: Hints) -> _Hearing:
+        """Time a clip's words, and look for speech that they skip, miscount or mistake."""
+        audio = clip.audio
+        if not heard.text and audio.is_voiced(clip.frames):  # alone, as a batch shares its hints
+            steps = self.recogniser.recognise(clip.samples(), replace(hints, voiced=True))
+            heard = await self.models.scheduler.run(steps, self.urgency)
+        if not heard.text:
+            cuts = clip.cuts_around([clip.speech]) if audio.stretches(clip.frames) else []
+            return _Hearing(
+                clip, Passage(heard.language, ()), clip.parts(cuts, clip.likely_language)
+            )
+        timed = heard.words or spread(heard.text, 0, len(clip.frames) * FRAME_S)
+        passage = Passage(heard.language, audio.align(timed, clip.frames))
+        if heard.looped:
+            return _Hearing(clip, passage, clip.parts(clip.cuts_in_loop(), heard.language), True)
+        in_repetition = clip.cuts_in_repetition(passage.words)
+        cuts = in_repetition + await self._cuts_between_languages(clip, heard)
+        if heard.words:
+            translated = hints.to_english and heard.language != "en"
+            cuts += clip.cuts_around(clip.gaps(passage.words, translated=translated))
+        parts = clip.parts(cuts, heard.language)
+        return _Hearing(clip, passage, parts, repeats=bool(in_repetition))
+
+    async def _cuts_between_languages(self, clip: Clip, heard: Hypothesis) -> list[int]:
+        phrases = clip.phrases()
+        if len(phrases) < 2 or not self.hints.examined:
+            return []
+        start = clip.frames.start
+        spans_s = [
+            ((each.start - start) * FRAME_S, (each.stop - start) * FRAME_S) for each in phrases
+        ]
+        steps = self.recogniser.languages_in(heard, spans_s, self.hints)
+        return cuts_between_languages(phrases, await self.models.scheduler.run(steps, self.urgency))
+
+
 async def _recognise_windows(
     windows: Sequence[SpeechFrames], recogniser: Recogniser, hints: Hints, models: ModelRegistry
-) -> list[_Passage]:
-    """Recognise the windows' speech, and then again any that the recogniser stopped short of."""
-    passages: dict[int, _Passage] = {}  # by their first frames
+) -> list[Passage]:
+    """Recognise all of the speech in some windows."""
     urgency = Urgency.BULK if windows[-1].start else Urgency.REQUEST
-    while clips := _speech_clips(windows):
-        samples = [audio.samples(clip) for audio, clip in clips]
-        results = await _recognise_on_every_core(samples, recogniser, hints, models, urgency)
-        unfinished = []
-        for (audio, clip), heard in zip(clips, results, strict=True):
-            if not heard.text and audio.is_voiced(clip):  # alone, as a batch shares its hints
-                steps = recogniser.recognise(audio.samples(clip), replace(hints, voiced=True))
-                heard = await models.scheduler.run(steps, urgency)
-            if not heard.text:
-                continue
-            words = audio.align(heard.words or spread(heard.text, 0, len(clip) * FRAME_S), clip)
-            passages[clip.start] = _Passage(heard.language, words)
-            is_translated = hints.to_english and heard.language != "en"
-            if heard.words and not is_translated:  # else their times say nothing of the speech
-                skipped = audio.skipped_from(words[-1], clip.stop)
-                if skipped is not None:
-                    audio.drop_before(skipped)
-                    unfinished.append(audio)
-        windows = unfinished
-    return [passages[start] for start in sorted(passages)]
-
-
-def _speech_clips(windows: Sequence[SpeechFrames]) -> list[tuple[SpeechFrames, range]]:
-    """Pair each window that has speech with the clip of it, from the shortest to the longest."""
-    clips = [(audio, audio.speech_clip(audio.end)) for audio in windows]
-    with_speech = [(audio, clip) for audio, clip in clips if clip]
-    return sorted(with_speech, key=lambda pair: len(pair[1]))
+    clips = [Clip(audio, audio.speech_clip(audio.end), hints.likely_language) for audio in windows]
+    listener = _Listener(recogniser, models, hints, urgency)
+    return list(chain.from_iterable(await listener.passages([c for c in clips if c.frames])))
 
 
 async def _recognise_on_every_core(

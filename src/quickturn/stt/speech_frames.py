@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,25 +71,35 @@ class SpeechFrames:
         probabilities = np.array(self._probabilities[: max(end - self.start, 0)])
         return self.start + np.flatnonzero(probabilities >= SPEECH_PROBABILITY)
 
+    def speech_in(self, clip: range) -> NDArray[np.intp]:
+        """Return the numbers of a clip's frames that hold speech."""
+        frames = self.speech(clip.stop)
+        return frames[frames >= clip.start]
+
+    def pauses(self, clip: range, min_frames: int = STRETCH_GAP_FRAMES) -> list[range]:
+        """Return the pauses inside a clip's speech."""
+        runs = _split_at_gaps(self.speech_in(clip), min_frames)
+        return [range(int(before[-1]) + 1, int(after[0])) for before, after in pairwise(runs)]
+
     def is_voiced(self, clip: range) -> bool:
         """Whether the speech in a clip is clearly someone's voice, and not babble or noise."""
-        probabilities = np.array(self._probabilities)[self._speech_in(clip) - self.start]
+        probabilities = np.array(self._probabilities)[self.speech_in(clip) - self.start]
         sure = int((probabilities >= SURE_PROBABILITY).sum())
         return sure >= max(SURE_SHARE * len(probabilities), MIN_SURE_FRAMES)
 
     def stretches(self, clip: range) -> list[range]:
         """Return the stretches of clear speech between a clip's pauses."""
-        runs = _split_at_gaps(self._speech_in(clip), STRETCH_GAP_FRAMES)
+        runs = _split_at_gaps(self.speech_in(clip), STRETCH_GAP_FRAMES)
         is_sure = np.array(self._probabilities) >= SURE_PROBABILITY
         clear = (run for run in runs if is_sure[run - self.start].sum() >= MIN_SPEECH_FRAMES)
         return [range(int(run[0]), int(run[-1]) + 1) for run in clear]
 
-    def speech_clip(self, end: int) -> range:
+    def speech_clip(self, end: int, earliest: int = 0) -> range:
         """Return the clip worth recognising before `end`: its speech and a margin, or nothing."""
-        speech = self.speech(end)
+        speech = self.speech_in(range(earliest, end))
         if len(speech) < MIN_SPEECH_FRAMES:
             return range(0)
-        start = max(int(speech[0]) - MARGIN_FRAMES, self.start)
+        start = max(int(speech[0]) - MARGIN_FRAMES, self.start, earliest)
         return range(start, min(int(speech[-1]) + MARGIN_FRAMES, end))
 
     def quietest(
@@ -103,14 +114,18 @@ class SpeechFrames:
         speech = np.sum(smoothed, axis=0)
         return earliest + int(speech[earliest - self.start : latest - self.start].argmin())
 
+    def softest(self, earliest: int, latest: int) -> int:
+        """Return the frame of least volume, for a cut where the detector finds no pause."""
+        frames = self._frames[earliest - self.start : latest - self.start]
+        power = np.square(frames).mean(axis=1)
+        return earliest + 1 + int(np.convolve(power, np.ones(3), "valid").argmin())
+
     def window_end(self, window_frames: int) -> int:
         """Find a pause in the later half of the first window, with a second of audio after it."""
         latest = self.start + window_frames - 1000 // FRAME_MS
         return self.quietest(self.start + window_frames // 2, latest)
 
-    def skipped_from(
-        self, last: TimedWord, end: int, min_frames: int = SKIPPED_FRAMES
-    ) -> int | None:
+    def skipped_from(self, last: TimedWord, end: int, min_frames: int) -> int | None:
         """Return the frame after the last word, if much speech without words follows it.
 
         Whisper sometimes stops after a sentence though the speech goes on.
@@ -141,10 +156,6 @@ class SpeechFrames:
                 end_s = max(min(end_s, int(run[-1] + 1) * FRAME_S), start_s)
             aligned.append(replace(word, start_s=round(start_s, 3), end_s=round(end_s, 3)))
         return tuple(aligned)
-
-    def _speech_in(self, clip: range) -> NDArray[np.intp]:
-        frames = self.speech(clip.stop)
-        return frames[frames >= clip.start]
 
 
 def _split_at_gaps(frames: NDArray[np.intp], gap_frames: int) -> list[NDArray[np.intp]]:

@@ -22,6 +22,8 @@ from quickturn.models.recogniser import (
 )
 from quickturn.models.search import DecodeRow, decode_rows, log_softmax
 from quickturn.models.whisper.network import (
+    POSITION_SAMPLES,
+    UNSEEN,
     WINDOW_SAMPLES,
     ClipDecoder,
     DecoderGraph,
@@ -30,6 +32,7 @@ from quickturn.models.whisper.network import (
     WhisperEncoder,
     WhisperVocabulary,
 )
+from quickturn.models.whisper.prompting import respelled
 from quickturn.runtime.scheduler import Steps
 
 # Seconds of computed padding: for the first attempt, after a doubtful one, and after a loop.
@@ -51,6 +54,7 @@ MAX_TOKENS_PER_SECOND = 30
 REPEATED_TOKENS_PER_SECOND = 8
 # Among a hundred languages a word or two is easily mistaken, and speakers seldom change theirs.
 SAME_LANGUAGE_LOG_ODDS = 3.0
+OTHER_LANGUAGE_PROBABILITY = 0.5  # for a part of a clip to be in another language than the whole
 # A short first word at a clip's very start was dropped one time in four, and never after a lead of
 # silence. A start is abrupt if it reaches this share of the clip's peak.
 LEAD_SAMPLES = 4800
@@ -64,18 +68,33 @@ class _Clip:
 
     samples: int  # with the lead
     lead: int  # samples of silence that were put before it
+    tail_s: float
     encoded: EncodedClip
     language: str
     language_probability: float
+
+    def only(self, start_s: float, end_s: float) -> EncodedClip:
+        """Return its encoding with all of the audio but this span hidden from the decoder."""
+        edges = np.array([start_s, end_s]) * LISTENING_RATE + self.lead
+        start, end = (edges // POSITION_SAMPLES).astype(int)
+        bias = self.encoded.bias.copy()
+        own = bias[self.encoded.stored :]
+        own[:start] = UNSEEN
+        own[end : self.samples // POSITION_SAMPLES] = UNSEEN
+        return replace(self.encoded, bias=bias)
 
 
 @dataclass(frozen=True)
 class _Attempt:
     """One decoding of a clip, with the signs that Whisper made it up."""
 
+    clip: _Clip
     hypothesis: Hypothesis
-    looped: bool
     no_speech: float  # Whisper's own probability that the clip is silent
+
+    @property
+    def merit(self) -> tuple[bool, float]:
+        return not self.hypothesis.looped, self.hypothesis.log_probability
 
     @property
     def is_noise(self) -> bool:
@@ -86,7 +105,7 @@ class _Attempt:
     @property
     def is_empty(self) -> bool:
         wordless = not any(map(str.isalnum, self.hypothesis.text))
-        return wordless or (self.looped and self.no_speech > NO_SPEECH_PROBABILITY)
+        return wordless or (self.hypothesis.looped and self.no_speech > NO_SPEECH_PROBABILITY)
 
     @property
     def is_invented(self) -> bool:
@@ -124,26 +143,54 @@ class Whisper(Recogniser):
 
     def recognise_all(self, clips: Sequence[Samples], hints: Hints) -> Steps[list[Hypothesis]]:
         heard = []
-        attempts = yield from self._attempt_all(clips, TAIL_S, hints)
+        compares = bool(hints.prompt) and hints.spelling_only and hints.timed and not hints.settled
+        plain = replace(hints, prompt="") if compares else hints
+        attempts = yield from self._attempt_all(clips, TAIL_S, plain)
         for samples, best in zip(clips, attempts, strict=True):
             if hints.final and best.hypothesis.doubtful and not best.is_noise:
-                best = yield from self._second_attempt(samples, best, hints)
+                best = yield from self._second_attempt(samples, best, plain)
             wordless = best.is_empty if hints.voiced else (best.is_invented and not hints.settled)
-            heard.append(Hypothesis("", best.hypothesis.language) if wordless else best.hypothesis)
+            if wordless:
+                heard.append(Hypothesis("", best.hypothesis.language))
+            elif compares:
+                heard.append((yield from self._respell(best, hints)))
+            else:
+                heard.append(best.hypothesis)
         if hints.growing and hints.final:
             self._graph.map_embeddings()
         return heard
 
+    def languages_in(
+        self, heard: Hypothesis, spans_s: Sequence[tuple[float, float]], hints: Hints
+    ) -> Steps[list[str]]:
+        clip = heard.state
+        assert isinstance(clip, _Clip)
+        languages = []
+        for start_s, end_s in spans_s:
+            yield
+            language, probability = self._detect_language(clip.only(start_s, end_s), hints)
+            is_clear = probability >= OTHER_LANGUAGE_PROBABILITY
+            languages.append(language if is_clear else heard.language)
+        return languages
+
+    def _respell(self, plain: _Attempt, hints: Hints) -> Steps[Hypothesis]:
+        """Decode a clip again with its prompt, and take from that only how words are written."""
+        heard = plain.hypothesis
+        [prompted] = yield from self._decode([plain.clip], replace(hints, draft=heard))
+        words = respelled(heard.words, prompted.hypothesis.words)
+        tokens = tuple(token for word in words for token in word.tokens)
+        return replace(heard, text=" ".join(text_of(words).split()), tokens=tokens, words=words)
+
     def _second_attempt(self, samples: Samples, first: _Attempt, hints: Hints) -> Steps[_Attempt]:
         """Decode a doubtful clip again with more padding, and return the better attempt."""
-        if first.looped:
+        if first.hypothesis.looped:
             tail_s = LOOPED_TAIL_S
             draft = None
         else:
             tail_s = DOUBTFUL_TAIL_S
             draft = replace(first.hypothesis, state=None)
         [second] = yield from self._attempt_all([samples], tail_s, replace(hints, draft=draft))
-        return max(first, second, key=lambda a: (not a.looped, a.hypothesis.log_probability))
+        return max(first, second, key=lambda attempt: attempt.merit)
 
     def _attempt_all(
         self, audio: Sequence[Samples], tail_s: float, hints: Hints
@@ -158,11 +205,12 @@ class Whisper(Recogniser):
             encoded = yield from self._encoder.encode(
                 samples, tail_s, earlier, growing=hints.growing
             )
-            clips.append(_Clip(len(samples), lead, encoded, *self._detect_language(encoded, hints)))
+            detected = self._detect_language(encoded, hints)
+            clips.append(_Clip(len(samples), lead, tail_s, encoded, *detected))
         attempts: dict[int, _Attempt] = {}
         for language in {clip.language for clip in clips}:
             batch = {n: clip for n, clip in enumerate(clips) if clip.language == language}
-            decoded = yield from self._decode(list(batch.values()), hints, tail_s)
+            decoded = yield from self._decode(list(batch.values()), hints)
             attempts |= dict(zip(batch, decoded, strict=True))
         return [attempts[n] for n in range(len(clips))]
 
@@ -176,7 +224,7 @@ class Whisper(Recogniser):
             scores[languages.index(hints.likely_language)] += SAME_LANGUAGE_LOG_ODDS
         return languages[int(scores.argmax())], math.exp(log_softmax(scores).max())
 
-    def _decode(self, clips: Sequence[_Clip], hints: Hints, tail_s: float) -> Steps[list[_Attempt]]:
+    def _decode(self, clips: Sequence[_Clip], hints: Hints) -> Steps[list[_Attempt]]:
         """Decode clips of one language together, going on from any settled words."""
         language = clips[0].language
         settled = [token for word in hints.settled for token in word.tokens]
@@ -191,7 +239,7 @@ class Whisper(Recogniser):
             unsettled_s = max((clip.samples - clip.lead) / LISTENING_RATE - settled_s, 0)
             limit = min(spare_tokens + int(unsettled_s * MAX_TOKENS_PER_SECOND), room)
             row = DecodeRow(self._vocabulary.end, limit, list(guess), slot, log_probabilities=[])
-            if tail_s == LOOPED_TAIL_S:
+            if clip.tail_s == LOOPED_TAIL_S:
                 row.may_repeat = int(unsettled_s * REPEATED_TOKENS_PER_SECOND)
             rows.append(row)
         encoded = [clip.encoded for clip in clips]
@@ -212,6 +260,7 @@ class Whisper(Recogniser):
                 summary = np.concatenate([decoder.last_values(length), ending])
             settled_scores = [math.log(word.probability) for word in hints.settled]
             mean_score = float(np.mean((row.log_probabilities or []) + settled_scores))
+            state = clip if hints.examined else None
             hypothesis = Hypothesis(
                 text=" ".join(text_of(words).split()) if words else self._vocabulary.text(tokens),
                 language=language,
@@ -219,11 +268,12 @@ class Whisper(Recogniser):
                 words=words,
                 language_probability=clip.language_probability,
                 log_probability=mean_score,
-                state=clip.encoded if hints.growing else None,
+                state=clip.encoded if hints.growing else state,
                 doubtful=row.looped or mean_score < DOUBTFUL_LOG_PROBABILITY,
+                looped=row.looped,
                 summary=summary,
             )
-            attempts.append(_Attempt(hypothesis, row.looped, no_speech))
+            attempts.append(_Attempt(clip, hypothesis, no_speech))
         return attempts
 
     def _timed_words(

@@ -1,0 +1,179 @@
+"""Checks a clip's words against its speech, and says where to cut it to be recognised again.
+
+Whisper skips a sentence in another voice or language, and miscounts what is said many times. Each
+part alone it hears well.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from quickturn.audio.samples import Samples
+from quickturn.models.recogniser import TimedWord
+from quickturn.stt.speech_frames import FRAME_S, MIN_SPEECH_FRAMES, SpeechFrames
+
+# The word after skipped speech is timed from the start of it, so a word covers only as long as it
+# can take to say.
+WORD_S = 0.3
+LETTER_S = 0.08
+DIGIT_S = 0.5
+SLACK_S = 0.1
+GAP_FRAMES = round(0.5 / FRAME_S)  # of speech without words; a whole stretch may be shorter
+TRANSLATED_GAP_FRAMES = round(2 / FRAME_S)  # a translation follows its speech only loosely
+# A gap's pause is looked for this far outside it and inside it.
+OUTSIDE_FRAMES = round(1 / FRAME_S)
+INSIDE_FRAMES = round(0.25 / FRAME_S)
+HALVED_FRAMES = round(3 / FRAME_S)  # a shorter clip is not cut without a pause
+PHRASE_FRAMES = round(1.5 / FRAME_S)  # less speech says too little about its language
+REPEATS = 3  # from this many on, Whisper's count of a phrase is not trusted
+LONG_PAUSE_SHARE = 0.6  # of the longest pause; a shorter one is inside what is repeated
+
+
+@dataclass(frozen=True)
+class Passage:
+    """The words of one clip, in the recording's time."""
+
+    language: str
+    words: tuple[TimedWord, ...]
+
+
+@dataclass(frozen=True)
+class Clip:
+    """Some frames of a window, to be recognised together."""
+
+    audio: SpeechFrames
+    frames: range
+    likely_language: str
+
+    @property
+    def speech(self) -> range:
+        """The frames from its first speech to its last."""
+        speech = self.audio.speech_in(self.frames)
+        return range(int(speech[0]), int(speech[-1]) + 1)
+
+    def samples(self) -> Samples:
+        return self.audio.samples(self.frames)
+
+    def parts(self, cuts: Sequence[int], likely_language: str) -> list["Clip"]:
+        """Cut it at these frames. There are no parts unless two or more of them hold speech."""
+        edges = sorted({self.frames.start, *cuts, self.frames.stop})
+        clips = [self.audio.speech_clip(stop, start) for start, stop in pairwise(edges)]
+        parts = [Clip(self.audio, frames, likely_language) for frames in clips if frames]
+        return parts if len(parts) > 1 else []
+
+    def phrases(self) -> list[range]:
+        """Divide its speech at pauses, into phrases that are long enough to tell their language."""
+        phrases = []
+        start = self.speech.start
+        for pause in self.audio.pauses(self.frames):
+            if min(pause.start - start, self.speech.stop - pause.stop) >= PHRASE_FRAMES:
+                phrases.append(range(start, pause.start))
+                start = pause.stop
+        return [*phrases, range(start, self.speech.stop)]
+
+    def uncovered(self, words: Sequence[TimedWord]) -> list[list[int]]:
+        """Return the frames of speech that no word accounts for, in runs between the words."""
+        speech = self.audio.speech_in(self.frames)
+        times_s = (speech + 0.5) * FRAME_S
+        covered = np.zeros(len(speech), bool)
+        for word in spoken(words):
+            start_s = max(word.start_s, word.end_s - _longest_s(word))
+            covered |= (start_s - SLACK_S <= times_s) & (times_s <= word.end_s + SLACK_S)
+        places = np.flatnonzero(~covered)
+        runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
+        return [speech[run].tolist() for run in runs if len(run)]
+
+    def gaps(self, words: Sequence[TimedWord], *, translated: bool) -> list[range]:
+        """Return the speech that was skipped: much without a word, or a whole clear stretch."""
+        fewest = TRANSLATED_GAP_FRAMES if translated else GAP_FRAMES
+        stretches = [] if translated else self.audio.stretches(self.frames)
+        gaps = []
+        for run in self.uncovered(words):
+            gap = range(run[0], run[-1] + 1)
+            holds_stretch = any(each[0] in gap and each[-1] in gap for each in stretches)
+            if len(run) >= fewest or holds_stretch:
+                gaps.append(gap)
+        return gaps
+
+    def cuts_around(self, gaps: Sequence[range]) -> list[int]:
+        """Return the pauses at both ends of each gap, or the clip's middle if it is all one gap."""
+        cuts = []
+        for gap in gaps:
+            inside = min(INSIDE_FRAMES, len(gap) // 2)
+            cuts += self._cut_between(gap.start - OUTSIDE_FRAMES, gap.start + inside, gap.start)
+            cuts += self._cut_between(gap.stop - inside, gap.stop + OUTSIDE_FRAMES, gap.stop)
+        return self._halve() if gaps and not cuts else cuts
+
+    def cuts_in_loop(self) -> list[int]:
+        """Return the longer pauses of a clip on which the recogniser looped, or else its middle."""
+        return self._long_pauses(self.frames) or self._halve()
+
+    def cuts_in_repetition(self, words: Sequence[TimedWord]) -> list[int]:
+        """Return the pauses between the times that a phrase is said over and over."""
+        cuts = []
+        for first, last in _repetitions(spoken(words)):
+            cuts += self._long_pauses(
+                range(int(first.start_s / FRAME_S), int(last.end_s / FRAME_S))
+            )
+        return cuts
+
+    def _cut_between(self, earliest: int, latest: int, edge: int) -> list[int]:
+        """Find the cut for a gap's edge: the longest pause near it, or else the quietest frame."""
+        speech = self.speech
+        if edge in (speech.start, speech.stop):
+            return []
+        pauses = self.audio.pauses(self.frames, MIN_SPEECH_FRAMES)
+        if near := [pause for pause in pauses if pause.stop >= earliest and pause.start <= latest]:
+            return [_middle(max(near, key=len))]
+        if earliest <= speech.start or latest >= speech.stop:  # only a word or two lie beyond it
+            return []
+        return [self.audio.softest(earliest, latest)]
+
+    def _long_pauses(self, frames: range) -> list[int]:
+        pauses = self.audio.pauses(frames, MIN_SPEECH_FRAMES)
+        longest = max(map(len, pauses), default=0)
+        return [_middle(pause) for pause in pauses if len(pause) >= LONG_PAUSE_SHARE * longest]
+
+    def _halve(self) -> list[int]:
+        speech = self.speech
+        if pauses := self.audio.pauses(self.frames):
+            return [_middle(max(pauses, key=len))]
+        if len(speech) < HALVED_FRAMES:
+            return []
+        quarter = len(speech) // 4
+        return [self.audio.softest(speech.start + quarter, speech.stop - quarter)]
+
+
+def cuts_between_languages(phrases: Sequence[range], languages: Sequence[str]) -> list[int]:
+    """Return the middle of each pause at which the language changes."""
+    pairs = pairwise(zip(phrases, languages, strict=True))
+    return [(last.stop + then.start) // 2 for (last, was), (then, now) in pairs if was != now]
+
+
+def spoken(words: Sequence[TimedWord]) -> list[TimedWord]:
+    """Return the words without their punctuation."""
+    return [word for word in words if not word.is_punctuation]
+
+
+def _longest_s(word: TimedWord) -> float:
+    digits = sum(map(str.isdigit, word.text))
+    return WORD_S + LETTER_S * len(word.text.strip()) + DIGIT_S * digits
+
+
+def _middle(frames: range) -> int:
+    return frames[len(frames) // 2]
+
+
+def _repetitions(words: Sequence[TimedWord]) -> Iterator[tuple[TimedWord, TimedWord]]:
+    """Yield the first and last word of each phrase's run of repeats."""
+    texts = [word.text.strip().casefold() for word in words]
+    for period in range(1, len(texts) // REPEATS + 1):
+        start = 0
+        for end in range(period, len(texts) + 1):
+            if end < len(texts) and texts[end] == texts[end - period]:
+                continue
+            if end - start >= REPEATS * period:
+                yield words[start], words[end - 1]
+            start = end - period + 1
