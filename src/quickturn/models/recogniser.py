@@ -129,7 +129,7 @@ class Hints:
     timed: bool = False  # its words are wanted, with their times
     growing: bool = False  # it will be heard again, longer, with this result's state in the draft
     summarised: bool = False  # a vector of the model's state is wanted, for the end-of-turn model
-    examined: bool = False  # its result's state is wanted, for `languages_in`
+    examined: bool = False  # its result's state is wanted, for `language_probabilities`
     spelling_only: bool = False  # the prompt of a timed clip may not add words or remove any
     to_english: bool = False  # only for a recogniser that `translates`
 
@@ -154,12 +154,12 @@ class Recogniser(Protocol):
             heard.append((yield from self.recognise(clip, hints)))
         return heard
 
-    def languages_in(
+    def language_probabilities(
         self, heard: Hypothesis, spans_s: Sequence[tuple[float, float]], hints: Hints
-    ) -> Steps[list[str]]:
-        """Name the language of each span of an `examined` clip: its own, unless clearly another."""
+    ) -> Steps[list[float]]:
+        """Return how likely each span of an `examined` clip is to be in the clip's language."""
         yield
-        return [heard.language] * len(spans_s)
+        return [1.0] * len(spans_s)
 
     def on_one_thread(self) -> "Recogniser | None":
         """Return a single-threaded copy that several threads may use at once, if there can be one.

@@ -25,8 +25,10 @@ TRANSLATED_GAP_FRAMES = round(2 / FRAME_S)  # a translation follows its speech o
 # A gap's pause is looked for this far outside it and inside it.
 OUTSIDE_FRAMES = round(1 / FRAME_S)
 INSIDE_FRAMES = round(0.25 / FRAME_S)
-HALVED_FRAMES = round(3 / FRAME_S)  # a shorter clip is not cut without a pause
+LONG_GAP_FRAMES = round(1.2 / FRAME_S)  # worth a cut even where there is no pause
+HALVED_FRAMES = round(3 / FRAME_S)  # a shorter clip is not halved without a pause
 PHRASE_FRAMES = round(1.5 / FRAME_S)  # less speech says too little about its language
+SAME_LANGUAGE_PROBABILITY = 0.4
 REPEATS = 3  # from this many on, Whisper's count of a phrase is not trusted
 LONG_PAUSE_SHARE = 0.6  # of the longest pause; a shorter one is inside what is repeated
 
@@ -97,14 +99,16 @@ class Clip:
                 gaps.append(gap)
         return gaps
 
-    def cuts_around(self, gaps: Sequence[range]) -> list[int]:
-        """Return the pauses at both ends of each gap, or the clip's middle if it is all one gap."""
+    def cuts_around(self, gap: range) -> list[int]:
+        """Return the cuts at both ends of a gap, or the clip's middle if it is nearly all gap."""
+        inside = min(INSIDE_FRAMES, len(gap) // 2)
+        is_long = len(gap) >= LONG_GAP_FRAMES
         cuts = []
-        for gap in gaps:
-            inside = min(INSIDE_FRAMES, len(gap) // 2)
-            cuts += self._cut_between(gap.start - OUTSIDE_FRAMES, gap.start + inside, gap.start)
-            cuts += self._cut_between(gap.stop - inside, gap.stop + OUTSIDE_FRAMES, gap.stop)
-        return self._halve() if gaps and not cuts else cuts
+        if gap.start > self.speech.start:
+            cuts += self._cut_in(range(gap.start - OUTSIDE_FRAMES, gap.start + inside), is_long)
+        if gap.stop < self.speech.stop:
+            cuts += self._cut_in(range(gap.stop - inside, gap.stop + OUTSIDE_FRAMES), is_long)
+        return self._halve() if is_long and not cuts else cuts
 
     def cuts_in_loop(self) -> list[int]:
         """Return the longer pauses of a clip on which the recogniser looped, or else its middle."""
@@ -114,22 +118,19 @@ class Clip:
         """Return the pauses between the times that a phrase is said over and over."""
         cuts = []
         for first, last in _repetitions(spoken(words)):
-            cuts += self._long_pauses(
-                range(int(first.start_s / FRAME_S), int(last.end_s / FRAME_S))
-            )
+            frames = range(int(first.start_s / FRAME_S), int(last.end_s / FRAME_S))
+            cuts += self._long_pauses(frames)
         return cuts
 
-    def _cut_between(self, earliest: int, latest: int, edge: int) -> list[int]:
-        """Find the cut for a gap's edge: the longest pause near it, or else the quietest frame."""
-        speech = self.speech
-        if edge in (speech.start, speech.stop):
-            return []
+    def _cut_in(self, frames: range, anywhere: bool) -> list[int]:
+        """Find the longest pause in some frames, or else if `anywhere` will do, the softest."""
         pauses = self.audio.pauses(self.frames, MIN_SPEECH_FRAMES)
-        if near := [pause for pause in pauses if pause.stop >= earliest and pause.start <= latest]:
+        near = [each for each in pauses if each.stop >= frames.start and each.start <= frames.stop]
+        if near:
             return [_middle(max(near, key=len))]
-        if earliest <= speech.start or latest >= speech.stop:  # only a word or two lie beyond it
-            return []
-        return [self.audio.softest(earliest, latest)]
+        if anywhere and frames.start in self.speech and frames.stop in self.speech:
+            return [self.audio.softest(frames)]
+        return []
 
     def _long_pauses(self, frames: range) -> list[int]:
         pauses = self.audio.pauses(frames, MIN_SPEECH_FRAMES)
@@ -143,13 +144,16 @@ class Clip:
         if len(speech) < HALVED_FRAMES:
             return []
         quarter = len(speech) // 4
-        return [self.audio.softest(speech.start + quarter, speech.stop - quarter)]
+        return [self.audio.softest(speech[quarter:-quarter])]
 
 
-def cuts_between_languages(phrases: Sequence[range], languages: Sequence[str]) -> list[int]:
-    """Return the middle of each pause at which the language changes."""
-    pairs = pairwise(zip(phrases, languages, strict=True))
-    return [(last.stop + then.start) // 2 for (last, was), (then, now) in pairs if was != now]
+def cuts_between_languages(phrases: Sequence[range], probabilities: Sequence[float]) -> list[int]:
+    """Return the pauses beside each phrase that is unlikely to be in its clip's language."""
+    cuts = []
+    for (before, after), both in zip(pairwise(phrases), pairwise(probabilities), strict=True):
+        if min(both) < SAME_LANGUAGE_PROBABILITY:
+            cuts.append((before.stop + after.start) // 2)
+    return cuts
 
 
 def spoken(words: Sequence[TimedWord]) -> list[TimedWord]:

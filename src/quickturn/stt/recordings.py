@@ -207,20 +207,20 @@ class _Listener:
         if not heard.text and audio.is_voiced(clip.frames):  # alone, as a batch shares its hints
             steps = self.recogniser.recognise(clip.samples(), replace(hints, voiced=True))
             heard = await self.models.scheduler.run(steps, self.urgency)
-        if not heard.text:
-            cuts = clip.cuts_around([clip.speech]) if audio.stretches(clip.frames) else []
-            return _Hearing(
-                clip, Passage(heard.language, ()), clip.parts(cuts, clip.likely_language)
-            )
         timed = heard.words or spread(heard.text, 0, len(clip.frames) * FRAME_S)
         passage = Passage(heard.language, audio.align(timed, clip.frames))
+        if not heard.text:  # it is taken for noise, unless some of it is clearly speech
+            cuts = clip.cuts_around(clip.speech) if audio.stretches(clip.frames) else []
+            return _Hearing(clip, passage, clip.parts(cuts, clip.likely_language))
         if heard.looped:
-            return _Hearing(clip, passage, clip.parts(clip.cuts_in_loop(), heard.language), True)
+            parts = clip.parts(clip.cuts_in_loop(), heard.language)
+            return _Hearing(clip, passage, parts, looped=True)
         in_repetition = clip.cuts_in_repetition(passage.words)
         cuts = in_repetition + await self._cuts_between_languages(clip, heard)
         if heard.words:
             translated = hints.to_english and heard.language != "en"
-            cuts += clip.cuts_around(clip.gaps(passage.words, translated=translated))
+            for gap in clip.gaps(passage.words, translated=translated):
+                cuts += clip.cuts_around(gap)
         parts = clip.parts(cuts, heard.language)
         return _Hearing(clip, passage, parts, repeats=bool(in_repetition))
 
@@ -228,11 +228,10 @@ class _Listener:
         phrases = clip.phrases()
         if len(phrases) < 2 or not self.hints.examined:
             return []
-        start = clip.frames.start
-        spans_s = [
-            ((each.start - start) * FRAME_S, (each.stop - start) * FRAME_S) for each in phrases
-        ]
-        steps = self.recogniser.languages_in(heard, spans_s, self.hints)
+        edges_s = [(each.start * FRAME_S, each.stop * FRAME_S) for each in phrases]
+        clip_s = clip.frames.start * FRAME_S
+        spans_s = [(start_s - clip_s, end_s - clip_s) for start_s, end_s in edges_s]
+        steps = self.recogniser.language_probabilities(heard, spans_s, self.hints)
         return cuts_between_languages(phrases, await self.models.scheduler.run(steps, self.urgency))
 
 

@@ -114,11 +114,10 @@ class SpeechFrames:
         speech = np.sum(smoothed, axis=0)
         return earliest + int(speech[earliest - self.start : latest - self.start].argmin())
 
-    def softest(self, earliest: int, latest: int) -> int:
+    def softest(self, clip: range) -> int:
         """Return the frame of least volume, for a cut where the detector finds no pause."""
-        frames = self._frames[earliest - self.start : latest - self.start]
-        power = np.square(frames).mean(axis=1)
-        return earliest + 1 + int(np.convolve(power, np.ones(3), "valid").argmin())
+        power = np.square(self.samples(clip)).reshape(len(clip), -1).mean(axis=1)
+        return clip[1 + int(np.convolve(power, np.ones(3), "valid").argmin())]
 
     def window_end(self, window_frames: int) -> int:
         """Find a pause in the later half of the first window, with a second of audio after it."""

@@ -54,7 +54,6 @@ MAX_TOKENS_PER_SECOND = 30
 REPEATED_TOKENS_PER_SECOND = 8
 # Among a hundred languages a word or two is easily mistaken, and speakers seldom change theirs.
 SAME_LANGUAGE_LOG_ODDS = 3.0
-OTHER_LANGUAGE_PROBABILITY = 0.5  # for a part of a clip to be in another language than the whole
 # A short first word at a clip's very start was dropped one time in four, and never after a lead of
 # silence. A start is abrupt if it reaches this share of the clip's peak.
 LEAD_SAMPLES = 4800
@@ -160,18 +159,19 @@ class Whisper(Recogniser):
             self._graph.map_embeddings()
         return heard
 
-    def languages_in(
+    def language_probabilities(
         self, heard: Hypothesis, spans_s: Sequence[tuple[float, float]], hints: Hints
-    ) -> Steps[list[str]]:
+    ) -> Steps[list[float]]:
         clip = heard.state
         assert isinstance(clip, _Clip)
-        languages = []
+        languages = hints.languages or self.languages
+        probabilities = []
         for start_s, end_s in spans_s:
             yield
-            language, probability = self._detect_language(clip.only(start_s, end_s), hints)
-            is_clear = probability >= OTHER_LANGUAGE_PROBABILITY
-            languages.append(language if is_clear else heard.language)
-        return languages
+            decoder = ClipDecoder(self._graph, self._vocabulary, [clip.only(start_s, end_s)], [])
+            scores = log_softmax(decoder.language_scores(languages))
+            probabilities.append(math.exp(scores[languages.index(heard.language)]))
+        return probabilities
 
     def _respell(self, plain: _Attempt, hints: Hints) -> Steps[Hypothesis]:
         """Decode a clip again with its prompt, and take from that only how words are written."""
