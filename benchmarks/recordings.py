@@ -4,11 +4,13 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import islice, pairwise
 
 import numpy as np
 
-from benchmarks.corpora import Recording, normalised, recordings
-from benchmarks.run import Run
+from benchmarks.corpora import Recording, normalised, recordings, transcript_errors
+from benchmarks.processes import ASR, open_engine
+from benchmarks.run import Run, percent
 from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Samples, level_db, resample, silence
 from quickturn.stt.transcriber import Transcript
@@ -22,6 +24,12 @@ TELEPHONE_RATE = 8000
 TELEPHONE_BAND_HZ = (300, 3400)
 LOST_SHARE = 1 / 3  # a sentence with less than this share of its words is lost
 SLACK_S = 0.3
+OPENING_WORDS = 6
+PROMPTS = (
+    "FlexiSaver, GoldLine Plus, PayWave, Kestrel Mobile.",
+    "Your call is important to us, and will be answered shortly.",
+    "顺丰速运，订单号，退款。",
+)
 
 
 @dataclass(frozen=True)
@@ -38,13 +46,17 @@ class Sentence:
 
     @property
     def words(self) -> list[str]:
-        return normalised(self.source.text, self.source.language).split()
+        return self.words_in(self.source.text)
+
+    def words_in(self, text: str) -> list[str]:
+        """Split a text into words, spelled as its own are for scoring."""
+        return normalised(text, self.source.language).split()
 
     def words_at_its_time(self, transcript: Transcript) -> list[str]:
         """List the words that a transcript has while this sentence is spoken."""
         words = (word for segment in transcript.segments for word in segment.words)
         during = (w for w in words if self.start_s - SLACK_S < w.end_s < self.end_s + SLACK_S)
-        return normalised("".join(word.text for word in during), self.source.language).split()
+        return self.words_in("".join(word.text for word in during))
 
     def share_in(self, heard: Sequence[str]) -> float:
         """Return the share of its words that are among those heard, in order."""
@@ -103,3 +115,90 @@ def mixtures(run: Run, seed: int, half: int) -> Iterator[tuple[Samples, list[Sen
             audio = np.concatenate(parts)
             room = np.random.default_rng(rng.getrandbits(32)).normal(0, ROOM_LEVEL, len(audio))
             yield (audio + room).clip(-1, 1).astype(np.float32), sentences
+
+
+def mixed_speakers(run: Run) -> None:
+    """Count the sentences that are missing from generated recordings, whose language is not given.
+
+    A sentence can also be there but misheard, so each poor one is tried alone as well.
+    """
+    missing = []
+    misheard = []
+    shares = []
+    count = run.size(200, 2)
+    with open_engine(asr=ASR) as engine:
+        for audio, sentences in islice(mixtures(run, SEED, half=1), count):
+            transcript = engine.transcribe(audio)
+            for sentence in sentences:
+                heard = sentence.words_at_its_time(transcript)
+                shares.append(sentence.share_in(heard))
+                if len(heard) < LOST_SHARE * len(sentence.words):
+                    missing.append((sentence, heard))
+                elif shares[-1] < LOST_SHARE:
+                    alone = sentence.words_in(engine.transcribe(sentence.samples).text)
+                    if sentence.share_in(alone) >= 1 - LOST_SHARE:
+                        misheard.append((sentence, heard))
+    run.heading(f"{count} recordings, with {len(shares)} sentences")
+    run.figure("Sentences with under a third as many words as were said", len(missing), at_most=0)
+    _list_sentences(missing)
+    run.figure(
+        "Others that are two thirds wrong, but two thirds right alone", len(misheard), at_most=0
+    )
+    _list_sentences(misheard)
+    run.figure("Words found, mean over the sentences, %", 100 * float(np.mean(shares)))
+
+
+def _list_sentences(sentences: Sequence[tuple[Sentence, list[str]]]) -> None:
+    for sentence, heard in sentences:
+        source = sentence.source
+        print(f"    {source.path.stem}: {source.text[:40]!r} as {' '.join(heard)[:40]!r}")
+
+
+def repeats(run: Run) -> None:
+    """Transcribe commands that are said over and over, and count them."""
+    rng = random.Random(SEED)
+    commands = [pair for pair in _sources(run, "questions", 1) if len(pair[0].text.split()) <= 8]
+    right = []
+    with open_engine(asr=ASR) as engine:
+        for _, samples in run.sample(commands, 1):
+            times = rng.choice((3, 7, 12))
+            once = np.concatenate([samples, silence(round(rng.choice(PAUSES_S) * LISTENING_RATE))])
+            each = len(engine.transcribe(once).text.split())
+            every = len(engine.transcribe(np.tile(once, times)).text.split())
+            right.append(abs(every - times * each) < each)
+    run.figure(f"Of {len(right)} commands, those with the right count, %", percent(right))
+
+
+def prompts(run: Run) -> None:
+    """Transcribe noise with prompts, and speech that opens with its prompt's words."""
+    noises = [noise.samples() for noise in run.sample(recordings(run, "noise"), 2)]
+    clips = run.sample(recordings(run, "speech-en")[1::2], 1)
+    with open_engine(asr=ASR) as engine:
+        for title, sounds in ("Noise recordings", noises), ("Other noises", _other_noises(noises)):
+            texts = [engine.transcribe(sound, prompt=p).text for sound in sounds for p in PROMPTS]
+            with_text = [text for text in texts if text]
+            run.figure(
+                f"{title}: of {len(texts)} transcripts, those with text", len(with_text), at_most=0
+            )
+            for text in with_text:
+                print(f"    {text!r}")
+        plain = [engine.transcribe(clip.path).text for clip in clips]
+        openings = [" ".join(text.split()[:OPENING_WORDS]) for text in plain]
+        pairs = zip(clips, openings, strict=True)
+        prompted = [engine.transcribe(clip.path, prompt=opening).text for clip, opening in pairs]
+    errors = transcript_errors(clips, plain)
+    run.figure("Word errors with no prompt, %", errors)
+    run.figure(
+        "With the first words as the prompt, %",
+        transcript_errors(clips, prompted),
+        at_most=errors + 0.5,
+    )
+
+
+def _other_noises(noises: Sequence[Samples]) -> list[Samples]:
+    """Make more noises: each one by telephone, and a part of each mixed with the next."""
+    mixed = []
+    for first, second in pairwise(noises):
+        length = min(len(first), len(second)) // 2
+        mixed.append((first[-length:] + second[-length:]) / 2)
+    return [*map(by_telephone, noises), *mixed]

@@ -1,5 +1,6 @@
 import asyncio
 import csv
+from itertools import groupby, pairwise
 
 import jiwer
 import numpy as np
@@ -119,3 +120,54 @@ def test_a_far_speaker_is_heard_after_a_near_one(engine):
     parts = [p for block in np.array_split(audio, 37) for _, p in stream.push(block)]
     assert parts == pytest.approx(whole, abs=0.01)
     assert len(engine.transcribe(np.concatenate([near, far, far, far])).text.split()) > 45
+
+
+def recorded(name):
+    return np.concatenate(list(read_audio(SHARED_DATA / f"{name}.flac")))
+
+
+def in_turn(*clips):
+    return np.concatenate([np.pad(clip, (0, round(0.3 * LISTENING_RATE))) for clip in clips])
+
+
+@needs_shared
+def test_a_quiet_sentence_before_a_loud_one_is_not_skipped(engine):
+    quiet = recorded("speech-en/ls-1688-142285-0002") * np.float32(0.05)
+    transcript = engine.transcribe(
+        in_turn(quiet, recorded("speech-en/ls-2033-164914-0001")), language="en"
+    )
+    assert "so silly" in transcript.text and "reciter" in transcript.text
+    timed = [word for segment in transcript.segments for word in segment.words]
+    assert all(word.end_s <= following.start_s for word, following in pairwise(timed))
+
+
+@needs_shared
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_languages_in_one_clip_are_each_written_in_their_own(engine, order):
+    clips = [recorded("speech-en/ls-1688-142285-0003"), recorded("speech-x-en/fleurs-de-005")]
+    segments = engine.transcribe(in_turn(*clips[::order])).segments
+    assert [language for language, _ in groupby(s.language for s in segments)] == ["en", "de"][
+        ::order
+    ]
+    assert "anything else" in " ".join(segment.text for segment in segments)
+
+
+@pytest.mark.parametrize("times", [7, pytest.param(16, marks=pytest.mark.slow)])
+def test_a_command_is_written_as_often_as_it_is_said_and_so_is_what_follows(engine, say, times):
+    audio = in_turn(*[say("Turn on the kitchen light.")] * times, say(STORY[2]))
+    heard = words(engine.transcribe(audio).text)
+    assert heard.count("kitchen") == times and "bread" in heard
+
+
+@needs_shared
+@pytest.mark.parametrize("noise", ["hold-music", "boat"])
+def test_a_prompt_does_not_become_the_transcript_of_noise(engine, noise):
+    prompt = "Acme Widget Pro, Zentrix, QuantaFlow, NovaSync."
+    assert engine.transcribe(recorded(f"noise/{noise}"), prompt=prompt).text == ""
+    assert not any(c.text for c in engine.interpret([recorded(f"noise/{noise}")], prompt=prompt))
+
+
+def test_a_prompt_respells_words_and_removes_none(engine, say):
+    audio = in_turn(say(STORY[0]), say("I am Catherine Smith."))
+    heard = words(engine.transcribe(audio, prompt=f"Kathryn Smyth. {STORY[0]}").text)
+    assert heard == words(f"{STORY[0]} I am Kathryn Smyth.")

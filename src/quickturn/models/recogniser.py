@@ -1,8 +1,10 @@
 """The speech recogniser interface, and the timed words that a recogniser returns."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+from itertools import chain
 from typing import Protocol
 
 import regex
@@ -83,6 +85,55 @@ def spread(text: str, start_s: float, end_s: float) -> tuple[TimedWord, ...]:
         TimedWord(piece[0], start_s + piece.start() * pace_s, start_s + piece.end() * pace_s)
         for piece in _PIECES.finditer(text)
     )
+
+
+def letters_of(words: Iterable[TimedWord]) -> str:
+    """Return the words' letters and digits without case, for comparing two wordings."""
+    return "".join(filter(str.isalnum, text_of(words).casefold()))
+
+
+def paired(
+    old: Sequence[TimedWord], new: Sequence[TimedWord]
+) -> Iterator[tuple[list[TimedWord], list[TimedWord]]]:
+    """Line up two transcripts of a clip: each word that they share, and each run that differs.
+
+    A word comes with its marks. One side is empty where only the other has words.
+    """
+    olds = _with_marks(old)
+    news = _with_marks(new)
+    old_letters = [letters_of(unit) for unit in olds]
+    new_letters = [letters_of(unit) for unit in news]
+    matcher = SequenceMatcher(None, old_letters, new_letters, autojunk=False)
+    for change, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
+        before = olds[old_start:old_stop]
+        after = news[new_start:new_stop]
+        if change == "equal":
+            yield from zip(before, after, strict=True)
+        else:
+            yield list(chain.from_iterable(before)), list(chain.from_iterable(after))
+
+
+def in_time_of(old: Sequence[TimedWord], new: Sequence[TimedWord]) -> list[TimedWord]:
+    """Share the time of some words evenly among those that replace them."""
+    units = _with_marks(new)
+    start_s = old[0].start_s
+    each_s = (_with_marks(old)[-1][0].end_s - start_s) / len(units)
+    words = []
+    for word, *marks in units:
+        end_s = round(start_s + each_s, 3)
+        words.append(replace(word, start_s=start_s, end_s=end_s))
+        words += [replace(mark, start_s=end_s, end_s=end_s) for mark in marks]
+        start_s = end_s
+    return words
+
+
+def _with_marks(words: Sequence[TimedWord]) -> list[list[TimedWord]]:
+    units: list[list[TimedWord]] = []
+    for word in words:
+        if not units or not word.is_punctuation:
+            units.append([])
+        units[-1].append(word)
+    return units
 
 
 def _is_spoken(text: str) -> bool:

@@ -5,22 +5,25 @@ part alone it hears well.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 
 import numpy as np
 
 from quickturn.audio.samples import Samples
-from quickturn.models.recogniser import TimedWord
+from quickturn.models.recogniser import TimedWord, in_time_of, letters_of, paired
 from quickturn.stt.speech_frames import FRAME_S, MIN_SPEECH_FRAMES, SpeechFrames
+from quickturn.stt.transcriber import attach_punctuation
 
 # The word after skipped speech is timed from the start of it, so a word covers only as long as it
 # can take to say.
 WORD_S = 0.3
 LETTER_S = 0.08
-DIGIT_S = 0.5
+DIGIT_S = 0.25
 SLACK_S = 0.1
-GAP_FRAMES = round(0.5 / FRAME_S)  # of speech without words; a whole stretch may be shorter
+STRAY_S = 0.5  # a word with such a pause on each side is a sentence, or was timed to other speech
+GAP_FRAMES = round(0.5 / FRAME_S)  # of speech without words
+WORD_FRAMES = round(0.2 / FRAME_S)  # the same, with a pause on each side
 TRANSLATED_GAP_FRAMES = round(2 / FRAME_S)  # a translation follows its speech only loosely
 # A gap's pause is looked for this far outside it and inside it.
 OUTSIDE_FRAMES = round(1 / FRAME_S)
@@ -28,7 +31,10 @@ INSIDE_FRAMES = round(0.25 / FRAME_S)
 LONG_GAP_FRAMES = round(1.2 / FRAME_S)  # worth a cut even where there is no pause
 HALVED_FRAMES = round(3 / FRAME_S)  # a shorter clip is not halved without a pause
 PHRASE_FRAMES = round(1.5 / FRAME_S)  # less speech says too little about its language
-SAME_LANGUAGE_PROBABILITY = 0.4
+SAME_LANGUAGE_PROBABILITY = 0.6  # phrases of clear speech in the clip's language score over 0.7
+# Noise draws a stock phrase such as "Thank you", whose first word scores under 0.2.
+STOCK_WORDS = 2
+STOCK_PROBABILITY = 0.25
 REPEATS = 3  # from this many on, Whisper's count of a phrase is not trusted
 LONG_PAUSE_SHARE = 0.6  # of the longest pause; a shorter one is inside what is repeated
 
@@ -87,17 +93,39 @@ class Clip:
         runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
         return [speech[run].tolist() for run in runs if len(run)]
 
-    def gaps(self, words: Sequence[TimedWord], *, translated: bool) -> list[range]:
-        """Return the speech that was skipped: much without a word, or a whole clear stretch."""
+    def gaps(self, words: Sequence[TimedWord], *, translated: bool = False) -> list[range]:
+        """Return the speech that was skipped: much without a word, or all between two pauses."""
         fewest = TRANSLATED_GAP_FRAMES if translated else GAP_FRAMES
-        stretches = [] if translated else self.audio.stretches(self.frames)
+        pauses = self.audio.pauses(self.frames)
+        starts = {self.speech.start, *(pause.stop for pause in pauses)}
+        stops = {self.speech.stop, *(pause.start for pause in pauses)}
         gaps = []
-        for run in self.uncovered(words):
+        for run in self.uncovered(words if translated else _without_strays(words)):
             gap = range(run[0], run[-1] + 1)
-            holds_stretch = any(each[0] in gap and each[-1] in gap for each in stretches)
-            if len(run) >= fewest or holds_stretch:
+            stands_apart = gap.start in starts and gap.stop in stops and not translated
+            if len(run) >= (WORD_FRAMES if stands_apart else fewest):
                 gaps.append(gap)
         return gaps
+
+    def filled(
+        self, first: Sequence[TimedWord], again: Sequence[TimedWord]
+    ) -> tuple[TimedWord, ...]:
+        """Fill the gaps in its `first` words from those that were heard `again`, in parts.
+
+        Elsewhere the first words stand, as they were heard with more context.
+        """
+        pairs = list(paired(first, again))
+        # A word that both have is better timed by its part, and that may move a gap.
+        kept = [new if letters_of(old) == letters_of(new) else old for old, new in pairs]
+        gaps = self.gaps(list(chain.from_iterable(kept)))
+        words: list[TimedWord] = []
+        for (_, new), old in zip(pairs, kept, strict=True):
+            is_longer = len(letters_of(new)) > len(letters_of(old))
+            if is_longer and any(self._fills(new, gap) for gap in gaps):
+                words += new
+            elif old:
+                words += in_time_of(new, old) if new else old
+        return tuple(first) if letters_of(words) == letters_of(first) else _in_order(words)
 
     def cuts_around(self, gap: range) -> list[int]:
         """Return the cuts at both ends of a gap, or the clip's middle if it is nearly all gap."""
@@ -121,6 +149,16 @@ class Clip:
             frames = range(int(first.start_s / FRAME_S), int(last.end_s / FRAME_S))
             cuts += self._long_pauses(frames)
         return cuts
+
+    def _fills(self, words: Sequence[TimedWord], gap: range) -> bool:
+        """Whether a run of words belongs in a gap, and is not what noise draws."""
+        said = spoken(words)
+        inside = [word for word in said if int((word.start_s + word.end_s) / 2 / FRAME_S) in gap]
+        if len(inside) > STOCK_WORDS:
+            return True
+        if 2 * len(inside) < len(said):
+            return False
+        return inside[0].probability >= STOCK_PROBABILITY or bool(self.audio.stretches(gap))
 
     def _cut_in(self, frames: range, anywhere: bool) -> list[int]:
         """Find the longest pause in some frames, or else if `anywhere` will do, the softest."""
@@ -164,6 +202,28 @@ def spoken(words: Sequence[TimedWord]) -> list[TimedWord]:
 def _longest_s(word: TimedWord) -> float:
     digits = sum(map(str.isdigit, word.text))
     return WORD_S + LETTER_S * len(word.text.strip()) + DIGIT_S * digits
+
+
+def _without_strays(words: Sequence[TimedWord]) -> list[TimedWord]:
+    """Leave out each word that stands alone in time, though it is written as part of a phrase."""
+    kept = []
+    units = attach_punctuation(words)
+    for index, word in enumerate(units):
+        pairs = list(pairwise(units[max(index - 1, 0) : index + 2]))
+        is_alone = all(after.start_s - before.end_s >= STRAY_S for before, after in pairs)
+        runs_on = any(before.text[-1].isalnum() for before, _ in pairs)
+        if not (is_alone and runs_on):
+            kept.append(word)
+    return kept
+
+
+def _in_order(words: Sequence[TimedWord]) -> tuple[TimedWord, ...]:
+    """Make each word end by the start of the next."""
+    ordered = [words[-1]]
+    for word in reversed(words[:-1]):
+        end_s = min(word.end_s, ordered[-1].start_s)
+        ordered.append(replace(word, start_s=min(word.start_s, end_s), end_s=end_s))
+    return tuple(reversed(ordered))
 
 
 def _middle(frames: range) -> int:

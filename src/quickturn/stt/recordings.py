@@ -150,17 +150,20 @@ class _Hearing:
     looped: bool = False
     repeats: bool = False
 
-    def is_bettered_by(self, passages: Sequence[Passage]) -> bool:
-        """Whether the parts mended it. Otherwise it stands, as it was heard with more context."""
-        own = spoken(self.passage.words)
-        theirs = spoken([word for passage in passages for word in passage.words])
-        if self.looped or (self.repeats and len(theirs) != len(own)):
-            return True
-        missing = sum(map(len, self.clip.uncovered(own)))
-        gained = missing - sum(map(len, self.clip.uncovered(theirs)))
-        if any(passage.language != self.passage.language for passage in passages):
-            return gained > -GAP_FRAMES
-        return gained > 0 and len(theirs) > len(own)
+    def mended_by(self, passages: Sequence[Passage]) -> list[Passage]:
+        """Return its passages, given those of its parts."""
+        own = self.passage
+        if not passages:
+            return [own] if own.words else []
+        words = [word for passage in passages for word in passage.words]
+        is_miscounted = self.repeats and len(spoken(words)) != len(spoken(own.words))
+        if self.looped or is_miscounted or not own.words:
+            return list(passages)
+        if all(passage.language == own.language for passage in passages):
+            return [Passage(own.language, self.clip.filled(own.words, words))]
+        missed_first = sum(map(len, self.clip.uncovered(own.words)))
+        missed_again = sum(map(len, self.clip.uncovered(words)))
+        return list(passages) if missed_again < missed_first + GAP_FRAMES else [own]
 
 
 @dataclass(frozen=True)
@@ -179,11 +182,8 @@ class _Listener:
         heard_apart = iter(await self.passages(parts, rounds - 1) if parts else [])
         passages = []
         for hearing in hearings:
-            apart = list(chain.from_iterable(islice(heard_apart, len(hearing.parts))))
-            if apart and hearing.is_bettered_by(apart):
-                passages.append(apart)
-            else:
-                passages.append([hearing.passage] if hearing.passage.words else [])
+            apart = chain.from_iterable(islice(heard_apart, len(hearing.parts)))
+            passages.append(hearing.mended_by(list(apart)))
         return passages
 
     async def _hear_all(self, clips: Sequence[Clip]) -> list[_Hearing]:
@@ -217,10 +217,10 @@ class _Listener:
             return _Hearing(clip, passage, parts, looped=True)
         in_repetition = clip.cuts_in_repetition(passage.words)
         cuts = in_repetition + await self._cuts_between_languages(clip, heard)
-        if heard.words:
-            translated = hints.to_english and heard.language != "en"
-            for gap in clip.gaps(passage.words, translated=translated):
-                cuts += clip.cuts_around(gap)
+        translated = hints.to_english and heard.language != "en"
+        gaps = clip.gaps(passage.words, translated=translated) if heard.words else []
+        for gap in gaps:
+            cuts += clip.cuts_around(gap)
         parts = clip.parts(cuts, heard.language)
         return _Hearing(clip, passage, parts, repeats=bool(in_repetition))
 

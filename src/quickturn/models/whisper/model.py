@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,9 @@ from quickturn.models.recogniser import (
     Hypothesis,
     Recogniser,
     TimedWord,
+    in_time_of,
+    letters_of,
+    paired,
     text_of,
     words_of,
 )
@@ -32,7 +36,6 @@ from quickturn.models.whisper.network import (
     WhisperEncoder,
     WhisperVocabulary,
 )
-from quickturn.models.whisper.prompting import respelled
 from quickturn.runtime.scheduler import Steps
 
 # Seconds of computed padding: for the first attempt, after a doubtful one, and after a loop.
@@ -59,6 +62,10 @@ SAME_LANGUAGE_LOG_ODDS = 3.0
 LEAD_SAMPLES = 4800
 ABRUPT_SAMPLES = 1600
 ABRUPT_LEVEL = 0.1
+# What a prompt may change: the texts with and without it share this much of the shorter one's
+# letters, and a respelling is at most this many times as long or as short.
+KEPT_LETTERS = 0.5
+RESPELLED_FACTOR = 2
 
 
 @dataclass(frozen=True)
@@ -174,10 +181,14 @@ class Whisper(Recogniser):
         return probabilities
 
     def _respell(self, plain: _Attempt, hints: Hints) -> Steps[Hypothesis]:
-        """Decode a clip again with its prompt, and take from that only how words are written."""
+        """Decode a clip again with its prompt, and take from that only how words are written.
+
+        Whisper takes a prompt for what was said just before. So it skips speech that begins the
+        same way, and on noise it writes the prompt out.
+        """
         heard = plain.hypothesis
         [prompted] = yield from self._decode([plain.clip], replace(hints, draft=heard))
-        words = respelled(heard.words, prompted.hypothesis.words)
+        words = _respelled(heard.words, prompted.hypothesis.words)
         tokens = tuple(token for word in words for token in word.tokens)
         return replace(heard, text=" ".join(text_of(words).split()), tokens=tokens, words=words)
 
@@ -295,6 +306,20 @@ class Whisper(Recogniser):
             tokens = tuple(row.tokens[span])
             pieces.append(TimedWord(text, times[span.start], times[span.stop], probability, tokens))
         return (*known, *words_of(pieces))
+
+
+def _respelled(plain: Sequence[TimedWord], prompted: Sequence[TimedWord]) -> tuple[TimedWord, ...]:
+    """Return the `plain` words at their own times, spelled and punctuated like the `prompted`."""
+    texts = letters_of(plain), letters_of(prompted)
+    shared = SequenceMatcher(None, *texts, autojunk=False).get_matching_blocks()
+    if sum(block.size for block in shared) < KEPT_LETTERS * min(map(len, texts)):
+        return tuple(plain)
+    words = []
+    for heard, spelled in paired(plain, prompted):
+        shorter, longer = sorted([len(letters_of(heard)), len(letters_of(spelled))])
+        is_respelled = 0 < longer <= RESPELLED_FACTOR * shorter
+        words += in_time_of(heard, spelled) if is_respelled else heard
+    return tuple(words)
 
 
 def _lead_samples(samples: Samples, hints: Hints) -> int:

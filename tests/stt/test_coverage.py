@@ -1,0 +1,64 @@
+"""Which speech a clip's words leave out, and how it is filled in."""
+
+import random
+from itertools import chain, pairwise
+
+import pytest
+
+from quickturn.audio.samples import silence
+from quickturn.models.recogniser import TimedWord, paired, spread, text_of
+from quickturn.models.silero import FRAME_SAMPLES
+from quickturn.stt.coverage import Clip
+from quickturn.stt.speech_frames import FRAME_S, SpeechFrames
+
+
+def clip_of(*spans_s, probability=1.0):
+    audio = SpeechFrames()
+    for frame in range(round((spans_s[-1][1] + 0.3) / FRAME_S)):
+        is_speech = any(start_s <= frame * FRAME_S < end_s for start_s, end_s in spans_s)
+        audio.add(silence(FRAME_SAMPLES), probability * is_speech)
+    return Clip(audio, range(audio.end), "en")
+
+
+def test_a_word_that_is_timed_over_a_skipped_sentence_does_not_cover_it():
+    clip = clip_of((0.3, 3), (3.4, 5))
+    [gap] = clip.gaps([TimedWord(" The", 0.3, 3.6), *spread("shop was closed.", 3.6, 5)])
+    assert [cut * FRAME_S for cut in clip.cuts_around(gap)] == [pytest.approx(3.2, abs=0.1)]
+
+
+def test_speech_that_has_its_words_has_no_gap():
+    words = [*spread("The shop was closed.", 0.3, 2), TimedWord(" 1984", 3, 4.5)]
+    assert clip_of((0.3, 2), (3, 4.5)).gaps(words) == []
+
+
+def test_only_the_gap_is_filled_from_the_parts():
+    clip = clip_of((0.3, 2), (2.4, 4))
+    first = spread("The shop was closed.", 0.3, 2)
+    again = [*spread("The sharp was closed.", 0.3, 2), *spread("We went home again.", 2.4, 4)]
+    assert text_of(clip.filled(first, again)) == " The shop was closed. We went home again."
+
+
+def test_a_repeat_is_filled_in_whichever_time_was_heard_first():
+    clip = clip_of((0.3, 1), (2, 2.7))
+    again = [*spread("Stop it.", 0.3, 1), *spread("Stop it.", 2, 2.7)]
+    for first in again[:3], again[3:]:
+        assert text_of(clip.filled(first, again)) == " Stop it. Stop it."
+
+
+def test_a_doubtful_stock_phrase_does_not_fill_a_gap_of_noise():
+    clip = clip_of((0.3, 2), (2.4, 4), probability=0.5)
+    first = spread("The shop was closed.", 0.3, 2)
+    again = [*first, TimedWord(" Thank", 2.4, 3, 0.1), TimedWord(" you", 3, 3.4, 0.97)]
+    assert clip.filled(first, again) == first
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_two_transcripts_pair_up_whole_and_fill_in_order(seed):
+    rng = random.Random(seed)
+    pieces = ["a", "go,", "stop.", "好", "42", "—"]
+    first = spread(" ".join(rng.choices(pieces, k=rng.randint(1, 12))), 0.3, rng.uniform(1, 6))
+    again = spread(" ".join(rng.choices(pieces, k=rng.randint(1, 12))), 0.3, 6)
+    olds, news = zip(*paired(first, again), strict=True)
+    assert (tuple(chain(*olds)), tuple(chain(*news))) == (first, again)
+    filled = clip_of((0.3, 2), (2.5, 6)).filled(first, again)
+    assert all(a.start_s <= a.end_s <= b.start_s for a, b in pairwise(filled))
