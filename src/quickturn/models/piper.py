@@ -54,11 +54,12 @@ class Piper(Voice):
         self.frame_samples = config.get("hop_length", 256)
         family = config.get("language", {}).get("family")
         self.language = spoken_code(family or self._espeak_voice)
+        # Not by espeak's voice: some American models were trained on its British one.
+        self._is_british: bool = config.get("language", {}).get("code") == "en_GB"
 
     @property
     def locale(self) -> str:
-        is_british = self._espeak_voice == "en" or self._espeak_voice.startswith("en-gb")
-        return "en-gb" if is_british else self.language
+        return "en-gb" if self._is_british else self.language
 
     def phonemes(self, text: str) -> Phonemes:
         phonemes = espeak_phonemes(text, self._espeak_voice, self._clusters)

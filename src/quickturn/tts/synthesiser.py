@@ -28,7 +28,7 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.text.scripts import HAN, HAN_KANA
 from quickturn.text.sentences import CLOSING_MARKS, SENTENCE_MARKS, ends_sentence
-from quickturn.tts.normalise import is_chinese, normalise
+from quickturn.tts.normalise import is_chinese, normalise, readable_length
 from quickturn.tts.visemes import SILENCE, Viseme, merged, visemes
 
 MIN_SPEED = 0.25
@@ -169,7 +169,8 @@ class Synthesiser:
             text = self._text
             phonemes = self._phonemes(text)
             last_gap = max((n for n, each in enumerate(phonemes) if each == WORD_GAP), default=0)
-            usable = min(len(self._phonemes(text[: settled.length])), last_gap)
+            readable = readable_length(text[: settled.length])
+            usable = min(len(self._phonemes(text[:readable])), last_gap)
             usable_before = self._take.usable_phonemes if self._take else 0
             if usable < usable_before + MIN_NEW_PHONEMES:
                 return False

@@ -195,7 +195,7 @@ def test_a_quick_gauge_earns_the_larger_model(machine: Machine) -> None:
     assert (machine.start().id, machine.checked) == ("a/good", [])
 
 
-def test_a_slow_gauge_saves_the_download_and_is_timed_weekly(
+def test_a_slow_gauge_saves_the_download_and_is_timed_daily(
     machine: Machine, mirror: Mirror, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     machine.catalog = [GAUGED, SMALL]
@@ -206,7 +206,7 @@ def test_a_slow_gauge_saves_the_download_and_is_timed_weekly(
     machine.store.retry_first_choices().join()
     assert not any("a/good" in sent.path for sent in mirror.requests)
 
-    later_s = time.time() + selection.REJECTION_KEPT_S + 1
+    later_s = time.time() + selection.GAUGE_KEPT_S + 1
     monkeypatch.setattr(time, "time", lambda: later_s)
     assert machine.start().id == "a/good"
 

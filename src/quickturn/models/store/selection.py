@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 # A model may have been rejected only because the machine was busy, so a rejection expires.
 REJECTION_KEPT_S = 7 * 24 * 3600
+GAUGE_KEPT_S = 24 * 3600  # sooner, as a small model that is loaded anyway is quick to time
 TIMINGS = 3  # a model is too slow only if this many self-checks in a row are
 
 
@@ -38,8 +39,8 @@ class SelfCheckResult(BaseModel, frozen=True):
     time_s: float = Field(default_factory=lambda: time.time())
 
     @property
-    def is_recent(self) -> bool:
-        return time.time() - self.time_s < REJECTION_KEPT_S
+    def age_s(self) -> float:
+        return time.time() - self.time_s
 
 
 class SelfCheckResults:
@@ -130,7 +131,7 @@ class Selection(Generic[T]):
         assert entry.gauge
         key = f"{entry.id} gauge"
         result = self.results.get(key)
-        if self.check and not (result and result.is_recent):
+        if self.check and (result is None or result.age_s > GAUGE_KEPT_S):
             model = self.load(self.path(smaller.id))
             costs = [self.check(model, smaller.check) for _ in range(TIMINGS)]
             result = SelfCheckResult(outcome="passed", cost=min(costs))
@@ -157,7 +158,8 @@ class Selection(Generic[T]):
             has_other = any(self._is_ready(other) for other in queue if other != entry)
             return result if self.check and has_other and not self.is_cached(entry.id) else None
         slow = result.cost > entry.max_cost and self.is_cached(entry.id)
-        return result if result.is_recent and (slow or result.outcome == "failed") else None
+        recent = result.age_s < REJECTION_KEPT_S
+        return result if recent and (slow or result.outcome == "failed") else None
 
     def _is_ready(self, entry: CatalogEntry) -> bool:
         result = self.results.get(entry.id)
