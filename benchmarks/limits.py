@@ -3,20 +3,19 @@
 Each refusal must name its cause. Its time runs from the first byte sent.
 """
 
-import asyncio
 import json
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, ExitStack, closing
+from contextlib import ExitStack, closing
 from functools import partial
 from http.client import HTTPConnection
 from itertools import chain
 from typing import Any, TypeAlias
 
 import psutil
-from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
 
 from benchmarks.processes import OCR, T5, VOICE_AGENT, RunningServer, pull_model, serve
 from benchmarks.run import Run, Unavailable, timed
@@ -30,7 +29,13 @@ MIB = 1 << 20
 SPARE_MIB = 512  # that the server may allocate beyond what it holds when warm
 TARGET_MS = 1000
 # These have no target, because the input must be read before its size is known.
-READ_TO_BE_MEASURED = {"A document (.pdf)", "Characters (.md)", "Lines (.png)"}
+READ_TO_BE_MEASURED = {
+    "A document (.pdf)",
+    "Characters (.docx)",
+    "Characters (.html)",
+    "Characters (.md)",
+    "Lines (.png)",
+}
 # Lowered for a second server, so that a few requests reach them.
 QUOTAS = {
     "job_queue": 1,
@@ -91,18 +96,18 @@ class LimitClient:
         url = self.server.socket_url(path)
         message = json.dumps(event)
 
-        async def send() -> str:
-            async with asyncio.timeout(60), connect(url, additional_headers=KEY) as socket:
+        def send() -> str:
+            with connect(url, additional_headers=KEY) as socket:
                 answer = ""
                 try:
-                    await socket.send(message)
+                    socket.send(message)
                     while '"error"' not in answer:
-                        answer = str(await socket.recv())
+                        answer = str(socket.recv(60))
                 except ConnectionClosed as closed:
                     return str(closed)
                 return answer
 
-        return lambda: asyncio.run(send())
+        return send
 
     def after(self, count: int, send: Send) -> Send:
         """Send a request `count` times, so that the next one is past a quota."""
@@ -314,12 +319,12 @@ def _file_cases(client: LimitClient) -> Iterator[LimitCase]:
 
 
 def _quota_cases(client: LimitClient) -> Iterator[LimitCase]:
-    async def open_sockets() -> str:
+    def open_sockets() -> str:
         url = client.server.socket_url("/translate/live")
         try:
-            async with AsyncExitStack() as stack:
+            with ExitStack() as stack:
                 for _ in range(3):
-                    await stack.enter_async_context(connect(url, additional_headers=KEY))
+                    stack.enter_context(connect(url, additional_headers=KEY))
         except InvalidStatus as refused:
             return bytes(refused.response.body).decode()
         return "All were opened"
@@ -336,7 +341,7 @@ def _quota_cases(client: LimitClient) -> Iterator[LimitCase]:
         return client.upload("/jobs", "a.txt", oversized.sentences(characters, "{}\n\n".format))
 
     def sockets() -> Send:
-        return lambda: asyncio.run(open_sockets())
+        return open_sockets
 
     yield "A key's sockets", "2 open sockets", sockets
     yield "A key's requests in progress", "2 requests in progress", in_progress
