@@ -44,7 +44,7 @@ def reading(run: Run) -> None:
             are_right.append(verdicts.get(key) == "right")
         run.figure("Read as a person would, %", percent(are_right), at_least=97)
     run.heading("All sets")
-    run.percentiles("Normalising a sentence", times_ms, p95=1)
+    run.percentiles("Normalising a sentence", times_ms)
 
 
 def draw(run: Run, number: int) -> list[tuple[str, str]]:

@@ -57,6 +57,7 @@ _TABLE = [
     ("voice-choice", "tts:voice_choice", 4, "A call's wait with Kokoro and with Piper"),
     ("chinese-speech", "tts:chinese_speech", 4, "Streamed Kokoro, beside its whole export"),
     ("visemes", "tts:visemes", 1, "The delay and the error of mouth shapes"),
+    ("reading", "reading:reading", 1, "Numerals, dates and units in real sentences, read aloud"),
     ("translation-t5", "translation:t5", 3, "t5-small, beside CTranslate2"),
     ("translation-firefox", "translation:firefox", 1, "Firefox tiny, beside fxtranslate"),
     ("translation-lanes", "translation:lanes", 2, "A short message under bulk work"),

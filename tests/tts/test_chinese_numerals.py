@@ -43,7 +43,13 @@ def test_an_english_sentence_keeps_its_english_numbers_in_a_chinese_voice():
 
 @pytest.mark.parametrize(
     ("text", "chinese"),
-    [("这个 size 有 XL 吗", True), ("See you soon", False), ("東京です", False), ("OK 42", None)],
+    [
+        ("这个 size 有 XL 吗", True),
+        ("See you soon", False),
+        ("東京です", False),
+        ("OK 42", None),
+        ("他对我说了一句ありがとう", True),
+    ],
 )
 def test_the_script_tells_which_voice_suits(text, chinese):
     assert is_chinese(text) is chinese

@@ -100,6 +100,8 @@ BY_CONTEXT = {
     "Ayr 38 - 17 Melrose": "Ayr 38 to 17 Melrose",
     "wins £11m deal, pays £2m today": "wins 11 million pound deal, pays 2 million pounds today",
     "AT&T is No.1, on 555 9393": "A-T and T is number 1, on 5 5 5, 9 3 9 3",
+    "card ending in 7305 owes": "card ending in 7 3 0 5 owes",
+    "code 7305 unlocks; call 7305 users": "code 7 3 0 5 unlocks; call 7305 users",
     "expires 12/28": "expires December 28",
     "scored 11/12, rated 4.5/5": "scored 11 out of 12, rated 4.5 out of 5",
     "Mon-Fri, closed Sun.": "Monday to Friday, closed Sunday.",

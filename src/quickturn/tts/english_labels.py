@@ -275,14 +275,17 @@ def _labelled_digits(match: Match) -> str:
         is_emergency = digits == "911" and not counts_something(match)
         return digit_by_digit(digits) if is_emergency else match[0]
     is_round = digits.endswith("000") and digits[0] != "0"
+    is_amount = counts_something(match) and not has_sign
     if label["ending"]:
-        is_year = re.fullmatch(r"(19|20)\d\d", digits) and not _NUMBERED_THING.search(before(match))
-        is_code = not is_year
+        is_year = re.fullmatch(r"(19|20)\d\d", digits)
+        is_code = bool(_NUMBERED_THING.search(before(match))) or not (is_year or is_amount)
     elif label["record"] or has_sign:
-        is_code = len(digits) > 3 and not is_round
+        is_code = len(digits) > 3 and not is_round and not is_amount
     else:
-        is_code = not is_round or bool(re.search(rf"(?i)\b(?:{_SECRET})\b", label[0]))
-    if not is_code or (counts_something(match) and not has_sign):
+        follows_secret = re.match(rf"(?i)(?:{_SECRET})(?: is)?\W*\Z", label[0])
+        has_secret = re.match(rf"(?i)(?:{_SECRET})\b", label[0])
+        is_code = bool(follows_secret or (not is_amount and (has_secret or not is_round)))
+    if not is_code:
         return match[0]
     return "number " * has_sign + digit_by_digit(digits)
 
@@ -329,6 +332,7 @@ def ordinal(number: int) -> str:
     return f"{number}{endings.get(number % 10, 'th')}"
 
 
+_rewrite(rf"(?<=[a-z]{{2}})(?={SMALL_ROMAN_NUMERAL}\b)", " ")
 _rewrite(r"\bWW ?(II?|[12])\b", r"World War \1")
 
 

@@ -8,7 +8,7 @@ import re
 
 import regex
 
-from quickturn.text.scripts import HAN_CHARACTER, KANA_CHARACTER
+from quickturn.text.scripts import HAN_CHARACTER, KANA
 from quickturn.text.sentences import (
     CLAUSE_MARKS,
     INITIALS,
@@ -24,6 +24,7 @@ from quickturn.tts.romanisation import romanised
 from quickturn.tts.rules import SMALL_ROMAN_NUMERAL, roman_value
 
 MIN_FOREIGN_WORDS = 3  # fewer may be a name that opens a Chinese sentence
+_KANA_WORD = regex.compile(f"[{KANA}]+")
 _LATIN_WORD = re.compile("[A-Za-z][a-z]+")
 _ROMAN_NUMERAL = regex.compile(rf"(?<![\p{{Latin}}\d]){SMALL_ROMAN_NUMERAL}(?![\p{{Latin}}\d])")
 # In Chinese, XX stands for any name.
@@ -88,8 +89,10 @@ _TIDYING = [
 
 def is_chinese(text: str) -> bool | None:
     """Whether a text needs a Chinese voice, or None where there is too little to tell."""
-    if HAN_CHARACTER.search(text):
-        return not KANA_CHARACTER.search(text.replace("ー", ""))  # Chinese borrows it as a dash
+    if han := HAN_CHARACTER.findall(text):
+        kana = _KANA_WORD.findall(text.replace("ー", ""))  # Chinese borrows it as a dash
+        # Japanese has kana throughout, where Chinese may quote one word.
+        return not kana or (len(kana) == 1 and len(kana[0]) < len(han))
     return False if len(_LATIN_WORD.findall(text)) >= MIN_FOREIGN_WORDS else None
 
 
