@@ -6,6 +6,7 @@ of the spectra that it writes.
 
 import copy
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
@@ -44,6 +45,8 @@ OPENING_FRAMES = {"zh": 3, "en": 8}  # an English hiss starts well ahead of its 
 CLAUSE_PAUSE_FRAMES = 10
 SENTENCE_PAUSE_FRAMES = 24
 LAST_SOUND_FRAMES = 12  # the durations count the closing silence as part of the last sound
+# Asked for more speed than this, the model drops sounds. The rest comes from skipping frames.
+MAX_PLANNED_SPEED = {"zh": math.inf, "en": 1.25}
 
 _TONES = {"1": "→", "2": "↗", "3": "↓", "4": "↘", "5": ""}
 # By the first letter of a speaker's name. The other speakers' is Mandarin.
@@ -152,10 +155,15 @@ class Kokoro(Voice):
         starts = []
         latents = []
         frames = 0
+        planned_speed = min(speed, MAX_PLANNED_SPEED[self.language])
         # A long code, read digit by digit, can outgrow the model.
         for first in range(0, len(phonemes), MAX_PHONEMES):
             part = phonemes[first : first + MAX_PHONEMES]
-            part_starts, part_latents = self._plan_part(part, speed)
+            part_starts, part_latents = self._plan_part(part, planned_speed)
+            if speed > planned_speed:
+                kept = np.arange(0, part_latents.shape[2], speed / planned_speed).astype(int)
+                part_starts = np.searchsorted(kept, part_starts)
+                part_latents = part_latents.take(kept, axis=2, mode="clip")
             starts.append(part_starts + np.int64(frames))
             latents.append(part_latents)
             frames += part_latents.shape[2]
