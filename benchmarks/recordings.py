@@ -15,7 +15,7 @@ from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Samples, level_db, resample, silence
 from quickturn.stt.transcriber import Transcript
 
-SEED = 7_316
+SEED = 52_907
 LONGEST_SENTENCE_S = 12
 PAUSES_S = (0.15, 0.3, 0.3, 0.3, 0.6, 1.0)
 LEVELS_DB = (-20, -20, -26, -32, -44)

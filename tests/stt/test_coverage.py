@@ -62,3 +62,11 @@ def test_any_two_transcripts_pair_up_whole_and_fill_in_order(seed):
     assert (tuple(chain(*olds)), tuple(chain(*news))) == (first, again)
     filled = clip_of((0.3, 2), (2.5, 6)).filled(first, again)
     assert all(a.start_s <= a.end_s <= b.start_s for a, b in pairwise(filled))
+
+
+def test_a_word_that_the_parts_lack_does_not_move_the_others():
+    first = spread("It would be a quiet night.", 0.3, 2)
+    again = [*spread("We went home again.", 0.3, 2), *spread("It would be quiet night.", 2.4, 4)]
+    filled = clip_of((0.3, 2), (2.4, 4)).filled(first, again)
+    assert text_of(filled) == " We went home again. It would be a quiet night."
+    assert filled[5].start_s == pytest.approx(2.4)

@@ -14,6 +14,7 @@ from quickturn.audio.samples import Samples
 from quickturn.models.recogniser import TimedWord, in_time_of, letters_of, paired
 from quickturn.stt.speech_frames import FRAME_S, MIN_SPEECH_FRAMES, SpeechFrames
 from quickturn.stt.transcriber import attach_punctuation
+from quickturn.text.sentences import SENTENCE_MARKS
 
 # The word after skipped speech is timed from the start of it, so a word covers only as long as it
 # can take to say.
@@ -29,6 +30,7 @@ TRANSLATED_GAP_FRAMES = round(2 / FRAME_S)  # a translation follows its speech o
 OUTSIDE_FRAMES = round(1 / FRAME_S)
 INSIDE_FRAMES = round(0.25 / FRAME_S)
 LONG_GAP_FRAMES = round(1.2 / FRAME_S)  # worth a cut even where there is no pause
+SENTENCES_FRAMES = round(8 / FRAME_S)  # so long a gap is cut inside too, or it may be skipped again
 HALVED_FRAMES = round(3 / FRAME_S)  # a shorter clip is not halved without a pause
 PHRASE_FRAMES = round(1.5 / FRAME_S)  # less speech says too little about its language
 SAME_LANGUAGE_PROBABILITY = 0.6  # phrases of clear speech in the clip's language score over 0.7
@@ -123,15 +125,17 @@ class Clip:
             is_longer = len(letters_of(new)) > len(letters_of(old))
             if is_longer and any(self._fills(new, gap) for gap in gaps):
                 words += new
-            elif old:
-                words += in_time_of(new, old) if new else old
+            elif old and new:
+                words += in_time_of(new, old)
+            elif old:  # its own time may be far too early
+                words += [word.shifted(_overlap_s(words, old)) for word in old]
         return tuple(first) if letters_of(words) == letters_of(first) else _in_order(words)
 
     def cuts_around(self, gap: range) -> list[int]:
         """Return the cuts at both ends of a gap, or the clip's middle if it is nearly all gap."""
         inside = min(INSIDE_FRAMES, len(gap) // 2)
         is_long = len(gap) >= LONG_GAP_FRAMES
-        cuts = []
+        cuts = self._long_pauses(gap) if len(gap) >= SENTENCES_FRAMES else []
         if gap.start > self.speech.start:
             cuts += self._cut_in(range(gap.start - OUTSIDE_FRAMES, gap.start + inside), is_long)
         if gap.stop < self.speech.stop:
@@ -205,16 +209,20 @@ def _longest_s(word: TimedWord) -> float:
 
 
 def _without_strays(words: Sequence[TimedWord]) -> list[TimedWord]:
-    """Leave out each word that stands alone in time, though it is written as part of a phrase."""
+    """Leave out each word that stands alone in time, though it is written as part of a sentence."""
     kept = []
     units = attach_punctuation(words)
     for index, word in enumerate(units):
         pairs = list(pairwise(units[max(index - 1, 0) : index + 2]))
         is_alone = all(after.start_s - before.end_s >= STRAY_S for before, after in pairs)
-        runs_on = any(before.text[-1].isalnum() for before, _ in pairs)
+        runs_on = any(before.text[-1] not in SENTENCE_MARKS for before, _ in pairs)
         if not (is_alone and runs_on):
             kept.append(word)
     return kept
+
+
+def _overlap_s(before: Sequence[TimedWord], after: Sequence[TimedWord]) -> float:
+    return max(before[-1].end_s - after[0].start_s, 0) if before else 0
 
 
 def _in_order(words: Sequence[TimedWord]) -> tuple[TimedWord, ...]:
