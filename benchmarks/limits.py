@@ -6,6 +6,7 @@ Each refusal must name its cause. Its time runs from the first byte sent.
 import json
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -334,7 +335,7 @@ def _quota_cases(client: LimitClient) -> Iterator[LimitCase]:
             unfinished = client.connection()
             client.held.callback(unfinished.close)
             unfinished.request("POST", "/memory", headers=KEY | {"content-length": "9"})
-        client.http.get("/health")  # so that both have arrived
+        time.sleep(0.3)  # so that both have arrived
         return client.post("/memory")
 
     def job(characters: int) -> Send:
