@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pytest
 
+from quickturn.audio.channels import ChannelSurvey, windows
 from quickturn.audio.files import read_audio
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.runtime.errors import InputError
@@ -129,3 +130,12 @@ def test_a_word_that_the_detector_hardly_notices_is_not_left_on_its_channel(engi
     brief = np.concatenate(list(read_audio(SHARED_DATA / "questions/ha-nevermind.flac")))
     first, second = engine.transcribe(film([voices[0], brief]), language="en").segments
     assert {first.speaker, second.speaker} == {"A", "B"}
+
+
+def test_a_panned_voice_is_not_surveyed_to_its_end(say):
+    talk = np.tile(say(TRAIN), 30)
+    survey = ChannelSurvey(2)
+    for window in windows([stacked([talk, quieter(talk, 12)])]):
+        if survey.could_learn_from(window):
+            survey.add(window, np.ones((2, 64), bool))
+    assert survey.is_settled and survey.speakers() == [0]

@@ -147,7 +147,7 @@ class ChannelSurvey:
     def could_learn_from(self, window: Window) -> bool:
         """Whether a channel with no known speaker has more than its noise and the others' leaks."""
         powers = _frames(window.samples, FRAME_SAMPLES).var(axis=-1)
-        has_speaker = self._own_frames >= _KNOWN_SPEAKER_FRAMES
+        has_speaker = self._own_frames >= _ENOUGH_FRAMES
         leaks = np.zeros_like(powers)
         for (source, into), ratios in self._leaks.items():
             if has_speaker[source]:
