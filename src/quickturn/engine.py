@@ -420,7 +420,8 @@ class Engine:
         if isinstance(audio, np.ndarray):
             blocks = blocks_of(audio)
         elif isinstance(audio, str | Path | bytes) or hasattr(audio, "read"):
-            languages = [source] if (source := options.get("source")) else []
+            source = options.get("source")
+            languages = [source] if source else []
             blocks = _audio_file(cast("FileSource", audio)).mono(track, languages)
         else:
             blocks = iter(audio)

@@ -24,6 +24,7 @@ REAL = TERMS | {
     "target_language": "pt",
     "beam": 2,
     "entries": "door\tporta",
+    "dictionaries": [TERMS | {"entries": "door\tporta"}],
     "name": "Shop",
     "alternatives": 1,
     "formality": "default",
