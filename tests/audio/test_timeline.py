@@ -6,7 +6,7 @@ import pytest
 
 from quickturn.audio.files import AudioFile
 from quickturn.audio.samples import LISTENING_RATE, silence, to_frame
-from quickturn.audio.timeline import FREE_SILENCE_S, Timeline
+from quickturn.audio.timeline import FREE_SILENCE_S, PlayerClock
 from tests.audio.signals import LEVEL, tone
 from tests.harness.media import CODECS, SoundTrack, placed, video
 
@@ -16,7 +16,7 @@ BEEPS = placed((0.5, BEEP), (5.5, BEEP), length_s=6)
 
 def beeps_in(data):
     """The player's time of each beep, and the seconds of samples that were read."""
-    timeline = Timeline()
+    timeline = PlayerClock()
     samples = np.concatenate(list(AudioFile(data).mono(timeline=timeline)))
     loud_s = np.flatnonzero(np.abs(samples) > LEVEL / 2) / LISTENING_RATE
     starts_s = loud_s[np.diff(loud_s, prepend=-1) > 0.3]
@@ -59,7 +59,7 @@ def follow(stamps_ms):
     for frame, stamp_ms in zip(frames, stamps_ms, strict=True):
         frame.pts = stamp_ms
         frame.time_base = Fraction(1, 1000)
-    timeline = Timeline()
+    timeline = PlayerClock()
     return timeline, sum(gap for gap in timeline.follow(frames, 0) if isinstance(gap, float))
 
 

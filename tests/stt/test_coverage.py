@@ -8,7 +8,7 @@ import pytest
 from quickturn.audio.samples import silence
 from quickturn.models.recogniser import TimedWord, paired, spread, text_of
 from quickturn.models.silero import FRAME_SAMPLES
-from quickturn.stt.coverage import Clip
+from quickturn.stt.coverage import SpeechClip
 from quickturn.stt.speech_frames import FRAME_S, SpeechFrames
 
 
@@ -17,7 +17,7 @@ def clip_of(*spans_s, probability=1.0):
     for frame in range(round((spans_s[-1][1] + 0.3) / FRAME_S)):
         is_speech = any(start_s <= frame * FRAME_S < end_s for start_s, end_s in spans_s)
         audio.add(silence(FRAME_SAMPLES), probability * is_speech)
-    return Clip(audio, range(audio.end), "en")
+    return SpeechClip(audio, range(audio.end), "en")
 
 
 def test_a_word_that_is_timed_over_a_skipped_sentence_does_not_cover_it():

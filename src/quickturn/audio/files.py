@@ -16,7 +16,7 @@ from av.stream import Disposition
 
 from quickturn.audio.channels import Channels, downmix
 from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples, clipped, silence, to_frame
-from quickturn.audio.timeline import Timeline
+from quickturn.audio.timeline import PlayerClock
 from quickturn.runtime.errors import InputError, LimitError, describe_os_error
 from quickturn.text.languages import spoken_code
 
@@ -98,29 +98,29 @@ class AudioFile:
         self,
         choice: int | str | None = None,
         languages: Sequence[str] = (),
-        timeline: Timeline | None = None,
+        timeline: PlayerClock | None = None,
     ) -> Generator[Samples]:
         """Yield the most fitting track in blocks of a few seconds; errors come while iterating.
 
         Damaged and missing packets become silence, as in a player. `timeline` is filled in.
         """
-        for block in self._read(choice, languages, timeline or Timeline(), _mono):
+        for block in self._read(choice, languages, timeline or PlayerClock(), _mono):
             yield block[0]
 
-    def channels(self, track: Track, timeline: Timeline | None = None) -> Generator[Channels]:
+    def channels(self, track: Track, timeline: PlayerClock | None = None) -> Generator[Channels]:
         """As `mono`, with a row for each channel. Where their number changes, each has the mix."""
 
         def rows(block: Channels, is_surround: bool) -> Channels:
             return block if len(block) == track.channels else _mono(block, is_surround)
 
-        for block in self._read(track.number, (), timeline or Timeline(), rows):
+        for block in self._read(track.number, (), timeline or PlayerClock(), rows):
             yield np.broadcast_to(block, (track.channels, block.shape[1]))
 
     def _read(
         self,
         choice: int | str | None,
         languages: Sequence[str],
-        timeline: Timeline,
+        timeline: PlayerClock,
         mix: Callable[[Channels, bool], Channels],
     ) -> Iterator[Channels]:
         sample_count = 0
@@ -311,7 +311,7 @@ def _packet_seconds(file: BinaryIO, index: int, enough_s: float) -> float:
 
 
 def _frames_and_gaps(
-    container: InputContainer, index: int, timeline: Timeline
+    container: InputContainer, index: int, timeline: PlayerClock
 ) -> Iterable[av.AudioFrame | float]:
     """Decode an audio track. A number stands for that many seconds in which it has no sound."""
     frames = _frames(container, index)

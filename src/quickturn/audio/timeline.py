@@ -30,7 +30,7 @@ class _StampedFrame(NamedTuple):
 
 
 @dataclass
-class Timeline:
+class PlayerClock:
     """Maps times in the samples that were read from a file to the times that a player shows.
 
     The two differ where a long gap was shortened, and where the sound drifts against the clock.

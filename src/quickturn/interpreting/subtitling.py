@@ -8,7 +8,7 @@ from itertools import groupby, islice
 from typing import Literal, TypeAlias
 
 from quickturn.audio.samples import RecentAudio, Samples
-from quickturn.audio.timeline import Timeline
+from quickturn.audio.timeline import PlayerClock
 from quickturn.interpreting.cues import CueStyle
 from quickturn.interpreting.directions import Directions
 from quickturn.interpreting.segmenter import SourceSegment
@@ -89,7 +89,7 @@ async def _load_translators(sentences: Sequence[TranscriptSegment], directions: 
 class _ForwardReader:
     """Gives stretches of a recording in order, and decodes only as far as it is asked to."""
 
-    def __init__(self, blocks: Iterator[Samples], timeline: Timeline) -> None:
+    def __init__(self, blocks: Iterator[Samples], timeline: PlayerClock) -> None:
         self._timeline = timeline
         self._blocks = blocks
         self._tape = RecentAudio(TAPE_S)

@@ -14,7 +14,7 @@ import numpy as np
 from quickturn.audio.channels import Channels, ChannelSurvey, downmix, is_lopsided, windows
 from quickturn.audio.files import AudioFile, EmptyTrackError, Track
 from quickturn.audio.samples import LISTENING_RATE, Samples, blocks_of
-from quickturn.audio.timeline import Timeline
+from quickturn.audio.timeline import PlayerClock
 from quickturn.models.recogniser import TimedWord
 from quickturn.models.registry import ModelRegistry
 from quickturn.models.silero import Silero, SpeechDetector
@@ -49,7 +49,7 @@ class Sound:
     """What is to be heard of a track: each speaker's sound, or under None that of everyone."""
 
     speakers: Mapping[str | None, _Reader]
-    timeline: Timeline = field(default_factory=Timeline)
+    timeline: PlayerClock = field(default_factory=PlayerClock)
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ async def _sound_of(
     file: AudioFile, track: Track, mode: ChannelMode, models: ModelRegistry
 ) -> Sound:
     """Decide whether to hear a track's channels mixed or apart."""
-    timeline = Timeline()
+    timeline = PlayerClock()
     mix: _Reader = partial(file.mono, track.number, (), timeline)
     read: Callable[[], Iterator[Channels]] = partial(file.channels, track, timeline)
     if mode == "apart" and track.channels > len(SPEAKERS):
@@ -236,7 +236,7 @@ def _without_copies(segments: Sequence[TranscriptSegment]) -> Iterator[Transcrip
             yield segment
 
 
-def _in_player_time(segment: TranscriptSegment, timeline: Timeline) -> TranscriptSegment:
+def _in_player_time(segment: TranscriptSegment, timeline: PlayerClock) -> TranscriptSegment:
     def moved(timed: _Timed) -> _Timed:
         start_s = round(timeline.player_time(timed.start_s), 3)
         return replace(timed, start_s=start_s, end_s=round(timeline.player_time(timed.end_s), 3))

@@ -50,7 +50,7 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Clip:
+class SpeechClip:
     """Some frames of a window, to be recognised together."""
 
     audio: SpeechFrames
@@ -66,11 +66,11 @@ class Clip:
     def samples(self) -> Samples:
         return self.audio.samples(self.frames)
 
-    def parts(self, cuts: Sequence[int], likely_language: str) -> list["Clip"]:
+    def parts(self, cuts: Sequence[int], likely_language: str) -> list["SpeechClip"]:
         """Cut it at these frames. There are no parts unless two or more of them hold speech."""
         edges = sorted({self.frames.start, *cuts, self.frames.stop})
         clips = [self.audio.speech_clip(stop, start) for start, stop in pairwise(edges)]
-        parts = [Clip(self.audio, frames, likely_language) for frames in clips if frames]
+        parts = [SpeechClip(self.audio, frames, likely_language) for frames in clips if frames]
         return parts if len(parts) > 1 else []
 
     def phrases(self) -> list[range]:

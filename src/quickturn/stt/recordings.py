@@ -14,7 +14,7 @@ from quickturn.models.registry import ModelRegistry
 from quickturn.models.silero import FRAME_SAMPLES, SpeechDetector
 from quickturn.runtime.context import count
 from quickturn.runtime.scheduler import Urgency
-from quickturn.stt.coverage import GAP_FRAMES, Clip, Passage, cuts_between_languages, spoken
+from quickturn.stt.coverage import GAP_FRAMES, Passage, SpeechClip, cuts_between_languages, spoken
 from quickturn.stt.options import RecognitionOptions
 from quickturn.stt.speech_frames import CUT_PAUSE_FRAMES, FRAME_S, SpeechFrames
 from quickturn.stt.transcriber import (
@@ -144,9 +144,9 @@ class _WindowReader:
 class _Hearing:
     """What was heard in a clip, and the parts to hear again if that is in doubt."""
 
-    clip: Clip
+    clip: SpeechClip
     passage: Passage
-    parts: Sequence[Clip] = ()
+    parts: Sequence[SpeechClip] = ()
     looped: bool = False
     repeats: bool = False
 
@@ -175,7 +175,9 @@ class _Listener:
     hints: Hints
     urgency: Urgency
 
-    async def passages(self, clips: Sequence[Clip], rounds: int = ROUNDS) -> list[list[Passage]]:
+    async def passages(
+        self, clips: Sequence[SpeechClip], rounds: int = ROUNDS
+    ) -> list[list[Passage]]:
         """Return the passages of each clip."""
         hearings = await self._hear_all(clips)
         parts = [part for hearing in hearings for part in hearing.parts] if rounds > 1 else []
@@ -186,7 +188,7 @@ class _Listener:
             passages.append(hearing.mended_by(list(apart)))
         return passages
 
-    async def _hear_all(self, clips: Sequence[Clip]) -> list[_Hearing]:
+    async def _hear_all(self, clips: Sequence[SpeechClip]) -> list[_Hearing]:
         """Recognise each clip once, in a batch for each likely language."""
         hearings = {}
         for language in dict.fromkeys(clip.likely_language for clip in clips):
@@ -201,7 +203,7 @@ class _Listener:
                 hearings[index] = await self._examine(clips[index], results.pop(0), hints)
         return [hearings[index] for index in range(len(clips))]
 
-    async def _examine(self, clip: Clip, heard: Hypothesis, hints: Hints) -> _Hearing:
+    async def _examine(self, clip: SpeechClip, heard: Hypothesis, hints: Hints) -> _Hearing:
         """Time a clip's words, and look for speech that they skip, miscount or mistake."""
         audio = clip.audio
         if not heard.text and audio.is_voiced(clip.frames):  # alone, as a batch shares its hints
@@ -224,7 +226,7 @@ class _Listener:
         parts = clip.parts(cuts, heard.language)
         return _Hearing(clip, passage, parts, repeats=bool(in_repetition))
 
-    async def _cuts_between_languages(self, clip: Clip, heard: Hypothesis) -> list[int]:
+    async def _cuts_between_languages(self, clip: SpeechClip, heard: Hypothesis) -> list[int]:
         phrases = clip.phrases()
         if len(phrases) < 2 or not self.hints.examined:
             return []
@@ -240,7 +242,9 @@ async def _recognise_windows(
 ) -> list[Passage]:
     """Recognise all of the speech in some windows."""
     urgency = Urgency.BULK if windows[-1].start else Urgency.REQUEST
-    clips = [Clip(audio, audio.speech_clip(audio.end), hints.likely_language) for audio in windows]
+    clips = [
+        SpeechClip(audio, audio.speech_clip(audio.end), hints.likely_language) for audio in windows
+    ]
     listener = _Listener(recogniser, models, hints, urgency)
     return list(chain.from_iterable(await listener.passages([c for c in clips if c.frames])))
 
