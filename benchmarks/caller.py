@@ -3,10 +3,10 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from benchmarks.run import Run
 from quickturn.audio.samples import Samples
 from quickturn.lab.probe.voice import GAPLESS_S, SimulatedPlayback
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.tasks import first_of
 from tests.harness.realtime_client import RealtimeClient, over_socket, with_room_noise
 
 Transport: TypeAlias = Callable[[str], AbstractAsyncContextManager[RealtimeClient]]
@@ -76,8 +77,8 @@ class Caller:
         sound = with_room_noise(sound)
         end_s = LEAD_IN_S + (clip.speech_end_s or len(speech) / rate)
         exchange = Exchange(clip, time.perf_counter() + end_s, rate)
-        await race(
-            self._client.stream(sound), self._listen(exchange, enough_s, until_done=not for_s)
+        await first_of(
+            self._listen(exchange, enough_s, until_done=not for_s), self._client.stream(sound)
         )
         return exchange
 
@@ -113,19 +114,6 @@ class Caller:
                     exchange.audio.append((now_s, event["samples"]))
                 case "response.done" if exchange.audio and until_done:
                     return
-
-
-async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
-    """Run coroutines until one of them ends or raises, and cancel the others."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()
 
 
 @asynccontextmanager

@@ -31,11 +31,12 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.frames import CloseCode
 
-from benchmarks.caller import Caller, dial, race
+from benchmarks.caller import Caller, dial
 from benchmarks.corpora import Recording, spoken_questions, write_docx
 from benchmarks.processes import OCR, T5, VOICE_AGENT, RunningServer, pull_model, serve
 from benchmarks.run import Run, ms_since, percentile, spread
 from quickturn.audio.samples import Samples
+from quickturn.runtime.tasks import first_of
 from quickturn.server.hosting.idle import QUIET_S
 from tests.harness.realtime_client import PCM_RATE, SocketClient, negotiated
 
@@ -265,7 +266,7 @@ class Flood:
                 sound = self._maker.sound(self._chance, CALL_S)
                 first_audio_s = time.perf_counter() + PACKET_S
                 with suppress(ConnectionClosedError):
-                    await race(call.stream(sound, PACKET_S), call.socket.wait_closed())
+                    await first_of(call.stream(sound, PACKET_S), call.socket.wait_closed())
                 talked_ms = ms_since(first_audio_s)
                 close_code = call.socket.close_code
         except InvalidStatus as error:

@@ -13,7 +13,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from benchmarks.caller import race
 from benchmarks.processes import (
     ASR,
     CALLER_VOICE,
@@ -32,6 +31,7 @@ from quickturn.conversation import events
 from quickturn.lab.probe.voice import AUDIBLE_LEVEL
 from quickturn.models.piper import Piper
 from quickturn.runtime.scheduler import Urgency
+from quickturn.runtime.tasks import first_of
 from tests.harness.realtime_client import AUDIO, PACKET_S, PCM_RATE, with_room_noise
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -251,5 +251,5 @@ async def _take_turn(
                     case events.ReplyEnded() if answered:
                         return
 
-        await race(speak(), listen())
+        await first_of(listen(), speak())
     return turn
