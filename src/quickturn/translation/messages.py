@@ -38,6 +38,36 @@ class Detection:
     confidence: float  # 0 to 1
 
 
+Reason = Literal["protected", "number", "order", "time", "unit", "negation", "name", "words"]
+
+_FAULTS: dict[Reason, str] = {
+    "protected": "lost or changed a link, an id, a placeholder or a term",
+    "number": "lost, changed or added a number",
+    "order": "let two numbers change places",
+    "time": "changed a time's half of the day",
+    "unit": "changed a unit",
+    "negation": "lost or added a negation",
+    "name": "changed a name or an address",
+    "words": "left out, repeated or made up words",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A check that a model's translation of one sentence failed, and whether that was put right."""
+
+    status: Literal["repaired", "in_doubt"]
+    reason: Reason
+    sentence: str = ""  # the source
+
+    @property
+    def message(self) -> str:
+        """The verdict in English, for people."""
+        if self.status == "repaired":
+            return f"The model {_FAULTS[self.reason]}, which was repaired."
+        return f"The model may have {_FAULTS[self.reason]}."
+
+
 @dataclass(frozen=True)
 class Translation:
     """The finished translation of one text."""
@@ -50,6 +80,12 @@ class Translation:
     alternatives: tuple[str, ...] = ()
     repaired: bool = False  # the model lost something that had to be put back
     served_by: str = "local"  # or a remote's name, or several joined by "+"
+    verdicts: tuple[Verdict, ...] = ()  # in the order of their sentences; none if all went well
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether some sentence failed a check and could not be repaired."""
+        return _has_status(self.verdicts, "in_doubt")
 
 
 @dataclass(frozen=True)
@@ -58,12 +94,24 @@ class SentenceTranslation:
 
     text: str
     model: str = "none"
-    repaired: bool = False
+    verdicts: tuple[Verdict, ...] = ()
     alternatives: tuple[str, ...] = ()
     links: tuple[AlignmentLink, ...] = ()  # for placing tags
     drafts: tuple[str, ...] = ()  # as the models wrote it, for them to verify after an edit
     confidence: float | None = None  # the model's own, if a routing rule asked for it
     remote: str = ""  # the name of the remote that made it
+
+    @property
+    def repaired(self) -> bool:
+        return _has_status(self.verdicts, "repaired")
+
+    @property
+    def in_doubt(self) -> bool:
+        return _has_status(self.verdicts, "in_doubt")
+
+
+def _has_status(verdicts: Sequence[Verdict], status: str) -> bool:
+    return any(verdict.status == status for verdict in verdicts)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from quickturn.runtime.tasks import Pacer, SingleFlight
 from quickturn.text.scripts import chinese_script_of, to_chinese_script
 from quickturn.text.sentences import shared_length
 from quickturn.translation.memory import Memory, Terms
-from quickturn.translation.messages import Options, SentenceTranslation
+from quickturn.translation.messages import Options, SentenceTranslation, Verdict
 from quickturn.translation.protection.masks import SpanFinder, find_spans_and_terms
 from quickturn.translation.protection.retries import RetryingTranslator
 from quickturn.translation.protection.spans import Edit, apply_edits, range_after_edits
@@ -39,7 +39,8 @@ CacheKey = tuple[str, ...]
 TYPED_SENTENCES = 2048
 TYPED_DRAFTS = 8
 
-PHRASE_CACHE_FILE = "phrases-1.jsonl"  # of the phrase cache
+PHRASE_CACHE_FILE = "phrases-1.jsonl"
+_CHECKS_VERSION = 2  # in every key, so that a cache on disk gives nothing that passed older checks
 _SAVE_EVERY_S = 60
 _ENTRY_OVERHEAD_BYTES = 180  # the key and the OrderedDict's slot and link
 
@@ -115,7 +116,7 @@ class SentenceTranslator:
 
     def _cached(self, key: CacheKey, request: SentenceRequest) -> SentenceTranslation | None:
         stored = self._cache.get(key) if request.options.cache else None
-        return _from_json(stored) if stored else None
+        return _from_json(stored, source=key[-1]) if stored else None
 
     async def _from_models(
         self,
@@ -145,6 +146,9 @@ class SentenceTranslator:
             spans = finder.find(text, request.terms, personal)
             translator = RetryingTranslator(route, ask, strict=request.strict)
             translation = await translator.translate(text, spans, drafts)
+            if translation.verdicts:
+                verdicts = tuple(replace(each, sentence=text) for each in translation.verdicts)
+                translation = replace(translation, verdicts=verdicts)
             if request.needs_confidence:
                 translation = replace(translation, confidence=min(confidences, default=None))
         else:
@@ -164,7 +168,7 @@ def _cache_key(text: str, request: SentenceRequest, search: SearchOptions) -> Ca
     """Return all that a translation depends on. A changed glossary has a new `version`."""
     route = request.route
     wanted = f"{search.beam} {search.alternatives} {search.align} {search.score}"
-    settings = f"{route.source} {route.target} {wanted}"
+    settings = f"{_CHECKS_VERSION} {route.source} {route.target} {wanted}"
     return route.id, request.terms.version, request.options.owner, settings, text
 
 
@@ -185,7 +189,7 @@ def _to_json(translation: SentenceTranslation) -> str:
     fields = [
         translation.text,
         translation.model,
-        translation.repaired,
+        [(verdict.status, verdict.reason) for verdict in translation.verdicts],
         translation.alternatives,
         links,
         translation.confidence,
@@ -193,11 +197,12 @@ def _to_json(translation: SentenceTranslation) -> str:
     return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
 
 
-def _from_json(stored: str) -> SentenceTranslation:
-    text, model, repaired, alternatives, edges, confidence = json.loads(stored)
+def _from_json(stored: str, source: str) -> SentenceTranslation:
+    text, model, judged, alternatives, edges, confidence = json.loads(stored)
+    verdicts = tuple(Verdict(status, reason, source) for status, reason in judged)
     links = tuple(AlignmentLink(range(*each[:2]), range(*each[2:])) for each in edges)
     return SentenceTranslation(
-        text, model, repaired, tuple(alternatives), links, confidence=confidence
+        text, model, verdicts, tuple(alternatives), links, confidence=confidence
     )
 
 

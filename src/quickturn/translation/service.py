@@ -538,6 +538,7 @@ class _TranslationCall:
             alternatives=join_alternatives(parts) if self._options.alternatives else (),
             repaired=any(part.repaired for part in parts),
             served_by=self._served_by(parts),
+            verdicts=tuple(verdict for part in parts for verdict in part.verdicts),
         )
 
     def _served_by(self, parts: Sequence[SentenceTranslation]) -> str:

@@ -28,7 +28,7 @@ from quickturn.text.sentences import (
     gap_in_target,
     has_letters,
 )
-from quickturn.translation.messages import SentenceTranslation, join_alternatives
+from quickturn.translation.messages import SentenceTranslation, Verdict, join_alternatives
 from quickturn.translation.protection.masks import MaskedSentence
 from quickturn.translation.protection.spans import (
     Edit,
@@ -97,8 +97,9 @@ class RetryingTranslator:
             parts = _cut_in_half(text, spans)
             halvings += 1
         if parts:
-            return replace(await self._translate_parts(text, spans, parts, halvings), repaired=True)
-        return best or replace(_untranslated(text, spans), repaired=True)
+            joined = await self._translate_parts(text, spans, parts, halvings)
+            return replace(joined, verdicts=(Verdict("repaired", "words"), *joined.verdicts))
+        return best or replace(_untranslated(text, spans), verdicts=(Verdict("in_doubt", "words"),))
 
     def _fits(self, masked: MaskedSentence, is_fragment: bool) -> bool:
         """Whether the models can take the sentence whole."""
@@ -129,7 +130,8 @@ class RetryingTranslator:
         if second_input == first_input:
             return None
         translation = await self._attempt(masked, second_input, (), is_fragment)
-        return replace(translation, repaired=True) if translation else None
+        verdicts = (Verdict("repaired", "protected"),)
+        return replace(translation, verdicts=verdicts) if translation else None
 
     async def _attempt(
         self, masked: MaskedSentence, model_input: str, drafts: EarlierOutputs, is_fragment: bool
@@ -212,7 +214,7 @@ class RetryingTranslator:
         return SentenceTranslation(
             "".join(part.text for part in parts),
             self._route.id,
-            repaired=any(part.repaired for part in parts),
+            verdicts=tuple(dict.fromkeys(verdict for part in parts for verdict in part.verdicts)),
             alternatives=join_alternatives(parts),
             links=tuple(links) if all(result.links for result in results) else (),
         )
