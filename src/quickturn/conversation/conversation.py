@@ -14,7 +14,7 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
@@ -30,18 +30,18 @@ from quickturn.conversation.listener import Listener, Turn
 from quickturn.conversation.options import Listening, Replying
 from quickturn.conversation.playback import AssistantVoice, AudioOutput, SpeechCache
 from quickturn.conversation.prefetch import KEYPAD_PREFIX
+from quickturn.conversation.prefiller import Prefiller
 from quickturn.conversation.reply import LocalReply, Responder
 from quickturn.conversation.tool_loop import LocalToolLoop, ToolLoop
 from quickturn.conversation.toolbox import Toolbox
 from quickturn.conversation.tools.tool import Call
 from quickturn.conversation.turn_detection import ReplyPosition
-from quickturn.models.chat import ChatModel, Finish, Message, Tools
+from quickturn.models.chat import ChatModel, Finish, Message
 from quickturn.models.recogniser import language_code
 from quickturn.models.registry import InputModels, ModelRegistry
-from quickturn.runtime.context import Dialogue, Trace, set_dialogue
+from quickturn.runtime.context import Trace, set_dialogue
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.errors import InputError
-from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.tasks import Tasks
 from quickturn.text.scripts import HAN_KANA
@@ -50,8 +50,6 @@ KEYS = frozenset("0123456789*#ABCD")
 MAX_KEYS = 32
 KEYPAD_PAUSE_S = 2.0  # long enough to look at a card for the next four digits
 
-# For this many turns, dropping old ones waits for idle cores. A busy server may never have any.
-PATIENT_TRIMS = 2
 # A partial transcript's last word is often cut short, and its last mark is only a guess.
 _UNSETTLED_END = regex.compile(rf"[^\w\s]*(\s+\S+|[{HAN_KANA}]{{1,2}}\W*|^[!-~]+)$")
 
@@ -537,75 +535,3 @@ class LocalBackend(Backend):
             return await reply.generate()
 
         return LocalReply(self._chat, self.history, self._voice, options, trace, prompt, author)
-
-
-class Prefiller:
-    """Keeps the chat model's cache ahead of the next reply, so that little is left to read then."""
-
-    def __init__(
-        self,
-        chat: ChatModel,
-        history: LocalHistory,
-        responder: Responder[LocalReply],
-        tools: LocalToolLoop,
-        tasks: Tasks,
-    ) -> None:
-        self.dialogue = Dialogue()  # ties this conversation's prompts to one cache
-        self._chat = chat
-        self._history = history
-        self._responder = responder
-        self._tools = tools
-        self._tasks = tasks
-        self._work: DraftGate[asyncio.Task[None]] = DraftGate()
-        self._last_request: tuple[Replying, str, Collection[str]] | None = None
-        self._surplus: set[str] = set()  # the ids of the old items that are about to be dropped
-        self._trim_attempts = 0
-
-    def prefill(self, options: Replying, words: str = "", without: Collection[str] = ()) -> None:
-        """Have the model read the history and the start of the user's next message."""
-        if self._responder.is_active:
-            return
-        self._last_request = (options, words, without)
-        prompt = self._history.prompt(options.instructions, then=words, without=without)
-        messages = self._tools.with_prefetched_results(prompt)
-        tools = self._tools.offered(options)
-        self._work.hold(
-            (messages, tools), lambda: self._tasks.start(self._read(messages, Urgency.AHEAD, tools))
-        )
-
-    def prefill_again(self) -> None:
-        """Repeat the last prefill, now that a lookup's result can be part of it."""
-        if self._last_request:
-            self.prefill(*self._last_request)
-
-    def stop(self) -> None:
-        """Give way to a reply."""
-        self._work.drop()
-        self._last_request = None
-
-    async def trim_history_after(self, reply: LocalReply) -> None:
-        """Drop old turns once a reply is written. The model is idle for longest while it plays."""
-        await asyncio.wait([reply.writing])
-        self.dialogue.drafted = []
-        if reply is not self._responder.latest:
-            return
-        if self._responder.is_active:
-            reply.save_text()
-        # The same cut is kept until it is made, so that reading can go on where it stopped.
-        self._surplus = self._surplus or self._history.surplus(reply.options.instructions)
-        if self._surplus:
-            self._work.hold(reply.item.id, lambda: self._tasks.start(self._trim(reply.options)))
-
-    async def _trim(self, options: Replying) -> None:
-        """Forget the surplus, but only once the model has read the history without it."""
-        messages = self._history.prompt(options.instructions, then="", without=self._surplus)
-        self._trim_attempts += 1
-        urgency = Urgency.BULK if self._trim_attempts <= PATIENT_TRIMS else Urgency.CALL
-        await self._read(messages, urgency, self._tools.offered(options))
-        self._history.forget(self._surplus)
-        self._surplus = set()
-        self._trim_attempts = 0
-
-    async def _read(self, messages: Sequence[Message], urgency: Urgency, tools: Tools) -> None:
-        set_dialogue(self.dialogue)
-        await self._chat.prefill(messages, urgency, tools)

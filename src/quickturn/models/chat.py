@@ -11,6 +11,7 @@ from quickturn.runtime.errors import InputError, LimitError, describe_invalid
 from quickturn.runtime.scheduler import Priority, Urgency
 
 Role = Literal["system", "user", "assistant", "tool"]
+FinishReason = Literal["stop", "length", "content_filter"]
 
 MAX_TOOLS = 128
 MAX_TOOL_CHARACTERS = 100_000
@@ -132,12 +133,13 @@ class Sampling:
 class Finish:
     """How a reply ended, with its token counts and tool calls. It is the stream's last item."""
 
-    reason: Literal["stop", "length"]
+    reason: FinishReason  # only "stop" is a whole answer. A refusal is "content_filter" too
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
     calls: tuple[ToolCall, ...] = ()
     served_by: str = "local"
+    refusal: str = ""  # what a remote said in place of an answer. It has been streamed as text
 
 
 class ChatModel(Protocol):

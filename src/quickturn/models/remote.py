@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Se
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import httpcore
 import httpx
@@ -17,7 +17,7 @@ from h2.errors import ErrorCodes
 from h2.exceptions import ProtocolError
 from pydantic_core import from_json
 
-from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, ToolCall, Tools
+from quickturn.models.chat import NO_TOOLS, Finish, FinishReason, Message, Sampling, ToolCall, Tools
 from quickturn.models.translator import (
     GREEDY,
     Pair,
@@ -388,7 +388,8 @@ class RemoteChat:
                         completion.reason = completion.reason or "stop"
                         continue
                     chunk = from_json(data)  # unlike `json`, it refuses half a surrogate pair
-                    if chunk.get("error"):
+                    reasons = [choice.get("finish_reason") for choice in chunk.get("choices") or ()]
+                    if chunk.get("error") or "error" in reasons:
                         raise RemoteFailure(f"{server.name} failed", server.quoted(data))
                     for piece in completion.add(chunk):
                         yield piece
@@ -397,14 +398,17 @@ class RemoteChat:
                 raise
         if completion.reason is None:
             raise RemoteFailure(f"{server.name} stopped before the end of its reply")
-        yield Finish(completion.reason, *completion.token_counts, completion.tool_calls())
+        reason = "content_filter" if completion.refusal else completion.reason
+        calls = completion.tool_calls()
+        yield Finish(reason, *completion.token_counts, calls, refusal=completion.refusal)
 
 
 class _StreamedCompletion:
     """What the chunks of a chat completion have said so far, apart from their text."""
 
     def __init__(self) -> None:
-        self.reason: Literal["stop", "length"] | None = None
+        self.reason: FinishReason | None = None
+        self.refusal = ""
         self.token_counts = (0, 0, 0)  # prompt, completion and cached
         self._calls: dict[object, dict[str, str]] = {}
 
@@ -418,11 +422,14 @@ class _StreamedCompletion:
                 if not isinstance(text, str):
                     raise TypeError("content is not a string")
                 yield text
+            if refusal := delta.get("refusal"):
+                self.refusal += refusal
+                yield refusal
             for part in delta.get("tool_calls") or ():
                 self._add_call_part(part)
                 yield ""
             if reason := choice.get("finish_reason"):
-                self.reason = "length" if reason == "length" else "stop"
+                self.reason = reason if reason in ("length", "content_filter") else "stop"
 
     def tool_calls(self) -> tuple[ToolCall, ...]:
         """Return the calls, unless the length limit may have cut them short."""
