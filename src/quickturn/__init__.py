@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from quickturn.conversation.assistant import Assistant
+    from quickturn.conversation.call import Call
     from quickturn.conversation.tools.builtin import Faq, hang_up, transfer
     from quickturn.conversation.tools.mcp_server import McpServer
-    from quickturn.conversation.tools.tool import Call, Say, action, lookup
+    from quickturn.conversation.tools.tool import Say, action, lookup
     from quickturn.engine import Engine
 
 # ONNX Runtime reports to Microsoft as it loads, before its own switch for that can be reached.
@@ -29,7 +30,7 @@ __all__ = [
 
 _MODULES = {
     "Assistant": "quickturn.conversation.assistant",
-    "Call": "quickturn.conversation.tools.tool",
+    "Call": "quickturn.conversation.call",
     "Engine": "quickturn.engine",
     "Faq": "quickturn.conversation.tools.builtin",
     "McpServer": "quickturn.conversation.tools.mcp_server",

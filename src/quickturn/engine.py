@@ -29,6 +29,7 @@ import numpy as np
 
 from quickturn.audio.samples import Samples, blocks_of, silence
 from quickturn.conversation.assistant import Assistant
+from quickturn.conversation.call import Call
 from quickturn.documents.messages import ImageParagraph, ImageSource, Region, TranslatedImage
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, Sampling, Tools, as_messages
 from quickturn.models.pairs import is_url, warms_translation
@@ -243,7 +244,7 @@ class Engine:
 
     @asynccontextmanager
     async def conversation(
-        self, assistant: Assistant | None = None, *, private: bool = False
+        self, assistant: Assistant | None = None, *, call: Call | None = None, private: bool = False
     ) -> AsyncIterator["Conversation"]:
         """Open a spoken conversation: feed it audio with `hear`, and read its `events`."""
         from quickturn.conversation.conversation import Backend, Conversation, LocalBackend
@@ -253,17 +254,19 @@ class Engine:
         if router:
             router.check_privacy("upstream" if self.settings.upstream else "chat", caller)
         toolbox = await self.toolbox(assistant)
+        call = call or Call()
+        call.timezone = call.timezone or toolbox.assistant.timezone
         if self.settings.upstream:
             from quickturn.conversation.upstream import UpstreamBackend
 
-            backend: Backend = await UpstreamBackend.open(self.models, toolbox)
+            backend: Backend = await UpstreamBackend.open(self.models, toolbox, call)
         else:
             chat = await self.models.chat()
             if router:
                 from quickturn.routing.chat import RoutedChat
 
                 chat = RoutedChat(router, chat, caller)
-            backend = await LocalBackend.open(self.models, chat, self.speech_cache, toolbox)
+            backend = await LocalBackend.open(self.models, chat, self.speech_cache, toolbox, call)
         conversation = await Conversation.open(backend)
         try:
             yield conversation

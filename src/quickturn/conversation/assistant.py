@@ -1,27 +1,32 @@
 """Who answers a call: a prompt, a voice, a language, tools and fixed phrases."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
 
+from quickturn.conversation.call import Call, run_function
 from quickturn.conversation.options import Replying
 from quickturn.models.chat import Sampling
 from quickturn.runtime.errors import InputError, describe_invalid
-from quickturn.runtime.settings import Patience, Prefetch, Settings
+from quickturn.runtime.settings import Patience, Prefetch, Settings, time_zone
 
 if TYPE_CHECKING:
     from quickturn.conversation.tools.tool import Function, Tool, ToolSource
 
+Wording: TypeAlias = str | Callable[[Call], str | Awaitable[str]]
+
 PREFETCH_PRESETS = {"support": 0.60, "education": 0.75, "medicine": 0.90, "off": None}
 
 _FIELD_TYPES: dict[str, Any] = {
-    "prompt": str | None,
+    "prompt": str | Callable[..., Any] | None,
     "voice": str | None,
     "language": str | None,
     "apology": str | None,
-    "greeting": str,
+    "fallback": str | None,
+    "timezone": str | None,
+    "greeting": str | Callable[..., Any],
     "drafts_with_data": bool,
     "tools": list[Any],
     "fillers": list[str] | None,
@@ -37,17 +42,19 @@ class Assistant:
     What is left as None comes from the settings, or from the stock phrases of the language.
     """
 
-    prompt: str | None = None
+    prompt: Wording | None = None
     voice: str | None = None
     language: str | None = None
     tools: "Sequence[Function | ToolSource]" = ()
     fillers: Sequence[str] | None = None
-    greeting: str = ""
+    greeting: Wording = ""
     apology: str | None = None
     prefetch: float | Literal["support", "education", "medicine", "off"] | None = None
     # Lets a local model start on a lookup's result in a pause that may not be the turn's end.
     drafts_with_data: bool = False
     patience: float | None = None  # scales the mean wait for the end of a turn
+    fallback: str | None = None  # said when the assistant has no answer
+    timezone: str | None = None  # an IANA name, for the calls that have none of their own
     # `tools`, with each function made into a `Tool`.
     sources: "tuple[Tool | ToolSource, ...]" = field(default=(), init=False, repr=False)
 
@@ -57,6 +64,7 @@ class Assistant:
             # A default is passed over, since building its validator would slow every start.
             if value is not getattr(Assistant, name):
                 object.__setattr__(self, name, _validated(name, value, field_type))
+        time_zone(self.timezone)  # refuses one that does not exist
         if self.tools:
             # Every engine has an assistant, and few have tools, which are slow to import.
             from quickturn.conversation.tools.tool import ToolSource, as_tool
@@ -72,7 +80,7 @@ class Assistant:
         A setting that is not at its default wins, as a flag would.
         """
         own = {
-            "instructions": self.prompt,
+            "instructions": None if callable(self.prompt) else self.prompt,
             "voice": self.voice,
             "languages": self.language and (self.language,),
             "prefetch": self.prefetch,
@@ -83,19 +91,28 @@ class Assistant:
             is_default = getattr(settings, name) == Settings.model_fields[name].default
             if value is not None and is_default:
                 changes[name] = value
-        rest = replace(self, prompt=None, voice=None, language=None, prefetch=None, patience=None)
+        prompt = self.prompt if callable(self.prompt) else None
+        rest = replace(self, prompt=prompt, voice=None, language=None, prefetch=None, patience=None)
         return rest, settings.model_copy(update=changes)
 
     def replying(self, settings: Settings) -> Replying:
         """Return the options that its conversations start with."""
         fillers = None if self.fillers is None else tuple(self.fillers)
         return Replying(
-            settings.instructions if self.prompt is None else self.prompt,
+            self.prompt if isinstance(self.prompt, str) else settings.instructions,
             Sampling(temperature=settings.temperature),
             voice=self.voice,
             fillers=fillers if settings.fillers else (),
-            greeting=self.greeting,
+            greeting=self.greeting if isinstance(self.greeting, str) else "",
         )
+
+    async def for_call(self, replying: Replying, call: Call) -> Replying:
+        """Fill in the prompt and the greeting, where they are functions of the call."""
+        if callable(self.prompt):
+            replying = replace(replying, instructions=await run_function(self.prompt, call))
+        if callable(self.greeting):
+            replying = replace(replying, greeting=await run_function(self.greeting, call))
+        return replying
 
     def prefetch_threshold(self, settings: Settings) -> float | None:
         """Return the confidence at which a lookup starts early, or None if none ever does."""

@@ -31,6 +31,8 @@ class _AssistantSection(BaseModel):
     prefetch: Any = None
     drafts_with_data: Any = False
     patience: Any = None
+    fallback: Any = None
+    timezone: Any = None
 
     # These become its tools.
     functions: Path | None = None

@@ -24,6 +24,7 @@ import regex
 from quickturn.audio.input import AudioInput
 from quickturn.audio.samples import Samples
 from quickturn.conversation import events
+from quickturn.conversation.call import Call
 from quickturn.conversation.events import Event, Item
 from quickturn.conversation.history import History, LocalHistory, new_id
 from quickturn.conversation.listener import Listener, Turn
@@ -34,7 +35,6 @@ from quickturn.conversation.prefiller import Prefiller
 from quickturn.conversation.reply import LocalReply, Responder
 from quickturn.conversation.tool_loop import LocalToolLoop, ToolLoop
 from quickturn.conversation.toolbox import Toolbox
-from quickturn.conversation.tools.tool import Call
 from quickturn.conversation.turn_detection import ReplyPosition
 from quickturn.models.chat import ChatModel, Finish, Message
 from quickturn.models.recogniser import language_code
@@ -65,7 +65,8 @@ class Conversation:
         """Start a conversation with the default options. It closes the backend when it ends."""
         conversation = cls(backend)
         try:
-            await conversation.configure(Listening(), backend.replying)
+            replying = await backend.assistant.for_call(backend.replying, conversation.call)
+            await conversation.configure(Listening(), replying)
         except BaseException:
             await conversation.close()
             raise
@@ -218,6 +219,7 @@ class Backend(ABC):
     tools: ToolLoop[Any]
 
     def __init__(self, settings: Settings, toolbox: Toolbox) -> None:
+        self.assistant = toolbox.assistant
         self.listening = Listening()
         self.replying = toolbox.assistant.replying(settings)
         self.events: asyncio.Queue[Event | None] = asyncio.Queue()  # None ends them
@@ -283,10 +285,11 @@ class LocalBackend(Backend):
         chat: ChatModel,
         speech_cache: SpeechCache,
         toolbox: Toolbox,
+        call: Call,
     ) -> Self:
         """Load the input models for the assistant's languages."""
         input_models = await models.input_models(*toolbox.languages)
-        return cls(models, input_models, chat, speech_cache, toolbox)
+        return cls(models, input_models, chat, speech_cache, toolbox, call)
 
     def __init__(
         self,
@@ -295,6 +298,7 @@ class LocalBackend(Backend):
         chat: ChatModel,
         speech_cache: SpeechCache,
         toolbox: Toolbox,
+        call: Call,
     ) -> None:
         super().__init__(models.settings, toolbox)
         self._models = models
@@ -309,6 +313,7 @@ class LocalBackend(Backend):
             models,
             self.emit,
             self.tasks,
+            call,
             chat=chat,
             history=self.history,
             turn_is_settled=self._listener.settled,

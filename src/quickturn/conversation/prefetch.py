@@ -10,10 +10,10 @@ import time
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from quickturn.conversation.call import Call
 from quickturn.conversation.events import Emit, Item, PrefetchCount, PrefetchCounted
 from quickturn.conversation.toolbox import Toolbox, ToolResult
 from quickturn.conversation.tools.router import ToolDecision, arguments_of
-from quickturn.conversation.tools.tool import Call
 from quickturn.models.chat import ToolCall
 
 MAX_PREFETCHES = 6  # a turn's load on the tools' servers is bounded, however long it rambles

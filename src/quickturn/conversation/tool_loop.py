@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic
 
+from quickturn.conversation.call import Call
 from quickturn.conversation.events import Emit, HungUp, ToolFinished, ToolStarted, Transferred
 from quickturn.conversation.history import LocalHistory
 from quickturn.conversation.options import Replying
@@ -22,7 +23,7 @@ from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.matching import only_reads
 from quickturn.conversation.tools.phrases import confirmation_if_in_doubt, phrases_for, was_asked
 from quickturn.conversation.tools.router import ToolDecision, ToolRouter, arguments_of
-from quickturn.conversation.tools.tool import Call, Tool
+from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import agrees
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, ToolCall, Tools
 from quickturn.models.registry import ModelRegistry
@@ -46,8 +47,10 @@ class PendingAction:
 class ToolLoop(ABC, Generic[ReplyT]):
     """Uses the assistant's tools in the replies of one conversation."""
 
-    def __init__(self, toolbox: Toolbox, models: ModelRegistry, emit: Emit, tasks: Tasks) -> None:
-        self.call = Call()
+    def __init__(
+        self, toolbox: Toolbox, models: ModelRegistry, emit: Emit, tasks: Tasks, call: Call
+    ) -> None:
+        self.call = call
         self.runs = ToolRuns(toolbox, self.call, emit)
         self.pending_action: PendingAction | None = None
         self._toolbox = toolbox
@@ -193,13 +196,14 @@ class LocalToolLoop(ToolLoop[LocalReply]):
         models: ModelRegistry,
         emit: Emit,
         tasks: Tasks,
+        call: Call,
         *,
         chat: ChatModel,
         history: LocalHistory,
         turn_is_settled: asyncio.Event,
     ) -> None:
         """`turn_is_settled` is set while the caller can no longer be going on with their turn."""
-        super().__init__(toolbox, models, emit, tasks)
+        super().__init__(toolbox, models, emit, tasks, call)
         self._chat = chat
         self._history = history
         self._turn_is_settled = turn_is_settled

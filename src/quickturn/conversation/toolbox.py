@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from pydantic_core import to_json
 
 from quickturn.conversation.assistant import Assistant
+from quickturn.conversation.call import Call
 from quickturn.conversation.events import HungUp, PrefetchCount, Transferred
 from quickturn.conversation.tools.embeddings import ExampleVectors, TextEmbeddings
 from quickturn.conversation.tools.matching import embed_tool
 from quickturn.conversation.tools.phrases import phrases_for
-from quickturn.conversation.tools.tool import Call, Say, Tool
+from quickturn.conversation.tools.tool import Say, Tool
 from quickturn.models.chat import ToolCall, Tools
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError

@@ -17,6 +17,7 @@ from quickturn.audio import wire
 from quickturn.audio.input import AudioInput
 from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples, blocks_of, level_db
 from quickturn.conversation import events
+from quickturn.conversation.call import Call
 from quickturn.conversation.conversation import Backend
 from quickturn.conversation.events import Emit, Item
 from quickturn.conversation.history import History, HistoryEntry, new_id
@@ -479,11 +480,12 @@ class UpstreamToolLoop(ToolLoop[UpstreamReply]):
         models: ModelRegistry,
         emit: Emit,
         tasks: Tasks,
+        call: Call,
         *,
         client: UpstreamClient,
         turns: UpstreamTurns,
     ) -> None:
-        super().__init__(toolbox, models, emit, tasks)
+        super().__init__(toolbox, models, emit, tasks, call)
         self._client = client
         self._turns = turns
         # The upstream's model chooses for itself, so only declared tools are worth predicting.
@@ -567,14 +569,19 @@ class UpstreamBackend(Backend):
     tools: UpstreamToolLoop
 
     @classmethod
-    async def open(cls, models: ModelRegistry, toolbox: Toolbox) -> Self:
+    async def open(cls, models: ModelRegistry, toolbox: Toolbox, call: Call) -> Self:
         """Connect to the server of the `upstream` setting."""
         detector = await models.voice_activity()
         client = await UpstreamClient.connect(models.settings)
-        return cls(models, client, detector, toolbox)
+        return cls(models, client, detector, toolbox, call)
 
     def __init__(
-        self, models: ModelRegistry, client: UpstreamClient, detector: Silero, toolbox: Toolbox
+        self,
+        models: ModelRegistry,
+        client: UpstreamClient,
+        detector: Silero,
+        toolbox: Toolbox,
+        call: Call,
     ) -> None:
         super().__init__(models.settings, toolbox)
         self._client = client
@@ -583,7 +590,7 @@ class UpstreamBackend(Backend):
         self.history = UpstreamHistory(client)
         self._turns = UpstreamTurns(self.history, self.emit)
         self.tools = UpstreamToolLoop(
-            toolbox, models, self.emit, self.tasks, client=client, turns=self._turns
+            toolbox, models, self.emit, self.tasks, call, client=client, turns=self._turns
         )
         self.responder = Responder(self.history, self.emit, on_end=self.tools.end_turn)
         # The answer to each `session.update` that has none yet, by its event's id, oldest first.

@@ -2,8 +2,10 @@
 
 import os
 import tomllib
+from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
@@ -38,6 +40,15 @@ def _web_address(secret: SecretStr) -> SecretStr:
 def _absolute(path: Path) -> Path:
     """Expand ~ and fix the path now, because a program may change its directory later."""
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
+def time_zone(name: str | None) -> tzinfo | None:
+    """Return the zone of an IANA name. None stands for this machine's, as it does in `datetime`."""
+    try:
+        return None if name is None else ZoneInfo(name)
+    except (LookupError, ValueError, OSError, TypeError):
+        message = f"There is no time zone {name!r:.60}. Give a name such as Europe/Lisbon."
+        raise InputError(message) from None
 
 
 _Commas = BeforeValidator(_split_commas)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from quickturn.conversation.call import Call
 from quickturn.conversation.events import HungUp, Transferred
 from quickturn.conversation.tools.embeddings import EXAMPLE_FLOOR, PASSAGE_FLOOR, TextEmbeddings
 from quickturn.conversation.tools.phrases import phrases_for
-from quickturn.conversation.tools.tool import Call, OpenedTools, Say, Tool, as_texts
+from quickturn.conversation.tools.tool import OpenedTools, Say, Tool, as_texts
 from quickturn.models.chat import ToolSpec
 from quickturn.runtime.errors import InputError, LimitError, describe_os_error
 from quickturn.text.encoding import decode_text

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from quickturn.conversation.call import Call
 from quickturn.conversation.tools.embeddings import TextEmbeddings
-from quickturn.conversation.tools.tool import DEFAULT_LIMIT_S, Call, OpenedTools, Tool
+from quickturn.conversation.tools.tool import DEFAULT_LIMIT_S, OpenedTools, Tool
 from quickturn.models.chat import MAX_TOOLS, ToolSpec
 from quickturn.runtime.errors import InputError, UpstreamError
 from quickturn.runtime.http import is_loopback_url

@@ -6,19 +6,18 @@ A function's signature gives the tool's schema, and its docstring the descriptio
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar, get_type_hints, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 
+from quickturn.conversation.call import Call, run_function
 from quickturn.conversation.events import HungUp, Transferred
 from quickturn.conversation.tools.embeddings import ExampleVectors, TextEmbeddings
 from quickturn.conversation.tools.wording import SLOT
 from quickturn.models.chat import ToolSpec
 from quickturn.models.llama.grammar import properties
 from quickturn.runtime.errors import InputError
-from quickturn.runtime.tasks import in_daemon_thread
 
 Function: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -26,15 +25,6 @@ F = TypeVar("F", bound=Function)
 DEFAULT_LIMIT_S = 5.0
 _OPTIONS_ATTRIBUTE = "__quickturn_tool__"  # where a decorator leaves its options
 _END_OF_SUMMARY = re.compile(r"\n\s*\n|\n(?=\s*(?:Args|Arguments|Parameters|Returns):|\s*:param)")
-
-
-@dataclass
-class Call:
-    """What tools know of one conversation. A function gets it through a parameter of this type."""
-
-    caller: str | None = None  # as the telephone network gives it, which anyone can forge
-    keys: str = field(default="", repr=False)  # the last keypad entry
-    state: dict[str, Any] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -145,11 +135,7 @@ def as_tool(function: Function) -> Tool:
         given = dict(arguments_model.model_validate(arguments))
         for parameter in call_parameters:
             given[parameter] = call
-        if inspect.iscoroutinefunction(function):
-            return await function(**given)
-        # Each call gets a thread, because a pool would fill up with the calls that hang.
-        result = await in_daemon_thread(partial(function, **given))
-        return await result if inspect.isawaitable(result) else result
+        return await run_function(function, **given)
 
     summary = _END_OF_SUMMARY.split(docstring)[0]
     spec = ToolSpec(name, " ".join(summary.split()), schema)
