@@ -513,15 +513,16 @@ class Engine:
         output: str | Path | None = None,
         *,
         to: str,
-        source: str | None = None,
-        encoding: str | None = None,
         on_progress: "OnProgress | None" = None,
         **options: Any,
     ) -> "TranslatedFile":
-        """Translate a file. Without `output`, report.docx gives a new report.de.docx beside it."""
-        from quickturn.documents.messages import FileRequest
+        """Translate a file. Without `output`, report.docx gives a new report.de.docx beside it.
 
-        request = FileRequest(str(path), Options(to, source, **options), encoding=encoding)
+        `options` are `encoding`, `layout`, `columns`, `keep_columns` and the fields of `Options`.
+        """
+        from quickturn.documents.messages import file_request
+
+        request = file_request(str(path), to, **options)
         destination = Path(output) if output else None
         with naming_extras():
             return await self.documents.translate_path(

@@ -12,20 +12,25 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Column
 
+from quickturn.cli.review import describe_result, review_table
 from quickturn.documents.files import (
     BINARY_SUFFIXES,
     SUFFIXES,
+    check_destination,
     read_file,
+    save,
     suffix_of,
     without_controls,
 )
-from quickturn.documents.messages import FileProgress, FileRequest, translated_name
+from quickturn.documents.messages import FileProgress, FileRequest, TranslatedFile, translated_name
+from quickturn.documents.review import Review
 from quickturn.documents.service import DocumentService, OnProgress
 from quickturn.runtime.errors import InputError, describe_os_error
 from quickturn.runtime.tasks import explained
 from quickturn.text.languages import CODES
 
 FILES_AT_ONCE = 4  # so that short files fill a batch of sentences together
+LANGUAGE_FIELD = "{lang}"  # in the output's path
 
 
 @dataclass
@@ -37,18 +42,22 @@ class FileBatch:
     refusals: list[str] = field(default_factory=list)  # which count as failures
 
 
-def plan_batch(paths: Sequence[Path], output_folder: Path | None, language: str) -> FileBatch:
+def plan_batch(
+    paths: Sequence[Path], output_folder: Path | None, language: str, outputs: Sequence[Path] = ()
+) -> FileBatch:
     """List the files in these paths, and decide where each one's translation goes.
 
     In `output_folder` they keep their names and places, so links between them still work.
+    `outputs` are the folders of the run's other languages, which hold no input either.
     """
     if output_folder and output_folder.exists() and not output_folder.is_dir():
         raise InputError(f"Cannot write several files to {output_folder}: it is not a folder.")
     batch = FileBatch()
     relative_names: dict[Path, Path] = {}
+    skipped = {_identity(folder) for folder in (output_folder, *outputs) if folder}
     for path in paths:
         if path.is_dir():
-            for file in _supported_files(path, output_folder, batch):
+            for file in _supported_files(path, skipped, batch):
                 relative_names[file] = file.relative_to(path)
         else:
             relative_names[path] = Path(path.name)
@@ -73,9 +82,9 @@ def plan_batch(paths: Sequence[Path], output_folder: Path | None, language: str)
     return batch
 
 
-def _supported_files(folder: Path, output_folder: Path | None, batch: FileBatch) -> list[Path]:
+def _supported_files(folder: Path, skipped: set[object], batch: FileBatch) -> list[Path]:
     """List the files in a folder that can be translated, and note how many cannot."""
-    files = list(_walk(folder, output_folder, batch))
+    files = list(_walk(folder, skipped, batch))
     others = [file for file in files if suffix_of(file.name) not in SUFFIXES]
     if others:
         kinds = ", ".join(sorted({file.suffix or "no suffix" for file in others})[:8])
@@ -83,18 +92,17 @@ def _supported_files(folder: Path, output_folder: Path | None, batch: FileBatch)
     return [file for file in files if suffix_of(file.name) in SUFFIXES]
 
 
-def _walk(folder: Path, output_folder: Path | None, batch: FileBatch) -> Iterator[Path]:
+def _walk(folder: Path, skipped: set[object], batch: FileBatch) -> Iterator[Path]:
     """Yield a folder's files, but not hidden ones, Office's lock files or earlier translations."""
 
     def refuse(error: OSError) -> None:
         batch.refusals.append(f"Cannot read {error.filename}: {describe_os_error(error)}.")
 
-    skipped = _identity(output_folder) if output_folder else None
     for parent, folders, files in os.walk(folder, onerror=refuse):
         folders[:] = sorted(
             name
             for name in folders
-            if not name.startswith(".") and _identity(Path(parent, name)) != skipped
+            if not name.startswith(".") and _identity(Path(parent, name)) not in skipped
         )
         siblings = set(files)
         for name in sorted(files):
@@ -123,6 +131,7 @@ class FileRun:
         self._documents = documents
         self._request = request
         self._suffix = suffix
+        self._reviews: list[tuple[Path, str, Review]] = []  # each with its input and its target
         self._console = Console(stderr=True)
         self._bars = bars.Progress(
             bars.TextColumn("{task.description}", markup=False, table_column=Column(max_width=50)),
@@ -135,21 +144,65 @@ class FileRun:
             redirect_stdout=False,
         )
 
-    async def run(self, paths: Sequence[Path], output: Path | None) -> None:
-        """Translate files and folders. A single text file goes to stdout if there is no output."""
-        # A bad language or glossary is reported once, and not for each file.
-        self._request = await self._documents.check_request(self._request)
-        if await asyncio.to_thread(_is_batch, paths, output):
-            await self._translate_batch(plan_batch(paths, output, self._request.options.target))
-            return
-        path = paths[0]
-        if output or suffix_of(self._request_for(path).name) in BINARY_SUFFIXES:
-            with self._showing_bars():
-                await self._translate_to_file(path, output)
-        else:
-            await self._translate_to_stdout(path)
+    async def run(
+        self,
+        paths: Sequence[Path],
+        output: Path | None,
+        tags: Sequence[str] = (),
+        review: Path | None = None,
+    ) -> None:
+        """Translate files and folders into each language, and save the review list if asked to.
 
-    async def _translate_batch(self, batch: FileBatch) -> None:
+        A single text file in a single language goes to stdout if there is no output.
+        """
+        # A bad language or glossary is reported once, and before any work.
+        requests = {}
+        for tag in tags or [self._request.options.target]:
+            options = replace(self._request.options, target=tag)
+            requests[tag] = await self._documents.check_request(
+                replace(self._request, options=options)
+            )
+        if review:
+            await asyncio.to_thread(_check_review_path, review, paths)
+        try:
+            await self._translate_all(paths, output, requests)
+        finally:
+            if review and self._reviews:
+                await asyncio.to_thread(save, review_table(self._reviews), review)
+
+    async def _translate_all(
+        self, paths: Sequence[Path], output: Path | None, requests: dict[str, FileRequest]
+    ) -> None:
+        outputs = await asyncio.to_thread(_outputs_by_language, output, list(requests))
+        first, *others = requests
+        path = paths[0]
+        is_batch = await asyncio.to_thread(_is_batch, paths, outputs[first])
+        if not is_batch and not others:
+            self._request = requests[first]
+            if output or suffix_of(self._request_for(path).name) in BINARY_SUFFIXES:
+                with self._showing_bars():
+                    await self._translate_to_file(path, outputs[first])
+            else:
+                await self._translate_to_stdout(path)
+            return
+
+        folders = [folder for folder in outputs.values() if folder]
+        batches = {}  # all planned first, so that no language's output is another's input
+        for tag, request in requests.items():
+            if not is_batch and LANGUAGE_FIELD in str(output):
+                batches[tag] = FileBatch({path: outputs[tag]})
+            else:
+                batches[tag] = plan_batch(paths, outputs[tag], request.options.target, folders)
+        failures = 0
+        for tag, batch in batches.items():
+            self._request = requests[tag]
+            failures += await self._translate_batch(batch)
+        if failures:
+            total = sum(len(batch.outputs) + len(batch.refusals) for batch in batches.values())
+            raise InputError(f"{failures} of {total} could not be translated.")
+
+    async def _translate_batch(self, batch: FileBatch) -> int:
+        """Translate a batch's files, and return how many failed."""
         for line in batch.notes + batch.refusals:
             self._print(line)
         waiting = iter(batch.outputs.items())
@@ -172,21 +225,14 @@ class FileRun:
 
         with self._showing_bars():
             await asyncio.gather(*(work() for _ in range(FILES_AT_ONCE)))
-        if failures:
-            total = len(batch.outputs) + len(batch.refusals)
-            raise InputError(f"{failures} of {total} could not be translated.")
+        self._bars.remove_task(overall)
+        return failures
 
     async def _translate_to_file(self, path: Path, output: Path | None) -> None:
         request = self._request_for(path)
         with self._bar_for(path) as on_progress:
             translated = await self._documents.translate_path(path, output, request, on_progress)
-        if not translated.characters:
-            remark = "no text"
-        elif translated.source == translated.target:
-            remark = f"it was in {translated.target} already"
-        else:
-            remark = f"{translated.source} to {translated.target}"
-        self._print(f"Wrote {translated.path} ({remark}).")
+        self._report(path, translated)
 
     async def _translate_to_stdout(self, path: Path) -> None:
         data = read_file(path)
@@ -195,6 +241,13 @@ class FileRun:
         sys.stdout.buffer.write(translated.data)
         if sys.stdout.isatty() and not translated.data.endswith(b"\n"):
             sys.stdout.buffer.write(b"\n")
+        sys.stdout.buffer.flush()
+        self._report(path, translated)
+
+    def _report(self, path: Path, translated: TranslatedFile) -> None:
+        self._reviews.append((path, translated.target, translated.review))
+        for line in describe_result(path, translated):
+            self._print(line)
 
     def _request_for(self, path: Path) -> FileRequest:
         """Return the request for one file. Its name ends in the suffix to read it as."""
@@ -224,6 +277,23 @@ class FileRun:
 
     def _print(self, line: str) -> None:
         self._console.out(without_controls(line), highlight=False)
+
+
+def _outputs_by_language(output: Path | None, tags: Sequence[str]) -> dict[str, Path | None]:
+    """Return each language's output: the path with its tag filled in, or a folder of its own."""
+    if output and LANGUAGE_FIELD in str(output):
+        return {tag: Path(str(output).replace(LANGUAGE_FIELD, tag)) for tag in tags}
+    if not output or len(tags) == 1:
+        return dict.fromkeys(tags, output)
+    if output.is_file() or (suffix_of(output.name) in SUFFIXES and not output.is_dir()):
+        example = output.with_name(f"{output.stem}.{LANGUAGE_FIELD}{output.suffix}")
+        raise InputError(f"Several languages need a folder, or a name such as '{example}'.")
+    return {tag: output / tag for tag in tags}
+
+
+def _check_review_path(review: Path, inputs: Sequence[Path]) -> None:
+    for path in inputs:
+        check_destination(review, path if path.exists() else None)
 
 
 def _is_batch(paths: Sequence[Path], output: Path | None) -> bool:

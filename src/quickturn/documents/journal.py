@@ -13,6 +13,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from quickturn.documents.formats.segments import ScannedParagraph
+from quickturn.documents.review import Finding
 from quickturn.runtime.errors import StoreError, describe_os_error
 from quickturn.runtime.remotes import LOCAL, served_by_all
 
@@ -26,6 +27,7 @@ class PassageRecord:
     text: str
     translation: str
     served_by: str = LOCAL
+    finding: Finding | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class FinishedWork:
 
     # By their text, so that a version that cuts the file differently cannot misplace them.
     translations: dict[str, str] = field(default_factory=dict)
+    findings: dict[str, Finding] = field(default_factory=dict)  # by their passage
     scans: dict[int, tuple[ScannedParagraph, ...]] = field(default_factory=dict)  # by page
     servers: set[str] = field(default_factory=set)  # that translated any of it
 
@@ -83,6 +86,8 @@ class Journal:
             finished.servers.add(record.served_by)
             if isinstance(record, PassageRecord):
                 finished.translations[record.text] = record.translation
+                if record.finding:
+                    finished.findings[record.text] = record.finding
         return finished
 
     def served_by(self) -> str:

@@ -4,16 +4,20 @@ Their field names are stored with jobs, and are the JSON of the API. This module
 optional libraries.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from quickturn.documents.review import Review, ReviewItem
 from quickturn.translation.messages import Options
 
 # Files
 
 FileStage = Literal["reading", "translating", "writing", "finished"]
+# Whether a PDF keeps its pages, or is set again in one column.
+Layout = Literal["keep", "reflow"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,30 @@ class FileRequest:
     options: Options  # the file sets `format`
     suffix: str | None = None  # the output's, where the format offers a choice
     encoding: str | None = None  # of a text file; else detected
+    layout: Layout = "keep"
+    # Of a CSV or xlsx table, by header or letter: the only ones to translate, and some to leave
+    columns: tuple[str, ...] = ()
+    keep_columns: tuple[str, ...] = ()
+
+
+def file_request(
+    name: str,
+    to: str,
+    *,
+    encoding: str | None = None,
+    layout: Layout = "keep",
+    columns: Sequence[str] = (),
+    keep_columns: Sequence[str] = (),
+    **options: Any,
+) -> FileRequest:
+    """Make a request of the Python API's keywords. `options` are the other fields of `Options`."""
+    return FileRequest(
+        name, Options(to, **options), None, encoding, layout, _names(columns), _names(keep_columns)
+    )
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 @dataclass(frozen=True)
@@ -73,6 +101,7 @@ class TranslatedFile:
     target: str
     characters: int
     served_by: str  # as `Translation.served_by`
+    review: Review
     path: Path | None = None  # where it was written
 
 
@@ -110,6 +139,7 @@ class Job:
     error: JobFailure | None
     created: datetime
     expires: datetime
+    review: Review | None = None  # once it is done, with only the first of its items
 
     @property
     def owner(self) -> str:
@@ -192,6 +222,7 @@ class TranslatedImage:
     format: ImageFormat
     data: bytes  # empty if no picture was asked for
     served_by: str  # as `Translation.served_by`
+    review: tuple[ReviewItem, ...] = ()
 
     @property
     def media_type(self) -> str:

@@ -28,6 +28,7 @@ from quickturn.documents.messages import (
     PreviewPhrase,
     TranslatedFile,
 )
+from quickturn.documents.review import Finding, Review, ReviewItem, finding_of
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.remotes import served_by_all
@@ -54,6 +55,7 @@ OCR_SHARE = 0.6  # where a file has scans
 WRITING_SHARE = 0.01
 
 _TAG = re.compile(r"<(?:(?P<line_break>br)\b)?[^<>]*>")
+_IN_TARGET = Finding("untranslated", "It is in the target language already.")
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,17 @@ def open_requested(
     for tag in tags:
         with suppress(InputError):  # a language that only speech has
             languages.append(canonical(tag))
-    document = open_file(data, request.name, languages=languages, encoding=request.encoding)
+    document = open_file(
+        data,
+        request.name,
+        languages=languages,
+        encoding=request.encoding,
+        target=request.options.target,
+        output_suffix=request.suffix,
+        layout=request.layout,
+        columns=request.columns,
+        keep_columns=request.keep_columns,
+    )
     output_suffix(request.name, document.suffixes, request.suffix)  # raises if it is not on offer
     return document
 
@@ -152,7 +164,11 @@ class DocumentPipeline:
         translations = [finished.translations[passage] for passage in document.passages]
         output = await self._parse(lambda: document.write(translations, self._output(suffix)))
         served_by = served_by_all(finished.servers)
-        return TranslatedFile(output, suffix, source.language, self._target, characters, served_by)
+        in_target = source.language == self._target and translations == document.passages
+        review = await asyncio.to_thread(_review, document, plain_texts, finished, in_target)
+        return TranslatedFile(
+            output, suffix, source.language, self._target, characters, served_by, review
+        )
 
     async def _parse(self, step: Callable[[], T]) -> T:
         """Run a step in which a parser has the file, off the event loop."""
@@ -221,6 +237,7 @@ class DocumentPipeline:
             guesses = await self._translation.detect(text[:SAMPLE_CHARACTERS])
             if guesses[0].language == self._target and guesses[0].confidence >= REFUSED_FROM:
                 finished.translations[passage] = passage
+                finished.findings[passage] = _IN_TARGET
             await pacer.yield_if_due()
 
     async def _translate(
@@ -246,8 +263,10 @@ class DocumentPipeline:
                 result = await anext(results)
                 finished.translations[passage] = result.text
                 finished.servers.add(result.served_by)
+                if finding := finding_of(passage, result):
+                    finished.findings[passage] = finding
                 record = PassageRecord(
-                    index, options.format, passage, result.text, result.served_by
+                    index, options.format, passage, result.text, result.served_by, finding
                 )
                 await in_store_thread(self._journal.add, record)
                 remaining -= len(passage)
@@ -263,6 +282,24 @@ class DocumentPipeline:
 
         fonts = partial(find_fonts, self._models, language=self._target)
         return OutputOptions(self._target, suffix, fonts)
+
+
+def _review(
+    document: SegmentedDocument, plain_texts: Sequence[str], finished: FinishedWork, in_target: bool
+) -> Review:
+    """Join what the translator found to what the format reported, once the file is written."""
+    items = []
+    for passage, text, place in zip(document.passages, plain_texts, document.places, strict=True):
+        if finding := finished.findings.get(passage):
+            translation = finished.translations[passage]
+            shown = "" if translation == passage else plain_text_of(translation, document.format)
+            items.append(ReviewItem(finding.kind, finding.reason, text, shown, place))
+    review = replace(
+        document.review,
+        passages=len(plain_texts),
+        already_in_target=in_target and bool(plain_texts),
+    )
+    return review.with_items([*items, *document.reported])
 
 
 def _as_scanned(paragraph: ImageParagraph) -> ScannedParagraph:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from quickturn.documents.files import (
     SUFFIXES,
@@ -24,12 +24,15 @@ from quickturn.documents.journal import ImageRecord, Journal, TemporaryJournal
 from quickturn.documents.messages import (
     FileProgress,
     FileRequest,
+    Layout,
     TranslatedFile,
     TranslatedImage,
     translated_name,
 )
 from quickturn.documents.pipeline import DocumentPipeline, PipelineHooks, open_requested
+from quickturn.documents.review import Review
 from quickturn.models.registry import ModelRegistry
+from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import in_daemon_thread
@@ -91,6 +94,8 @@ class DocumentService:
     async def check_request(self, request: FileRequest) -> FileRequest:
         """Return the request with canonical languages. Raise if it has no such pair or glossary."""
         options = request.options
+        if request.layout not in get_args(Layout):
+            raise InputError(f"The layout is 'keep' or 'reflow', not {str(request.layout)[:40]!r}.")
         await self._translation.check(options)
         source = None
         if options.source and options.source.lower() != "auto":
@@ -131,8 +136,10 @@ class DocumentService:
         await in_store_thread(journal.add, ImageRecord(image.served_by))
         source = _main_source(image, options.target) or options.source or options.target
         characters = sum(len(region.text) for region in image.regions)
+        in_target = source == options.target and any(region.source for region in image.regions)
+        review = Review(len(image.regions), already_in_target=in_target).with_items(image.review)
         return TranslatedFile(
-            image.data, suffix, source, options.target, characters, image.served_by
+            image.data, suffix, source, options.target, characters, image.served_by, review
         )
 
     def expire(self) -> None:

@@ -13,13 +13,14 @@ from starlette.responses import FileResponse
 from typing_extensions import TypedDict
 
 from quickturn.documents.messages import Job
+from quickturn.documents.review import Review
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.record import Api
 from quickturn.runtime.store import in_store_thread
 from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import DEEPL, FieldError
-from quickturn.server.jobs import download, job_queue, submit_upload
+from quickturn.server.jobs import FormatFields, download, job_queue, submit_upload
 from quickturn.server.policy import policy
 from quickturn.server.requests import (
     JSON,
@@ -173,11 +174,10 @@ async def usage() -> DeeplUsage:
 # Documents
 
 
-class DocumentUpload(DeeplFields):
+class DocumentUpload(FormatFields, DeeplFields):
     """How to translate a document. `filename` replaces the name of the uploaded file."""
 
     filename: Name | None = None
-    output_format: Name | None = None
 
 
 class DocumentKey(Schema):
@@ -201,6 +201,7 @@ class DocumentStatus(TypedDict):
     billed_characters: NotRequired[int]
     error_message: NotRequired[str]
     seconds_remaining: NotRequired[int]
+    review: NotRequired[Review | None]  # not DeepL's
 
 
 _DocumentKey = Annotated[DocumentKey, any_fields(DocumentKey)]
@@ -215,7 +216,7 @@ async def upload_document(
 ) -> DocumentHandle:
     """Start a document's translation."""
     options = asked.options(current_client().owner)
-    job = await submit_upload(options, name=asked.filename, output_format=asked.output_format)
+    job = await submit_upload(options, asked, name=asked.filename)
     return {"document_id": job.id, "document_key": job.key}
 
 
@@ -230,6 +231,7 @@ async def document_status(id: str, asked: _DocumentKey) -> DocumentStatus:
     reply = DocumentStatus(document_id=job.id, status=_DOCUMENT_STATUSES.get(job.status, "error"))
     if job.status == "done":
         reply["billed_characters"] = job.progress.characters
+        reply["review"] = job.review
     elif not job.is_active:
         reply["error_message"] = job.error.message if job.error else "The job was cancelled."
     elif job.progress.seconds_remaining is not None:

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 from fastapi import APIRouter, Response
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from starlette.responses import FileResponse
 from typing_extensions import TypedDict
 
@@ -22,8 +22,10 @@ from quickturn.documents.messages import (
     Job,
     JobStatus,
     KeyFact,
+    Layout,
     PreviewPhrase,
 )
+from quickturn.documents.review import Review
 from quickturn.runtime.context import Served, current_context, is_private
 from quickturn.runtime.record import Api
 from quickturn.runtime.store import in_store_thread
@@ -40,6 +42,7 @@ from quickturn.server.requests import (
     Schema,
     TranslationRoute,
     any_fields,
+    as_list,
     sent_fields,
 )
 from quickturn.server.responses import EVENT_STREAM, event_stream, sends
@@ -52,6 +55,7 @@ router = APIRouter(route_class=TranslationRoute)
 
 MAX_WAIT_S = 300
 MAX_LISTED = 1000
+MAX_COLUMNS = 1000
 
 # An uploaded page must never run as one of ours.
 _DOWNLOAD_HEADERS = {
@@ -61,13 +65,28 @@ _DOWNLOAD_HEADERS = {
 }
 
 
-class FileFields(LanguageFields):
+_Columns = Annotated[
+    list[Annotated[str, Field(max_length=limits.MESSAGE_CHARACTERS)]],
+    Field(max_length=MAX_COLUMNS, fail_fast=True),
+    BeforeValidator(as_list, json_schema_input_type=str | list[str]),
+]
+
+
+class FormatFields(Schema):
+    """How to read and write a file. Only `output_format` is DeepL's, and none LibreTranslate's."""
+
+    output_format: Name | None = None
+    encoding: Name | None = None
+    layout: Layout = "keep"
+    columns: _Columns = Field(default=[])
+    keep_columns: _Columns = Field(default=[])
+
+
+class FileFields(FormatFields, LanguageFields):
     """How to translate a file. The fields after `target` are not LibreTranslate's."""
 
     glossary: Name | None = None
     beam: int = 1
-    output_format: Name | None = None
-    encoding: Name | None = None
     private: bool = False
 
     def options(self, owner: str) -> Options:
@@ -128,6 +147,7 @@ class JobResponse(TypedDict):
     title: PreviewPhrase | None
     terms: tuple[PreviewPhrase, ...]
     facts: tuple[KeyFact, ...]
+    review: Review | None
     error: JobError | None
     created: datetime
     expires: datetime
@@ -161,9 +181,7 @@ _WaitFields = Annotated[WaitFields, any_fields(WaitFields)]
 async def create_job(new: Annotated[NewJob, any_fields(NewJob, MULTIPART)]) -> JobResponse:
     """Start a file's translation."""
     owner = current_client().owner
-    job = await submit_upload(
-        new.options(owner), output_format=new.output_format, encoding=new.encoding
-    )
+    job = await submit_upload(new.options(owner), new)
     jobs = await job_queue()
     return _describe(await jobs.ended(job.id, owner, new.wait))
 
@@ -222,6 +240,15 @@ async def get_result(id: str, asked: _WaitFields) -> FileResponse:
     return await download(jobs, await jobs.ended(id, current_client().owner, asked.wait))
 
 
+@router.get("/jobs/{id}/review")
+@policy(api=LIBRETRANSLATE)
+async def get_review(id: str, asked: _WaitFields) -> Review:
+    """List all the passages that were left untranslated, were repaired or are in doubt."""
+    jobs = await job_queue()
+    job = await jobs.ended(id, current_client().owner, asked.wait)
+    return await in_store_thread(jobs.review, job.id, job.owner)
+
+
 @router.post("/jobs/{id}/cancel")
 @policy(api=LIBRETRANSLATE)
 async def cancel_job(id: str) -> JobResponse:
@@ -254,6 +281,7 @@ def _describe(job: Job) -> JobResponse:
         "title": preview.title if preview else None,
         "terms": preview.terms if preview else (),
         "facts": preview.facts if preview else (),
+        "review": job.review,
         "error": {"code": job.error.code, "message": job.error.message} if job.error else None,
         "created": job.created,
         "expires": job.expires,
@@ -269,13 +297,7 @@ async def job_queue() -> "JobQueue":
     return await in_store_thread(lambda: engine.jobs)
 
 
-async def submit_upload(
-    options: Options,
-    *,
-    name: str | None = None,
-    output_format: str | None = None,
-    encoding: str | None = None,
-) -> Job:
+async def submit_upload(options: Options, asked: FormatFields, *, name: str | None = None) -> Job:
     """Make a job of the file in the current request's form."""
     file = sent_fields().pop("file", None)  # so that a request that waits does not hold its bytes
     if not isinstance(file, FileField):
@@ -283,8 +305,10 @@ async def submit_upload(
         raise FieldError("file", message, "missing_required_parameter")
     name = name or file.name
     check_size(len(file.data), name)  # before the first job opens the database
-    suffix = "." + output_format.lower().lstrip(".") if output_format else None
-    order = FileRequest(name, options, suffix, encoding)
+    suffix = "." + asked.output_format.lower().lstrip(".") if asked.output_format else None
+    columns = tuple(asked.columns)
+    kept = tuple(asked.keep_columns)
+    order = FileRequest(name, options, suffix, asked.encoding, asked.layout, columns, kept)
     jobs = await job_queue()
     return await in_daemon_thread(lambda: jobs.add(file.data, order))
 

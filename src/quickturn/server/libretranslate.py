@@ -11,6 +11,7 @@ from starlette.responses import FileResponse
 from typing_extensions import TypedDict
 
 from quickturn.documents.files import SUFFIXES
+from quickturn.documents.review import Review
 from quickturn.runtime.context import is_private, traced
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.record import Api
@@ -225,6 +226,7 @@ class TranslateFileResponse(TypedDict):
     """The link to a translated file, which needs no API key."""
 
     translatedFileUrl: str
+    review: Review | None  # not LibreTranslate's
 
 
 @router.post("/translate_file")
@@ -241,12 +243,10 @@ async def translate_file(
     """Translate a file, and answer with a link once it is done."""
     owner = current_client().owner
     jobs = await job_queue()
-    job = await submit_upload(
-        asked.options(owner), output_format=asked.output_format, encoding=asked.encoding
-    )
+    job = await submit_upload(asked.options(owner), asked)
     try:
         with traced("inference"):
-            await jobs.ended(job.id, owner)
+            job = await jobs.ended(job.id, owner)
         await in_store_thread(jobs.result, job.id, owner)
     except BaseException:  # it failed, or the client left: nobody will come for it
         with suppress(InputError):
@@ -254,7 +254,7 @@ async def translate_file(
         raise
     await note_served(jobs, job)
     link = f"download_file/{job.id}.{job.key}/{quote(job.result_name, safe='')}"
-    return {"translatedFileUrl": f"{request.base_url}{link}"}
+    return {"translatedFileUrl": f"{request.base_url}{link}", "review": job.review}
 
 
 @router.get("/download_file/{secret}/{name}", response_class=Response, responses=sends("*/*"))

@@ -1,8 +1,10 @@
 """CSV and TSV: a file's separator, where its cells are, and which would run as formulas."""
 
+import csv
+import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 SEPARATORS = "\t,;"  # those that spreadsheets write
 DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?(?=[\r\n])', re.IGNORECASE)  # Excel's first line
@@ -21,6 +23,16 @@ def find_cells(text: str, separator: str, start: int = 0) -> Iterator[re.Match[s
     quoted = rf' *"(?P<quoted>(?:[^"]++|"")*+)" *(?=[{sign}\r\n]|\Z)'
     pattern = rf"(?P<cell>{quoted}|(?P<bare>[^{sign}\r\n]*+))(?P<end>{sign}|\r\n?|\n|\Z)"
     return re.compile(pattern).finditer(text, start)
+
+
+def write_table(rows: Iterable[Sequence[str]], separator: str = ",") -> bytes:
+    """Return a file of rows that any spreadsheet opens as text."""
+    text = io.StringIO()
+    # Quoting everything keeps a cell whole in a spreadsheet that expects another separator.
+    writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL)
+    for row in rows:
+        writer.writerow(f"'{cell}" if FORMULA.match(cell) else cell for cell in row)
+    return text.getvalue().encode("utf-8-sig")  # Excel needs the mark to see UTF-8
 
 
 def detect_separator(text: str, candidates: str = SEPARATORS, otherwise: str = ",") -> str:

@@ -5,10 +5,10 @@ it a row in `FORMATS`. A module is imported only when a file of its format is op
 of them need an optional library.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import PurePath
+from typing import Any
 
 from quickturn.documents.formats import limits
 from quickturn.documents.formats.segments import InputFile, OutputOptions, SegmentedDocument
@@ -44,14 +44,12 @@ _BINARY_SIGNATURES = (
 )  # fmt: skip
 
 
-def open_file(
-    data: bytes, name: str, *, languages: Collection[str] = (), encoding: str | None = None
-) -> SegmentedDocument:
+def open_file(data: bytes, name: str, **fields: Any) -> SegmentedDocument:
     """Open a file in the format that its name gives, or raise an error that names the file.
 
-    `languages` are those that the file may be in, which tells legacy encodings apart.
+    `fields` are the others of `InputFile`.
     """
-    file = InputFile(data, PurePath(name).suffix.lower(), languages, encoding)
+    file = InputFile(data, PurePath(name).suffix.lower(), **fields)
     try:
         module = import_module(f"{__name__}.{_checked_format(file).module}")
         document: SegmentedDocument = module.open_document(file)

@@ -15,6 +15,8 @@ from unicodedata import is_normalized, normalize
 
 from quickturn.documents.formats.inline import Inline, TaggedParagraph, text_of
 from quickturn.documents.formats.limits import MAX_PASSAGE_CHARACTERS
+from quickturn.documents.messages import Layout
+from quickturn.documents.review import Review, ReviewItem, ReviewKind
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.text.encoding import decode_text
 from quickturn.text.sentences import has_letters
@@ -34,12 +36,17 @@ _CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")  # which XML ca
 
 @dataclass(frozen=True)
 class InputFile:
-    """A file to open, with what is known of its encoding."""
+    """A file to open, with what is known of its encoding and what is wanted of it."""
 
     data: bytes
     suffix: str  # in lower case
     languages: Collection[str] = ()  # that it may be in, which tells legacy encodings apart
     encoding: str | None = None  # else it is detected
+    target: str = "en"  # canonical
+    output_suffix: str | None = None  # as it was asked for, and not yet checked
+    layout: Layout = "keep"
+    columns: Sequence[str] = ()
+    keep_columns: Sequence[str] = ()
 
     @property
     def has_bom(self) -> bool:
@@ -100,6 +107,10 @@ class SegmentedDocument(ABC):
         self.suffixes = suffixes  # what it can be written as, the default first
         self.passages: list[str] = []  # in reading order, and only those with words
         self.title: int | None = None  # an index into `passages`
+        self.places: list[str] = []  # where each passage first stands, if the format can say
+        self.place = ""  # that of the segments added from now on, such as "page 3"
+        self.review = Review()  # what the format knows of it, without its items
+        self.reported: list[ReviewItem] = []
         self._passage_indexes: dict[str, int] = {}
         self._segments: list[tuple[int, Replace]] = []  # each with the index of its passage
         self._characters = 0
@@ -116,6 +127,7 @@ class SegmentedDocument(ABC):
         if passage not in self._passage_indexes:
             self._passage_indexes[passage] = len(self.passages)
             self.passages.append(passage)
+            self.places.append(self.place)
             self._characters += len(passage)
             if self._characters > MAX_CHARACTERS:
                 raise LimitError(f"Its text is over the limit of {MAX_CHARACTERS:,} characters.")
@@ -144,6 +156,16 @@ class SegmentedDocument(ABC):
         self.add_inlines(
             [Inline("text", text)], lambda inlines: replace(text_of(inlines)), is_title=is_title
         )
+
+    def report(
+        self, kind: ReviewKind, reason: str, text: str, translation: str = "", *, place: str = ""
+    ) -> None:
+        """Put some plain text on the review list, at any time until `serialise` returns.
+
+        The pipeline lists what the translator says of each passage. This is for what only the
+        format knows: text that it cannot reach, or a translation that it could not fit.
+        """
+        self.reported.append(ReviewItem(kind, reason, text, translation, place))
 
     def write(self, translations: Sequence[str], output: OutputOptions) -> bytes:
         """Return the translated file, given one translation for each passage. Call it once."""

@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from sqlalchemy import ColumnElement, and_, func, select
 from quickturn.documents.jobs.table import now
 from quickturn.documents.journal import Journal
 from quickturn.documents.messages import Preview
+from quickturn.documents.review import Review
 from quickturn.runtime.errors import InputError, StoreError, describe_os_error
 from quickturn.runtime.files import replacing, sync_folder
 from quickturn.runtime.store.database import AdvisoryLock, Postgres
@@ -26,10 +28,14 @@ from quickturn.runtime.store.schema import job_files
 INPUT = "input"
 OUTPUT = "output"
 PREVIEW = "preview.json"
+REVIEW = "review.json"
+SHORT_REVIEW = "short-review.json"  # which is read each time that the job is asked for
 JOURNAL = "finished.jsonl"
 ORPHAN_AFTER_S = 600  # a job's input is saved a moment before its row
+SHORT_REVIEW_ITEMS = 20
 
 _PREVIEW = TypeAdapter(Preview)
+_REVIEW = TypeAdapter(Review)
 _PART_BYTES = 1 << 20  # the database driver holds several copies of a row
 _ROWS_PER_QUERY = 1000
 
@@ -85,6 +91,18 @@ class JobFolder:
     def save_preview(self, preview: Preview) -> None:
         """Save the preview, in place of any earlier one."""
         self.save(PREVIEW, _PREVIEW.dump_json(preview))
+
+    def review(self, name: str = REVIEW) -> Review | None:
+        """Return the review list, or with `SHORT_REVIEW` its counts and first items, if saved."""
+        with suppress(ValidationError):
+            return _REVIEW.validate_json(self.read(name) or b"")
+        return None
+
+    def save_review(self, review: Review) -> None:
+        """Save the review list, whole and in short."""
+        self.save(REVIEW, _REVIEW.dump_json(review))
+        short = replace(review, items=review.items[:SHORT_REVIEW_ITEMS])
+        self.save(SHORT_REVIEW, _REVIEW.dump_json(short))
 
     def claim(self) -> bool:
         """Try to become the one process that runs the job. The claim ends if the process dies."""

@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from quickturn.documents.files import read_file, safe_name
-from quickturn.documents.jobs.folders import JobFolders, PostgresJobFolders
+from quickturn.documents.jobs.folders import SHORT_REVIEW, JobFolders, PostgresJobFolders
 from quickturn.documents.jobs.runner import JobRunner
 from quickturn.documents.jobs.table import JobTable
 from quickturn.documents.journal import PassageRecord
-from quickturn.documents.messages import FileRequest, FinishedPassage, Job
+from quickturn.documents.messages import FileRequest, FinishedPassage, Job, file_request
 from quickturn.documents.pipeline import plain_text_of
+from quickturn.documents.review import Review
 from quickturn.documents.service import DocumentService
 from quickturn.runtime.errors import InputError, OutageError, QuickturnError, naming_extras
 from quickturn.runtime.store import JOBS_FOLDER, in_store_thread
 from quickturn.runtime.store.database import Postgres, open_database
 from quickturn.runtime.tasks import BackgroundLoop
-from quickturn.translation.messages import Options
 
 CHECK_S = 6  # DeepL's client gives up on an upload after 10 s, and sends it again
 CHECKS_AT_ONCE = 2  # each holds a whole parsed file
@@ -54,12 +54,9 @@ class JobQueue:
         self._runner = JobRunner(self._folders, self._table, documents)
         loop.run(self._runner.start())
 
-    def submit(
-        self, path: str | Path, *, to: str, source: str | None = None, **options: Any
-    ) -> Job:
-        """Queue the file at a path. `options` takes the other fields of `Options`."""
-        data = read_file(Path(path))
-        return self.add(data, FileRequest(str(path), Options(to, source, **options)))
+    def submit(self, path: str | Path, *, to: str, **options: Any) -> Job:
+        """Queue the file at a path. `options` are those of `file_request`."""
+        return self.add(read_file(Path(path)), file_request(str(path), to, **options))
 
     def add(self, data: bytes, request: FileRequest) -> Job:
         """Queue a file's bytes. A bad file or request raises here, and nothing is stored."""
@@ -93,7 +90,7 @@ class JobQueue:
             raise _not_found()
         if job.is_active:
             self._runner.adopt(id)
-        return self._with_preview(job)
+        return self._with_details(job)
 
     def unlocked(self, id: str, key: str) -> Job:
         """Return a job to whoever has its secret key, whoever owns it."""
@@ -104,7 +101,7 @@ class JobQueue:
 
     def latest(self, owner: str = "", *, limit: int = 100, offset: int = 0) -> list[Job]:
         """List an owner's jobs, the newest first."""
-        return [self._with_preview(job) for job in self._table.latest(owner, limit, offset)]
+        return [self._with_details(job) for job in self._table.latest(owner, limit, offset)]
 
     async def watch(self, id: str, owner: str = "") -> AsyncGenerator[Job]:
         """Yield a job now and after each change, until it ends.
@@ -162,17 +159,17 @@ class JobQueue:
 
     def result(self, id: str, owner: str = "") -> Path:
         """Return the translated file, which is there until the job expires. A failed job raises."""
-        job = self.get(id, owner)
-        if job.error:
-            error_type = InputError if job.error.is_input else QuickturnError
-            raise error_type(job.error.message, code=job.error.code)
-        if job.status != "done":
-            code = "job_not_ready" if job.is_active else "job_cancelled"
-            raise InputError(f"The job is {job.status}, so it has no result.", code=code)
-        path = self._folders[id].result()
+        path = self._folders[self._done(id, owner).id].result()
         if not path:
             raise _not_found()
         return path
+
+    def review(self, id: str, owner: str = "") -> Review:
+        """Return a finished job's whole review list. `Job.review` has only its first items."""
+        review = self._folders[self._done(id, owner).id].review()
+        if not review:
+            raise InputError("This job was finished without a review list.", code="not_found")
+        return review
 
     def cancel(self, id: str, owner: str = "") -> Job:
         """Stop a job and delete its files. One that has ended stays as it is."""
@@ -193,9 +190,22 @@ class JobQueue:
         self._runner.close()
         self._database.close()
 
-    def _with_preview(self, job: Job) -> Job:
-        preview = self._folders[job.id].preview()
-        return replace(job, progress=replace(job.progress, preview=preview))
+    def _done(self, id: str, owner: str) -> Job:
+        """Return a job that has a result, or raise the reason why it has none."""
+        job = self.get(id, owner)
+        if job.error:
+            error_type = InputError if job.error.is_input else QuickturnError
+            raise error_type(job.error.message, code=job.error.code)
+        if job.status != "done":
+            code = "job_not_ready" if job.is_active else "job_cancelled"
+            raise InputError(f"The job is {job.status}, so it has no result.", code=code)
+        return job
+
+    def _with_details(self, job: Job) -> Job:
+        """Add what holds the document's text, and so is kept in the job's folder."""
+        folder = self._folders[job.id]
+        review = folder.review(SHORT_REVIEW) if job.status == "done" else None
+        return replace(job, progress=replace(job.progress, preview=folder.preview()), review=review)
 
 
 def _not_found() -> InputError:

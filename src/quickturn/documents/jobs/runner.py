@@ -130,6 +130,7 @@ class JobAttempt:
 
     def _finish(self, translated: TranslatedFile) -> None:
         self._folder.save(OUTPUT, translated.data)
+        self._folder.save_review(translated.review)
         columns = progress_columns(FileProgress("finished", 1.0, translated.characters))
         if self._table.update(self.job.id, status="done", source=translated.source, **columns):
             self._folder.discard(INPUT)
