@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -18,6 +18,9 @@ from quickturn.text.encoding import decode_text
 from quickturn.text.languages import canonical
 from quickturn.translation.messages import Options
 
+if TYPE_CHECKING:
+    from quickturn.documents.messages import FileRequest
+
 
 class TextFormat(StrEnum):
     """How a text is read."""
@@ -26,11 +29,21 @@ class TextFormat(StrEnum):
     HTML = "html"
 
 
+class PdfLayout(StrEnum):
+    """Whether a PDF keeps its pages, or is set again in one column."""
+
+    KEEP = "keep"
+    REFLOW = "reflow"
+
+
 _SUFFIXES = {TextFormat.TEXT: ".txt", TextFormat.HTML: ".html", None: None}
 
 
 def translate(
-    to: Annotated[str, Option(metavar="xx", help="The target language, such as de or zh-TW.")],
+    to: Annotated[
+        list[str],
+        Option(metavar="xx", help="The target language, such as de or zh-TW. For files, de,fr."),
+    ],
     text: Annotated[
         list[str] | None, typer.Argument(metavar="[TEXT]", help="Read from stdin if left out.")
     ] = None,
@@ -48,6 +61,18 @@ def translate(
     format: Annotated[
         TextFormat | None, Option(help="Else text, or what a file's name says.")
     ] = None,
+    layout: Annotated[
+        PdfLayout, Option(help="Keep a PDF's pages, or set it again in one column.")
+    ] = PdfLayout.KEEP,
+    columns: Annotated[
+        list[str] | None, Option(metavar="A,B", help="The only columns of a table to translate.")
+    ] = None,
+    keep_columns: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Columns of a table to leave alone.")
+    ] = None,
+    review: Annotated[
+        Path | None, Option(metavar="OUT.csv", help="Save the files' whole review list.")
+    ] = None,
     beam: Annotated[int, Option(help="Up to 8: slower, and a little better.")] = 1,
     glossary: Annotated[str | None, Option(metavar="NAME", help="A glossary to apply.")] = None,
     config: flags.Config = None,
@@ -59,12 +84,15 @@ def translate(
         raise typer.BadParameter("give a text or --file, not both.")
     if not file and len(arguments) > 1:
         raise typer.BadParameter("put the text in quotes, or name files with --file.")
+    targets = [tag.strip() for tags in to for tag in tags.split(",")]
+    if not file and len(targets) > 1:
+        raise typer.BadParameter("a text has one target language. Several are for --file.")
     settings = Settings.load(config, translator=translator, remote=remote or None)
     if "remote_budget_ms" not in settings.model_fields_set:  # no connection or model is warm
         settings = settings.model_copy(update={"remote_budget_ms": settings.remote_patience_ms})
     source = canonical(source) if source and source != "auto" else None
     options = Options(
-        canonical(to),
+        canonical(targets[0]),
         source,
         (format or TextFormat.TEXT).value,
         beam=beam,
@@ -72,8 +100,13 @@ def translate(
         private=private,
     )
     if file:
+        from quickturn.documents.messages import FileRequest
+
         paths = [*file, *map(Path, arguments)]
-        _translate_files(settings, paths, output, options, encoding, _SUFFIXES[format])
+        chosen = tuple(columns or ())
+        kept = tuple(keep_columns or ())
+        request = FileRequest("", options, None, encoding, layout.value, chosen, kept)
+        _translate_files(settings, paths, output, request, targets, _SUFFIXES[format], review)
     else:
         original = _read(next(iter(arguments), "-"), encoding, [source] if source else [])
         _translate_text(settings, original, output, options)
@@ -87,17 +120,17 @@ def _translate_files(
     settings: Settings,
     paths: list[Path],
     output: Path | None,
-    options: Options,
-    encoding: str | None,
+    request: "FileRequest",
+    targets: list[str],
     suffix: str | None,
+    review: Path | None,
 ) -> None:
     from quickturn.cli.translate_files import FileRun
-    from quickturn.documents.messages import FileRequest
     from quickturn.engine import Engine
 
     with Engine(settings) as engine:
-        files = FileRun(engine.documents, FileRequest("", options, encoding=encoding), suffix)
-        asyncio.run(files.run(paths, output))
+        files = FileRun(engine.documents, request, suffix)
+        asyncio.run(files.run(paths, output, targets, review))
 
 
 def _translate_text(settings: Settings, text: str, output: Path | None, options: Options) -> None:

@@ -157,7 +157,7 @@ class FileRun:
         """
         # A bad language or glossary is reported once, and before any work.
         requests = {}
-        for tag in tags or [self._request.options.target]:
+        for tag in tags:
             options = replace(self._request.options, target=tag)
             requests[tag] = await self._documents.check_request(
                 replace(self._request, options=options)
