@@ -33,7 +33,7 @@ class AudioInput:
     def __init__(self, *, detect_mute: bool = False) -> None:
         self.cancel_echo = True
         self.heard_samples = 0
-        self._detect_mute = detect_mute
+        self.detect_mute = detect_mute
         self._echo = EchoRemover()
         self._noise: NoiseRemover | None = None
         self._packet_at_s = -math.inf
@@ -61,7 +61,7 @@ class AudioInput:
     def is_muted(self) -> bool:
         """Whether the next packet is overdue."""
         # Timers may fire a little early.
-        return self._detect_mute and time.monotonic() >= self._muted_at_s - 0.01
+        return self.detect_mute and time.monotonic() >= self._muted_at_s - 0.01
 
     def clean(self, samples: Samples) -> Samples:
         """Return the audio without echo or noise. A little may be held back for the next call."""
@@ -83,6 +83,8 @@ class AudioInput:
     def expect_audio(self, on_silence: Callable[[Samples], None]) -> None:
         """Call `on_silence` once, with silence to stand in, if the next audio does not come."""
         self.stop_expecting_audio()
+        if not self.detect_mute:
+            return
         if self.is_muted:
             gap = silence(MUTED_FRAME_SAMPLES)
             due_s = MUTED_FRAME_SAMPLES / LISTENING_RATE

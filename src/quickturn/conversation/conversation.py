@@ -263,6 +263,8 @@ class Backend(ABC):
     def _adopt_options(self, listening: Listening, replying: Replying) -> None:
         self._microphone.suppress_noise = listening.suppress_noise
         self._microphone.cancel_echo = listening.cancel_echo
+        self._microphone.detect_mute = listening.in_real_time
+        self._output.in_real_time = listening.in_real_time
         self._output.allows_barge_in = listening.detect_turns and listening.barge_in
         self.listening = listening
         self.replying = replying
@@ -352,6 +354,8 @@ class LocalBackend(Backend):
 
     async def hear(self, samples: Samples) -> None:
         await self._listener.hear(samples)
+        if not self.listening.in_real_time:
+            await self._wait_for_commit()
 
     async def commit(self) -> None:
         # A client may commit a turn just as its end is detected.
@@ -412,9 +416,10 @@ class LocalBackend(Backend):
         """The reply to the last turn, if it can be taken back should that turn go on."""
         reply = self.responder.latest
         may_retract = self.listening.respond and self.listening.barge_in
-        if may_retract and self._reopenable and reply and reply.is_retractable:
-            return reply
-        return None
+        if not (may_retract and self._reopenable and reply and reply.is_retractable):
+            return None
+        # Text has been read as soon as it is sent, except by a simulated caller.
+        return reply if reply.item.spoken or not self.listening.in_real_time else None
 
     # What the listener tells.
 

@@ -39,7 +39,7 @@ from quickturn.runtime.context import Trace, set_trace
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
-from quickturn.runtime.tasks import Tasks
+from quickturn.runtime.tasks import Tasks, first_of
 from quickturn.stt.speech_frames import SPEECH_PROBABILITY
 from quickturn.stt.transcriber import Transcriber, Transcript, TurnEnding
 
@@ -72,6 +72,7 @@ class Turn:
         self.first_part: FirstPart | None = None  # if it is the last turn going on
         self.replaces: list[str] = []  # the items of that turn and its reply
         self.voice_end_s = time.monotonic()
+        self.needs_audio = asyncio.Event()  # set while a check waits for more of the pause
         self._machine = machine
         self._on_transcript = on_transcript
         self._new_speech_frames = 0
@@ -96,6 +97,7 @@ class Turn:
         """Add a frame, and start a partial transcript if there is enough new speech."""
         self.transcriber.add(frame, probability)
         self._frame_added.set()
+        self.needs_audio.clear()
         if self.paused:
             return
         if probability >= SPEECH_PROBABILITY:
@@ -136,6 +138,7 @@ class Turn:
         end_frame = self._paused_at_frame - 1 + silence_ms // FRAME_MS
         while self.transcriber.frames < end_frame:
             self._frame_added.clear()
+            self.needs_audio.set()
             await self._frame_added.wait()
         return end_frame
 
@@ -301,6 +304,8 @@ class Listener:
             self._push(cleaned)
             if self.turn:
                 await self.turn.catch_up()
+            if not self._options.in_real_time:
+                await self._keep_pace()
 
     def take_turn(self) -> Turn:
         """End the turn now and return it, for a client that decides this itself."""
@@ -318,6 +323,17 @@ class Listener:
         if self.turn:
             self.turn.drop()
         self._reset()
+
+    async def _keep_pace(self) -> None:
+        """Wait until the pause has been judged as far as its audio allows.
+
+        A pause shorter than the first check ends nothing, so it is not waited for.
+        """
+        while self.turn and self._machine.silence_ms >= CHECK_SILENCES_MS[0]:
+            judging = self._pause_task
+            if judging is None or judging.done() or self.turn.needs_audio.is_set():
+                return
+            await first_of(asyncio.wait([judging]), self.turn.needs_audio.wait())
 
     def _push(self, samples: Samples) -> None:
         """Run the voice detector and the turn machine over cleaned audio."""

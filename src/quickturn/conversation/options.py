@@ -18,6 +18,9 @@ class Listening:
     barge_in: bool = True  # speech over a reply may stop it
     cancel_echo: bool = True
     suppress_noise: bool = False
+    # False is for a simulated caller. Its audio is the only clock, so it may come at any pace:
+    # `hear` waits for each pause to be judged, and a reply takes no time to play.
+    in_real_time: bool = True
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,7 @@ class AudioOutput:
     microphone: AudioInput  # which may hear the loudspeaker
     pausable_lead_s: float
     allows_barge_in: bool = True
+    in_real_time: bool = True  # False: whatever is sent counts as played at once
 
     @property
     def lead_s(self) -> float:
@@ -75,7 +76,7 @@ class AudioOutput:
         What has been sent cannot be paused, so the lead is short if the caller can interrupt.
         """
         can_interrupt = self.allows_barge_in and self.microphone.heard_samples > 0
-        return self.pausable_lead_s if can_interrupt else math.inf
+        return self.pausable_lead_s if can_interrupt and self.in_real_time else math.inf
 
 
 class Playback:
@@ -144,7 +145,7 @@ class Playback:
     @property
     def _buffered_s(self) -> float:
         """How much the client has been sent and has not played yet."""
-        return max(self._drained_at_s - time.monotonic(), 0)
+        return max(self._drained_at_s - time.monotonic(), 0) if self._output.in_real_time else 0
 
     def _send_due(self) -> None:
         """Send as much as the lead allows, and set a timer for the next packet."""
@@ -179,7 +180,8 @@ class Playback:
     def _send(self, samples: Samples) -> None:
         seconds = len(samples) / self._sample_rate
         self._sent_s += seconds
-        self._drained_at_s = max(self._drained_at_s, time.monotonic()) + seconds
+        if self._output.in_real_time:
+            self._drained_at_s = max(self._drained_at_s, time.monotonic()) + seconds
         self._emit(ReplyAudio(samples))
         self._output.microphone.note_played(samples, self._sample_rate)
 

@@ -275,9 +275,9 @@ class LocalReply(Reply):
 
     @property
     def is_retractable(self) -> bool:
-        """Whether it is spoken and has had no effect but its sound, so it can be taken back."""
+        """Whether it has had no effect but its words, so it can be taken back."""
         has_called_client = self.finish is not None and bool(self.finish.calls)
-        return self.item.spoken and not (self.has_acted or has_called_client)
+        return not (self.has_acted or has_called_client)
 
     async def generate(self) -> Finish:
         finish = Finish("stop")
