@@ -1,6 +1,6 @@
-"""Imports and exports entries: TMX, CSV, TSV and xlsx files, and DeepL's inline lists.
+"""Imports and exports entries: TMX, TBX, CSV, TSV and xlsx files, and DeepL's inline lists.
 
-CSV and TSV are read here. TMX and xlsx need libraries of the documents extra, and so have modules
+CSV and TSV are read here. The others need libraries of the documents extra, and so have modules
 of their own, which load only for such a file.
 """
 
@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 from quickturn.runtime.errors import InputError, LimitError, describe_os_error
 from quickturn.runtime.files import replacing
@@ -23,13 +22,14 @@ from quickturn.text.tables import (
     SEPARATORS,
     SPREADSHEET_ERROR,
     detect_separator,
+    write_table,
 )
 from quickturn.translation.memory import columns
 from quickturn.translation.memory.columns import NotText, TableRow
 from quickturn.translation.memory.entries import MAX_TERMS, Entry, EntryCollector, Pair
 
 MAX_BYTES = 100_000_000
-_SUFFIXES = (".tmx", ".csv", ".tsv", ".txt", ".xlsx")
+_SUFFIXES = (".tmx", ".tbx", ".csv", ".tsv", ".txt", ".xlsx")
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -61,6 +61,10 @@ def read_file(
             from quickturn.translation.memory.tmx import read_tmx
 
             read_tmx(data, collector, encoding)
+        elif suffix == ".tbx":
+            from quickturn.translation.memory.tbx import read_tbx
+
+            read_tbx(data, collector, encoding)
         elif suffix == ".xlsx":
             from quickturn.translation.memory.workbook import read_workbook
 
@@ -83,12 +87,16 @@ def write_file(path: Path, entries: Sequence[Entry]) -> None:
             from quickturn.translation.memory.tmx import write_tmx
 
             write_tmx(file, entries)
+        elif suffix == ".tbx":
+            from quickturn.translation.memory.tbx import write_tbx
+
+            write_tbx(file, entries)
         elif suffix == ".xlsx":
             from quickturn.translation.memory.workbook import write_workbook
 
             write_workbook(file, columns.as_table(entries))
         else:
-            _write_delimited(file, columns.as_table(entries), "," if suffix == ".csv" else "\t")
+            file.write(write_table(columns.as_table(entries), "," if suffix == ".csv" else "\t"))
 
 
 def parse_terms(entries: str, entries_format: str, pair: Pair) -> list[Entry]:
@@ -128,15 +136,6 @@ def _read_delimited(data: bytes, collector: EntryCollector, encoding: str | None
     rows = _rows(text, separator, quoted=separator != "\t" or _quotes_pair_up(text))
     plain = (TableRow(number, [_unescaped(cell) for cell in cells]) for number, cells in rows)
     columns.read_table(plain, collector, "Line")
-
-
-def _write_delimited(file: BinaryIO, rows: Iterable[Sequence[str]], separator: str) -> None:
-    text = io.StringIO()
-    # Quoting everything keeps a cell whole in a spreadsheet that expects another separator.
-    writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL)
-    for row in rows:
-        writer.writerow(f"'{cell}" if FORMULA.match(cell) else cell for cell in row)
-    file.write(text.getvalue().encode("utf-8-sig"))  # Excel needs the mark to see UTF-8
 
 
 def _languages_of(data: bytes, collector: EntryCollector) -> set[str]:
