@@ -2,10 +2,11 @@
 
 import os
 import secrets
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from quickturn.runtime.errors import InputError, describe_os_error
 
@@ -45,3 +46,11 @@ def read_start(path: Path, size_bytes: int) -> bytes:
             return file.read(size_bytes)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {describe_os_error(error)}.") from None
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    """Parse the text of a TOML file, or raise an `InputError` that names it."""
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:  # endless digits or brackets too
+        raise InputError(f"{path} is not valid TOML: {error}.") from None

@@ -1,7 +1,6 @@
 """Every setting. Arguments win over `QUICKTURN_*` variables, which win over `quickturn.toml`."""
 
 import os
-import tomllib
 from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -12,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from quickturn.runtime.errors import InputError, describe_invalid, describe_os_error
+from quickturn.runtime.files import parse_toml
 from quickturn.runtime.objectives import Objective
 from quickturn.runtime.remotes import (
     Policy,
@@ -197,10 +197,8 @@ def _read_toml(path: Path, *, required: bool) -> dict[str, Any]:
     if not required and not path.exists():
         return {}
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return parse_toml(path.read_text(encoding="utf-8-sig"), path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {describe_os_error(error)}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8, which TOML requires. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:  # endless digits or brackets too
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
