@@ -8,6 +8,7 @@ from quickturn.audio.samples import LISTENING_RATE, resample
 from quickturn.engine import Engine
 from quickturn.models.piper import Piper
 from quickturn.models.store import model_store
+from tests.harness import chat_servers
 from tests.postgres import database_url, postgres  # noqa: F401
 from tests.serving import running
 from tests.support import CALLER_VOICE, MODELS
@@ -40,6 +41,19 @@ def engine():
 def server(engine):
     with running(engine) as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def _chat_server():
+    with chat_servers.chat_server() as server:
+        yield server
+
+
+@pytest.fixture
+def chat_server(_chat_server):
+    """A remote chat model that behaves as the test tells it to."""
+    _chat_server.reset()
+    return _chat_server
 
 
 @pytest.fixture(scope="session")

@@ -75,7 +75,7 @@ def test_text_survives_however_the_stream_is_cut(texts, size):
     ids=len,
 )
 async def test_a_failing_server_is_explained(answer, cause, monkeypatch):
-    monkeypatch.setattr("quickturn.models.remote.MAX_REPLY_BYTES", 1 << 20)
+    monkeypatch.setattr("quickturn.models.remote.connection.MAX_REPLY_BYTES", 1 << 20)
     async with answering(answer) as url:
         with pytest.raises(UpstreamError, match=cause):
             await ask(url)

@@ -5,6 +5,7 @@ import httpx
 import pytest
 
 from quickturn.engine import Engine
+from quickturn.models.remote import RemoteChat
 from quickturn.server.hosting.runner import hosted
 from tests.routing.faulty import Faulty
 from tests.serving import running
@@ -24,7 +25,8 @@ def _faulty():
 
 
 @pytest.fixture
-def far(_faulty):
+def far(_faulty, monkeypatch):
+    monkeypatch.setattr(RemoteChat, "check", lambda _: None)  # it would race a test's requests
     _faulty.reset()
     yield _faulty
     _faulty.go.set()

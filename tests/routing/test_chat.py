@@ -107,7 +107,7 @@ def test_the_breaker_opens_after_five_failures_and_recovers_by_itself(edge, far,
 def test_a_refused_prompt_is_answered_locally_and_is_not_held_against_the_remote(edge, far):
     engine, far.fault = edge(), (400, "Too long")
     assert [by(engine) for _ in range(6)] == ["local"] * 6
-    assert len(far.asked) == 6
+    assert len([body for body in far.asked if "stream_options" in body]) == 6  # and once without
 
 
 @pytest.mark.parametrize("as_date", [False, True])

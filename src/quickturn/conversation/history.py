@@ -240,7 +240,7 @@ class LocalHistory(History[LocalEntry]):
             if entry.item.id in item_ids:
                 entry.forgotten = True
         unseen = [entry for entry in self._entries if entry.forgotten or not entry.item.text]
-        gone = unseen[:-MAX_FORGOTTEN_ITEMS]
+        gone = set(unseen[:-MAX_FORGOTTEN_ITEMS])
         self._entries = [entry for entry in self._entries if entry not in gone]
 
     def _new_entry(self, item: Item) -> LocalEntry:

@@ -13,9 +13,6 @@ from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import Tasks
 
-# For this many turns, dropping old ones waits for idle cores. A busy server may never have any.
-PATIENT_TRIMS = 2
-
 
 class Prefiller:
     """Keeps the chat model's cache ahead of the next reply, so that little is left to read then."""
@@ -36,8 +33,6 @@ class Prefiller:
         self._tasks = tasks
         self._work: DraftGate[asyncio.Task[None]] = DraftGate()
         self._last_request: tuple[Replying, str, Collection[str]] | None = None
-        self._surplus: set[str] = set()  # the ids of the old items that are about to be dropped
-        self._trim_attempts = 0
 
     def prefill(self, options: Replying, words: str = "", without: Collection[str] = ()) -> None:
         """Have the model read the history and the start of the user's next message."""
@@ -47,9 +42,7 @@ class Prefiller:
         prompt = self._history.prompt(options.instructions, then=words, without=without)
         messages = self._tools.with_prefetched_results(prompt)
         tools = self._tools.offered(options)
-        self._work.hold(
-            (messages, tools), lambda: self._tasks.start(self._read(messages, Urgency.AHEAD, tools))
-        )
+        self._work.hold((messages, tools), lambda: self._start_reading(messages, tools))
 
     def prefill_again(self) -> None:
         """Repeat the last prefill, now that a lookup's result can be part of it."""
@@ -62,28 +55,26 @@ class Prefiller:
         self._last_request = None
 
     async def trim_history_after(self, reply: LocalReply) -> None:
-        """Drop old turns once a reply is written. The model is idle for longest while it plays."""
+        """Drop old turns once a reply is written or stopped, and have the model cut them too."""
         await asyncio.wait([reply.writing])
         self.dialogue.drafted = []
-        if reply is not self._responder.latest:
-            return
-        if self._responder.is_active:
+        is_latest = reply is self._responder.latest
+        if is_latest and self._responder.is_active:
             reply.save_text()
-        # The same cut is kept until it is made, so that reading can go on where it stopped.
-        self._surplus = self._surplus or self._history.surplus(reply.options.instructions)
-        if self._surplus:
-            self._work.hold(reply.item.id, lambda: self._tasks.start(self._trim(reply.options)))
+        options = reply.options
+        surplus = self._history.surplus(options.instructions)
+        if not surplus:
+            return
+        self._history.forget(surplus)
+        self.dialogue.has_forgotten = True
+        if is_latest:  # else the next turn has begun, and its own prompt makes the cut
+            messages = self._history.prompt(options.instructions, then="")
+            tools = self._tools.offered(options)
+            self._work.hold((messages, tools), lambda: self._start_reading(messages, tools))
 
-    async def _trim(self, options: Replying) -> None:
-        """Forget the surplus, but only once the model has read the history without it."""
-        messages = self._history.prompt(options.instructions, then="", without=self._surplus)
-        self._trim_attempts += 1
-        urgency = Urgency.BULK if self._trim_attempts <= PATIENT_TRIMS else Urgency.CALL
-        await self._read(messages, urgency, self._tools.offered(options))
-        self._history.forget(self._surplus)
-        self._surplus = set()
-        self._trim_attempts = 0
+    def _start_reading(self, messages: Sequence[Message], tools: Tools) -> asyncio.Task[None]:
+        return self._tasks.start(self._read(messages, tools))
 
-    async def _read(self, messages: Sequence[Message], urgency: Urgency, tools: Tools) -> None:
+    async def _read(self, messages: Sequence[Message], tools: Tools) -> None:
         set_dialogue(self.dialogue)
-        await self._chat.prefill(messages, urgency, tools)
+        await self._chat.prefill(messages, Urgency.AHEAD, tools)

@@ -127,6 +127,7 @@ class Sampling:
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
     grammar: str | None = None  # GBNF, for a local model, which then takes the likeliest token
+    top_k: int | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 import psutil
@@ -51,6 +51,9 @@ from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.text.languages import base_code, spoken_code
+
+if TYPE_CHECKING:
+    from quickturn.models.remote import RemoteChat
 
 DEFAULT_SHARE = 0.8
 # Memory is checked again after a load, because a model grows in its first runs and others become
@@ -537,19 +540,32 @@ class ModelRegistry:
         return await self._loader.choose("chat", named, self._language, load, self_checks.chat)
 
     async def _remote_chat(self, url: str) -> ChosenModel[ChatModel]:
+        """Return the model at a URL. Its first use waits a while for its check."""
         loaded = self._loader.loaded
-        if ("chat", url) not in loaded:
-            from quickturn.models.remote import RemoteChat  # httpx is slow to import
-
-            settings = self.settings
-            if is_url(settings.llm) and settings.llm != url:
-                remote = RemoteChat(url, None, None)  # the settings' key is for another server
-            else:
-                key = settings.llm_api_key.get_secret_value() if settings.llm_api_key else None
-                remote = RemoteChat(url, settings.llm_model, key)
-            loaded["chat", url] = RegisteredModel(await remote.find_model(), None, lambda: remote)
+        is_new = ("chat", url) not in loaded
+        if is_new:
+            remote = self._new_remote_chat(url)
+            name = await remote.find_model()
+            loaded.setdefault(("chat", url), RegisteredModel(name, None, lambda: remote))
         registered = loaded["chat", url]
-        return ChosenModel(registered.id, registered.model())
+        chat = registered.model()
+        checking = chat.check()
+        if checking and is_new:
+            await asyncio.wait([checking], timeout=self.settings.remote_patience_ms / 1000)
+        registered.id = chat.model  # the first that it lists may have turned out unable to chat
+        return ChosenModel(registered.id, chat)
+
+    def _new_remote_chat(self, url: str) -> "RemoteChat":
+        from quickturn.models.remote import RemoteChat  # httpx is slow to import
+
+        settings = self.settings
+        patience_s = settings.remote_patience_ms / 1000
+        if is_url(settings.llm) and settings.llm != url:  # the settings are for another server
+            return RemoteChat(url, None, patience_s=patience_s)
+        key = settings.llm_api_key.get_secret_value() if settings.llm_api_key else None
+        return RemoteChat(
+            url, settings.llm_model, key, extra_body=settings.llm_extra_body, patience_s=patience_s
+        )
 
     @cached_property
     def _own_turn_model(self) -> TurnEndModel | None:

@@ -9,7 +9,8 @@ from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from quickturn.routing.remote import BAD_REQUESTS, Remote
+from quickturn.models.remote.connection import BAD_REQUESTS
+from quickturn.routing.remote import Remote
 from quickturn.routing.router import RoutingPlan, RoutingStatistics
 from quickturn.runtime.errors import LimitError, ModelError, UpstreamError
 

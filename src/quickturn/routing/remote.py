@@ -19,6 +19,8 @@ from quickturn.models.remote import (
     RemoteTimeout,
     RemoteTranslator,
 )
+from quickturn.models.remote.connection import BAD_REQUESTS
+from quickturn.models.remote.listing import ANY_MODEL
 from quickturn.models.translator import Pair, SourceSentence, Translator
 from quickturn.runtime.errors import UpstreamError
 from quickturn.runtime.remotes import RemoteApi, RemoteServer, Task, covers
@@ -29,7 +31,6 @@ from quickturn.runtime.tasks import PerLoop
 FAILURES_TO_OPEN = 5
 FIRST_REST_S = 1.0
 LONGEST_REST_S = 15.0
-BAD_REQUESTS = (400, 413, 422)  # statuses that say nothing of a remote's health
 DECLINED_S = 60  # a pair that a translation server refuses is not offered to it for this long
 
 SMOOTHING = 0.25
@@ -40,7 +41,6 @@ PING_AGAIN_S = 3  # after a ping has failed
 COLD_CHECK_S = 2  # many servers close a connection that has been idle for 5 s
 _CLOSE_CHECKS_S = (0.002, 0.15)  # after a request, to see whether its connection has closed
 
-ANY_MODEL = "default"  # for a server that lists none, and so probably has one
 _NO_SUCH_PATH = (200, 400, 404, 405, 501)  # 200 is an answer in another shape
 _PING_PATHS = {"quickturn": "/health", "deepl": "/v2/usage", "libretranslate": "/languages"}
 
@@ -122,7 +122,7 @@ class RemoteEndpoint:
 
     def __init__(self, server: RemoteServer, api_key: str | None) -> None:
         self.connection = RemoteConnection(server.url.get_secret_value(), api_key, "remote")
-        self.chat = RemoteChat(self.connection, server.model)
+        self.chat = RemoteChat(self.connection, server.model, extra_body=server.extra_body)
         self.api: RemoteApi | None = server.api  # None until `identify` has found it
         if not self.api and self.connection.host.endswith(".deepl.com"):
             self.api = "deepl"
@@ -197,7 +197,7 @@ class RemoteEndpoint:
         """Try each API's own path. A server that has none is taken to be OpenAI-compatible."""
         self._is_api_guessed = False
         try:
-            listed = await self.chat.list_models()
+            listed = await self.connection.list_models()
         except RemoteFailure as failure:
             if failure.status in _NO_SUCH_PATH:
                 if await self._answers_with("/languages", "targets"):
@@ -208,9 +208,9 @@ class RemoteEndpoint:
                 raise
             listed = []
             self._is_api_guessed = True
-        model, owner = listed[0] if listed else (ANY_MODEL, "")
-        self.chat.model = self.chat.model or model
-        return "quickturn" if owner == "quickturn" else "openai"
+        self.chat.choose_from(listed)
+        self.chat.model = self.chat.model or ANY_MODEL
+        return "quickturn" if listed and listed[0].owner == "quickturn" else "openai"
 
     async def _answers_with(self, path: str, key: str) -> bool:
         """Tell whether a path gives a JSON object with this key, or a list of them."""
@@ -386,6 +386,10 @@ class Remote:
                 with suppress(RuntimeError):  # the loop has just closed
                     loop.call_soon_threadsafe(state.task.cancel)
 
+    @property
+    def _has_failed(self) -> bool:
+        return any(breaker.has_failed for breaker in self.breakers.values())
+
     def _worst_state(self) -> str:
         states = {self.breakers[task].state for task in self.tasks}
         if self.is_backing_off or "open" in states:
@@ -445,6 +449,8 @@ class Remote:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._patience_s):
                     await self.endpoint.identify()
+            if self.endpoint.api == "openai" and not self._has_failed:
+                self.endpoint.chat.check()
         except RemoteFailure as failure:
             self._note_failure(failure)
             # Only a timeout counts against it. A quick failure costs a request little, and some
@@ -456,7 +462,7 @@ class Remote:
             return False
         finally:
             self._is_pinging = False
-        if not any(breaker.has_failed for breaker in self.breakers.values()):
+        if not self._has_failed:
             self.error = ""
         return True
 

@@ -220,6 +220,7 @@ class Dialogue:
 
     is_open: bool = True
     cache_slot: object = None  # its latest use of the model
+    has_forgotten: bool = False  # old turns have left its prompts, and are still in the cache
     drafted: list[int] = field(default_factory=list)  # the tokens of this turn's last draft reply
 
 

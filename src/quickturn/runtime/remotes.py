@@ -1,8 +1,9 @@
 """The settings that describe remote models, and the rules that send work to them."""
 
+import json
 import re
 from collections.abc import Iterable
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -53,12 +54,23 @@ def _address(url: SecretStr) -> SecretStr:
     return url
 
 
+def _extra_body(fields: dict[str, Any]) -> dict[str, Any]:
+    if taken := fields.keys() & {"messages", "stream", "input", "file"}:
+        raise ValueError(f"quickturn sets the field {min(taken)!r} itself")
+    try:
+        json.dumps(fields, allow_nan=False)
+    except TypeError as error:  # such as one of TOML's dates
+        raise ValueError(str(error)) from None
+    return fields
+
+
 Pairs = Annotated[
     tuple[Annotated[str, AfterValidator(_pair_pattern)], ...],
     BeforeValidator(_listed),
     Field(max_length=1000),
 ]
 RemoteName = Annotated[str, AfterValidator(_remote_name)]
+ExtraBody = Annotated[dict[str, Any], AfterValidator(_extra_body)]
 
 
 def covers(patterns: tuple[str, ...], pair: tuple[str, str] | None) -> bool:
@@ -86,6 +98,7 @@ class RemoteServer(StrictModel):
     model: str | None = None
     api_key: SecretStr | None = None
     api_key_env: str | None = None
+    extra_body: ExtraBody = {}  # laid over each chat request
     tasks: Annotated[tuple[Task, ...], BeforeValidator(_listed)] = ("chat", "translation")
     pairs: Pairs = ()
     mask: bool | None = None  # else as `mask_remote` says

@@ -14,6 +14,7 @@ from quickturn.runtime.errors import InputError, describe_invalid, describe_os_e
 from quickturn.runtime.files import parse_toml
 from quickturn.runtime.objectives import Objective
 from quickturn.runtime.remotes import (
+    ExtraBody,
     Policy,
     RemoteServer,
     RoutingRule,
@@ -101,6 +102,7 @@ class Settings(BaseSettings):
     llm: str | None = None
     llm_model: str | None = None
     llm_api_key: SecretStr | None = None
+    llm_extra_body: ExtraBody = {}
     teacher_api_key: SecretStr | None = None  # for `quickturn distill`
     voice: str | None = None
     translator: str | None = None
@@ -115,6 +117,7 @@ class Settings(BaseSettings):
     translation_policy: Policy = "remote_first"
     stream_policy: StreamPolicy | None = None  # "refine", unless translation is kept local
     remote_budget_ms: float = Field(default=800, gt=0, le=600_000)
+    remote_drafts: bool = True
     remote_patience_ms: float = Field(default=5000, gt=0, le=600_000)
     hedge_ms: float = Field(default=150, ge=0, le=600_000)
     rules: tuple[RoutingRule, ...] = ()

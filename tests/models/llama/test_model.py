@@ -5,7 +5,7 @@ import pytest
 
 from quickturn.models.chat import Finish, Message, Sampling
 from quickturn.models.llama import kv_cache
-from quickturn.models.llama.model import LocalChat
+from quickturn.models.llama.model import LocalChat, is_looping
 from quickturn.runtime.context import Dialogue, set_dialogue, set_owner
 from quickturn.runtime.errors import LimitError, ModelError
 from quickturn.runtime.scheduler import Urgency
@@ -44,10 +44,11 @@ async def test_conversations_share_a_prefix_even_with_others_in_between(chat):
 async def test_a_prefill_gives_way_to_a_request_that_follows_at_once(chat, monkeypatch):
     read = []
 
-    async def note(messages, *_):
+    def note(messages, *_):
         read.append(messages[0].content)
+        yield
 
-    monkeypatch.setattr(chat, "prefill", note)
+    monkeypatch.setattr(chat, "_prefill_steps", note)
     follow_ups = []
     for text in ("Hello", "Goodbye"):
         await ask(chat, [Message("user", text)], max_tokens=1)
@@ -128,6 +129,52 @@ async def test_a_call_is_remembered_between_its_turns_and_not_after_its_end(chat
         cached.append((await ask(chat, ours, max_tokens=1))[1].cached_tokens)
         await chat._follow_up
     assert cached[1] > cached[2] + 20
+
+
+async def test_forgotten_turns_are_cut_from_the_cache_and_the_rest_is_still_understood(chat):
+    def turn(text):
+        return [Message("user", text), Message("assistant", "I will remember that.")]
+
+    system = Message("system", "Be brief.")
+    rule = Message("system", "Never swear.")
+    kept = [*turn("My password is marmquoz."), *turn("I walk by the river every morning.")]
+    question = Message("user", "What is my password?")
+    dialogue = Dialogue()
+    set_dialogue(dialogue)
+    old = [*turn("I like green tea. " * 8), rule, *turn("I own a red bicycle. " * 8)]
+    await chat.prefill([system, *old, *kept, question], Urgency.AHEAD)
+    dialogue.has_forgotten = True
+    begun = Message("assistant", "You said: My password is marm", unfinished=True)
+    text, finish = await ask(chat, [system, rule, *kept, question, begun], max_tokens=4)
+    assert text.startswith("quoz")
+    assert finish.cached_tokens > finish.prompt_tokens - 20
+
+    set_dialogue(Dialogue())  # the states still reflect the forgotten turns, so they are not shared
+    _, finish = await ask(chat, [system, rule, *kept, question], max_tokens=1)
+    assert finish.cached_tokens < 16
+
+
+async def test_a_loop_ends_a_reply_that_has_no_limit(chat, monkeypatch):
+    [word] = chat._model.tokenize(" again")
+    monkeypatch.setattr(chat._model, "sampler", lambda _: lambda _: word)
+    monkeypatch.setattr("quickturn.models.llama.model.LOOP_TOKENS", 8)
+    _, finish = await ask(chat, STORY)
+    assert (finish.reason, finish.completion_tokens) == ("length", 9)
+
+
+def test_only_a_long_and_exact_repetition_is_a_loop():
+    sentence = list(range(40))
+    assert is_looping([7, 7, *sentence * 3])
+    assert not is_looping([*range(100, 200), *sentence * 2])
+    assert not is_looping([*sentence, *sentence, 99, *sentence])
+    assert not is_looping([1, 2] * 20)
+
+
+async def test_qwen3_is_sampled_as_its_makers_advise_unless_told_otherwise(chat, monkeypatch):
+    monkeypatch.setattr(chat._model, "architecture", "qwen3")
+    advised = chat._as_advised(Sampling(temperature=0.7, top_p=0.5))
+    assert advised == Sampling(temperature=0.7, top_p=0.5, top_k=20, presence_penalty=1.5)
+    assert chat._as_advised(Sampling()) == Sampling()
 
 
 async def test_a_control_token_in_a_message_stays_text(chat):

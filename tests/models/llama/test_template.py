@@ -16,6 +16,19 @@ WITH_TOOLS = (
     "{{ call.function | tojson }}\n</tool_call>{% endfor %}<|im_end|>\n{% endfor %}"
     "<|im_start|>assistant\n"
 )
+# These copy what matters of each family's template.
+TURNS = "{% for m in messages %}[{{ m.role }}]BEFORE{{ m.content }}[end]{% endfor %}[assistant]"
+GEMMA = (
+    "{% for m in messages[1 if messages[0].role == 'system' else 0:] %}"
+    "{% if (m.role == 'user') != (loop.index0 % 2 == 0) or m.role == 'system' %}"
+    "{{ raise_exception('Roles must alternate') }}{% endif %}{% endfor %}"
+)
+QWEN35 = (
+    "{% if 'user' not in messages | map(attribute='role') %}{{ raise_exception('No query') }}"
+    "{% endif %}{% if 'system' in messages[1:] | map(attribute='role') %}"
+    "{{ raise_exception('System message must be at the beginning') }}{% endif %}"
+)
+NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('No system') }}{% endif %}"
 SCHEMA = {
     "properties": {"size": {"$ref": "#/$defs/size"}, "count": {"type": "integer"}, "note": {}},
     "required": ["size", "count"],
@@ -67,6 +80,43 @@ def test_control_tokens_in_tools_and_results_stay_text(chat, request, template):
 def test_any_schema_gives_a_grammar_that_llama_cpp_reads(chat, schema):
     grammar = JsonGrammar()
     assert chat._model.sampler(Sampling(grammar=grammar.text(grammar.value(schema))))
+
+
+def prompt_text(chat, monkeypatch, source, messages):
+    monkeypatch.setattr(chat._model, "template", source)
+    tokens = ChatTemplate(chat._model).tokens(messages)
+    return b"".join(chat._model.piece(token, control=True) for token in tokens).decode()
+
+
+@pytest.mark.parametrize("rules", [GEMMA, QWEN35, NO_SYSTEM + GEMMA], ids=len)
+async def test_a_strict_template_gets_all_of_any_history(chat, monkeypatch, rules):
+    names = {"s": "system", "u": "user", "a": "assistant"}
+    for roles in ("s", "sau", "ssau", "suasu", "au"):
+        history = [Message(names[role], f"#{index}") for index, role in enumerate(roles)]
+        text = prompt_text(chat, monkeypatch, rules + TURNS.replace("BEFORE", ""), history)
+        assert all(message.content in text for message in history)
+
+
+async def test_qwen3s_next_prompt_starts_with_its_last_prompt_and_reply(chat, monkeypatch):
+    source = TURNS.replace("BEFORE{{ m.content }}", "{{ m.content.split('</think>')[-1] }}")
+    source += "{% if not enable_thinking %}{{ '<think>\\n\\n</think>\\n\\n' }}{% endif %}"
+    first = prompt_text(chat, monkeypatch, source, ORDER)
+    later = [*ORDER, Message("assistant", "Done."), Message("user", "Thanks.")]
+    assert first.endswith("</think>\n\n")
+    assert prompt_text(chat, monkeypatch, source, later).startswith(f"{first}Done.")
+
+
+@pytest.mark.parametrize(
+    ("before_past_reply", "before_new_reply", "ending"),
+    [("", "<think>", "</think>\n\n"), ("<|channel|>final<|message|>", "", "final<|message|>")],
+    ids=["R1", "gpt-oss"],
+)
+async def test_a_reply_starts_past_its_thought(
+    chat, monkeypatch, before_past_reply, before_new_reply, ending
+):
+    before = f"{{{{ '{before_past_reply}' if m.role == 'assistant' }}}}"
+    source = TURNS.replace("BEFORE", before) + before_new_reply
+    assert prompt_text(chat, monkeypatch, source, ORDER).endswith(ending)
 
 
 async def test_a_bad_grammar_is_an_error(chat):

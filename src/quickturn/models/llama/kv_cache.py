@@ -3,6 +3,9 @@
 The model's context holds one conversation, or a few short ones while their replies are batched. The
 others are swapped out to memory. Keeping them all in llama.cpp's cache would be simpler, but there
 each token attends to every stored one.
+
+When a conversation forgets its old turns, they are cut out of its cache and the rest is moved up.
+Reading the rest again would take seconds, which a quick conversation never leaves.
 """
 
 import threading
@@ -30,6 +33,8 @@ STEP_S = 0.08  # how long one step of reading a prompt should take
 LAST_STEPS = 4
 TILE_TOKENS = 4  # llama.cpp's matrix kernels work on this many at once
 WORTH_SWAPPING_TOKENS = 24  # a shorter tail is a dropped draft, or quick to read again
+MAX_CUTS = 16  # system messages stay, and part the turns that go
+WORTH_CUTTING_TOKENS = 32
 
 
 @dataclass(eq=False)
@@ -56,17 +61,63 @@ class CacheSlot:
         return bool(self.dialogue and self.dialogue.is_open and self.dialogue.cache_slot is self)
 
 
+@dataclass(frozen=True)
+class FirstCut:
+    """Where a conversation's cache was first cut. The states after it still reflect what went."""
+
+    index: int
+    dialogue: Dialogue | None
+
+
 @dataclass(eq=False)
 class TokenSequence:
     """Tokens, and the slot that they were read for."""
 
     tokens: list[int]
     slot: CacheSlot
+    first_cut: FirstCut | None = field(default=None, kw_only=True)
+
+    def usable_by(self, slot: CacheSlot) -> list[int]:
+        """Return its tokens, as far as their states tell the slot nothing of another's turns."""
+        cut = self.first_cut
+        is_foreign = cut is not None and cut.dialogue is not slot.dialogue
+        return self.tokens[: cut.index] if cut and is_foreign else self.tokens
 
     def continues(self, other: "TokenSequence") -> bool:
         """Whether it starts with all of the other's tokens, and has the same owner."""
         same_owner = self.slot.owner == other.slot.owner
-        return same_owner and self.tokens[: len(other.tokens)] == other.tokens
+        return same_owner and self.usable_by(other.slot)[: len(other.tokens)] == other.tokens
+
+
+@dataclass(frozen=True)
+class CutPlan:
+    """The stretches to take out of a cached sequence, for it to start another."""
+
+    source: TokenSequence
+    stretches: list[range]
+    length: int  # of what then matches
+
+
+def plan_cuts(source: TokenSequence, tokens: Sequence[int]) -> CutPlan:
+    """Match tokens to a cached sequence, skipping at each difference to its longest match."""
+    cached = source.tokens
+    length = shared_length(cached, tokens)
+    place = length
+    stretches: list[range] = []
+    best = CutPlan(source, [], length)
+    while length < len(tokens) and len(stretches) < MAX_CUTS:
+        rest = tokens[length:]
+        starts = [index for index in range(place, len(cached)) if cached[index] == rest[0]]
+        if not starts:
+            break
+        matches = {start: shared_length(cached[start:], rest) for start in starts}
+        start = max(starts, key=matches.__getitem__)
+        stretches.append(range(place, start))
+        place = start + matches[start]
+        length += matches[start]
+        if matches[start] >= WORTH_CUTTING_TOKENS:
+            best = CutPlan(source, stretches.copy(), length)
+    return best
 
 
 @dataclass(eq=False)
@@ -103,6 +154,10 @@ class KvSwap:
     def add(self, new: SwappedSequence) -> None:
         """Add an entry in place of those that it continues."""
         self.entries = [*(old for old in self.entries if not new.continues(old)), new]
+
+    def forget(self, dialogue: Dialogue) -> None:
+        """Drop a conversation's entries."""
+        self.entries = [entry for entry in self.entries if entry.slot.dialogue is not dialogue]
 
     def evict(self) -> None:
         """Drop entries until the swap fits. Recent ones may stay, and are looked at again later."""
@@ -143,6 +198,9 @@ class PrefixCache:
     def cached_length(self, tokens: Sequence[int], slot: CacheSlot) -> int:
         """Count the first tokens that need no reading. Any thread may call this."""
         sequences = [*self._held.copy().values(), *self._swap.entries]
+        plan = self._best_cuts(tokens, slot)
+        if plan:
+            return plan.length
         return max((self._reusable_length(each, tokens, slot) for each in sequences), default=0)
 
     def holds(self, slot: CacheSlot) -> bool:
@@ -224,12 +282,16 @@ class PrefixCache:
                 self._release(sequence_id)
         if slot.dialogue:
             slot.dialogue.cache_slot = slot
+        if plan := self._best_cuts(tokens, slot):
+            self._cut(plan, slot)
         held = self._held.get(0) or TokenSequence([], slot)
         keep = self._reusable_length(held, tokens, slot)
         better = self._longer_swapped_prefix(tokens, slot, than=keep + 1)
         lost = len(held.tokens) - keep
         in_use = held.slot is not slot and (held.slot.is_active or held.slot.awaits_next_turn)
-        if lost >= WORTH_SWAPPING_TOKENS or (lost and in_use):
+        # Such as a dropped draft or the unheard part of a reply, which no prompt will have again.
+        is_dead_end = slot.dialogue and held.slot.dialogue is slot.dialogue and keep > lost
+        if (lost >= WORTH_SWAPPING_TOKENS and not is_dead_end) or (lost and in_use):
             self._swap_out(0)
         self._held.pop(0, None)
         if better:
@@ -239,10 +301,46 @@ class PrefixCache:
         if not self._model.rewind(keep):
             keep = 0
             self._model.rewind(0)
-        held = TokenSequence(list(tokens[:keep]), slot)
+        cut = (better or held).first_cut
+        cut = cut if cut and cut.index < keep else None
+        held = TokenSequence(list(tokens[:keep]), slot, first_cut=cut)
         self._held[0] = held
         self._swap.evict()
         return held.tokens
+
+    def _best_cuts(self, tokens: Sequence[int], slot: CacheSlot) -> CutPlan | None:
+        """Plan to cut a conversation's forgotten turns from its cache, if that keeps the most."""
+        if not (slot.dialogue and slot.dialogue.has_forgotten and self._model.cuts):
+            return None
+        sequences = [*self._held.copy().values(), *self._swap.entries]
+        own = [each for each in sequences if each.slot.dialogue is slot.dialogue]
+        plans = [plan_cuts(each, tokens) for each in own]
+        best = max(plans, key=lambda plan: (plan.length, not plan.stretches), default=None)
+        return best if best and best.stretches else None
+
+    def _cut(self, plan: CutPlan, slot: CacheSlot) -> None:
+        """Leave the model holding what remains of a sequence after its cuts."""
+        assert slot.dialogue
+        slot.dialogue.has_forgotten = False
+        source = plan.source
+        if isinstance(source, SwappedSequence):
+            if 0 in self._held:
+                self._release(0)
+            self._model.restore(source.state)
+        self._swap.forget(slot.dialogue)
+        tokens = list(source.tokens)
+        for stretch in reversed(plan.stretches):
+            self._model.cut(stretch.start, stretch.stop)
+            del tokens[stretch.start : stretch.stop]
+        del tokens[plan.length :]
+        self._model.rewind(len(tokens) - 1)
+        self._model.read(tokens[-1:], predict=0)
+        # This closes the gaps between the cells, which attention would still have to cross.
+        self._model.restore(self._model.save())
+        index = plan.stretches[0].start
+        if source.first_cut:
+            index = min(index, source.first_cut.index)
+        self._held[0] = TokenSequence(tokens, slot, first_cut=FirstCut(index, slot.dialogue))
 
     def _longer_swapped_prefix(
         self, tokens: Sequence[int], slot: CacheSlot, than: int
@@ -267,6 +365,7 @@ class PrefixCache:
                 sequence_id = min(set(range(SEQUENCES)) - self._held.keys())
                 self._model.restore(entry.state, sequence_id)
                 self._model.rewind(len(wanted.tokens), sequence_id)
+                wanted.first_cut = entry.first_cut
                 self._held[sequence_id] = wanted
                 return sequence_id
         return None
@@ -280,11 +379,12 @@ class PrefixCache:
         held = self._held[sequence_id]
         if held.tokens and not self._swap.renew(held):
             state = self._model.save(sequence_id)
-            self._swap.add(SwappedSequence(list(held.tokens), held.slot, state))
+            swapped = SwappedSequence(list(held.tokens), held.slot, state, first_cut=held.first_cut)
+            self._swap.add(swapped)
 
     def _reusable_length(
         self, cached: TokenSequence, tokens: Sequence[int], slot: CacheSlot
     ) -> int:
         if cached.slot.owner != slot.owner:
             tokens = tokens[: shared_length(self._public, tokens)]
-        return shared_length(cached.tokens, tokens)
+        return shared_length(cached.usable_by(slot), tokens)

@@ -64,6 +64,7 @@ int llama_model_n_ctx_train(void *);
 bool llama_model_is_recurrent(void *);
 bool llama_model_is_hybrid(void *);
 const char *llama_model_chat_template(void *, const char *);
+int llama_model_meta_val_str(void *, const char *, char *, size_t);
 
 void *llama_model_get_vocab(void *);
 int llama_vocab_n_tokens(void *);
@@ -81,6 +82,8 @@ void llama_synchronize(void *);
 float *llama_get_logits_ith(void *, int);
 void *llama_get_memory(void *);
 bool llama_memory_seq_rm(void *, int, int, int);
+void llama_memory_seq_add(void *, int, int, int, int);
+bool llama_memory_can_shift(void *);
 size_t llama_state_seq_get_size(void *, int);
 size_t llama_state_seq_get_data(void *, char *, size_t, int);
 size_t llama_state_seq_set_data(void *, const char *, size_t, int);
@@ -184,6 +187,10 @@ class Llama:
         params.flash_attn_type = 0
         self._context = c.llama_init_from_model(self._model, params)
         _require(self._context, f"run {path}")
+        self.cuts = self.rewinds and c.llama_memory_can_shift(c.llama_get_memory(self._context))
+        name = ffi.new("char[]", 64)
+        c.llama_model_meta_val_str(self._model, b"general.architecture", name, len(name))
+        self.architecture: str = ffi.string(name).decode(errors="replace")
         self._vocabulary = c.llama_model_get_vocab(self._model)
         self._size: int = c.llama_vocab_n_tokens(self._vocabulary)
 
@@ -247,6 +254,15 @@ class Llama:
         memory = self._c.llama_get_memory(self._context)
         return bool(self._c.llama_memory_seq_rm(memory, sequence, length, -1))
 
+    def cut(self, start: int, stop: int) -> None:
+        """Take these tokens out of the first sequence, and move the later ones up, if it `cuts`.
+
+        Their keys are turned to their new positions only by the next read, so read before saving.
+        """
+        memory = self._c.llama_get_memory(self._context)
+        self._c.llama_memory_seq_rm(memory, 0, start, stop)
+        self._c.llama_memory_seq_add(memory, 0, stop, -1, start - stop)
+
     def save(self, sequence: int = 0) -> mmap:
         """Copy a sequence's KV cache out of the context."""
         # Mapped, so that the system gets it back: the allocator kept 100 MB of freed states.
@@ -282,7 +298,7 @@ class Llama:
         else:
             seed = RANDOM_SEED if sampling.seed is None else sampling.seed % RANDOM_SEED
             stages += [
-                c.llama_sampler_init_top_k(TOP_K),
+                c.llama_sampler_init_top_k(sampling.top_k or TOP_K),
                 c.llama_sampler_init_temp(sampling.temperature),
                 c.llama_sampler_init_top_p(sampling.top_p, 1),
                 c.llama_sampler_init_dist(seed),

@@ -9,7 +9,7 @@ import math
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from quickturn.models.llama.kv_cache import TILE_TOKENS, CacheSlot, PrefixCache,
 from quickturn.models.llama.library import SEQUENCES, Llama, Sampler
 from quickturn.models.llama.speculation import AcceptanceRates, PromptLookup
 from quickturn.models.llama.template import ChatTemplate, ReplyDecoder, call_grammar, parse_calls
+from quickturn.models.thoughts import ThoughtFilter
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.scheduler import Priority, Scheduler, Steps, Urgency, urgency_now
 from quickturn.runtime.settings import Speculation
@@ -38,6 +39,12 @@ PROMPT_CHUNK_TOKENS = 64
 MAX_CHARACTERS_PER_TOKEN = 16
 # Shown a tool's result, SmolLM2 began half its answers with "I'm sorry, I don't have access".
 REFUSING_OPENINGS = ("I", "As", "Sorry", "Unfortunately", '"')
+
+# A reply is in a loop when its end is one stretch this many times over, and this long in all.
+LOOP_REPEATS = 3
+LOOP_TOKENS = 96
+# What Qwen's makers advise without thinking, for the options that a request leaves alone.
+QWEN3_SAMPLING = Sampling(top_p=0.8, top_k=20, presence_penalty=1.5)
 
 
 @dataclass(eq=False)
@@ -152,12 +159,7 @@ class LocalChat:
     async def prefill(
         self, messages: Sequence[Message], urgency: Urgency, tools: Tools = NO_TOOLS
     ) -> None:
-        def steps(slot: CacheSlot) -> Steps[None]:
-            with suppress(InputError), slot:  # `reply` will report it
-                tokens = self._prompt(messages, tools, unfinished=True)
-                yield from self._cache.read(tokens, slot, predict=0)
-
-        await self._scheduler.run(steps(CacheSlot()), urgency)
+        await self._scheduler.run(self._prefill_steps(messages, tools, CacheSlot()), urgency)
 
     async def confidence(self, messages: Sequence[Message], urgency: Priority) -> float | None:
         def steps(slot: CacheSlot) -> Steps[float]:
@@ -186,6 +188,7 @@ class LocalChat:
         tools: Tools = NO_TOOLS,
     ) -> AsyncGenerator[str | Finish]:
         self._reply_count += 1
+        sampling = self._as_advised(sampling)
         tokens = await self._scheduler.call(partial(self._prompt, messages, tools), urgency)
         prompt_tokens = len(tokens)
         slot = CacheSlot()
@@ -200,6 +203,8 @@ class LocalChat:
         sequence = self._start_sequence(tokens, slot, sampling, limit, lookup, no_refusal)
         batches = self._model.rewinds and not self._must_be_reproducible(sampling)
 
+        thoughts = ThoughtFilter()
+        stops_loops = not sampling.grammar and bool(slot.dialogue or not sampling.max_tokens)
         written = ""
         ended = False
         with slot:
@@ -216,19 +221,23 @@ class LocalChat:
                     slot.dialogue.drafted = sequence.tokens[prompt_tokens:]
                 piece = decoder.add(self._model.piece(token))
                 ended = decoder.stopped or self._model.ends_reply(token)
-                if ended or index == limit - 1:
-                    piece += decoder.rest()
+                is_last = ended or index == limit - 1
+                if stops_loops and index % BURST_TOKENS == 0 and not is_last:
+                    is_last = is_looping(tokens[prompt_tokens : prompt_tokens + index])
+                piece = thoughts.add(piece + decoder.rest() if is_last else piece)
+                if is_last:
+                    piece += thoughts.rest(is_whole=ended)
                 if piece:
                     written += piece
                     yield piece
-                if ended:
+                if is_last:
                     break
 
         calls = () if tools.choice == "none" else parse_calls(decoder.calls_text)
         if not (calls or sampling.grammar or messages[-1].unfinished):
             # The next prompt most likely goes on from here, so its opening is read now.
             following = [*messages, Message("assistant", written), Message("user", "")]
-            prefill = self._prefill_follow_up(following, tools, urgency, self._reply_count)
+            prefill = self._prefill_follow_up(following, tools, slot, urgency, self._reply_count)
             self._follow_up = asyncio.create_task(prefill)
         yield Finish("stop" if ended else "length", prompt_tokens, index + 1, cached_tokens, calls)
 
@@ -277,15 +286,45 @@ class LocalChat:
             await self._scheduler.run(steps, max(urgency_now(urgency), Urgency.CALL))
 
     async def _prefill_follow_up(
-        self, messages: Sequence[Message], tools: Tools, after: Priority, replies: int
+        self,
+        messages: Sequence[Message],
+        tools: Tools,
+        slot: CacheSlot,
+        after: Priority,
+        replies: int,
     ) -> None:
-        """Prefill the likely next prompt, unless another request follows at once."""
+        """Prefill the likely next prompt, unless another follows at once or overtakes it."""
+
+        def steps() -> Steps[None]:
+            with closing(self._prefill_steps(messages, tools, slot)) as reading:
+                while not slot.dialogue or slot.dialogue.cache_slot is slot:
+                    try:
+                        next(reading)
+                    except StopIteration:
+                        return
+                    yield
+
         if after is Urgency.REQUEST:
             await asyncio.sleep(FOLLOW_UP_PAUSE_S)
             if replies != self._reply_count:
                 return
         with suppress(RuntimeError):  # the engine has closed meanwhile
-            await self.prefill(messages, Urgency.AHEAD, tools)
+            await self._scheduler.run(steps(), Urgency.AHEAD)
+
+    def _prefill_steps(
+        self, messages: Sequence[Message], tools: Tools, slot: CacheSlot
+    ) -> Steps[None]:
+        with suppress(InputError), slot:  # `reply` will report it
+            tokens = self._prompt(messages, tools, unfinished=True)
+            yield from self._cache.read(tokens, slot, predict=0)
+
+    def _as_advised(self, sampling: Sampling) -> Sampling:
+        """Fill in the options that the model's makers advise. Greedy replies stay greedy."""
+        if not (self._model.architecture.startswith("qwen3") and sampling.temperature):
+            return sampling
+        defaults = vars(Sampling())
+        given = {name: value for name, value in vars(sampling).items() if value != defaults[name]}
+        return replace(QWEN3_SAMPLING, **given)
 
     def _drafted_opening(self, slot: CacheSlot, sampling: Sampling) -> list[int]:
         """Return how this turn's last draft began, to verify in the pass that reads the prompt."""
@@ -326,6 +365,16 @@ class LocalChat:
             "Send fewer, or raise the context_tokens setting.",
             code="context_length_exceeded",
         )
+
+
+def is_looping(tokens: Sequence[int]) -> bool:
+    """Whether a reply's tokens end in a loop."""
+    for period in range(1, len(tokens) // LOOP_REPEATS + 1):
+        length = max(LOOP_REPEATS * period, LOOP_TOKENS)
+        is_candidate = length <= len(tokens) and tokens[-1] == tokens[-1 - period]
+        if is_candidate and tokens[-length:-period] == tokens[period - length :]:
+            return True
+    return False
 
 
 def _follows_result(messages: Sequence[Message]) -> bool:

@@ -14,15 +14,16 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from itertools import groupby
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from quickturn.models import shapes
 from quickturn.models.chat import Message, ToolCall, ToolSpec
 from quickturn.models.llama.grammar import JsonGrammar, literal
 from quickturn.models.llama.library import Llama
+from quickturn.models.thoughts import closes_thought
 from quickturn.runtime.errors import InputError, ModelError
 
 CALL_OPENS = "<tool_call>"
@@ -36,8 +37,9 @@ CHATML = (
 # Unicode non-characters, which no real text holds.
 TOKEN_BREAK = "\ufdd0"  # the text on either side is tokenised separately
 CURSOR = "\ufdd1"  # where an unfinished prompt stops
-# A tool's result for a model without tools. It follows the user's words, which are prefilled.
-RESULT_NOTE = "Data: {}"
+REPLY_START = "\ufdd2"  # where a past reply starts
+_MARKS = re.compile(f"[{CURSOR}{REPLY_START}]")
+_SHAPES = (shapes.alternating, shapes.ordered, shapes.plain)
 
 _to_json = partial(json.dumps, ensure_ascii=False)
 
@@ -131,7 +133,8 @@ class ChatTemplate:
         # Matches the first character of any control token's name. "(?!)" matches nothing.
         names = "|".join(re.escape(name) for name in model.control_texts if len(name) > 1)
         self._control_start = re.compile(f"(?={names or '(?!)'}).", re.DOTALL)
-        self._has_system = self._shows_system_message()
+        self._shapes = _SHAPES[self._first_shape() :]
+        self._empty_thought, self._past_thought = self._ways_past_thinking()
         self.has_tools = self._writes_calls()
 
     def tokens(
@@ -147,30 +150,77 @@ class ChatTemplate:
             reply_start = self._escape(messages[-1].content)
             messages = messages[:-1]
         if not self.has_tools:
-            messages = _without_tools(messages)
+            messages = shapes.without_tools(messages)
             tools = ()
         escaped = [replace(message, content=self._escape(message.content)) for message in messages]
-        if not self._has_system:
-            escaped = [replace(m, role="user") if m.role == "system" else m for m in escaped]
         if unfinished:
             escaped[-1] = replace(escaped[-1], content=escaped[-1].content + CURSOR)
-        text = self._render(_alternating(escaped), tools).partition(CURSOR)[0] + reply_start
+        text = self._prompt(escaped, tools).partition(CURSOR)[0] + reply_start
         if self._model.adds_bos and not text.startswith(self._model.bos_text):
             text = self._model.bos_text + text
         return [token for part in text.split(TOKEN_BREAK) for token in self._model.tokenize(part)]
 
     def _escape(self, text: str) -> str:
         """Break each control token's name in two, so that it is read as plain letters."""
-        return self._control_start.sub(rf"\g<0>{TOKEN_BREAK}", text.replace(CURSOR, ""))
+        return self._control_start.sub(rf"\g<0>{TOKEN_BREAK}", _MARKS.sub("", text))
 
     def _escape_data(self, data: object) -> Any:
         return json.loads(self._escape(_to_json(data)))
 
-    def _shows_system_message(self) -> bool:
+    def _prompt(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> str:
+        """Render the messages in the first shape that the template takes."""
+        for shape in self._shapes[:-1]:
+            with suppress(InputError):
+                return self._render_without_thinking(shape(messages), tools)
+        return self._render_without_thinking(self._shapes[-1](messages), tools)
+
+    def _render_without_thinking(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec]
+    ) -> str:
+        """Render a prompt whose reply starts at its answer, and which later prompts start with.
+
+        Qwen3's template puts an empty thought before the new reply and none before past ones, so
+        each reply would be read again. Here the past ones keep theirs.
+        """
+        if not self._empty_thought:
+            return self._render(messages, tools) + self._past_thought
+        marked = [
+            replace(m, content=REPLY_START + m.content) if m.role == "assistant" else m
+            for m in messages
+        ]
+        place = f"(?:{re.escape(self._empty_thought)})?{REPLY_START}\n?"
+        return re.sub(place, lambda _: self._empty_thought, self._render(marked, tools))
+
+    def _first_shape(self) -> int:
+        """Return the first of `_SHAPES` in which the template leaves out no system message."""
+        question = Message("user", "?")
+        note = Message("system", CURSOR)
+        later = [Message("system", "!"), question, Message("assistant", "."), note, question]
+        for index, messages in enumerate([later, [note, question]]):
+            with suppress(InputError):
+                if CURSOR in self._render(messages):
+                    return index
+        return len(_SHAPES) - 1
+
+    def _ways_past_thinking(self) -> tuple[str, str]:
+        """Return the empty thought that the template ends with, and else what must follow it.
+
+        R1's template opens a thought, and gpt-oss's leaves the model to choose a channel.
+        """
+        question = Message("user", "?")
         try:
-            return CURSOR in self._render([Message("system", CURSOR), Message("user", "")])
+            new = self._render([question])
+            past = self._render([question, Message("assistant", CURSOR), question])
         except InputError:
-            return False
+            return "", ""
+        past = past.partition(CURSOR)[0]
+        if new.rstrip().endswith("<think>"):
+            return "", "\n</think>\n\n"
+        if new.startswith(past) and closes_thought(new.removeprefix(past)):
+            return new.removeprefix(past), ""
+        if past.startswith(new) and closes_thought(past.removeprefix(new)):
+            return "", past.removeprefix(new)
+        return "", ""
 
     def _writes_calls(self) -> bool:
         """Whether the template shows tools, and writes a call in the form that we can read."""
@@ -208,37 +258,6 @@ class ChatTemplate:
             )
         except TemplateError as error:
             raise InputError(f"The model's chat template refuses these messages: {error}") from None
-
-
-def _without_tools(messages: Sequence[Message]) -> list[Message]:
-    """Rewrite messages for a model without tools: drop calls, and quote results as the user's."""
-    plain = []
-    for message in messages:
-        if message.calls and not message.content:
-            continue
-        if message.role == "tool":
-            plain.append(Message("user", RESULT_NOTE.format(_quoted(message.content))))
-        else:
-            plain.append(Message(message.role, message.content))
-    return plain
-
-
-def _quoted(result: str) -> str:
-    """Write a result as one line of JSON, so that nothing in it can pass for the user's words."""
-    with suppress(ValueError, RecursionError):
-        return _to_json(json.loads(result))
-    return _to_json(result)
-
-
-def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """Join messages in a row from one side, which a barge-in leaves and many templates refuse."""
-    joined = []
-    for (role, call_id), group in groupby(messages, key=lambda m: (m.role, m.call_id)):
-        run = list(group)
-        content = "\n".join(m.content for m in run if m.content or not m.calls)
-        calls = tuple(call for message in run for call in message.calls)
-        joined.append(Message(role, content, calls, call_id))
-    return joined
 
 
 def _refuse(message: str) -> NoReturn:
