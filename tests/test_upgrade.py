@@ -1,6 +1,7 @@
 """A home that an earlier version wrote opens whole.
 
-Commit 59a5042 wrote `homes/0002`, and was killed in its second job. The database is kept as a dump.
+Commit 59a5042 wrote `homes/0002`, and was killed in its second job. Commit 3d19ec9 wrote
+`homes/0003`, which the memory's tests open. The databases are kept as dumps.
 """
 
 import shutil

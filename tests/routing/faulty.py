@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import threading
 
 from starlette.applications import Starlette
@@ -11,6 +12,20 @@ from starlette.routing import Route
 WORDS = ("The", " capital", " of", " France", " is", " remote.")
 REPLY = "".join(WORDS)
 SLOW_S = 0.03
+KNOWN = {
+    "Thank you very much.": "Merci beaucoup.",
+    "The parcel is here.": "Das Päckchen ist jetzt hier.",
+    "It costs 49 dollars.": "Das kostet uns 49 Dollar.",
+}
+
+
+def translated(text):
+    """Stand in for a translation: a known one, or German words and the text's numbers."""
+    if text in KNOWN:
+        return KNOWN[text]
+    kept = re.findall(r"X?\d+", text)
+    words = ["Das", "kommt", "wirklich", "aus", "der", "weiten", "Ferne", "zurück"]
+    return " ".join([*words[: max(len(text.split()) - len(kept), 4)], *kept]) + "."
 
 
 class Faulty:
@@ -39,7 +54,7 @@ class Faulty:
         """It gets a new path, so that what an earlier test left on its way does not count."""
         self._run += 1
         self.api, self.fault, self.words = "openai", None, WORDS
-        self.translate = lambda text: f"Fern {text}"
+        self.translate, self.finish_reason = translated, None
         self.bodies, self.headers, self.pings = [], [], 0
         self.dropped, self.go = threading.Event(), threading.Event()
 
@@ -88,13 +103,16 @@ class Faulty:
 
     def _chat(self, body):
         fault, words, dropped = self.fault, self.words, self.dropped
-        if (last := body["messages"][-1]["content"]).startswith("Translate"):
+        if (last := body["messages"][-1]["content"]).count("Translate the following"):
             words = [self.translate(last.rpartition("\n")[2])]
 
         async def events():
             for word in words[:-1] if fault in ("die", "stall") else words:
                 delta = {"content": word} if isinstance(word, str) else word
                 yield f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n"
+            if self.finish_reason:
+                choice = {"delta": {}, "finish_reason": self.finish_reason}
+                yield f"data: {json.dumps({'choices': [choice]})}\n\n"
             if fault == "linger":
                 yield "data: [DONE]\n\n"
             if fault in ("stall", "linger"):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from typer.testing import CliRunner
@@ -8,12 +9,14 @@ from quickturn.models.translator import SearchOptions, SourceSentence
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Urgency
 from tests.pictures import notice
+from tests.routing.faulty import translated
 from tests.serving import running
 from tests.support import until
 from tests.translating import T5
 
 TEXT = "The parcel is here. It costs 49 dollars."
-FROM_FAR = "Fern The parcel is here. Fern It costs 49 dollars."
+COSTS = "Das kostet uns 49 Dollar."
+FROM_FAR = f"Das Päckchen ist jetzt hier. {COSTS}"
 ORDER = {"q": TEXT, "source": "en", "target": "de"}
 
 
@@ -109,19 +112,23 @@ def test_files_and_images_say_who_translated_them(edge, tmp_path):
 def test_a_remote_is_checked_like_a_local_model(edge, far):
     engine = edge()
     engine.translation.memory.remember("en", "de", "The parcel is here.", "Das Paket ist da.")
-    assert german(engine).text == "Das Paket ist da. Fern It costs 49 dollars."
+    assert german(engine).text == f"Das Paket ist da. {COSTS}"
     marked = german(engine, "See <b>this</b> at https://example.com/a now.", format="html")
     assert "<b>" in marked.text and "https://example.com/a" in marked.text
     assert marked.served_by == "far" and "example.com" not in json.dumps(far.bodies)
 
-    far.translate = lambda text: text.replace("77", "a lot of").replace("701", "a lot of")
+    far.translate = lambda text: re.sub("77|701", "viel", translated(text))
     mixed = german(engine, "We are open today. The fee is 77 dollars.")
     assert ("77" in mixed.text, mixed.served_by) == (True, "far+local")
 
 
 def test_masking_covers_what_protection_would_show(edge, far):
-    done = german(edge(mask_remote=True), text := "Please call 06 12 34 56 78 before noon.")
-    assert done.text == f"Fern {text}" and "34 56" not in json.dumps(far.bodies)
+    done = german(edge(mask_remote=True), "Please call 06 12 34 56 78 before noon.")
+    assert (
+        done.served_by == "far"
+        and "06 12 34 56 78" in done.text
+        and "34 56" not in json.dumps(far.bodies)
+    )
 
 
 async def test_rules_route_by_pair_and_confidence(edge, far, translating):
@@ -171,7 +178,7 @@ def test_a_pair_that_only_the_remote_has(edge, far):
 def test_many_sentences_share_requests_and_one_message_fails_once(edge, far):
     far.api, engine = "libretranslate", edge()
     lines = [f"Parcel number {number} is here." for number in range(120)]
-    assert [done.text for done in german(engine, lines)] == [f"Fern {line}" for line in lines]
+    assert [done.text for done in german(engine, lines)] == [*map(translated, lines)]
     assert len(far.bodies) < len(lines) and max(len(body["q"]) for body in far.bodies) <= 50
     far.fault = 500, "Broken"
     assert german(engine, "Yes. No. Hello. Good. Thanks. Please.").served_by == "local"

@@ -11,7 +11,7 @@ from quickturn.cli import flags
 from quickturn.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from quickturn.translation.memory import Entry, Memory
+    from quickturn.translation.memory import Memory
 
 
 _File = Annotated[Path, typer.Argument(help="A .tmx, .csv, .tsv or .xlsx file.")]
@@ -29,7 +29,7 @@ def _open_memory(context: typer.Context) -> "Memory":
     return context.with_resource(closing(Memory(context.obj)))
 
 
-def _print_entries(entries: "Iterable[Entry]") -> None:
+def _print_entries(entries: Iterable[Iterable[str]]) -> None:
     lines = ("\t".join(field.translate(_ONE_LINE) for field in entry) + "\n" for entry in entries)
     typer.echo("".join(lines), nl=False)
 
@@ -71,6 +71,19 @@ def add(
 def list_entries(context: typer.Context, source: _Source = None, target: _Target = None) -> None:
     """Print an entry a line: both languages, the text and its translation, between tabs."""
     _print_entries(_open_memory(context).entries(source, target))
+
+
+@memory_app.command()
+def search(
+    context: typer.Context,
+    text: str,
+    source: _RequiredSource,
+    target: _RequiredTarget,
+    limit: Annotated[int, typer.Option(help="The most entries to print, up to 10.")] = 3,
+) -> None:
+    """Print the entries most like a text: the score, the target, the text and its translation."""
+    found = _open_memory(context).near(source, target, text, limit=limit)
+    _print_entries((str(each.score), each.target, each.text, each.translation) for each in found)
 
 
 @memory_app.command("remove")
@@ -141,6 +154,8 @@ def list_glossaries(context: typer.Context) -> None:
         pairs = _pair_names(glossary.pairs)
         size = _terms(sum(glossary.pairs.values()))
         use = "default" if glossary.default else "when named"
+        if glossary.case_sensitive:
+            use += ", case-sensitive"
         typer.echo("\t".join([glossary.id, glossary.name, pairs, size, use]))
 
 
@@ -160,6 +175,9 @@ def import_glossary(
     default: Annotated[
         bool, typer.Option(help="Apply it to every request, not only to those that name it.")
     ] = True,
+    case_sensitive: Annotated[
+        bool, typer.Option("--case-sensitive", help="Match each term only in its own case.")
+    ] = False,
     encoding: _Encoding = None,
     sheet: _Sheet = None,
 ) -> None:
@@ -170,7 +188,9 @@ def import_glossary(
     memory = _open_memory(context)
     entries = imported.entries
     before = {glossary.id: glossary.pairs for glossary in memory.glossaries()}
-    glossary = memory.create_glossary(name or file.stem, entries, default=default, replace=True)
+    glossary = memory.create_glossary(
+        name or file.stem, entries, default=default, case_sensitive=case_sensitive, replace=True
+    )
     pairs = {entry.pair for entry in entries}
     replaced = sum(before.get(glossary.id, {}).get(pair, 0) for pair in pairs)
     _print_notes(imported.notes)

@@ -37,7 +37,8 @@ from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import Pacer, in_daemon_thread
 from quickturn.text.languages import base_code, canonical
 from quickturn.translation.messages import Options
-from quickturn.translation.service import REFUSED_FROM, TranslationService
+from quickturn.translation.service import TranslationService
+from quickturn.translation.sources import REFUSED_FROM
 
 T = TypeVar("T")
 

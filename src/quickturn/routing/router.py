@@ -40,6 +40,7 @@ class RoutingPlan:
     temperature: float | None = None
     # Rules that depend on the local model's confidence, each with the plan that it would choose.
     confidence_rules: "tuple[tuple[RoutingRule, RoutingPlan], ...]" = ()
+    when_in_doubt: "RoutingPlan | None" = None  # for a sentence that fails its checks locally
 
     @property
     def options(self) -> "list[RoutingPlan]":
@@ -70,7 +71,7 @@ class RoutingPlan:
 
     def local_only(self) -> "RoutingPlan":
         """Return this plan without its remotes."""
-        return replace(self, policy="local", remotes=(), confidence_rules=())
+        return replace(self, policy="local", remotes=(), confidence_rules=(), when_in_doubt=None)
 
 
 class RoutingStatistics:
@@ -163,6 +164,9 @@ class Router:
             patience_s=settings.remote_patience_ms / 1000,
         )
         plan = self._with_remotes(local, arm.policy, arm.remote, streamed)
+        if task == "translation" and plan.policy in ("local", "race") and arm.policy != "local":
+            second = self._with_remotes(local, "remote", arm.remote, streamed)
+            plan = replace(plan, when_in_doubt=second if second.remotes else None)
         confidence_rules = []
         for rule in settings.rules:
             if not _matches(rule, task, pair, texts, length):

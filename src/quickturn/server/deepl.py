@@ -14,6 +14,7 @@ from typing_extensions import TypedDict
 
 from quickturn.documents.messages import Job
 from quickturn.documents.review import Review
+from quickturn.runtime.context import is_private
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.record import Api
 from quickturn.runtime.store import in_store_thread
@@ -36,9 +37,10 @@ from quickturn.server.requests import (
     sent_fields,
 )
 from quickturn.server.responses import sends
-from quickturn.text.languages import base_code, canonical, language_name
+from quickturn.server.verdicts import VerdictFields, verdict_fields
+from quickturn.text.languages import base_code, canonical, language_name, regional
 from quickturn.translation.memory import Memory
-from quickturn.translation.memory.entries import Entry, Glossary, Pair
+from quickturn.translation.memory.entries import Entry, Glossary, Pair, distance, is_wanted
 from quickturn.translation.memory.files import format_terms, parse_terms
 from quickturn.translation.messages import Options
 
@@ -51,12 +53,20 @@ _NO_LIMIT = 10**12  # what DeepL reports for an account that has none
 _UNSUPPORTED_FIELDS = ("style_id", "custom_instructions", "translation_memory_id")
 _DOCUMENT_STATUSES = {"queued": "queued", "running": "translating", "done": "done"}
 _TSV = "text/tab-separated-values"
-# The official clients refuse a bare EN or PT as a target. One model serves both variants.
+# The official clients refuse a bare EN or PT as a target, so these name what the models write.
 _TARGET_SPELLINGS = {
-    "en": {"EN-GB": "English (British)", "EN-US": "English (American)"},
-    "pt": {"PT-BR": "Portuguese (Brazilian)", "PT-PT": "Portuguese (European)"},
+    "en": {"EN-US": "English (American)"},
+    "pt": {"PT-BR": "Portuguese (Brazilian)"},
     "zh-Hans": {"ZH": "Chinese (simplified)", "ZH-HANS": "Chinese (simplified)"},
     "zh-Hant": {"ZH-HANT": "Chinese (traditional)"},
+}
+# Only a chat model can be asked to write these.
+_CHAT_SPELLINGS = {"en": {"EN-GB": "English (British)"}, "pt": {"PT-PT": "Portuguese (European)"}}
+_FORMALITIES: dict[str, Literal["more", "less"]] = {
+    "more": "more",
+    "less": "less",
+    "prefer_more": "more",
+    "prefer_less": "less",
 }
 
 _Names = Annotated[
@@ -85,8 +95,11 @@ class DeeplFields(Schema):
         for field in _UNSUPPORTED_FIELDS:
             if sent_fields().get(field):
                 raise FieldError(field, f"'{field}' is not supported.")
-        if self.formality in ("more", "less"):
-            message = f"'formality' is not supported. Send prefer_{self.formality}, or none."
+        if self.formality in ("more", "less") and not _follows_instructions():
+            message = (
+                "'formality' is not supported without a chat model. "
+                f"Send prefer_{self.formality}, or none."
+            )
             raise FieldError("formality", message)
         glossaries = _split_at_commas([self.glossary_id or "", *self.glossary_ids])
         if len(glossaries) > 1:
@@ -100,7 +113,12 @@ class DeeplFields(Schema):
             glossary=glossaries[0] if glossaries else None,
             context=self.context,
             owner=owner,
+            formality=_FORMALITIES.get(self.formality, "default"),
         )
+
+
+def _follows_instructions() -> bool:
+    return current_client().engine.translation.follows_instructions(private=is_private())
 
 
 def _split_at_commas(values: Iterable[str]) -> tuple[str, ...]:
@@ -114,8 +132,8 @@ class DeeplTextRequest(DeeplFields):
     text: Texts
 
 
-class DeeplTranslation(TypedDict):
-    """One translated text. It is billed by the length of its source."""
+class DeeplTranslation(VerdictFields):
+    """One translated text, billed by the length of its source. The verdicts are quickturn's."""
 
     detected_source_language: str
     text: str
@@ -155,6 +173,7 @@ async def translate_text(
             detected_source_language=base_code(translation.source).upper(),
             text=translation.text,
             billed_characters=len(text),
+            **verdict_fields(translation.verdicts),
         )
         for text, translation in zip(asked.text, translations, strict=True)
     ]
@@ -298,10 +317,15 @@ async def list_languages(
             label = "Chinese" if code == "zh" else language_name(code)
             listed.append({"language": code.upper(), "name": label})
         return listed
+    has_chat_model = _follows_instructions()
     for code in sorted({target for _, target in pairs}):
         spellings = _TARGET_SPELLINGS.get(code, {code.upper(): language_name(code)})
-        for spelling, label in spellings.items():
-            listed.append({"language": spelling, "name": label, "supports_formality": False})
+        if has_chat_model:
+            spellings = spellings | _CHAT_SPELLINGS.get(code, {})
+        for spelling, label in sorted(spellings.items()):
+            listed.append(
+                {"language": spelling, "name": label, "supports_formality": has_chat_model}
+            )
     return listed
 
 
@@ -344,15 +368,17 @@ class DictionaryFields(PairFields):
 
 
 class NewGlossaryV2(DictionaryFields):
-    """A name, and the terms of one pair of languages."""
+    """A name, and the terms of one pair of languages. `case_sensitive` is quickturn's."""
 
     name: str
+    case_sensitive: bool = False
 
 
 class NewGlossaryV3(Schema):
-    """A name, and the terms of any number of pairs."""
+    """A name, and the terms of any number of pairs. `case_sensitive` is quickturn's."""
 
     name: str
+    case_sensitive: bool = False
     dictionaries: list[DictionaryFields] = Field(fail_fast=True)
 
 
@@ -382,6 +408,7 @@ class GlossaryIdentity(TypedDict):
     glossary_id: str
     name: str
     creation_time: str
+    case_sensitive: bool
 
 
 class GlossaryV2(GlossaryIdentity, DictionaryInfo):
@@ -423,7 +450,8 @@ _PairFields = Annotated[PairFields, any_fields(PairFields)]
 def create_glossary_v2(new: Annotated[NewGlossaryV2, any_fields(NewGlossaryV2)]) -> GlossaryV2:
     """Create a glossary for one pair of languages."""
     memory, owner = _memory_and_owner()
-    return _as_v2(memory.create_glossary(new.name, new.terms(), owner))
+    made = memory.create_glossary(new.name, new.terms(), owner, case_sensitive=new.case_sensitive)
+    return _as_v2(made)
 
 
 @router.get("/v2/glossaries")
@@ -463,7 +491,8 @@ def create_glossary_v3(
 ) -> GlossaryV3:
     """Create a glossary for several pairs of languages."""
     memory, owner = _memory_and_owner()
-    return _as_v3(memory.create_glossary(new.name, _all_terms(new.dictionaries), owner))
+    terms = _all_terms(new.dictionaries)
+    return _as_v3(memory.create_glossary(new.name, terms, owner, case_sensitive=new.case_sensitive))
 
 
 @router.get("/v3/glossaries")
@@ -559,12 +588,10 @@ def _first_pair(glossary: Glossary) -> Pair:
 
 def _stored_pair(glossary: Glossary, asked: PairFields) -> Pair:
     """Return the glossary's pair that a client means. Clients say ZH for either script."""
-    exact = canonical(asked.source_lang), canonical(asked.target_lang)
-    if exact in glossary.pairs:
-        return exact
-    for pair in glossary.pairs:
-        if _deepl_pair(pair) == _deepl_pair(exact):
-            return pair
+    exact = canonical(asked.source_lang), regional(asked.target_lang)
+    held = [pair for pair in glossary.pairs if _deepl_pair(pair) == _deepl_pair(exact)]
+    if usable := [pair for pair in held if is_wanted(pair[1], exact[1])]:
+        return min(usable, key=lambda pair: (distance(pair[1], exact[1]), pair[0] != exact[0]))
     message = f"The glossary '{glossary.name}' has no terms from {' to '.join(exact)}."
     raise InputError(message, code="glossary_not_found")
 
@@ -576,7 +603,12 @@ def _dictionary_info(glossary: Glossary, pair: Pair) -> DictionaryInfo:
 def _identity(glossary: Glossary) -> GlossaryIdentity:
     # The official client fails on a time with no fraction of a second.
     created = glossary.created.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return {"glossary_id": glossary.id, "name": glossary.name, "creation_time": created}
+    return {
+        "glossary_id": glossary.id,
+        "name": glossary.name,
+        "creation_time": created,
+        "case_sensitive": glossary.case_sensitive,
+    }
 
 
 def _as_v2(glossary: Glossary) -> GlossaryV2:

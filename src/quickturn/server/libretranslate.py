@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, cast
 from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Request, Response
@@ -34,8 +34,9 @@ from quickturn.server.requests import (
     sent_fields,
 )
 from quickturn.server.responses import cacheable, json_response, sends
+from quickturn.server.verdicts import ListedVerdict, VerdictFields, verdict_fields
 from quickturn.text.languages import language_name
-from quickturn.translation.messages import Options, Translation
+from quickturn.translation.messages import NearMatch, Options, Translation
 
 router = APIRouter(route_class=TranslationRoute)
 
@@ -52,12 +53,13 @@ class DetectedLanguage(TypedDict):
     language: str
 
 
-class TranslateResponse(TypedDict):
-    """The reply for one text."""
+class TranslateResponse(VerdictFields):
+    """The reply for one text. The verdicts and `near_matches` are quickturn's."""
 
     translatedText: str
     detectedLanguage: NotRequired[DetectedLanguage]
     alternatives: NotRequired[list[str]]
+    near_matches: NotRequired[list[NearMatch]]
 
 
 class BatchTranslateResponse(TypedDict):
@@ -66,6 +68,10 @@ class BatchTranslateResponse(TypedDict):
     translatedText: list[str]
     detectedLanguage: NotRequired[list[DetectedLanguage]]
     alternatives: NotRequired[list[list[str]]]
+    repaired: list[bool]
+    in_doubt: list[bool]
+    verdicts: list[list[ListedVerdict]]
+    near_matches: NotRequired[list[list[NearMatch]]]
 
 
 class TranslateFields(LanguageFields):
@@ -77,6 +83,8 @@ class TranslateFields(LanguageFields):
     glossary: Name | None = None
     context: ContextText = ""
     conversation: Name | None = None
+    formality: Literal["default", "more", "less"] = "default"
+    near_matches: int = 0
     cache: bool = True
     private: bool = False
 
@@ -93,15 +101,25 @@ class TranslateFields(LanguageFields):
             owner=owner,
             cache=self.cache,
             private=self.private or is_private(),
+            formality=self.formality,
+            near_matches=self.near_matches,
         )
 
     def reply(self, translation: Translation) -> TranslateResponse:
         """Return LibreTranslate's reply, with the parts that these fields ask for."""
-        reply = TranslateResponse(translatedText=translation.text)
+        judged = verdict_fields(translation.verdicts)
+        reply = TranslateResponse(
+            translatedText=translation.text,
+            repaired=judged["repaired"],
+            in_doubt=judged["in_doubt"],
+            verdicts=judged["verdicts"],
+        )
         if self._detects:
             reply["detectedLanguage"] = _detected(translation.source, translation.confidence or 0)
         if self.alternatives > 0:
             reply["alternatives"] = list(translation.alternatives)
+        if self.near_matches:
+            reply["near_matches"] = list(translation.near_matches)
         return reply
 
     def full_reply(self, translation: Translation) -> dict[str, Any]:
@@ -109,7 +127,6 @@ class TranslateFields(LanguageFields):
         return {
             **self.reply(translation),
             "model": translation.model,
-            "repaired": translation.repaired,
             "served_by": translation.served_by,
         }
 
@@ -162,12 +179,9 @@ async def translate(
     replies = [asked.reply(translation) for translation in translations]
     if isinstance(sent_fields()["q"], str):
         return replies[0]
-    batch = BatchTranslateResponse(translatedText=[reply["translatedText"] for reply in replies])
-    if "detectedLanguage" in replies[0]:
-        batch["detectedLanguage"] = [reply["detectedLanguage"] for reply in replies]
-    if "alternatives" in replies[0]:
-        batch["alternatives"] = [reply["alternatives"] for reply in replies]
-    return batch
+    fields = [dict(reply) for reply in replies]
+    batch = {name: [each[name] for each in fields] for name in fields[0]}
+    return cast(BatchTranslateResponse, batch)
 
 
 @router.get(

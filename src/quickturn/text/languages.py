@@ -36,6 +36,7 @@ ALIASES = {
     "iw": "he", "in": "id", "fil": "tl",
 }  # fmt: skip
 _TAG = re.compile(r"[a-z]{2,3}(?:[-_][a-z0-9]{2,8}){0,3}")
+_REGION = re.compile(r"[A-Z]{2}|[0-9]{3}")
 _TRADITIONAL_SUBTAGS = {"hant", "tw", "hk", "mo"}
 _UNSPACED_LANGUAGES = ("zh", "yue", "ja", "th", "lo", "my", "km", "bo")
 
@@ -76,6 +77,30 @@ def canonical(tag: str) -> str:
         f"{tag[:40]!r} is not a language code such as en, de or zh-Hant.",
         code="unsupported_language",
     )
+
+
+@lru_cache(maxsize=512)
+def region_of(tag: str) -> str:
+    """Return a tag's region in capitals, or "" if it has none: BR from `pt-br`, TW from `zh_TW`.
+
+    `zh-CN` has none, because it is the usual way to say Simplified Chinese.
+    """
+    language, *subtags = re.split("[-_]", tag.strip().upper())
+    if language == "PB":
+        return "BR"
+    region = next((subtag for subtag in subtags if _REGION.fullmatch(subtag)), "")
+    return "" if region == "CN" and language in ("ZH", "CMN") else region
+
+
+def with_region(code: str, region: str) -> str:
+    """Return a canonical code with a region, if there is one: `pt-BR`, `zh-Hant-TW`."""
+    return f"{code}-{region}" if region else code
+
+
+@lru_cache(maxsize=512)
+def regional(tag: str) -> str:
+    """Return what `canonical` does, but with the tag's region."""
+    return with_region(canonical(tag), region_of(tag))
 
 
 @lru_cache(maxsize=256)

@@ -1,5 +1,6 @@
 """Writing systems: which characters belong to which, and the two ways of writing Chinese."""
 
+from difflib import SequenceMatcher
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -26,15 +27,25 @@ _HAN_RUN = regex.compile(rf"[{HAN}]+")
 
 # OpenCC's conversion to each script. These use Taiwan's character forms, not its vocabulary.
 _CONVERSIONS = {SIMPLIFIED: "tw2s", TRADITIONAL: "s2tw"}
+# Its conversions to and from a region's own forms and vocabulary.
+_REGIONAL_CONVERSIONS = {
+    (TRADITIONAL, "TW"): "s2twp",
+    (TRADITIONAL, "HK"): "s2hkp",
+    (TRADITIONAL, "MO"): "s2hkp",
+    (SIMPLIFIED, "TW"): "tw2sp",
+    (SIMPLIFIED, "HK"): "hk2sp",
+    (SIMPLIFIED, "MO"): "hk2sp",
+}
 
 
-def load_chinese_converter(script: str) -> None:
+def load_chinese_converter(script: str, region: str = "") -> None:
     """Load what `chinese_script_of` and `to_chinese_script` need.
 
     Each direction takes 0.1 s, so call this off the event loop.
     """
     _converter("t2s")
     _converter(_CONVERSIONS[script])
+    _converter(_conversion(script, region))
 
 
 def chinese_script_of(text: str) -> str | None:
@@ -49,11 +60,34 @@ def chinese_script_of(text: str) -> str | None:
     return TRADITIONAL if traditional > simplified else SIMPLIFIED
 
 
-def to_chinese_script(text: str, script: str) -> str:
-    """Write the Chinese characters of a text in `SIMPLIFIED` or `TRADITIONAL` form."""
-    converter = _converter(_CONVERSIONS[script])
+def to_chinese_script(text: str, script: str, region: str = "") -> str:
+    """Write the Chinese characters of a text in `SIMPLIFIED` or `TRADITIONAL` form.
+
+    With the `region` of the Traditional side, words change too, and so may the length.
+    """
+    converter = _converter(_conversion(script, region))
     # Only the Chinese goes to OpenCC, which takes a C string and so cannot carry a NUL.
     return _HAN_RUN.sub(lambda run: converter.convert(run[0]), text)
+
+
+def regional_words(text: str, script: str, region: str) -> list[tuple[int, int, str]]:
+    """Return the start, end and new text of each place that a region writes in its own way."""
+    if (script, region) not in _REGIONAL_CONVERSIONS:
+        return []
+    plain = to_chinese_script(text, script)
+    regional = to_chinese_script(text, script, region)
+    if plain == regional:
+        return []
+    changes = SequenceMatcher(None, plain, regional, autojunk=False).get_opcodes()
+    return [
+        (start, end, regional[first:last])
+        for kind, start, end, first, last in changes
+        if kind != "equal"
+    ]
+
+
+def _conversion(script: str, region: str) -> str:
+    return _REGIONAL_CONVERSIONS.get((script, region), _CONVERSIONS[script])
 
 
 @cache

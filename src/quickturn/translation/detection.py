@@ -11,9 +11,10 @@ import re
 import threading
 from collections.abc import MutableMapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import regex
@@ -22,8 +23,16 @@ from cachetools import TTLCache
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 from quickturn.runtime.settings import Settings
-from quickturn.text.languages import ALIASES, CHINESE, NAMES, SIMPLIFIED, base_code, canonical
-from quickturn.text.scripts import CJK, HAN_CHARACTER, HANGUL, chinese_script_of
+from quickturn.text.languages import (
+    ALIASES,
+    CHINESE,
+    NAMES,
+    SIMPLIFIED,
+    base_code,
+    canonical,
+    scripts_of,
+)
+from quickturn.text.scripts import CJK, CJK_CHARACTER, HAN_CHARACTER, HANGUL, chinese_script_of
 from quickturn.translation.messages import Detection
 from quickturn.translation.protection.spans import blanked, find_spans
 from quickturn.translation.routes import RouteFinder
@@ -71,11 +80,23 @@ _LANGUAGES_OF_CHAT_WORD = {
 }
 _CHAT_WORD_WEIGHT = 3.0
 _DAMPING = 0.8
+_NO_FEATURES = -1e30  # py3langid gives every language less than this for "the" or "dr"
+_NAME_WORDS = 5
+_LABEL_WORDS = 3
+_CASELESS_LABEL_CHARACTERS = 20
+_NAME_CHARACTERS = 4  # in Chinese, Japanese or Korean
 _OUT_OF_REACH = 14  # more than all that a language can gain by being expected
 
 _ANY_LANGUAGE = re.compile(r"o+k+(?:ay|ey)?|k|lol|(?:ha|he){2,}h?|h?m+|x*[sl]|[ao]h+|wow|usd|eur")
+# The letters of a price or a size: "R$ 50", "500 ml", "3x4 cm", "BRL 50".
+_BESIDE_A_NUMBER = regex.compile(
+    r"\b[A-Z]{1,3}\p{Sc}|(?<=\d ?)(?:\p{Latin}{1,2}|[A-Z]{3}|[b-df-hj-np-tv-xz]{3})"
+    r"(?= ?(?:[^\p{L} ]|$))"
+    r"|(?<=\d)\p{Latin}{1,3}(?!\p{L})|^[A-Z]{3}(?= ?\d)"
+)
 _NON_CJK_WORD = regex.compile(rf"(?V1)[[\p{{L}}\p{{M}}]--[{CJK}]]+")
 _KANA_LETTER = regex.compile(r"[\p{Hiragana}\p{Katakana}]")  # not ー, which Chinese chat borrows
+_HIRAGANA_LETTER = regex.compile(r"\p{Hiragana}")
 _HANGUL_LETTER = regex.compile(HANGUL)
 _LATIN_LETTER = regex.compile(r"\p{Latin}")
 _CHINESE_GRAMMAR = re.compile(
@@ -84,6 +105,15 @@ _CHINESE_GRAMMAR = re.compile(
 
 # The tables of py3langid's model, in the order in which its `load_model` returns them.
 _TABLES = ("weights", "priors", "languages", "moves", "rows", "features")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a text alone says of its language."""
+
+    sample: str  # its start, with zeros in place of links, ids and the like
+    scores: Scores  # of the languages that it allows: none for "ok", an emoji or a price
+    kind: Literal["none", "name", "label", "prose"]  # the first two may look like any language
 
 
 class LanguageDetector:
@@ -109,27 +139,48 @@ class LanguageDetector:
             self._identifier = await asyncio.to_thread(load_identifier, self._cache_folder)
         return self._identifier
 
-    async def detect(
-        self, text: str, context: str, conversation: str | None, owner: str, target: str = ""
-    ) -> tuple[list[Detection], bool]:
-        """Return the likely languages, the likeliest first, and whether there were words to go by.
+    async def evidence(self, text: str) -> Evidence:
+        """Score the languages that the text alone allows."""
+        sample = text[:SAMPLE_CHARACTERS]
+        sample = blanked(sample, find_spans(sample), "0")
+        found = _NON_CJK_WORD.findall(_BESIDE_A_NUMBER.sub(" ", sample))
+        words = [word for word in found if not _ANY_LANGUAGE.fullmatch(word.lower())]
+        if scores := None if sample.isascii() else _scores_by_script(sample, words):
+            return Evidence(sample, scores, "prose" if _is_cjk_prose(sample) else "label")
+        scores = _scores_by_letters(words, await self.warm()) if words else {}
+        return Evidence(sample, scores, _kind_of(words, sample) if scores else "none")
+
+    async def history(
+        self, context: str, conversation: str | None, owner: str, target: str = ""
+    ) -> list[str]:
+        """Return the languages of the earlier messages, the latest last.
 
         Both sides may share a conversation, so its messages in `target` say nothing of this one.
         """
-        sample = text[:SAMPLE_CHARACTERS]
-        sample = blanked(sample, find_spans(sample))
         history = [code for code in self._history(conversation, owner) if code != target]
         if context:
-            earlier, had_words = await self.detect(context[-SAMPLE_CHARACTERS:], "", None, owner)
-            if had_words:
-                history.append(earlier[0].language)
+            earlier = await self.evidence(context[-SAMPLE_CHARACTERS:])
+            if earlier.scores:
+                history.append((await self.guesses(earlier))[0].language)
+        return history
 
-        evidence = await self._evidence(sample)
+    async def guesses(
+        self,
+        evidence: Evidence,
+        history: Sequence[str] = (),
+        expected: Scores | None = None,
+        *,
+        listed_from: float = LISTED_FROM,
+    ) -> list[Detection]:
+        """Return the likely languages, the likeliest first. `expected` adds to their log odds."""
         priors = self._prior_scores()
-        if evidence:
-            scores = {code: score + priors[code] for code, score in evidence.items()}
+        if evidence.scores:
+            scores = {code: score + priors[code] for code, score in evidence.scores.items()}
         else:
             scores = dict(priors)
+        for code, gain in (expected or {}).items():
+            if code in scores:
+                scores[code] += gain
         newest_first = dict.fromkeys(map(base_code, reversed(history)))
         for age, code in enumerate(newest_first):
             if code in scores:
@@ -137,12 +188,19 @@ class LanguageDetector:
 
         detections: list[Detection] = []
         for code, confidence in _ranked_probabilities(scores):
-            if detections and confidence < LISTED_FROM:
+            if detections and confidence < listed_from:
                 break
             if code == "zh":
-                code = await self._chinese_script(sample, history)
+                code = await self._chinese_script(evidence.sample, history)
             detections.append(Detection(code, confidence))
-        return detections, bool(evidence)
+        return detections
+
+    async def shortfall(self, evidence: Evidence, language: str) -> float:
+        """Return the log odds by which a language trails the likeliest, or 0 if it is unknown."""
+        code = "zh" if language == "yue" else base_code(language)
+        if code not in evidence.scores and code not in _known_codes(await self.warm()):
+            return 0
+        return max(evidence.scores.values()) - evidence.scores.get(code, -_OUT_OF_REACH)
 
     def remember(self, found: Detection, conversation: str | None, owner: str) -> None:
         """Add a message's language to its conversation's history, unless it is doubtful."""
@@ -156,14 +214,6 @@ class LanguageDetector:
             return ()
         with self._lock:
             return self._histories.get(_history_key(conversation, owner), ())
-
-    async def _evidence(self, text: str) -> Scores:
-        """Score the languages that the text alone allows: none for "ok", an emoji or a number."""
-        words = [w for w in _NON_CJK_WORD.findall(text) if not _ANY_LANGUAGE.fullmatch(w.lower())]
-        scores = None if text.isascii() else _scores_by_script(text, words)
-        if scores:
-            return scores
-        return _scores_by_letters(words, await self.warm()) if words else {}
 
     def _prior_scores(self) -> Scores:
         """Score every language before any message is read."""
@@ -197,6 +247,30 @@ def _ranked_probabilities(scores: Scores) -> list[tuple[str, float]]:
     }
     total = sum(odds.values())
     return [(code, odds[code] / total) for code in sorted(odds, key=odds.__getitem__, reverse=True)]
+
+
+def _kind_of(words: Sequence[str], text: str) -> Literal["name", "label", "prose"]:
+    """Say whether the words are a name or some other lone word, a short label, or a message."""
+    if words[0].lower() in _LANGUAGES_OF_CHAT_WORD and len(words[0]) > 2:
+        return "prose"
+    if len(words) > _NAME_WORDS or (len(words) > 1 and "?" in text):
+        return "prose"
+    if text.lower() == text.upper():  # a script without case may have no spaces either
+        return "prose" if sum(map(len, words)) > _CASELESS_LABEL_CHARACTERS else "label"
+    if len(words) == 1 or (words[0].istitle() and words[-1].istitle()):  # "Maria da Silva"
+        return "name"
+    return "prose" if len(words) > _LABEL_WORDS else "label"
+
+
+def _is_cjk_prose(text: str) -> bool:
+    if _CHINESE_GRAMMAR.search(text) or _HIRAGANA_LETTER.search(text):
+        return True
+    return len(CJK_CHARACTER.findall(text)) > _NAME_CHARACTERS
+
+
+@cache
+def _known_codes(identifier: "LanguageIdentifier") -> frozenset[str]:
+    return frozenset(ALIASES.get(label, label) for label in identifier.nb_classes)
 
 
 def _scores_by_script(text: str, other_words: Sequence[str]) -> Scores | None:
@@ -241,6 +315,9 @@ def _scores_by_letters(words: list[str], identifier: "LanguageIdentifier") -> Sc
         code = ALIASES.get(label, label)
         if code not in NAMES:
             continue
+        if raw_score < _NO_FEATURES:  # then only the script and the chat words tell
+            scores = dict.fromkeys(_written_like(words[0]), 0.0)
+            break
         score = raw_score / damping
         if not scores:
             top = score
@@ -251,6 +328,17 @@ def _scores_by_letters(words: list[str], identifier: "LanguageIdentifier") -> Sc
         for language in _LANGUAGES_OF_CHAT_WORD.get(word, ()):
             scores[language] = scores.get(language, -_OUT_OF_REACH) + _CHAT_WORD_WEIGHT
     return scores
+
+
+def _written_like(word: str) -> list[str]:
+    """Return the languages that use a word's script."""
+    if _LATIN_LETTER.match(word):
+        return [code for code in NAMES if not scripts_of(code)]
+    return [
+        code
+        for code in NAMES
+        if any(regex.match(rf"\p{{{script}}}", word) for script in scripts_of(code))
+    ]
 
 
 @cache

@@ -6,8 +6,10 @@ from typing import Literal
 
 from quickturn.models.translator import AlignmentLink
 from quickturn.runtime.context import is_private
+from quickturn.text.languages import region_of
 
 MAX_CHARACTERS = 5_000_000  # in one call
+MAX_NEAR_MATCHES = 10
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,19 @@ class Options:
     beam: int = 1
     alternatives: int = 0
     glossary: str | None = None  # a glossary's id or name
-    context: str = ""  # earlier messages, which help detection and are not translated
+    context: str = ""  # earlier messages, for detection and a chat model; not translated
     conversation: str | None = None  # any id; its earlier messages serve as context
     owner: str = ""  # a digest of the API key; it keeps caches and conversations apart
     cache: bool = True
     # No remote sees it. A private request's jobs stay so, since their options are stored.
     private: bool = field(default_factory=is_private)
+    formality: Literal["default", "more", "less"] = "default"  # only a chat model heeds it
+    near_matches: int = 0  # how many like entries of the memory to offer for each sentence
+    region: str = ""  # the target's, such as BR; a region in the `target` tag replaces it
+
+    def __post_init__(self) -> None:
+        # It has a field of its own, so that it stays when `target` is made canonical.
+        object.__setattr__(self, "region", region_of(self.target) or self.region.upper())
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,18 @@ class Detection:
     confidence: float  # 0 to 1
 
 
-Reason = Literal["protected", "number", "order", "time", "unit", "negation", "name", "words"]
+Reason = Literal[
+    "protected",
+    "number",
+    "order",
+    "time",
+    "unit",
+    "negation",
+    "name",
+    "words",
+    "language",
+    "remote",
+]
 
 _FAULTS: dict[Reason, str] = {
     "protected": "lost or changed a link, an id, a placeholder or a term",
@@ -49,6 +69,11 @@ _FAULTS: dict[Reason, str] = {
     "negation": "lost or added a negation",
     "name": "changed a name or an address",
     "words": "left out, repeated or made up words",
+}
+# For these reasons, the sentence was left as it is.
+_UNTRANSLATED: dict[Reason, str] = {
+    "language": "It was not translated, as it seems to be in a language that has no model here.",
+    "remote": "It was not translated, as the remote refused, repeated it or was cut off.",
 }
 
 
@@ -63,9 +88,22 @@ class Verdict:
     @property
     def message(self) -> str:
         """The verdict in English, for people."""
+        if self.reason in _UNTRANSLATED:
+            return _UNTRANSLATED[self.reason]
         if self.status == "repaired":
             return f"The model {_FAULTS[self.reason]}, which was repaired."
         return f"The model may have {_FAULTS[self.reason]}."
+
+
+@dataclass(frozen=True)
+class NearMatch:
+    """An entry of the memory that is like a sentence, for a person to judge."""
+
+    sentence: str  # what was asked
+    text: str  # the entry's
+    translation: str
+    target: str  # the entry's language, with its region if it has one
+    score: int  # 100 less the edit distance in percent, without case, end punctuation or emoji
 
 
 @dataclass(frozen=True)
@@ -81,6 +119,7 @@ class Translation:
     repaired: bool = False  # the model lost something that had to be put back
     served_by: str = "local"  # or a remote's name, or several joined by "+"
     verdicts: tuple[Verdict, ...] = ()  # in the order of their sentences; none if all went well
+    near_matches: tuple[NearMatch, ...] = ()  # if the options ask for them; never applied
 
     @property
     def in_doubt(self) -> bool:

@@ -6,19 +6,20 @@ experiment, this module is not even imported.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from quickturn.models.chat import Message
 from quickturn.models.chat_translator import REMOTE_REPLIES, prompt
 from quickturn.routing.hedging import HedgedRequest
-from quickturn.routing.masking import find_personal
+from quickturn.routing.masking import find_personal, redact
 from quickturn.routing.router import Router, RoutingPlan
 from quickturn.runtime.context import Caller
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import Pacer, PerLoop
 from quickturn.text.languages import CHINESE, CODES, SIMPLIFIED, base_code
+from quickturn.translation.detection import LanguageDetector
 from quickturn.translation.messages import SentenceTranslation
 from quickturn.translation.routes import Pair, Route, RouteFinder
 from quickturn.translation.segmentation import SourceText
@@ -50,23 +51,35 @@ class RoutedRequest:
     def local_only(self) -> "RoutedRequest":
         return replace(self, plan=self.plan.local_only())
 
-    def at_remote(self, remote: "Remote") -> SentenceRequest:
+    def at_remote(self, remote: "Remote", detector: LanguageDetector) -> SentenceRequest:
         """Return the request with the remote as its route's only model."""
         assert self.plan.pair
-        languages = self.template.route
+        route = self.template.route
+        options = self.template.options
+        if remote.masks and options.context:
+            options = replace(options, context=redact([options.context])[0])
         model = remote.endpoint.translator(self.plan.pair)
-        return replace(
+        request = replace(
             self.template,
-            route=Route(languages.source, languages.target, [model]),
+            options=options,
+            route=Route(route.source, route.target, [model], route.region),
             find_personal=_personal_places if remote.masks else None,
             strict=self.load_local is not None,
         )
+        return request.prepared(detector, is_remote=True)
 
 
 class RoutedTranslator:
     """Wraps a `SentenceTranslator`, and asks a router where each text is to be translated."""
 
-    def __init__(self, router: Router, routes: RouteFinder, sentences: SentenceTranslator) -> None:
+    def __init__(
+        self,
+        router: Router,
+        routes: RouteFinder,
+        sentences: SentenceTranslator,
+        detector: LanguageDetector,
+    ) -> None:
+        self._detector = detector
         self.router = router
         self._routes = routes
         self._sentences = sentences
@@ -76,6 +89,13 @@ class RoutedTranslator:
     def local_name(self) -> str:
         """The name of the side that is not a remote: "local", or the host of a model's URL."""
         return self.router.own("translation", None).by
+
+    def has_chat_model(self) -> bool:
+        """Whether translations go first to remotes that may all be chat models."""
+        remotes = [remote for remote in self.router.remotes if "translation" in remote.tasks]
+        if not remotes or self.router.policy("translation") == "local":
+            return False
+        return not any(remote.endpoint.bundles for remote in remotes)
 
     def remote_pairs(self) -> set[Pair]:
         """Return the pairs that the remotes' settings spell out."""
@@ -110,8 +130,11 @@ class RoutedTranslator:
         if text.is_markup and self.router.models.settings.rules:
             # Rules also see it without its tags, which may split a number.
             texts.append(await text.sample(len(text.text), pacer))
+        length = len(texts[-1])
+        if text.options.context:  # a chat model gets it too
+            texts.append(text.options.context)
         plan = await self.router.plan(
-            "translation", base_pair, texts, len(texts[-1]), caller, streamed=is_streamed
+            "translation", base_pair, texts, length, caller, streamed=is_streamed
         )
         if text.options.alternatives and self._has_local_model(plan, *pair):
             return plan.local_only()  # remotes give no alternatives
@@ -130,9 +153,7 @@ class RoutedTranslator:
     async def translate(
         self, text: str, request: RoutedRequest, urgency: Urgency, *, align: bool = False
     ) -> SentenceTranslation:
-        """Translate a sentence from the memory, the cache, a remote or the local models."""
-        if approved := await self._sentences.from_memory(text, request.template):
-            return approved
+        """Translate a sentence from the cache, a remote or the local models."""
         plan = request.plan
         scored: SentenceTranslation | None = None
 
@@ -148,23 +169,46 @@ class RoutedTranslator:
                 self.router.statistics.record_local_time("translation", took_s)
             return translation
 
-        async def ask_remote(remote: "Remote") -> SentenceTranslation:
-            return await self._ask_remote(remote, text, request, urgency)
-
         if plan.confidence_rules and request.load_local:
             scored = await ask_local(needs_confidence=True)
             plan = plan.given(scored.confidence)
         elif plan.confidence_rules:
             plan = next(option for option in plan.options if option.remotes)
+        fallback = ask_local if request.load_local else None
+        translation = await self._follow(plan, text, request, urgency, fallback)
+        if not (translation.in_doubt and plan.when_in_doubt and not translation.remote):
+            return translation
+
+        async def keep_local() -> SentenceTranslation:
+            return translation
+
+        second = await self._follow(plan.when_in_doubt, text, request, urgency, keep_local)
+        if not second.remote or second.in_doubt:
+            return translation
+        settled = [replace(each, status="repaired") for each in translation.verdicts]
+        return replace(second, verdicts=tuple(dict.fromkeys([*settled, *second.verdicts])))
+
+    async def _follow(
+        self,
+        plan: RoutingPlan,
+        text: str,
+        request: RoutedRequest,
+        urgency: Urgency,
+        ask_local: Callable[[], Coroutine[Any, Any, SentenceTranslation]] | None,
+    ) -> SentenceTranslation:
+        """Get a sentence from the plan's remotes or from `ask_local`, as its policy says."""
         for remote in plan.remotes:
             if not remote.endpoint.is_known:
                 continue
-            if cached := self._sentences.from_cache(text, request.at_remote(remote)):
+            at_remote = request.at_remote(remote, self._detector)
+            if cached := self._sentences.from_cache(text, at_remote):
                 return replace(cached, remote=remote.name)
 
+        async def ask_remote(remote: "Remote") -> SentenceTranslation:
+            return await self._ask_remote(remote, text, request, urgency)
+
         is_bulk = urgency is Urgency.BULK
-        fallback = ask_local if request.load_local else None
-        hedged = HedgedRequest(plan, self.router.statistics, ask_remote, fallback, bulk=is_bulk)
+        hedged = HedgedRequest(plan, self.router.statistics, ask_remote, ask_local, bulk=is_bulk)
         remotes = plan.available() if is_bulk else []
         if remotes:
             # The clock starts when it is the sentence's turn. If the remote has failed by then,
@@ -188,7 +232,7 @@ class RoutedTranslator:
     async def _ask_remote(
         self, remote: "Remote", text: str, request: RoutedRequest, urgency: Urgency
     ) -> SentenceTranslation:
-        at_remote = request.at_remote(remote)
+        at_remote = request.at_remote(remote, self._detector)
         started_s = time.monotonic()
         translation = await self._sentences.translate(text, at_remote, lambda _: urgency)
         if translation.model != at_remote.route.id:  # there were no words to send

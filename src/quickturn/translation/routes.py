@@ -26,7 +26,12 @@ from quickturn.text.languages import (
     canonical,
     language_name,
 )
-from quickturn.text.scripts import chinese_script_of, load_chinese_converter, to_chinese_script
+from quickturn.text.scripts import (
+    chinese_script_of,
+    load_chinese_converter,
+    regional_words,
+    to_chinese_script,
+)
 
 PIVOT = "en"
 Pair = tuple[str, str]  # a source and a target language
@@ -38,10 +43,14 @@ _PLAIN_MARKS = dict.fromkeys("‘’‚", "'") | dict.fromkeys("“”„«»", 
 class Route:
     """A pair's models: one, two with English between them, or none between Chinese scripts."""
 
-    def __init__(self, source: str, target: str, models: Sequence[Translator]) -> None:
+    def __init__(
+        self, source: str, target: str, models: Sequence[Translator], region: str = ""
+    ) -> None:
+        """`region` is that of Traditional Chinese, whose vocabulary the output then takes."""
         self.source = source
         self.target = target
         self.models = tuple(models)
+        self.region = region
         self.id = "+".join(dict.fromkeys(model.id for model in models)) or "none"
 
     @property
@@ -84,11 +93,7 @@ class Route:
             text = outputs[-1].text
         result = outputs[0] if len(outputs) == 1 else _through_pivot(*outputs)
         if self.target == TRADITIONAL:
-            result = replace(
-                result,
-                text=to_chinese_script(result.text, TRADITIONAL),
-                alternatives=tuple(to_chinese_script(a, TRADITIONAL) for a in result.alternatives),
-            )
+            result = _in_traditional(result, self.region)
         return result, tuple(output.text for output in outputs)
 
     def _in_model_script(self, text: str) -> str:
@@ -105,11 +110,15 @@ class RouteFinder:
 
     def __init__(self, models: ModelRegistry) -> None:
         self._models = models
-        self._loaded_scripts: set[str] = set()
+        self._loaded_scripts: set[tuple[str, str]] = set()
 
     def languages(self) -> set[str]:
         """Return the base codes that some model reads or writes: none if any language will do."""
         return {code for pair in self._models.translation_pairs() or () for code in pair}
+
+    def takes_any_pair(self) -> bool:
+        """Whether the translator is a chat model."""
+        return self._models.translation_pairs() is None
 
     def pairs(self) -> set[Pair]:
         """Return every pair that has a route."""
@@ -149,11 +158,11 @@ class RouteFinder:
         models = [await self._models.translator(*pair) for pair in pairwise(languages)]
         return Route(source, target, models)
 
-    async def load_script(self, script: str) -> None:
+    async def load_script(self, script: str, region: str = "") -> None:
         """Load the converter to a Chinese script, off the event loop."""
-        if script not in self._loaded_scripts:
-            await asyncio.to_thread(load_chinese_converter, script)
-            self._loaded_scripts.add(script)
+        if (script, region) not in self._loaded_scripts:
+            await asyncio.to_thread(load_chinese_converter, script, region)
+            self._loaded_scripts.add((script, region))
 
     def _unsupported(self, cause: str) -> InputError:
         offer = _describe_offer(self._models.translation_pairs())
@@ -179,6 +188,25 @@ def _describe_offer(direct: Set[Pair] | None) -> str:
     if any(target == PIVOT for _, target in direct):
         groups.append("and these combined through en")
     return "; ".join(groups)
+
+
+def _in_traditional(output: TranslatorOutput, region: str) -> TranslatorOutput:
+    """Convert a model's Simplified Chinese, and move its links where a word's length changes."""
+    changes = regional_words(output.text, TRADITIONAL, region) if output.links else []
+
+    def moved(position: int) -> int:
+        growths = (len(new) - (end - start) for start, end, new in changes if end <= position)
+        return position + sum(growths)
+
+    return replace(
+        output,
+        text=to_chinese_script(output.text, TRADITIONAL, region),
+        alternatives=tuple(to_chinese_script(a, TRADITIONAL, region) for a in output.alternatives),
+        links=tuple(
+            AlignmentLink(link.source, range(moved(link.target.start), moved(link.target.stop)))
+            for link in output.links
+        ),
+    )
 
 
 def _with_plain_marks(text: str, model: Translator) -> str:

@@ -1,4 +1,4 @@
-"""Translates one sentence: from the memory if a person approved it, else the cache, else a model.
+"""Translates one sentence: from the cache if it is there, or else with a model.
 
 On the way to the model, `protection.masks` hides the sentence's glossary terms, links and ids.
 """
@@ -14,18 +14,23 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Self
 
 from cachetools import LRUCache
 
+from quickturn.models.chat_translator import ChatTranslator, Guidance
 from quickturn.models.translator import AlignmentLink, SearchOptions, TranslatorOutput
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.tasks import Pacer, SingleFlight
-from quickturn.text.scripts import chinese_script_of, to_chinese_script
+from quickturn.text.languages import with_region
+from quickturn.text.scripts import chinese_script_of, regional_words, to_chinese_script
 from quickturn.text.sentences import shared_length
-from quickturn.translation.memory import Memory, Terms
+from quickturn.translation.answers import CheckedTranslator
+from quickturn.translation.detection import LanguageDetector
+from quickturn.translation.memory import Terms
 from quickturn.translation.messages import Options, SentenceTranslation, Verdict
 from quickturn.translation.protection.masks import SpanFinder, find_spans_and_terms
 from quickturn.translation.protection.retries import RetryingTranslator
@@ -58,13 +63,36 @@ class SentenceRequest:
     # These two are for a remote's route: what it may not see, and whether to give up on it early.
     find_personal: Callable[[str], list[range]] | None = None
     strict: bool = False
+    is_remote: bool = False
+    guidance: str = ""  # a digest of what a chat model is told besides the sentence
+
+    def prepared(self, detector: LanguageDetector, *, is_remote: bool = False) -> Self:
+        """Return the request with a chat model guided, and with a remote's answers checked."""
+        route = self.route
+        if len(route.models) != 1:
+            return self
+        [model] = route.models
+        digest = ""
+        if isinstance(model, ChatTranslator):
+            options = self.options
+            locale = with_region(route.target, options.region) if options.region else ""
+            guidance = Guidance(self._terms_in, options.context, options.formality, locale)
+            digest = _digest((options.context, options.formality, locale))
+            is_remote = is_remote or not model.is_local
+            model = model.guided(guidance)
+        if is_remote:
+            model = CheckedTranslator(model, route.target, detector)
+        route = Route(route.source, route.target, [model], route.region)
+        return replace(self, route=route, is_remote=is_remote, guidance=digest)
+
+    def _terms_in(self, text: str) -> dict[str, str]:
+        return {text[term.start : term.end]: term.translation for term in self.terms.find(text)}
 
 
 class SentenceTranslator:
     """Translates single sentences, for every call of a service."""
 
-    def __init__(self, memory: Memory, cache: "PhraseCache") -> None:
-        self._memory = memory
+    def __init__(self, cache: "PhraseCache") -> None:
         self._cache = cache
         self._single_flight = SingleFlight[SentenceTranslation]()
         self._readable_characters: dict[tuple[str, str, str], set[str]] = {}  # by route
@@ -82,8 +110,6 @@ class SentenceTranslator:
         `urgency_of` is called only if a model must run, so that a cached sentence uses up none of
         a call's urgent characters.
         """
-        if approved := await self.from_memory(text, request):
-            return approved
         search = _search_options(request, align)
         key = _cache_key(text, request, search)
         typing_cache = request.typing_cache
@@ -99,15 +125,9 @@ class SentenceTranslator:
         )
         if typing_cache:
             typing_cache.put(key, text, translation)
-        elif request.options.cache:
+        elif request.options.cache and not (request.is_remote and translation.in_doubt):
             self._cache.put(key, _to_json(translation))
         return translation
-
-    async def from_memory(self, text: str, request: SentenceRequest) -> SentenceTranslation | None:
-        """Return the translation that a person approved, if there is one."""
-        route = request.route
-        found = await self._memory.alookup(route.source, route.target, text, request.options.owner)
-        return SentenceTranslation(found, "memory") if found else None
 
     def from_cache(self, text: str, request: SentenceRequest) -> SentenceTranslation | None:
         """Return what the request's route lately made of the sentence, if that is known."""
@@ -152,7 +172,7 @@ class SentenceTranslator:
             if request.needs_confidence:
                 translation = replace(translation, confidence=min(confidences, default=None))
         else:
-            translation = _convert_script(text, route.target, request.terms)
+            translation = _convert_script(text, route, request.terms)
         if translation.links and not search.align:
             return replace(translation, links=())
         return translation
@@ -168,14 +188,20 @@ def _cache_key(text: str, request: SentenceRequest, search: SearchOptions) -> Ca
     """Return all that a translation depends on. A changed glossary has a new `version`."""
     route = request.route
     wanted = f"{search.beam} {search.alternatives} {search.align} {search.score}"
-    settings = f"{_CHECKS_VERSION} {route.source} {route.target} {wanted}"
-    return route.id, request.terms.version, request.options.owner, settings, text
+    settings = f"{_CHECKS_VERSION} {route.source} {route.target} {route.region} {wanted}"
+    return route.id, request.terms.version, request.guidance, request.options.owner, settings, text
 
 
-def _convert_script(text: str, script: str, terms: Terms) -> SentenceTranslation:
+def _convert_script(text: str, route: Route, terms: Terms) -> SentenceTranslation:
     """Write Chinese in its other script, apart from code, links and glossary terms."""
     edits = [Edit(span.start, span.end, span.text) for span in find_spans_and_terms(text, terms)]
-    converted = text if chinese_script_of(text) == script else to_chinese_script(text, script)
+    converted = text
+    if chinese_script_of(text) != route.target:
+        converted = to_chinese_script(text, route.target)
+        for start, end, word in regional_words(text, route.target, route.region):
+            if not any(edit.start < end and start < edit.end for edit in edits):
+                edits.append(Edit(start, end, word))
+        edits.sort()
     characters = (range(position, position + 1) for position in range(len(text)))
     links = tuple(AlignmentLink(each, range_after_edits(each, edits)) for each in characters)
     return SentenceTranslation(apply_edits(converted, edits), links=links)

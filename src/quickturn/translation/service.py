@@ -2,6 +2,7 @@
 
 Each call is a `_TranslationCall`. For each of its texts it parses the markup, detects the
 language, loads the glossary's terms, starts a task for each sentence and joins their results.
+A sentence comes from the memory if a person approved it, and otherwise from the models.
 """
 
 import asyncio
@@ -17,13 +18,23 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.context import Caller, Served, count, current_context
 from quickturn.runtime.drafts import DraftGate
-from quickturn.runtime.errors import InputError, LimitError, ModelError
+from quickturn.runtime.errors import InputError, LimitError, ModelError, QuickturnError
 from quickturn.runtime.remotes import LOCAL
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import Pacer, abandon, together
-from quickturn.text.languages import CHINESE, base_code
+from quickturn.text.languages import (
+    CHINESE,
+    SIMPLIFIED,
+    TRADITIONAL,
+    base_code,
+    is_spaced,
+    region_of,
+    with_region,
+)
 from quickturn.text.scripts import chinese_script_of
+from quickturn.translation.answers import UnusableAnswer
+from quickturn.translation.approved import approved_translation
 from quickturn.translation.detection import SAMPLE_CHARACTERS, LanguageDetector
 from quickturn.translation.live import LiveDirection
 from quickturn.translation.markup.placement import tagged_phrases, with_tags
@@ -31,30 +42,36 @@ from quickturn.translation.memory import Memory, Terms
 from quickturn.translation.memory.entries import MAX_TEXT_CHARACTERS
 from quickturn.translation.messages import (
     MAX_CHARACTERS,
+    MAX_NEAR_MATCHES,
     Correction,
     Detection,
     DraftTranslation,
     Fact,
+    NearMatch,
     Options,
     Part,
     SentenceTranslation,
     StreamEvent,
     Translation,
+    Verdict,
     join_alternatives,
 )
 from quickturn.translation.protection.masks import SpanFinder
 from quickturn.translation.routes import Pair, Route, RouteFinder
-from quickturn.translation.segmentation import SourceText, TextSentence
+from quickturn.translation.segmentation import SourceText, TextSentence, find_sentences
 from quickturn.translation.sentence import (
     PhraseCache,
     SentenceRequest,
     SentenceTranslator,
     TypingCache,
 )
+from quickturn.translation.sources import SourceFinder, TextSource
 
 if TYPE_CHECKING:
     from quickturn.routing.router import Router, RoutingPlan
     from quickturn.translation.routed import RoutedRequest, RoutedTranslator
+
+    _Request = SentenceRequest | RoutedRequest
 
 MAX_BEAM = 8
 MAX_ALTERNATIVES = MAX_BEAM - 1
@@ -63,10 +80,12 @@ INTERACTIVE_CHARACTERS = 600  # a long chat message
 # fuller batches but a later start.
 BULK_AHEAD = 1024
 STREAM_AHEAD = 16
-REFUSED_FROM = 0.7  # a weaker guess at a language with no model yields to the next that has one
+DETECTED_TOGETHER = 200  # this many texts of a batch are one another's context
 PLACED_ON_THE_LOOP = 1000  # tags times characters, for about 1 ms of work; more goes to a thread
 _NO_MODEL = ("memory", "none")
+_MISSING_MODEL = ("unsupported_language", ModelError.code)
 
+_Translate = Callable[..., Coroutine[Any, Any, SentenceTranslation]]
 _SentenceTask = asyncio.Task[SentenceTranslation]
 
 
@@ -83,7 +102,7 @@ class TranslationService:
         self.routes = RouteFinder(models)
         self.detector = LanguageDetector(self.routes, models.settings)
         self._cache = PhraseCache(models.settings)
-        self.sentences = SentenceTranslator(self.memory, self._cache)
+        self.sentences = SentenceTranslator(self._cache)
         self._active_router = active_router
         self._routed: RoutedTranslator | None = None
 
@@ -133,13 +152,14 @@ class TranslationService:
     ) -> LiveDirection:
         """Load what live translation needs for a pair. Raises if it has no model that loads."""
         source = self.routes.code(source)
+        locale = with_region(self.routes.code(target), region_of(target))
         target = self.routes.code(target)
         self.routes.check(source, target, detected=False)
-        terms = await self.memory.aterms(source, target, glossary, owner)
+        terms = await self.memory.aterms(source, locale, glossary, owner)
         route = await self.routes.find(source, target)
         if target in CHINESE:
             await self.routes.load_script(target)
-        approved = partial(self.memory.alookup, source, target, owner=owner)
+        approved = partial(self.memory.alookup, source, locale, owner=owner)
         return LiveDirection(route, SpanFinder(route), terms, approved)
 
     async def detect(
@@ -147,8 +167,10 @@ class TranslationService:
     ) -> list[Detection]:
         """Return the text's likely languages, the likeliest first, with or without a model."""
         check_texts([text])
-        guesses, has_words = await self.detector.detect(text, context, conversation, owner)
-        if has_words:
+        evidence = await self.detector.evidence(text)
+        history = await self.detector.history(context, conversation, owner)
+        guesses = await self.detector.guesses(evidence, history)
+        if evidence.scores:
             self.detector.remember(guesses[0], conversation, owner)
         return guesses
 
@@ -173,6 +195,11 @@ class TranslationService:
             pairs |= routed.remote_pairs()
         return pairs
 
+    def follows_instructions(self, *, private: bool = False) -> bool:
+        """Whether a chat model translates, which heeds `formality`, `context` and a region."""
+        routed = None if private else self.routed()
+        return self.routes.takes_any_pair() or bool(routed and routed.has_chat_model())
+
     def routed(self) -> "RoutedTranslator | None":
         """Return the translator that follows the router's plans, or None without a router."""
         router = self._active_router() if self._active_router else None
@@ -181,7 +208,7 @@ class TranslationService:
         if self._routed is None:
             from quickturn.translation.routed import RoutedTranslator  # routing loads httpx
 
-            self._routed = RoutedTranslator(router, self.routes, self.sentences)
+            self._routed = RoutedTranslator(router, self.routes, self.sentences, self.detector)
         return self._routed
 
     async def warm(self) -> None:
@@ -223,6 +250,15 @@ def check_options(options: Options) -> None:
     """Raise if an option is out of its range."""
     if options.format not in ("text", "html"):
         raise InputError(f"The format is 'text' or 'html', not {str(options.format)[:40]!r}.")
+    if options.formality not in ("default", "more", "less"):
+        formality = str(options.formality)[:40]
+        raise InputError(f"The formality is 'default', 'more' or 'less', not {formality!r}.")
+    if options.region != region_of(f"und-{options.region}"):
+        raise InputError(f"{options.region[:40]!r} is not a region such as BR or TW.")
+    if not 0 <= options.near_matches <= MAX_NEAR_MATCHES:
+        raise LimitError(
+            f"Ask for 0 to {MAX_NEAR_MATCHES} near matches, not {options.near_matches}."
+        )
     if not 1 <= options.beam <= MAX_BEAM:
         raise LimitError(f"The beam is from 1 to {MAX_BEAM}, not {options.beam}.")
     if not 0 <= options.alternatives <= MAX_ALTERNATIVES:
@@ -255,10 +291,12 @@ class _TextProgress:
 
     source: str
     confidence: float | None  # of the detection; None if the source was given
-    has_words: bool = True  # "ok", an emoji or a number is in no language
     parts: list[SentenceTranslation] = field(default_factory=list)
     # For each part that is a local draft, by its index: the task that may correct it.
     corrections: dict[int, _SentenceTask] = field(default_factory=dict)
+    # To look for near matches: by a part's index, or None for the whole, its language and text.
+    unapproved: dict[int | None, tuple[str, str]] = field(default_factory=dict)
+    failure: QuickturnError | None = None  # why some of it is untranslated
 
 
 class _Step(NamedTuple):
@@ -293,8 +331,13 @@ class _TranslationCall:
         self._urgent_characters = urgent_characters
         self._typing_cache = typing_cache
         self._target = self._routes.code(options.target)
+        self._locale = with_region(self._target, options.region)
         tag = _named_source(options)
         self._named_source = self._routes.code(tag) if tag else None
+        self._sources = SourceFinder(service.detector, options, self._target, self._is_usable)
+        # The region whose Chinese words are written, or are read when only the script changes.
+        regions = {TRADITIONAL: options.region, SIMPLIFIED: region_of(tag or "")}
+        self._chinese_region = regions.get(self._target, "")
         caller = current_context().caller or Caller()
         # Nobody waits for a document's sentences, so they are not timed or put in an experiment.
         measured = caller.measured and kind != "document"
@@ -305,14 +348,21 @@ class _TranslationCall:
         self._local_requests: dict[tuple[str, str | None], SentenceRequest] = {}
         self._corrections: list[_SentenceTask] = []
         self._servers: list[str] = []  # all who have served a text so far
+        self._is_batch = False
+        self._missing_models: dict[str, QuickturnError] = {}  # by detected language
+        self._failures: list[QuickturnError] = []  # at most one for each text
 
     async def results(self, texts: Sequence[str]) -> list[Translation]:
         async with aclosing(self.events(texts, ahead=BULK_AHEAD)) as events:
-            return [event async for event in events if isinstance(event, Translation)]
+            results = [event async for event in events if isinstance(event, Translation)]
+        if texts and len(self._failures) == len(texts):  # then it is not one item's fault
+            raise self._failures[0]
+        return results
 
     async def events(self, texts: Sequence[str], *, ahead: int) -> AsyncGenerator[StreamEvent]:
         """Yield each text's events in order, with at most `ahead` sentences under way."""
         count("characters", sum(map(len, texts)))
+        self._is_batch = len(texts) > 1
         queue = deque[_Step]()
         queued_tasks = 0
         steps = self._start_steps(texts)
@@ -342,83 +392,184 @@ class _TranslationCall:
 
     async def _start_steps(self, texts: Sequence[str]) -> AsyncGenerator[Fact | _Step]:
         """Yield the steps of every text. A sentence's task starts when its step is asked for."""
-        for raw in texts:
-            text = await SourceText.read(raw, self._options, self._pacer)
-            progress = await self._identify_language(text)
-            source = progress.source
-            whole = await self._translate_without_models(text, progress)
-            # The plan comes before the facts, so that a stream is refused before it starts.
-            plan = None if whole else await self._plan(text, source)
-            if self._kind == "stream":
-                async for fact in text.facts(source, self._pacer):
-                    yield fact
-            if whole:
-                yield _Step(progress, whole)
-            else:
-                request = await self._request(source, plan)
-                index = 0
-                for piece in text.pieces(source, self._target):
-                    if isinstance(piece, TextSentence):
-                        yield _Step(progress, self._start_sentence(piece, request, progress, index))
-                        index += 1
-                    elif piece:
-                        yield _Step(progress, SentenceTranslation(piece))
-                        index += 1
-                    await self._pacer.yield_if_due()
-            yield _Step(progress, None)
+        if self._target in CHINESE:
+            await self._routes.load_script(self._target, self._chinese_region)
+        size = 1 if self._named_source else DETECTED_TOGETHER
+        for first in range(0, len(texts), size):
+            batch = [
+                await SourceText.read(raw, self._options, self._pacer)
+                for raw in texts[first : first + size]
+            ]
+            for text, source in zip(batch, await self._identify_languages(batch), strict=True):
+                async with aclosing(self._text_steps(text, source)) as steps:
+                    async for step in steps:
+                        yield step
 
-    async def _identify_language(self, text: SourceText) -> _TextProgress:
-        options = self._options
-        detector = self._service.detector
+    async def _identify_languages(self, texts: Sequence[SourceText]) -> list[TextSource]:
         if self._named_source:
-            found = Detection(self._named_source, 1)
-            progress = _TextProgress(found.language, None)
+            sources = [TextSource(self._named_source) for _ in texts]
         else:
-            sample = await text.sample(SAMPLE_CHARACTERS, self._pacer)
-            guesses, has_words = await detector.detect(
-                sample, options.context, options.conversation, options.owner, self._target
-            )
-            found = guesses[0]
-            if found.confidence < REFUSED_FROM:
-                usable = (g for g in guesses if self._routes.connects(g.language, self._target))
-                found = next(usable, found)
-            progress = _TextProgress(found.language, found.confidence, has_words)
-        if progress.has_words and self._kind != "typing":
-            detector.remember(found, options.conversation, options.owner)
-        return progress
+            sources = await self._sources.of_texts(texts, self._pacer)
+        options = self._options
+        for source in sources:
+            if source.has_words and self._kind != "typing":
+                found = Detection(source.language, source.confidence or 1)
+                self._service.detector.remember(found, options.conversation, options.owner)
+        return sources
 
-    async def _translate_without_models(
-        self, text: SourceText, progress: _TextProgress
-    ) -> SentenceTranslation | None:
-        """Return the whole translation if the text needs none, or if the memory has it."""
-        source = progress.source
-        target = self._target
-        if target in CHINESE:
-            await self._routes.load_script(target)
-        if source == target and not _is_in_other_script(text.text, target):
-            return SentenceTranslation(text.text)
-        # "ok" or an emoji from a customer whose language has no model is no reason to fail.
-        if not progress.has_words and not self._routes.connects(source, target):
-            return SentenceTranslation(text.text)
+    def _is_usable(self, language: str) -> bool:
+        return self._routes.connects(language, self._target)
+
+    async def _text_steps(
+        self, text: SourceText, source: TextSource
+    ) -> AsyncGenerator[Fact | _Step]:
+        """Yield one text's facts and steps. What can refuse it comes before the first of them."""
+        progress = _TextProgress(source.language, source.confidence)
+        whole = None
+        request = None
+        if await self._needs_no_translation(text, source, progress):
+            whole = SentenceTranslation(text.text)
+        else:
+            try:
+                whole = await self._whole_from_memory(text, progress.source)
+                request = None if whole else await self._request(text, progress.source)
+            except (InputError, ModelError) as error:
+                self._tolerate(error, source, progress)
+                whole = _untranslated(text.text, "language" if source.has_words else None)
+        if self._kind == "stream":
+            async for fact in text.facts(progress.source, self._pacer):
+                yield fact
+        if whole:
+            yield _Step(progress, whole)
+        else:
+            async with aclosing(self._part_steps(text, source, request, progress)) as steps:
+                async for step in steps:
+                    yield step
+        yield _Step(progress, None)
+
+    async def _part_steps(
+        self,
+        text: SourceText,
+        source: TextSource,
+        request: "_Request | None",
+        progress: _TextProgress,
+    ) -> AsyncGenerator[_Step]:
+        """Yield a step for each sentence, in its own language, and for the layout between."""
+        requests = {progress.source: request}
+        stripped = text.text.strip()
+        if self._options.near_matches:
+            progress.unapproved[None] = (progress.source, stripped)
+        index = 0
+        touched = None  # the language of the last sentence, if no layout has followed it
+        for piece in text.pieces(source.language, self._target):
+            if isinstance(piece, TextSentence):
+                language = source.language
+                if not self._named_source and piece.text != stripped:
+                    language = await self._sources.of_sentence(piece.text, language)
+                if language not in requests:
+                    requests[language] = await self._second_request(text, language)
+                if touched and not is_spaced(touched) and is_spaced(self._target):
+                    yield _Step(progress, SentenceTranslation(" "))
+                    index += 1
+                if self._options.near_matches:
+                    progress.unapproved[index] = (language, piece.text)
+                if chosen := requests[language]:
+                    yield _Step(progress, self._start_sentence(piece, chosen, progress, index))
+                else:
+                    reason: Literal["language"] | None = (
+                        None if language == self._target else "language"
+                    )
+                    yield _Step(progress, _untranslated(piece, reason))
+                index += 1
+                touched = language
+            elif piece:
+                yield _Step(progress, SentenceTranslation(piece))
+                index += 1
+                touched = None
+            await self._pacer.yield_if_due()
+
+    async def _needs_no_translation(
+        self, text: SourceText, source: TextSource, progress: _TextProgress
+    ) -> bool:
+        """Whether a text is in no language, or all in the target.
+
+        If only a part is not in the target, its language is reported as the text's source.
+        """
+        if not source.has_words:
+            is_figure = source.is_unfounded and any(map(str.isdigit, text.text))
+            if is_figure or not self._is_usable(source.language):
+                return True
+        if source.language != self._target or _is_in_other_script(text.text, self._target):
+            return False
+        if self._named_source:
+            return True
+        for piece in text.pieces(self._target, self._target):
+            if isinstance(piece, TextSentence) and piece.text != text.text:
+                language = await self._sources.of_sentence(piece.text, self._target)
+                if language != self._target and self._is_usable(language):
+                    progress.source = language
+                    return False
+            await self._pacer.yield_if_due()
+        return True
+
+    def _tolerate(self, error: QuickturnError, source: TextSource, progress: _TextProgress) -> None:
+        """Raise an error, unless it comes of a guess at one item of a batch, or at a name."""
+        lacks_model = error.code in _MISSING_MODEL
+        if self._named_source or not (lacks_model or error.code == "glossary_pair_mismatch"):
+            raise error
+        if source.is_prose or not lacks_model:
+            if not self._is_batch:
+                raise error
+            progress.failure = error
+        elif self._is_batch and isinstance(error, ModelError):
+            progress.failure = error
+
+    async def _second_request(self, text: SourceText, language: str) -> "_Request | None":
+        """Return how to translate the sentences in a text's other language, if anything can."""
+        if language == self._target:
+            return None
+        try:
+            return await self._request(text, language)
+        except (InputError, ModelError) as error:
+            if error.code not in (*_MISSING_MODEL, "glossary_pair_mismatch"):
+                raise
+            return None
+
+    async def _whole_from_memory(self, text: SourceText, source: str) -> SentenceTranslation | None:
+        """Return the translation that the memory has for the whole text, if any."""
         await self._glossary_terms(source)  # a wrong glossary is an error, even for a known text
-
         stripped = text.text.strip()
         if not 0 < len(stripped) <= MAX_TEXT_CHARACTERS:
             return None
         is_escaped = text.is_markup and "<" not in stripped
         wanted = html.unescape(stripped) if is_escaped else stripped
-        approved = await self._service.memory.alookup(source, target, wanted, self._options.owner)
+
+        async def by_models(words: str) -> SentenceTranslation:
+            translate = self._by_models(await self._request(text, source), words)
+            places = filter(None, find_sentences(words, source))
+            parts = await together(translate(words[each.start : each.stop]) for each in places)
+            verdicts = tuple(verdict for part in parts for verdict in part.verdicts)
+            return SentenceTranslation(" ".join(part.text for part in parts), verdicts=verdicts)
+
+        approved = await self._from_memory(wanted, source, by_models)
         if not approved:
             return None
-        if is_escaped:
-            approved = html.escape(approved, quote=False)
-        return SentenceTranslation(text.text.replace(stripped, approved, 1), "memory")
+        written = html.escape(approved.text, quote=False) if is_escaped else approved.text
+        return replace(approved, text=text.text.replace(stripped, written, 1))
+
+    async def _from_memory(
+        self, text: str, source: str, by_models: _Translate
+    ) -> SentenceTranslation | None:
+        match = await self._service.memory.amatch(source, self._locale, text, self._options.owner)
+        if not match:
+            return None
+        return await approved_translation(text, match, (source, self._target), by_models)
 
     async def _glossary_terms(self, source: str) -> Terms:
         """Return the terms of the named glossary and of the pair's default ones."""
         if source not in self._terms:
             self._terms[source] = await self._service.memory.aterms(
-                source, self._target, self._options.glossary, self._options.owner
+                source, self._locale, self._options.glossary, self._options.owner
             )
         return self._terms[source]
 
@@ -439,59 +590,82 @@ class _TranslationCall:
             self._routes.check(source, self._target, detected=not self._named_source)
         return plan
 
-    async def _request(
-        self, source: str, plan: "RoutingPlan | None"
-    ) -> "SentenceRequest | RoutedRequest":
+    async def _request(self, text: SourceText, source: str) -> "_Request":
         """Return how to translate a text's sentences: locally, unless its plan has a remote."""
+        terms = await self._glossary_terms(source)
+        plan = await self._plan(text, source)
         load_local = partial(self._local_request, source, plan.model if plan else None)
         if not (self._routed and plan and plan.may_leave):
-            return await load_local()
-        terms = await self._glossary_terms(source)
-        template = SentenceRequest(
-            self._options, Route(source, self._target, ()), terms, self._pacer
-        )
+            local = await load_local()
+            if not (self._routed and plan and plan.when_in_doubt):
+                return local
+        route = Route(source, self._target, (), self._chinese_region)
+        template = SentenceRequest(self._options, route, terms, self._pacer)
         return await self._routed.request(plan, template, load_local)
 
     async def _local_request(self, source: str, model_name: str | None) -> SentenceRequest:
         if (source, model_name) not in self._local_requests:
-            route = await self._routes.find(source, self._target, model_name)
+            if source in self._missing_models:  # or each item of a batch would try the download
+                raise self._missing_models[source]
+            try:
+                found = await self._routes.find(source, self._target, model_name)
+            except ModelError as error:
+                self._missing_models[source] = error
+                raise
+            route = Route(source, self._target, found.models, self._chinese_region)
             terms = await self._glossary_terms(source)
             request = SentenceRequest(self._options, route, terms, self._pacer, self._typing_cache)
-            self._local_requests[source, model_name] = request
+            self._local_requests[source, model_name] = request.prepared(self._service.detector)
         return self._local_requests[source, model_name]
 
+    def _by_models(self, request: "_Request", sentence: str) -> _Translate:
+        """Return the function that takes a sentence, and any part of it, to the models."""
+        if isinstance(request, SentenceRequest):
+            translate = self._service.sentences.translate
+            return partial(translate, request=request, urgency_of=self._take_urgency)
+        assert self._routed
+        return partial(
+            self._routed.translate, request=request, urgency=self._take_urgency(sentence)
+        )
+
     def _start_sentence(
-        self,
-        sentence: TextSentence,
-        request: "SentenceRequest | RoutedRequest",
-        progress: _TextProgress,
-        index: int,
+        self, sentence: TextSentence, request: "_Request", progress: _TextProgress, index: int
     ) -> _SentenceTask:
         """Start the task that makes the part at `index` of a text's translation."""
-        if isinstance(request, SentenceRequest):
-            translate = partial(
-                self._service.sentences.translate, request=request, urgency_of=self._take_urgency
-            )
-            return asyncio.create_task(_translate_with_tags(sentence, translate))
-
-        assert self._routed
-        routed = partial(self._routed.translate, urgency=self._take_urgency(sentence.text))
-        final = asyncio.create_task(
-            _translate_with_tags(sentence, partial(routed, request=request))
-        )
-        if not request.drafts_locally:
+        route = request.route if isinstance(request, SentenceRequest) else request.template.route
+        by_models = self._by_models(request, sentence.text)
+        translate = partial(self._translate_sentence, sentence, route.source, progress)
+        final = asyncio.create_task(translate(by_models))
+        if isinstance(request, SentenceRequest) or not request.drafts_locally:
             return final
         progress.corrections[index] = final
         self._corrections.append(final)
+        locally = partial(by_models, request=request.local_only())
 
         async def draft() -> SentenceTranslation:
             try:
-                local = partial(routed, request=request.local_only())
-                return await _translate_with_tags(sentence, local)
+                return await translate(locally)
             except ModelError:
                 return await final
 
         return asyncio.create_task(draft())
+
+    async def _translate_sentence(
+        self, sentence: TextSentence, source: str, progress: _TextProgress, by_models: _Translate
+    ) -> SentenceTranslation:
+        """Translate a sentence from the memory or the models, and put back its tags."""
+
+        async def translate(text: str, *, align: bool = False) -> SentenceTranslation:
+            approved = await self._from_memory(text, source, by_models)
+            return approved or await by_models(text, align=align)
+
+        try:
+            return await _translate_with_tags(sentence, translate)
+        except UnusableAnswer as error:
+            if not (self._is_batch or self._kind == "document"):
+                raise
+            progress.failure = error
+            return _untranslated(sentence, "remote")
 
     def _take_urgency(self, text: str) -> Urgency:
         """Return the urgency of a sentence that goes to a model, and count its characters."""
@@ -519,9 +693,25 @@ class _TranslationCall:
                 translation = self._join(progress)
                 if translation.text != draft.text:
                     yield Correction(translation)
+            if progress.unapproved:
+                near = await in_store_thread(self._near_matches, progress)
+                translation = replace(translation, near_matches=near)
+            if progress.failure:
+                self._failures.append(progress.failure)
             self._report_served(translation.served_by)
             yield translation
         await self._pacer.yield_if_due()
+
+    def _near_matches(self, progress: _TextProgress) -> tuple[NearMatch, ...]:
+        """Return the entries like the text, and like each sentence that the memory lacks."""
+        options = self._options
+        asked = dict.fromkeys(
+            sought
+            for index, sought in progress.unapproved.items()
+            if index is None or progress.parts[index].model != "memory"
+        )
+        near = partial(self._service.memory.near, owner=options.owner, limit=options.near_matches)
+        return tuple(found for source, text in asked for found in near(source, self._locale, text))
 
     def _join(self, progress: _TextProgress) -> Translation:
         parts = progress.parts
@@ -559,8 +749,18 @@ class _TranslationCall:
             self._routed.count_served(served_by, time.monotonic() - self._started_s)
 
 
+def _untranslated(
+    source: str | TextSentence, reason: Literal["language", "remote"] | None
+) -> SentenceTranslation:
+    """Copy a text or a sentence, which is in doubt if there is a reason."""
+    sentence = TextSentence(source) if isinstance(source, str) else source
+    text = sentence.markup.original_markup() if sentence.markup else sentence.text
+    verdicts = (Verdict("in_doubt", reason, sentence.text),) if reason else ()
+    return SentenceTranslation(text, verdicts=verdicts)
+
+
 async def _translate_with_tags(
-    sentence: TextSentence, translate: Callable[..., Coroutine[Any, Any, SentenceTranslation]]
+    sentence: TextSentence, translate: _Translate
 ) -> SentenceTranslation:
     """Translate a sentence's plain text, and put back its inline tags if it came from markup."""
     markup = sentence.markup

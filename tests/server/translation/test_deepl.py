@@ -35,7 +35,7 @@ def test_every_listed_language_is_one_that_the_client_can_ask_for(firefox):
         texts = {t.code: "发货" if t.code.startswith("ZH") else "Good morning." for t in targets}
         said = {code: client.translate_text(texts[code], target_lang=code).text for code in texts}
         pairs = {(p.source_lang, p.target_lang) for p in client.get_glossary_languages()}
-    assert list(said) == ["EN-GB", "EN-US", "PT-BR", "PT-PT", "ZH", "ZH-HANS", "ZH-HANT"]
+    assert list(said) == ["EN-US", "PT-BR", "ZH", "ZH-HANS", "ZH-HANT"]
     assert (said["EN-US"], said["PT-BR"], said["ZH-HANT"]) == ("Good morning.", "Bom dia.", "發貨")
     assert pairs == {("en", "pt"), ("pt", "en")}
 

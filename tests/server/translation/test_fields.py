@@ -38,7 +38,7 @@ def test_any_bytes_give_fields_or_an_input_error(data):
 )
 def test_what_curl_sends_is_read_as_it_was_meant(ann, body):
     response = ann.post("/translate", content=body, headers={"content-type": FORM})
-    assert response.json() == {"translatedText": "你好 😊"}
+    assert response.json()["translatedText"] == "你好 😊"
 
 
 @pytest.mark.parametrize(

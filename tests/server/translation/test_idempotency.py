@@ -96,7 +96,7 @@ def test_a_cached_answer_is_good_until_a_correction(ann, bob):
         assert "Authorization" in response.headers["vary"]
     ann.post("/suggest", json=ORDER | {"s": "Der Garten grünt."})
     corrected = ann.get("/translate", params=ORDER, headers=held)
-    assert corrected.json() == {"translatedText": "Der Garten grünt."}
+    assert corrected.json()["translatedText"] == "Der Garten grünt."
     anns = {"if-none-match": corrected.headers["etag"]}
     assert bob.get("/translate", params=ORDER, headers=anns).json() == first.json()
 

@@ -34,7 +34,7 @@ def test_fields_and_the_key_come_as_json_a_form_or_a_query(keyed, carrier):
     if carrier == "files":
         fields = {name: (None, value) for name, value in fields.items()}
     response = httpx.post(f"{keyed}/translate", **{carrier: fields})
-    assert response.json() == {"translatedText": "Das Haus ist klein."}
+    assert response.json()["translatedText"] == "Das Haus ist klein."
 
 
 def test_a_server_without_keys_takes_any(keyless):
@@ -77,7 +77,7 @@ def test_a_suggestion_wins_over_the_model_for_its_key_alone(ann, bob):
     asked = ORDER | {"q": "We ship on Monday."}
     before = ann.post("/translate", json=asked).json()
     assert ann.post("/suggest", data=asked | {"s": "Versand: Montag."}).json() == {"success": True}
-    assert ann.post("/translate", json=asked).json() == {"translatedText": "Versand: Montag."}
+    assert ann.post("/translate", json=asked).json()["translatedText"] == "Versand: Montag."
     assert bob.post("/translate", json=asked).json() == before
 
 

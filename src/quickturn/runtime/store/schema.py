@@ -15,10 +15,11 @@ from sqlalchemy import (
     MetaData,
     Table,
     TypeDecorator,
+    false,
     types,
 )
 
-VERSION = "0003"
+VERSION = "0004"
 
 
 class _WithoutNul(TypeDecorator[str]):
@@ -48,6 +49,8 @@ memory = Table(
     Column("source", Text, nullable=False),
     Column("text", Text, nullable=False),
     Column("translation", Text, nullable=False),
+    # What a lookup asks for. It is null from an upgrade until the memory is next opened.
+    Column("search_key", LargeBinary, index=True),
 )
 
 glossaries = Table(
@@ -58,6 +61,7 @@ glossaries = Table(
     Column("name", Text, nullable=False),
     Column("is_default", Boolean, nullable=False),
     Column("created", DateTime, nullable=False),  # UTC
+    Column("is_case_sensitive", Boolean, nullable=False, server_default=false()),
 )
 
 # The part of a glossary that is for one pair.

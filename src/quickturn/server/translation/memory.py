@@ -1,4 +1,4 @@
-"""`/memory`: add, list and remove approved translations."""
+"""`/memory`: add, list, search and remove approved translations."""
 
 from typing import Annotated
 
@@ -24,6 +24,7 @@ from quickturn.server.requests import (
     sent_fields,
 )
 from quickturn.translation.memory.entries import Entry, checked_phrase
+from quickturn.translation.messages import NearMatch
 
 router = APIRouter(route_class=TranslationRoute)
 
@@ -53,6 +54,18 @@ class EntriesQuery(Schema):
     target: Name | None = None
     limit: int = Field(default=100, ge=1, le=limits.MEMORY_ENTRIES)
     offset: int = Field(default=0, ge=0, lt=1 << 31)
+
+
+class SearchQuery(PhraseFields):
+    """A text, and how many entries like it to list."""
+
+    limit: int = 3
+
+
+class NearMatches(TypedDict):
+    """The entries that are most like a text, the best first."""
+
+    near_matches: list[NearMatch]
 
 
 class ListedEntry(TypedDict):
@@ -119,6 +132,18 @@ def list_entries(page: Annotated[EntriesQuery, any_fields(EntriesQuery)]) -> Ent
         for source, target, text, translation in found[: page.limit]
     ]
     return {"entries": entries, "more": len(found) > page.limit}
+
+
+@router.get("/memory/search")
+@router.post("/memory/search")
+@policy(api=LIBRETRANSLATE)
+@blocking
+def search_entries(asked: Annotated[SearchQuery, any_fields(SearchQuery)]) -> NearMatches:
+    """List the approved translations whose texts are most like this one, each with a score."""
+    client = current_client()
+    memory = client.engine.translation.memory
+    found = memory.near(asked.source, asked.target, asked.text, client.owner, limit=asked.limit)
+    return {"near_matches": found}
 
 
 @router.delete("/memory")

@@ -7,8 +7,24 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from quickturn.runtime.errors import InputError
-from quickturn.text.languages import CHINESE, CODES, TRADITIONAL, canonical, language_name
-from quickturn.translation.memory.entries import Entry, EntryCollector, closest_code, fold
+from quickturn.text.languages import (
+    CHINESE,
+    CODES,
+    TRADITIONAL,
+    canonical,
+    language_name,
+    region_of,
+    regional,
+    with_region,
+)
+from quickturn.translation.memory.entries import (
+    Entry,
+    EntryCollector,
+    closest_code,
+    distance,
+    fold,
+    is_wanted,
+)
 
 HEADER_ROWS = 10  # the header is among this many rows that are not empty
 _MAX_HEADING_CHARACTERS = 60
@@ -45,6 +61,13 @@ _ROLE_OF = {word: role for role, words in _ROLES.items() for word in words.split
 _CODE_OF = {language_name(code).casefold(): code for code in CODES} | {
     word: code for code, words in _OTHER_NAMES.items() for word in words.split()
 }
+_REGION_NAMES = {
+    "BR": "br, brazil, brazilian, brasil",
+    "PT": "portugal",
+    "TW": "tw, taiwan, 台湾, 台灣",
+    "HK": "hk, hong kong, 香港",
+}
+_REGION_OF = {name: code for code, names in _REGION_NAMES.items() for name in names.split(", ")}
 _FILLERS = {"text", "name", "simplified", "traditional"}
 
 
@@ -215,7 +238,13 @@ def _positions_for(side: str, code: str | None, free: dict[int, ColumnHeading]) 
     if code:
         codes = [heading.language for heading in free.values() if heading.language]
         if found := closest_code(codes, code):
-            return [position for position, heading in free.items() if heading.language == found]
+            return [
+                position
+                for position, (_, language, _) in free.items()
+                if language
+                and is_wanted(language, code)
+                and distance(language, code) == distance(found, code)
+            ]
     return [
         position
         for position, heading in free.items()
@@ -278,6 +307,8 @@ def _parse_heading(cell: str) -> ColumnHeading:
         return ColumnHeading()
     if language in CHINESE and re.search(r"traditional|taiwan|hong kong|\b(tw|hk)\b|繁", cell):
         language = TRADITIONAL
+    if language and rest and (region := _named_region(bracketed, language)):
+        language = with_region(canonical(language), region)
     # "Target term" is the target, and "English term" may be either side.
     roles = {_ROLE_OF[word] for word in words if word in _ROLE_OF}
     if not roles or (language and "term" in words):
@@ -285,10 +316,18 @@ def _parse_heading(cell: str) -> ColumnHeading:
     return ColumnHeading("target" if "target" in roles else "source", language)
 
 
+def _named_region(words: str, language: str) -> str:
+    """Return the region in a heading's brackets: "pt-BR", "BR" or "Brazil"."""
+    tag = _named_language(words)
+    if tag and canonical(tag) == canonical(language) and region_of(tag):
+        return region_of(tag)
+    return _REGION_OF.get(words, "")
+
+
 def _named_language(words: str) -> str | None:
     """Return the code of a language that is given by its tag or by its name."""
     # Narrower than `canonical`, to which "de-luxe" is German.
     if re.fullmatch(r"[a-z]{2,3}([-_ ](han[st]|latn|cyrl))?([-_ ]([a-z]{2}|\d{3}))?", words):
         with suppress(InputError):
-            return canonical(words.replace(" ", "-"))
+            return regional(words.replace(" ", "-"))
     return _CODE_OF.get(words)

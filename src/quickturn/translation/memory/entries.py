@@ -13,7 +13,14 @@ from typing import NamedTuple
 import regex
 
 from quickturn.runtime.errors import InputError, LimitError
-from quickturn.text.languages import base_code, canonical, language_name, scripts_of
+from quickturn.text.languages import (
+    base_code,
+    canonical,
+    language_name,
+    region_of,
+    regional,
+    scripts_of,
+)
 
 SHARED = ""  # the owner whose entries every API key sees
 
@@ -43,7 +50,10 @@ _FOLDS = (
 
 
 class Entry(NamedTuple):
-    """A remembered phrase or a glossary term, with the codes of its two languages."""
+    """A remembered phrase or a glossary term, with the codes of its two languages.
+
+    The target keeps its region, such as pt-BR, and the source has none.
+    """
 
     source: str
     target: str
@@ -65,6 +75,7 @@ class Glossary:
     default: bool  # applies to every request of its pairs, without being named
     created: datetime
     pairs: Mapping[Pair, int]  # how many terms each has
+    case_sensitive: bool = False
 
 
 def fold(text: str) -> str:
@@ -75,7 +86,7 @@ def fold(text: str) -> str:
 
 
 def digest(source: str, target: str, text: str) -> bytes:
-    """Return a phrase's key. It leaves the script out, so one Chinese script serves the other."""
+    """Return a phrase's identity, which with its target language makes it one entry."""
     key = f"{base_code(source)} {base_code(target)} {fold(text)}"
     return hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=16).digest()
 
@@ -99,8 +110,8 @@ def checked_name(name: str) -> str:
 
 def _checked_entry(entry: Entry, limit: int) -> Entry:
     source = canonical(entry.source)
-    target = canonical(entry.target)
-    if source == target:
+    target = regional(entry.target)
+    if source == canonical(target):
         raise InputError(f"The source and target languages are both {source}.")
     text = _checked_text(entry.text, "source text", limit)
     return Entry(source, target, text, _checked_text(entry.translation, "translation", limit))
@@ -128,8 +139,8 @@ class EntryCollector:
     """
 
     def __init__(self, source: str | None, target: str | None, *, terms: bool) -> None:
-        self.source = source
-        self.target = target
+        self.source = source and canonical(source)
+        self.target = target and regional(target)
         self.notes: list[str] = []
         self.skipped: Counter[str] = Counter()  # by the reason
         self._is_glossary = terms
@@ -148,6 +159,8 @@ class EntryCollector:
         if not (is_wanted(entry.source, self.source) and is_wanted(entry.target, self.target)):
             self.skipped["in other languages"] += 1
             return
+        if self.target and region_of(self.target) and canonical(self.target) == entry.target:
+            entry = entry._replace(target=self.target)  # the user says what the file does not
         key = (*entry.pair, fold(entry.text))
         earlier_place, earlier = self._found.get(key, (place, entry))
         if earlier.translation != entry.translation:
@@ -190,12 +203,24 @@ def _is_swapped(entry: Entry) -> bool:
 
 
 def is_wanted(code: str, asked: str | None) -> bool:
-    """Whether a code is the language that was asked for, in any script, or none was asked for."""
-    return asked is None or base_code(code) == base_code(asked)
+    """Whether a code is the language that was asked for, or none was asked for.
+
+    Any script will do, and any region unless the two name different ones.
+    """
+    if asked is None:
+        return True
+    regions = {region_of(code), region_of(asked)} - {""}
+    return base_code(code) == base_code(asked) and len(regions) < 2
 
 
 def closest_code(codes: list[str], asked: str) -> str | None:
-    """Return the code that was asked for, or else the same language in another script."""
-    if asked in codes:
-        return asked
-    return next((code for code in codes if is_wanted(code, asked)), None)
+    """Return the code that is nearest to the one that was asked for, if any will do."""
+    usable = [code for code in codes if is_wanted(code, asked)]
+    return min(usable, key=lambda code: distance(code, asked), default=None)
+
+
+def distance(code: str, asked: str) -> tuple[bool, bool, bool]:
+    """Rank the codes of a language: the region that was asked for, the script, and no region."""
+    region = region_of(code)
+    lacks_asked_region = region != region_of(asked) and bool(region_of(asked))
+    return lacks_asked_region, canonical(code) != canonical(asked), bool(region)

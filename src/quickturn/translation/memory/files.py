@@ -44,9 +44,7 @@ def read_file(
 ) -> EntryCollector:
     """Read and check every entry of a file, or raise an error that names the first bad line."""
     suffix = _suffix(path)
-    collector = EntryCollector(
-        source and canonical(source), target and canonical(target), terms=terms
-    )
+    collector = EntryCollector(source, target, terms=terms)
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -105,7 +103,7 @@ def parse_terms(entries: str, entries_format: str, pair: Pair) -> list[Entry]:
         raise InputError("The format of the entries must be tsv or csv.")
     if entries.rstrip().count("\n") >= MAX_TERMS:
         raise LimitError(f"The entries are over the limit of {MAX_TERMS:,} lines.")
-    collector = EntryCollector(canonical(pair[0]), canonical(pair[1]), terms=True)
+    collector = EntryCollector(*pair, terms=True)
     is_csv = entries_format == "csv"
     rows = _rows(entries.removeprefix("\ufeff"), "," if is_csv else "\t", quoted=is_csv)
     columns.read_headless(rows, collector, "Line")
@@ -150,7 +148,7 @@ def _languages_of(data: bytes, collector: EntryCollector) -> set[str]:
     text, separator = _split_off_separator(decode_text(data, encoding=encoding), collector)
     header = columns.find_header(_top_rows(text, separator), collector)
     named = [heading.language for heading in header.headings] if header else []
-    return {code for code in (*named, collector.source, collector.target) if code}
+    return {canonical(code) for code in (*named, collector.source, collector.target) if code}
 
 
 def _split_off_separator(text: str, collector: EntryCollector) -> tuple[str, str]:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store import database_file, in_store_thread
-from quickturn.text.languages import CHINESE, base_code, canonical
+from quickturn.text.languages import CHINESE, SIMPLIFIED, base_code, canonical, region_of, regional
 from quickturn.text.scripts import to_chinese_script
 from quickturn.translation.memory.entries import (
+    MAX_TEXT_CHARACTERS,
     SHARED,
     Entry,
     Glossary,
@@ -20,9 +21,13 @@ from quickturn.translation.memory.entries import (
     checked_name,
     checked_phrase,
     checked_term,
-    digest,
+    distance,
+    is_wanted,
 )
+from quickturn.translation.memory.matching import Match, match, search_keys
+from quickturn.translation.memory.near import NearIndex
 from quickturn.translation.memory.terms import TermIndex, Terms
+from quickturn.translation.messages import MAX_NEAR_MATCHES, NearMatch
 
 if TYPE_CHECKING:
     from quickturn.runtime.store.database import Database
@@ -36,13 +41,14 @@ if TYPE_CHECKING:
 
 # Indexes are kept up to this many nodes in all, but always the last 8, as a request may need them.
 _CACHED_NODES = 1_000_000
+_CACHED_NEAR_ENTRIES = 200_000  # likewise, and always the last pair
 
 
 class Memory:
     """Stores approved translations of whole sentences, and glossaries.
 
-    An owner sees its own entries and the shared ones, and changes only its own. `alookup` and
-    `aterms` suit an event loop; every other method blocks.
+    An owner sees its own entries and the shared ones, and changes only its own. `amatch`,
+    `alookup` and `aterms` suit an event loop; every other method blocks.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -54,12 +60,16 @@ class Memory:
         self._phrases: PhraseTable
         self._glossaries: GlossaryTables
         self._lookups: BatchedLookups
-        self._indexes: LRUCache[tuple[str, Pair], TermIndex] = LRUCache(
+        self._indexes: LRUCache[tuple[str, bool, Pair], TermIndex] = LRUCache(
             _CACHED_NODES, getsizeof=lambda index: min(len(index), _CACHED_NODES // 8)
+        )
+        self._near_indexes: LRUCache[tuple[str, Pair], tuple[str, NearIndex]] = LRUCache(
+            _CACHED_NEAR_ENTRIES, getsizeof=lambda held: min(len(held[1]) + 1, _CACHED_NEAR_ENTRIES)
         )
         self._opening = threading.Lock()
         self._indexing = threading.Lock()
         self._caching = threading.Lock()
+        self._searching = threading.Lock()
 
     def close(self) -> None:
         with self._opening:
@@ -75,22 +85,49 @@ class Memory:
     # Whole sentences.
 
     def lookup(self, source: str, target: str, text: str, owner: str = SHARED) -> str | None:
-        """Return the approved translation of a text, if there is one."""
-        if not self._open():
-            return None
-        source, target = _canonical_pair(source, target)
-        rows = self._phrases.lookup(digest(source, target, text), owner)
-        return _best_translation(rows, target, owner)
+        """Return the approved translation of a text, if there is one that needs no model."""
+        return _literal(self.match(source, target, text, owner))
 
     async def alookup(self, source: str, target: str, text: str, owner: str = SHARED) -> str | None:
         """Do what `lookup` does, without waiting for a database across a network."""
+        return _literal(await self.amatch(source, target, text, owner))
+
+    def match(self, source: str, target: str, text: str, owner: str = SHARED) -> Match | None:
+        """Return the entry that holds best for a text, if any does."""
+        if not self._open():
+            return None
+        source, target = _canonical_pair(source, target)
+        rows = self._phrases.lookup(search_keys(source, target, text), owner)
+        return _best_match(rows, text, target, owner)
+
+    async def amatch(
+        self, source: str, target: str, text: str, owner: str = SHARED
+    ) -> Match | None:
+        """Do what `match` does, without waiting for a database across a network."""
         if not self._is_remote:
-            return self.lookup(source, target, text, owner)
+            return self.match(source, target, text, owner)
         if not self._database:
             await in_store_thread(self._open)
         source, target = _canonical_pair(source, target)
-        rows = await asyncio.wrap_future(self._lookups.ask(digest(source, target, text), owner))
-        return _best_translation(rows, target, owner)
+        asked = self._lookups.ask(search_keys(source, target, text), owner)
+        return _best_match(await asyncio.wrap_future(asked), text, target, owner)
+
+    def near(
+        self, source: str, target: str, text: str, owner: str = SHARED, *, limit: int = 3
+    ) -> list[NearMatch]:
+        """Return the entries that are most like a text, in any region of the target."""
+        if not 1 <= limit <= MAX_NEAR_MATCHES:
+            raise LimitError(f"Ask for 1 to {MAX_NEAR_MATCHES} near matches, not {limit}.")
+        pair = canonical(source), base_code(canonical(target))
+        if len(text) > MAX_TEXT_CHARACTERS or not self._open():
+            return []
+        version = self._phrases.version(owner)
+        with self._searching:
+            indexed, index = self._near_indexes.get((owner, pair), (None, None))
+            if index is None or indexed != version:
+                index = NearIndex(self._phrases.page(*pair, owner, None, 0))
+                self._near_indexes[owner, pair] = version, index
+        return index.nearest(text, limit)
 
     def remember(
         self, source: str, target: str, text: str, translation: str, owner: str = SHARED
@@ -107,7 +144,7 @@ class Memory:
         return self._phrases.replace(checked, owner)
 
     def forget(self, source: str, target: str, text: str | None, owner: str = SHARED) -> int:
-        """Remove one text, or with None the whole pair. Returns how many entries went."""
+        """Remove one text, or with None the whole pair and its regions. Returns how many went."""
         source, target = _canonical_pair(source, target)
         return self._phrases.delete(source, target, text, owner) if self._open() else 0
 
@@ -120,9 +157,9 @@ class Memory:
         limit: int | None = None,
         offset: int = 0,
     ) -> list[Entry]:
-        """Return the remembered phrases, sorted by pair and text."""
+        """Return the remembered phrases, sorted by pair and text. A target takes in its regions."""
         source = source and canonical(source)
-        target = target and canonical(target)
+        target = target and regional(target)
         return self._phrases.page(source, target, owner, limit, offset) if self._open() else []
 
     # The terms that apply to a request.
@@ -160,14 +197,22 @@ class Memory:
             for row in rows
             if row.size and (base_code(row.source), base_code(row.target)) == languages
         ]
-        # The owner's own first, then those in the very script. Among equals the newest stays first.
-        fitting.sort(key=lambda row: (row.owner != owner, (row.source, row.target) != pair))
+        # The owner's own first, then the nearest region and script. Among equals the newest.
+        fitting.sort(
+            key=lambda row: (
+                not is_wanted(row.target, pair[1]),
+                row.owner != owner,
+                distance(row.target, pair[1]),
+                row.source != pair[0],
+            )
+        )
+        own_region = [row for row in fitting if is_wanted(row.target, pair[1])]
         named = _named_dictionaries(glossary, rows, fitting, pair) if glossary else []
-        return named + [row for row in fitting if row.is_default and row not in named]
+        return named + [row for row in own_region if row.is_default and row not in named]
 
     def _cached_index(self, row: "DictionaryRow", pair: Pair) -> TermIndex | None:
         with self._caching:
-            return self._indexes.get((row.revision, pair))
+            return self._indexes.get((row.revision, row.is_case_sensitive, pair))
 
     def _build_index(self, row: "DictionaryRow", pair: Pair) -> TermIndex:
         with self._indexing:  # requests that arrive together build it once
@@ -179,7 +224,7 @@ class Memory:
             wordings = _in_script("\n".join(e.translation for e in entries), row.target, pair[1])
             index = TermIndex(zip(texts.splitlines(), wordings.splitlines(), strict=True))
             with self._caching:
-                self._indexes[row.revision, pair] = index
+                self._indexes[row.revision, row.is_case_sensitive, pair] = index
             return index
 
     # Managing glossaries. Each is named by its id, or else by its name.
@@ -191,6 +236,7 @@ class Memory:
         owner: str = SHARED,
         *,
         default: bool = False,
+        case_sensitive: bool = False,
         replace: bool = False,
     ) -> Glossary:
         """Store a glossary. With `replace`, one of this name keeps its id and its other pairs."""
@@ -199,7 +245,9 @@ class Memory:
         if not checked:
             raise InputError("A glossary needs at least one term.")
         self._open(create=True)
-        return self._glossaries.create(name, checked, owner, default=default, replace=replace)
+        return self._glossaries.create(
+            name, checked, owner, default=default, case_sensitive=case_sensitive, replace=replace
+        )
 
     def glossaries(self, owner: str = SHARED) -> list[Glossary]:
         """Return the owner's own glossaries and then the shared ones, each newest first."""
@@ -274,6 +322,7 @@ class Memory:
             if not self._database:
                 database = open_database(self._settings)
                 self._phrases = PhraseTable(database)
+                self._phrases.add_missing_keys()
                 self._glossaries = GlossaryTables(database)
                 self._lookups = BatchedLookups(self._phrases)
                 self._database = database  # last, because other threads read it without the lock
@@ -281,15 +330,29 @@ class Memory:
 
 
 def _canonical_pair(source: str, target: str) -> Pair:
-    return canonical(source), canonical(target)
+    return canonical(source), regional(target)
 
 
-def _best_translation(rows: "Sequence[PhraseRow]", target: str, owner: str) -> str | None:
-    """Prefer the owner's own entry to a shared one, and then one in the script that is wanted."""
-    if not rows:
-        return None
-    _, stored_target, translation = max(rows, key=lambda row: (row[0] == owner, row[1] == target))
-    return _in_script(translation, stored_target, target)
+def _literal(found: Match | None) -> str | None:
+    return found.filled() if found and found.is_literal else None
+
+
+def _best_match(rows: "Sequence[PhraseRow]", text: str, target: str, owner: str) -> Match | None:
+    """Prefer the owner's own entry to a shared one, then the region and script, then the likest.
+
+    A template comes after any entry that has the very words.
+    """
+    ranked = []
+    for entry_owner, *fields in rows:
+        entry = Entry(*fields)
+        if not is_wanted(entry.target, target):
+            continue
+        converted = _in_script(entry.translation, entry.target, target)
+        if found := match(text, entry._replace(translation=converted)):
+            fit = (bool(found.values), entry_owner != owner, distance(entry.target, target))
+            likeness = (found.distance, -found.fixed_characters)
+            ranked.append(((*fit, *likeness, entry.target, entry.text), found))
+    return min(ranked, key=lambda each: each[0])[1] if ranked else None
 
 
 def _named_dictionaries(
@@ -304,16 +367,22 @@ def _named_dictionaries(
     if not usable:
         held = [(row.source, row.target) for row in named if row.size]
         raise _wrong_pair(named[0].name, held, pair, "glossary_pair_mismatch")
-    return [row for row in usable if row.id == usable[0].id]  # several may have one name
+    usable = [row for row in usable if row.id == usable[0].id]  # several may have one name
+    # Whoever names a glossary wants it, even if it has only another region's terms.
+    return [row for row in usable if is_wanted(row.target, pair[1])] or usable
 
 
 def _as_terms(rows: "Sequence[DictionaryRow]", indexes: Sequence[TermIndex]) -> Terms:
-    return Terms(tuple(indexes), "".join(row.revision for row in rows))
+    version = "".join(f"{row.revision}{row.is_case_sensitive:d}" for row in rows)
+    return Terms(tuple(indexes), version)
 
 
 def _in_script(text: str, stored_as: str, wanted: str) -> str:
     """Convert a text that was stored in the other Chinese script."""
-    return to_chinese_script(text, wanted) if stored_as != wanted and wanted in CHINESE else text
+    script = canonical(wanted)
+    if script not in CHINESE or canonical(stored_as) == script:
+        return text
+    return to_chinese_script(text, script, region_of(stored_as if script == SIMPLIFIED else wanted))
 
 
 def _not_found(wanted: str) -> InputError:

@@ -24,10 +24,12 @@ from quickturn.translation.memory.entries import (
     digest,
     fold,
 )
+from quickturn.translation.memory.matching import SEARCH_KEYS, entry_key
 
 _MAX_BATCHED_LOOKUPS = 1000
+_KEYED_AT_ONCE = 10_000
 
-PhraseRow = tuple[str, str, str]  # an entry's owner, target language and translation
+PhraseRow = tuple[str, str, str, str, str]  # an entry's owner, and then the entry
 _Answer = Future[Sequence[PhraseRow]]
 
 
@@ -38,6 +40,7 @@ class DictionaryRow(Protocol):
     name: str
     owner: str
     is_default: bool
+    is_case_sensitive: bool
     source: str
     target: str
     size: int | None  # None in the one row of a glossary that has no terms
@@ -49,6 +52,11 @@ def _visible(owners: ColumnElement[str]) -> ColumnElement[bool]:
     return or_(owners == bindparam("viewer"), owners == SHARED)
 
 
+def _in_language(code: str) -> ColumnElement[bool]:
+    """Select the entries whose target is this code, or one of its regions."""
+    return or_(memory.c.target == code, memory.c.target.startswith(f"{code}-"))
+
+
 def _new_revision(connection: Connection, owner: str) -> None:
     """Record that an owner's entries changed, for `PhraseTable.version`."""
     connection.execute(revisions.delete().where(revisions.c.owner == owner))
@@ -56,11 +64,17 @@ def _new_revision(connection: Connection, owner: str) -> None:
 
 
 _REVISIONS = select(revisions.c.revision).where(_visible(revisions.c.owner))
-_LOOKUP = select(memory.c.owner, memory.c.target, memory.c.translation).where(
-    memory.c.digest == bindparam("digest"), _visible(memory.c.owner)
+_ENTRY = [memory.c[field] for field in Entry._fields]
+_KEY_NAMES = [f"key{n}" for n in range(SEARCH_KEYS)]  # a list would be compiled for each query
+_LOOKUP = select(memory.c.owner, *_ENTRY).where(
+    memory.c.search_key.in_([bindparam(name) for name in _KEY_NAMES]), _visible(memory.c.owner)
 )
-_LOOKUP_ALL = select(memory.c.digest, *_LOOKUP.selected_columns).where(
-    memory.c.digest.in_(bindparam("digests")), _visible(memory.c.owner)
+_LOOKUP_ALL = select(memory.c.search_key, *_LOOKUP.selected_columns).where(
+    memory.c.search_key.in_(bindparam("keys")), _visible(memory.c.owner)
+)
+_UNKEYED = select(memory.c.digest, memory.c.owner, *_ENTRY).where(memory.c.search_key.is_(None))
+_SET_KEY = memory.update().where(
+    *(key == bindparam(f"its_{key.name}") for key in memory.primary_key)
 )
 _DELETE = memory.delete().where(*(key == bindparam(key.name) for key in memory.primary_key))
 
@@ -85,15 +99,32 @@ class PhraseTable:
         """Return the revisions of the owner's entries and of the shared ones, as one string."""
         return "".join(sorted(row[0] for row in self._database.fetch(_REVISIONS, viewer=owner)))
 
-    def lookup(self, key: bytes, owner: str) -> Sequence[PhraseRow]:
-        """Return the entries with this digest that the owner can see."""
-        return self._database.fetch(_LOOKUP, digest=key, viewer=owner)
+    def add_missing_keys(self) -> None:
+        """Give search keys to the entries of a database that has just been upgraded."""
+        while self._database.fetch(_UNKEYED.limit(1)):
+            with self._database.writing() as connection:
+                rows = [
+                    {
+                        "its_digest": row.digest,
+                        "its_owner": row.owner,
+                        "its_target": row.target,
+                        "search_key": entry_key(Entry(*row[2:])),
+                    }
+                    for row in connection.execute(_UNKEYED.limit(_KEYED_AT_ONCE)).all()
+                ]
+                if rows:  # or another process has been quicker
+                    connection.execute(_SET_KEY, rows)
 
-    def lookup_all(self, keys: list[bytes], owner: str) -> dict[bytes, list[PhraseRow]]:
-        """Do what `lookup` does for many digests, in one query."""
+    def lookup(self, keys: Sequence[bytes], owner: str) -> Sequence[PhraseRow]:
+        """Return the entries under a text's search keys that the owner can see."""
+        named = dict(zip(_KEY_NAMES, keys, strict=True))
+        return self._database.fetch(_LOOKUP, viewer=owner, **named)
+
+    def lookup_all(self, keys: Collection[bytes], owner: str) -> dict[bytes, list[PhraseRow]]:
+        """Return the entries under each of any number of keys, in one query."""
         found = defaultdict(list)
-        for row in self._database.fetch(_LOOKUP_ALL, digests=keys, viewer=owner):
-            found[row.digest].append(row[1:])
+        for row in self._database.fetch(_LOOKUP_ALL, keys=list(keys), viewer=owner):
+            found[row.search_key].append(row[1:])
         return found
 
     def replace(self, entries: Iterable[Entry], owner: str) -> int:
@@ -103,7 +134,7 @@ class PhraseTable:
             latest[digest(entry.source, entry.target, entry.text), entry.target] = entry
         # In key order, which takes a large import through the index once.
         rows = [
-            {"digest": key, "owner": owner, **entry._asdict()}
+            {"digest": key, "owner": owner, "search_key": entry_key(entry), **entry._asdict()}
             for (key, _), entry in sorted(latest.items())
         ]
         with self._database.writing() as connection:
@@ -117,14 +148,12 @@ class PhraseTable:
         return len(rows)
 
     def delete(self, source: str, target: str, text: str | None, owner: str) -> int:
-        """Delete the owner's entry for a text, or with None for the whole pair."""
+        """Delete the owner's entry for a text, or with None the whole pair and its regions."""
         if text is None:
-            chosen = memory.c.source == source
+            chosen = (memory.c.source == source, _in_language(target))
         else:
-            chosen = memory.c.digest == digest(source, target, text)
-        statement = memory.delete().where(
-            chosen, memory.c.target == target, memory.c.owner == owner
-        )
+            chosen = (memory.c.digest == digest(source, target, text), memory.c.target == target)
+        statement = memory.delete().where(*chosen, memory.c.owner == owner)
         with self._database.writing() as connection:
             if count := connection.execute(statement).rowcount:
                 _new_revision(connection, owner)
@@ -141,13 +170,12 @@ class PhraseTable:
             own.c.owner == owner,
             own.c.owner != memory.c.owner,
         )
-        columns = [memory.c[field] for field in Entry._fields]
-        statement = select(*columns).where(_visible(memory.c.owner), ~overridden.exists())
+        statement = select(*_ENTRY).where(_visible(memory.c.owner), ~overridden.exists())
         if source:
             statement = statement.where(memory.c.source == source)
         if target:
-            statement = statement.where(memory.c.target == target)
-        statement = statement.order_by(*columns[:3]).limit(limit).offset(offset)
+            statement = statement.where(_in_language(target))
+        statement = statement.order_by(*_ENTRY[:3]).limit(limit).offset(offset)
         with self._database.reading() as connection:
             return [Entry(*row) for row in connection.execute(statement, {"viewer": owner})]
 
@@ -157,13 +185,13 @@ class BatchedLookups:
 
     def __init__(self, phrases: PhraseTable) -> None:
         self._phrases = phrases
-        self._waiting = deque[tuple[bytes, str, _Answer]]()
+        self._waiting = deque[tuple[Sequence[bytes], str, _Answer]]()
         self._thread = ThreadPoolExecutor(1, "quickturn-lookups")
 
-    def ask(self, key: bytes, owner: str) -> _Answer:
+    def ask(self, keys: Sequence[bytes], owner: str) -> _Answer:
         """Return the future result of `PhraseTable.lookup`."""
         answer = _Answer()
-        self._waiting.append((key, owner, answer))
+        self._waiting.append((keys, owner, answer))
         self._thread.submit(self._answer_waiting)
         return answer
 
@@ -171,20 +199,20 @@ class BatchedLookups:
         self._thread.shutdown(wait=False)
 
     def _answer_waiting(self) -> None:
-        asked = defaultdict[str, list[tuple[bytes, _Answer]]](list)
+        asked = defaultdict[str, list[tuple[Sequence[bytes], _Answer]]](list)
         for _ in range(min(len(self._waiting), _MAX_BATCHED_LOOKUPS)):
-            key, owner, answer = self._waiting.popleft()
+            keys, owner, answer = self._waiting.popleft()
             if answer.set_running_or_notify_cancel():
-                asked[owner].append((key, answer))
+                asked[owner].append((keys, answer))
         for owner, batch in asked.items():
             try:
-                found = self._phrases.lookup_all([key for key, _ in batch], owner)
+                found = self._phrases.lookup_all({key for keys, _ in batch for key in keys}, owner)
             except Exception as error:
                 for _, answer in batch:
                     answer.set_exception(error)
             else:
-                for key, answer in batch:
-                    answer.set_result(found.get(key, ()))
+                for keys, answer in batch:
+                    answer.set_result([row for key in set(keys) for row in found.get(key, ())])
 
 
 class GlossaryTables:
@@ -206,16 +234,24 @@ class GlossaryTables:
             return _read_terms(connection, glossary_id, pair)
 
     def create(
-        self, name: str, entries: Sequence[Entry], owner: str, *, default: bool, replace: bool
+        self,
+        name: str,
+        entries: Sequence[Entry],
+        owner: str,
+        *,
+        default: bool,
+        case_sensitive: bool,
+        replace: bool,
     ) -> Glossary:
         """Add a glossary or, with `replace`, refill these pairs in the newest of its name."""
         with self._database.writing() as connection:
             namesakes = select(glossaries.c.id).filter_by(name=name, owner=owner)
             known = connection.scalar(namesakes.order_by(*_OWN_THEN_NEWEST)) if replace else None
             glossary_id = known or str(uuid.uuid4())
+            flags = {"is_default": default, "is_case_sensitive": case_sensitive}
             if known:
                 row = glossaries.update().filter_by(id=known)
-                connection.execute(row.values(is_default=default))
+                connection.execute(row.values(**flags))
             else:
                 held = select(func.count()).where(glossaries.c.owner == owner)
                 if owner != SHARED and connection.execute(held).scalar_one() >= MAX_GLOSSARIES:
@@ -223,7 +259,7 @@ class GlossaryTables:
                     raise LimitError(f"This API key is at {limit}. Delete some first.")
                 now = datetime.now(UTC).replace(tzinfo=None)
                 values = {"id": glossary_id, "name": name, "owner": owner, "created": now}
-                connection.execute(glossaries.insert().values(is_default=default, **values))
+                connection.execute(glossaries.insert().values(**flags, **values))
             return _write_terms(connection, glossary_id, owner, entries, {e.pair for e in entries})
 
     def edit(
@@ -252,7 +288,13 @@ def _read_glossaries(connection: Connection, owner: str, **only: str) -> list[Gl
             pairs[row.id][row.source, row.target] = row.size
         created = row.created.replace(tzinfo=UTC)
         found[row.id] = Glossary(
-            row.id, row.name, row.owner, row.is_default, created, pairs[row.id]
+            row.id,
+            row.name,
+            row.owner,
+            row.is_default,
+            created,
+            pairs[row.id],
+            row.is_case_sensitive,
         )
     return list(found.values())
 
