@@ -64,6 +64,7 @@ _TABLE = [
     ("translation-int8", "translation:int8", 3, "The quality of int8 against float32"),
     ("protection", "translation:protection", 6, "Whether numbers, links and emoji survive"),
     ("detection", "translation:detection", 1, "How often a text's language is detected"),
+    ("mixed-languages", "languages:sentences", 1, "Two languages in a message, and echoes"),
     ("confidence", "translation:confidence", 1, "Whether confidence predicts quality"),
     ("memory", "memory:in_process", 1, "A large translation memory and glossary"),
     ("memory-http", "memory:over_http", 1, "A remembered phrase over HTTP"),

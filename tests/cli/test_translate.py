@@ -99,3 +99,19 @@ def test_doctor_times_a_translation_and_loads_no_voice(command):
     rows = {line[:16].strip(): line[16:] for line in out.splitlines()}
     assert (status, rows["translation"], "speech" in rows) == (0, f"{T5} (cpu)", False)
     assert "Frankreich" in rows["translate"]
+
+
+def test_doubts_and_near_matches_go_to_standard_error(translate, command):
+    entry = ("The house is small.", "É uma casinha.", "--from=en", "--to=pt-PT")
+    assert command("memory", "add", *entry)[0] == 0
+    found = command("memory", "search", "the mouse is small", "--from=en", "--to=pt")[1]
+    assert found == "94\tpt-PT\tThe house is small.\tÉ uma casinha.\n"
+    german = "Ich warte schon seit einer Woche."
+    text = f"THE HOUSE IS SMALL! The mouse is small. That is what they told me about it. {german}"
+    status, out, err = translate(text, "--to=pt-PT", "--near-matches=1")
+    assert (status, out.startswith("É UMA CASINHA! "), out.endswith(f"{german}\n")) == (
+        0,
+        True,
+        True,
+    )
+    assert f'In doubt: "{german}" It was not translated' in err and "Near match, 94%" in err

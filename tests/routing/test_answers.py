@@ -58,6 +58,11 @@ def test_the_local_model_replaces_a_bad_answer_which_is_not_cached(edge, far, an
     assert (german(engine).text, german(engine).served_by) == (GOOD, "far")
 
 
+def test_a_lone_word_that_comes_back_as_it_is_goes_to_the_local_model(edge, far):
+    far.translate = str
+    assert german(edge(), "Refund").served_by == "local" and far.asked
+
+
 def test_with_no_local_model_a_refusal_is_an_error_or_one_marked_item(edge, far):
     engine = edge()
     far.translate = lambda text: "包裹已经到了。" if text == TEXT else "I can't help with that."

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from quickturn.translation.memory import Memory
 
 
-_File = Annotated[Path, typer.Argument(help="A .tmx, .csv, .tsv or .xlsx file.")]
+_File = Annotated[Path, typer.Argument(help="A .tmx, .tbx, .csv, .tsv or .xlsx file.")]
 _Source = Annotated[str | None, typer.Option("--from", metavar="xx", help="The source language.")]
 _Target = Annotated[str | None, typer.Option("--to", metavar="xx", help="The target language.")]
 _Encoding = Annotated[str | None, typer.Option(help="Such as gbk, where the guess is wrong.")]

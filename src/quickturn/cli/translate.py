@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,8 +15,8 @@ from quickturn.cli import flags
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 from quickturn.text.encoding import decode_text
-from quickturn.text.languages import canonical
-from quickturn.translation.messages import Options
+from quickturn.text.languages import canonical, regional
+from quickturn.translation.messages import Options, Translation
 
 if TYPE_CHECKING:
     from quickturn.documents.messages import FileRequest
@@ -34,6 +34,14 @@ class PdfLayout(StrEnum):
 
     KEEP = "keep"
     REFLOW = "reflow"
+
+
+class Formality(StrEnum):
+    """How a chat model addresses the reader."""
+
+    DEFAULT = "default"
+    MORE = "more"
+    LESS = "less"
 
 
 _SUFFIXES = {TextFormat.TEXT: ".txt", TextFormat.HTML: ".html", None: None}
@@ -75,6 +83,13 @@ def translate(
     ] = None,
     beam: Annotated[int, Option(help="Up to 8: slower, and a little better.")] = 1,
     glossary: Annotated[str | None, Option(metavar="NAME", help="A glossary to apply.")] = None,
+    context: Annotated[
+        str, Option(metavar="TEXT", help="Earlier messages, which are not translated.")
+    ] = "",
+    formality: Annotated[Formality, Option(help="For a chat model.")] = Formality.DEFAULT,
+    near_matches: Annotated[
+        int, Option(metavar="N", help="Show up to N like entries of the memory.")
+    ] = 0,
     config: flags.Config = None,
 ) -> None:
     """Translate text, documents and images, keeping their layout, numbers and links."""
@@ -84,20 +99,23 @@ def translate(
         raise typer.BadParameter("give a text or --file, not both.")
     if not file and len(arguments) > 1:
         raise typer.BadParameter("put the text in quotes, or name files with --file.")
-    targets = [tag.strip() for tags in to for tag in tags.split(",")]
+    targets = [tag.strip() for tags in (to if file else to[-1:]) for tag in tags.split(",")]
     if not file and len(targets) > 1:
         raise typer.BadParameter("a text has one target language. Several are for --file.")
     settings = Settings.load(config, translator=translator, remote=remote or None)
     if "remote_budget_ms" not in settings.model_fields_set:  # no connection or model is warm
         settings = settings.model_copy(update={"remote_budget_ms": settings.remote_patience_ms})
-    source = canonical(source) if source and source != "auto" else None
+    source = regional(source) if source and source != "auto" else None
     options = Options(
         canonical(targets[0]),
         source,
         (format or TextFormat.TEXT).value,
         beam=beam,
         glossary=glossary,
+        context=context,
         private=private,
+        formality=formality.value,
+        near_matches=near_matches,
     )
     if file:
         from quickturn.documents.messages import FileRequest
@@ -108,8 +126,10 @@ def translate(
         request = FileRequest("", options, None, encoding, layout.value, chosen, kept)
         _translate_files(settings, paths, output, request, targets, _SUFFIXES[format], review)
     else:
-        original = _read(next(iter(arguments), "-"), encoding, [source] if source else [])
-        _translate_text(settings, original, output, options)
+        original = _read(
+            next(iter(arguments), "-"), encoding, [canonical(source)] if source else []
+        )
+        _translate_text(settings, original, output, replace(options, target=targets[0]))
 
 
 def _may_be_a_file(argument: str) -> bool:
@@ -148,10 +168,20 @@ def _translate_text(settings: Settings, text: str, output: Path | None, options:
     translated = translation.text
     if settings.remote:
         typer.echo(f"Served by {translation.served_by}.", err=True)
+    _print_remarks(translation)
     if output:
         save(translated.encode(), output)
     else:  # as bytes, which keeps the line endings
         sys.stdout.buffer.write(translated.removesuffix("\n").encode() + b"\n")
+
+
+def _print_remarks(translation: Translation) -> None:
+    """Print what was repaired or is in doubt, and any near matches, on standard error."""
+    for verdict in translation.verdicts:
+        status = "In doubt" if verdict.status == "in_doubt" else "Repaired"
+        typer.echo(f'{status}: "{verdict.sentence}" {verdict.message}', err=True)
+    for near in translation.near_matches:
+        typer.echo(f'Near match, {near.score}%: "{near.text}" is "{near.translation}"', err=True)
 
 
 def _read(argument: str, encoding: str | None, languages: list[str]) -> str:

@@ -19,6 +19,7 @@ from quickturn.translation.detection import LanguageDetector
 WRONG_LANGUAGE_FROM = 3.5
 ECHO_FROM = 1.0  # the same, in an answer that is mostly the source's words
 ECHOED_SHARE = 0.7
+_ECHO = "it repeated the source"
 
 # A refusal in the target language that keeps the source's numbers and negation passes every other
 # check, so these name the usual ways to say "I cannot help".
@@ -46,20 +47,27 @@ class CheckedTranslator:
 
     continues = False
 
-    def __init__(self, model: Translator, target: str, detector: LanguageDetector) -> None:
+    def __init__(
+        self, model: Translator, target: str, detector: LanguageDetector, *, strict: bool
+    ) -> None:
+        """A `strict` one refuses even a copied name, as a local model can take its place."""
         self.id = model.id
         self.fits = model.fits
         self.knows = model.knows
         self._model = model
         self._target = target
         self._detector = detector
+        self._strict = strict
 
     async def translate(
         self, sources: Sequence[SourceSentence], urgency: Urgency, search: SearchOptions = GREEDY
     ) -> list[TranslatorOutput]:
         outputs = await self._model.translate(sources, urgency, search)
         for source, output in zip(sources, outputs, strict=True):
-            if fault := await find_fault(source.text, output, self._target, self._detector):
+            fault = await find_fault(source.text, output, self._target, self._detector)
+            if self._strict and folded_words(source.text) == folded_words(output.text):
+                fault = _ECHO
+            if fault:
                 raise UnusableAnswer(f"The remote gave no translation: {fault}.")
         return outputs
 
@@ -79,7 +87,7 @@ async def find_fault(
         return None
     behind = await detector.shortfall(evidence, target)
     if behind >= ECHO_FROM and _is_mostly_copied(source, output.text):
-        return "it repeated the source"
+        return _ECHO
     return "it answered in another language" if behind >= WRONG_LANGUAGE_FROM else None
 
 

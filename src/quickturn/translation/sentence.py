@@ -81,7 +81,7 @@ class SentenceRequest:
             is_remote = is_remote or not model.is_local
             model = model.guided(guidance)
         if is_remote:
-            model = CheckedTranslator(model, route.target, detector)
+            model = CheckedTranslator(model, route.target, detector, strict=self.strict)
         route = Route(route.source, route.target, [model], route.region)
         return replace(self, route=route, is_remote=is_remote, guidance=digest)
 

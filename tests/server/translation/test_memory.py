@@ -32,3 +32,17 @@ def test_a_bad_entry_is_named_and_none_is_stored(bob):
 
 def test_a_removal_without_a_text_does_not_empty_the_pair(ann):
     assert "'text' is required" in ann.delete("/memory", params=PAIR | {"text": ""}).json()["error"]
+
+
+def test_near_matches_are_offered_to_their_key_and_not_applied(ann, bob):
+    pair = {"source": "en", "target": "de"}
+    entry = {"text": "The lamp comes in a red box.", "translation": "Roter Karton."}
+    ann.post("/memory", json=pair | entry).raise_for_status()
+    asked = "The lamp comes in a big box."
+    offered = [entry | {"sentence": asked, "target": "de", "score": 88}]
+    reply = ann.post("/translate", json=pair | {"q": asked, "near_matches": 3}).json()
+    assert reply["near_matches"] == offered and reply["translatedText"] != entry["translation"]
+    searches = [http.get("/memory/search", params=pair | {"text": asked}) for http in (ann, bob)]
+    assert [search.json()["near_matches"] for search in searches] == [offered, []]
+    assert ann.post("/translate", json=pair | {"q": asked, "near_matches": 11}).status_code == 400
+    ann.request("DELETE", "/memory", json=pair | entry).raise_for_status()

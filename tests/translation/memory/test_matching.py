@@ -154,7 +154,7 @@ def test_a_default_glossary_keeps_to_its_region_and_a_named_one_always_applies(m
     assert wording("pt-PT") == ["cabo"]
 
 
-@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize("suffix", ["csv", "tmx", "tbx", "xlsx"])
 def test_regions_survive_a_file(tmp_path, suffix):
     entries = [Entry("en", "pt-BR", "Screen", "Tela"), Entry("en", "pt-PT", "Screen", "Ecrã")]
     write_file(path := tmp_path / f"memory.{suffix}", entries)

@@ -37,7 +37,7 @@ def test_published_memory_is_read_whole():
 def test_declared_encoding_and_source_language_are_honoured(tmx, encoding):
     path = tmx(unit(zh_CN="退款", en_US="refund"), encoding=encoding)
     assert read_file(path).entries == [Entry("en", "zh-Hans", "refund", "退款")]
-    assert read_file(path, "zh").entries == [Entry("zh-Hans", "en", "退款", "refund")]
+    assert read_file(path, "zh").entries == [Entry("zh-Hans", "en-US", "退款", "refund")]
 
 
 def test_many_languages_give_many_pairs_unless_one_is_asked_for(tmx):

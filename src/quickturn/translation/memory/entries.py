@@ -4,9 +4,10 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -150,6 +151,17 @@ class EntryCollector:
     def entries(self) -> list[Entry]:
         return [entry for _, entry in self._found.values()]
 
+    def targets_among(self, codes: Iterable[str], source: str | None) -> list[str]:
+        """Return the languages of a unit that its source is to be translated into."""
+        others = (code for code in codes if source and canonical(code) != canonical(source))
+        targets = [code for code in others if is_wanted(code, self.target)]
+        if not self.target or not targets:
+            return targets
+        if region_of(self.target):
+            return [min(targets, key=partial(distance, asked=self.target))]
+        # A language that is asked for with no region takes in all of its regions.
+        return [code for code in targets if canonical(code) == self.target] or targets
+
     def add(self, place: str, entry: Entry) -> None:
         """Take an entry, or raise an error that starts with its place, such as "Line 7"."""
         try:
@@ -216,7 +228,7 @@ def is_wanted(code: str, asked: str | None) -> bool:
 def closest_code(codes: list[str], asked: str) -> str | None:
     """Return the code that is nearest to the one that was asked for, if any will do."""
     usable = [code for code in codes if is_wanted(code, asked)]
-    return min(usable, key=lambda code: distance(code, asked), default=None)
+    return min(usable, key=partial(distance, asked=asked), default=None)
 
 
 def distance(code: str, asked: str) -> tuple[bool, bool, bool]:

@@ -11,7 +11,6 @@ from quickturn.translation.memory.entries import (
     EntryCollector,
     closest_code,
     fold,
-    is_wanted,
 )
 from quickturn.translation.memory.xml_reader import (
     XML_LANG,
@@ -79,9 +78,7 @@ def _entries(concept: Any, place: str, collector: EntryCollector) -> Iterator[En
     if not asked and (stated := concept.getroottree().getroot().get(XML_LANG)):
         asked = language_code(stated, place, collector)
     source = closest_code(codes, asked) if asked else next(iter(codes), None)
-    targets = [code for code in codes if code != source and is_wanted(code, collector.target)]
-    if collector.target in targets:
-        targets = [collector.target]
+    targets = collector.targets_among(codes, source)
     if not (source and targets):
         collector.skipped["without both languages"] += 1
         return

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 from lxml import etree
 
-from quickturn.translation.memory.entries import Entry, EntryCollector, closest_code, is_wanted
+from quickturn.translation.memory.entries import Entry, EntryCollector, closest_code
 from quickturn.translation.memory.xml_reader import (
     XML_LANG,
     checked_place,
@@ -66,15 +66,13 @@ def _read_unit(unit: Any, stated_source: str | None, collector: EntryCollector) 
     for variant in unit.iterfind("{*}tuv"):
         code = language_code(language_tag(variant, place), place, collector)
         segment = variant.find("{*}seg")
-        if code:  # of en-US and en-GB, the first
+        if code:
             segments.setdefault(code, "" if segment is None else "".join(segment.itertext()))
     asked = collector.source
     if not asked and stated_source and stated_source != _ANY_SOURCE:
         asked = language_code(stated_source, place, collector)
     source = closest_code(list(segments), asked) if asked else next(iter(segments), None)
-    targets = [code for code in segments if code != source and is_wanted(code, collector.target)]
-    if collector.target in targets:
-        targets = [collector.target]
+    targets = collector.targets_among(segments, source)
     if not (source and targets):
         collector.skipped["without both languages"] += 1
         return

@@ -7,7 +7,7 @@ from typing import Any
 from lxml import etree
 
 from quickturn.runtime.errors import InputError
-from quickturn.text.languages import canonical
+from quickturn.text.languages import regional
 from quickturn.translation.memory.entries import EntryCollector
 
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
@@ -64,9 +64,9 @@ def language_tag(element: Any, place: str) -> str:
 
 
 def language_code(tag: str, place: str, collector: EntryCollector) -> str | None:
-    """Return a tag's code. An unknown tag is None if the user named both languages."""
+    """Return a tag's code with its region. An unknown one is None if both languages were named."""
     try:
-        return canonical(tag)
+        return regional(tag)
     except InputError as error:
         if collector.source and collector.target:
             return None
