@@ -8,7 +8,11 @@ from pathlib import Path
 import pytest
 
 from quickturn.runtime.errors import LimitError
+from quickturn.runtime.settings import Settings
+from quickturn.runtime.store import schema
+from quickturn.runtime.store.database import open_database
 from quickturn.translation.memory import Entry, Memory
+from quickturn.translation.memory.entries import digest
 from quickturn.translation.memory.files import read_file, write_file
 from quickturn.translation.memory.matching import entry_key, match, search_keys
 
@@ -204,3 +208,16 @@ def test_an_earlier_database_keeps_every_entry_and_gains_loose_matching(settings
         memory.remember("en", "pt", "Good morning", "Bom dia")
         assert memory.forget("en", "pt", "Good morning") == 1
         assert memory.lookup("en", "pt", "Good morning") is None
+
+
+@pytest.mark.slow
+def test_postgresql_is_upgraded_with_its_entries(settings, postgres, monkeypatch):
+    settings = Settings(home=settings.home, database_url=postgres.new_database())
+    entry = Entry("en", "pt", "Sold out", "Esgotado")
+    with monkeypatch.context() as earlier:
+        earlier.setattr("quickturn.runtime.store.database.VERSION", "0003")
+        with closing(open_database(settings)) as database, database.writing() as connection:
+            row = {"digest": digest(*entry[:3]), "owner": "", **entry._asdict()}
+            connection.execute(schema.memory.insert(), row)
+    with closing(Memory(settings)) as memory:
+        assert (memory.entries(), memory.lookup("en", "pt", "SOLD OUT")) == ([entry], "ESGOTADO")
