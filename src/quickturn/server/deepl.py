@@ -5,7 +5,7 @@ Older clients use GET and POST interchangeably, so several routes take both.
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Literal, NotRequired, Self
 
 from fastapi import APIRouter, Response
 from pydantic import BeforeValidator, Field
@@ -366,6 +366,15 @@ class DictionaryFields(PairFields):
     def terms(self) -> list[Entry]:
         return parse_terms(self.entries, self.entries_format, self.pair)
 
+    def within(self, glossary: Glossary) -> Self:
+        """Name the region that the glossary has for this pair, as replies show no region."""
+        source = canonical(self.source_lang)
+        target = regional(self.target_lang)
+        held = [
+            pair[1] for pair in glossary.pairs if (pair[0], canonical(pair[1])) == (source, target)
+        ]
+        return self.model_copy(update={"target_lang": min(held, default=target)})
+
 
 class NewGlossaryV2(DictionaryFields):
     """A name, and the terms of one pair of languages. `case_sensitive` is quickturn's."""
@@ -522,7 +531,7 @@ def patch_glossary(
     """Rename a glossary, or add terms to it."""
     memory, owner = _memory_and_owner()
     glossary = memory.glossary(id, owner)
-    terms = _all_terms(patch.dictionaries)
+    terms = _all_terms(each.within(glossary) for each in patch.dictionaries)
     return _as_v3(memory.edit_glossary(glossary.id, owner, name=patch.name, add=terms))
 
 
@@ -557,6 +566,7 @@ def replace_dictionary(
     """Replace the terms of one pair of languages."""
     memory, owner = _memory_and_owner()
     glossary = memory.glossary(id, owner)
+    new = new.within(glossary)
     glossary = memory.edit_glossary(glossary.id, owner, add=new.terms(), drop=[new.pair])
     return _dictionary_info(glossary, _stored_pair(glossary, new))
 

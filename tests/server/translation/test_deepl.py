@@ -137,3 +137,14 @@ def test_the_client_can_read_each_refusal(client, options, status, named):
     with pytest.raises(deepl.DeepLException, match=named) as refusal:
         client.translate_text(HOUSE, **{"source_lang": "EN", "target_lang": "DE"} | options)
     assert refusal.value.http_status_code == status
+
+
+def test_a_dictionary_with_a_region_is_replaced_by_its_language(ann):
+    terms = {"source_lang": "en", "entries": "bus\tônibus", "entries_format": "tsv"}
+    new = {"name": "regional", "dictionaries": [terms | {"target_lang": "PT-BR"}]}
+    made = ann.post("/v3/glossaries", json=new | {"case_sensitive": True}).json()
+    path = f"/v3/glossaries/{made['glossary_id']}"
+    ann.put(f"{path}/dictionaries", json=terms | {"target_lang": "pt", "entries": "a\tb\nc\td"})
+    held = ann.get(path).json()
+    assert held["case_sensitive"] and [each["entry_count"] for each in held["dictionaries"]] == [2]
+    ann.delete(path).raise_for_status()

@@ -73,7 +73,8 @@ export class Message extends Card {
     super.offerAgain(reason);
   }
 
-  #note(event, { detectedLanguage, model, repaired, served_by: servedBy }) {
+  #note(event, { detectedLanguage, model, repaired, in_doubt: inDoubt, served_by: servedBy }) {
+    const needsLook = repaired || inDoubt;
     const { state } = this;
     if (detectedLanguage)
       this.thread.sides.noteDetected((state.source = detectedLanguage.language));
@@ -81,7 +82,7 @@ export class Message extends Card {
     if (event === "done") {
       const remote = servedBy !== "local" && servedBy;
       state.note ||=
-        model === "memory" ? word("remembered") : repaired ? word("repaired") : remote || "";
+        model === "memory" ? word("remembered") : needsLook ? word("repaired") : remote || "";
     }
     this.label(event === "draft" ? word("refining") : state.note);
   }
