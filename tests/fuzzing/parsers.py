@@ -46,7 +46,7 @@ from quickturn.translation import segmentation
 from quickturn.translation.facts import find_facts
 from quickturn.translation.markup import parser
 from quickturn.translation.memory.files import parse_terms, read_file
-from quickturn.translation.protection.numbers import number_edits
+from quickturn.translation.protection.numbers import match_numbers
 from quickturn.translation.protection.spans import find_spans
 from quickturn.translation.segmentation import WINDOW
 from quickturn.tts import synthesiser
@@ -253,7 +253,7 @@ OF_TEXT = {
     "clauses": (lambda text: synthesiser.settled_text(text, finished=False), PROSE),
     "sentences": (lambda text: [*segmentation.find_sentences(text, "en")], PROSE),
     "protected spans": (lambda text: find_spans(text[:WINDOW]), PROSE),
-    "numbers": (lambda text: number_edits(text[:WINDOW], text[1:WINDOW], ("zh", "en")), PROSE),
+    "numbers": (lambda text: match_numbers(text[:WINDOW], text[1:WINDOW], ("zh", "en")), PROSE),
     "facts": (lambda text: find_facts(text[: 2 * WINDOW], "en"), PROSE),
     "personal data": (lambda text: redact([text]), PROSE),
     "end of turn": (lambda text: (dictation(text, text), dictation("Your PIN?", text)), PROSE),

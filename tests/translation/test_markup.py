@@ -40,7 +40,7 @@ def test_a_model_without_links_translates_one_sentence_and_finds_the_words():
     french = {
         "Click the red button now": "Cliquez maintenant sur le bouton rouge",
         "the red button": "le bouton rouge",
-        "Red.": "Rouge.",
+        "red": "rouge",
     }
     output = through(french.get, CLICK, target="fr", format="html").text
     assert output == 'Cliquez maintenant sur <a href="/x">le bouton <b>rouge</b></a>'

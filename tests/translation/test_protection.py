@@ -117,7 +117,7 @@ def test_a_faulty_model_is_repaired_and_the_result_says_so(fault):
 def test_a_dropped_clause_is_translated_on_its_own():
     text = "we packed the order this morning, but the courier has not picked it up yet"
     result = through(lambda sentence: sentence.split(",")[0], text, target="nl")
-    assert result.text == text
+    assert (result.text, result.repaired) == (text, True)
 
 
 def test_a_masked_chinese_amount_comes_back_as_its_value():
@@ -128,7 +128,7 @@ def test_a_masked_chinese_amount_comes_back_as_its_value():
 
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(
-    st.lists(st.sampled_from([*ITEMS, "send", "it,", "now.", "X11", "701", "4.25"]), max_size=14),
+    st.lists(st.sampled_from([*ITEMS, "send", "it,", "now.", "X11", "701", "4.2"]), max_size=14),
     st.sampled_from([str, *FAULTS.values()]),
 )
 def test_whatever_the_model_does_every_item_comes_back_as_often(words, script):

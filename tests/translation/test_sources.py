@@ -107,7 +107,7 @@ async def test_sentences_that_touched_in_chinese_are_parted_in_english(service, 
 
 async def test_a_sentence_with_no_model_is_left_and_marked(service):
     german = "Ich warte schon seit einer Woche."
-    text = f"O meu pedido chegou com a caixa aberta e não gostei. {german}"
+    text = f"O meu pedido chegou com a caixa aberta e rasgada. {german}"
     [result] = await service.translate([text], Options("en"))
     assert [
         (each.reason, each.sentence) for each in result.verdicts if each.status == "in_doubt"

@@ -5,6 +5,7 @@ A batch starts as soon as the last one ends, so no sentence waits for others to 
 
 import asyncio
 import bisect
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -206,6 +207,12 @@ class BatchedTranslator:
         tokens = words.encode(character)
         # Bytes can spell anything, but the model has seen too few to copy them reliably.
         return not any(words.is_unknown(token) or words.is_byte(token) for token in tokens)
+
+    def vocabulary(self) -> dict[str, float]:
+        words = self.batcher.model.words
+        tokens = list(range(len(words)))
+        pieces = zip(words.id_to_piece(tokens), words.get_score(tokens), strict=True)
+        return {piece[1:]: 1e6 * math.exp(score) for piece, score in pieces if piece[0] == "▁"}
 
     async def translate(
         self, sources: Sequence[SourceSentence], urgency: Urgency, search: SearchOptions = GREEDY

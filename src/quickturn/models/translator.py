@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 from quickturn.runtime.scheduler import Urgency
 
@@ -76,3 +76,11 @@ class Translator(Protocol):
         self, sources: Sequence[SourceSentence], urgency: Urgency, search: SearchOptions = GREEDY
     ) -> list[TranslatorOutput]:
         """Translate each sentence. Calls that wait at the same time may share batches."""
+
+
+@runtime_checkable
+class SubwordTranslator(Protocol):
+    """A translator with a vocabulary of its own. It also honours every search option."""
+
+    def vocabulary(self) -> dict[str, float]:
+        """Return the pieces that start a word, each with its uses in a million pieces."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import regex
 
-from quickturn.models.translator import GREEDY, AlignmentLink, TranslatorOutput
+from quickturn.models.translator import GREEDY, AlignmentLink, SearchOptions, TranslatorOutput
 from quickturn.runtime.scheduler import Urgency
 from quickturn.text.languages import is_spaced
 from quickturn.text.scripts import UNSPACED_SCRIPTS
@@ -130,9 +130,9 @@ class LiveSentence:
                 return extended[len(shown) :]
 
         async def ask(
-            masked: str, drafts: EarlierOutputs
+            masked: str, search: SearchOptions, drafts: EarlierOutputs
         ) -> tuple[TranslatorOutput, EarlierOutputs]:
-            return await self._route.translate(masked, urgency, GREEDY, drafts)
+            return await self._route.translate(masked, urgency, search, drafts)
 
         if not whole:
             translator = RetryingTranslator(self._route, ask)
@@ -155,14 +155,14 @@ class LiveSentence:
         # `restore` moves links, and so tells where each word ends once the stand-ins are replaced.
         markers = [AlignmentLink(range(0), range(end)) for end in ends]
         restored = masked.restore(output.text, markers)
-        if restored is None:
+        if isinstance(restored, str):
             return False
-        shown, markers = restored
+        shown = restored.text
         if not shown.startswith(committed.shown):
             return False
         self._prefixes[1:] = [
             _Prefix(self._drafts[-1][:end], shown[: marker.target.stop])
-            for end, marker in zip(ends, markers, strict=True)
+            for end, marker in zip(ends, restored.links, strict=True)
         ]
         return True
 

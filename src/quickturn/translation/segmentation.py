@@ -1,7 +1,4 @@
-"""Splits a text into the sentences to translate and the layout between them, which is kept.
-
-The last two functions serve the opposite step, in which translated sentences are joined.
-"""
+"""Splits a text into the sentences to translate and the layout between them, which is kept."""
 
 import re
 from collections.abc import AsyncIterator, Iterator
@@ -18,6 +15,8 @@ from quickturn.text.sentences import (
     has_letters,
 )
 from quickturn.translation.facts import find_facts
+from quickturn.translation.icu import ARGUMENT_START, MAX_ARGUMENT_CHARACTERS, parse_argument
+from quickturn.translation.markup.emphasis import HINT, MAX_LINE_CHARACTERS, read_emphasis
 from quickturn.translation.markup.parser import MarkupParagraph, read_markup
 from quickturn.translation.markup.placement import ParagraphCutter, TaggedText
 from quickturn.translation.messages import Fact, Options
@@ -48,7 +47,8 @@ _UNBROKEN = re.compile(r"[!-~]*")
 _INNER_MARK = re.compile(r"[^A-Za-z ](?<![\w\s,'’\"-])(?!$)")
 # sentencex reads these as Oklahoma and "number".
 _NO_ABBREVIATION = re.compile(r"\b(?:ok|no)(?=\.\s+[^\dX])", re.IGNORECASE)
-_AMBIGUOUS_NUMBER = re.compile(r"\d[.,]\d{3}")  # its separator may have to change, words or not
+_SEPARATOR = re.compile(r"\d[.,]\d")  # it may have to change, words or not
+_FENCE = re.compile(r"^```", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class SourceText:
 
         An empty string gives the caller a chance to pause.
         """
-        for block in self.blocks:
+        for block in self.blocks if self.is_markup else _plain_paragraphs(self.text):
             if isinstance(block, str):
                 yield block
             else:
@@ -133,7 +133,7 @@ class SourceText:
         self, paragraph: MarkupParagraph, source: str, target: str
     ) -> Iterator[str | TextSentence]:
         text = paragraph.text
-        cutter = ParagraphCutter(paragraph) if self.is_markup else None
+        cutter = ParagraphCutter(paragraph) if self.is_markup or paragraph.elements else None
 
         def layout(start: int, end: int) -> str:
             if cutter and end > start:
@@ -158,6 +158,55 @@ class SourceText:
         yield layout(position, len(text))
 
 
+def _plain_paragraphs(text: str) -> Iterator[str | MarkupParagraph]:
+    """Yield each line that has emphasis or links as a paragraph, and the stretches between them."""
+    done = 0
+    position = 0
+    while hint := HINT.search(text, position):
+        start = max(text.rfind("\n", position, hint.start()) + 1, position)
+        end = text.find("\n", hint.start())
+        end = len(text) if end < 0 else end
+        if (block_end := _end_of_block_over(text, position, start)) > start:
+            position = block_end
+            continue
+        position = end
+        if end - start > MAX_LINE_CHARACTERS or ARGUMENT_START.search(text, start, end):
+            position = max(end, _end_of_block_over(text, start, end))
+        elif line := read_emphasis(text[start:end]):
+            yield MarkupParagraph(text[done:start])
+            yield line
+            done = end
+        yield ""
+    yield MarkupParagraph(text[done:])
+
+
+def _end_of_block_over(text: str, start: int, place: int) -> int:
+    """Return the end of the code or ICU argument that starts from `start` and covers `place`.
+
+    Returns `place` if there is none.
+    """
+    position = start
+    while fence := _FENCE.search(text, position, place):
+        code = _FENCED_CODE.match(text, fence.start())
+        if not code:
+            break
+        position = code.end()
+    return max(position, _end_of_arguments(text, start, place))
+
+
+def _end_of_arguments(text: str, start: int, end: int) -> int:
+    """Return `end`, or the end of an ICU argument that starts between the two and goes beyond."""
+    while (brace := text.find("{", start, end)) >= 0:
+        argument = parse_argument(text, brace)
+        start = argument.end if argument else brace + 1
+    return max(start, end)
+
+
+def needs_translation(text: str) -> bool:
+    """Whether a text has words, or a number whose separators may differ in another language."""
+    return has_letters(text) or bool(_SEPARATOR.search(text))
+
+
 def find_sentences(
     text: str, language: str, *, split: bool = True, flowing: bool = False
 ) -> Iterator[range]:
@@ -174,8 +223,20 @@ def find_sentences(
         else:
             position = _cell_end(text, start, flowing)
             if position - start <= WINDOW:
+                position = _with_whole_arguments(text, start, position, flowing)
                 yield from _sentences_in_cell(text[start:position], start, language, split)
         yield range(position, position)
+
+
+def _with_whole_arguments(text: str, start: int, end: int, flowing: bool) -> int:
+    """Extend a cell over the ICU arguments that start in it, which may have many lines."""
+    position = start
+    while (beyond := _end_of_arguments(text, position, end)) > end:
+        if beyond - start > 2 * MAX_ARGUMENT_CHARACTERS:
+            return position
+        position = beyond
+        end = _cell_end(text, beyond - 1, flowing)
+    return end
 
 
 def _cell_end(text: str, start: int, flowing: bool) -> int:
@@ -206,7 +267,7 @@ def _sentences_in_cell(cell: str, offset: int, language: str, split: bool) -> It
     bare = blanked(cell, [span for span in spans if span.kind in ("emoji", "sign")])
     for end in ends:
         stretch = bare[start:end]
-        if has_letters(stretch) or _AMBIGUOUS_NUMBER.search(stretch):
+        if needs_translation(stretch):
             first = offset + end - len(stretch.lstrip())
             yield range(first, first + len(stretch.strip()))
         start = end

@@ -19,7 +19,7 @@ from typing import Self
 from cachetools import LRUCache
 
 from quickturn.models.chat_translator import ChatTranslator, Guidance
-from quickturn.models.translator import AlignmentLink, SearchOptions, TranslatorOutput
+from quickturn.models.translator import GREEDY, AlignmentLink, SearchOptions, TranslatorOutput
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 from quickturn.runtime.scheduler import Urgency
@@ -32,7 +32,8 @@ from quickturn.translation.answers import CheckedTranslator
 from quickturn.translation.detection import LanguageDetector
 from quickturn.translation.memory import Terms
 from quickturn.translation.messages import Options, SentenceTranslation, Verdict
-from quickturn.translation.protection.masks import SpanFinder, find_spans_and_terms
+from quickturn.translation.protected import ProtectedTranslator, RouteKnowledge, learn_route
+from quickturn.translation.protection.masks import find_spans_and_terms
 from quickturn.translation.protection.retries import RetryingTranslator
 from quickturn.translation.protection.spans import Edit, apply_edits, range_after_edits
 from quickturn.translation.routes import EarlierOutputs, Route
@@ -95,7 +96,8 @@ class SentenceTranslator:
     def __init__(self, cache: "PhraseCache") -> None:
         self._cache = cache
         self._single_flight = SingleFlight[SentenceTranslation]()
-        self._readable_characters: dict[tuple[str, str, str], set[str]] = {}  # by route
+        self._learning = SingleFlight[RouteKnowledge]()
+        self._knowledge: dict[tuple[str, str, str], RouteKnowledge] = {}  # by route
 
     async def translate(
         self,
@@ -147,35 +149,46 @@ class SentenceTranslator:
         drafts: EarlierOutputs,
     ) -> SentenceTranslation:
         route = request.route
-        confidences: list[float] = []
 
         async def ask(
-            masked: str, drafts: EarlierOutputs
+            masked: str, least: SearchOptions, drafts: EarlierOutputs
         ) -> tuple[TranslatorOutput, EarlierOutputs]:
-            output, drafts = await route.translate(masked, urgency, search, drafts)
-            if output.confidence:
-                confidences.append(output.confidence)
+            output, drafts = await route.translate(masked, urgency, _wider(search, least), drafts)
             if urgency is Urgency.BULK:
                 await request.pacer.take_turn()
             return output, drafts
 
         if route.models:
-            route_key = (route.source, route.target, route.id)
-            finder = SpanFinder(route, self._readable_characters.setdefault(route_key, set()))
-            personal = request.find_personal(text) if request.find_personal else []
-            spans = finder.find(text, request.terms, personal)
-            translator = RetryingTranslator(route, ask, strict=request.strict)
-            translation = await translator.translate(text, spans, drafts)
+            knowledge = await self._knowledge_of(route)
+            retrying = RetryingTranslator(route, ask, strict=request.strict)
+            translator = ProtectedTranslator(
+                route, knowledge, retrying, request.terms, request.find_personal
+            )
+            translation = await translator.translate(text, drafts)
             if translation.verdicts:
                 verdicts = tuple(replace(each, sentence=text) for each in translation.verdicts)
                 translation = replace(translation, verdicts=verdicts)
-            if request.needs_confidence:
-                translation = replace(translation, confidence=min(confidences, default=None))
         else:
             translation = _convert_script(text, route, request.terms)
         if translation.links and not search.align:
             return replace(translation, links=())
         return translation
+
+    async def _knowledge_of(self, route: Route) -> RouteKnowledge:
+        key = (route.source, route.target, route.id)
+        if key not in self._knowledge:
+            learned = await self._learning.share(key, lambda: learn_route(route))
+            self._knowledge.setdefault(key, learned)
+        return self._knowledge[key]
+
+
+def _wider(search: SearchOptions, least: SearchOptions) -> SearchOptions:
+    """Return the caller's search, widened to what a check needs."""
+    if least is GREEDY:
+        return search
+    beam = max(search.beam, least.beam)
+    alternatives = max(search.alternatives, least.alternatives)
+    return SearchOptions(beam, alternatives, search.align, search.score or least.score)
 
 
 def _search_options(request: SentenceRequest, align: bool) -> SearchOptions:

@@ -111,9 +111,9 @@ def test_chinese_glossary_serves_both_scripts(memory):
 async def test_glossary_is_indexed_once_and_off_the_event_loop(memory, monkeypatch):
     threads = []
 
-    def watched(terms):
+    def watched(terms, **options):
         threads.append(threading.current_thread())
-        return TermIndex(terms)
+        return TermIndex(terms, **options)
 
     monkeypatch.setattr("quickturn.translation.memory.memory.TermIndex", watched)
     memory.create_glossary("shop", german(size="Größe"), default=True)

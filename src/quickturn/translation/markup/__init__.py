@@ -1,1 +1,1 @@
-"""HTML and XML: `parser` takes the tags out, and `placement` puts them around the same words."""
+"""Inline markup: `parser` and `emphasis` take it out, and `placement` puts it back."""

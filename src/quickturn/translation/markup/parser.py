@@ -79,6 +79,7 @@ class MarkupParagraph:
     elements: list[InlineElement] = field(default_factory=list)  # in order of their opening tags
     atoms: dict[int, str] = field(default_factory=dict)  # the markup of each, by position
     entities: dict[int, str] = field(default_factory=dict)  # how a character was spelled
+    is_html: bool = True  # and so needs its "<" and "&" escaped
 
 
 def read_markup(markup: str, ignore_tags: Collection[str]) -> Iterator[str | MarkupParagraph]:

@@ -18,7 +18,7 @@ from quickturn.translation.protection.spans import blanked, find_spans
 _FIRST_ATOM = 0xF0000
 _ESCAPES = {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;"}
 
-_WORD_OR_MARK = regex.compile(rf"(?V1)[\w--[{UNSPACED_SCRIPTS}]]+|\X(?<=\S)")
+_WORD_OR_MARK = regex.compile(rf"(?V1)\b(?:US|R) ?\$|[\w--[{UNSPACED_SCRIPTS}]]+|\X(?<=\S)")
 _ALIKE_FROM = 0.6  # "rot" and "rote" are one word, "red" and "read" may be too
 _POSITION_WEIGHT = 0.1
 _UNMISTAKABLE_CHARACTERS = 5
@@ -81,7 +81,7 @@ class ParagraphCutter:
         self._paragraph = paragraph
         self._ahead = deque(paragraph.elements)
         self._open: list[InlineElement] = []
-        self._spellings = _ESCAPES | paragraph.entities
+        self._spellings = _ESCAPES | paragraph.entities if paragraph.is_html else {}
 
     def cut(self, start: int, end: int) -> TaggedText:
         """Return the next stretch. An element that crosses its edge lacks the tag on that side."""
@@ -211,7 +211,8 @@ class _TagPlacer:
         middle = (element.start + element.end) / 2 / len(self._source.text)
         scores = []
         for word, spelling in zip(self._words, self._spellings, strict=True):
-            likeness = 1 if spelling in source_words else _likeness(spelling, phrase_words)
+            is_copied = spelling in source_words or (spelling[-1] == "$" and "$" in content)
+            likeness = 1 if is_copied else _likeness(spelling, phrase_words)
             score = likeness or unlike_score
             if likeness or spelling[-1].isalnum():
                 score += self._alignment(word, element)

@@ -222,7 +222,8 @@ class Memory:
             # Each side's script is converted in one call. A term holds no line break.
             texts = _in_script("\n".join(e.text for e in entries), row.source, pair[0])
             wordings = _in_script("\n".join(e.translation for e in entries), row.target, pair[1])
-            index = TermIndex(zip(texts.splitlines(), wordings.splitlines(), strict=True))
+            terms = zip(texts.splitlines(), wordings.splitlines(), strict=True)
+            index = TermIndex(terms, case_sensitive=bool(row.is_case_sensitive))
             with self._caching:
                 self._indexes[row.revision, row.is_case_sensitive, pair] = index
             return index

@@ -1,6 +1,6 @@
 """Finds glossary terms in a text, in time that does not depend on how many there are.
 
-`protection.masks` then hides each match from the model and puts its translation in the output.
+`protection.retries` then sees to it that the output has the translation of each.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -48,7 +48,9 @@ class TermIndex:
     are the spellings and translations of the terms that end there.
     """
 
-    def __init__(self, terms: Iterable[tuple[str, str]]) -> None:
+    def __init__(self, terms: Iterable[tuple[str, str]], *, case_sensitive: bool = False) -> None:
+        """With `case_sensitive`, the term "Apple" is not found in "apple" or in "APPLE"."""
+        self._is_case_sensitive = case_sensitive
         self._nodes: dict[str, tuple[tuple[str, str], ...]] = {}
         for term, translation in terms:
             *prefixes, spelling = accumulate(token.joined for token in _tokens(term))
@@ -71,7 +73,11 @@ class TermIndex:
                 break
             if not spellings:  # it is only the start of a term
                 continue
-            if translation := _translation_for_case(written, spellings):
+            if self._is_case_sensitive:
+                translation = dict(reversed(spellings)).get(written)
+            else:
+                translation = _translation_for_case(written, spellings)
+            if translation:
                 found = (last, translation)
         return found
 

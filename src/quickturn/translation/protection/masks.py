@@ -8,12 +8,13 @@ With a glossary that gives "Ladekabel" for "charging cable":
     the model           Ihr X11 wird am X12 versandt.
     `restore`           Ihr Ladekabel wird am 2027-03-05 versandt.
 
-So the model never sees a term, and cannot inflect or reword it. If it loses or repeats a
-stand-in, `restore` refuses its output, and `retries` asks again in a safer way.
+If the model loses or repeats a stand-in, `restore` refuses its output, and `retries` asks again in
+a safer way. `restore` also runs the checks of meaning.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import count, pairwise, takewhile
 from typing import NamedTuple
@@ -21,11 +22,16 @@ from typing import NamedTuple
 import regex
 
 from quickturn.models.translator import AlignmentLink
-from quickturn.text.languages import scripts_of
+from quickturn.text.frequencies import word_frequencies
+from quickturn.text.languages import base_code, scripts_of
 from quickturn.text.scripts import UNSPACED_SCRIPTS
 from quickturn.text.sentences import is_punctuation
 from quickturn.translation.memory import Terms
-from quickturn.translation.protection.numbers import find_numbers, number_edits
+from quickturn.translation.messages import Reason
+from quickturn.translation.protection.meaning import check_numbers
+from quickturn.translation.protection.names import find_names
+from quickturn.translation.protection.negation import keeps_negation
+from quickturn.translation.protection.numbers import Number, NumberPair, find_numbers, match_numbers
 from quickturn.translation.protection.spans import (
     Edit,
     ProtectedSpan,
@@ -47,6 +53,10 @@ _SHOUTED = re.compile(
 # Digits, and Latin, Greek and Cyrillic letters: these would join a stand-in into one word.
 _JOINING = re.compile(r"[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]")
 _ODD_SPACE = re.compile(r"[^\S ]")
+_ACCENTED_CAPITALS = regex.compile(r"(?<!\w)(?=\p{Lu}*[^\0-\x7f])\p{Lu}{2,}+(?!\w)")
+_MAY_BE_ACRONYM = re.compile(r"(?<![\w'’])(?:I\b|[A-Z]{2,3}(?![\w'’]))")
+_TWO_WORDS = re.compile(r"([^\W\d_]+)\.(?!com$|net$|info$|shop$|store$)([a-z]+)")
+_COMMON_FROM = 100  # uses per million words
 
 
 class SpanFinder:
@@ -66,16 +76,31 @@ class SpanFinder:
 
         `personal` has the places of data that no model may see, such as a card number.
         """
+        pair = (self._route.source, self._route.target)
         spans = find_spans_and_terms(text, terms)
+        spans = [span for span in spans if not _lacks_space(span, pair[0])]
         if personal:
             spans = _with_personal_data(text, spans, personal)
-        for number in find_numbers(blanked(text, spans, "\0"), self._route.source):
-            written = number.written_for(self._route.source, self._route.target)
+        spans = sorted(spans + find_names(blanked(text, spans, "\0"), pair))
+        for number in find_numbers(blanked(text, spans, "\0"), pair[0]):
+            written = number.written_for(*pair)
             spans.append(ProtectedSpan(number.start, number.end, "number", written))
         spans.sort()
         if unreadable := self._unreadable_characters(text):
-            return _with_foreign_words(text, spans, unreadable)
+            return _with_foreign_words(text, spans, unreadable, self._lacks_only_capitals)
         return spans
+
+    def _lacks_only_capitals(self, word: regex.Match[str]) -> bool:
+        """Whether the models can read a word although they lack its capitals, as many lack "Ã".
+
+        One in capitals reaches them in lower case, and they recognise a common one by its rest.
+        """
+        if self._unreadable_characters(word[0].lower()):
+            return False
+        if word[0].isupper() and (len(word[0]) > 1 or word.string.isupper()):
+            return True
+        frequencies = word_frequencies(base_code(self._route.source))
+        return not word.start() and word[0].lower() in frequencies
 
     def _unreadable_characters(self, text: str) -> set[str]:
         if len(self._readable) > _MAX_READABLE_CHARACTERS:
@@ -88,6 +113,15 @@ class SpanFinder:
             else:
                 unreadable.add(character)
         return unreadable
+
+
+def _lacks_space(span: ProtectedSpan, language: str) -> bool:
+    """Whether a domain is only two sentences with no space between them, as "thanks.it" is."""
+    words = _TWO_WORDS.fullmatch(span.text) if span.kind == "link" else None
+    if not words:
+        return False
+    frequencies = word_frequencies(base_code(language))
+    return words[1].lower() in frequencies and frequencies.get(words[2], 0) >= _COMMON_FROM
 
 
 def find_spans_and_terms(text: str, terms: Terms) -> list[ProtectedSpan]:
@@ -123,7 +157,10 @@ def _with_personal_data(
 
 
 def _with_foreign_words(
-    text: str, spans: Sequence[ProtectedSpan], unreadable: set[str]
+    text: str,
+    spans: Sequence[ProtectedSpan],
+    unreadable: set[str],
+    is_exempt: Callable[[regex.Match[str]], bool],
 ) -> list[ProtectedSpan]:
     """Mark each word, number or sign that has an unreadable character, so that it is masked."""
     marked = []
@@ -132,7 +169,7 @@ def _with_foreign_words(
             span = span._replace(kind="foreign")
         marked.append(span)
     for word in _WORD_OR_CHARACTER.finditer(blanked(text, spans)):
-        if unreadable.intersection(word[0]):
+        if unreadable.intersection(word[0]) and not is_exempt(word):
             marked.append(ProtectedSpan(*word.span(), "foreign", word[0]))
     return sorted(marked)
 
@@ -159,6 +196,7 @@ class _Mask(NamedTuple):
     replacement: str
     word_before: str  # the words that touched the span, as in "{count}kg"
     word_after: str
+    number: Number | None  # the one that it hides, whose unit and place can still be checked
 
     def find(self, output: str) -> ProtectedSpan | None:
         """Return its place in a model's output, or None unless it is there exactly once.
@@ -185,10 +223,20 @@ class _Mask(NamedTuple):
         return ProtectedSpan(start, end, "mask", replacement)
 
 
+class Restored(NamedTuple):
+    """A model's output with its stand-ins replaced, and what the checks of meaning found in it."""
+
+    text: str
+    links: list[AlignmentLink]
+    repairs: list[Reason]  # put right in place
+    doubts: list[Reason]
+
+
 class MaskedSentence:
     """A sentence as a model is to see it, in `text`, and the way back from the model's output.
 
-    Numbers, signs and short ids stay in view, unless `mask_everything` is set.
+    Numbers, signs, names and short ids stay in view, unless their kind is in `also_hidden`. The
+    spans in `also_shown` stay in view as well.
     """
 
     def __init__(
@@ -196,77 +244,115 @@ class MaskedSentence:
         text: str,
         spans: Sequence[ProtectedSpan],
         pair: tuple[str, str],
-        *,
-        mask_everything: bool = False,
+        also_hidden: Collection[str] = (),
+        also_shown: Collection[ProtectedSpan] = (),
     ) -> None:
         self._pair = pair
         hidden = []
-        self._literals = set[str]()  # shown to the model, which must copy them exactly
+        self._literals: dict[str, str] = {}  # shown to the model, which must copy them; their kinds
         for span in spans:
-            if mask_everything or not span.is_shown_to_model:
+            if span.kind in also_hidden or not (span.is_shown_to_model or span in also_shown):
                 hidden.append(span)
             elif span.kind != "number":
-                self._literals.add(span.text)
+                self._literals[span.text] = span.kind
 
-        stand_ins = _stand_ins(text, as_figures=mask_everything)
+        stand_ins = _stand_ins(text, as_figures="number" in also_hidden)
+        numbers = {span.end: span for span in hidden if span.kind in ("number", "fraction")}
         self._masks: list[_Mask] = []
         edits = []
         for start, end, replacement in _merge_neighbours(text, hidden):
             stand_in = next(stand_ins)
             before = _word_before(text, start)
             after = _word_after(text, end)
-            self._masks.append(_Mask(stand_in, replacement, before, after))
+            number = _hidden_number(numbers[end], pair[1]) if end in numbers else None
+            self._masks.append(_Mask(stand_in, replacement, before, after, number))
             if before:
                 stand_in = " " + stand_in
             if after:
                 stand_in += " "
             edits.append(Edit(start, end, stand_in))
         self._unmasking = inverse_edits(text, edits)
-        self._shown_source = blanked(text, hidden, "_")
+        self._shown_source = blanked(text, sorted([*hidden, *also_shown]), "_")
+        self._codes = sorted({span.text for span in also_shown}, key=len, reverse=True)
 
         # Models learned from ordinary case, and loop on capitals or copy them.
         words = blanked(text, spans)
         self._is_shouted = words.isupper() and bool(_SHOUTED.search(words))
         if self._is_shouted:
-            text = _recased(text, [span[:2] for span in spans], str.lower)
-            text = text[0].upper()[0] + text[1:]
+            text = _in_ordinary_case(text, spans, pair[0])
+        elif not words.isascii():
+            for word in _ACCENTED_CAPITALS.finditer(words):  # few models know "Ã" or "Ó"
+                start = word.start() + 1 if word[0][0].isascii() else word.start()
+                small = _recased(text[start : word.end()], (), str.lower)
+                text = text[:start] + small + text[word.end() :]
         self.text = _ODD_SPACE.sub(" ", apply_edits(text, edits))
 
     @property
     def mask_count(self) -> int:
         return len(self._masks)
 
-    def restore(
-        self, output: str, links: Sequence[AlignmentLink] = ()
-    ) -> tuple[str, list[AlignmentLink]] | None:
+    def restore(self, output: str, links: Sequence[AlignmentLink] = ()) -> Restored | Reason:
         """Replace the stand-ins in a model's output, and move its alignment links to match.
 
-        Returns None unless every stand-in is there once, and the numbers and signs are unchanged.
+        Returns the reason instead unless every stand-in is there once, and the numbers and signs
+        are unchanged.
         """
+        for code in self._codes:
+            if code not in output:  # the model may have taken order 45.678 for a quantity
+                output = output.replace(code.replace(".", ","), code)
         found = []
+        hidden_numbers: list[NumberPair] = []
         for mask in self._masks:
             place = mask.find(output)
             if place is None:
-                return None
+                return "protected"
             found.append(place)
+            if mask.number:
+                moved = replace(mask.number, start=place.start, end=place.end)
+                hidden_numbers.append((mask.number, moved))
         found.sort()
         if any(first.end > second.start for first, second in pairwise(found)):
-            return None
+            return "protected"
         rest = blanked(output, found, "\0")
         if is_punctuation(rest):  # every word is gone
-            return None
-        if any(rest.count(literal) != self.text.count(literal) for literal in self._literals):
-            return None
-        number_fixes = number_edits(self._shown_source, rest, self._pair)
-        if number_fixes is None:
-            return None
+            return "words"
+        literals = self._literals.items()
+        changed = {kind for text, kind in literals if rest.count(text) != self.text.count(text)}
+        if changed - {"proper"}:
+            return "protected"
+        with_literals = rest
+        for code in self._codes:  # their digits are no numbers
+            rest = re.sub(
+                rf"(?<![\w.-]){re.escape(code)}(?![\w-]|\.\w)",
+                "\0" * len(code),
+                rest,
+                flags=re.ASCII,
+            )
+            if code in rest:  # as a part of something longer
+                return "protected"
+        numbers = match_numbers(self._shown_source, rest, self._pair)
+        if numbers is None:
+            return "number"
+
+        pairs = numbers.pairs + hidden_numbers
+        findings = check_numbers(pairs, self._shown_source, rest, self._pair)
+        if numbers.is_garbled:
+            findings.repairs.append("number")
+        if changed:
+            findings.doubts.append("name")
+        if not keeps_negation(self._shown_source, rest, self._pair):
+            findings.doubts.append("negation")
 
         if self._is_shouted:
             kept: list[tuple[int, int]] = []
             for literal in self._literals:
-                kept += (match.span() for match in re.finditer(re.escape(literal), rest))
+                kept += (match.span() for match in re.finditer(re.escape(literal), with_literals))
             output = _recased(output, kept, str.upper)
-        edits = sorted(number_fixes + [Edit(span.start, span.end, span.text) for span in found])
+        edits = [Edit(span.start, span.end, span.text) for span in found]
+        for edit in findings.edits + numbers.edits:
+            if not any(other.start < edit.end and edit.start < other.end for other in edits):
+                edits.append(edit)
+        edits.sort()
         moved_links = [
             AlignmentLink(
                 range_after_edits(link.source, self._unmasking),
@@ -274,7 +360,24 @@ class MaskedSentence:
             )
             for link in links
         ]
-        return apply_edits(output, edits), moved_links
+        return Restored(apply_edits(output, edits), moved_links, findings.repairs, findings.doubts)
+
+
+def _in_ordinary_case(text: str, spans: Sequence[ProtectedSpan], language: str) -> str:
+    """Put a shouted sentence in lower case, apart from its first letter, its spans and acronyms."""
+    kept = [span[:2] for span in spans if span.kind != "number" or "$" in span.text]
+    frequencies = word_frequencies(base_code(language))
+    for word in _MAY_BE_ACRONYM.finditer(text):
+        is_unknown = frequencies and word[0].lower() not in frequencies
+        if is_unknown or (word[0] == "I" and language == "en"):
+            kept.append(word.span())
+    return _recased(text, [(0, 1), *kept], str.lower)
+
+
+def _hidden_number(span: ProtectedSpan, language: str) -> Number:
+    """Return a masked number with only what the checks of its unit and its place need."""
+    currency = "".join(number.currency for number in find_numbers(span.text, language))
+    return Number(span.start, span.end, span.text, span.text, frozenset({span.text}), currency)
 
 
 def _stand_ins(text: str, *, as_figures: bool) -> Iterator[str]:

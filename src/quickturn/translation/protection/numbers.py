@@ -5,7 +5,7 @@ They are compared by value: 1,299 is 1.299 in German, 7 pm is 19 Uhr, 3万 is 30
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from text_to_num import alpha2digit
 
 from quickturn.text.languages import base_code
 from quickturn.text.scripts import CJK_CHARACTER
+from quickturn.translation.protection import times, units
 from quickturn.translation.protection.spans import Edit
 
 
@@ -61,8 +62,9 @@ _CURRENCY = r"(?:(?<![A-Z])(?:US|R|HK|NT|A|C))?\$|[€£¥￥₹₩₽]"
 _NUMBER = re.compile(
     rf"""
     (?P<hour>[01]?\d|2[0-4]) (?: (?::|\ ?h\ ?|[点點时時]) (?P<minute>[0-5]\d) (?!\d|[.,:]\d) 分?
-                               | (?:\.(?P<dotted>[0-5]\d))? (?=\ ?[ap]\.?m(?![a-z])) )
-        (?: \ ?(?P<half>[ap]) (?:m|\.m\.?) (?![a-z]) )?
+                               | [点點时時] (?P<half_past>半)
+                               | (?:\.(?P<dotted>[0-5]\d))? (?=(?:\ d[ae])?\ ?[ap]\.?m(?![a-z])) )
+        (?: (?:\ d[ae])?\ ?(?P<half>[ap]) (?:m|\.m\.?) (?![a-z]) )?
     | (?P<minus>(?<![^\s(:=：\u4e00-\u9fff])(?<!\d[\u4e00-\u9fff])[-−])?
       (?: (?P<before>{_CURRENCY}) (?:\ |(?P<owed>[-−]))? )?
       (?P<digits> \d{{1,3}} (?:[\ \u00a0\u202f']\d{{3}})+ (?!\d) (?:[.,]\d+)? | \d+ (?:[.,]\d+)*
@@ -79,6 +81,12 @@ _LONGEST_PREFIX = len("-US$ .")
 _GROUPED = re.compile(r"\d{1,3}(?:,\d\d)*(?:([., \u00a0\u202f'])\d{3})(?:\1\d{3})*")
 _DECIMAL = re.compile(r"(.*)[.,](\d+)")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_WELL_FORMED = {
+    ".": re.compile(r"(?:\d{1,3}(?:(?:,\d\d)*,\d{3})+|[\d \u00a0\u202f']*)(?:\.\d+)?"),
+    ",": re.compile(r"(?:\d{1,3}(?:\.\d{3})+|[\d \u00a0\u202f']*)(?:,\d+)?"),
+}
+_DOTTED_TIME = re.compile(r"(\d\d?)\.(\d\d)")
+_RANGE_GAP = re.compile(r"h? ?(?:[-–~到至]|to|às|a|à|bis) ?|[点點][-到至]")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -94,49 +102,103 @@ class Number:
     currency: str = ""
     scaled: Decimal | None = None  # the value, where a word such as "million" is part of it
     half_of_day: str = ""  # "a" or "p"
+    clock: tuple[int, int] | None = None  # its hour and minute as written, if it may be a time
+    value: Decimal | None = None  # where it has only one
+    is_measure: bool = False  # and so no version or heading, whose point stays in any language
 
     def written_for(self, source: str, target: str) -> str:
         """Return it as it was, unless a reader of the target language would misread that."""
+        if self.half_of_day and self.clock:
+            hour, minute = self.clock
+            return times.written_time(times.on_24_hours(hour, self.half_of_day), minute, target)
         if self.scaled is not None:
-            mark = _DECIMAL_MARKS.get(base_code(target))
-            plain = format(self.scaled.normalize(), ",f" if mark else "f")
-            if mark == ",":
-                plain = plain.translate(_SWAP_MARKS)
-            return self.currency + plain
-        if self.misleads(source, target):
-            return self.text.translate(_SWAP_MARKS)
-        return self.text
+            return self.currency + written_value(self.scaled, target)
+        return self.text.replace(self.digits, self.digits_for(source, target))
 
-    def misleads(self, source: str, target: str) -> bool:
-        """Whether its digits, such as 1,299, have another value in the target language."""
-        marks = {_DECIMAL_MARKS.get(base_code(source)), _DECIMAL_MARKS.get(base_code(target))}
-        return marks == {".", ","} and bool(_AMBIGUOUS.fullmatch(self.digits))
+    def digits_for(self, source: str, target: str) -> str:
+        """Return its digits with the target's separators, if it is a measure and they differ."""
+        own = _DECIMAL_MARKS.get(base_code(source))
+        theirs = _DECIMAL_MARKS.get(base_code(target))
+        if self.is_measure and own and theirs and own != theirs and _is_well_formed(self, source):
+            return self.digits.translate(_SWAP_MARKS)
+        return self.digits
+
+
+NumberPair = tuple[Number, Number]  # one of a source, and the same in its translation
+
+
+def written_value(value: Decimal, language: str) -> str:
+    """Write a value in digits, with the language's separators."""
+    mark = _DECIMAL_MARKS.get(base_code(language))
+    plain = format(value.normalize(), ",f" if mark else "f")
+    return plain.translate(_SWAP_MARKS) if mark == "," else plain
+
+
+def _is_well_formed(number: Number, language: str) -> bool:
+    mark = _DECIMAL_MARKS.get(base_code(language))
+    return any(_WELL_FORMED[each].fullmatch(number.digits) for each in mark or ".,")
 
 
 def find_numbers(text: str, language: str) -> list[Number]:
     """Return the numbers that the text writes in digits, in order."""
-    numbers = []
+    numbers: list[Number] = []
     position = 0
     while digit := _DIGIT.search(text, position):
         match = _NUMBER.search(text, max(position, digit.start() - _LONGEST_PREFIX))
         assert match  # any digit is a number
         if match["hour"]:
-            numbers.append(_time(match))
+            number = _time(match, language)
         else:
-            numbers.append(_quantity(match, _DECIMAL_MARKS.get(base_code(language))))
-        position = match.end()
+            number = _quantity(match, _DECIMAL_MARKS.get(base_code(language)))
+        if number.clock and not number.half_of_day:
+            number = _with_part_of_day(number, text, language, is_time=bool(match["hour"]))
+        if number.half_of_day and numbers:
+            numbers[-1] = _as_start_of_range(numbers[-1], number, text)
+        numbers.append(number)
+        position = number.end
     return numbers
 
 
-def _time(match: re.Match[str]) -> Number:
-    hour = int(match["hour"])
-    minute = int(match["minute"] or match["dotted"] or 0)
+def _time(match: re.Match[str], language: str) -> Number:
+    minute = 30 if match["half_past"] else int(match["minute"] or match["dotted"] or 0)
+    clock = (int(match["hour"]), minute)
     half = (match["half"] or "").lower()
-    hours = {hour}
-    if half:
-        hours.add(hour % 12 + (12 if half == "p" else 0))
-    readings: set[Hashable] = {(each, minute) if minute else Decimal(each) for each in hours}
-    return Number(*match.span(), match[0], match[0], frozenset(readings), half_of_day=half)
+    start, end = match.span()
+    if base_code(language) == "de" and match[0].endswith(" am"):  # "um 3 am Montag"
+        half = ""
+        end -= len(" am")
+    text = match.string[start:end]
+    return _in_half(Number(start, end, text, text, frozenset(), clock=clock), half)
+
+
+def _in_half(number: Number, half: str) -> Number:
+    """Return a time that is known to be in one half of the day, or with "" in either."""
+    assert number.clock
+    hour, minute = number.clock
+    hours = {hour, times.on_24_hours(hour, half)} if half else {hour}
+    readings = frozenset((each, minute) if minute else Decimal(each) for each in hours)
+    return replace(number, readings=readings, half_of_day=half, is_measure=False)
+
+
+def _with_part_of_day(number: Number, text: str, language: str, *, is_time: bool) -> Number:
+    """Take in the words beside a time that give its half, as in "4 da tarde" and "下午4点"."""
+    assert number.clock
+    found = times.find_half(text, range(number.start, number.end), number.clock[0], language)
+    if not found or not (is_time or times.reads_as_time(text, number.start, number.end)):
+        return number
+    half, place = found
+    whole = replace(number, start=place.start, end=place.stop, text=text[place.start : place.stop])
+    return _in_half(whole, half)
+
+
+def _as_start_of_range(number: Number, last: Number, text: str) -> Number:
+    """Give the 5 of "5-7 pm" the half of the day of the 7."""
+    if number.half_of_day or not number.clock or not last.clock:
+        return number
+    is_earlier = number.clock[0] < last.clock[0] % 12
+    if is_earlier and _RANGE_GAP.fullmatch(text, number.end, last.start):
+        return _in_half(number, last.half_of_day)
+    return number
 
 
 def _quantity(match: re.Match[str], decimal_mark: str | None) -> Number:
@@ -147,21 +209,46 @@ def _quantity(match: re.Match[str], decimal_mark: str | None) -> Number:
     power = next((power for power in _POWERS if match[f"e{power}"]), 0)
     readings: set[Hashable] = set(values) or {digits}
     scaled = None
+    clock = None
     if values and power:
         scaled = max(values).scaleb(power)
         readings = {scaled}
         if not CJK_CHARACTER.match(match[f"e{power}"]):
             # The bare figure stays a reading for the languages whose scale words are not listed.
             readings.update(values)
-    elif clock := re.fullmatch(r"(\d\d?)\.(\d\d)", digits):
-        readings.add((int(clock[1]), int(clock[2])))
+    elif match.string.startswith("斤", match.end()):
+        readings |= {value * share for value in values for share in (Decimal("0.5"), 500)}
+    elif dotted := _DOTTED_TIME.fullmatch(digits):
+        clock = (int(dotted[1]), int(dotted[2]))
+        readings.add(clock)
     elif match.string.startswith("折", match.end()):
         readings = {_percent_off(value) for value in values}
     elif values and match["yuan"]:
         scaled = max(values)
+    elif digits.isdecimal() and len(digits) <= 2:
+        clock = (int(digits), 0)
     currency = match["before"] or match["after"] or ("¥" if match["yuan"] else "")
     currency = currency.upper().replace("￥", "¥")
-    return Number(*match.span(), match[0], digits, frozenset(readings), currency, scaled)
+    if clock and (currency or sign < 0 or clock[0] > 24 or clock[1] > 59):
+        clock = None
+    return Number(
+        *match.span(),
+        match[0],
+        digits,
+        frozenset(readings),
+        currency,
+        scaled,
+        clock=clock,
+        value=max(values) if len(values) == 1 and scaled is None else None,
+        is_measure=not digits.isdecimal() and bool(currency or power or _is_measure(match)),
+    )
+
+
+def _is_measure(match: re.Match[str]) -> bool:
+    """Whether a number with a separator has a unit, or more digits than "3.2" or "3.2.1" have."""
+    if match.string.startswith(("%", " %"), match.end()):
+        return True
+    return match["digits"][-2:].isdecimal() or bool(units.unit_after(match.string, match.end()))
 
 
 def _percent_off(share_paid: Decimal | int) -> Decimal | int:
@@ -191,40 +278,71 @@ def _is_whole(digits: str) -> bool:
 # Comparing a translation's numbers with those of its source.
 
 
-def number_edits(source: str, output: str, pair: tuple[str, str]) -> list[Edit] | None:
-    """Return None if a number was lost, changed or added, and otherwise the edits that it needs.
+class MatchedNumbers(NamedTuple):
+    """The numbers that a source and its translation both write in digits."""
 
-    They swap the separators of a number that the model copied and the reader would misread.
-    """
+    pairs: list[NumberPair]
+    edits: list[Edit]  # they give the translation's numbers the separators of its language
+    is_garbled: bool  # some number was neither well formed nor a plain copy
+
+
+def match_numbers(source: str, output: str, pair: tuple[str, str]) -> MatchedNumbers | None:
+    """Pair the numbers by value. Returns None if one was lost, changed or added."""
     unmatched = find_numbers(output, pair[1])
-    lost = []
-    edits = []
     # A number with few readings chooses first, so that "7 pm" does not take the match of a "7".
-    for number in sorted(find_numbers(source, pair[0]), key=lambda number: len(number.readings)):
-        candidates = [other for other in unmatched if number.readings & other.readings]
-        if not candidates and number.misleads(*pair):
-            copied = next((other for other in unmatched if other.digits == number.digits), None)
-            if copied:
-                candidates = [copied]
-                start = output.index(copied.digits, copied.start)
-                digits = find_numbers(number.digits, pair[0])[0].written_for(*pair)
-                edits.append(Edit(start, start + len(digits), digits))
-        for other in candidates:
-            if _same_value(number, other, pair) and _same_currency(number, source, other, output):
-                unmatched.remove(other)
-                break
-        else:
-            lost.append(number)
+    lost = sorted(find_numbers(source, pair[0]), key=lambda number: len(number.readings))
+    pairs = []
+    for is_same in _has_same_value, _has_same_digits:
+        for number in list(lost):
+            for other in unmatched:
+                if is_same(number, other, pair) and _same_currency(number, source, other, output):
+                    pairs.append((number, other))
+                    lost.remove(number)
+                    unmatched.remove(other)
+                    break
     if lost and not _are_spelled(lost, source, output, pair[1], strict=True):
         return None
     if unmatched and not _are_spelled(unmatched, output, source, pair[0], strict=False):
         return None
-    return edits
+
+    edits = []
+    is_garbled = False
+    for number, other in pairs:
+        digits = number.digits_for(*pair)
+        if other.digits != digits and _needs_rewriting(number, other, pair):
+            start = output.index(other.digits, other.start)
+            edits.append(Edit(start, start + len(other.digits), digits))
+            is_garbled |= other.digits != number.digits
+    return MatchedNumbers(pairs, sorted(edits), is_garbled)
 
 
-def _same_value(number: Number, other: Number, pair: tuple[str, str]) -> bool:
-    """Whether two numbers that share a reading also agree on am or pm, and on a scale word."""
-    if {number.half_of_day, other.half_of_day} == {"a", "p"}:
+def _has_same_digits(number: Number, other: Number, pair: tuple[str, str]) -> bool:
+    """Whether only their separators differ, as when 43,456.78 comes out as 43,456,78."""
+    if not number.is_measure or number.scaled is not None or other.scaled is not None:
+        return False
+    has_same_sign = ("-" in number.text) == ("-" in other.text)
+    same = re.sub(r"\D", "", number.digits) == re.sub(r"\D", "", other.digits)
+    return same and has_same_sign and _is_well_formed(number, pair[0])
+
+
+def _needs_rewriting(number: Number, other: Number, pair: tuple[str, str]) -> bool:
+    """Whether a translation writes a number as its language does not, or with more decimals."""
+    if not number.is_measure or other.half_of_day or ":" in other.digits:
+        return False
+    if not _is_well_formed(number, pair[0]) or number.scaled != other.scaled:
+        return False
+    if number.scaled is not None:  # 1.5 million is rightly 150万
+        return other.digits == number.digits
+    if not number.readings & other.readings or not _is_well_formed(other, pair[1]):
+        return True
+    if number.value is None or other.value is None:
+        return False
+    return int(other.value.as_tuple().exponent) < int(number.value.as_tuple().exponent)
+
+
+def _has_same_value(number: Number, other: Number, pair: tuple[str, str]) -> bool:
+    """Whether two numbers share a reading, and agree on a scale word."""
+    if not number.readings & other.readings:
         return False
     scaled = {each.scaled for each in (number, other) if each.scaled is not None}
     if len(scaled) == 2:
@@ -295,9 +413,10 @@ _MONTH = re.compile(
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b"
 )
 _OTHER_WORDS = {
-    r"\b(?:an?|single|once|eine[mnrs]?|einmal|una?)\b": 1,
-    r"\b(?:both|twice|double|couple|pair|beiden?|zweit|zweimal)\b": 2,
-    r"\b(?:dozen|noon|midnight|dutzend|mittag)\b": 12,
+    r"\b(?:an?|single|once|eine[mnrs]?|einmal|una?|uma?|une)\b": 1,
+    r"\b(?:both|twice|double|couple|pair|beiden?|zweit|zweimal|amb[ao]s|dobro)\b": 2,
+    r"\b(?:dozen|dúzia|noon|midnight|dutzend|mittag)\b": 12,
+    r"\b(?:meio-dia|meia-noite|mediodía|medianoche|midi|minuit)\b": 12,
     r"\b(?:half|halbe?|demie?|meia|media)\b|半": 30,
 }
 _HAN_DIGITS = {

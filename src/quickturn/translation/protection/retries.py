@@ -1,22 +1,34 @@
 """Translates one sentence, and retries in safer ways until the result passes every check.
 
-1. The sentence as it is, with stand-ins for links, ids, emoji and terms.
-2. Other stand-ins, for numbers and signs too, in a sentence with a capital and a full stop.
-3. Its clauses, each from step 1.
-4. The words between the protected spans, which are then copied and so cannot be lost.
-5. Its halves, and in the end a copy of the words that the model cannot translate.
+1. The sentence with its terms and ids in view, in case the model's own wording has them.
+2. The sentence with stand-ins for links, ids, emoji and terms. A label is put to a vote.
+3. The model's next best outputs.
+4. Stand-ins for names, and then other stand-ins for numbers and signs too.
+5. Its clauses, each from step 1.
+6. The words between the protected spans, which are then copied and so cannot be lost.
+7. Its halves, and in the end a copy of the words that the model cannot translate.
+
+An output that has every span, and fails only a check of meaning, is better than scraps. So it stays
+if step 5 does not repair it, and its verdict says that it is in doubt.
 
 The steps come first in this module, then the checks of length, then the ways to cut a sentence.
 """
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Literal, NamedTuple
 
 import regex
 
-from quickturn.models.translator import AlignmentLink, TranslatorOutput
+from quickturn.models.translator import (
+    GREEDY,
+    AlignmentLink,
+    SearchOptions,
+    SubwordTranslator,
+    TranslatorOutput,
+)
 from quickturn.runtime.errors import UpstreamError
 from quickturn.runtime.tasks import together
 from quickturn.text.languages import base_code, is_spaced
@@ -25,11 +37,14 @@ from quickturn.text.sentences import (
     LETTER,
     SENTENCE_MARKS,
     WIDE_SENTENCE_MARKS,
+    WORD,
     gap_in_target,
     has_letters,
 )
-from quickturn.translation.messages import SentenceTranslation, Verdict, join_alternatives
-from quickturn.translation.protection.masks import MaskedSentence
+from quickturn.translation.messages import Reason, SentenceTranslation, Verdict, join_alternatives
+from quickturn.translation.protection import labels
+from quickturn.translation.protection.inflection import count_term
+from quickturn.translation.protection.masks import MaskedSentence, Restored
 from quickturn.translation.protection.spans import (
     Edit,
     ProtectedSpan,
@@ -39,8 +54,18 @@ from quickturn.translation.protection.spans import (
 )
 from quickturn.translation.routes import EarlierOutputs, Pair, Route
 
-# Runs the models on a masked sentence, with the drafts that they may verify.
-AskModels = Callable[[str, EarlierOutputs], Awaitable[tuple[TranslatorOutput, EarlierOutputs]]]
+# Runs the models on a masked sentence, with the least search that is needed and the drafts that
+# they may verify.
+AskModels = Callable[
+    [str, SearchOptions, EarlierOutputs], Awaitable[tuple[TranslatorOutput, EarlierOutputs]]
+]
+
+_SCORED = SearchOptions(score=True)
+_NEXT_BEST = SearchOptions(beam=4, alternatives=3)
+_WIDE_MARKS = str.maketrans(".!:", "。！：")
+_CODE_CHARACTER = re.compile(r"[^\w\s'’-]|[\d_]")
+_PLAIN_CODE = re.compile(r"[A-Za-z0-9.-]{1,24}")
+_EVERY_KIND = ("number", "sign", "id", "proper")
 
 MAX_MASKS = 8
 MAX_HALVINGS = 2  # smaller pieces would be translated word by word
@@ -51,15 +76,31 @@ RUN_ON_CHARACTERS = 320
 RUN_ON_FRAGMENT_CHARACTERS = 130
 
 
+class _Attempt(NamedTuple):
+    """One output of the models after the checks. Without a translation, it is of no use."""
+
+    translation: SentenceTranslation | None
+    faults: Sequence[Reason]  # the checks that it failed, even those that were repaired in place
+
+    @property
+    def is_sound(self) -> bool:
+        return bool(self.translation and not self.translation.in_doubt)
+
+
 class RetryingTranslator:
     """Takes sentences through the steps above, for one route."""
 
     def __init__(self, route: Route, ask: AskModels, *, strict: bool = False) -> None:
-        """A `strict` one raises after step 2, for a remote that a local model can replace."""
+        """A `strict` one raises after step 4, for a remote that a local model can replace."""
         self._route = route
         self._ask = ask
         self._strict = strict
         self._pair = (route.source, route.target)
+
+    @property
+    def _searches(self) -> bool:
+        """Whether the models give their confidence and their next best outputs."""
+        return all(isinstance(model, SubwordTranslator) for model in self._route.models)
 
     async def translate(
         self,
@@ -83,23 +124,31 @@ class RetryingTranslator:
         if parts:
             return await self._translate_parts(text, spans, parts, halvings)
 
-        best = await self._translate_whole(text, spans, masked, drafts, is_fragment)
-        if best and not self._lost_words(text, spans, best.text):
+        if fitted := await self._translate_in_view(text, spans, drafts, is_fragment):
+            return fitted
+        best, faults = await self._translate_whole(text, spans, masked, drafts, is_fragment)
+        is_whole = bool(best and not self._lost_words(text, spans, best.text))
+        if best and is_whole and (self._strict or not best.in_doubt):
             return best
         if self._strict:
             raise UpstreamError("The remote's translation lost a part of the text.")
+        reason = faults[0] if is_whole or not best else "words"
 
         parts = _cut_at_clause(text, spans)
         if not parts and not best:
             parts = _cut_around_spans(text, spans)
-        is_worth_halving = not best or len(text) >= HALVED_FROM_CHARACTERS
+        is_worth_halving = not best or (not is_whole and len(text) >= HALVED_FROM_CHARACTERS)
         if not parts and is_worth_halving and halvings < MAX_HALVINGS:
             parts = _cut_in_half(text, spans)
             halvings += 1
         if parts:
             joined = await self._translate_parts(text, spans, parts, halvings)
-            return replace(joined, verdicts=(Verdict("repaired", "words"), *joined.verdicts))
-        return best or replace(_untranslated(text, spans), verdicts=(Verdict("in_doubt", "words"),))
+            if best and is_whole and joined.in_doubt:
+                return best
+            return _with_verdicts(joined, "repaired", [reason])
+        if best and is_whole:
+            return best
+        return _with_verdicts(best or _untranslated(text, spans), "in_doubt", [reason])
 
     def _fits(self, masked: MaskedSentence, is_fragment: bool) -> bool:
         """Whether the models can take the sentence whole."""
@@ -108,6 +157,37 @@ class RetryingTranslator:
             return False
         return len(masked.text) <= ALWAYS_FITS_CHARACTERS or self._route.fits(masked.text)
 
+    async def _translate_in_view(
+        self, text: str, spans: Sequence[ProtectedSpan], drafts: EarlierOutputs, is_fragment: bool
+    ) -> SentenceTranslation | None:
+        """Take step 1. Stand-ins hide a term's gender and number, and disturb the wording."""
+        terms = [span for span in spans if span.kind == "term"]
+        # A term may have taken in an id, an address or personal data, which stay hidden.
+        if any(_CODE_CHARACTER.search(text, term.start, term.end) for term in terms):
+            return None
+        others = [span for span in spans if span.kind != "term"]
+        codes = [span for span in others if _is_often_copied(span) and self._searches]
+        if not terms and not codes:
+            return None
+        masked = MaskedSentence(text, others, self._pair, also_shown=codes)
+        if not self._fits(masked, is_fragment):
+            return None
+        translation, faults = await self._attempt(masked, is_fragment, drafts)
+        if not translation or faults or self._lost_words(text, others, translation.text):
+            return None
+
+        def has_terms(output: str) -> bool:
+            for term in terms:
+                is_name = text[term.start : term.end].lower() == term.text.lower()
+                found = count_term(output, term.text, self._route.target, is_name=is_name)
+                if found != sum(other.text == term.text for other in terms):
+                    return False
+            return True
+
+        if not has_terms(translation.text):
+            return None
+        return replace(translation, alternatives=tuple(filter(has_terms, translation.alternatives)))
+
     async def _translate_whole(
         self,
         text: str,
@@ -115,66 +195,166 @@ class RetryingTranslator:
         masked: MaskedSentence,
         drafts: EarlierOutputs,
         is_fragment: bool,
-    ) -> SentenceTranslation | None:
-        """Take steps 1 and 2. Returns None if neither output passes the checks."""
-        # As a sentence, "no" is "Nein" and not "nicht", and "good" does not loop.
-        is_terse = _is_terse(masked.text, self._route.source)
-        first_input = _as_sentence(masked.text) if is_terse else masked.text
-        if translation := await self._attempt(masked, first_input, drafts, is_fragment):
-            return translation
+    ) -> _Attempt:
+        """Take steps 2 to 4. The faults are those of the first output."""
+        if labels.is_label(masked.text, self._route.source) and self._searches:
+            first = await self._attempt_label(masked, drafts, is_fragment)
+        else:
+            first = await self._attempt(masked, is_fragment, drafts)
+        # A time or a unit reads better in the model's own words than as it was repaired in place.
+        if first.is_sound and set(first.faults) <= {"number"}:
+            return first
 
-        masked = MaskedSentence(text, spans, self._pair, mask_everything=True)
+        usable = first.translation
+        async for retry in self._retries(text, spans, masked, first, is_fragment):
+            if retry.translation and retry.is_sound:
+                return _Attempt(
+                    _with_verdicts(retry.translation, "repaired", first.faults), first.faults
+                )
+            if retry.translation and not usable:
+                usable = _with_verdicts(retry.translation, "repaired", first.faults)
+        return _Attempt(usable, first.faults)
+
+    async def _retries(
+        self,
+        text: str,
+        spans: Sequence[ProtectedSpan],
+        masked: MaskedSentence,
+        first: _Attempt,
+        is_fragment: bool,
+    ) -> AsyncIterator[_Attempt]:
+        """Yield the attempts of steps 3 and 4, for as long as the caller finds none sound."""
+        first_input = _with_capital(masked.text)
+        if self._searches:
+            output, _ = await self._ask(first_input, _NEXT_BEST, ())
+            others = [
+                TranslatorOutput(other, confidence=output.confidence)
+                for other in output.alternatives
+            ]
+            for each in replace(output, alternatives=()), *others:
+                attempt = self._check(masked, first_input, each, is_fragment)
+                passed = None if attempt.faults else attempt.translation
+                if passed and not self._lost_words(text, spans, passed.text):
+                    yield attempt
+        if first.is_sound:
+            yield first
+        if "name" in first.faults:
+            without_names = MaskedSentence(text, spans, self._pair, ("proper",))
+            yield await self._attempt(without_names, is_fragment)
+
+        masked = MaskedSentence(text, spans, self._pair, _EVERY_KIND)
         second_input = _as_sentence(masked.text)
-        if is_terse and second_input == first_input and second_input.endswith("."):
-            second_input = second_input[:-1] + "!"
-        if second_input == first_input:
-            return None
-        translation = await self._attempt(masked, second_input, (), is_fragment)
-        verdicts = (Verdict("repaired", "protected"),)
-        return replace(translation, verdicts=verdicts) if translation else None
+        if second_input != first_input:
+            output, _ = await self._ask(second_input, GREEDY, ())
+            yield self._check(masked, second_input, output, is_fragment)
 
     async def _attempt(
-        self, masked: MaskedSentence, model_input: str, drafts: EarlierOutputs, is_fragment: bool
-    ) -> SentenceTranslation | None:
-        """Ask the models once. Returns None if their best output fails a check."""
-        output, drafts = await self._ask(model_input, drafts)
+        self, masked: MaskedSentence, is_fragment: bool, drafts: EarlierOutputs = ()
+    ) -> _Attempt:
+        """Ask the models once, and check their output."""
+        # They learned from sentences with a capital, and lose their grammar without one.
+        model_input = _with_capital(masked.text) if self._needs_capital(masked) else masked.text
+        output, drafts = await self._ask(model_input, GREEDY, drafts)
+        return self._check(masked, model_input, output, is_fragment, drafts)
 
-        def check_and_restore(
-            written: str, links: Sequence[AlignmentLink] = ()
-        ) -> tuple[str, list[AlignmentLink]] | None:
+    def _needs_capital(self, masked: MaskedSentence) -> bool:
+        return masked.text[0].islower() and self._searches
+
+    async def _attempt_label(
+        self, masked: MaskedSentence, drafts: EarlierOutputs, is_fragment: bool
+    ) -> _Attempt:
+        """Translate one or two words as they are, and in other frames if the model is unsure."""
+        label = masked.text
+        output, drafts = await self._ask(label, _SCORED, drafts)
+        as_typed = self._candidate(masked, output)
+        winner = as_typed
+        if not label.endswith("?") and not (as_typed and labels.is_sure(label, as_typed)):
+            framed = await together(self._ask(each, _SCORED, ()) for each in labels.framings(label))
+            others = [self._candidate(masked, each) for each, _ in framed]
+            winner = labels.elect(label, as_typed, [each for each in others if each])
+        if winner and not label.endswith("?"):
+            written = self._written_like(winner.words, label)
+            if written != output.text:
+                alternatives = (output.text, *output.alternatives)[: len(output.alternatives)]
+                output = TranslatorOutput(written, alternatives, confidence=winner.confidence)
+        return self._check(masked, label, output, is_fragment, drafts)
+
+    def _candidate(
+        self, masked: MaskedSentence, output: TranslatorOutput
+    ) -> labels.Candidate | None:
+        words = labels.unframed(output.text, masked.text)
+        if output.runaway or not words or has_looped(masked.text, words, self._pair):
+            return None
+        restored = masked.restore(words)
+        if isinstance(restored, str) or restored.doubts:
+            return None
+        return labels.Candidate(words, output.confidence or 0)
+
+    def _written_like(self, words: str, label: str) -> str:
+        """Give a label's translation the label's own first capital and last marks."""
+        marks = label[len(label.rstrip(".!:")) :]
+        if not is_spaced(self._route.target):
+            marks = marks if ".." in marks else marks.translate(_WIDE_MARKS)
+        elif self._route.target == "es" and "!" in marks:
+            words = "¡" + _with_capital(words) if label[0].isupper() else "¡" + words
+        if label[0].isupper():
+            return _with_capital(words) + marks
+        return self._in_lower_case(words, label) + marks
+
+    def _check(
+        self,
+        masked: MaskedSentence,
+        model_input: str,
+        output: TranslatorOutput,
+        is_fragment: bool,
+        drafts: EarlierOutputs = (),
+    ) -> _Attempt:
+        """Restore an output and those of its alternatives that pass every check."""
+
+        def restore(written: str, links: Sequence[AlignmentLink] = ()) -> Restored | Reason:
             if not written.strip() or has_looped(model_input, written, self._pair):
-                return None
+                return "words"
             if is_fragment or model_input != masked.text:
-                written = self._punctuate_like_source(written, masked.text, model_input)
+                written = self._punctuate_like_source(written, masked.text)
             return masked.restore(written, links)
 
-        restored = None if output.runaway else check_and_restore(output.text, output.links)
-        if restored is None:
-            return None
-        text, links = restored
+        restored = "words" if output.runaway else restore(output.text, output.links)
+        if isinstance(restored, str):
+            return _Attempt(None, [restored])
         alternatives: list[str] = []
-        for alternative in output.alternatives:
-            restored = check_and_restore(alternative)
-            if restored and restored[0] not in (text, *alternatives):
-                alternatives.append(restored[0])
-        return SentenceTranslation(
-            text,
+        for other in map(restore, output.alternatives):
+            if isinstance(other, str) or other.doubts:
+                continue
+            if other.text not in (restored.text, *alternatives):
+                alternatives.append(other.text)
+        translation = SentenceTranslation(
+            restored.text,
             self._route.id,
             alternatives=tuple(alternatives),
-            links=tuple(links),
+            links=tuple(restored.links),
             drafts=drafts,
+            confidence=output.confidence,
         )
+        translation = _with_verdicts(translation, "in_doubt", restored.doubts)
+        translation = _with_verdicts(translation, "repaired", restored.repairs)
+        return _Attempt(translation, restored.doubts + restored.repairs)
 
-    def _punctuate_like_source(self, written: str, source: str, model_input: str) -> str:
+    def _punctuate_like_source(self, written: str, source: str) -> str:
         """Take back the capital and the stop that a fragment got, from us or from the model."""
-        if model_input.endswith("!") and not source.endswith("!"):
-            written = written.lstrip("¡").replace("!", ".").replace("！", "。")
-        if source[-1] not in SENTENCE_MARKS and not written.endswith(".."):
+        if source[-1] not in SENTENCE_MARKS and not written.endswith((".m.", "..")):
             written = written.rstrip(".。")
-        capitalises_nouns = base_code(self._route.target) == "de"
-        if source[0].islower() and written[1:2].islower() and not capitalises_nouns:
-            written = written[0].lower()[0] + written[1:]
-        return written
+        return self._in_lower_case(written, source) if source[0].islower() else written
+
+    def _in_lower_case(self, written: str, source: str) -> str:
+        """Take the capital off an output's first word, unless it may be that word's own."""
+        word = WORD.match(written)
+        if not word or not (word[0].istitle() or len(word[0]) == 1) or word[0] in source:
+            return written
+        target = base_code(self._route.target)
+        is_noun = target == "de" and not source.startswith(word[0].lower())
+        if is_noun or (target == "en" and word[0] == "I"):
+            return written
+        return written[0].lower()[0] + written[1:]
 
     def _lost_words(self, text: str, spans: Sequence[ProtectedSpan], translation: str) -> bool:
         """Whether the translation is too short, apart from the spans, which could hide a loss."""
@@ -215,6 +395,7 @@ class RetryingTranslator:
             "".join(part.text for part in parts),
             self._route.id,
             verdicts=tuple(dict.fromkeys(verdict for part in parts for verdict in part.verdicts)),
+            confidence=min((part.confidence for part in parts if part.confidence), default=None),
             alternatives=join_alternatives(parts),
             links=tuple(links) if all(result.links for result in results) else (),
         )
@@ -236,11 +417,33 @@ def _untranslated(text: str, spans: Sequence[ProtectedSpan]) -> SentenceTranslat
     return SentenceTranslation(copied, links=(AlignmentLink(range(len(text)), range(len(copied))),))
 
 
+def _is_often_copied(span: ProtectedSpan) -> bool:
+    """Whether a masked span is an id or a domain that a model is likely to get right unaided."""
+    is_code = span.kind in ("id", "link", "keyword") and not span.is_shown_to_model
+    return is_code and bool(_PLAIN_CODE.fullmatch(span.text))
+
+
 def _as_sentence(text: str) -> str:
     """Give a text a capital, and a full stop if it ends in a word."""
     if text[-1].isalnum():
         text += "。" if CJK_CHARACTER.match(text[-1]) else "."
-    return text[0].upper()[0] + text[1:]
+    return _with_capital(text)
+
+
+def _with_capital(text: str) -> str:
+    """Capitalise the first word, unless it is one like "iPhone"."""
+    return text if text[1:2].isupper() else text[:1].upper()[:1] + text[1:]
+
+
+def _with_verdicts(
+    translation: SentenceTranslation,
+    status: Literal["repaired", "in_doubt"],
+    reasons: Sequence[Reason],
+) -> SentenceTranslation:
+    if not reasons:
+        return translation
+    verdicts = [*(Verdict(status, reason) for reason in reasons), *translation.verdicts]
+    return replace(translation, verdicts=tuple(dict.fromkeys(verdicts)))
 
 
 def _shifted(stretch: range, by: int) -> range:
@@ -263,7 +466,6 @@ _INNER_SENTENCE_END = re.compile(
 SHORT_BELOW = 0.5
 _SHORT_WITH_FEWER_BREAKS = {_INNER_CLAUSE_END: 0.7, _INNER_SENTENCE_END: 0.9}
 LONG_ABOVE = 2.0
-TERSE_LONG_ABOVE = 2.5
 LONG_SLACK_CHARACTERS = 24
 JUDGED_FROM_CHARACTERS = 24  # "you are welcome" is rightly "bitte"
 
@@ -274,8 +476,8 @@ def has_looped(source: str, output: str, pair: Pair) -> bool:
     longest = LONG_ABOVE * _english_length(source, source_language) + LONG_SLACK_CHARACTERS
     if _english_length(output, target_language) > longest:
         return True
-    if _is_terse(source, source_language) and is_spaced(target_language):
-        return _is_padded(source, output)
+    if labels.is_label(source, source_language) and is_spaced(target_language):
+        return labels.is_padded(source, output)
     tokens = _tokens(output, target_language)
     repeats = _repeated_pairs(tokens)
     if repeats < max(2, len(tokens) / 4):
@@ -295,24 +497,6 @@ def is_cut_short(source: str, output: str, pair: Pair) -> bool:
         share < below and len(breaks.findall(output)) < len(breaks.findall(source))
         for breaks, below in _SHORT_WITH_FEWER_BREAKS.items()
     )
-
-
-def _is_terse(text: str, language: str) -> bool:
-    """Whether the text is only one or two words, on which models fail most."""
-    return is_spaced(language) and text.count(" ") < 2 and len(text) < JUDGED_FROM_CHARACTERS
-
-
-def _is_padded(source: str, output: str) -> bool:
-    """Whether a terse text came out doubled ("Bom, bom"), glossed, or as a made-up sentence."""
-    words = source.lower().split()
-    written = [word.strip(",.!?") for word in output.lower().split()]
-    if len(set(written)) < len(written):
-        source_repeats = len(set(_TOKEN.findall(source.lower()))) < len(words)
-        if not source_repeats:
-            return True
-    if len(written) > len(words) + 2 and len(output) > TERSE_LONG_ABOVE * len(source):
-        return True
-    return output.count("(") > source.count("(")
 
 
 def _runs_on(text: str, language: str, limit: int) -> bool:

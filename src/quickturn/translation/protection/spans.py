@@ -5,11 +5,14 @@ Each find is a `ProtectedSpan`. The edits at the end of this module replace span
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import regex
+from publicsuffixlist import PublicSuffixList
 
 from quickturn.text.scripts import CJK
+from quickturn.translation.icu import parse_argument
 
 _WORD = r"\p{Latin}0-9"  # not \w: Chinese text touches these spans with no space between
 _CJK = CJK + r"\p{Thai}"  # in these, the words after a link may follow it with no space
@@ -18,11 +21,15 @@ _URL_TAIL = (
     rf"(?:{_URL_CHARACTER}|\({_URL_CHARACTER}*+\)|\[{_URL_CHARACTER}*+\]"
     rf"|(?<=[/=])[{_CJK}]++(?=[!-~\s]|$))*(?<![.,;:!?'*])"
 )
-_ENDINGS = (
-    "com|net|org|edu|gov|info|biz|io|ai|app|dev|shop|store|xyz|co|cn|tw|hk|jp|kr|uk|de|fr|br|pt|ru"
-    "|nl|eu|ca|au|es|mx|ly"
-    "|pdf|docx?|xlsx?|pptx?|csv|txt|zip|png|jpe?g|gif|mp[34]|html?|json|xml|py|js"
+_FILE_ENDINGS = "pdf|docx?|xlsx?|pptx?|csv|txt|zip|png|jpe?g|gif|mp[34]|html?|json|xml|py|js"
+# After these, digits with a separator are a label, and no quantity.
+_VERSION = r"vers(?:ion|ão|ao|ión|ione)|firmware|build|android|ios|room|model|modelo|no\.|n[º°]"
+_ORDER = (
+    "order|invoice|ticket|pedido|protocolo|fatura|encomenda|factura|commande|facture|bestellung"
+    "|bestellnummer|rechnung|ordine"
 )
+_IS_NUMBER = r"(?:\ (?:number|número|numero|id))?(?:\ (?:is|é|es|est|ist|é\ o))?:?\ "
+_FRACTIONS = "¼-¾⅐-⅞"
 _ID_PART = r"(?:[A-Za-z]*+[0-9][A-Za-z0-9]*+|[A-Z]++|[a-z]{1,2})(?![A-Za-z])"
 
 # Where two kinds match at one place, the first wins.
@@ -31,7 +38,8 @@ _KINDS = {
     "link": rf"""
         (?<![{_WORD}]) (?: (?i:[a-z]{{2,10}}://|www\.|mailto:) (?={_URL_CHARACTER}) {_URL_TAIL}
         | (?<![.+_-]) [{_WORD}_] [{_WORD}.+_'-]{{0,63}}+ @ [{_WORD}-]++ (?:\.[{_WORD}-]++)+
-        | (?<![._-]) (?:[{_WORD}_-]++\.){{1,8}} (?:{_ENDINGS}) (?![{_WORD}]) (?:(?=/){_URL_TAIL})?
+        | (?<![._-]) (?:[{_WORD}_-]++\.){{1,8}} (?:{_FILE_ENDINGS}) (?![{_WORD}])
+          (?:(?=/){_URL_TAIL})?
         | (?<![._-]) (?:[{_WORD}_-]{{2,}}+\.){{1,8}} [a-z]{{2,24}}+ (?=/) {_URL_TAIL} )
     """,
     "placeholder": r"""
@@ -57,15 +65,20 @@ _KINDS = {
         | (?:1[\ -])? (?:\([0-9]{{2,4}}\)\ ?|[0-9]{{3,4}}[\ .-]) [0-9]{{3,4}} [\ .-] [0-9]{{4}}
         | [0-9]{{3}}-[0-9]{{4}} ) (?![\ -]?[0-9]{{2}}|[{_WORD}])
     """,
+    "fraction": rf"(?<![0-9.,]) (?:[0-9]++\ ?)? [{_FRACTIONS}]",
     "id": rf"""
         (?<![{_WORD}]) (?: \#[A-Za-z0-9]++ (?:[-/_][A-Za-z0-9]++)*+
-        | (?<=(?i:version|room|model|no\.)\ ) [0-9]++[.,][0-9]{{3}}[A-Z]? (?![{_WORD}]|[.,][0-9])
-        | (?<=(?i:order|pedido)\ |订单号?) [0-9]{{5,}}+ (?![{_WORD}]|[-.,/\ ][0-9])
+        | (?<=(?i:\b(?:{_VERSION}){_IS_NUMBER})|(?:版本|固件)\ ?)
+          [0-9]++ (?:\.[0-9]++|,[0-9]{{3}}) [A-Z]? (?![{_WORD}%]|[.,][0-9])
+        | (?<=[a-z,]\ \p{{Lu}}\p{{Ll}}++\ ) [0-9]{{1,2}}\.[0-9] (?![{_WORD}%]|[.,][0-9]|\ \p{{L}})
+        | (?<=(?i:\b(?:{_ORDER}){_IS_NUMBER})|订单号?[:：是]?\ ?)
+          (?: [0-9]{{5,}}+ | [0-9]++\.[0-9]{{3,}}+ ) (?![{_WORD}]|[-.,/\ ][0-9]|\ ?[$€£])
         | [A-Z]{{2}}[0-9]{{2}} (?:\ [A-Z0-9]{{4}}){{2,7}} (?:\ [0-9]{{1,3}})? (?![{_WORD}])
         | (?<![0-9][.,]|[$€£¥￥]) (?:
             [0-9]{{4}} (?:\ [0-9]{{4}}){{2,}}+ (?:\ [0-9]{{1,3}}(?![0-9]))?
             | [0-9]++ (?:-[0-9]++){{2,}}+
-            | (?:[0-9]{{7,}}+|0[0-9]{{2,}}+(?:[\ /-][0-9]{{2,}}+)*+) (?![.,][0-9]|[{_WORD}])
+            | (?:[0-9]{{7,}}+|(?<![0-9][\ \u00a0\u202f])0[0-9]{{2,}}+(?:[\ /-][0-9]{{2,}}+)*+)
+              (?![.,][0-9]|[{_WORD}])
             | (?! [0-9]{{1,3}}(?:\.[0-9]{{3}})++(?!\.?[0-9]) ) v?[0-9]++ (?:\.[0-9]++){{2,}}+ )
         | (?<![0-9][.,:]|[{_WORD}][-/]) (?=[A-Za-z/-]{{0,40}}+[0-9]) (?=[0-9/-]{{0,40}}+[A-Za-z])
           # 7pm, 5-7pm, 10kg, 2nd and 19h30 are quantities, and so is R$5
@@ -87,11 +100,15 @@ _SPAN = regex.compile(
 # Every span has one of these in its first word. Most words have none, and skip the search above.
 _HINT = re.compile(
     r"""[^A-Za-z\ ]  # a plain class first lets the engine skip ahead
-    (?: (?<=[^\w\s.,!?'"()’“”，。！？、：:-]|[\d_]) | (?<=\.)[A-Za-z] | (?<=:)\S )""",
+    (?: (?<=[^\w\s.,!?'"()’“”，。！？、：:-]|[\d_¼-¾⅐-⅞]) | (?<=\.)[A-Za-z] | (?<=:)\S )""",
     re.VERBOSE,
 )
-_STARTS = re.compile(r"[A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f]+|[0-9]+|[^\w\s]|_")
+_STARTS = re.compile(r"[A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f]+|[0-9]+|[^\w\s]|[_¼-¾⅐-⅞]")
 _SHORT_ID_CHARACTERS = 4
+_DOMAIN = regex.compile(
+    rf"(?V1)(?<![{_WORD}._-])(?:[{_WORD}_-]++\.){{1,8}}(?P<ending>[a-z]{{2,24}}+)(?![{_WORD}])"
+    rf"(?:(?=/){_URL_TAIL})?"
+)
 
 
 class ProtectedSpan(NamedTuple):
@@ -99,18 +116,18 @@ class ProtectedSpan(NamedTuple):
 
     start: int
     end: int
-    kind: str  # a key of `_KINDS`, or "term", "number", "personal", "foreign" or "mask"
+    kind: str  # a key of `_KINDS`, or one that `masks` or `names` adds
     text: str  # what the translation must hold in its place: for a term, the glossary's wording
 
     @property
     def is_shown_to_model(self) -> bool:
         """Whether the first attempt leaves it in the sentence instead of masking it.
 
-        Models carry numbers, signs and short ids well, and these shape the grammar.
+        Models carry numbers, signs, names and short ids well, and these shape the grammar.
         """
         if self.kind == "id":
             return len(self.text) <= _SHORT_ID_CHARACTERS and self.text.isalnum()
-        return self.kind in ("number", "sign")
+        return self.kind in ("number", "sign", "proper")
 
 
 def find_spans(text: str) -> list[ProtectedSpan]:
@@ -122,15 +139,32 @@ def find_spans(text: str) -> list[ProtectedSpan]:
         word_end = text.find(" ", hint.start())
         if word_end < 0:
             word_end = len(text)
+        has_dot = text.find(".", word_start, word_end - 1) >= 0
         for candidate in _STARTS.finditer(text, word_start, word_end):
             start = candidate.start()
             if start < position:
                 continue
-            if match := _SPAN.match(text, start):
-                spans.append(ProtectedSpan(start, match.end(), str(match.lastgroup), match[0]))
-                position = match.end()
+            if span := _span_at(text, start, has_dot):
+                spans.append(span)
+                position = span.end
         position = max(position, word_end)
     return spans
+
+
+def _span_at(text: str, start: int, has_dot: bool) -> ProtectedSpan | None:
+    if text[start] == "{" and (argument := parse_argument(text, start)):
+        return ProtectedSpan(start, argument.end, "placeholder", text[start : argument.end])
+    match = _SPAN.match(text, start)
+    domain = _DOMAIN.match(text, start) if has_dot else None
+    is_longer = domain and (not match or match.end() < domain.end())
+    if domain and is_longer and _public_suffixes().is_public(domain["ending"]):
+        return ProtectedSpan(start, domain.end(), "link", domain[0])
+    return ProtectedSpan(start, match.end(), str(match.lastgroup), match[0]) if match else None
+
+
+@cache
+def _public_suffixes() -> PublicSuffixList:
+    return PublicSuffixList(accept_unknown=False, accept_encoded_idn=False, only_icann=True)
 
 
 def blanked(text: str, spans: Sequence[ProtectedSpan], filler: str = " ") -> str:

@@ -1,0 +1,100 @@
+"""Translates a label or a reply of one or two words, on which small models fail most.
+
+They double it ("Sim sim"), or make up a sentence around it. Each fails in its own way when the
+words are set as a heading, as a list's item or in another case, so those translations vote.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from quickturn.text.languages import is_spaced
+
+MAX_CHARACTERS = 24
+# These were chosen on the English and Portuguese labels of Spree, a web shop.
+SURE_FROM = 0.9  # the model's confidence in a translation that needs no vote
+_AS_TYPED_BONUS = 0.3
+_WORD_COST = 0.1
+_PART_OF_ANOTHER = 0.5  # "Obrigado por" is half a vote for "Obrigado"
+_COPY_WEIGHT = 0.5  # a word that was only copied may not have been understood
+_LONG_ABOVE = 2.5
+
+_WORD = re.compile(r"[\w'’-]+")
+_FRAME_MARKS = '.:-–—"!¡,。：！ '
+
+
+class Candidate(NamedTuple):
+    """A translation of a label, without the marks around it."""
+
+    words: str
+    confidence: float
+
+
+def is_label(text: str, language: str) -> bool:
+    """Whether the text is only one or two words."""
+    return is_spaced(language) and text.count(" ") < 2 and len(text) < MAX_CHARACTERS
+
+
+def framings(label: str) -> list[str]:
+    """Return other ways to show a label to a model."""
+    words = label.rstrip(".!:")
+    capital = words[0].upper() + words[1:]
+    others = [f"{capital}:", f"- {capital}", f"{capital}!" if label.islower() else words.lower()]
+    if words != label:
+        others.append(words)
+    return [other for other in dict.fromkeys(others) if other != label]
+
+
+def unframed(output: str, label: str) -> str:
+    """Return a translation without the marks of its frame, and only once if it was doubled."""
+    output = output.strip(_FRAME_MARKS)
+    words = output.split()
+    half = len(words) // 2
+    first, second = (" ".join(part).rstrip(",") for part in (words[:half], words[half:]))
+    return first if first.lower() == second.lower() and not _repeats(label) else output
+
+
+def is_padded(label: str, output: str) -> bool:
+    """Whether a label came out doubled ("Bom, bom"), glossed, or as a made-up sentence."""
+    if _repeats(output) and not _repeats(label):
+        return True
+    is_wordy = len(output.split()) > len(label.split()) + 2
+    if is_wordy and len(output) > _LONG_ABOVE * len(label):
+        return True
+    return output.count("(") > label.count("(")
+
+
+def is_sure(label: str, candidate: Candidate) -> bool:
+    """Whether the translation of a label as it was typed can stand without a vote."""
+    is_brief = len(candidate.words.split()) <= len(label.split()) + 1
+    return candidate.confidence >= SURE_FROM and is_brief and not _is_copy(label, candidate)
+
+
+def elect(label: str, as_typed: Candidate | None, others: Sequence[Candidate]) -> Candidate | None:
+    """Return the candidate that the others agree with most, each by the model's confidence."""
+    candidates = [as_typed, *others] if as_typed else list(others)
+
+    def votes(candidate: Candidate) -> float:
+        words = candidate.words.lower().split()
+        total = 0.0
+        for voter in candidates:
+            theirs = voter.words.lower().split()
+            if theirs == words:
+                total += voter.confidence
+            elif set(words) < set(theirs):
+                total += _PART_OF_ANOTHER * voter.confidence
+        if _is_copy(label, candidate):
+            total *= _COPY_WEIGHT
+        bonus = _AS_TYPED_BONUS if candidate is as_typed else 0
+        return total + bonus - _WORD_COST * len(words)
+
+    return max(candidates, key=votes, default=None)
+
+
+def _is_copy(label: str, candidate: Candidate) -> bool:
+    return candidate.words.lower() == label.strip(_FRAME_MARKS).lower()
+
+
+def _repeats(text: str) -> bool:
+    words = _WORD.findall(text.lower())
+    return len(set(words)) < len(words)
