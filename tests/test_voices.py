@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from openai import OpenAI
 
+from quickturn import Assistant
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.conversation.options import Replying
 from quickturn.conversation.playback import SpeechCache
@@ -45,7 +46,7 @@ async def test_with_piper_openai_names_get_a_man_or_a_woman(say):
             )
         assert onyx == john != nova == default
 
-        session = ConversationConfig.default(engine.models)
+        session = ConversationConfig.default(engine.models, Assistant().replying(engine.settings))
         session = session.updated({"audio": {"output": {"voice": "cedar"}}})
         replying = session.replying(Replying("", Sampling()), engine.models)
         in_call = await SpeechCache(engine.models).voice(replying)

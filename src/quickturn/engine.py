@@ -18,7 +18,7 @@ from collections.abc import (
 )
 from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -28,26 +28,29 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self, TypeAlias, cast, overload
 import numpy as np
 
 from quickturn.audio.samples import Samples, blocks_of, silence
-from quickturn.conversation.assistant import Assistant
+from quickturn.conversation.assistant import Assistant, Assistants
 from quickturn.conversation.call import Call
 from quickturn.documents.messages import ImageParagraph, ImageSource, Region, TranslatedImage
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, Sampling, Tools, as_messages
 from quickturn.models.pairs import is_url, warms_translation
 from quickturn.models.registry import ModelRegistry
+from quickturn.models.store.catalog import openai_voices
 from quickturn.runtime.context import Caller, Served, Trace, calling_as, count, current_context
 from quickturn.runtime.errors import InputError, naming_extras
 from quickturn.runtime.record import Api, Outcome, Record, user_number
 from quickturn.runtime.remotes import LOCAL
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.store import EXPERIMENTS_FILE, JOBS_FOLDER
-from quickturn.runtime.tasks import BackgroundLoop
+from quickturn.runtime.store import CALLS_FOLDER, EXPERIMENTS_FILE, JOBS_FOLDER
+from quickturn.runtime.tasks import BackgroundLoop, in_daemon_thread
 from quickturn.translation.messages import Options, Translation
 
 if TYPE_CHECKING:
     from quickturn.audio.files import AudioFile
-    from quickturn.conversation.conversation import Conversation
+    from quickturn.conversation.call import Outcome as CallOutcome
+    from quickturn.conversation.conversation import Backend, Conversation
     from quickturn.conversation.playback import SpeechCache
+    from quickturn.conversation.records.keeper import CallKeeper
     from quickturn.conversation.toolbox import Toolbox
     from quickturn.documents.images.service import ImageService
     from quickturn.documents.jobs.queue import JobQueue
@@ -87,8 +90,8 @@ class Engine:
     """The models and services of one process. Each model loads on first use, or in `warm`."""
 
     def __init__(self, settings: Settings | None = None, **overrides: Any) -> None:
-        """`overrides` are settings. `assistant` may also be an `Assistant` itself."""
-        self._assistant, self.settings = _assistant_and_settings(settings, overrides)
+        """`overrides` are settings. `assistant` and `assistants` may also hold `Assistant`s."""
+        self.assistants, self.settings = _assistants_and_settings(settings, overrides)
         self._sampling = Sampling(temperature=self.settings.temperature)
         self._toolboxes: dict[Assistant, Toolbox] = {}
         self._jobs: JobQueue | None = None
@@ -122,6 +125,8 @@ class Engine:
         """As `warm`. With `connect`, this event loop also starts connecting to the remotes."""
         if connect:
             self.connect()
+        if (self.settings.home / CALLS_FOLDER).exists():  # some may have expired, or be unposted
+            await self.calls.start()
         await self.models.warm()
         if self.settings.only in (None, "talk"):
             await self._warm_conversation()
@@ -144,6 +149,8 @@ class Engine:
             toolbox.close()
         if self._router:
             self._router.close()
+        if "calls" in vars(self):
+            self.calls.close()
         self._loop.close()
         self.scheduler.close()
         self.models.close()
@@ -192,6 +199,13 @@ class Engine:
         return SpeechCache(self.models)
 
     @cached_property
+    def calls(self) -> "CallKeeper":
+        """The keeper of ended calls, whose `store` lists them."""
+        from quickturn.conversation.records.keeper import CallKeeper
+
+        return CallKeeper(self.settings, self._loop)
+
+    @cached_property
     def translation(self) -> "TranslationService":
         """Translation as a stream or while typing, detection, the memory and glossaries."""
         from quickturn.translation.service import TranslationService
@@ -234,7 +248,7 @@ class Engine:
         """Return an assistant's tools, which stay open until the engine closes."""
         from quickturn.conversation.toolbox import Toolbox
 
-        assistant = assistant or self._assistant
+        assistant = assistant or self.assistants.main
         toolbox = self._toolboxes.setdefault(assistant, Toolbox(assistant, self.models))
         with naming_extras():
             await toolbox.open()
@@ -244,34 +258,50 @@ class Engine:
 
     @asynccontextmanager
     async def conversation(
-        self, assistant: Assistant | None = None, *, call: Call | None = None, private: bool = False
+        self,
+        assistant: Assistant | None = None,
+        *,
+        call: Call | None = None,
+        private: bool = False,
+        keep: bool = True,
     ) -> AsyncIterator["Conversation"]:
-        """Open a spoken conversation: feed it audio with `hear`, and read its `events`."""
-        from quickturn.conversation.conversation import Backend, Conversation, LocalBackend
+        """Open a spoken conversation: feed it audio with `hear`, and read its `events`.
+
+        Without an `assistant`, the `call` chooses one by its name or its line. With `keep` off,
+        the call is neither stored nor posted, whatever the settings.
+        """
+        from quickturn.conversation.conversation import Conversation
+        from quickturn.conversation.lifetime import call_lifetime
 
         caller = _current_caller(private=private)
         router = self.active_router()
         if router:
             router.check_privacy("upstream" if self.settings.upstream else "chat", caller)
-        toolbox = await self.toolbox(assistant)
         call = call or Call()
-        call.timezone = call.timezone or toolbox.assistant.timezone
-        if self.settings.upstream:
-            from quickturn.conversation.upstream import UpstreamBackend
+        assistant = assistant or self.assistants.choose(call)
+        toolbox = await self.toolbox(assistant)
+        keeper = self._keeper() if keep else None
+        recorded = self.settings.call_recordings
+        async with call_lifetime(
+            assistant, call, keeper, recorded=recorded, private=caller.private
+        ) as recorder:
+            backend = await self._backend(toolbox, call, caller)
+            conversation = await Conversation.open(backend, recorder)
+            try:
+                yield conversation
+            finally:
+                await asyncio.shield(conversation.close())
 
-            backend: Backend = await UpstreamBackend.open(self.models, toolbox, call)
-        else:
-            chat = await self.models.chat()
-            if router:
-                from quickturn.routing.chat import RoutedChat
+    async def end_unanswered(self, call: Call, outcome: "CallOutcome") -> None:
+        """Run `on_end` for a call that never became a conversation, and keep its record."""
+        from quickturn.conversation.lifetime import call_lifetime
 
-                chat = RoutedChat(router, chat, caller)
-            backend = await LocalBackend.open(self.models, chat, self.speech_cache, toolbox, call)
-        conversation = await Conversation.open(backend)
-        try:
-            yield conversation
-        finally:
-            await asyncio.shield(conversation.close())
+        call.outcome = outcome
+        private = _current_caller(private=False).private
+        async with call_lifetime(
+            self.assistants.choose(call), call, self._keeper(), private=private
+        ):
+            pass
 
     def chat(self, prompt: Prompt, **options: Any) -> Iterator[str]:
         """Stream a reply's text. `options` are those of `achat`."""
@@ -571,18 +601,45 @@ class Engine:
         request = Options(to, source, **options)
         return self.images.stream(image, request, area=area, output_format=output_format)
 
+    def _keeper(self) -> "CallKeeper | None":
+        return self.calls if self.settings.call_days or self.settings.call_webhook else None
+
+    async def _backend(self, toolbox: "Toolbox", call: Call, caller: Caller) -> "Backend":
+        from quickturn.conversation.conversation import LocalBackend
+
+        if self.settings.upstream:
+            from quickturn.conversation.upstream import UpstreamBackend
+
+            return await UpstreamBackend.open(self.models, toolbox, call)
+        chat = await self.models.chat()
+        if router := self.active_router():
+            from quickturn.routing.chat import RoutedChat
+
+            chat = RoutedChat(router, chat, caller)
+        return await LocalBackend.open(self.models, chat, self.speech_cache, toolbox, call)
+
     async def _warm_conversation(self) -> None:
         import_module("quickturn.conversation.conversation")  # or the first caller would wait
+        import_module("quickturn.conversation.lifetime")
         router = self.active_router()
         if router:
             import_module("quickturn.routing.chat")
-        toolbox = await self.toolbox()
+        for assistant in (self.assistants.main, *self.assistants.named.values()):
+            await self._warm_assistant(assistant)
+        if router and not self.settings.upstream:
+            await router.experiments.apply()
+
+    async def _warm_assistant(self, assistant: Assistant) -> None:
+        toolbox = await self.toolbox(assistant)
         if self.settings.upstream:
             return
-        await self.speech_cache.record(self._assistant.replying(self.settings), *toolbox.phrases)
+        if assistant.voice and assistant.voice not in (*self.models.voices(), *openai_voices()):
+            await in_daemon_thread(partial(self.models.store.path, assistant.voice.split(":")[0]))
+        if assistant.language:
+            await self.models.input_models(assistant.language)
+        replying = replace(assistant.replying(self.settings), language=assistant.language)
+        await self.speech_cache.record(replying, *toolbox.phrases)
         await toolbox.warm()
-        if router:
-            await router.experiments.apply()
 
     async def _reply(
         self, messages: Sequence[Message], sampling: Sampling, tools: Tools, caller: Caller
@@ -650,20 +707,32 @@ class _MeasuredCall:
         return (time.monotonic() - self._started_s) * 1000
 
 
-def _assistant_and_settings(
+def _assistants_and_settings(
     settings: Settings | None, overrides: dict[str, Any]
-) -> tuple[Assistant, Settings]:
-    """Load the settings and the assistant, and merge what both can set."""
+) -> tuple[Assistants, Settings]:
+    """Load the settings and the assistants, and merge what the main one and the settings set."""
     assistant = None
     if isinstance(overrides.get("assistant"), Assistant):
         assistant = overrides.pop("assistant")
+    named = {}
+    if isinstance(listed := overrides.get("assistants"), Mapping):
+        named = {name: each for name, each in listed.items() if isinstance(each, Assistant)}
+        # An empty section stands for each, so that its name is checked with the others.
+        overrides["assistants"] = dict(listed) | {name: {} for name in named}
     given = settings.model_dump() if settings else {}
     settings = Settings.load(**(given | overrides))
     if settings.assistant and not assistant:
-        from quickturn.conversation.assistant_file import load_assistant
+        assistant = _load_assistant(settings.assistant, "assistant")
+    for name, setting in settings.assistants.items():
+        named[name] = named.get(name) or _load_assistant(setting, f"assistants.{name}")
+    main, settings = (assistant or Assistant()).merged(settings)
+    return Assistants(main, named), settings
 
-        assistant = load_assistant(settings.assistant)
-    return (assistant or Assistant()).merged(settings)
+
+def _load_assistant(setting: Path | dict[str, Any], title: str) -> Assistant:
+    from quickturn.conversation.assistant_file import load_assistant
+
+    return load_assistant(setting, title)
 
 
 def _names_a_remote(settings: Settings) -> bool:

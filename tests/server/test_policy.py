@@ -153,12 +153,16 @@ def test_only_these_routes_need_no_key():
         "/health",
         "/languages",
         "/twilio/stream/{sid}/{token}",
+        "/twilio/status",
         "/twilio/voice",
+        "/twilio/voice/{assistant}",
     }
 
 
 def test_only_these_routes_take_a_client_secret():
     assert {path for path, declared in declared_policies() if declared.key == "or_secret"} == {
+        "/v1/assistants/{assistant}/realtime",
+        "/v1/assistants/{assistant}/realtime/calls",
         "/v1/realtime",
         "/v1/realtime/calls",
         "/v1/realtime/calls/{call_id}/hangup",

@@ -219,7 +219,8 @@ async def test_a_reply_is_cut_once_and_where_the_client_says():
         assert conversation.item(reply_id) == ended.item
 
         conversation.delete(reply_id)
-        cancel, truncate, delete = [await requests.get() for _ in range(3)]
+        time, cancel, truncate, delete = [await requests.get() for _ in range(4)]
+        assert time["item"]["role"] == "system"
         assert (cancel["type"], cancel["response_id"]) == ("response.cancel", "answer")
         assert (truncate["item_id"], truncate["audio_end_ms"]) == ("theirs", 2000)
         assert (delete["type"], delete["item_id"]) == ("conversation.item.delete", "theirs")

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from quickturn.cli import (
+    calls,
     caption,
     distill,
     doctor,
@@ -38,6 +39,7 @@ for command in (
     doctor.doctor,
 ):
     app.command()(command)
+app.add_typer(calls.app, name="calls")
 app.add_typer(models.app, name="models")
 app.add_typer(memory.memory_app, name="memory")
 app.add_typer(memory.glossary_app, name="glossary")

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import sys
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -15,14 +14,13 @@ from rich.text import Text
 
 from quickturn.audio.devices import Loudspeaker, Microphone
 from quickturn.audio.samples import silence
+from quickturn.cli.output import plain
 from quickturn.conversation import events
 from quickturn.conversation.conversation import KEYS, MAX_KEYS, Conversation
 from quickturn.engine import Engine
 from quickturn.runtime.context import Timing
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.tasks import in_daemon_thread
-
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class ConversationScreen:
@@ -47,7 +45,7 @@ class ConversationScreen:
         """Print a message from the program itself."""
         # On a terminal, only the console that draws the last line can write above it.
         console = self._console if self._console.is_terminal else self._errors
-        console.print(Text(_plain(message), "yellow"), soft_wrap=True)
+        console.print(Text(plain(message), "yellow"), soft_wrap=True)
 
     def show(self, event: events.Event) -> None:
         """Show what an event changes."""
@@ -97,12 +95,7 @@ class ConversationScreen:
 
 
 def _line(speaker: str, text: str, style: str = "") -> Text:
-    return Text.assemble((f"{speaker:<7}", "bold"), _plain(text), style=style)
-
-
-def _plain(text: str) -> str:
-    """Remove the characters with which a model could move the cursor or reverse the line."""
-    return " ".join(_CONTROLS.sub(" ", text).split())
+    return Text.assemble((f"{speaker:<7}", "bold"), plain(text), style=style)
 
 
 def _latency(timing: Timing) -> str:

@@ -1,5 +1,6 @@
 """The labelled rows that commands print."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,13 @@ import typer
 
 if TYPE_CHECKING:
     from quickturn.models.registry import ModelRegistry
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: str) -> str:
+    """Remove the characters with which a model could move the cursor or reverse the line."""
+    return " ".join(_CONTROLS.sub(" ", text).split())
 
 
 def row(label: str, value: str) -> None:

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -39,7 +40,10 @@ def serve(
     voice: flags.Voice = None,
     translator: flags.Translator = None,
     remote: flags.Remote = None,
-    assistant: flags.Assistant = None,
+    assistant: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]FILE", help="An assistant's Python file. Name any further ones."),
+    ] = None,
     instructions: flags.Instructions = None,
     temperature: flags.Temperature = None,
     languages: flags.Languages = None,
@@ -60,7 +64,7 @@ def serve(
         voice=voice,
         translator=translator,
         remote=remote or None,
-        assistant=assistant,
+        **_assistant_settings(assistant or []),
         instructions=instructions,
         temperature=temperature,
         languages=languages,
@@ -78,6 +82,19 @@ def serve(
     machine.share_arenas()
     with listen(settings) as listener:
         Supervisor(partial(_run_server, settings, shared, listener, tls), settings.drain_s).run()
+
+
+def _assistant_settings(given: list[str]) -> dict[str, Any]:
+    """Split the --assistant flags into the main assistant's file and the named ones."""
+    files: dict[str, str] = {}
+    for flag in given:
+        name, has_name, file = flag.partition("=")
+        if not has_name or Path(flag).is_file():
+            name, file = "", flag
+        if name in files:
+            raise InputError("Give each further --assistant a name of its own, as NAME=FILE.")
+        files[name] = file
+    return {"assistant": files.pop("", None), "assistants": files or None}
 
 
 def _run_server(

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from dataclasses import fields
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
@@ -15,24 +16,13 @@ from quickturn.conversation.tools.mcp_server import McpServer
 from quickturn.conversation.tools.tool import is_decorated
 from quickturn.runtime.errors import InputError, describe_invalid
 
+_SECTION_FIELDS = {field.name for field in fields(Assistant) if field.init} - {"tools"}
+
 
 class _AssistantSection(BaseModel):
     """The `[assistant]` section of the settings file."""
 
-    model_config = ConfigDict(extra="forbid")
-
-    # `Assistant` checks these itself.
-    prompt: Any = None
-    voice: Any = None
-    language: Any = None
-    fillers: Any = None
-    greeting: Any = ""
-    apology: Any = None
-    prefetch: Any = None
-    drafts_with_data: Any = False
-    patience: Any = None
-    fallback: Any = None
-    timezone: Any = None
+    model_config = ConfigDict(extra="allow")  # the fields of `Assistant`, which checks them itself
 
     # These become its tools.
     functions: Path | None = None
@@ -42,27 +32,29 @@ class _AssistantSection(BaseModel):
     hang_up: bool = False
 
 
-def load_assistant(setting: Path | dict[str, Any]) -> Assistant:
+def load_assistant(setting: Path | dict[str, Any], title: str = "assistant") -> Assistant:
     """Build the assistant of a section of the settings file, or find the one in a Python file."""
     if isinstance(setting, dict):
-        return _from_section(setting)
+        return _from_section(setting, title)
     found = {value for value in _run_python_file(setting) if isinstance(value, Assistant)}
     if len(found) != 1:
         raise InputError(f"{setting} must define one Assistant, and defines {len(found)}.")
     return found.pop()
 
 
-def _from_section(given: dict[str, Any]) -> Assistant:
+def _from_section(given: dict[str, Any], title: str) -> Assistant:
     try:
         section = _AssistantSection.model_validate(given)
     except ValidationError as error:
         problem = describe_invalid(error, index=-1)  # for `faq`, the first is that it is no path
         is_unknown = problem.kind in ("extra_forbidden", "unexpected_keyword_argument")
         cause = "there is no such setting" if is_unknown else problem.cause
-        name = ".".join(str(step) for step in ("assistant", *problem.path) if step != "Faq")
+        name = ".".join(str(step) for step in (title, *problem.path) if step != "Faq")
         raise InputError(f"Bad setting '{name}': {cause}.") from None
-    fields = section.model_dump(exclude={"functions", "faq", "mcp", "transfer", "hang_up"})
-    return Assistant(tools=_tools_of(section), **fields)
+    others = section.model_extra or {}
+    if unknown := sorted(others.keys() - _SECTION_FIELDS):
+        raise InputError(f"Bad setting '{title}.{unknown[0]}': there is no such setting.")
+    return Assistant(tools=_tools_of(section), **others)
 
 
 def _tools_of(section: _AssistantSection) -> list[Any]:

@@ -14,9 +14,11 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 import regex
@@ -24,14 +26,18 @@ import regex
 from quickturn.audio.input import AudioInput
 from quickturn.audio.samples import Samples
 from quickturn.conversation import events
-from quickturn.conversation.call import Call
+from quickturn.conversation.assistant import Assistant
+from quickturn.conversation.call import Call, Outcome
 from quickturn.conversation.events import Event, Item
 from quickturn.conversation.history import History, LocalHistory, new_id
+from quickturn.conversation.line import Line
 from quickturn.conversation.listener import Listener, Turn
 from quickturn.conversation.options import Listening, Replying
 from quickturn.conversation.playback import AssistantVoice, AudioOutput, SpeechCache
 from quickturn.conversation.prefetch import KEYPAD_PREFIX
 from quickturn.conversation.prefiller import Prefiller
+from quickturn.conversation.records.recording import Recorder
+from quickturn.conversation.records.transcript import TranscriptWriter
 from quickturn.conversation.reply import LocalReply, Responder
 from quickturn.conversation.tool_loop import LocalToolLoop, ToolLoop
 from quickturn.conversation.toolbox import Toolbox
@@ -44,11 +50,14 @@ from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.tasks import Tasks
+from quickturn.stt.options import RecognitionOptions
 from quickturn.text.scripts import HAN_KANA
 
 KEYS = frozenset("0123456789*#ABCD")
 MAX_KEYS = 32
 KEYPAD_PAUSE_S = 2.0  # long enough to look at a card for the next four digits
+CLOCK_STEP = timedelta(minutes=5)  # the model is told the time again when it has moved this far
+MAX_HELD_PACKETS = 500
 
 # A partial transcript's last word is often cut short, and its last mark is only a guess.
 _UNSETTLED_END = regex.compile(rf"[^\w\s]*(\s+\S+|[{HAN_KANA}]{{1,2}}\W*|^[!-~]+)$")
@@ -61,10 +70,11 @@ class Conversation:
     """
 
     @classmethod
-    async def open(cls, backend: "Backend") -> Self:
+    async def open(cls, backend: "Backend", recorder: Recorder | None = None) -> Self:
         """Start a conversation with the default options. It closes the backend when it ends."""
-        conversation = cls(backend)
+        conversation = cls(backend, recorder)
         try:
+            backend.hot_words = tuple(map(conversation.call.fill, backend.assistant.hot_words))
             replying = await backend.assistant.for_call(backend.replying, conversation.call)
             await conversation.configure(Listening(), replying)
         except BaseException:
@@ -72,10 +82,25 @@ class Conversation:
             raise
         return conversation
 
-    def __init__(self, backend: "Backend") -> None:
+    def __init__(self, backend: "Backend", recorder: Recorder | None) -> None:
         self._backend = backend
         self._keypad = Keypad(self, backend.tasks)
         self._has_greeted = False
+        self._recorder = recorder
+        self._transcript = TranscriptWriter(self.call)
+        self._line = Line(backend.assistant, self.call, backend.responder, backend.emit, self._say)
+        self._is_holding = False
+        self._held: deque[Samples] = deque(maxlen=MAX_HELD_PACKETS)
+        backend.observers += [self._transcript.note, self._line.note]
+        if recorder:
+            backend.observers.append(recorder.note)
+        if self._line.has_limits:
+            backend.tasks.start(self._line.watch())
+
+    @property
+    def assistant(self) -> Assistant:
+        """Who answers."""
+        return self._backend.assistant
 
     @property
     def listening(self) -> Listening:
@@ -89,12 +114,13 @@ class Conversation:
 
     @property
     def call(self) -> Call:
-        """What the assistant's tools know of this conversation."""
+        """Who is on the line, and what has been said."""
         return self._backend.tools.call
 
     async def configure(self, listening: Listening, replying: Replying) -> None:
         """Replace the options."""
         await self._backend.configure(listening, replying)
+        self._line.language = self._backend.language
 
     async def events(self) -> AsyncIterator[Event]:
         """Yield each event, until the conversation is closed."""
@@ -103,7 +129,23 @@ class Conversation:
 
     async def hear(self, samples: Samples) -> None:
         """Take microphone audio at 16 kHz."""
-        await self._backend.hear(samples)
+        if self._recorder:
+            self._recorder.hear(samples)
+        if self._is_holding:
+            if not self._backend.responder.is_audible:
+                self._held.append(samples)
+        elif not self._line.is_closing:
+            while self._held:
+                await self._backend.hear(self._held.popleft())
+            await self._backend.hear(samples)
+
+    def hold_audio(self, held: bool) -> None:
+        """Put off listening until it is known that a person has answered, or go on with it.
+
+        What they say meanwhile is heard afterwards, unless it was over the greeting.
+        """
+        self._is_holding = held
+        self._line.is_listening = not held
 
     async def commit(self) -> None:
         """End the user's turn now. It gets a reply only if `respond` follows."""
@@ -112,15 +154,20 @@ class Conversation:
     def clear_audio(self) -> None:
         """Drop the turn in progress."""
         self._backend.clear_audio()
+        self._line.note_dropped_turn()
 
     def press(self, key: str) -> None:
         """Press a key of a telephone. An entry ends with `#` or a pause, and is then answered."""
-        self._keypad.press(key)
+        if not self._line.is_closing:
+            self._keypad.press(key)
+            self._line.note_caller()
 
     def add(self, item: Item, after: str | None = None) -> None:
         """Add an item to the history. `after` is an id, "root", or None for the end."""
         backend = self._backend
         item = backend.tools.runs.mask_keys(item)
+        if item.role == "user" and after is None:
+            backend.tell_time()
         previous_id = backend.history.add(item, after)
         backend.emit(events.ItemAdded(item, previous_id))
         backend.item_added(item)
@@ -131,6 +178,7 @@ class Conversation:
 
     def delete(self, item_id: str) -> None:
         """Delete an item from the history. If it is the reply in progress, that stops."""
+        self._transcript.keep(item_id)
         self._backend.delete_item(item_id)
 
     def truncate(self, item_id: str, audio_end_ms: int) -> None:
@@ -148,7 +196,7 @@ class Conversation:
     def greet(self) -> None:
         """Say the greeting, if there is one and nothing has been said yet."""
         has_begun = self._has_greeted or self._backend.responder.has_replied
-        if self.replying.greeting and not has_begun:
+        if self.replying.greeting and not (has_begun or self._line.is_closing):
             self._backend.greet()
         self._has_greeted = True
 
@@ -160,10 +208,32 @@ class Conversation:
             raise InputError("No reply is in progress.", code="response_cancel_not_active")
         responder.stop("cancelled")
 
+    async def hang_up(self, last_words: str = "", outcome: Outcome = "assistant_hung_up") -> None:
+        """Say some last words, which cannot be interrupted. `HungUp` follows them."""
+        await self._line.hang_up(last_words, outcome)
+
+    async def transfer_failed(self) -> None:
+        """Go on after a `Transferred` that nobody answered, and tell the caller so."""
+        if self.call.outcome != "transferred":
+            raise InputError("No transfer is under way.")
+        await self._line.come_back()
+
+    def set_connected(self, is_connected: bool) -> None:
+        """Say whether the caller is on the line. While they are not, silence does not count."""
+        self._line.is_connected = is_connected
+
     async def close(self) -> None:
         """Stop all its work, and end `events`."""
         await self._backend.close()
         self._backend.emit(None)
+
+    async def _say(self, words: str) -> None:
+        """Stop the reply, and say these words in its place, if there are any."""
+        if self._line.is_closing:
+            self.clear_audio()
+        self._backend.responder.stop("cancelled")
+        if words:
+            await self.respond(replace(self.replying, say=words))
 
 
 class Keypad:
@@ -223,9 +293,12 @@ class Backend(ABC):
         self.listening = Listening()
         self.replying = toolbox.assistant.replying(settings)
         self.events: asyncio.Queue[Event | None] = asyncio.Queue()  # None ends them
-        self.emit = self.events.put_nowait
+        self.observers: list[events.Emit] = []  # they see each event before the client does
+        self.hot_words: tuple[str, ...] = ()  # the assistant's, with the call's variables filled in
+        self.language = toolbox.language
         self.tasks = Tasks(lambda error: self.emit(events.Failed(error)))
         self._toolbox = toolbox
+        self._told_time: datetime | None = None
         self._microphone = AudioInput(detect_mute=True)
         self._output = AudioOutput(self._microphone, settings.playback_lead_ms / 1000)
 
@@ -254,11 +327,39 @@ class Backend(ABC):
     def item_added(self, item: Item) -> None:
         """Note an item that the client added. The next reply answers it, and not a spoken turn."""
 
+    def emit(self, event: Event | None) -> None:
+        """Tell the client of an event."""
+        if event:
+            for observe in self.observers:
+                observe(event)
+        self.events.put_nowait(event)
+
+    def tell_time(self) -> None:
+        """Tell the model the date and time, unless it was told a moment ago.
+
+        The note is a message of its own, at the history's end, so no cached prefix is spoiled. A
+        client that has sent empty instructions wants the bare model, and gets no note.
+        """
+        call = self.tools.call
+        now = call.now
+        told = self._told_time
+        is_fresh = told and told.date() == now.date() and now - told < CLOCK_STEP
+        if self.replying.instructions and not is_fresh:
+            self._told_time = now
+            zone = call.timezone or now.tzname()
+            self.history.add_note(f"It is {now:%A}, {now.day} {now:%B %Y, %H:%M} ({zone}).")
+
     def delete_item(self, item_id: str) -> None:
         """Delete an item, stop it if it is the latest reply, and tell the client."""
         self.responder.abandon(item_id, played_s=0)
         self.history.delete(item_id)
         self.emit(events.ItemDeleted(item_id))
+
+    def _with_hot_words(self, listening: Listening) -> Listening:
+        """Put the client's and the assistant's hot words into the recogniser's prompt."""
+        hot_words = (*listening.hot_words, *self.hot_words)
+        hints = RecognitionOptions(hot_words=hot_words, prompt=listening.prompt)
+        return replace(listening, prompt=hints.whole_prompt)
 
     def _adopt_options(self, listening: Listening, replying: Replying) -> None:
         self._microphone.suppress_noise = listening.suppress_noise
@@ -268,6 +369,8 @@ class Backend(ABC):
         self._output.allows_barge_in = listening.detect_turns and listening.barge_in
         self.listening = listening
         self.replying = replying
+        if not self._told_time:
+            self.tell_time()
 
 
 class LocalBackend(Backend):
@@ -345,7 +448,8 @@ class LocalBackend(Backend):
 
         self._adopt_options(listening, replying)
         self._listener.input_models = input_models
-        self._listener.configure(listening, languages, toolbox.patience)
+        self.language = voice.language
+        self._listener.configure(self._with_hot_words(listening), languages, toolbox.patience)
         self.tools.prepare(replying)
         self._prefiller.prefill(replying)
         self._phrase_synthesis.hold(
@@ -436,6 +540,7 @@ class LocalBackend(Backend):
         self.emit(events.SpeechStarted(turn.id, audio_ms))
         if self.listening.barge_in or self._reply_waits_to_act:
             self.responder.stop("barge_in")
+        self.tell_time()
         self._prefiller.prefill(self.replying, without=turn.replaces)
 
     def words_heard(self, turn: Turn, text: str) -> None:
@@ -544,4 +649,7 @@ class LocalBackend(Backend):
                 return await self.tools.answer(reply)
             return await reply.generate()
 
-        return LocalReply(self._chat, self.history, self._voice, options, trace, prompt, author)
+        reply = LocalReply(self._chat, self.history, self._voice, options, trace, prompt, author)
+        if script:  # it waits for no model, however slow the last answers were
+            reply.playback.rule_out_filler()
+        return reply

@@ -73,6 +73,10 @@ class History(ABC, Generic[EntryT]):
         return entry.item
 
     @abstractmethod
+    def add_note(self, text: str) -> None:
+        """Tell the model something, such as the time, in a message that the client never sees."""
+
+    @abstractmethod
     def truncate_entry(self, entry: EntryT, played_s: float) -> None:
         """Cut a spoken reply back to its first `played_s` seconds."""
 
@@ -173,6 +177,10 @@ class LocalHistory(History[LocalEntry]):
         text = entry.timeline.said(played_s) if entry.timeline else ""
         self.update(replace(entry.item, text=text), entry.timeline)
 
+    def add_note(self, text: str) -> None:
+        note = Item(new_id("item"), "system", text)
+        self._insert(LocalEntry(note, private=True, tokens=self._count_tokens(text)), after=None)
+
     def add_result(
         self, call: ToolCall, reply_id: str, *, read_only: bool, before_turn: bool
     ) -> None:
@@ -232,7 +240,9 @@ class LocalHistory(History[LocalEntry]):
         entries = [entry for entry in self._entries if entry.is_shown]
         if sum(entry.tokens for entry in entries) <= budget:
             return set()
-        return _oldest_beyond(entries, budget // 2, keep_last_turn=True)
+        notes = [entry for entry in entries if entry.private and entry.item.role == "system"]
+        outdated = {note.item.id for note in notes[:-1]}
+        return outdated | _oldest_beyond(entries, budget // 2, keep_last_turn=True)
 
     def forget(self, item_ids: Collection[str]) -> None:
         """Stop showing these items to the model. A client can name them for a while longer."""

@@ -537,7 +537,9 @@ class Listener:
 
     def _new_transcriber(self) -> Transcriber:
         recogniser = self.input_models.recogniser
-        return Transcriber(recogniser, self._scheduler, self._languages, TURN_WINDOW_FRAMES)
+        return Transcriber(
+            recogniser, self._scheduler, self._languages, TURN_WINDOW_FRAMES, self._options.prompt
+        )
 
     def _client_ms(self, machine_ms: int) -> int:
         """Convert a time to the client's clock, which counts only the audio that it sent."""

@@ -1,8 +1,12 @@
 """How a conversation listens and answers."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from quickturn.models.chat import NO_TOOLS, Sampling, Tools
+
+if TYPE_CHECKING:
+    from quickturn.tts.lexicon import Lexicon
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class Listening:
     barge_in: bool = True  # speech over a reply may stop it
     cancel_echo: bool = True
     suppress_noise: bool = False
+    hot_words: tuple[str, ...] = ()  # ahead of the assistant's own
+    prompt: str = ""  # text that spells words as the transcripts should
     # False is for a simulated caller. Its audio is the only clock, so it may come at any pace:
     # `hear` waits for each pause to be judged, and a reply takes no time to play.
     in_real_time: bool = True
@@ -36,5 +42,6 @@ class Replying:
     sample_rate: int = 24_000
     fillers: tuple[str, ...] | None = None  # None is the built-in ones of the voice's language
     greeting: str = ""
+    lexicon: "Lexicon | None" = None
     say: str = ""  # the reply is exactly these words, with no model and no tools
     tools: Tools = NO_TOOLS  # the client's own; its choice also governs the assistant's

@@ -34,6 +34,7 @@ from quickturn.models.registry import ModelRegistry
 from quickturn.models.voice import Voice
 from quickturn.runtime.context import Trace
 from quickturn.runtime.scheduler import Urgency
+from quickturn.tts.lexicon import Lexicon
 from quickturn.tts.synthesiser import Synthesiser, Timeline
 from quickturn.tts.visemes import Viseme
 
@@ -57,7 +58,7 @@ BUILT_IN_FILLERS = {
     "ru": ("Секунду.", "Минутку.", "Сейчас посмотрю."),
 }
 
-_CacheKey: TypeAlias = tuple[str, str | None, str | None, float, int]
+_CacheKey: TypeAlias = tuple[str, str | None, str | None, float, int, Lexicon | None]
 
 
 @dataclass
@@ -243,6 +244,7 @@ class SpeechCache:
             trace,
             second_voice=second_voice,
             urgency=urgency,
+            lexicon=options.lexicon,
         )
 
     async def record(self, options: Replying, *others: str) -> None:
@@ -283,7 +285,14 @@ class SpeechCache:
 
 
 def _cache_key(text: str, options: Replying) -> _CacheKey:
-    return text, options.voice, options.language, options.speed, options.sample_rate
+    return (
+        text,
+        options.voice,
+        options.language,
+        options.speed,
+        options.sample_rate,
+        options.lexicon,
+    )
 
 
 class FillerPicker:
@@ -369,7 +378,7 @@ class SpeechPlayback(Playback):
                 yield
                 synthesiser.finish()
         finally:
-            self._rule_out_filler()
+            self.rule_out_filler()
 
     async def write(self, text: str, *, fixed: bool = False) -> None:
         """Speak more text. A `fixed` phrase ends the reply, and comes from the cache if it can."""
@@ -379,7 +388,7 @@ class SpeechPlayback(Playback):
         phrase = self._cache.find(text, self._options) if is_whole_reply else None
         if phrase:
             self.timeline = copy(phrase.timeline)
-            self._rule_out_filler()
+            self.rule_out_filler()
             await self._deliver(partial(self._add_answer, phrase.samples))
         else:
             self._synthesiser.write(text)
@@ -404,8 +413,14 @@ class SpeechPlayback(Playback):
         """Leave a wait that was not for the models out of the estimate for later answers."""
         self._excused_s += seconds
 
+    def rule_out_filler(self) -> None:
+        """See that no filler plays from now on."""
+        self._may_play_filler = False
+        if self._filler_timer:
+            self._filler_timer.cancel()
+
     def stop(self) -> None:
-        self._rule_out_filler()
+        self.rule_out_filler()
         super().stop()
 
     @property
@@ -418,22 +433,17 @@ class SpeechPlayback(Playback):
             return
         filler = self._fillers.pick(self._cache.fillers(self._options), wait_s)
         if filler:
-            self._rule_out_filler()
+            self.rule_out_filler()
             self.filler_started_s = time.monotonic()
             self._filler_length_s = filler.duration_s
             self._emit(FillerStarted(filler.text, filler.duration_s * 1000))
             self.add(filler.samples, filler.timeline.visemes(0, filler.duration_s))
 
-    def _rule_out_filler(self) -> None:
-        self._may_play_filler = False
-        if self._filler_timer:
-            self._filler_timer.cancel()
-
     async def _play_answer(self, synthesiser: Synthesiser) -> None:
         async with aclosing(synthesiser.audio()) as stream:
             async for samples in stream:
                 if not self._has_answer_audio:
-                    self._rule_out_filler()
+                    self.rule_out_filler()
                     waited_s = time.monotonic() - self._started_s
                     self._cache.delays.note(waited_s - self._excused_s)
                 await self._deliver(partial(self._add_answer, samples))

@@ -87,6 +87,10 @@ class UpstreamHistory(History[UpstreamEntry]):
         self._client.send("conversation.item.create", item=fields, **place)
         return previous_id
 
+    def add_note(self, text: str) -> None:
+        note = item_to_dict(Item("", "system", text))
+        self._client.send_best_effort("conversation.item.create", item=note)
+
     def record(self, entry: UpstreamEntry) -> str | None:
         """Append what the upstream has already, and return the id of the item before it."""
         return self._insert(entry, after=None)
@@ -681,7 +685,7 @@ class UpstreamBackend(Backend):
         toolbox = self._toolbox
         only_language = toolbox.language if len(toolbox.languages) == 1 else None
         listening = replace(
-            listening,
+            self._with_hot_words(listening),
             language=listening.language or only_language,
             respond=listening.respond and not self._awaits_confirmation,
             patience=listening.patience * toolbox.patience,

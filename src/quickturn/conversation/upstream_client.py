@@ -128,6 +128,8 @@ def session_to_dict(listening: Listening, replying: Replying, tools: Tools) -> J
     transcription = {"model": "whisper-1"}
     if listening.language:
         transcription["language"] = base_code(listening.language)
+    if listening.prompt:
+        transcription["prompt"] = listening.prompt
     audio_input = {
         "format": _AUDIO_FORMAT,
         "transcription": transcription,

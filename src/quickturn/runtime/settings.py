@@ -1,13 +1,22 @@
 """Every setting. Arguments win over `QUICKTURN_*` variables, which win over `quickturn.toml`."""
 
 import os
+from base64 import b64decode
+from contextlib import suppress
 from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 import platformdirs
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from quickturn.runtime.errors import InputError, describe_invalid, describe_os_error
@@ -24,6 +33,7 @@ from quickturn.runtime.remotes import (
 )
 
 DEFAULT_CONFIG = Path("quickturn.toml")
+MIN_WEBHOOK_KEY_BYTES = 24
 
 
 def _split_commas(value: object) -> object:
@@ -43,6 +53,18 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
+def webhook_key(secret: SecretStr) -> bytes:
+    """Return the key that a Standard Webhooks secret stands for."""
+    with suppress(ValueError):
+        key = b64decode(secret.get_secret_value().removeprefix("whsec_"), validate=True)
+        if len(key) >= MIN_WEBHOOK_KEY_BYTES:
+            return key
+    raise InputError(
+        f"The call_webhook_secret must be {MIN_WEBHOOK_KEY_BYTES} or more random bytes in base64, "
+        "such as `openssl rand -base64 32` prints."
+    )
+
+
 def time_zone(name: str | None) -> tzinfo | None:
     """Return the zone of an IANA name. None stands for this machine's, as it does in `datetime`."""
     try:
@@ -56,6 +78,7 @@ _Commas = BeforeValidator(_split_commas)
 _Place = Annotated[Path, AfterValidator(_absolute)]
 _Objective = Annotated[str, AfterValidator(lambda text: Objective.parse(text).text)]
 _SecretUrl = Annotated[SecretStr, AfterValidator(_web_address)]  # it may hold a token
+AssistantName = Annotated[str, Field(pattern="^[A-Za-z0-9_-]{1,64}$")]
 _Remotes = Annotated[
     tuple[RemoteServer, ...],
     BeforeValidator(table_as_list),
@@ -92,6 +115,14 @@ class Settings(BaseSettings):
     ice_servers: Annotated[tuple[SecretStr, ...], NoDecode, _Commas] = ()
     public_url: str | None = Field(default=None, pattern="^https?://[^?#]+$")
     twilio_auth_token: SecretStr | None = None
+    twilio_account_sid: str | None = Field(default=None, pattern="^AC[0-9a-fA-F]{32}$")
+    twilio_api_url: str = Field(default="https://api.twilio.com", pattern="^https?://[^?#]+$")
+    twilio_number: str | None = None  # that calls are placed from
+
+    call_days: float = Field(default=0, ge=0, le=36_500)  # 0 keeps no calls
+    call_recordings: bool = False
+    call_webhook: _SecretUrl | None = None
+    call_webhook_secret: SecretStr | None = None
 
     upstream: str | None = Field(default=None, pattern="^(ws|http)s?://.")
     upstream_api_key: SecretStr | None = None
@@ -126,6 +157,7 @@ class Settings(BaseSettings):
     record_mb: float = Field(default=1000, gt=0)
 
     assistant: Path | dict[str, Any] | None = None  # a Python file, or a section that describes one
+    assistants: dict[AssistantName, Path | dict[str, Any]] = {}  # more of them
     instructions: str = "You are a helpful voice assistant. Answer in one or two short sentences."
     temperature: float = Field(default=0.6, ge=0, le=2)
     fillers: bool = True
@@ -177,6 +209,14 @@ class Settings(BaseSettings):
     alert_webhook: _SecretUrl | None = None
     otlp_endpoint: _SecretUrl | None = None
     prices: dict[str, Any] = {}  # for `quickturn report`, which checks them
+
+    @model_validator(mode="after")
+    def _check_call_records(self) -> Self:
+        if self.call_recordings and not self.call_days:
+            raise InputError("call_recordings needs call_days, which says how long to keep them.")
+        if self.call_webhook:
+            webhook_key(self.call_webhook_secret or SecretStr(""))
+        return self
 
     @classmethod
     def load(cls, config: Path | str | None = None, **overrides: Any) -> Self:

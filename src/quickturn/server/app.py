@@ -24,7 +24,7 @@ from starlette.types import ASGIApp
 
 from quickturn.engine import Engine
 from quickturn.runtime.errors import InputError, QuickturnError
-from quickturn.server import admin, deepl, jobs, libretranslate, openapi, page, traces
+from quickturn.server import admin, calls, deepl, jobs, libretranslate, openapi, page, traces
 from quickturn.server.admission import Admission, AdmissionMiddleware
 from quickturn.server.auth import Authenticator, OriginMiddleware
 from quickturn.server.context import ContextMiddleware, PolicyIndex, ServerState, current_client
@@ -48,6 +48,7 @@ ROUTERS = [
     speech.router,
     models.router,
     realtime.router,
+    calls.router,
     admin.router,
     traces.router,
     openapi.router,
@@ -93,6 +94,7 @@ def create_app(
     )
     api.state.engine = engine
     api.state.admission = admission
+    api.state.owners = authenticator.owners
     api.state.secrets = authenticator.secrets
     api.state.policies = PolicyIndex(api.routes)
 

@@ -45,8 +45,12 @@ class RecognitionOptions:
                     "This recogniser cannot translate speech. A multilingual Whisper model can, "
                     "such as --asr openai/whisper-small."
                 )
-        prompt = f"{self.prompt} {self._hot_word_prompt()}".strip()
-        return Hints(codes, prompt, spelling_only=True, to_english=self.to_english)
+        return Hints(codes, self.whole_prompt, spelling_only=True, to_english=self.to_english)
+
+    @property
+    def whole_prompt(self) -> str:
+        """The prompt, and then the hot words."""
+        return f"{self.prompt} {self._hot_word_prompt()}".strip()
 
     def _hot_word_prompt(self) -> str:
         """List as many of the hot words as fit, as a sentence."""

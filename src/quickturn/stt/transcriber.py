@@ -101,7 +101,7 @@ class Transcriber:
     scheduler: Scheduler
     languages: Sequence[str]  # tags, such as en or zh-TW
     window_frames: int
-    prompt: str = ""
+    prompt: str = ""  # it respells the transcripts that may be final
     _audio: SpeechFrames = field(default_factory=SpeechFrames)  # the open window
     _closed: tuple[TranscriptSegment, ...] = ()
     _draft: Hypothesis | None = None  # the last result, which the next pass verifies
@@ -244,7 +244,8 @@ class Transcriber:
         codes = self._language_codes()
         timed = final and "zh" in codes  # its commas come from the pauses
         voiced = final and self._audio.is_voiced(clip)
-        return Hints(codes, self.prompt, draft=self._draft, final=final, voiced=voiced, timed=timed)
+        hints = Hints(codes, draft=self._draft, final=final, voiced=voiced, timed=timed)
+        return replace(hints, prompt=self.prompt, spelling_only=True) if final else hints
 
     async def _recognise(self, clip: range, hints: Hints, urgency: Priority) -> Hypothesis:
         steps = self.recogniser.recognise(self._audio.samples(clip), hints)

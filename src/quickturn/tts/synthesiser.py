@@ -28,6 +28,7 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.text.scripts import HAN, HAN_KANA
 from quickturn.text.sentences import CLOSING_MARKS, SENTENCE_MARKS, ends_sentence
+from quickturn.tts.lexicon import Lexicon
 from quickturn.tts.normalise import is_chinese, normalise, readable_length
 from quickturn.tts.visemes import SILENCE, Viseme, merged, visemes
 
@@ -71,6 +72,7 @@ class Synthesiser:
         *,
         second_voice: Voice | None = None,
         urgency: Urgency | None = None,
+        lexicon: Lexicon | None = None,
     ) -> None:
         """With a `second_voice`, the Chinese one takes Chinese sentences and the other the rest.
 
@@ -83,6 +85,7 @@ class Synthesiser:
         self._second_voice = second_voice
         self._scheduler = scheduler
         self._fixed_urgency = urgency
+        self._lexicon = lexicon
         self._speed = speed
         self._sample_rate = sample_rate
         self._trace = trace or Trace()
@@ -170,6 +173,8 @@ class Synthesiser:
             phonemes = self._phonemes(text)
             last_gap = max((n for n, each in enumerate(phonemes) if each == WORD_GAP), default=0)
             readable = readable_length(text[: settled.length])
+            if self._lexicon:
+                readable = self._lexicon.settled_length(text[:readable])
             usable = min(len(self._phonemes(text[:readable])), last_gap)
             usable_before = self._take.usable_phonemes if self._take else 0
             if usable < usable_before + MIN_NEW_PHONEMES:
@@ -217,6 +222,8 @@ class Synthesiser:
         return samples[max(loud[0] - int(ONSET_MARGIN_S * self._voice.sample_rate), 0) :]
 
     def _phonemes(self, text: str) -> Phonemes:
+        if self._lexicon:
+            text = self._lexicon.respell(text)
         return self._voice.phonemes(normalise(text, self._voice.locale))
 
     def _lead_s(self) -> float:

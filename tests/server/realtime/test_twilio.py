@@ -5,13 +5,15 @@ import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from starlette.datastructures import URL
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 from quickturn.audio.samples import silence
 from quickturn.runtime.errors import InputError
 from quickturn.server import limits
-from quickturn.server.realtime.twilio import parse_message, transfer_twiml
+from quickturn.server.realtime.twilio import transfer_twiml
+from quickturn.server.realtime.twilio_stream import parse_message
 from tests.harness.realtime_client import AUDIO
 from tests.server.dialogue import HEARD, QUESTION, STORY, serving_with
 from tests.server.help_line import help_line
@@ -118,7 +120,8 @@ def test_a_server_with_keys_takes_no_calls_without_the_token(engine):
     ("to", "path"), [("sip:desk@example.com?a=1&b=2", "Dial/Sip"), ("<sales>", "Enqueue")]
 )
 def test_a_transfer_may_name_a_sip_address_or_a_queue(to, path):
-    assert ElementTree.fromstring(transfer_twiml(to).body).findtext(path) == to
+    url = URL("https://example.com/?a=1&b=2")
+    assert ElementTree.fromstring(transfer_twiml(to, 20, url, url).body).findtext(path) == to
 
 
 names = st.sampled_from(["event", "media", "payload", "dtmf", "digit", "mark", "name", "streamSid"])

@@ -76,7 +76,7 @@ async def dial(
     engine: Engine, call: Call, voice: CallerVoice | None, timeout_s: float = DEFAULT_TIMEOUT_S
 ) -> AsyncIterator["SimulatedCaller"]:
     """Call the engine's assistant, and hear its greeting. With no `voice`, lines are typed."""
-    async with engine.conversation(call=call) as conversation:
+    async with engine.conversation(call=call, keep=False) as conversation:
         caller = SimulatedCaller(conversation, engine.scheduler, voice, timeout_s)
         following = asyncio.create_task(caller.follow_events())
         try:

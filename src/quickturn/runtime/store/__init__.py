@@ -12,6 +12,7 @@ from quickturn.runtime.settings import Settings
 
 FILE_NAME = "quickturn.db"
 JOBS_FOLDER = "jobs"
+CALLS_FOLDER = "calls"
 EXPERIMENTS_FILE = "experiments.json"
 THREADS = 16  # they mostly wait, so their number does not follow the cores
 

@@ -53,6 +53,11 @@ def listen(settings: Settings) -> socket.socket:
 def local_url(listener: socket.socket, scheme: str = "http") -> str:
     """Return an address at which this machine's own browser reaches the server."""
     host, port, *_ = listener.getsockname()
+    return url_of(host, port, scheme)
+
+
+def url_of(host: str, port: int, scheme: str) -> str:
+    """Return an address at which this machine reaches a server that listens on a host."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 

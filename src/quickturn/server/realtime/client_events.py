@@ -117,12 +117,12 @@ class _NoiseReduction(Schema):
 class _Recognition(Schema):
     model: str = Field(default="whisper-1", max_length=256)
     language: _LanguageTag | None = None
+    keywords: tuple[_Name, ...] = Field(default=(), max_length=TEXTS, fail_fast=True)
+    prompt: str = Field(default="", max_length=MESSAGE_CHARACTERS)
 
 
 class _HintedRecognition(_Recognition):
     languages: tuple[_LanguageTag, ...] = Field(default=(), max_length=100, fail_fast=True)
-    keywords: tuple[_Name, ...] = Field(default=(), max_length=TEXTS, fail_fast=True)
-    prompt: str = Field(default="", max_length=MESSAGE_CHARACTERS)
 
 
 class _AudioInput(Schema):
@@ -182,12 +182,12 @@ class ConversationConfig(Schema):
     quickturn: _ConversationExtensions = _ConversationExtensions()
 
     @classmethod
-    def default(cls, models: ModelRegistry) -> Self:
-        """Return the settings that a new session starts with."""
+    def default(cls, models: ModelRegistry, replying: Replying) -> Self:
+        """Return the settings that a session starts with, given its assistant's options."""
         settings = models.settings
         voice = settings.upstream_voice if settings.upstream else next(iter(models.voices()), None)
-        audio = _ConversationAudio(output=_ConversationOutput(voice=voice))
-        return cls(instructions=settings.instructions, audio=audio)
+        audio = _ConversationAudio(output=_ConversationOutput(voice=replying.voice or voice))
+        return cls(instructions=replying.instructions, audio=audio)
 
     def updated(self, changes: dict[str, Any]) -> Self:
         """Return a copy with a client's changes, which are checked."""
@@ -208,6 +208,8 @@ class ConversationConfig(Schema):
             language=self.audio.input.transcription.language or None,
             cancel_echo=self.quickturn.cancel_echo,
             suppress_noise=self.audio.input.noise_reduction is not None,
+            hot_words=self.audio.input.transcription.keywords,
+            prompt=self.audio.input.transcription.prompt,
         )
         vad = self.audio.input.turn_detection
         if vad is None:
@@ -373,6 +375,12 @@ class PressKey(Schema):
     key: str = Field(max_length=1)
 
 
+class TransferFailed(Schema):
+    """Nobody answered the transfer that the client tried, so the assistant should go on."""
+
+    type: Literal["quickturn.transfer.failed"]
+
+
 class UpdateSession(Schema):
     """Change some of the session's settings, which `config` checks."""
 
@@ -512,6 +520,7 @@ ClientEvent: TypeAlias = (
     | ClearAudio
     | ClearOutputAudio
     | PressKey
+    | TransferFailed
     | UpdateSession
     | CreateItem
     | RetrieveItem

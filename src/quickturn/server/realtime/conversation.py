@@ -12,6 +12,7 @@ from typing import Any, ClassVar, assert_never
 
 from quickturn.audio.samples import Samples
 from quickturn.conversation import events
+from quickturn.conversation.call import Outcome
 from quickturn.conversation.conversation import Conversation
 from quickturn.conversation.options import Replying
 from quickturn.models.registry import ModelRegistry
@@ -21,6 +22,7 @@ from quickturn.server import limits
 from quickturn.server.errors import FieldError
 from quickturn.server.openai.models import chat_model
 from quickturn.server.realtime import client_events as client
+from quickturn.server.realtime.call_setup import check_unchanged
 from quickturn.server.realtime.client_events import ConversationConfig
 from quickturn.server.realtime.server_events import (
     EventEncoder,
@@ -49,11 +51,12 @@ class ConversationSession(RealtimeSession[client.ClientEvent]):
         conversation: Conversation,
         models: ModelRegistry,
     ) -> None:
-        self.config = ConversationConfig.default(models)
+        self.config = ConversationConfig.default(models, conversation.replying)
         super().__init__(self.config.audio.input.format)
         self.id = session_id
         self.owner = owner  # None for a telephone call, which belongs to every API key
         self.conversation = conversation
+        conversation.set_connected(False)
         self.encoder = EventEncoder(with_audio=self.sends_audio_events)
         self.ended = asyncio.Event()
         self.dropped_at_s: float | None = None  # set while it waits for its client to come back
@@ -82,7 +85,10 @@ class ConversationSession(RealtimeSession[client.ClientEvent]):
                 self._clear_output_audio()
             case client.PressKey():
                 self.conversation.press(request.key)
+            case client.TransferFailed():
+                await self.conversation.transfer_failed()
             case client.UpdateSession():
+                check_unchanged(request.session, self.conversation.call)
                 await self.update(request.session)
                 return self.session_event("session.updated")
             case client.CreateItem():
@@ -220,20 +226,25 @@ class ConversationSession(RealtimeSession[client.ClientEvent]):
         resumable = False
         try:
             async with self._attached:
+                self.conversation.set_connected(True)
                 # Being replaced counts as a drop, since an event's `wait` returns True.
                 resumable = await first_of(replaced.wait(), self.ended.wait(), *transport)
         finally:
             if not self.ended.is_set():
                 self._detach(resumable=resumable, replaced=replaced.is_set())
 
-    def hang_up(self) -> None:
-        """End the session for good."""
+    def hang_up(self, outcome: Outcome = "caller_hung_up") -> None:
+        """End the session for good. The call gets this outcome, unless it has one already."""
+        call = self.conversation.call
+        call.outcome = call.outcome or outcome
         self._stop_waiting()
         self.ended.set()
 
     def hang_up_after(self, seconds: float) -> None:
         """End the session unless a transport is attached in time."""
-        self._expiry = asyncio.get_running_loop().call_later(seconds, self.hang_up)
+        if self._expiry:
+            self._expiry.cancel()
+        self._expiry = asyncio.get_running_loop().call_later(seconds, self.hang_up, "dropped")
 
     def _detach(self, *, resumable: bool, replaced: bool) -> None:
         if resumable:  # nobody will finish the turn, or hear the rest of the reply
@@ -242,6 +253,7 @@ class ConversationSession(RealtimeSession[client.ClientEvent]):
                 self.conversation.cancel()
         if replaced:
             return
+        self.conversation.set_connected(False)
         if resumable:
             self._wait_for_reconnection()
         else:

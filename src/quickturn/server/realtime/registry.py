@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from starlette.requests import HTTPConnection
 
+from quickturn.conversation.call import Call
 from quickturn.conversation.conversation import Conversation
 from quickturn.engine import Engine
 from quickturn.models.registry import ModelRegistry
@@ -44,15 +45,13 @@ class SessionRegistry:
         registry: SessionRegistry = state.sessions
         return registry
 
-    async def open_session(
-        self, session_id: str, owner: str, changes: dict[str, Any]
-    ) -> ConversationSession:
+    async def open_session(self, call: Call, changes: dict[str, Any]) -> ConversationSession:
         """Open a conversation session for a socket, with some changes to the default settings."""
-        make = partial(ConversationSession, session_id, owner)
-        return await self._open(self._sessions, make, changes or None, ExitStack())
+        make = partial(ConversationSession, call.id, call.owner)
+        return await self._open(self._sessions, call, make, changes or None, ExitStack())
 
     async def open_call(
-        self, call_id: str, owner: str | None, changes: dict[str, Any], sample_rate: int
+        self, call: Call, owner: str | None, changes: dict[str, Any], sample_rate: int
     ) -> CallSession:
         """Open a call whose replies are played at a sample rate. Raises `BusyError` if full."""
         # A call outlasts its request, so it has its own ticket. With a key, it has been let in.
@@ -61,8 +60,8 @@ class SessionRegistry:
         self._admission.note_talk(ticket)
         held = ExitStack()
         held.enter_context(ticket)
-        make = partial(CallSession, call_id, owner, sample_rate=sample_rate, ticket=ticket)
-        return await self._open(self._calls, make, changes, held)
+        make = partial(CallSession, call.id, owner, sample_rate=sample_rate, ticket=ticket)
+        return await self._open(self._calls, call, make, changes, held)
 
     def find_session(self, session_id: str) -> ConversationSession:
         return _find(self._sessions, session_id)
@@ -78,11 +77,12 @@ class SessionRegistry:
             if session.dropped_at_s and session.owner == owner
         ]
         for _, session_id in sorted(dropped)[: -limits.DROPPED_SESSIONS]:
-            self._sessions[session_id].hang_up()
+            self._sessions[session_id].hang_up("dropped")
 
     async def _open(
         self,
         sessions: dict[str, S],
+        call: Call,
         make: Callable[[Conversation, ModelRegistry], S],
         changes: dict[str, Any] | None,
         held: ExitStack,
@@ -95,7 +95,7 @@ class SessionRegistry:
 
         async def hold() -> None:
             try:
-                async with self._engine.conversation() as conversation:
+                async with self._engine.conversation(call=call) as conversation:
                     session = make(conversation, self._engine.models)
                     if changes is not None:
                         await session.update(changes)

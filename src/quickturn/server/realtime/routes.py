@@ -22,7 +22,8 @@ from quickturn.server.client_secrets import ClientSecrets
 from quickturn.server.context import current_client
 from quickturn.server.limits import JSON_BYTES, OFFER_CHARACTERS, SECRET_SECONDS
 from quickturn.server.policy import AdmissionClass, policy
-from quickturn.server.realtime import twilio
+from quickturn.server.realtime import dialling, twilio
+from quickturn.server.realtime.call_setup import preset_assistant, requested_call
 from quickturn.server.realtime.client_events import (
     ConversationConfig,
     TranslationConfig,
@@ -59,6 +60,7 @@ async def _hang_up_at_shutdown(app: FastAPI) -> AsyncIterator[None]:
 
 router = APIRouter(lifespan=_hang_up_at_shutdown)
 router.include_router(twilio.router)
+router.include_router(dialling.router)
 
 
 async def _load(module: str) -> None:
@@ -84,6 +86,7 @@ def _admission_class(socket: HTTPConnection) -> AdmissionClass:
 
 
 @router.websocket("/v1/realtime")
+@router.websocket("/v1/assistants/{assistant}/realtime")
 @policy(key="or_secret", admission=_admission_class)
 async def realtime(socket: WebSocket) -> None:
     """Serve a conversation, new or resumed, a transcription, or the events of a call."""
@@ -104,7 +107,8 @@ async def _converse(socket: WebSocket, connection: WebSocketConnection) -> None:
         session = registry.find_session(socket.query_params["session_id"])
     else:
         session_id = located(new_id("sess"), client.engine.settings.replica)
-        session = await registry.open_session(session_id, client.owner, client.preset or {})
+        call = requested_call(socket, {}, session_id, "websocket")
+        session = await registry.open_session(call, client.preset or {})
     transcription = await session.serve_socket(connection)
     registry.limit_dropped_sessions(session.owner)
     if transcription:  # the client asked for it in a `session.update`
@@ -166,15 +170,29 @@ async def create_call(request: Request) -> Response:
 
     client = current_client()
     call_id = located(new_id("rtc"), client.engine.settings.replica)
-    answer = await answer_call(request, call_id, offer, merge_changes(client.preset or {}, changes))
+    call = requested_call(request, changes, call_id, "webrtc")
+    answer = await answer_call(request, call, offer, merge_changes(client.preset or {}, changes))
     return Response(answer, 201, {"Location": f"/v1/realtime/calls/{call_id}"}, "application/sdp")
+
+
+@router.post(
+    "/v1/assistants/{assistant}/realtime/calls",
+    status_code=201,
+    response_class=Response,
+    responses=sends("application/sdp", status=201),
+    dependencies=[reads_itself(CallForm, MULTIPART)],
+)
+@policy(key="or_secret", admission="call")
+async def create_assistant_call(request: Request, assistant: str) -> Response:
+    """Answer a WebRTC offer with one of the named assistants."""
+    return await create_call(request)
 
 
 @router.post("/v1/realtime/calls/{call_id}/hangup", response_class=Response)
 @policy(key="or_secret")
 async def hang_up(request: Request, call_id: str) -> Response:
     """End a WebRTC or telephone call."""
-    SessionRegistry.of(request).find_call(call_id).hang_up()
+    SessionRegistry.of(request).find_call(call_id).hang_up("cancelled")
     return Response()
 
 
@@ -230,7 +248,9 @@ _SecretBody = Annotated[SecretRequest, json_body(SecretRequest, may_be_empty=Tru
 @router.post("/v1/realtime/client_secrets")
 async def create_secret(request: Request, asked: _SecretBody) -> MintedSecret:
     """Mint a short-lived key that opens conversation or transcription sessions."""
-    config = ConversationConfig.default(current_client().engine.models)
+    engine = current_client().engine
+    replying = preset_assistant(asked.session).replying(engine.settings)
+    config = ConversationConfig.default(engine.models, replying)
     session: dict[str, Any] = {"id": new_id("sess")}
     if asked.session.get("type") == "transcription":
         config = config.updated(asked.session | {"type": "realtime"})

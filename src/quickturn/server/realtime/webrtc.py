@@ -41,6 +41,7 @@ from starlette.requests import Request
 
 from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
+from quickturn.conversation.call import Call
 from quickturn.conversation.events import Transferred
 from quickturn.runtime.errors import InputError, LimitError, QuickturnError
 from quickturn.runtime.settings import Settings
@@ -77,7 +78,7 @@ _MAX_LATE_PACKETS = 100  # any further back, and the sender has started counting
 _SEQUENCE_NUMBERS = 1 << 16
 
 
-async def answer_call(request: Request, call_id: str, offer: str, changes: dict[str, Any]) -> str:
+async def answer_call(request: Request, call: Call, offer: str, changes: dict[str, Any]) -> str:
     """Start a call, which goes on in the background, and return the SDP answer to its offer."""
     client = current_client()
     registry = SessionRegistry.of(request)
@@ -85,7 +86,7 @@ async def answer_call(request: Request, call_id: str, offer: str, changes: dict[
     peer = WebRtcPeer(IceConfig.from_settings(client.engine.settings, server_address))
     try:
         await peer.take_offer(offer)
-        session = await registry.open_call(call_id, client.owner, changes, TRACK_RATE)
+        session = await registry.open_call(call, call.owner, changes, TRACK_RATE)
         answer = await peer.answer()
     except BaseException:
         await peer.close()
