@@ -29,7 +29,7 @@ for suffix in FORMAT_BY_SUFFIX:
 def test_the_queue_and_most_text_formats_need_no_extra_and_the_others_name_their_library():
     command = [sys.executable, "-c", WITHOUT_THE_EXTRA]
     lacking = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert lacking == [".md", ".markdown", ".docx", ".xlsx", ".pdf"]
+    assert lacking == [".md", ".markdown", ".docx", ".xlsx", ".pptx", ".epub", ".pdf"]
 
 
 def test_a_decoder_that_is_missing_is_not_reported_as_a_damaged_image(monkeypatch):

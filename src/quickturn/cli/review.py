@@ -34,6 +34,8 @@ def _details(review: Review) -> Iterator[str]:
         yield f"Columns translated: {', '.join(review.translated_columns)}."
     if review.kept_columns:
         yield f"Columns left alone: {', '.join(review.kept_columns)}."
+    if review.kept_header:
+        yield "The header was left alone, since the table has a key column."
     if review.kept:
         yield f"Existing translations kept: {review.kept:,}."
     if review.items:

@@ -42,6 +42,7 @@ class Review:
     already_in_target: bool = False  # the whole file was, so nothing was translated
     translated_columns: tuple[str, ...] = ()  # of a table, by their headers or else letters
     kept_columns: tuple[str, ...] = ()  # that have words, but were left alone
+    kept_header: bool = False  # a table has a key column, so its header was left alone
     items: tuple[ReviewItem, ...] = ()  # those in doubt first, then in reading order
 
     def with_items(self, items: Iterable[ReviewItem]) -> "Review":

@@ -64,6 +64,8 @@ _ALREADY_COMPRESSED = (
     "application/octet-stream",
     "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
     "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "application/vnd.openxmlformats-officedocument.presentationml.presentation",
+    "application/epub+zip",
 )
 # Any other exception also goes on to uvicorn, which logs it.
 _EXPECTED = (QuickturnError, ClientDisconnect, ModuleNotFoundError)

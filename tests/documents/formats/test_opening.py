@@ -54,7 +54,7 @@ async def test_real_files_keep_their_structure(firefox, folder):
 @pytest.mark.parametrize(
     ("name", "make", "code"),
     [
-        ("a.pptx", lambda: WORD, "unsupported_file"),
+        ("a.odt", lambda: WORD, "unsupported_file"),
         ("a.docx", lambda: COMPOUND, "unsupported_file"),
         ("a.txt", pdf, "unsupported_file"),
         ("a.xlsx", lambda: COMPOUND + "EncryptedPackage".encode("utf-16-le"), "encrypted_file"),

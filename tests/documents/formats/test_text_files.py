@@ -81,7 +81,7 @@ def test_accents_are_composed_for_the_model():
     st.sampled_from(",;\t"),
 )
 def test_a_table_keeps_its_shape(rows, separator):
-    rows = [["id", "name", "note"], *rows, *[["x", "y", "z"]] * 40]
+    rows = [["item", "name", "note"], *rows, *[["x", "y", "z"]] * 40]
     csv.writer(file := io.StringIO(), delimiter=separator).writerows(rows)
     result = io.StringIO(rewritten(file.getvalue(), "a.csv"), newline="")
     assert list(csv.reader(result, delimiter=separator)) == [[c.upper() for c in r] for r in rows]

@@ -31,9 +31,12 @@ FORMATS = (
     FileFormat("markdown", (".md", ".markdown"), is_text=True),
     FileFormat("html", (".html", ".htm", ".xhtml"), is_text=True),
     FileFormat("subtitles", (".srt", ".vtt"), is_text=True),
+    FileFormat("substation", (".ass", ".ssa"), is_text=True),
     FileFormat("csv", (".csv", ".tsv"), is_text=True),
     FileFormat("word", (".docx",), is_text=False),
     FileFormat("excel", (".xlsx",), is_text=False),
+    FileFormat("powerpoint", (".pptx",), is_text=False),
+    FileFormat("epub", (".epub",), is_text=False),
     FileFormat("pdf", (".pdf",), is_text=False),
 )
 FORMAT_BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
@@ -67,7 +70,7 @@ def _checked_format(file: InputFile) -> FileFormat:
     if file.data.startswith(_COMPOUND_FILE):
         if "EncryptedPackage".encode("utf-16-le") in file.data:
             raise limits.encrypted()
-        raise limits.unsupported("it is in Office's old format. Save it as .docx or .xlsx")
+        raise limits.unsupported("it is in Office's old format. Save it as .docx, .xlsx or .pptx")
     if format.is_text:
         if file.data.startswith(_BINARY_SIGNATURES):
             raise limits.unsupported(f"it is not the text that its name, {file.suffix}, says")

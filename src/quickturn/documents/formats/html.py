@@ -8,8 +8,21 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from quickturn.documents.formats.limits import MAX_NESTING, check_marks, too_deep
-from quickturn.documents.formats.segments import InPlaceEditor, InputFile, OutputOptions
+from quickturn.documents.formats.limits import (
+    MAX_MARKS,
+    MAX_NESTING,
+    check_count,
+    check_marks,
+    count_lines,
+    too_deep,
+)
+from quickturn.documents.formats.segments import (
+    InPlaceEditor,
+    InputFile,
+    OutputOptions,
+    Replace,
+    SegmentedDocument,
+)
 from quickturn.text.languages import is_right_to_left
 from quickturn.text.sentences import has_letters
 from quickturn.translation.markup.parser import (
@@ -32,15 +45,34 @@ _HEAD_TAG = re.compile(r"<head(?:\s[^<>]*)?(?<!/)>", re.IGNORECASE)
 _TITLE_TAG = re.compile(r"<(?:title|h1)\b", re.IGNORECASE)
 _DATA_URL = re.compile(r"""data:[^\s"'<>)]{100,}""")
 _DATA_URL_PLACEHOLDER = re.compile(r"data:embedded/\d+;")
+_HTML_SIGN = re.compile(
+    r"(?i)</[a-z][a-z0-9]*\s*>|<(?:br|hr|img|p|li)(?:[\s/][^<>]*)?>|&(?:#x?[0-9a-f]+|amp|nbsp|quot);"
+)
+_BLOCK_TAG = re.compile(r"(?i)<(?:br|p|div|li|td|h\d)\b")
+_TAG_OR_LINE_BREAKS = re.compile(r"<[^<>]*+>|(?P<breaks>[\r\n]\s*+)")
+_LINE_PLACEHOLDER = re.compile(r'<br data-line="\d+">')
+_SVG_TEXT = re.compile(
+    r"<(?:svg:)?text[\s>](?:(?!<(?:svg:)?text[\s>]).){0,2000}?</(?:svg:)?text>", re.DOTALL
+)
 _READABLE_ATTRIBUTES = ("alt", "title", "placeholder", "aria-label", "label", "summary")
 _READABLE_META = re.compile(r"(?:og:|twitter:)?(?:description|title)|keywords")
 
 
 def open_document(file: InputFile) -> "HtmlDocument":
     """Open an .html, .htm or .xhtml file."""
-    text = replace(file, encoding=file.encoding or _declared_encoding(file.data)).decode()
+    text = decode_page(file)
     check_marks(text)
     return HtmlDocument(text, file.suffix, with_bom=file.has_bom)
+
+
+def decode_page(file: InputFile) -> str:
+    """Return the text of HTML or XML, which may declare its own encoding."""
+    return replace(file, encoding=file.encoding or _declared_encoding(file.data)).decode()
+
+
+def is_html(text: str) -> bool:
+    """Whether a text that may be plain, such as a cell's, has HTML's tags or entities."""
+    return bool(_HTML_SIGN.search(text))
 
 
 def _declared_encoding(data: bytes) -> str | None:
@@ -82,16 +114,21 @@ class HtmlEditor(InPlaceEditor):
             between = markup[position:start]
             self.parts.append(between)
             is_title = is_title or bool(_TITLE_TAG.search(between))
-            self._add_paragraph(markup[start:end], is_title)
+            self._add_paragraph(
+                markup[start:end], self.append_replaceable(markup[start:end]), is_title
+            )
             position = end
         self.parts.append(markup[position:])
         self._html_parts.append(range(first_part, len(self.parts)))
         for text in attributes:
             self.add_text(text, partial(self._attribute_translations.__setitem__, text))
+        for label in _SVG_TEXT.finditer(markup):
+            words = " ".join(html.unescape(re.sub("<[^<>]*>", " ", label[0])).split())
+            if has_letters(words):
+                self.report("untranslated", "It is part of an SVG picture.", words)
 
-    def _add_paragraph(self, markup: str, is_title: bool) -> None:
+    def _add_paragraph(self, markup: str, replace_part: Replace, is_title: bool) -> None:
         """Add a paragraph as a segment, with short placeholders for the files embedded in it."""
-        replace_part = self.append_replaceable(markup)
         data_urls: dict[str, str] = {}
 
         def hide_url(url: re.Match[str]) -> str:
@@ -129,22 +166,85 @@ class HtmlDocument(HtmlEditor):
 
     def serialise(self, output: OutputOptions) -> bytes:
         self.translate_attributes(output.language)
-        self._declare_utf8()
+        self._correct_charset()
         return super().serialise(output)
 
-    def _declare_utf8(self) -> None:
-        """Correct the page's charset, or else add one, or else use a byte order mark."""
+    def _correct_charset(self) -> None:
 
         def corrected(charset: re.Match[str]) -> str:
             is_utf8 = charset["label"].lower() == "utf-8"
             return charset[0] if is_utf8 else f"{charset['prefix']}utf-8"
 
         text, declarations = _CHARSET.subn(corrected, "".join(self.parts))
-        if not declarations:
-            text, declarations = _HEAD_TAG.subn(r'\g<0><meta charset="utf-8"/>', text, count=1)
-        if not declarations:
+        self.parts = [text if declarations else self._declare_utf8(text)]
+
+    def _declare_utf8(self, text: str) -> str:
+        """Add a charset to a page that has none, or else use a byte order mark."""
+        text, heads = _HEAD_TAG.subn(r'\g<0><meta charset="utf-8"/>', text, count=1)
+        if not heads:
             self.with_bom = True
-        self.parts = [text]
+        return text
+
+
+class XhtmlDocument(HtmlDocument):
+    """A page that is read as XML, which is UTF-8 unless it says otherwise."""
+
+    def _declare_utf8(self, text: str) -> str:
+        return text
+
+
+class _HtmlFragment(HtmlEditor):
+    """HTML inside another file. Shops show its empty lines, and without blocks all its lines."""
+
+    def __init__(self, markup: str) -> None:
+        super().__init__(".html", with_bom=False)
+        self._breaks_at_lines = 2 if _BLOCK_TAG.search(markup) else 1
+        self.add_html(markup)
+
+    def _add_paragraph(self, markup: str, replace_part: Replace, is_title: bool) -> None:
+        breaks: dict[str, str] = {}  # by their placeholder
+
+        def hide(found: re.Match[str]) -> str:
+            if count_lines(found["breaks"] or "") < self._breaks_at_lines:
+                return found[0]
+            placeholder = f'<br data-line="{len(breaks)}">'
+            breaks[placeholder] = found[0]
+            return placeholder
+
+        def restore(text: str) -> None:
+            replace_part(_LINE_PLACEHOLDER.sub(lambda found: breaks.get(found[0], found[0]), text))
+
+        super()._add_paragraph(_TAG_OR_LINE_BREAKS.sub(hide, markup), restore, is_title=False)
+
+
+class EmbeddedTexts:
+    """The texts of a document that may each be plain or HTML, such as a catalogue's cells."""
+
+    def __init__(self, document: SegmentedDocument) -> None:
+        self._document = document
+        self._fragments: dict[str, tuple[_HtmlFragment, list[Replace]]] = {}  # by their markup
+        self._marks = 0
+
+    def add(self, text: str, replace: Replace) -> None:
+        """Add a text to the document. If it is HTML, it is replaced only by `finish`."""
+        if not is_html(text):
+            self._document.add_text(text, replace)
+            return
+        if text not in self._fragments:
+            self._marks += text.count("<")
+            check_count(self._marks, MAX_MARKS, "tags and marks")
+            fragment = _HtmlFragment(text)
+            self._document.include(fragment)
+            self._fragments[text] = (fragment, [])
+        self._fragments[text][1].append(replace)
+
+    def finish(self, language: str) -> None:
+        """Replace each text that is HTML, once the translations are in."""
+        for original, (fragment, places) in self._fragments.items():
+            fragment.translate_attributes(language)
+            markup = "".join(fragment.parts)
+            for replace_text in places if markup != original else ():
+                replace_text(markup)
 
 
 def _tokens(markup: str) -> list[MarkupToken]:

@@ -1,38 +1,25 @@
-"""Office Open XML: the archive, runs of text and drawings that Word and Excel files share.
+"""Office Open XML: the archive, runs of text and drawings that Office's files share.
 
 Only the parts with text are parsed, and only their text is changed.
 """
 
-import io
+import posixpath
 import re
-import shutil
-import zlib
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from lxml import etree
 
 from quickturn.documents.formats import limits
+from quickturn.documents.formats.archive import Archive, Element, local_name, qualify
 from quickturn.documents.formats.inline import Inline, Wrapper, WrapperEdge, Wrappers, with_edges
 from quickturn.documents.formats.segments import OutputOptions, SegmentedDocument
 
-Element = etree._Element  # lxml has no public name for the type
-
-
-def local_name(element: Element) -> str:
-    """Return an element's name without its namespace, which differs in Office's strict files."""
-    return element.tag.rpartition("}")[2] if isinstance(element.tag, str) else ""
-
-
-def qualify(element: Element, name: str) -> str:
-    """Return the name of a tag or an attribute in the element's namespace."""
-    return str(element.tag).removesuffix(local_name(element)) + name
+EAST_ASIAN_LOCALES = {"zh-Hans": "zh-CN", "zh-Hant": "zh-TW", "ja": "ja-JP", "ko": "ko-KR"}
 
 
 def get_attribute(element: Element, name: str) -> str:
@@ -46,41 +33,27 @@ def has_style(properties: Element, tag: str, pattern: re.Pattern[str]) -> bool:
     return style is not None and bool(pattern.fullmatch(get_attribute(style, "val")))
 
 
+def locale_of(language: str) -> str:
+    """Return the tag by which Office knows a language."""
+    return EAST_ASIAN_LOCALES.get(language, language)
+
+
 # The archive
 
 _CONTENT_TYPES = "[Content_Types].xml"
-_ENCRYPTED_FLAG = 1
-_DIRECTORY_ENTRY = b"PK\x01\x02"
 
 
-class OfficePackage:
-    """The ZIP archive of a .docx or .xlsx file. Parts that are not edited are copied as they are.
+class OfficePackage(Archive):
+    """The archive of a .docx, .xlsx or .pptx file.
 
     Parts are chosen by `kinds`: patterns for the end of their content type, before "+xml".
     """
 
     def __init__(self, data: bytes) -> None:
-        self._edited: dict[str, Element] = {}
-        self._element_counts: dict[str, int] = {}  # of each part that has been parsed
-        # zipfile would first make an object of each member, and a file has room for two million.
-        limits.check_count(data.count(_DIRECTORY_ENTRY), limits.MAX_MEMBERS, "parts")
-        with _reporting_damage():
-            self._archive = ZipFile(io.BytesIO(data))
-            self._members = {member.filename: member for member in self._archive.infolist()}
-            self._check_members()
-        if _CONTENT_TYPES not in self._members:
-            raise limits.unsupported("it is an archive, but not one of Word or Excel")
+        super().__init__(data)
+        if _CONTENT_TYPES not in self.members:
+            raise limits.unsupported("it is an archive, but not one of Word, Excel or PowerPoint")
         self._content_types = self._read_content_types()
-
-    def _check_members(self) -> None:
-        members = self._archive.infolist()
-        # zipfile never unpacks more than a member declares, so these sizes can be trusted.
-        size = sum(member.file_size for member in members)
-        limits.check_bytes(size, limits.MAX_UNPACKED_BYTES, "Unpacked, it is")
-        if any(member.flag_bits & _ENCRYPTED_FLAG for member in members):
-            raise limits.encrypted()
-        if any(member.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for member in members):
-            raise limits.corrupt("it is compressed in a way that Office does not use")
 
     def _read_content_types(self) -> dict[str, str]:
         by_part = {}
@@ -89,7 +62,7 @@ class OfficePackage:
             by_part[str(entry.get("PartName")).lower()] = entry.get("ContentType", "")
             by_extension[str(entry.get("Extension")).lower()] = entry.get("ContentType", "")
         types = {}
-        for name in self._members:
+        for name in self.members:
             extension = name.rpartition(".")[2].lower()
             types[name] = by_part.get(f"/{name.lower()}") or by_extension.get(extension, "")
         return types
@@ -103,74 +76,25 @@ class OfficePackage:
             if re.search(rf"[./](?:{kind})\+xml$", content_type)
         ]
 
-    def verify(self, kinds: Sequence[str]) -> None:
-        """Refuse the file if the parts of these kinds are too large, or if any part is damaged.
-
-        Damage in a part that is only copied would otherwise show after the work is done.
-        """
-        size = sum(self._members[name].file_size for name in self.part_names(*kinds))
-        limits.check_bytes(size, limits.MAX_XML_BYTES, "Unpacked, its text is")
-        with _reporting_damage():
-            if name := self._archive.testzip():
-                raise limits.corrupt(f"its part {name} is damaged")
-
     def parse(self, name: str) -> Element:
-        """Parse a part. Changes to its tree are saved only if it is then given to `keep`."""
-        limits.check_bytes(self._members[name].file_size, limits.MAX_XML_BYTES, "A part of it is")
-        self._element_counts[name] = self._count_elements(name)
-        elements = sum(self._element_counts.values())
-        limits.check_count(elements, limits.MAX_XML_ELEMENTS, "XML elements")
-        parser = etree.XMLParser(resolve_entities=False, load_dtd=False, no_network=True)
-        try:
-            with _reporting_damage(), self._archive.open(name) as part:
-                tree = etree.parse(part, parser)
-        except etree.XMLSyntaxError as error:
-            if "depth" in str(error):
-                raise limits.too_deep() from None
-            raise limits.corrupt(f"its part {name} is not valid XML") from None
-        if tree.docinfo.doctype:
+        root = super().parse(name)
+        if root.getroottree().docinfo.doctype:
             raise limits.corrupt(f"its part {name} has a DTD, which Office does not allow")
-        return tree.getroot()
-
-    def _count_elements(self, name: str) -> int:
-        count = 0
-        with _reporting_damage(), self._archive.open(name) as part:
-            while block := part.read(1 << 20):
-                count += block.count(b"<") - block.count(b"</")
-        return count
-
-    def keep(self, name: str, root: Element) -> Element:
-        """Make a tree the one that is saved for a part, unless it has one. Return the one kept."""
-        return self._edited.setdefault(name, root)
+        return root
 
     def edit(self, *kinds: str) -> list[Element]:
         """Parse the parts of these kinds. Whatever is done to their trees will be saved."""
-        return [self.keep(name, self.parse(name)) for name in self.part_names(*kinds)]
+        return [self.edit_part(name) for name in self.part_names(*kinds)]
 
-    def save(self) -> bytes:
-        """Return the archive with its edited parts. Call it once: it frees their trees."""
-        output = io.BytesIO()
-        with ZipFile(output, "w") as archive:
-            for name, member in self._members.items():
-                copy = ZipInfo(name, member.date_time)
-                copy.compress_type = member.compress_type
-                copy.external_attr = member.external_attr
-                with archive.open(copy, "w") as part:
-                    if name in self._edited:
-                        tree = self._edited.pop(name).getroottree()
-                        tree.write(part, encoding="UTF-8", xml_declaration=True, standalone=True)
-                    else:
-                        with self._archive.open(member) as source:
-                            shutil.copyfileobj(source, part)
-        return output.getvalue()
-
-
-@contextmanager
-def _reporting_damage() -> Iterator[None]:
-    try:
-        yield
-    except (BadZipFile, EOFError, NotImplementedError, OSError, ValueError, zlib.error):
-        raise limits.corrupt("its archive is damaged or cut short") from None
+    def relationships(self, name: str) -> dict[str, str]:
+        """Return the names of the parts that a part refers to, by the ids that it uses."""
+        folder, file = posixpath.split(name)
+        listing = posixpath.join(folder, "_rels", f"{file}.rels")
+        parts = {}
+        for link in self.parse(listing) if listing in self.members else ():
+            path = posixpath.join("/", folder, link.get("Target", ""))
+            parts[link.get("Id", "")] = posixpath.normpath(path).lstrip("/")
+        return parts
 
 
 # The document
@@ -180,7 +104,7 @@ _PROPERTIES = "core-properties"
 
 
 class OfficeDocument(SegmentedDocument):
-    """What Word and Excel files share: paragraphs, pictures' descriptions, charts, properties."""
+    """What Office's files share: paragraphs, pictures' descriptions, charts, properties."""
 
     format = "html"
 
@@ -190,7 +114,7 @@ class OfficeDocument(SegmentedDocument):
         self.package = OfficePackage(data)
         if not self.package.part_names(main_kind):
             raise limits.corrupt(f"it lacks the main part of a {suffix} file")
-        self.package.verify((*kinds, _DRAWINGS, _PROPERTIES))
+        self.package.verify(self.package.part_names(*kinds, _DRAWINGS, _PROPERTIES))
 
     def add_paragraph(self, paragraph: Element, *, is_title: bool = False) -> None:
         """Add an element that holds runs."""
@@ -243,12 +167,12 @@ _CONTAINERS = frozenset(
     ("hyperlink", "ins", "moveTo", "smartTag", "customXml", "sdt", "sdtContent", "fldSimple", "dir")
 )
 _BREAKS = frozenset(("br", "cr", "tab", "ptab"))
-_ATOMS = frozenset(("sym", "object", "oMath", "fld", "ruby", "pgNum", "t"))  # "t" is in code
+_ATOMS = frozenset(("sym", "object", "oMath", "m", "fld", "ruby", "pgNum", "t"))  # "t" is in code
 _HYPHENS = {"noBreakHyphen": "\u2011", "softHyphen": ""}
 _STALE = frozenset(("proofErr", "lastRenderedPageBreak", "rPh"))  # they describe the old words
 # Runs that differ only in these look alike, and editing or conversion scatters them everywhere.
 _INVISIBLE = frozenset(("lang", "noProof", "spacing", "kern", "w", "webHidden", "rtl", "cs"))
-_INVISIBLE_ATTRIBUTES = ("hint", "lang", "altLang", "dirty", "err", "noProof")
+_INVISIBLE_ATTRIBUTES = ("hint", "lang", "altLang", "dirty", "err", "noProof", "smtClean")
 # Other fields show a number, a date or data, which Word works out again.
 _TEXT_FIELD = re.compile(r"\s*(?:HYPERLINK|REF|FORMTEXT|TOC|TITLE|SUBJECT|MACROBUTTON)\b", re.I)
 
@@ -291,7 +215,7 @@ class _RunEditor:
             if inline.kind == "text":
                 characters[inline.wrappers[-1]] += len(inline.text)
         if characters:  # the commonest style needs no tag, and goes to words that get none
-            self._default_style = characters.most_common(1)[0][0]
+            self._default_style = max(characters, key=lambda s: (not s.is_link, characters[s]))
         for index, inline in enumerate(inlines):
             if inline.wrappers and inline.wrappers[-1] is self._default_style:
                 inlines[index] = inline.with_wrappers(inline.wrappers[:-1])
@@ -322,7 +246,8 @@ class _RunEditor:
         properties = _properties_of(run)
         appearance = () if properties is None else _appearance(properties)
         if appearance not in styles:
-            styles[appearance] = Wrapper(_RunStyle(run))
+            is_link = properties is not None and properties.find("{*}hlinkClick") is not None
+            styles[appearance] = Wrapper(_RunStyle(run), is_link)
         wrappers = (*wrappers, styles[appearance])
         is_code = properties is not None and has_style(properties, "rStyle", CODE_STYLE)
         for child in run:

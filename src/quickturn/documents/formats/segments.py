@@ -157,6 +157,14 @@ class SegmentedDocument(ABC):
             [Inline("text", text)], lambda inlines: replace(text_of(inlines)), is_title=is_title
         )
 
+    def include(self, part: "SegmentedDocument") -> None:
+        """Take over the segments of a document inside this one, which still serialises itself."""
+        for index, replace in part._segments:
+            self.add_segment(part.passages[index], replace, is_title=index == part.title)
+        for item in part.reported:
+            self.report(item.kind, item.reason, item.text, item.translation, place=self.place)
+        part._segments.clear()
+
     def report(
         self, kind: ReviewKind, reason: str, text: str, translation: str = "", *, place: str = ""
     ) -> None:

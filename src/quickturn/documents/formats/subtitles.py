@@ -1,4 +1,4 @@
-"""SRT and WebVTT. Timings, numbers, settings and notes are copied.
+"""Subtitles in general, and SRT and WebVTT. Timings, numbers, settings and notes are copied.
 
 A sentence that runs over several lines or cues is translated as one, and then distributed over the
 same lines. A wrapper's value here is its opening and its closing tag.
@@ -6,10 +6,13 @@ same lines. A wrapper's value here is its opening and its closing tag.
 
 import html
 import re
+from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+
+import regex
 
 from quickturn.documents.formats import limits
 from quickturn.documents.formats.inline import (
@@ -35,12 +38,17 @@ MAX_PAUSE_S = 2.0  # between the cues of one sentence
 MAX_SENTENCE_CHARACTERS = 250  # captions with no punctuation must end somewhere
 PUNCTUATION_PULL = 8  # how many characters a line break moves to fall after punctuation
 
-_TIME = r"(\d{1,4}(?::\d{1,2}){1,2}(?:[.,]\d+)?)"
-_TIMING = re.compile(rf"\s{{0,8}}{_TIME}\s*-->\s*{_TIME}")
+TIME = r"(\d{1,4}(?::\d{1,2}){1,2}(?:[.,]\d+)?)"
+_TIMING = re.compile(rf"\s{{0,8}}{TIME}\s*-->\s*{TIME}")
 _TAG = re.compile(
     r"(?P<marker>\{\\[^{}]*\}|<[\d:.]{5,}>)|<(?P<closing>/)?(?P<name>[A-Za-z]+)(?:[\s.][^<>]*)?>"
 )
 _SPEAKER_DASH = re.compile(r"(?:[-–—]|>>|[♪♫]) *")
+_SPEAKER_NAME = regex.compile(
+    r"(?P<name>\p{Lu}[\p{Lu}\d .'’#&-]{1,30}(?:\([^()]{1,20}\))?):(?: +|\Z)"
+)
+# The same as it may be written in any script, and also what is no name: `Note:`
+_ANY_LABEL = regex.compile(r"(?:\p{Lu}[\w.'’-]{0,20} ?){1,3}:(?: |\Z)|\p{Lo}{1,8}[:：]")
 _BRACKETED = re.compile(r"[(\[][^()\[\]]+[)\]]")
 _CLOSING_SIGNS = (")", "]", "）", "】", "♪", "♫")
 _PAUSES = tuple(CLAUSE_MARKS)
@@ -48,10 +56,7 @@ _PAUSES = tuple(CLAUSE_MARKS)
 
 def open_document(file: InputFile) -> "SubtitleDocument":
     """Open an .srt or .vtt file."""
-    text = file.decode()
-    limits.check_lines(text)
-    limits.check_marks(text)
-    return SubtitleDocument(text, file.suffix, with_bom=file.needs_bom(text))
+    return SubtitleDocument(file)
 
 
 @dataclass
@@ -70,7 +75,7 @@ class _CueLine:
 
 
 @dataclass
-class _TimedCue:
+class TimedCue:
     """The lines that are shown together, and how to replace them in the file."""
 
     start_s: float
@@ -79,69 +84,81 @@ class _TimedCue:
     newline: str
     lines: list[_CueLine]
     unclosed: Sequence[Wrapper]  # the tags that the original leaves open
+    place: str
+    voice: object = None  # no sentence runs on into a cue that has another
 
 
-class SubtitleDocument(InPlaceEditor):
-    """A subtitle file with a segment for each sentence."""
+class CueDocument(InPlaceEditor):
+    """A subtitle file with a segment for each sentence. A subclass knows the file's syntax."""
 
     format = "html"
+    tags: re.Pattern[str]  # within a cue's text
 
-    def __init__(self, text: str, suffix: str, *, with_bom: bool) -> None:
-        super().__init__(suffix, with_bom=with_bom)
-        self._is_vtt = suffix == ".vtt" or text.startswith("WEBVTT")
-        self._styles: dict[str, Wrapper] = {}  # by their opening tag
-        self._cues = list(self._read_cues(split_lines(text)))
-        if text.strip() and not (_TIMING.search(text[:100_000]) or text.startswith("WEBVTT")):
-            raise limits.corrupt("it has no timings such as 00:00:01,000 --> 00:00:03,000")
-        for lines in _sentences(self._cues):
+    def __init__(self, file: InputFile) -> None:
+        text = file.decode()
+        limits.check_lines(text)
+        limits.check_marks(text)
+        super().__init__(file.suffix, with_bom=file.needs_bom(text))
+        self.check_kind(text)
+        self._styles: dict[tuple[str, str], Wrapper] = {}  # by their two tags
+        self._cues = list(self.read_cues(split_lines(text)))
+        self._set_speakers_apart()
+        for cue, lines in _sentences(self._cues):
+            self.place = cue.place
             self._add_sentence(lines)
 
-    def _read_cues(self, lines: Sequence[TextLine]) -> Iterator[_TimedCue]:
+    @abstractmethod
+    def check_kind(self, text: str) -> None:
+        """Refuse a text that is not in the format. It is called before the cues are read."""
+
+    @abstractmethod
+    def read_cues(self, lines: Sequence[TextLine]) -> Iterator[TimedCue]:
         """Copy the file into `parts`, and yield each cue that has text."""
-        index = 0
-        while index < len(lines):
-            line = lines[index]
-            self.parts.append(line.text + line.ending)
-            index += 1
-            timing = _TIMING.match(line.text)
-            if not timing:
-                continue
-            payload = lines[index : self._end_of_cue(lines, index)]
-            index += len(payload)
-            if payload:
-                original = "".join(row.text + row.ending for row in payload)
-                replace = self.append_replaceable(original.removesuffix(payload[-1].ending))
-                self.parts.append(payload[-1].ending)
-                opened: list[Wrapper] = []
-                parsed = [self._parse_line(row.text, opened) for row in payload]
-                yield _TimedCue(
-                    _seconds(timing[1]), _seconds(timing[2]), replace, line.ending, parsed, opened
-                )
 
-    def _end_of_cue(self, lines: Sequence[TextLine], start: int) -> int:
-        """Return the index after the last line of the text that begins at `start`."""
-        end = start
-        for index in range(start, len(lines)):
-            # An SRT cue may hold blank lines, but in WebVTT they end it, and a note may follow.
-            if _starts_cue(lines, index) or (self._is_vtt and not lines[index].text):
-                break
-            if lines[index].text.strip():
-                end = index + 1
-        return end
+    @abstractmethod
+    def closing_tag(self, tag: re.Match[str]) -> str | None:
+        """Return the tag that ends a style, or None if this tag starts none."""
 
-    def _parse_line(self, raw: str, opened: list[Wrapper]) -> _CueLine:
+    @abstractmethod
+    def unescape(self, raw: str) -> str:
+        """Return the text that a stretch between tags shows."""
+
+    @abstractmethod
+    def escape(self, text: str) -> str:
+        """Return a text of one line as a cue must spell it."""
+
+    def _set_speakers_apart(self) -> None:
+        """Keep each name such as `JOHN:` out of its sentence. A lone one may be `WARNING:`."""
+        labelled = [
+            (cue, line, label)
+            for cue in self._cues
+            for line in cue.lines
+            if (label := _SPEAKER_NAME.match(line.text))
+        ]
+        if len(labelled) < 2:
+            return
+        places: dict[str, str] = {}  # where each name first stands
+        for cue, line, label in labelled:
+            dash = line.dash or line.inlines[0].with_text("")
+            line.dash = dash.with_text(dash.text + label[0])
+            line.inlines = _without_start(line.inlines, label.end())
+            places.setdefault(label["name"], cue.place)
+        for name, place in places.items():
+            self.report("untranslated", "It names a speaker.", name, place=place)
+
+    def parse_line(self, raw: str, opened: list[Wrapper]) -> _CueLine:
         """Parse a line of a cue. `opened` carries the open tags from one line to the next."""
         inlines: list[Inline] = []
         markers: list[tuple[int, str]] = []  # each after so many characters
         position = 0
         offset = 0
-        for tag in _TAG.finditer(raw):
+        for tag in self.tags.finditer(raw):
             inlines.append(self._text_inline(raw[position : tag.start()], opened))
             position = tag.end()
             offset += len(inlines[-1].text)
-            if tag["name"] and not tag["closing"]:
-                style = Wrapper((tag[0], f"</{tag['name']}>"))
-                opened.append(self._styles.setdefault(tag[0], style))
+            if closing := self.closing_tag(tag):
+                pair = (tag[0], closing)
+                opened.append(self._styles.setdefault(pair, Wrapper(pair)))
                 if len(opened) > limits.MAX_NESTING:
                     raise limits.too_deep()
             elif opened and opened[-1].value[1].lower() == tag[0].lower():
@@ -158,7 +175,7 @@ class SubtitleDocument(InPlaceEditor):
         return _CueLine(inlines, dash, shares)
 
     def _text_inline(self, raw: str, opened: Sequence[Wrapper]) -> Inline:
-        return Inline("text", html.unescape(raw) if self._is_vtt else raw, tuple(opened))
+        return Inline("text", self.unescape(raw), tuple(opened))
 
     def _add_sentence(self, lines: Sequence[_CueLine]) -> None:
         inlines = list(lines[0].inlines)
@@ -189,7 +206,7 @@ class SubtitleDocument(InPlaceEditor):
             on_screen = [line for line in cue.lines if line.inlines] or on_screen
         return super().serialise(output)
 
-    def _cue_markup(self, cue: _TimedCue) -> Iterator[str]:
+    def _cue_markup(self, cue: TimedCue) -> Iterator[str]:
         items = list(with_edges(_cue_inlines(cue)))
         while items and isinstance(items[-1], WrapperEdge) and items[-1].wrapper in cue.unclosed:
             items.pop()
@@ -198,11 +215,59 @@ class SubtitleDocument(InPlaceEditor):
                 opening, closing = item.wrapper.value
                 yield opening if item.opens else closing
             elif item.kind == "text":
-                yield self._escape(re.sub("[\r\n]+", " ", item.text))
+                yield self.escape(re.sub("[\r\n]+", " ", item.text))
             else:
                 yield item.text
 
-    def _escape(self, text: str) -> str:
+
+class SubtitleDocument(CueDocument):
+    """An SRT or WebVTT file."""
+
+    tags = _TAG
+
+    def check_kind(self, text: str) -> None:
+        self._is_vtt = self.suffixes[0] == ".vtt" or text.startswith("WEBVTT")
+        if text.strip() and not (_TIMING.search(text[:100_000]) or text.startswith("WEBVTT")):
+            raise limits.corrupt("it has no timings such as 00:00:01,000 --> 00:00:03,000")
+
+    def read_cues(self, lines: Sequence[TextLine]) -> Iterator[TimedCue]:
+        index = 0
+        while index < len(lines):
+            line = lines[index]
+            self.parts.append(line.text + line.ending)
+            index += 1
+            timing = _TIMING.match(line.text)
+            if not timing:
+                continue
+            payload = lines[index : self._end_of_cue(lines, index)]
+            index += len(payload)
+            if payload:
+                original = "".join(row.text + row.ending for row in payload)
+                replace = self.append_replaceable(original.removesuffix(payload[-1].ending))
+                self.parts.append(payload[-1].ending)
+                opened: list[Wrapper] = []
+                parsed = [self.parse_line(row.text, opened) for row in payload]
+                start_s, end_s = map(seconds_of, timing.groups())
+                yield TimedCue(start_s, end_s, replace, line.ending, parsed, opened, timing[1])
+
+    def _end_of_cue(self, lines: Sequence[TextLine], start: int) -> int:
+        """Return the index after the last line of the text that begins at `start`."""
+        end = start
+        for index in range(start, len(lines)):
+            # An SRT cue may hold blank lines, but in WebVTT they end it, and a note may follow.
+            if _starts_cue(lines, index) or (self._is_vtt and not lines[index].text):
+                break
+            if lines[index].text.strip():
+                end = index + 1
+        return end
+
+    def closing_tag(self, tag: re.Match[str]) -> str | None:
+        return f"</{tag['name']}>" if tag["name"] and not tag["closing"] else None
+
+    def unescape(self, raw: str) -> str:
+        return html.unescape(raw) if self._is_vtt else raw
+
+    def escape(self, text: str) -> str:
         if self._is_vtt:
             return html.escape(text, quote=False).replace("\xa0", "&nbsp;")
         # SRT has no escapes, so what a player would obey is spelled with look-alikes.
@@ -216,7 +281,7 @@ def _starts_cue(lines: Sequence[TextLine], index: int) -> bool:
     return bool(_TIMING.match(lines[index].text))
 
 
-def _seconds(time: str) -> float:
+def seconds_of(time: str) -> float:
     fields = reversed(time.replace(",", ".").split(":"))
     return sum(float(field) * 60**power for power, field in enumerate(fields))
 
@@ -237,32 +302,44 @@ def _split_dash(inlines: list[Inline]) -> tuple[Inline | None, list[Inline]]:
     dash = _SPEAKER_DASH.match(inlines[0].text) if inlines else None
     if not dash:
         return None, inlines
-    first, *rest = inlines
-    return first.with_text(dash[0]), _strip([first.with_text(first.text[dash.end() :]), *rest])
+    return inlines[0].with_text(dash[0]), _without_start(inlines, dash.end())
 
 
-def _sentences(cues: Sequence[_TimedCue]) -> Iterator[list[_CueLine]]:
-    """Group the lines that have words into sentences."""
+def _without_start(inlines: Sequence[Inline], characters: int) -> list[Inline]:
+    """Remove a line's first characters, and the white space after them."""
+    rest = []
+    for inline in inlines:
+        rest.append(inline.with_text(inline.text[characters:]))
+        characters = max(characters - len(inline.text), 0)
+    return _strip(rest)
+
+
+def _sentences(cues: Sequence[TimedCue]) -> Iterator[tuple[TimedCue, list[_CueLine]]]:
+    """Group the lines that have words into sentences, each after the cue in which it starts."""
+    if not cues:
+        return
     is_punctuated = sum(is_finished(cue.lines[-1].text) for cue in cues) > len(cues) / 3
     sentence: list[_CueLine] = []
     length = 0
-    last_end_s = 0.0
+    first = cues[0]
+    last = cues[0]
     for cue in cues:
-        is_near = abs(cue.start_s - last_end_s) <= MAX_PAUSE_S
+        is_near = abs(cue.start_s - last.end_s) <= MAX_PAUSE_S and cue.voice == last.voice
         for index, line in enumerate(cue.lines):
             in_same_cue = index > 0
             may_join = in_same_cue or (is_near and length < MAX_SENTENCE_CHARACTERS)
             trust_punctuation = is_punctuated or in_same_cue
             if sentence and not (may_join and _continues(sentence[-1], line, trust_punctuation)):
-                yield sentence
+                yield first, sentence
                 sentence = []
                 length = 0
             if has_letters(line.text):
+                first = first if sentence else cue
                 sentence.append(line)
                 length += len(line.text)
-        last_end_s = cue.end_s
+        last = cue
     if sentence:
-        yield sentence
+        yield first, sentence
 
 
 def _continues(line: _CueLine, following: _CueLine, trust_punctuation: bool) -> bool:
@@ -272,7 +349,7 @@ def _continues(line: _CueLine, following: _CueLine, trust_punctuation: bool) -> 
     """
     text = line.text
     next_text = following.text
-    if following.dash or not has_letters(next_text):
+    if following.dash or _ANY_LABEL.match(next_text) or not has_letters(next_text):
         return False
     if text.endswith(_CLOSING_SIGNS) or next_text[0] in "([（【":
         return False
@@ -294,7 +371,7 @@ def _replace_lines(lines: Sequence[_CueLine], translation: Sequence[Inline]) -> 
         line.is_translated = True
 
 
-def _cue_inlines(cue: _TimedCue) -> list[Inline]:
+def _cue_inlines(cue: TimedCue) -> list[Inline]:
     """Return all that a cue holds: its text, markers, dashes and line breaks."""
     inlines: list[Inline] = []
     for line in cue.lines:

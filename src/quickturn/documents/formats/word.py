@@ -5,14 +5,14 @@ from functools import partial
 
 from lxml import etree
 
+from quickturn.documents.formats.archive import Element, local_name, qualify
 from quickturn.documents.formats.ooxml import (
     CODE_STYLE,
-    Element,
+    EAST_ASIAN_LOCALES,
     OfficeDocument,
     get_attribute,
     has_style,
-    local_name,
-    qualify,
+    locale_of,
 )
 from quickturn.documents.formats.segments import InputFile, OutputOptions
 from quickturn.text.languages import is_right_to_left
@@ -22,7 +22,6 @@ _MAIN = r"wordprocessingml\.document\.main"
 _STORIES = (_MAIN, "footnotes|endnotes", "header|footer", r"wordprocessingml\.comments")
 _TITLE_STYLE = re.compile(r"(?i)title|heading ?1")
 _MAX_TITLE_CHARACTERS = 150
-_EAST_ASIAN_LOCALES = {"zh-Hans": "zh-CN", "zh-Hant": "zh-TW", "ja": "ja-JP", "ko": "ko-KR"}
 # Word rejects properties out of the schema's order. These are the ones that come after each.
 _LATER_PROPERTIES = {
     "bidi": "adjustRightInd snapToGrid spacing ind contextualSpacing mirrorIndents suppressOverlap "
@@ -99,7 +98,7 @@ class WordDocument(OfficeDocument):
             set_direction(story, is_right_to_left(output.language))
             # Word would fill a bound control with the old words again.
             etree.strip_elements(story, "{*}dataBinding", with_tail=False)
-        if output.language not in _EAST_ASIAN_LOCALES:
+        if output.language not in EAST_ASIAN_LOCALES:
             for numbering in self._numberings:
                 _number_with_digits(numbering)
         for trees in (self._stories, self._styles, self._numberings):
@@ -109,14 +108,14 @@ class WordDocument(OfficeDocument):
 
 def set_language(root: Element, language: str) -> None:
     """Set the proofing language throughout a part, or Word would underline every word."""
-    if language in _EAST_ASIAN_LOCALES:
+    if language in EAST_ASIAN_LOCALES:
         attribute = "eastAsia"
     elif is_right_to_left(language):
         attribute = "bidi"
     else:
         attribute = "val"
     for element in root.iter(qualify(root, "lang")):
-        element.set(qualify(root, attribute), _EAST_ASIAN_LOCALES.get(language, language))
+        element.set(qualify(root, attribute), locale_of(language))
 
 
 def set_direction(story: Element, right_to_left: bool) -> None:
