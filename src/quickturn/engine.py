@@ -531,30 +531,60 @@ class Engine:
 
     # Documents and images
 
+    @overload
     def translate_file(
         self, path: str | Path, output: str | Path | None = None, *, to: str, **options: Any
-    ) -> "TranslatedFile":
+    ) -> "TranslatedFile": ...
+
+    @overload
+    def translate_file(
+        self, path: str | Path, output: str | Path | None = None, *, to: list[str], **options: Any
+    ) -> "list[TranslatedFile]": ...
+
+    def translate_file(
+        self,
+        path: str | Path,
+        output: str | Path | None = None,
+        *,
+        to: str | list[str],
+        **options: Any,
+    ) -> "TranslatedFile | list[TranslatedFile]":
         """Translate a document or an image. `options` are those of `atranslate_file`."""
         return self._loop.run(self.atranslate_file(path, output, to=to, **options))
+
+    @overload
+    async def atranslate_file(
+        self, path: str | Path, output: str | Path | None = None, *, to: str, **options: Any
+    ) -> "TranslatedFile": ...
+
+    @overload
+    async def atranslate_file(
+        self, path: str | Path, output: str | Path | None = None, *, to: list[str], **options: Any
+    ) -> "list[TranslatedFile]": ...
 
     async def atranslate_file(
         self,
         path: str | Path,
         output: str | Path | None = None,
         *,
-        to: str,
+        to: str | list[str],
         on_progress: "OnProgress | None" = None,
         **options: Any,
-    ) -> "TranslatedFile":
+    ) -> "TranslatedFile | list[TranslatedFile]":
         """Translate a file. Without `output`, report.docx gives a new report.de.docx beside it.
 
-        `options` are `encoding`, `layout`, `columns`, `keep_columns` and the fields of `Options`.
+        A list of targets gives a list of files. `options` are `encoding`, `layout`, `columns`,
+        `keep_columns`, `existing` and the fields of `Options`.
         """
         from quickturn.documents.messages import file_request
 
-        request = file_request(str(path), to, **options)
+        request = file_request(str(path), to if isinstance(to, str) else "", **options)
         destination = Path(output) if output else None
         with naming_extras():
+            if not isinstance(to, str):
+                return await self.documents.translate_path_to_each(
+                    Path(path), destination, request, to, on_progress
+                )
             return await self.documents.translate_path(
                 Path(path), destination, request, on_progress
             )

@@ -15,35 +15,41 @@ from rich.table import Column
 from quickturn.cli.review import describe_result, review_table
 from quickturn.documents.files import (
     BINARY_SUFFIXES,
+    LANGUAGE_FIELD,
+    MONOLINGUAL_SUFFIXES,
     SUFFIXES,
     check_destination,
+    outputs_by_language,
     read_file,
     save,
     suffix_of,
     without_controls,
 )
+from quickturn.documents.locales import known_code, languages_in, name_labels
 from quickturn.documents.messages import FileProgress, FileRequest, TranslatedFile, translated_name
 from quickturn.documents.review import Review
 from quickturn.documents.service import DocumentService, OnProgress
 from quickturn.runtime.errors import InputError, describe_os_error
 from quickturn.runtime.tasks import explained
-from quickturn.text.languages import CODES
 
 FILES_AT_ONCE = 4  # so that short files fill a batch of sentences together
-LANGUAGE_FIELD = "{lang}"  # in the output's path
 
 
 @dataclass
 class FileBatch:
     """The files to translate in one run, and what to say about those that are left out."""
 
-    outputs: dict[Path, Path | None] = field(default_factory=dict)  # by input; None is beside it
+    outputs: dict[Path, Path] = field(default_factory=dict)  # by input
     notes: list[str] = field(default_factory=list)  # on files that are left out for good reason
     refusals: list[str] = field(default_factory=list)  # which count as failures
 
 
 def plan_batch(
-    paths: Sequence[Path], output_folder: Path | None, language: str, outputs: Sequence[Path] = ()
+    paths: Sequence[Path],
+    output_folder: Path | None,
+    language: str,
+    source: str | None,
+    outputs: Sequence[Path],
 ) -> FileBatch:
     """List the files in these paths, and decide where each one's translation goes.
 
@@ -57,7 +63,7 @@ def plan_batch(
     skipped = {_identity(folder) for folder in (output_folder, *outputs) if folder}
     for path in paths:
         if path.is_dir():
-            for file in _supported_files(path, skipped, batch):
+            for file in _supported_files(path, skipped, source, batch):
                 relative_names[file] = file.relative_to(path)
         else:
             relative_names[path] = Path(path.name)
@@ -68,7 +74,7 @@ def plan_batch(
     taken = {_identity(path): f"is the input {path}" for path in relative_names}
     for path, name in relative_names.items():
         if output_folder:
-            output = output_folder / name
+            output = output_folder / (name.with_suffix(".po") if name.suffix == ".pot" else name)
         else:
             output = path.with_name(translated_name(path.name, language))
         identity = _identity(output)
@@ -78,18 +84,35 @@ def plan_batch(
             batch.refusals.append(f"Cannot translate {path}: {output} {taken[identity]}.")
         else:
             taken[identity] = f"is the output of {path}"
-            batch.outputs[path] = output if output_folder else None
+            batch.outputs[path] = output
     return batch
 
 
-def _supported_files(folder: Path, skipped: set[object], batch: FileBatch) -> list[Path]:
+def _supported_files(
+    folder: Path, skipped: set[object], source: str | None, batch: FileBatch
+) -> list[Path]:
     """List the files in a folder that can be translated, and note how many cannot."""
     files = list(_walk(folder, skipped, batch))
     others = [file for file in files if suffix_of(file.name) not in SUFFIXES]
     if others:
         kinds = ", ".join(sorted({file.suffix or "no suffix" for file in others})[:8])
         batch.notes.append(f"Left out {len(others)} of other kinds in {folder}: {kinds}.")
-    return [file for file in files if suffix_of(file.name) in SUFFIXES]
+    supported = [file for file in files if suffix_of(file.name) in SUFFIXES]
+    wanted = [file for file in supported if not _is_data(file, source)]
+    if count := len(supported) - len(wanted):
+        named = source or "a language"
+        batch.notes.append(
+            f"Left out {count} JSON or YAML in {folder}: their paths do not name {named}."
+        )
+    return wanted
+
+
+def _is_data(file: Path, source: str | None) -> bool:
+    """Whether a file found in a folder is JSON or YAML, but no locale file of the source."""
+    if suffix_of(file.name) not in MONOLINGUAL_SUFFIXES:
+        return False
+    languages = languages_in(file)
+    return source not in languages if source else not languages
 
 
 def _walk(folder: Path, skipped: set[object], batch: FileBatch) -> Iterator[Path]:
@@ -107,7 +130,7 @@ def _walk(folder: Path, skipped: set[object], batch: FileBatch) -> Iterator[Path
         siblings = set(files)
         for name in sorted(files):
             stem, _, language = Path(name).stem.rpartition(".")
-            is_translation = language in CODES and stem + Path(name).suffix in siblings
+            is_translation = known_code(language) and stem + Path(name).suffix in siblings
             if not (name.startswith((".", "~$")) or is_translation):
                 yield Path(parent, name)
 
@@ -156,12 +179,7 @@ class FileRun:
         A single text file in a single language goes to stdout if there is no output.
         """
         # A bad language or glossary is reported once, and before any work.
-        requests = {}
-        for tag in tags:
-            options = replace(self._request.options, target=tag)
-            requests[tag] = await self._documents.check_request(
-                replace(self._request, options=options)
-            )
+        requests = await self._documents.check_targets(self._request, tags)
         if review:
             await asyncio.to_thread(_check_review_path, review, paths)
         try:
@@ -173,11 +191,11 @@ class FileRun:
     async def _translate_all(
         self, paths: Sequence[Path], output: Path | None, requests: dict[str, FileRequest]
     ) -> None:
-        outputs = await asyncio.to_thread(_outputs_by_language, output, list(requests))
+        outputs = await asyncio.to_thread(outputs_by_language, output, list(requests))
         first, *others = requests
         path = paths[0]
         is_batch = await asyncio.to_thread(_is_batch, paths, outputs[first])
-        if not is_batch and not others:
+        if not is_batch and not others and LANGUAGE_FIELD not in str(output):
             self._request = requests[first]
             if output or suffix_of(self._request_for(path).name) in BINARY_SUFFIXES:
                 with self._showing_bars():
@@ -188,11 +206,13 @@ class FileRun:
 
         folders = [folder for folder in outputs.values() if folder]
         batches = {}  # all planned first, so that no language's output is another's input
-        for tag, request in requests.items():
-            if not is_batch and LANGUAGE_FIELD in str(output):
-                batches[tag] = FileBatch({path: outputs[tag]})
+        labels = name_labels([request.options for request in requests.values()])
+        source = requests[first].options.source
+        for (tag, place), label in zip(outputs.items(), labels, strict=True):
+            if place and not is_batch and LANGUAGE_FIELD in str(output):
+                batches[tag] = FileBatch({path: place})
             else:
-                batches[tag] = plan_batch(paths, outputs[tag], request.options.target, folders)
+                batches[tag] = plan_batch(paths, place, label, source, folders)
         failures = 0
         for tag, batch in batches.items():
             self._request = requests[tag]
@@ -213,9 +233,8 @@ class FileRun:
             nonlocal failures
             for path, output in waiting:
                 try:
-                    if output:
-                        with suppress(OSError):  # writing to it will name the cause
-                            output.parent.mkdir(parents=True, exist_ok=True)
+                    with suppress(OSError):  # writing to it will name the cause
+                        output.parent.mkdir(parents=True, exist_ok=True)
                     await self._translate_to_file(path, output)
                 except Exception as error:
                     failures += 1
@@ -277,18 +296,6 @@ class FileRun:
 
     def _print(self, line: str) -> None:
         self._console.out(without_controls(line), highlight=False)
-
-
-def _outputs_by_language(output: Path | None, tags: Sequence[str]) -> dict[str, Path | None]:
-    """Return each language's output: the path with its tag filled in, or a folder of its own."""
-    if output and LANGUAGE_FIELD in str(output):
-        return {tag: Path(str(output).replace(LANGUAGE_FIELD, tag)) for tag in tags}
-    if not output or len(tags) == 1:
-        return dict.fromkeys(tags, output)
-    if output.is_file() or (suffix_of(output.name) in SUFFIXES and not output.is_dir()):
-        example = output.with_name(f"{output.stem}.{LANGUAGE_FIELD}{output.suffix}")
-        raise InputError(f"Several languages need a folder, or a name such as '{example}'.")
-    return {tag: output / tag for tag in tags}
 
 
 def _check_review_path(review: Path, inputs: Sequence[Path]) -> None:

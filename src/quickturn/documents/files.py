@@ -8,14 +8,20 @@ from pathlib import Path, PurePosixPath
 
 from quickturn.documents.formats import FORMAT_BY_SUFFIX
 from quickturn.documents.formats.limits import MAX_BYTES
+from quickturn.documents.locales import languages_in
 from quickturn.runtime.errors import InputError, LimitError, describe_os_error
 from quickturn.runtime.files import read_start, replacing
+from quickturn.text.encoding import decode_text
 
 IMAGE_SUFFIXES = (".heic", ".heif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 SUFFIXES = (*FORMAT_BY_SUFFIX, *IMAGE_SUFFIXES)
 BINARY_SUFFIXES = frozenset(SUFFIXES) - {
     suffix for suffix, format in FORMAT_BY_SUFFIX.items() if format.is_text
 }
+MONOLINGUAL_SUFFIXES = frozenset(
+    suffix for suffix, format in FORMAT_BY_SUFFIX.items() if format.is_monolingual
+)
+LANGUAGE_FIELD = "{lang}"  # in an output's path
 
 _MAX_STEM_BYTES = 200  # leaves space for a language code within the 255 of most file systems
 # Control characters, half surrogates, and the marks that make "exe.txt" of "txt.exe"
@@ -23,6 +29,7 @@ _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 _IMAGE_FORMATS = {".png": "png", ".jpg": "jpeg", ".webp": "webp", ".tiff": "tiff", ".heic": "heic"}
 _SYNONYMS = {
     ".htm": ".html", ".markdown": ".md", ".jpeg": ".jpg", ".tif": ".tiff", ".heif": ".heic",
+    ".yml": ".yaml", ".xliff": ".xlf", ".pot": ".po",
 }  # fmt: skip
 
 
@@ -86,6 +93,28 @@ def read_file(path: Path) -> bytes:
     data = read_start(path, MAX_BYTES + 1)
     check_size(len(data), str(path))
     return data
+
+
+def outputs_by_language(output: Path | None, tags: Sequence[str]) -> dict[str, Path | None]:
+    """Return each language's output: the path with its tag filled in, or a folder of its own."""
+    if output and LANGUAGE_FIELD in str(output):
+        return {tag: Path(str(output).replace(LANGUAGE_FIELD, tag)) for tag in tags}
+    if not output or len(tags) == 1:
+        return dict.fromkeys(tags, output)
+    if output.is_file() or (suffix_of(output.name) in SUFFIXES and not output.is_dir()):
+        example = output.with_name(f"{output.stem}.{LANGUAGE_FIELD}{output.suffix}")
+        raise InputError(f"Several languages need a folder, or a name such as '{example}'.")
+    return {tag: output / tag for tag in tags}
+
+
+def read_existing(output: Path, target: str) -> str | None:
+    """Return the locale file that an output would replace, if its path names the target.
+
+    Under any other name, it may be in another language.
+    """
+    if suffix_of(output.name) not in MONOLINGUAL_SUFFIXES or target not in languages_in(output):
+        return None
+    return decode_text(read_file(output), str(output), None, [target]) if output.exists() else None
 
 
 def check_destination(output: Path, input: Path | None, *, replaces: bool = True) -> None:

@@ -32,6 +32,7 @@ class FileRequest:
     # Of a CSV or xlsx table, by header or letter: the only ones to translate, and some to leave
     columns: tuple[str, ...] = ()
     keep_columns: tuple[str, ...] = ()
+    existing: str | None = None  # a JSON or YAML file's earlier translation, which is kept
 
 
 def file_request(
@@ -42,12 +43,13 @@ def file_request(
     layout: Layout = "keep",
     columns: Sequence[str] = (),
     keep_columns: Sequence[str] = (),
+    existing: str | None = None,
     **options: Any,
 ) -> FileRequest:
     """Make a request of the Python API's keywords. `options` are the other fields of `Options`."""
-    return FileRequest(
-        name, Options(to, **options), None, encoding, layout, _names(columns), _names(keep_columns)
-    )
+    chosen = _names(columns)
+    kept = _names(keep_columns)
+    return FileRequest(name, Options(to, **options), None, encoding, layout, chosen, kept, existing)
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:
@@ -108,7 +110,8 @@ class TranslatedFile:
 def translated_name(name: str, language: str, suffix: str | None = None) -> str:
     """Return the name of a file's translation: `report.docx` becomes `report.de.docx`."""
     path = PurePosixPath(name)
-    return f"{path.stem}.{language}{suffix or path.suffix}"
+    own = ".po" if path.suffix.lower() == ".pot" else path.suffix  # a template, once filled in
+    return f"{path.stem}.{language}{suffix or own}"
 
 
 # Jobs

@@ -20,6 +20,7 @@ from quickturn.documents.formats import OutputOptions, SegmentedDocument, open_f
 from quickturn.documents.formats.segments import ScannedParagraph
 from quickturn.documents.journal import FinishedWork, Journal, PassageRecord, ScanRecord
 from quickturn.documents.key_terms import key_facts, key_terms
+from quickturn.documents.locales import locale_tag
 from quickturn.documents.messages import (
     FileProgress,
     FileRequest,
@@ -36,6 +37,7 @@ from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import Pacer, in_daemon_thread
 from quickturn.text.languages import base_code, canonical
+from quickturn.text.sentences import has_letters
 from quickturn.translation.messages import Options
 from quickturn.translation.service import TranslationService
 from quickturn.translation.sources import REFUSED_FROM
@@ -96,7 +98,10 @@ def open_requested(
         request.name,
         languages=languages,
         encoding=request.encoding,
+        source=request.options.source,
         target=request.options.target,
+        locale=locale_tag(request.options),
+        existing=request.existing,
         output_suffix=request.suffix,
         layout=request.layout,
         columns=request.columns,
@@ -147,7 +152,7 @@ class DocumentPipeline:
             lambda: [plain_text_of(passage, document.format) for passage in document.passages]
         )
         whole_text = "\n".join(plain_texts)
-        source = await self._source_language(whole_text)
+        source = await self._source_language("\n".join([*plain_texts, *document.kept_texts]))
         characters = sum(len(text) for text in plain_texts)
         self._report(stage="translating", characters=characters)
         if plain_texts:
@@ -159,6 +164,13 @@ class DocumentPipeline:
         options = replace(self._request.options, source=source.language, format=document.format)
         share_done = OCR_SHARE if document.scans else 0.0
         await self._translate(document.passages, options, finished, share_done)
+
+        if self._request.options.source and await self._was_in_target(
+            document, whole_text, finished
+        ):
+            source = _SourceLanguage(self._target)
+            finished.translations = {passage: passage for passage in document.passages}
+            finished.findings.clear()
 
         self._report(stage="writing", fraction=1 - WRITING_SHARE, seconds_remaining=None)
         suffix = output_suffix(self._request.name, document.suffixes, self._request.suffix)
@@ -241,6 +253,21 @@ class DocumentPipeline:
                 finished.findings[passage] = _IN_TARGET
             await pacer.yield_if_due()
 
+    async def _was_in_target(
+        self, document: SegmentedDocument, text: str, finished: FinishedWork
+    ) -> bool:
+        """Whether a file is in the target language, although another source was named.
+
+        A model copies most words of such a file. Only then is the detector loaded.
+        """
+        source = self._request.options.source or ""
+        if len(text) < SAMPLE_CHARACTERS or base_code(source) == base_code(self._target):
+            return False
+        if await asyncio.to_thread(_share_copied, document, finished) < COPIED_FROM:
+            return False
+        votes = await _votes(self._translation, text)
+        return votes[self._target] >= REFUSED_FROM and votes[source] < PRESENT_FROM
+
     async def _translate(
         self, passages: Sequence[str], options: Options, finished: FinishedWork, share_done: float
     ) -> None:
@@ -291,13 +318,15 @@ def _review(
     """Join what the translator found to what the format reported, once the file is written."""
     items = []
     for passage, text, place in zip(document.passages, plain_texts, document.places, strict=True):
-        if finding := finished.findings.get(passage):
-            translation = finished.translations[passage]
+        finding = finished.findings.get(passage)
+        translation = finished.translations[passage]
+        if finding and (translation != passage or has_letters(text)):  # a number may stay as it is
             shown = "" if translation == passage else plain_text_of(translation, document.format)
             items.append(ReviewItem(finding.kind, finding.reason, text, shown, place))
     review = replace(
         document.review,
         passages=len(plain_texts),
+        kept=len(document.kept_texts),
         already_in_target=in_target and bool(plain_texts),
     )
     return review.with_items([*items, *document.reported])
@@ -330,6 +359,8 @@ SAMPLE_CHARACTERS = 200
 SHORTEST_SAMPLE = 60  # shorter lines, such as a table's cells, are judged together
 # With this share of the vote a language is really there, and is not a wrong guess at some names.
 PRESENT_FROM = 0.08
+COPIED_FROM = 0.4
+_WORD = re.compile(r"[^\W\d]+")
 
 
 async def _detect_source(service: TranslationService, text: str, target: str) -> _SourceLanguage:
@@ -338,11 +369,7 @@ async def _detect_source(service: TranslationService, text: str, target: str) ->
     Its opening is a poor guide: a cover page or an address is often in another language. Of a
     bilingual text, the language that is not the target is the source.
     """
-    samples = list(_samples(text))
-    votes = defaultdict[str, float](float)
-    for sample in samples:
-        for guess in await service.detect(sample):
-            votes[guess.language] += guess.confidence / len(samples)
+    votes = await _votes(service, text)
     if not votes:
         return _SourceLanguage(target)
     ranked = sorted(votes, key=lambda language: votes[language], reverse=True)
@@ -354,6 +381,28 @@ async def _detect_source(service: TranslationService, text: str, target: str) ->
         source = translatable[0]
     is_mixed = base_code(source) != base_code(target) and target in present
     return _SourceLanguage(source, is_mixed)
+
+
+async def _votes(service: TranslationService, text: str) -> defaultdict[str, float]:
+    """Return each language's share of the text."""
+    samples = list(_samples(text))
+    votes = defaultdict[str, float](float)
+    for sample in samples:
+        for guess in await service.detect(sample):
+            votes[guess.language] += guess.confidence / len(samples)
+    return votes
+
+
+def _share_copied(document: SegmentedDocument, finished: FinishedWork) -> float:
+    """Return the share of words that are also in their translation, in a sample of passages."""
+    copied = 0
+    total = 0
+    for passage in document.passages[:: len(document.passages) // MAX_SAMPLES + 1]:
+        words = _WORD.findall(plain_text_of(passage, document.format))
+        translated = set(_WORD.findall(finished.translations[passage]))
+        copied += sum(word in translated for word in words)
+        total += len(words)
+    return copied / (total or 1)
 
 
 def _samples(text: str) -> Iterator[str]:

@@ -58,16 +58,14 @@ class Review:
         )
 
 
-_UNCHANGED = Finding("untranslated", "It came back unchanged, as a name or a code does.")
+_UNCHANGED = "It came back unchanged, as a name or a code does."
 
 
 def finding_of(original: str, result: Translation) -> Finding | None:
     """Return what to report about a text's translation, or None if all went well."""
     if result.source == result.target or result.model == "memory":
         return None
+    reason = " ".join(dict.fromkeys(verdict.message for verdict in result.verdicts))
     if result.text == original:
-        return _UNCHANGED
-    if not result.verdicts:
-        return None
-    reasons = dict.fromkeys(verdict.message for verdict in result.verdicts)
-    return Finding("in_doubt" if result.in_doubt else "repaired", " ".join(reasons))
+        return Finding("untranslated", reason if result.in_doubt else _UNCHANGED)
+    return Finding("in_doubt" if result.in_doubt else "repaired", reason) if reason else None

@@ -4,23 +4,28 @@ import asyncio
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from quickturn.documents.files import (
+    LANGUAGE_FIELD,
+    MONOLINGUAL_SUFFIXES,
     SUFFIXES,
     check_destination,
     check_size,
     image_output,
     is_image,
+    outputs_by_language,
+    read_existing,
     read_file,
     save,
     suffix_of,
 )
 from quickturn.documents.journal import ImageRecord, Journal, TemporaryJournal
+from quickturn.documents.locales import name_labels
 from quickturn.documents.messages import (
     FileProgress,
     FileRequest,
@@ -32,7 +37,7 @@ from quickturn.documents.messages import (
 from quickturn.documents.pipeline import DocumentPipeline, PipelineHooks, open_requested
 from quickturn.documents.review import Review
 from quickturn.models.registry import ModelRegistry
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import in_daemon_thread
@@ -41,6 +46,8 @@ from quickturn.translation.service import TranslationService
 
 if TYPE_CHECKING:
     from quickturn.documents.images.service import ImageService
+
+MAX_TARGETS = 50
 
 OnProgress = Callable[[FileProgress], None]
 
@@ -74,12 +81,42 @@ class DocumentService:
         replaces = output is not None
         output = output or path.with_name(translated_name(path.name, request.options.target))
         await asyncio.to_thread(check_destination, output, path, replaces=replaces)
+        if request.existing is None and suffix_of(request.name) in MONOLINGUAL_SUFFIXES:
+            existing = await asyncio.to_thread(read_existing, output, request.options.target)
+            request = replace(request, existing=existing)
         suffix = suffix_of(output.name)
         if suffix in SUFFIXES and suffix != suffix_of(path.name):
             request = replace(request, suffix=suffix)
         translated = await self.translate(data, request, on_progress)
         await asyncio.to_thread(save, translated.data, output)
         return replace(translated, path=output)
+
+    async def translate_path_to_each(
+        self,
+        path: Path,
+        output: Path | None,
+        request: FileRequest,
+        tags: Sequence[str],
+        on_progress: OnProgress | None = None,
+    ) -> list[TranslatedFile]:
+        """Translate a file into several languages. `output` is a folder, or has `{lang}` in it."""
+        requests = await self.check_targets(request, tags)
+        named = await asyncio.to_thread(outputs_by_language, output, list(requests))
+        labels = name_labels([each.options for each in requests.values()])
+        outputs = []
+        for place, label in zip(named.values(), labels, strict=True):
+            if place is None:
+                place = path.with_name(translated_name(path.name, label))
+            elif LANGUAGE_FIELD not in str(output):
+                place = place / path.name
+            with suppress(OSError):  # checking it will name the cause
+                await asyncio.to_thread(place.parent.mkdir, parents=True, exist_ok=True)
+            await asyncio.to_thread(check_destination, place, path, replaces=output is not None)
+            outputs.append(place)
+        return [
+            await self.translate_path(path, place, each, on_progress)
+            for place, each in zip(outputs, requests.values(), strict=True)
+        ]
 
     async def translate(
         self, data: bytes, request: FileRequest, on_progress: OnProgress | None = None
@@ -96,12 +133,30 @@ class DocumentService:
         options = request.options
         if request.layout not in get_args(Layout):
             raise InputError(f"The layout is 'keep' or 'reflow', not {str(request.layout)[:40]!r}.")
+        if request.existing is not None and suffix_of(request.name) not in MONOLINGUAL_SUFFIXES:
+            raise InputError("Only a JSON or YAML file takes an existing translation.")
         await self._translation.check(options)
         source = None
         if options.source and options.source.lower() != "auto":
             source = canonical(options.source)
         options = replace(options, target=canonical(options.target), source=source)
         return replace(request, options=options)
+
+    async def check_targets(
+        self, request: FileRequest, tags: Sequence[str]
+    ) -> dict[str, FileRequest]:
+        """Return a checked request for each distinct target, by its tag. Raise if any fails."""
+        if not 0 < len(tags) <= MAX_TARGETS:
+            raise LimitError(f"Name 1 to {MAX_TARGETS} target languages, not {len(tags):,}.")
+        if request.existing is not None and len(tags) > 1:
+            raise InputError("An existing translation is in one language, so name one target.")
+        requests: dict[str, FileRequest] = {}
+        for tag in tags:
+            options = replace(request.options, target=tag, region="")
+            checked = await self.check_request(replace(request, options=options))
+            if checked not in requests.values():
+                requests[tag] = checked
+        return requests
 
     def check_file(self, data: bytes, request: FileRequest) -> None:
         """Open a file only to raise the reason why it cannot be translated, if any. It blocks."""

@@ -4,10 +4,12 @@ The file routes of LibreTranslate and DeepL are built on the same jobs, through 
 `download`.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from fastapi import APIRouter, Response
 from pydantic import BeforeValidator, Field
@@ -36,6 +38,7 @@ from quickturn.server.errors import LIBRETRANSLATE, FieldError
 from quickturn.server.policy import policy
 from quickturn.server.requests import (
     MULTIPART,
+    ContextText,
     FileField,
     LanguageFields,
     Name,
@@ -56,6 +59,7 @@ router = APIRouter(route_class=TranslationRoute)
 MAX_WAIT_S = 300
 MAX_LISTED = 1000
 MAX_COLUMNS = 1000
+MAX_TARGETS_CHARACTERS = 1000
 
 # An uploaded page must never run as one of ours.
 _DOWNLOAD_HEADERS = {
@@ -80,6 +84,7 @@ class FormatFields(Schema):
     layout: Layout = "keep"
     columns: _Columns = Field(default=[])
     keep_columns: _Columns = Field(default=[])
+    existing: str | None = None
 
 
 class FileFields(FormatFields, LanguageFields):
@@ -88,6 +93,8 @@ class FileFields(FormatFields, LanguageFields):
     glossary: Name | None = None
     beam: int = 1
     private: bool = False
+    formality: Literal["default", "more", "less"] = "default"
+    context: ContextText = ""
 
     def options(self, owner: str) -> Options:
         return Options(
@@ -97,6 +104,8 @@ class FileFields(FormatFields, LanguageFields):
             glossary=self.glossary,
             owner=owner,
             private=self.private or is_private(),
+            formality=self.formality,
+            context=self.context,
         )
 
 
@@ -106,10 +115,16 @@ class WaitFields(Schema):
     wait: float = Field(default=0, ge=0, le=MAX_WAIT_S)
 
 
+def _joined(values: object) -> object:
+    """Read a field that is repeated as one list with commas."""
+    return ",".join(map(str, values)) if isinstance(values, list) else values
+
+
 class NewJob(WaitFields, FileFields):
-    """How to translate a file, and how long to wait for it."""
+    """How to translate a file, and how long to wait for it. `target` may be a list: `de,fr`."""
 
     source: Name = "auto"
+    target: Annotated[str, Field(max_length=MAX_TARGETS_CHARACTERS), BeforeValidator(_joined)]
 
 
 class JobsQuery(Schema):
@@ -178,12 +193,19 @@ _WaitFields = Annotated[WaitFields, any_fields(WaitFields)]
     admission="work",
     trace=Api.DOCUMENT,
 )
-async def create_job(new: Annotated[NewJob, any_fields(NewJob, MULTIPART)]) -> JobResponse:
-    """Start a file's translation."""
+async def create_job(
+    new: Annotated[NewJob, any_fields(NewJob, MULTIPART)],
+) -> JobResponse | JobList:
+    """Start a file's translation. Several targets make a job each, and the reply lists them."""
     owner = current_client().owner
-    job = await submit_upload(new.options(owner), new)
+    tags = [tag.strip() for tag in new.target.split(",")]
+    data, request = _take_upload(new.options(owner), new, None)
     jobs = await job_queue()
-    return _describe(await jobs.ended(job.id, owner, new.wait))
+    made = await in_daemon_thread(partial(jobs.add_for_each, data, request, tags))
+    del data  # so that a request that waits does not hold the file
+    ended = await asyncio.gather(*(jobs.ended(job.id, owner, new.wait) for job in made))
+    described = [_describe(job) for job in ended]
+    return {"jobs": described, "more": False} if len(tags) > 1 else described[0]
 
 
 @router.get("/jobs")
@@ -299,6 +321,14 @@ async def job_queue() -> "JobQueue":
 
 async def submit_upload(options: Options, asked: FormatFields, *, name: str | None = None) -> Job:
     """Make a job of the file in the current request's form."""
+    data, request = _take_upload(options, asked, name)
+    jobs = await job_queue()
+    return await in_daemon_thread(lambda: jobs.add(data, request))
+
+
+def _take_upload(
+    options: Options, asked: FormatFields, name: str | None
+) -> tuple[bytes, FileRequest]:
     file = sent_fields().pop("file", None)  # so that a request that waits does not hold its bytes
     if not isinstance(file, FileField):
         message = "'file' is required. Send it as a file in a multipart form."
@@ -308,9 +338,10 @@ async def submit_upload(options: Options, asked: FormatFields, *, name: str | No
     suffix = "." + asked.output_format.lower().lstrip(".") if asked.output_format else None
     columns = tuple(asked.columns)
     kept = tuple(asked.keep_columns)
-    order = FileRequest(name, options, suffix, asked.encoding, asked.layout, columns, kept)
-    jobs = await job_queue()
-    return await in_daemon_thread(lambda: jobs.add(file.data, order))
+    request = FileRequest(
+        name, options, suffix, asked.encoding, asked.layout, columns, kept, asked.existing
+    )
+    return file.data, request
 
 
 async def note_served(jobs: "JobQueue", job: Job) -> None:

@@ -24,6 +24,7 @@ class FileFormat:
     module: str
     suffixes: tuple[str, ...]
     is_text: bool
+    is_monolingual: bool = False  # a locale file whose translation is a file of the same keys
 
 
 FORMATS = (
@@ -33,6 +34,10 @@ FORMATS = (
     FileFormat("subtitles", (".srt", ".vtt"), is_text=True),
     FileFormat("substation", (".ass", ".ssa"), is_text=True),
     FileFormat("csv", (".csv", ".tsv"), is_text=True),
+    FileFormat("locale.json", (".json",), is_text=True, is_monolingual=True),
+    FileFormat("locale.yaml", (".yaml", ".yml"), is_text=True, is_monolingual=True),
+    FileFormat("locale.po", (".po", ".pot"), is_text=True),
+    FileFormat("locale.xliff", (".xlf", ".xliff"), is_text=True),
     FileFormat("word", (".docx",), is_text=False),
     FileFormat("excel", (".xlsx",), is_text=False),
     FileFormat("powerpoint", (".pptx",), is_text=False),

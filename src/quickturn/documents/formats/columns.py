@@ -301,11 +301,6 @@ def with_columns(review: Review, plans: Sequence[TablePlan]) -> Review:
         kept_columns=listed(False),
         kept_header=any(plan.is_keyed for plan in plans),
     )
-        review,
-        translated_columns=listed(True),
-        kept_columns=listed(False),
-        kept_header=any(plan.is_keyed for plan in plans),
-    )
 
 
 def _find_header_rows(rows: TableRows) -> list[int]:

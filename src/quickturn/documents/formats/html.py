@@ -1,11 +1,8 @@
 """HTML and XHTML. The markup is never parsed into a tree, so it comes out as it went in."""
 
-import codecs
 import html
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from quickturn.documents.formats.limits import (
@@ -38,8 +35,6 @@ _CHARSET = re.compile(
     r"""\s*=\s*["']?)(?P<label>[\w:.-]+)""",
     re.IGNORECASE,
 )
-# Browsers read these labels as their supersets.
-_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "iso8859-1": "cp1252", "ascii": "cp1252"}
 _INTERNAL_DTD = re.compile(r"[^\[]{0,1000}?<!DOCTYPE[^<>\[]*+\[.*?\]\s*>", re.DOTALL)
 _HEAD_TAG = re.compile(r"<head(?:\s[^<>]*)?(?<!/)>", re.IGNORECASE)
 _TITLE_TAG = re.compile(r"<(?:title|h1)\b", re.IGNORECASE)
@@ -67,29 +62,13 @@ def open_document(file: InputFile) -> "HtmlDocument":
 
 def decode_page(file: InputFile) -> str:
     """Return the text of HTML or XML, which may declare its own encoding."""
-    return replace(file, encoding=file.encoding or _declared_encoding(file.data)).decode()
+    declared = _CHARSET.search(file.data[:4096].decode("latin_1"))
+    return (file.as_declared(declared["label"]) if declared else file).decode()
 
 
 def is_html(text: str) -> bool:
     """Whether a text that may be plain, such as a cell's, has HTML's tags or entities."""
     return bool(_HTML_SIGN.search(text))
-
-
-def _declared_encoding(data: bytes) -> str | None:
-    """Return the legacy encoding that a page declares, if its bytes bear that out.
-
-    A page that was saved again as UTF-8 often keeps its old label, which then does not count.
-    """
-    with suppress(UnicodeError):
-        data.decode()
-        return None
-    if declared := _CHARSET.search(data[:4096].decode("latin_1")):
-        with suppress(LookupError, UnicodeError):
-            name = codecs.lookup(declared["label"]).name
-            name = _SUPERSETS.get(name, name)
-            data.decode(name)
-            return None if name.startswith("utf") else name
-    return None
 
 
 class HtmlEditor(InPlaceEditor):

@@ -3,7 +3,7 @@
 from quickturn.runtime.errors import InputError, LimitError
 
 MAX_BYTES = 100_000_000
-MAX_TEXT_BYTES = 20_000_000  # of plain text, Markdown, HTML, subtitles and CSV
+MAX_TEXT_BYTES = 20_000_000  # of any format that is text
 MAX_UNPACKED_BYTES = 500_000_000
 MAX_XML_BYTES = 64_000_000  # of the parts that are parsed; a tree takes ten times as much
 MAX_XML_ELEMENTS = 4_000_000  # each takes over 100 bytes in a tree, however short it is
@@ -13,6 +13,8 @@ MAX_PAGES = 1000
 MAX_PAGE_PT = 200_000  # 70 m; PDF's own limit is 14,400
 MAX_NESTING = 256  # libxml2's own limit
 MAX_MARKDOWN_NESTING = 64  # its parser recurses
+MAX_TREE_NESTING = 64  # of JSON and YAML
+MAX_MESSAGES = 200_000  # the values of JSON or YAML
 MAX_PASSAGE_CHARACTERS = 1_000_000
 # Each of these costs a parser up to a kilobyte, so a small file of them could take gigabytes.
 MAX_LINES = 500_000

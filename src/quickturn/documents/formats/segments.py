@@ -5,9 +5,11 @@ passage. Segments with the same text share one passage, so it reads the same eve
 """
 
 import codecs
+import dataclasses
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 # Puts a translation where its original was.
 Replace = Callable[[str], object]
 
+# Browsers read these labels as their supersets.
+_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "iso8859-1": "cp1252", "ascii": "cp1252"}
 _OUTSIDE_TAGS = re.compile(r"(?:^|>)[^<]+")
 _CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")  # which XML cannot hold
 
@@ -42,7 +46,10 @@ class InputFile:
     suffix: str  # in lower case
     languages: Collection[str] = ()  # that it may be in, which tells legacy encodings apart
     encoding: str | None = None  # else it is detected
+    source: str | None = None  # canonical, if it was named
     target: str = "en"  # canonical
+    locale: str = ""  # the target with its region, as in pt-BR
+    existing: str | None = None  # the text of a locale file's earlier translation
     output_suffix: str | None = None  # as it was asked for, and not yet checked
     layout: Layout = "keep"
     columns: Sequence[str] = ()
@@ -52,6 +59,22 @@ class InputFile:
     def has_bom(self) -> bool:
         """Whether it starts with UTF-8's byte order mark."""
         return self.data.startswith(codecs.BOM_UTF8)
+
+    def as_declared(self, label: str) -> "InputFile":
+        """Return the file in the legacy encoding that it declares, if its bytes bear that out.
+
+        A file that was saved again as UTF-8 often keeps its old label, which then does not count.
+        """
+        with suppress(UnicodeError):
+            self.data.decode()
+            return self
+        with suppress(LookupError, UnicodeError):
+            name = codecs.lookup(label).name
+            name = _SUPERSETS.get(name, name)
+            self.data.decode(name)
+            if not (self.encoding or name.startswith("utf")):
+                return dataclasses.replace(self, encoding=name)
+        return self
 
     def decode(self) -> str:
         """Return the file's text, without a byte order mark."""
@@ -110,6 +133,7 @@ class SegmentedDocument(ABC):
         self.places: list[str] = []  # where each passage first stands, if the format can say
         self.place = ""  # that of the segments added from now on, such as "page 3"
         self.review = Review()  # what the format knows of it, without its items
+        self.kept_texts: list[str] = []  # of messages whose existing translations are kept
         self.reported: list[ReviewItem] = []
         self._passage_indexes: dict[str, int] = {}
         self._segments: list[tuple[int, Replace]] = []  # each with the index of its passage

@@ -26,6 +26,7 @@ from quickturn.runtime.store.schema import job_files
 
 # The files of a job. No name comes from a client.
 INPUT = "input"
+EXISTING = "existing"  # a locale file's earlier translation
 OUTPUT = "output"
 PREVIEW = "preview.json"
 REVIEW = "review.json"

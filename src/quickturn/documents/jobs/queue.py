@@ -3,16 +3,16 @@
 import asyncio
 import hmac
 import secrets
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from quickturn.documents.files import read_file, safe_name
-from quickturn.documents.jobs.folders import SHORT_REVIEW, JobFolders, PostgresJobFolders
+from quickturn.documents.jobs.folders import EXISTING, SHORT_REVIEW, JobFolders, PostgresJobFolders
 from quickturn.documents.jobs.runner import JobRunner
 from quickturn.documents.jobs.table import JobTable
 from quickturn.documents.journal import PassageRecord
@@ -54,16 +54,40 @@ class JobQueue:
         self._runner = JobRunner(self._folders, self._table, documents)
         loop.run(self._runner.start())
 
-    def submit(self, path: str | Path, *, to: str, **options: Any) -> Job:
-        """Queue the file at a path. `options` are those of `file_request`."""
-        return self.add(read_file(Path(path)), file_request(str(path), to, **options))
+    @overload
+    def submit(self, path: str | Path, *, to: str, **options: Any) -> Job: ...
+
+    @overload
+    def submit(self, path: str | Path, *, to: list[str], **options: Any) -> list[Job]: ...
+
+    def submit(self, path: str | Path, *, to: str | list[str], **options: Any) -> Job | list[Job]:
+        """Queue the file at a path, once for each target. `options` are those of `file_request`."""
+        data = read_file(Path(path))
+        if isinstance(to, str):
+            return self.add(data, file_request(str(path), to, **options))
+        return self.add_for_each(data, file_request(str(path), "", **options), to)
+
+    def add_for_each(self, data: bytes, request: FileRequest, tags: Sequence[str]) -> list[Job]:
+        """Queue a job for each target language, or none if any is refused."""
+        requests = self._loop.run(self._documents.check_targets(request, tags))
+        jobs: list[Job] = []
+        try:
+            for each in requests.values():
+                jobs.append(self.add(data, each))
+        except QuickturnError:
+            for job in jobs:
+                self.delete(job.id, job.owner)
+            raise
+        return jobs
 
     def add(self, data: bytes, request: FileRequest) -> Job:
         """Queue a file's bytes. A bad file or request raises here, and nothing is stored."""
         request = replace(request, name=safe_name(request.name))
         request = self._loop.run(self._documents.check_request(request))
         owner = request.options.owner
-        self._table.check_quota(owner, len(data))
+        existing = (request.existing or "").encode(errors="replace")
+        size = len(data) + len(existing)
+        self._table.check_quota(owner, size)
         check = self._checks.submit(self._documents.check_file, data, request)
         # If the check is slow, the job will come upon the same fault.
         with naming_extras(), suppress(TimeoutError):
@@ -74,7 +98,9 @@ class JobQueue:
         key = secrets.token_hex(16)
         try:
             self._folders[id].create(data)
-            self._table.add(id, key, request, len(data))
+            if existing:
+                self._folders[id].save(EXISTING, existing)
+            self._table.add(id, key, request, size)
         except OutageError:  # the row may have been stored, and if not the sweep takes the file
             raise
         except BaseException:

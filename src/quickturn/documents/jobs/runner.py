@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
-from quickturn.documents.jobs.folders import INPUT, OUTPUT, JobFolder, JobFolders
+from quickturn.documents.jobs.folders import EXISTING, INPUT, OUTPUT, JobFolder, JobFolders
 from quickturn.documents.jobs.table import JobTable, progress_columns
 from quickturn.documents.messages import FileProgress, Job, JobFailure, TranslatedFile
 from quickturn.documents.pipeline import PipelineHooks
@@ -95,8 +95,10 @@ class JobAttempt:
         data = await in_store_thread(self._folder.read, INPUT)
         if data is None:
             raise StoreError("Cannot read the job's file: it is gone.")
+        existing = await in_store_thread(self._folder.read, EXISTING)
+        request = replace(self.job.request, existing=existing.decode() if existing else None)
         hooks = PipelineHooks(self._on_progress, self._around_parsing)
-        return await self._documents.run(data, self.job.request, self._folder.journal, hooks)
+        return await self._documents.run(data, request, self._folder.journal, hooks)
 
     def _on_progress(self, progress: FileProgress) -> None:
         # A resumed job reads its file again, which must not look like going backwards.
@@ -134,6 +136,7 @@ class JobAttempt:
         columns = progress_columns(FileProgress("finished", 1.0, translated.characters))
         if self._table.update(self.job.id, status="done", source=translated.source, **columns):
             self._folder.discard(INPUT)
+            self._folder.discard(EXISTING)
 
 
 class JobRunner:

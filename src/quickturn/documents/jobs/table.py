@@ -44,7 +44,7 @@ class JobTable:
             "key": key,
             "owner": owner,
             "translator": self._settings.translator or "",
-            "request": _REQUEST.dump_python(request, mode="json"),
+            "request": _REQUEST.dump_python(request, mode="json", exclude={"existing"}),
             "size": size,
             "status": "queued",
             "source": request.options.source,

@@ -44,7 +44,10 @@ export class Job extends Card {
     });
     let job;
     for await (const { event, data } of events) if (event !== "reset") this.#show((job = data));
-    if (job.status === "done") return this.#offerDownload();
+    if (job.status === "done") {
+      state.review = job.review;
+      return this.#offerDownload();
+    }
     state.job = null;
     throw new Refusal(job.error?.message ?? word("cancelled"));
   }
@@ -106,5 +109,16 @@ export class Job extends Card {
       this.label();
     };
     put(this.#foot, button(word("download"), download, { look: ".primary", symbol: "download" }));
+    if (this.state.review) this.#showReview(this.state.review);
+  }
+
+  #showReview({ already_in_target: wasInTarget, in_doubt: inDoubt, untranslated, repaired, items }) {
+    if (wasInTarget) put(this.#gist, el("p.soft", word("wasInTarget")));
+    if (!items.length) return;
+    const lines = items.map(({ place, text, reason }) =>
+      el("li", { dir: "auto", title: reason }, place ? `${place}: ${text}` : text),
+    );
+    const counts = word("toReview", inDoubt, untranslated, repaired);
+    this.#gist.append(el("details.soft", el("summary", counts), el("ul", lines)));
   }
 }

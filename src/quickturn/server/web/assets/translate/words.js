@@ -68,6 +68,14 @@ export const word = wording({
   reading: ["Reading", "正在读取"],
   translating: ["Translating", "正在翻译"],
   writing: ["Writing the file", "正在生成文件"],
+  wasInTarget: [
+    "This file is in that language already, so nothing was translated.",
+    "这个文件已经是目标语言，因此没有翻译。",
+  ],
+  toReview: [
+    "To check: {0} in doubt, {1} untranslated, {2} repaired",
+    "待核对：存疑 {0} 处，未翻译 {1} 处，已修复 {2} 处",
+  ],
   left: ["about {0} s left", "约剩 {0} 秒"],
 
   library: ["Glossary and memory", "术语库和记忆库"],
