@@ -9,6 +9,7 @@ from functools import partial
 
 import docx
 import openpyxl
+import pptx
 import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
@@ -172,3 +173,44 @@ def orders():
     chart.set_categories(Reference(sheet, 1, 2, 1, 4))
     sheet.add_chart(chart, "A9")
     return saved(book)
+
+
+def slides():
+    """Two slides, the one that was made last shown first."""
+    presentation = pptx.Presentation()
+    slide = presentation.slides.add_slide(presentation.slide_layouts[1])
+    slide.shapes.title.text = "Our shop"
+    paragraph = slide.placeholders[1].text_frame.paragraphs[0]
+    paragraph.add_run().text = "See "
+    link = paragraph.add_run()
+    link.text = "our whole catalogue"
+    link.hyperlink.address = "https://shop.example"
+    slide.notes_slide.notes_text_frame.text = "Speak slowly"
+    slide = presentation.slides.add_slide(presentation.slide_layouts[5])
+    slide.shapes.title.text = "Prices"
+    slide.shapes.add_table(1, 2, 0, Cm(5), Cm(9), Cm(2)).table.cell(0, 0).text = "Chair"
+    order = presentation.element.find("{*}sldIdLst")
+    order.append(order[0])
+    return saved(presentation)
+
+
+def book():
+    parts = {
+        "mimetype": "application/epub+zip",
+        "META-INF/container.xml": '<container><rootfile full-path="book/content.opf"/></container>',
+        "book/content.opf": """<package version="2.0"><metadata><identifier>urn:a</identifier>
+            <title>The shop</title><language>en</language>
+            <description>&lt;p>A tale&lt;/p></description></metadata><manifest>
+            <item id="a" href="chapter%201.xhtml" media-type="application/xhtml+xml"/>
+            <item id="b" href="toc.ncx" media-type="application/x-dtbncx+xml"/></manifest>
+            <spine><itemref idref="a"/></spine></package>""",
+        "book/toc.ncx": """<!DOCTYPE ncx SYSTEM "ncx.dtd">
+            <ncx><navLabel><text>Chapter one</text></navLabel></ncx>""",
+        "book/chapter 1.xhtml": """<html><head><title/></head><body>
+            <p>It was <a href="#a" id="a">late</a> &amp; dark.</p>
+            <svg><text>North</text></svg></body></html>""",
+    }
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, text in parts.items():
+            archive.writestr(name, text)
+    return file.getvalue()

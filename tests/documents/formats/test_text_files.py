@@ -155,3 +155,16 @@ async def test_a_real_translation_is_dealt_out_to_both_cues(firefox):
     cues = srt("I would like to buy the red", "house near the old church.")
     first, second, _ = (await translated(firefox, cues.encode(), "a.srt")).decode().split("\n\n")
     assert "compr" in first and "igreja" in second
+
+
+@pytest.mark.parametrize("john", ["JOHN: ", "- JOHN (V.O.): ", "JOHN:\n"])
+def test_each_speaker_s_name_stays_in_its_own_cue(john):
+    cues = srt(f"{john}i think we", "should go", "MARY: not yet")
+    assert passages(cues, "a.srt") == ["i think we should go", "not yet"]
+    result = rewritten(cues, "a.srt", lambda passage: "um dois")
+    assert result == srt(f"{john}um", "dois", "MARY: um dois")
+
+
+def test_a_label_that_may_be_no_name_starts_a_sentence_and_is_translated():
+    cues = srt("WARNING: stay here,\nMary: why,\n张三：好")
+    assert passages(cues, "a.srt") == ["WARNING: stay here,", "Mary: why,", "张三：好"]

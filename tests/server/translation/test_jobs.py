@@ -7,6 +7,8 @@ import httpx
 import pytest
 
 from quickturn.documents.jobs import queue
+from quickturn.documents.formats import open_file
+from tests.documents.formats.samples import book, slides
 from tests.documents.numbered import word_file, word_texts
 
 LETTER = b"The house is small.\n"
@@ -146,3 +148,40 @@ def test_a_retried_upload_makes_one_job(ann):
     first, again = (upload(ann, headers=key, wait="50").json() for _ in range(2))
     assert (first, first["status"]) == (again, "done")
     assert upload(ann, headers=key, wait="50", data=b"Other words.").status_code == 400
+
+
+def test_a_job_takes_columns_and_lists_what_to_review(ann, bob):
+    table = b"sku,name,note\nAB-1,https://shop.example/a,The house is small.\n"
+    job = upload(ann, name="a.csv", data=table, columns="name", wait=50).json()
+    review = ann.get(f"/jobs/{job['id']}/review").json()
+    assert job["review"] == review
+    assert (review["translated_columns"], review["untranslated"]) == (["name"], 1)
+    assert review["items"][0]["place"] == "B2"
+    assert bob.get(f"/jobs/{job['id']}/review").status_code == 404
+    refused = upload(ann, name="a.csv", data=table, keep_columns="colour")
+    assert (refused.status_code, "no column called 'colour'" in refused.text) == (400, True)
+
+
+def test_several_targets_make_a_job_each_or_none(ann):
+    before = len(ann.get("/jobs").json()["jobs"])
+    assert upload(ann, target="de,xx").status_code == 400
+    assert len(ann.get("/jobs").json()["jobs"]) == before
+    jobs = upload(ann, target=["de", "en"], wait=50).json()["jobs"]
+    assert [(job["target"], job["review"]["already_in_target"]) for job in jobs] == [
+        ("de", False),
+        ("en", True),
+    ]
+
+
+def test_libretranslate_s_route_keeps_an_existing_translation(ann):
+    data = b'{"a": "The house", "b": "The door"}'
+    reply = upload(ann, "/translate_file", "en.json", data, existing='{"b": "Das Tor"}').json()
+    result = ann.get(reply["translatedFileUrl"]).json()
+    assert ("Haus" in result["a"], result["b"], reply["review"]["kept"]) == (True, "Das Tor", 1)
+
+
+@pytest.mark.parametrize(("name", "make"), [("a.pptx", slides), ("a.epub", book)])
+def test_the_official_deepl_client_translates_slides_and_books(official, name, make):
+    output = io.BytesIO()
+    official.translate_document(make(), output, filename=name, source_lang="EN", target_lang="DE")
+    assert open_file(output.getvalue(), name).passages != open_file(make(), name).passages
