@@ -115,3 +115,10 @@ def test_doubts_and_near_matches_go_to_standard_error(translate, command):
         True,
     )
     assert f'In doubt: "{german}" It was not translated' in err and "Near match, 94%" in err
+
+
+def test_a_glossary_can_be_case_sensitive(translate, command):
+    Path("brands.csv").write_text("en,pt\nHouse,Maison\n")
+    assert command("glossary", "import", "brands.csv", "--case-sensitive")[0] == 0
+    assert command("glossary", "list")[1].endswith("default, case-sensitive\n")
+    assert translate("We sell House in our house.", "--from=en")[1].count("Maison") == 1

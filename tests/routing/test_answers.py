@@ -7,6 +7,7 @@ import pytest
 from quickturn.models.translator import TranslatorOutput
 from quickturn.runtime.errors import UpstreamError
 from quickturn.translation.answers import find_fault
+from quickturn.translation.memory import Entry
 from tests.translation.scripted import service_over
 
 TEXT = "The parcel is here."
@@ -83,6 +84,16 @@ def test_a_chat_model_gets_the_context_the_formality_and_the_region(edge, far):
     for options in {"formality": "less"}, {"formality": "less"}, {"context": "Hi"}, {}:
         german(engine, **options)
     assert len(far.asked) == 4  # each has its own place in the cache
+
+
+def test_a_chat_model_gets_the_terms_of_its_sentence(edge, far):
+    engine = edge()
+    terms = [Entry("en", "de", "parcel", "Päckchen"), Entry("en", "de", "lamp", "Leuchte")]
+    engine.translation.memory.create_glossary("shop", terms, default=True)
+    assert german(engine).text == GOOD
+    [asked] = far.asked
+    prompt = asked["messages"][0]["content"]
+    assert '"parcel" translates to "Päckchen"' in prompt and "Leuchte" not in prompt
 
 
 def test_a_rule_keeps_a_text_here_for_its_context_too(edge, far):

@@ -152,6 +152,7 @@ def test_markup_does_not_hide_a_text_from_the_rules(edge, far):
     engine = edge(rules=[{"personal": True, "policy": "local"}])
     for page in ("<p>Call +44&nbsp;20&nbsp;7946&nbsp;0958 now.</p>", "Call <b>555</b> 0123 now."):
         assert german(engine, page, format="html").served_by == "local"
+    assert german(engine, "Call **555** 0123 now.").served_by == "local"
     assert not far.bodies
 
 

@@ -20,9 +20,10 @@ from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import Pacer, PerLoop
 from quickturn.text.languages import CHINESE, CODES, SIMPLIFIED, base_code
 from quickturn.translation.detection import LanguageDetector
+from quickturn.translation.markup.emphasis import HINT
 from quickturn.translation.messages import SentenceTranslation
 from quickturn.translation.routes import Pair, Route, RouteFinder
-from quickturn.translation.segmentation import SourceText
+from quickturn.translation.segmentation import SourceText, TextSentence
 from quickturn.translation.sentence import SentenceRequest, SentenceTranslator
 
 if TYPE_CHECKING:
@@ -127,10 +128,10 @@ class RoutedTranslator:
         if is_typed or base_pair[0] == base_pair[1]:  # a key press is no reason to ask a remote
             return RoutingPlan("translation", base_pair)
         texts = [text.text]
-        if text.is_markup and self.router.models.settings.rules:
-            # Rules also see it without its tags, which may split a number.
-            texts.append(await text.sample(len(text.text), pacer))
-        length = len(texts[-1])
+        if self.router.models.settings.rules and (text.is_markup or HINT.search(text.text)):
+            # Rules also see it without its tags or emphasis, which may split a number.
+            texts.append(await _plain_sentences(text, pacer))
+        length = len(texts[-1] if text.is_markup else text.text)
         if text.options.context:  # a chat model gets it too
             texts.append(text.options.context)
         plan = await self.router.plan(
@@ -254,6 +255,16 @@ class RoutedTranslator:
                 total_ms=took_ms,
             )
         return replace(translation, remote=remote.name)
+
+
+async def _plain_sentences(text: SourceText, pacer: Pacer) -> str:
+    """Return a text's sentences as a model would get them."""
+    sentences = []
+    for piece in text.pieces("en", "en"):
+        if isinstance(piece, TextSentence):
+            sentences.append(piece.text)
+        await pacer.yield_if_due()
+    return " ".join(sentences)
 
 
 def _personal_places(text: str) -> list[range]:
