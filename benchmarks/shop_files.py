@@ -60,7 +60,9 @@ def catalogues(run: Run) -> None:
 
 def locale_files(run: Run) -> None:
     """Locale files load in their own tools, with every key and placeholder."""
-    _translate_and_check(run, dict.fromkeys((".json", ".yml", ".po", ".pot", ".xlf"), _check_locale))
+    _translate_and_check(
+        run, dict.fromkeys((".json", ".yml", ".po", ".pot", ".xlf"), _check_locale)
+    )
 
 
 def slides_and_books(run: Run) -> None:
@@ -74,7 +76,9 @@ def _translate_and_check(run: Run, checks: dict[str, Check]) -> None:
     with open_engine(**settings) as engine, TemporaryDirectory() as folder:
         for part in PARTS:
             names = [row["file"] for row in rows if row["part"] == part]
-            paths = [run.path(f"shop-files/{name}") for name in names if Path(name).suffix in checks]
+            paths = [
+                run.path(f"shop-files/{name}") for name in names if Path(name).suffix in checks
+            ]
             for path in run.sample(paths):
                 output = Path(folder, path.name)
                 review = engine.translate_file(path, output, to="pt", source="en").review
@@ -146,7 +150,11 @@ def _check_locale(run: Run, original: Path, translated: Path) -> None:
         run.figure("Messages that changed, %", percent([old != new for old, new in pairs]))
     if original.suffix in (".po", ".pot"):
         command = [_program("msgfmt"), "-c", "-o", translated.with_suffix(".mo"), translated]
-        run.figure("Exit status of msgfmt -c", subprocess.call(command, stderr=subprocess.DEVNULL), at_most=0)
+        run.figure(
+            "Exit status of msgfmt -c",
+            subprocess.call(command, stderr=subprocess.DEVNULL),
+            at_most=0,
+        )
     elif original.suffix == ".json":
         before, after = (_icu_arguments(run, list(texts)) for texts in zip(*pairs, strict=True))
         same = [old == new for old, new in zip(before, after, strict=True) if old is not None]

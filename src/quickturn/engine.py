@@ -254,6 +254,11 @@ class Engine:
             await toolbox.open()
         return toolbox
 
+    async def fetch_voice(self, name: str | None) -> None:
+        """Download a voice that is not cached yet. A request can only name one that is."""
+        if name and name not in (*self.models.voices(), *openai_voices()):
+            await in_daemon_thread(partial(self.models.store.path, name.split(":")[0]))
+
     # Conversation, chat and speech
 
     @asynccontextmanager
@@ -663,8 +668,7 @@ class Engine:
         toolbox = await self.toolbox(assistant)
         if self.settings.upstream:
             return
-        if assistant.voice and assistant.voice not in (*self.models.voices(), *openai_voices()):
-            await in_daemon_thread(partial(self.models.store.path, assistant.voice.split(":")[0]))
+        await self.fetch_voice(assistant.voice)
         if assistant.language:
             await self.models.input_models(assistant.language)
         replying = replace(assistant.replying(self.settings), language=assistant.language)

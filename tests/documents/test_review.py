@@ -13,7 +13,9 @@ from quickturn.translation.messages import Translation, Verdict
 from tests.documents.formats.samples import run, word_file
 from tests.documents.numbered import word_texts
 
-TABLE = "sku,name,description\nAB-1,https://shop.example/a,The house is small.\nAB-2,The door,Blue\n"
+TABLE = (
+    "sku,name,description\nAB-1,https://shop.example/a,The house is small.\nAB-2,The door,Blue\n"
+)
 PORTUGUESE = (
     "O vendedor não é responsável por atrasos causados pela alfândega ou pelo mau tempo.\n"
     "O comprador deve verificar a encomenda assim que ela chegar ao armazém.\n"
@@ -73,7 +75,9 @@ def test_a_file_in_the_target_language_says_so_and_stays_as_it_is(firefox, sourc
 
 
 def test_a_number_alone_is_written_as_in_a_sentence(firefox):
-    Path("a.docx").write_bytes(word_file(run("It costs $1,250.50 now."), run("$1,250.50"), run("7")))
+    Path("a.docx").write_bytes(
+        word_file(run("It costs $1,250.50 now."), run("$1,250.50"), run("7"))
+    )
     done = firefox.translate_file("a.docx", to="pt", source="en")
     sentence, alone, plain = word_texts(done.data)[-3:]
     assert ("1.250,50" in sentence, "1.250,50" in alone, plain) == (True, True, "7")

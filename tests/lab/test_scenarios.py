@@ -65,7 +65,9 @@ async def parcel() -> str:
 @pytest.fixture(scope="module")
 def bank():
     tools = [balance, today, block_card, parcel, hang_up()]
-    with Engine(assistant=Assistant(greeting="Welcome.", tools=tools), **MODELS) as engine:
+    main = Assistant(greeting="Welcome.", tools=tools)
+    hasty = Assistant(numbers=["+15550199"], tools=[today], silence_s=0.1)
+    with Engine(assistant=main, assistants={"hasty": hasty}, **MODELS) as engine:
         yield engine
 
 
@@ -242,9 +244,23 @@ async def test_the_caller_answers_what_is_asked_and_has_the_scenarios_date(bank)
     assert result.failures == ["Turn 4: The call was already over."]
 
 
+async def test_only_a_silent_line_counts_as_silence(bank):
+    result = await play(
+        bank,
+        {"say": "What is the date today?", "runs": {"today": {}}, "never_says": "still there"},
+        {"say": "", "says": "still there", "ends": "open"},
+        {"say": "", "ends": "hang_up"},
+        line="+15550199",
+        spoken=True,
+    )
+    assert not result.failures
+
+
 async def test_a_name_that_the_assistant_lacks_is_refused(bank):
     with pytest.raises(InputError, match=r"no tool called blok_card\. It has balance"):
         await play(bank, {"say": "Hi", "never_runs": "blok_card"})
+    with pytest.raises(InputError, match=r"no tool called balance\. It has today"):
+        await play(bank, {"say": "Hi", "never_runs": "balance"}, assistant="hasty")
     with pytest.raises(InputError, match=r"no parameter kind\. It has account"):
         await play(bank, {"say": "Hi", "runs": {"balance": {"kind": "savings"}}})
 
@@ -270,6 +286,7 @@ async def test_a_turn_that_goes_on_after_a_pause_takes_its_action_back(bank):
 
 @pytest.mark.slow
 async def test_slow_models_do_not_change_where_a_turn_ends(bank):
+    await bank.fetch_voice(CALLER_VOICE)
     async with dial(bank, Call(), CallerVoice(bank, CALLER_VOICE), timeout_s=120) as caller:
         conversation = caller._conversation
         hear = conversation.hear

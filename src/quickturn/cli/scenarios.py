@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 from quickturn.cli import flags
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def test(
     from quickturn.lab.scenarios.running import run_scenario
 
     async def count_failures(engine: Engine) -> int:
-        await _prepare(engine, scenarios)
+        await _prepare(engine, scenarios, spoken=spoken)
         failed = 0
         for path, scenario in scenarios.items():
             result = await run_scenario(engine, scenario, spoken=spoken, timeout_s=timeout)
@@ -78,15 +78,16 @@ def test(
     raise typer.Exit(1 if failed else 0)
 
 
-async def _prepare(engine: "Engine", scenarios: "Mapping[Path, Scenario]") -> None:
+async def _prepare(engine: "Engine", scenarios: "Mapping[Path, Scenario]", *, spoken: bool) -> None:
     """Check the scenarios against the assistant's tools, and load its models."""
-    from quickturn.lab.scenarios.checks import check_names
+    from quickturn.lab.scenarios.running import toolbox_for
 
-    toolbox = await engine.toolbox()
     for path, scenario in scenarios.items():
         try:
-            check_names(scenario, toolbox.tools)
-        except InputError as error:
+            await toolbox_for(engine, scenario)
+            if spoken:
+                await engine.fetch_voice(scenario.voice)
+        except (InputError, ModelError) as error:
             raise InputError(f"{path}: {error}") from None
     await engine.awarm()
     gc.freeze()  # a full collection over everything imported would stall a timed turn

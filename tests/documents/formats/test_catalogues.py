@@ -58,7 +58,8 @@ def test_an_export_gets_no_byte_order_mark_before_its_first_header():
 
 
 @pytest.mark.parametrize(
-    "header", [["商品编号", "商品名称", "状态"], ["Tuote", "Otsikko", "Tila"], ["sku", "name", "x_y"]]
+    "header",
+    [["商品编号", "商品名称", "状态"], ["Tuote", "Otsikko", "Tila"], ["sku", "name", "x_y"]],
 )
 def test_headers_in_any_language_are_judged_by_their_values(header):
     rows = [[f"AB-{n}", f"Chair number {n}", "true", *["1"] * 10] for n in range(9)]

@@ -88,8 +88,10 @@ def test_a_menu_s_shortcuts_stay_out_of_its_words():
 
 TREES = st.recursive(
     st.text("aé中😀 :#'\"\\\n-,1/*", max_size=8) | st.integers() | st.booleans() | st.none(),
-    lambda inner: st.lists(inner, max_size=3)
-    | st.dictionaries(st.text('kq中:. "', min_size=1, max_size=3), inner, max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.text('kq中:. "', min_size=1, max_size=3), inner, max_size=3)
+    ),
     max_leaves=8,
 )
 
@@ -194,7 +196,9 @@ def test_a_template_gets_the_target_s_plural_forms_and_compiles(target, forms, t
     ("language", "expected"), [("pt_BR", "Purchase"), ("de", "BUY"), ("en", "PURCHASE")]
 )
 def test_only_translations_into_the_target_are_kept(language, expected):
-    assert f'msgid "Buy"\nmsgstr "{expected}"\n' in rewrite(PO.format(language, "Purchase"), "a.po")[0]
+    assert (
+        f'msgid "Buy"\nmsgstr "{expected}"\n' in rewrite(PO.format(language, "Purchase"), "a.po")[0]
+    )
 
 
 @quick

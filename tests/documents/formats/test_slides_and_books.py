@@ -82,7 +82,9 @@ def script(*events):
         f"Dialogue: 0,0:00:0{n}.00,0:00:0{n + 1}.00,Default,{name},0,0,0,,{text}\n"
         for n, (name, text) in enumerate(events)
     )
-    head = "[Script Info]\nScriptType: v4.00+\n[Events]\nComment: 0,0:00:00.00,0:00:00.00,,,0,0,0,,a\n"
+    head = (
+        "[Script Info]\nScriptType: v4.00+\n[Events]\nComment: 0,0:00:00.00,0:00:00.00,,,0,0,0,,a\n"
+    )
     return head + "".join(lines)
 
 
@@ -112,7 +114,9 @@ def test_a_script_changes_only_in_the_words_that_it_shows():
 
 
 def test_a_translation_never_becomes_an_override():
-    assert rewritten(script(("", "Hi")), "a.ass", lambda _: r"{\b1}a\N").endswith(r"｛\b1｝a＼N" + "\n")
+    assert rewritten(script(("", "Hi")), "a.ass", lambda _: r"{\b1}a\N").endswith(
+        r"｛\b1｝a＼N" + "\n"
+    )
 
 
 @pytest.mark.parametrize(

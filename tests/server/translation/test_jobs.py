@@ -6,8 +6,8 @@ import deepl
 import httpx
 import pytest
 
-from quickturn.documents.jobs import queue
 from quickturn.documents.formats import open_file
+from quickturn.documents.jobs import queue
 from tests.documents.formats.samples import book, slides
 from tests.documents.numbered import word_file, word_texts
 

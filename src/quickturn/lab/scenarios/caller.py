@@ -117,6 +117,7 @@ class SimulatedCaller:
     async def hear_greeting(self) -> None:
         """Have the greeting said, if there is one."""
         await self._configure(timed=False)
+        self._conversation.set_connected(False)
         self._conversation.greet()
         async with self._giving_up():
             await self._wait_until_quiet()
@@ -130,6 +131,8 @@ class SimulatedCaller:
         is_keyed = _KEYPAD_ENTRY.fullmatch(line)
         speech = await self._voice.speak(line) if self._voice and line and not is_keyed else None
         self.exchanges.append(Exchange(line))
+        # The line's limits run on real time, so a slow machine must not pass for a silent caller.
+        self._conversation.set_connected(not line)
         async with self._giving_up():
             if timed and line:
                 await self._start_timing()
@@ -148,6 +151,7 @@ class SimulatedCaller:
             if speech is not None:
                 await self._finish_turn()
             await self._wait_until_quiet()
+        self._conversation.set_connected(False)
         return self.exchanges[-1]
 
     async def follow_events(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from quickturn.conversation.call import Call
+from quickturn.conversation.toolbox import Toolbox
 from quickturn.engine import Engine
 from quickturn.lab.scenarios.caller import DEFAULT_TIMEOUT_S, Exchange, dial
 from quickturn.lab.scenarios.checks import Checker, check_names, describe_use, mentions
@@ -29,11 +30,12 @@ async def run_scenario(
     timeout_s: float = DEFAULT_TIMEOUT_S,
 ) -> Result:
     """Call the engine's assistant as the scenario says. Its tools really run."""
-    toolbox = await engine.toolbox()
-    check_names(scenario, toolbox.tools)
+    toolbox = await toolbox_for(engine, scenario)
     checker = Checker(toolbox.tools)
     answers = _Answers(scenario.answers)
     voice = CallerVoice(engine, scenario.voice, toolbox.language, scenario.telephone)
+    if spoken:
+        await engine.fetch_voice(scenario.voice)
     failures = []
     async with dial(engine, _call_of(scenario), voice if spoken else None, timeout_s) as caller:
         for number, turn in enumerate(scenario.turns, 1):
@@ -51,6 +53,13 @@ async def run_scenario(
     failures += checker.unmet(scenario.expect, caller.exchanges)
     failures += checker.surprises(caller.exchanges)
     return Result(failures, caller.exchanges)
+
+
+async def toolbox_for(engine: Engine, scenario: Scenario) -> Toolbox:
+    """Open the tools of the assistant that a scenario calls, and check its names against them."""
+    toolbox = await engine.toolbox(engine.assistants.choose(_call_of(scenario)))
+    check_names(scenario, toolbox.tools)
+    return toolbox
 
 
 def last_reply(exchanges: Sequence[Exchange]) -> str:
@@ -97,7 +106,8 @@ class _Answers:
 
 
 def _call_of(scenario: Scenario) -> Call:
-    fields = scenario.model_dump(include={"caller", "line", "direction", "variables", "timezone"})
+    shared = {"assistant", "caller", "line", "direction", "variables", "timezone"}
+    fields = scenario.model_dump(include=shared)
     if scenario.now:
         fields["started_at"] = scenario.now
-    return Call(**fields)
+    return Call(**fields, transport="phone" if scenario.telephone else "python")

@@ -84,6 +84,7 @@ class Scenario(_Table):
 
     now: Annotated[datetime, BeforeValidator(_at_noon)] | None = None
     timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    assistant: str | None = None
     caller: str | None = None
     line: str | None = None
     direction: Direction = "inbound"
