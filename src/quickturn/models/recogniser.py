@@ -181,7 +181,7 @@ class Hints:
     growing: bool = False  # it will be heard again, longer, with this result's state in the draft
     summarised: bool = False  # a vector of the model's state is wanted, for the end-of-turn model
     examined: bool = False  # its result's state is wanted, for `language_probabilities`
-    spelling_only: bool = False  # the prompt of a timed clip may not add words or remove any
+    spelling_only: bool = False  # the prompt may not add words or remove any
     to_english: bool = False  # only for a recogniser that `translates`
 
 

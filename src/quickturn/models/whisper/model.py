@@ -21,6 +21,7 @@ from quickturn.models.recogniser import (
     in_time_of,
     letters_of,
     paired,
+    spread,
     text_of,
     words_of,
 )
@@ -149,7 +150,7 @@ class Whisper(Recogniser):
 
     def recognise_all(self, clips: Sequence[Samples], hints: Hints) -> Steps[list[Hypothesis]]:
         heard = []
-        compares = bool(hints.prompt) and hints.spelling_only and hints.timed and not hints.settled
+        compares = bool(hints.prompt) and hints.spelling_only and not hints.settled
         plain = replace(hints, prompt="") if compares else hints
         attempts = yield from self._attempt_all(clips, TAIL_S, plain)
         for samples, best in zip(clips, attempts, strict=True):
@@ -188,6 +189,9 @@ class Whisper(Recogniser):
         """
         heard = plain.hypothesis
         [prompted] = yield from self._decode([plain.clip], replace(hints, draft=heard))
+        if not hints.timed:  # a turn, whose plain tokens are the best guess for its next pass
+            text = _with_hot_words(heard.text, prompted.hypothesis.text, hints.prompt)
+            return replace(heard, text=text)
         words = _respelled(heard.words, prompted.hypothesis.words)
         tokens = tuple(token for word in words for token in word.tokens)
         return replace(heard, text=" ".join(text_of(words).split()), tokens=tokens, words=words)
@@ -310,16 +314,47 @@ class Whisper(Recogniser):
 
 def _respelled(plain: Sequence[TimedWord], prompted: Sequence[TimedWord]) -> tuple[TimedWord, ...]:
     """Return the `plain` words at their own times, spelled and punctuated like the `prompted`."""
-    texts = letters_of(plain), letters_of(prompted)
-    shared = SequenceMatcher(None, *texts, autojunk=False).get_matching_blocks()
-    if sum(block.size for block in shared) < KEPT_LETTERS * min(map(len, texts)):
+    if not _sound_alike(plain, prompted):
         return tuple(plain)
     words = []
     for heard, spelled in paired(plain, prompted):
-        shorter, longer = sorted([len(letters_of(heard)), len(letters_of(spelled))])
-        is_respelled = 0 < longer <= RESPELLED_FACTOR * shorter
-        words += in_time_of(heard, spelled) if is_respelled else heard
+        words += in_time_of(heard, spelled) if _is_as_long(heard, spelled) else heard
     return tuple(words)
+
+
+def _with_hot_words(plain: str, prompted: str, prompt: str) -> str:
+    """Return the `plain` text, changed only where the `prompted` has a word of the prompt's.
+
+    Its punctuation stays, because the end of a turn is judged by that too.
+    """
+    hot_words = {letters_of([word]) for word in spread(prompt, 0, 0)} - {""}
+    readings = spread(plain, 0, 0), spread(prompted, 0, 0)
+    if not _sound_alike(*readings):
+        return plain
+    words = []
+    for heard, spelled in paired(*readings):
+        is_hot = any(letters_of([word]) in hot_words for word in spelled)
+        if is_hot and _is_as_long(heard, spelled):
+            words += spelled[: _spoken_length(spelled)] + heard[_spoken_length(heard) :]
+        else:
+            words += heard
+    return " ".join(text_of(words).split())
+
+
+def _sound_alike(plain: Sequence[TimedWord], prompted: Sequence[TimedWord]) -> bool:
+    texts = letters_of(plain), letters_of(prompted)
+    shared = SequenceMatcher(None, *texts, autojunk=False).get_matching_blocks()
+    return sum(block.size for block in shared) >= KEPT_LETTERS * min(map(len, texts))
+
+
+def _is_as_long(plain: Sequence[TimedWord], prompted: Sequence[TimedWord]) -> bool:
+    shorter, longer = sorted([len(letters_of(plain)), len(letters_of(prompted))])
+    return 0 < longer <= RESPELLED_FACTOR * shorter
+
+
+def _spoken_length(words: Sequence[TimedWord]) -> int:
+    """Return how many items come before the closing marks."""
+    return max(index + 1 for index, word in enumerate(words) if not word.is_punctuation)
 
 
 def _lead_samples(samples: Samples, hints: Hints) -> int:
