@@ -1,7 +1,8 @@
 """A home that an earlier version wrote opens whole.
 
 Commit 59a5042 wrote `homes/0002`, and was killed in its second job. Commit 3d19ec9 wrote
-`homes/0003`, which the memory's tests open. The databases are kept as dumps.
+`homes/0003`, whose memory the memory's tests open, and was killed in its job. The databases are
+kept as dumps.
 """
 
 import shutil
@@ -14,14 +15,16 @@ import pytest
 from quickturn.engine import Engine
 from tests.documents.numbered import is_whole
 
-WRITTEN = Path(__file__).with_name("homes") / "0002"
+HOMES = Path(__file__).with_name("homes")
 
 
 @pytest.fixture
-def upgraded(firefox_pair, tmp_path):
-    shutil.copytree(WRITTEN / "jobs", tmp_path / "jobs")
+def upgraded(firefox_pair, tmp_path, request):
+    written = HOMES / getattr(request, "param", "0002")
+    shutil.copytree(written / "jobs", tmp_path / "jobs")
     with closing(sqlite3.connect(tmp_path / "quickturn.db")) as database, database:
-        database.executescript((WRITTEN / "quickturn.sql").read_text("utf-8"))
+        for dump in (written / "quickturn.sql", *written.glob("jobs.sql")):
+            database.executescript(dump.read_text("utf-8"))
         database.execute("UPDATE jobs SET expires = datetime('now', '+1 day')")
     with Engine(only="translate", translator=str(firefox_pair), home=tmp_path) as engine:
         yield engine
@@ -40,7 +43,7 @@ def test_a_finished_job_keeps_its_result_and_preview(upgraded):
     (job,) = upgraded.jobs.latest()
     assert (job.request.name, job.status, job.progress.preview.source) == ("done.txt", "done", "en")
     assert is_whole(upgraded.jobs.result(job.id).read_text("utf-8"), 2)
-    assert len(upgraded.jobs.passages(job.id)[0]) == 2
+    assert (len(upgraded.jobs.passages(job.id)[0]), job.review) == (2, None)
 
 
 def test_a_half_finished_job_ends_with_its_glossary_and_does_no_passage_again(upgraded):
@@ -51,3 +54,14 @@ def test_a_half_finished_job_ends_with_its_glossary_and_does_no_passage_again(up
     assert is_whole(result, 6)
     assert result.count("embrulho") == 6
     assert sorted(passage.index for passage in jobs.passages(job.id, "ann")[0]) == [*range(6)]
+
+
+@pytest.mark.parametrize("upgraded", ["0003"], indirect=True)
+def test_a_half_finished_catalogue_ends_with_the_keys_that_had_been_translated_restored(upgraded):
+    (job,) = (jobs := upgraded.jobs).latest()
+    assert "Handle" in [passage.text for passage in jobs.passages(job.id)[0]]
+    assert jobs.wait(job.id, timeout_s=120).review.translated_columns == ("Title", "Body (HTML)")
+    header, first, second = jobs.result(job.id).read_text("utf-8-sig").splitlines()
+    assert (header, second.split(",")[0]) == ("Handle,Title,Body (HTML)", "red-house")
+    assert all(part in first for part in ("blue-door,", "porta", '<a href=""/a"">'))
+    assert [passage.text for passage in jobs.passages(job.id)[0]].count("The blue door") == 1

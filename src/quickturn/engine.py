@@ -555,7 +555,8 @@ class Engine:
         **options: Any,
     ) -> "TranslatedFile | list[TranslatedFile]":
         """Translate a document or an image. `options` are those of `atranslate_file`."""
-        return self._loop.run(self.atranslate_file(path, output, to=to, **options))
+        translated = self._loop.run(self.atranslate_file(path, output, to=to, **options))
+        return cast("TranslatedFile | list[TranslatedFile]", translated)
 
     @overload
     async def atranslate_file(

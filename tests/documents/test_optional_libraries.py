@@ -6,6 +6,7 @@ import sys
 import pytest
 from PIL import Image
 
+from quickturn.documents.formats import FORMAT_BY_SUFFIX
 from quickturn.documents.images.files import ImageFile
 from tests.pictures import notice, saved
 
@@ -14,6 +15,7 @@ import sys
 
 for name in "lxml openpyxl docx pypdfium2 fpdf uharfbuzz PIL pillow_heif cv2 markdown_it".split():
     sys.modules[name] = None
+sys.modules["babel"] = None
 
 import quickturn.documents.jobs.queue
 from quickturn.documents.formats import FORMAT_BY_SUFFIX, open_file
@@ -29,7 +31,8 @@ for suffix in FORMAT_BY_SUFFIX:
 def test_the_queue_and_most_text_formats_need_no_extra_and_the_others_name_their_library():
     command = [sys.executable, "-c", WITHOUT_THE_EXTRA]
     lacking = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert lacking == [".md", ".markdown", ".docx", ".xlsx", ".pptx", ".epub", ".pdf"]
+    plain = set(FORMAT_BY_SUFFIX).difference(lacking)
+    assert " ".join(sorted(plain)) == ".ass .csv .htm .html .srt .ssa .tsv .txt .vtt .xhtml"
 
 
 def test_a_decoder_that_is_missing_is_not_reported_as_a_damaged_image(monkeypatch):

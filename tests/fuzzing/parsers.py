@@ -51,14 +51,14 @@ from quickturn.translation.protection.spans import find_spans
 from quickturn.translation.segmentation import WINDOW
 from quickturn.tts import synthesiser
 from quickturn.tts.normalise import normalise
-from tests.documents.formats.samples import contract, orders, saved, shouted
+from tests.documents.formats.samples import book, contract, orders, saved, shouted, slides
 from tests.fuzzing import samples
 from tests.fuzzing.samples import PROSE, lines, picture, recording
 from tests.models.random_translators import marian_binary
 
 
 def document(suffix, data):
-    original = open_file(data, f"a{suffix}")
+    original = open_file(data, f"a{suffix}", target="ar")
     if not original.scans:
         translations = [shouted(passage, original.format) for passage in original.passages]
         original.write(translations, OutputOptions("ar", original.suffixes[-1]))
@@ -215,6 +215,8 @@ OF_BYTES = {
     },
     ".docx": (partial(document, ".docx"), lambda: [samples.slim(contract())]),
     ".xlsx": (partial(document, ".xlsx"), lambda: [samples.slim(orders())]),
+    ".pptx": (partial(document, ".pptx"), lambda: [samples.slim(slides())]),
+    ".epub": (partial(document, ".epub"), lambda: [book()]),
     ".pdf": (partial(document, ".pdf"), lambda: [samples.pdf()]),
     "image": (image, lambda: [picture(*kind) for kind in IMAGES.items()]),
     "audio": (
@@ -222,6 +224,7 @@ OF_BYTES = {
         lambda: [recording(*kind) for kind in [*AUDIO.items(), ("webm", "libopus")]],
     ),
     "memory.tmx": (stored("a.tmx", read_file), lambda: [samples.TMX.encode()]),
+    "memory.tbx": (stored("a.tbx", read_file), lambda: [samples.TBX.encode()]),
     "memory.csv": (stored("a.csv", read_file), lambda: [samples.TABLE.encode()]),
     "memory.xlsx": (stored("a.xlsx", read_file), lambda: [glossary_workbook()]),
     "settings": (stored("a.toml", Settings.load), lambda: [samples.SETTINGS.encode()]),

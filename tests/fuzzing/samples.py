@@ -88,6 +88,29 @@ a = 1
 """
 _TEXTS = {".txt": LETTER, ".md": MARKDOWN, ".html": PAGE, ".srt": CUES, ".csv": TABLE}
 _TEXTS[".vtt"] = "WEBVTT\n\nNOTE a\n\n" + CUES.replace(",", ".")
+_TEXTS[".ass"] = r"""[Events]
+Format: Layer, Start, End, Style, Text
+Dialogue: 0,0:00:01.00,0:00:02.00,A,{\an8}JOHN: a {\i1}red{\i0}\Ndoor
+Dialogue: 0,0:00:02.00,0:00:03.00,A,MARY: {\k5}yes{\p1}m 0 0
+"""
+_TEXTS[".json"] = """// a
+{"en": {"a": ["<b>%s</b> | %d", 1], "b": "{n, plural, one {# a} other {{b} &c}}",
+"c": {"one": "a", "other": "b"},}}"""
+_TEXTS[".yml"] = "en:\n  a: &x 'A %{b}'\n  c: [*x, :d]\n  e:\n    one: a\n    other: |\n      b\n"
+_TEXTS[".po"] = r"""msgid ""
+msgstr "Language: ar\nPlural-Forms: nplurals=2; plural=n%9!=1;\n"
+
+#, c-format, fuzzy
+msgid "A \"door\""
+msgid_plural "%d doors"
+msgstr[0] "a"
+msgstr[1] ""
+#~ msgid "b"
+"""
+_TEXTS[".xlf"] = """<xliff version="1.2"><file><trans-unit id="a"><source>A <g id="1">red</g>
+<bpt id="2">b</bpt>door<ept id="2"/><x id="3"/></source></trans-unit></file></xliff>"""
+TBX = """<martif xml:lang="en"><termEntry><langSet xml:lang="en"><tig><term>door</term></tig>
+</langSet><langSet xml:lang="pt"><tig><term>porta</term></tig></langSet></termEntry></martif>"""
 DOCUMENTS = {suffix: text.encode() for suffix, text in _TEXTS.items()}
 
 

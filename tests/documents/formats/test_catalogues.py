@@ -2,14 +2,22 @@
 
 import csv
 import io
+import re
+import zipfile
 
 import openpyxl
 import pytest
 
 from quickturn.documents.formats import OutputOptions, open_file
 from quickturn.runtime.errors import InputError
-from tests.documents.formats.samples import saved, shouted
+from tests.documents.formats.samples import saved, shouted, with_part
 
+SHEET = "xl/worksheets/sheet1.xml"
+MAIN = b"http://schemas.openxmlformats.org/spreadsheetml/2006/main"
+STRINGS = (
+    b'<Override PartName="/xl/sharedStrings.xml" '
+    b'ContentType="application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"/>'
+)
 BODY = '<p>Soft <a href="/care?a=1&amp;b=2">cotton</a></p>\n<img src="a.png" alt="A shirt">'
 EXPORT = [
     ["Handle", "Title", "Body (HTML)", "Option1 Name", "Option1 Value", "Variant SKU", "Status"],
@@ -26,7 +34,22 @@ def as_file(rows, suffix):
     workbook = openpyxl.Workbook()
     for row in rows:
         workbook.active.append([cell or None for cell in row])
-    return saved(workbook)
+    return with_shared_strings(saved(workbook))
+
+
+def with_shared_strings(data):
+    """The workbook as Excel saves it, with each text once, however many cells have it."""
+    strings = {}
+
+    def shared(cell):
+        return b't="s"><v>%d</v>' % strings.setdefault(cell[1], len(strings))
+
+    sheet, types = map(zipfile.ZipFile(io.BytesIO(data)).read, (SHEET, "[Content_Types].xml"))
+    data = with_part(data, SHEET, re.sub(rb'(?s)t="inlineStr"><is>(.*?)</is>', shared, sheet))
+    assert strings
+    items = b"".join(b"<si>%b</si>" % string for string in strings)
+    data = with_part(data, "xl/sharedStrings.xml", b'<sst xmlns="%b">%b</sst>' % (MAIN, items))
+    return with_part(data, "[Content_Types].xml", types.replace(b"</Types>", STRINGS + b"</Types>"))
 
 
 def shout(rows, suffix=".csv", **fields):

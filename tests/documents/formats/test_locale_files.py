@@ -20,6 +20,8 @@ quick = settings(derandomize=True, max_examples=40, deadline=None, database=None
 
 def shout(passage):
     """Capitals, but for what the translator itself protects."""
+    if branch := re.fullmatch(r"(\{n, plural, \S+ \{)(.*)\}\}", passage, re.DOTALL):
+        return f"{branch[1]}{shout(branch[2])}}}}}"
     kept = r"(<[^>]*>|&#?\w+;|\{+[^{}]*\}+|%\(\w+\)[sd])"
     return re.sub(rf"{kept}|.", lambda m: m[1] or m[0].upper(), passage)
 
@@ -122,7 +124,10 @@ RAILS = """# The shop
 en:
   base: &base
     name: &name 'Café name'  # short
-    order: [:day, 5, true]
+    order:
+    - :day
+    - 5
+    - true
   files:
     <<: *base
     one: One file
@@ -138,7 +143,8 @@ def test_yaml_keeps_comments_and_aliases_and_gets_the_target_s_key_and_plurals()
     tree = yaml.safe_load(result)["ru-RU"]
     assert (tree["last"], tree["base"]["order"]) == ("CAFÉ NAME", [":day", 5, True])
     assert [tree["files"][form] for form in ("few", "many", "other")] == ["%{count} FILES\n"] * 3
-    assert ("# short" in result, document.reported[0].place) == (True, "files.other")
+    assert "# short" in result
+    assert "{n, plural, few {# files" in "".join(document.passages)
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.yml"])
@@ -211,8 +217,8 @@ def test_a_po_string_reads_back(text):
 
 
 XLIFF_1 = """<xliff xmlns="urn:oasis:names:tc:xliff:document:1.2" version="1.2"><file><body>
-<trans-unit id="a"><source>Press <g id="1">red <ph id="2">&lt;b</ph></g> &amp; go</source><note>n</note>
-</trans-unit>
+<trans-unit id="a"><source>Press <g id="1">red <ph id="2">&lt;b</ph></g> &amp; go</source>
+<note>n</note></trans-unit>
 <trans-unit id="b"><source>Yes</source><target>Sim</target></trans-unit>
 <trans-unit id="c" translate="no"><source>Acme</source></trans-unit>
 <trans-unit id="d"><source>{N, plural, other {<x id="START_B"/>big<x id="CLOSE_B"/> <x id="N"/>}}\

@@ -82,9 +82,7 @@ def script(*events):
         f"Dialogue: 0,0:00:0{n}.00,0:00:0{n + 1}.00,Default,{name},0,0,0,,{text}\n"
         for n, (name, text) in enumerate(events)
     )
-    head = (
-        "[Script Info]\nScriptType: v4.00+\n[Events]\nComment: 0,0:00:00.00,0:00:00.00,,,0,0,0,,a\n"
-    )
+    head = "[Script Info]\n[Events]\nComment: 0,0:00:00.00,0:00:00.00,,,0,0,0,,a\n"
     return head + "".join(lines)
 
 

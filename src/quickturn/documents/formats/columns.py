@@ -204,7 +204,7 @@ class TablePlan:
             index: _Column(index, header.get(index, ""), cells[index]) for index in sorted(cells)
         }
         self.is_keyed = any(column.is_key for column in self._columns.values())
-        self.is_export = self.is_keyed and self._was_written_by_a_program(header)
+        self._is_export = self.is_keyed and self._was_written_by_a_program(header)
         self.unknown_names: set[str] = set()
         self._is_restricted = bool(chosen)
         self._chosen = self._named(chosen)
@@ -240,7 +240,7 @@ class TablePlan:
             return False
         if self._is_restricted:
             return index in self._chosen
-        if self.is_export:
+        if self._is_export:
             return column.is_prose
         return not (column.has_machine_values or (self.is_keyed and column.is_for_programs))
 
@@ -264,7 +264,7 @@ class TablePlan:
         if index in self._translated:
             return True
         # Among the codes of a table that a person made, there may be a label such as "Total".
-        is_mixed = not (self.is_export or (self.is_keyed and self._columns[index].is_for_programs))
+        is_mixed = not (self._is_export or (self.is_keyed and self._columns[index].is_for_programs))
         return is_mixed and not is_left_out and not is_machine_value(text)
 
     def names(self, *, translated: bool) -> list[str]:
@@ -326,7 +326,7 @@ def _is_header(row: Mapping[int, str]) -> bool:
 
 def _looks_like_a_value(cell: str) -> bool:
     """Whether a cell is a link or a code with a number, as no header is, except for "option1"."""
-    return bool(re.fullmatch(r"[a-z]+://\S+|[A-Z]*-?\d[\dA-Z-]+|(?i:true|false)", cell))
+    return bool(re.fullmatch(r"[a-z]+://\S+|[A-Z]*[-\d]\d[\dA-Z-]*|(?i:true|false)", cell))
 
 
 def _has_field_names(row: Mapping[int, str]) -> bool:

@@ -55,10 +55,10 @@ class CsvDocument(InPlaceEditor):
             rows[row][column] = _content(cell)
         plan = TablePlan(rows, file.columns, file.keep_columns)
         self.review = with_columns(self.review, [plan])
-        # Excel reads a file without a byte order mark in the system's code page. An export, or a
-        # file that had no mark and went beyond ASCII, is read by something else, to which the
-        # mark may be part of the first header.
-        if text.isascii() and not plan.is_export:
+        # Excel reads a file without a byte order mark in the system's code page. A table with
+        # keys, or a file that had no mark and went beyond ASCII, is read by something else, to
+        # which the mark may be part of the first header.
+        if text.isascii() and not plan.is_keyed:
             self.with_bom = True
 
         position = 0

@@ -144,12 +144,13 @@ class ExcelDocument(OfficeDocument):
 
     def _add_cells(self) -> None:
         """Add each string that a translated cell holds. Cells that are left alone get a copy."""
-        kept = {cell.string for cell in self._cells if not cell.is_translated}
+        kept_strings = {cell.string for cell in self._cells if not cell.is_translated}
+        kept = set(map(_text_of_string, kept_strings))
         added: dict[Element, bool] = {}  # whether each is translated
         for cell in self._cells:
             if cell.is_translated and cell.string not in added:
                 self.place = cell.place
-                added[cell.string] = self._add_cell(cell.string, is_also_kept=cell.string in kept)
+                added[cell.string] = self._add_cell(cell.string, kept)
         copies: dict[Element, int] = {}  # the number of each among the shared strings
         elements: dict[str, list[Element]] = {}  # the cells of each part that is changed
         for cell in self._cells:
@@ -174,15 +175,18 @@ class ExcelDocument(OfficeDocument):
         table.set("uniqueCount", str(len(self._shared)))
         return len(self._shared) - 1
 
-    def _add_cell(self, string: Element, *, is_also_kept: bool) -> bool:
-        """Add a cell's string, or else report why it must stay. Return whether it was added."""
+    def _add_cell(self, string: Element, kept: set[str]) -> bool:
+        """Add a cell's string, or else report why it must stay. Return whether it was added.
+
+        `kept` has the texts of the cells that are left alone.
+        """
         elements = _text_elements(string)
         text = _text_of_string(string)
         name = _as_column_name(text)
         is_header = name in self._table_columns
         if self._is_referenced(text.casefold()):
             reason = "A formula, a list, a filter or a pivot table finds it by its text."
-        elif is_also_kept and (self._has_formulas or is_header):
+        elif text in kept and (self._has_formulas or is_header):
             reason = "A cell that is left alone has the same text, and a formula may match the two."
         elif is_header and len(elements) != 1:
             reason = "It names a table's column, and has several styles."

@@ -29,6 +29,7 @@ from quickturn.translation.markup.parser import (
     read_tokens,
     tokenize,
 )
+from quickturn.translation.segmentation import needs_translation
 
 _CHARSET = re.compile(
     r"(?P<prefix>(?:<meta\b[^<>]{0,200}?\bcharset|<\?xml\b[^<>]{0,200}?\bencoding)"
@@ -234,7 +235,7 @@ def _tokens(markup: str) -> list[MarkupToken]:
 
 
 def _paragraph_spans(markup: str, tokens: list[MarkupToken]) -> Iterator[tuple[int, int]]:
-    """Yield where each paragraph with words starts and ends, without the white space around it."""
+    """Yield where each paragraph to translate starts and ends, less the space around it."""
     # A paragraph knows only its start. It ends where the markup before the next one begins.
     previous = None
     markup_between = 0
@@ -242,7 +243,7 @@ def _paragraph_spans(markup: str, tokens: list[MarkupToken]) -> Iterator[tuple[i
         if isinstance(block, str):
             markup_between += len(block)
             continue
-        if previous and has_letters(previous.text):
+        if previous and needs_translation(previous.text):
             raw = markup[previous.offset : block.offset - markup_between]
             start = previous.offset + len(raw) - len(raw.lstrip())
             yield start, start + len(raw.strip())

@@ -23,6 +23,7 @@ from quickturn.runtime.errors import InputError, LimitError
 from quickturn.text.encoding import decode_text
 from quickturn.text.sentences import has_letters
 from quickturn.translation.messages import MAX_CHARACTERS
+from quickturn.translation.segmentation import needs_translation
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -128,7 +129,7 @@ class SegmentedDocument(ABC):
 
     def __init__(self, *suffixes: str) -> None:
         self.suffixes = suffixes  # what it can be written as, the default first
-        self.passages: list[str] = []  # in reading order, and only those with words
+        self.passages: list[str] = []  # in reading order, and only those to translate
         self.title: int | None = None  # an index into `passages`
         self.places: list[str] = []  # where each passage first stands, if the format can say
         self.place = ""  # that of the segments added from now on, such as "page 3"
@@ -167,8 +168,8 @@ class SegmentedDocument(ABC):
         *,
         is_title: bool = False,
     ) -> None:
-        """Add a formatted paragraph as a segment, if it has any words."""
-        if not any(has_letters(inline.text) for inline in inlines if inline.kind == "text"):
+        """Add a formatted paragraph as a segment, if it has words or a number to write anew."""
+        if not needs_translation(text_of(inline for inline in inlines if inline.kind == "text")):
             return
         tagged = TaggedParagraph(inlines)
         self.add_segment(
@@ -176,10 +177,10 @@ class SegmentedDocument(ABC):
         )
 
     def add_text(self, text: str, replace: Replace, *, is_title: bool = False) -> None:
-        """Add plain text as a segment of a document whose passages are HTML."""
-        self.add_inlines(
-            [Inline("text", text)], lambda inlines: replace(text_of(inlines)), is_title=is_title
-        )
+        """Add plain text as a segment of a document whose passages are HTML, if it has words."""
+        if has_letters(text):
+            inlines = [Inline("text", text)]
+            self.add_inlines(inlines, lambda new: replace(text_of(new)), is_title=is_title)
 
     def include(self, part: "SegmentedDocument") -> None:
         """Take over the segments of a document inside this one, which still serialises itself."""

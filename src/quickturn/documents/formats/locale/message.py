@@ -6,12 +6,14 @@ library reads it. A translation that does not have its source's placeholders is 
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from quickturn.documents.formats import limits
 from quickturn.documents.formats.inline import Inline, Wrapper, WrapperEdge, with_edges
-from quickturn.documents.formats.locale.plurals import COPIED_FORM, plural_categories
+from quickturn.documents.formats.locale.plurals import missing_categories
 from quickturn.documents.formats.segments import (
     InPlaceEditor,
     InputFile,
@@ -45,10 +47,24 @@ _SYNTAX = re.compile(
     """,
     re.VERBOSE,
 )
+_COUNT = re.compile(r"(?i)\W+(?:\w*count|n|num\w*)(?:\W+|\)[ds])|%l*[diu]|%\(\w+\)d")
 _BLOCK_TAGS = re.compile(r"(?i)br|p|div|[uo]l|li|h[1-6r]|t[rdh]|table")
 # The signs that mark the letter of a menu item's shortcut, as in "&File" and "_File"
 _SHORTCUTS = {sign: re.compile(rf"(?<![^\s]){sign}[^\W\d_]+(?![\w;])") for sign in "&_"}
 _SHORTCUTS_FROM = 3  # messages, below which "&" is just an ampersand
+
+
+class MessageTraits(NamedTuple):
+    """What a file says of a message, beyond its text."""
+
+    is_printf: bool = False  # every % in it is syntax
+    can_number: bool = False  # %s may become %2$s
+    plural_form: str = ""  # as ICU selects it, if it is one: few, =21
+    is_added_form: bool = False  # the source has no such form, so its text is that of another
+    in_icu_plural: bool = False  # so "#" is the number
+
+
+_NO_TRAITS = MessageTraits()
 
 
 @dataclass
@@ -77,17 +93,17 @@ class LocaleDocument(InPlaceEditor):
         self.locale = file.locale or file.target  # the target, with any region
         self._source = file.source
         self._marks = 0
-        self._pending: list[tuple[str, Replace, str, dict[str, bool]]] = []
+        self._pending: list[tuple[str, Replace, str, MessageTraits]] = []
         self._messages: list[tuple[LocaleMessage, Replace]] = []
 
-    def add_message(self, text: str, write: Replace, **syntax: bool) -> None:
+    def add_message(self, text: str, write: Replace, traits: MessageTraits = _NO_TRAITS) -> None:
         """Add a message. `write` gets its translation, or else the message, when the file is saved.
 
-        `syntax` takes the flags of `LocaleMessage`. Call `finish_reading` after the last.
+        Call `finish_reading` after the last.
         """
         self._marks += sum(text.count(sign) for sign in "<{%|#")
         limits.check_count(self._marks, limits.MAX_MARKS, "tags and marks")
-        self._pending.append((text, write, self.place, syntax))
+        self._pending.append((text, write, self.place, traits))
 
     def finish_reading(self) -> None:
         """Make segments of the messages, now that it is known whether they mark shortcuts."""
@@ -95,9 +111,9 @@ class LocaleDocument(InPlaceEditor):
         counts = {sign: sum(map(bool, map(_SHORTCUTS[sign].search, texts))) for sign in _SHORTCUTS}
         sign = max(counts, key=counts.__getitem__)
         shortcut = sign if counts[sign] >= _SHORTCUTS_FROM else ""
-        for text, write, place, syntax in self._pending:
+        for text, write, place, traits in self._pending:
             self.place = place
-            self._messages.append((LocaleMessage(self, text, shortcut, **syntax), write))
+            self._messages.append((LocaleMessage(self, text, traits, shortcut), write))
         self._pending.clear()
 
     def has_translations(self, declared: str) -> bool:
@@ -122,28 +138,46 @@ class LocaleMessage:
     """A message, or one branch of an ICU argument."""
 
     def __init__(
-        self,
-        document: LocaleDocument,
-        text: str,
-        shortcut_sign: str = "",
-        *,
-        is_printf: bool = False,
-        can_number: bool = False,
-        in_plural: bool = False,
+        self, document: LocaleDocument, text: str, traits: MessageTraits, shortcut_sign: str = ""
     ) -> None:
-        """With `is_printf` every % is syntax, and with `can_number` %s may become %2$s."""
         self._document = document
         self._place = document.place
         self._source = text
-        self._is_printf = is_printf
-        self._can_number = can_number
-        self._in_plural = in_plural
+        self._traits = traits
         self._shortcut, text = _without_shortcut(text, shortcut_sign)
         self._original = _with_wrappers(list(self._read(text)))
         self._inlines = self._original
         words = (inline.text for inline in self._original if inline.kind == "text")
-        if any(has_letters(_SYNTAX.sub("", text)) for text in words):
-            document.add_inlines(self._original, self._take_translation)
+        if not any(has_letters(_SYNTAX.sub("", text)) for text in words):
+            return
+        if count := self._count_placeholder(text):
+            # The translator puts a number of this form in a branch's "#", so the noun agrees.
+            branch = f"{{n, plural, {traits.plural_form} {{{text.replace(count, '#')}}}}}"
+            document.add_text(branch, partial(self._take_branch, count))
+            return
+        document.add_inlines(self._original, self._take_translation)
+        if traits.is_added_form:
+            self._report("in_doubt", "The source lacks this plural form, so it copies another.")
+
+    def _count_placeholder(self, text: str) -> str | None:
+        """Return what stands for the number in a plural form that has no other syntax but names."""
+        if not self._traits.plural_form:
+            return None
+        if any(inline.wrappers or isinstance(inline.value, _Choice) for inline in self._original):
+            return None
+        found = list(_SYNTAX.finditer(text))
+        if self._traits.in_icu_plural:
+            counts = [each[0] for each in found if each["count"]]
+        else:
+            counts = [each[0] for each in found if _COUNT.fullmatch(each[0])]
+        others = [each for each in found if each[0] not in counts and not each["named"]]
+        return counts[0] if len(counts) == 1 and not others else None
+
+    def _take_branch(self, count: str, translation: str) -> None:
+        argument = icu.parse_argument(translation, 0)
+        branch = argument.branches[0] if argument else None
+        text = translation[branch.start : branch.end] if branch else ""
+        self._take_translation(list(self._read_simple(text.replace("#", count))))
 
     def _read(self, text: str) -> Iterator[Inline]:
         position = 0
@@ -157,7 +191,7 @@ class LocaleMessage:
         """Read a stretch with no branches. The translator itself protects `{name}`."""
         position = 0
         for found in _SYNTAX.finditer(text):
-            if found["named"] or (found["count"] and not self._in_plural):
+            if found["named"] or (found["count"] and not self._traits.in_icu_plural):
                 continue
             yield Inline("text", text[position : found.start()])
             is_break = (
@@ -169,18 +203,21 @@ class LocaleMessage:
 
     def _read_choice(self, text: str, argument: icu.Argument) -> _Choice:
         """Read an argument's branches, and add those that the target's plurals need."""
-        in_plural = self._in_plural or argument.type != "select"
-        branches: dict[str, LocaleMessage] = {}
+        in_plural = self._traits.in_icu_plural or argument.type != "select"
+        sources: dict[str, str] = {}  # by selector
         parts: list[str | LocaleMessage] = []
         position = argument.start
         for branch in argument.branches:
             words = text[branch.start : branch.end]
-            branches[branch.selector] = LocaleMessage(self._document, words, in_plural=in_plural)
-            parts += [text[position : branch.start], branches[branch.selector]]
+            sources[branch.selector] = words
+            form = branch.selector if argument.type == "plural" else ""
+            traits = MessageTraits(plural_form=form, in_icu_plural=in_plural)
+            parts += [text[position : branch.start], LocaleMessage(self._document, words, traits)]
             position = branch.end
-        if argument.type == "plural" and "other" in branches:
-            for category in missing_plurals(self._document, branches, self._source):
-                parts += [f"}} {category} {{", branches["other"]]
+        if argument.type == "plural" and "other" in sources:
+            for form in missing_categories(self._document.locale, sources):
+                traits = MessageTraits(plural_form=form, is_added_form=True, in_icu_plural=True)
+                parts += [f"}} {form} {{", LocaleMessage(self._document, sources["other"], traits)]
         return _Choice([*parts, text[position : argument.end]])
 
     def _take_translation(self, inlines: list[Inline]) -> None:
@@ -190,9 +227,9 @@ class LocaleMessage:
         self._inlines = inlines
         order = [inline.value for inline in self._original if _is_positional(inline)]
         places = [index for index, inline in enumerate(inlines) if _is_positional(inline)]
-        if [inlines[index].value for index in places] == order:
+        if len(order) < 2 or [inlines[index].value for index in places] == order:
             return
-        can_number = self._can_number and not any("*" in found[0] for found in order)
+        can_number = self._traits.can_number and not any("*" in found[0] for found in order)
         for index, found in zip(places, order, strict=True):
             moved = inlines[index]
             numbered = f"%{order.index(moved.value) + 1}${moved.text[1:]}"
@@ -206,9 +243,9 @@ class LocaleMessage:
         text = "".join(
             item.text if isinstance(item, Inline) else _tag_at(item) for item in with_edges(inlines)
         )
-        signs = "{}%" if self._is_printf else "{}"
+        signs = "{}%" if self._traits.is_printf else "{}"
         found = Counter(match[0].strip() for match in _SYNTAX.finditer(text) if not match["count"])
-        found.update({sign: text.count(sign) for sign in signs + "#" * self._in_plural})
+        found.update({sign: text.count(sign) for sign in signs + "#" * self._traits.in_icu_plural})
         return +found
 
     def _report(self, kind: ReviewKind, reason: str, translation: str = "") -> None:
@@ -233,15 +270,6 @@ class LocaleMessage:
             return self._source
         is_quoting = icu.with_safe_apostrophes(self._source) != self._source
         return text if is_quoting else icu.with_safe_apostrophes(text)
-
-
-def missing_plurals(document: LocaleDocument, present: Iterable[str], text: str) -> list[str]:
-    """Return the target's plural categories that a message lacks, and report that it does."""
-    known = {"one", *present}  # a source with only `other` means it for every number
-    missing = [name for name in plural_categories(document.locale) if name not in known]
-    if missing:
-        document.report("in_doubt", COPIED_FORM, text, place=document.place)
-    return missing
 
 
 def placeholders_of(text: str) -> Counter[str]:
@@ -306,7 +334,8 @@ def _without_shortcut(text: str, sign: str) -> tuple[str, str]:
 
 def _with_shortcut(text: str, shortcut: str, language: str) -> str:
     """Mark the shortcut's letter, or else the first. Chinese adds it in brackets: 文件(&F)."""
-    sign, letter = shortcut
+    sign = shortcut[0]
+    letter = shortcut[1]
     words = _SYNTAX.sub(lambda found: " " * len(found[0]), text)
     if not has_letters(words):
         return text

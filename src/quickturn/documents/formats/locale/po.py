@@ -13,9 +13,12 @@ from functools import partial
 from babel.messages.pofile import escape
 
 from quickturn.documents.formats import limits
-from quickturn.documents.formats.locale.message import LocaleDocument, placeholders_of
+from quickturn.documents.formats.locale.message import (
+    LocaleDocument,
+    MessageTraits,
+    placeholders_of,
+)
 from quickturn.documents.formats.locale.plurals import (
-    COPIED_FORM,
     EVERYDAY_COUNTS,
     gettext_plural_forms,
 )
@@ -136,26 +139,33 @@ class PoDocument(LocaleDocument):
         if self._reads_translations and all(entry.translations) and "fuzzy" not in entry.flags:
             singular = entry.translations[0]
             plural = None if plural is None else entry.translations[-1]
-        sources = {"msgstr": singular} if plural is None else self._plural_sources(singular, plural)
-        for index, (keyword, source) in enumerate(sources.items()):
+        traits = MessageTraits(
+            is_printf=bool(entry.flags & _PRINTF_FORMATS),
+            can_number=bool(entry.flags & _NUMBERED_FORMATS),
+        )
+        forms = [(singular, traits)] if plural is None else self._plurals(singular, plural, traits)
+        for index, (source, form_traits) in enumerate(forms):
+            keyword = "msgstr" if plural is None else f"msgstr[{index}]"
             write = partial(self._write_field, self.append_replaceable(""), keyword)
             if index < len(known) and known[index]:
                 write(known[index])
-                continue
-            is_printf = bool(entry.flags & _PRINTF_FORMATS)
-            can_number = bool(entry.flags & _NUMBERED_FORMATS)
-            self.add_message(source, write, is_printf=is_printf, can_number=can_number)
+            else:
+                self.add_message(source, write, form_traits)
 
-    def _plural_sources(self, singular: str, plural: str) -> dict[str, str]:
+    def _plurals(
+        self, singular: str, plural: str, traits: MessageTraits
+    ) -> list[tuple[str, MessageTraits]]:
         """Return the text to translate for each form. "One file" cannot stand for 21 files."""
         has_number = placeholders_of(singular) == placeholders_of(plural)
-        sources = {}
-        for index, counts in enumerate(self._forms):
-            is_singular = 1 in counts and 2 not in counts and (has_number or max(counts) == 1)
-            sources[f"msgstr[{index}]"] = singular if is_singular else plural
-        if sum(map(bool, self._forms)) > 2:
-            self.report("in_doubt", COPIED_FORM, plural, place=self.place)
-        return sources
+        is_added = sum(map(bool, self._forms)) > 2
+        forms = []
+        for counts in self._forms:
+            if 1 in counts and 2 not in counts and (has_number or max(counts) == 1):
+                forms.append((singular, traits._replace(plural_form="one")))
+                continue
+            sample = next((f"={count}" for count in counts if count > 1), "other")
+            forms.append((plural, traits._replace(plural_form=sample, is_added_form=is_added)))
+        return forms
 
     def _write_field(self, replace_part: Replace, keyword: str, text: str) -> None:
         replace_part(self._field(keyword, text))

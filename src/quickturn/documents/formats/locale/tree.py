@@ -11,8 +11,8 @@ from functools import partial
 from typing import Literal
 
 from quickturn.documents.formats import limits
-from quickturn.documents.formats.locale.message import LocaleDocument, missing_plurals
-from quickturn.documents.formats.locale.plurals import CATEGORIES
+from quickturn.documents.formats.locale.message import LocaleDocument, MessageTraits
+from quickturn.documents.formats.locale.plurals import CATEGORIES, missing_categories
 from quickturn.documents.formats.segments import InputFile, OutputOptions
 from quickturn.documents.locales import known_code
 from quickturn.runtime.errors import InputError
@@ -65,7 +65,13 @@ class TreeDocument(LocaleDocument):
             self._add(messages, existing[index] if index < len(existing) else None, ())
         self.finish_reading()
 
-    def _add(self, node: TreeNode, existing: TreeNode | None, path: tuple[str, ...]) -> None:
+    def _add(
+        self,
+        node: TreeNode,
+        existing: TreeNode | None,
+        path: tuple[str, ...],
+        plural_form: str = "",
+    ) -> None:
         self.place = ".".join(path)
         is_note = self._described and len(path) == 2 and path[1] not in _MESSAGE_FIELDS
         if is_note:
@@ -77,7 +83,9 @@ class TreeDocument(LocaleDocument):
             if node.kind == "string":
                 self.kept_texts.append(node.text)
         elif node.kind == "string" and not _SETTING.fullmatch(self.place):
-            self.add_message(node.text, partial(self._replace, node))
+            self.add_message(
+                node.text, partial(self._replace, node), MessageTraits(plural_form=plural_form)
+            )
 
     def _add_children(
         self, node: TreeNode, existing: TreeNode | None, path: tuple[str, ...]
@@ -96,22 +104,23 @@ class TreeDocument(LocaleDocument):
                 reason = "This existing translation has no place in the source, and was left out."
                 self.report("in_doubt", reason, _in_one_line(child), place=self.place)
         for key, child in node.children.items():
-            self._add(child, known.get(key), (*path, key))
+            self._add(child, known.get(key), (*path, key), _plural_form(node, key))
 
     def _add_plural_forms(
         self, node: TreeNode, known: dict[str, TreeNode], path: tuple[str, ...]
     ) -> None:
         """Add the forms that the target needs beside each `other`, or i18next's `key_other`."""
         for key, other in node.children.items():
-            prefix = key.removesuffix("other")
-            is_plural = key.endswith("other") and prefix[-1:] in ("", "_")
-            if not (is_plural and other.kind == "string" and f"{prefix}one" in node.children):
+            if _plural_form(node, key) != "other" or other.kind != "string":
                 continue
-            keys = {name: prefix + name for name in CATEGORIES}
+            keys = {name: key.removesuffix("other") + name for name in CATEGORIES}
             present = [name for name in keys if keys[name] in node.children or keys[name] in known]
-            self.place = ".".join((*path, key))
-            for name in missing_plurals(self, present, other.text):
-                self.add_message(other.text, partial(self._insert_text, node, other, keys[name]))
+            for name in missing_categories(self.locale, present):
+                self.place = ".".join((*path, keys[name]))
+                insert = partial(self._insert_text, node, other, keys[name])
+                self.add_message(
+                    other.text, insert, MessageTraits(plural_form=name, is_added_form=True)
+                )
 
     def _replace(self, node: TreeNode, text: str) -> None:
         if text != node.text:
@@ -149,6 +158,14 @@ def check_tree_size(values: int, depth: int) -> None:
     if depth > limits.MAX_TREE_NESTING:
         raise limits.too_deep(limits.MAX_TREE_NESTING)
     limits.check_count(values, limits.MAX_MESSAGES, "or more values")
+
+
+def _plural_form(parent: TreeNode, key: str) -> str:
+    """Return the category that a key such as `few` or `files_few` names among its siblings."""
+    form = key.rpartition("_")[2]
+    prefix = key.removesuffix(form)
+    is_plural = all(prefix + name in parent.children for name in ("one", "other"))
+    return form if is_plural and form in CATEGORIES else ""
 
 
 def _in_one_line(node: TreeNode) -> str:
