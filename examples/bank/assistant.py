@@ -13,11 +13,12 @@ import threading
 from pathlib import Path
 from typing import Any, Literal
 
-from quickturn import Assistant, Call, Faq, Say, action, hang_up, lookup, transfer
+from quickturn import Ask, Assistant, Call, Faq, Say, action, hang_up, lookup, transfer
 
 HERE = Path(__file__).parent
 MAX_FAILURES = 3
-SIGN_IN = Say("First, please key in your customer number and your PIN, and then the hash key.")
+# A tool that returns this is called again after the sign-in.
+SIGN_IN = Ask("First, please key in your customer number and your PIN, and then the hash key.")
 
 database = sqlite3.connect(os.environ.get("BANK_DATABASE", ":memory:"), check_same_thread=False)
 if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
@@ -31,7 +32,7 @@ def row(sql: str, *values: object) -> Any:
 
 
 @action(keypad=True)
-def sign_in(call: Call) -> Say:
+def sign_in(call: Call) -> Say | Ask:
     """Caller ID can be forged, so the caller proves who they are. No model sees the keys."""
     customer, pin = call.keys[:4], call.keys[4:]
     call.state.clear()
@@ -44,10 +45,10 @@ def sign_in(call: Call) -> Say:
     ) or ("", "")
     given = hashlib.scrypt(pin.encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=16)
     if not hmac.compare_digest(given.hex(), stored):
-        return Say("That didn't match. Try again, or ask for a person.")
+        return Ask("That didn't match. Try again, or ask for a person.")
     row("UPDATE customers SET failures = 0 WHERE id = ?", customer)
     call.state["customer"] = customer
-    return Say("Thank you, you are signed in. How can I help?")
+    return Say("Thank you, you are signed in.")
 
 
 @lookup(
@@ -56,7 +57,7 @@ def sign_in(call: Call) -> Say:
     "How much is in my account?",
     unlike=["Transfer money to my savings"],
 )
-def balance(account: Literal["checking", "savings"], call: Call) -> Say:
+def balance(account: Literal["checking", "savings"], call: Call) -> Say | Ask:
     """Get the balance of one of the caller's accounts."""
     if not (customer := call.state.get("customer")):
         return SIGN_IN
@@ -65,13 +66,22 @@ def balance(account: Literal["checking", "savings"], call: Call) -> Say:
 
 
 @lookup("What was my last payment?", "My latest transaction", "What did I last buy?")
-def last_payment(call: Call) -> Say:
+def last_payment(call: Call) -> Say | Ask:
     """Get the caller's most recent payment."""
     if not (customer := call.state.get("customer")):
         return SIGN_IN
     sql = "SELECT payee, cents FROM payments WHERE customer = ? ORDER BY day DESC LIMIT 1"
     payee, cents = row(sql, customer)
     return Say(f"Your last payment was ${cents / 100:,.2f} to {payee}.")
+
+
+@lookup("Is my card blocked?", "Is it blocked now?", "Is my card still active?")
+def card_status(call: Call) -> Say | Ask:
+    """Find out whether the caller's card is blocked."""
+    if not (customer := call.state.get("customer")):
+        return SIGN_IN
+    [blocked] = row("SELECT blocked FROM customers WHERE id = ?", customer)
+    return Say("Your card is blocked." if blocked else "Your card is not blocked.")
 
 
 @action(
@@ -82,7 +92,7 @@ def last_payment(call: Call) -> Say:
     "My card was stolen",
     confirm=True,
 )
-def block_card(call: Call) -> Say:
+def block_card(call: Call) -> Say | Ask:
     """Block the caller's card."""
     if not (customer := call.state.get("customer")):
         return SIGN_IN
@@ -94,12 +104,14 @@ assistant = Assistant(
     prompt="You answer a bank's help line, in one short sentence. Never guess an amount.",
     language="en",
     greeting="Welcome to the help line. Ask me a question, or sign in on the keypad.",
+    fallback="Sorry, I don't know that. You can ask for a person.",
     fillers=["One moment.", "Let me check."],
     prefetch="support",
     tools=[
         sign_in,
         balance,
         last_payment,
+        card_status,
         block_card,
         Faq(HERE / "faq", verbatim=True),
         transfer("+15555550100"),

@@ -9,13 +9,14 @@ if TYPE_CHECKING:
     from quickturn.conversation.call import Call
     from quickturn.conversation.tools.builtin import Faq, hang_up, transfer
     from quickturn.conversation.tools.mcp_server import McpServer
-    from quickturn.conversation.tools.tool import Say, action, lookup
+    from quickturn.conversation.tools.tool import Ask, Say, action, lookup
     from quickturn.engine import Engine
 
 # ONNX Runtime reports to Microsoft as it loads, before its own switch for that can be reached.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
+    "Ask",
     "Assistant",
     "Call",
     "Engine",
@@ -29,6 +30,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Ask": "quickturn.conversation.tools.tool",
     "Assistant": "quickturn.conversation.assistant",
     "Call": "quickturn.conversation.call",
     "Engine": "quickturn.engine",

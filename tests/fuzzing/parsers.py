@@ -17,7 +17,7 @@ import openpyxl
 
 from quickturn.audio.files import read_audio
 from quickturn.conversation.endpointing import dictation
-from quickturn.conversation.tools import arguments, builtin, wording
+from quickturn.conversation.tools import builtin, dates, times, wording
 from quickturn.documents.files import safe_name
 from quickturn.documents.formats import OutputOptions, open_file
 from quickturn.documents.images.files import ImageFile
@@ -174,8 +174,8 @@ def objective(text):
 def tool_words(text):
     return (
         wording.attempts(text),
-        wording.agrees(text, text),
-        [*arguments.find_dates(text, date.today())],
+        [*dates.find_dates(text, dates.Calendar(date(2027, 1, 2)))],
+        [*times.find_times(text, loose=True)],
     )
 
 

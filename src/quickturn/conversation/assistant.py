@@ -70,7 +70,7 @@ class Assistant:
     apology: str | None = None
     prefetch: float | Literal["support", "education", "medicine", "off"] | None = None
     # Lets a local model start on a lookup's result in a pause that may not be the turn's end.
-    drafts_with_data: bool = False
+    drafts_with_data: bool = True
     patience: float | None = None  # scales the mean wait for the end of a turn
     fallback: str | None = None  # said when the assistant has no answer
     timezone: str | None = None  # an IANA name, for the calls that have none of their own

@@ -34,13 +34,13 @@ from quickturn.conversation.line import Line
 from quickturn.conversation.listener import Listener, Turn
 from quickturn.conversation.options import Listening, Replying
 from quickturn.conversation.playback import AssistantVoice, AudioOutput, SpeechCache
-from quickturn.conversation.prefetch import KEYPAD_PREFIX
 from quickturn.conversation.prefiller import Prefiller
 from quickturn.conversation.records.recording import Recorder
 from quickturn.conversation.records.transcript import TranscriptWriter
 from quickturn.conversation.reply import LocalReply, Responder
 from quickturn.conversation.tool_loop import LocalToolLoop, ToolLoop
 from quickturn.conversation.toolbox import Toolbox
+from quickturn.conversation.tools.wording import KEYPAD_PREFIX
 from quickturn.conversation.turn_detection import ReplyPosition
 from quickturn.models.chat import ChatModel, Finish, Message
 from quickturn.models.recogniser import language_code

@@ -13,12 +13,13 @@ from typing import TypeAlias
 from quickturn.conversation.call import Call
 from quickturn.conversation.events import Emit, Item, PrefetchCount, PrefetchCounted
 from quickturn.conversation.toolbox import Toolbox, ToolResult
-from quickturn.conversation.tools.router import ToolDecision, arguments_of
+from quickturn.conversation.tools.forms import arguments_of
+from quickturn.conversation.tools.router import ToolDecision
+from quickturn.conversation.tools.wording import KEYPAD_PREFIX
 from quickturn.models.chat import ToolCall
 
 MAX_PREFETCHES = 6  # a turn's load on the tools' servers is bounded, however long it rambles
 FRESH_S = 20.0  # a result that is older is looked up again
-KEYPAD_PREFIX = "Keypad: "  # opens the user's message for keys pressed on a telephone
 MASKED_KEYS = KEYPAD_PREFIX + "(hidden)"
 
 _RunKey: TypeAlias = tuple[str, str]  # the tool's name and its arguments
@@ -68,7 +69,7 @@ class ToolRuns:
         When it is `too_late` to gain anything, none is started, so that none counts as a hit.
         """
         threshold = self._toolbox.threshold
-        if threshold is None or decision.say:
+        if threshold is None:
             return []
         # An action, planned or under way, may change what a lookup would find.
         plans_action = any(not intent.tool.read_only for intent in decision.intents)

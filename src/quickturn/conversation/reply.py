@@ -7,7 +7,7 @@ leaves until it is released. If the caller goes on instead, the draft is cancell
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, aclosing, nullcontext
 from dataclasses import replace
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
@@ -47,6 +47,7 @@ FALSE_START_S = 0.7
 EARLY_ANSWER_S = 0.8
 LATE_ANSWER_S = 1.5
 
+Pieces: TypeAlias = AsyncGenerator[str | Finish]
 StopCause: TypeAlias = Literal["barge_in", "cancelled"]
 
 
@@ -279,11 +280,12 @@ class LocalReply(Reply):
         has_called_client = self.finish is not None and bool(self.finish.calls)
         return not (self.has_acted or has_called_client)
 
-    async def generate(self) -> Finish:
+    async def generate(self, screen: Callable[[Pieces], Pieces] = lambda pieces: pieces) -> Finish:
+        """Have the model write. `screen` may hold its words back, or drop them."""
         finish = Finish("stop")
         stream = self._chat.reply(self.prompt, self.options.sampling, self._urgency, self.tools)
-        async with aclosing(stream):
-            async for piece in stream:
+        async with aclosing(stream), aclosing(screen(stream)) as pieces:
+            async for piece in pieces:
                 if isinstance(piece, Finish):
                     finish = piece
                 else:

@@ -8,9 +8,11 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from datetime import date
 from functools import partial
 from typing import Generic
+from weakref import WeakKeyDictionary
 
 from quickturn.conversation.call import Call
 from quickturn.conversation.events import Emit, HungUp, ToolFinished, ToolStarted, Transferred
@@ -19,29 +21,39 @@ from quickturn.conversation.options import Replying
 from quickturn.conversation.prefetch import MASKED_KEYS, ToolRun, ToolRuns
 from quickturn.conversation.reply import LocalReply, ReplyT
 from quickturn.conversation.toolbox import Toolbox, ToolResult
+from quickturn.conversation.tools.arguments import Reading, parameters_of
+from quickturn.conversation.tools.claims import ClaimScreen
 from quickturn.conversation.tools.embeddings import TextEmbeddings
-from quickturn.conversation.tools.matching import only_reads
-from quickturn.conversation.tools.phrases import confirmation_if_in_doubt, phrases_for, was_asked
-from quickturn.conversation.tools.router import ToolDecision, ToolRouter, arguments_of
+from quickturn.conversation.tools.forms import (
+    FormLog,
+    Forms,
+    Intent,
+    LoggedTurn,
+    closed,
+    form_after,
+    form_for,
+    intent_of,
+    logged_turn,
+    offer_of,
+    pushed,
+)
+from quickturn.conversation.tools.matching import embed_tool, only_reads
+from quickturn.conversation.tools.model_calls import grounded
+from quickturn.conversation.tools.phrases import phrases_for
+from quickturn.conversation.tools.router import ToolDecision, ToolRouter
 from quickturn.conversation.tools.tool import Tool
-from quickturn.conversation.tools.wording import agrees
+from quickturn.conversation.tools.wording import KEYPAD_PREFIX, SLOT
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, ToolCall, Tools
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import Tasks
+from quickturn.text.sentences import is_question
 
+RECENT_TURNS = 2  # of the caller's, which say what the talk is about
 MAX_ROUNDS = 4  # of calls by a model in one reply
 MAX_CALLS = 8  # in one round
 UNCONFIRMED = "Nothing was done yet. The caller is being asked to confirm."
-
-
-@dataclass(frozen=True)
-class PendingAction:
-    """A model's call that runs only if the caller says yes to our question."""
-
-    question: str
-    call: ToolCall
 
 
 class ToolLoop(ABC, Generic[ReplyT]):
@@ -52,7 +64,6 @@ class ToolLoop(ABC, Generic[ReplyT]):
     ) -> None:
         self.call = call
         self.runs = ToolRuns(toolbox, self.call, emit)
-        self.pending_action: PendingAction | None = None
         self._toolbox = toolbox
         self._embeddings = TextEmbeddings(models, toolbox.language)
         self._emit = emit
@@ -87,24 +98,34 @@ class ToolLoop(ABC, Generic[ReplyT]):
                 prefetched = ()
                 reply.tools = replace(reply.tools, choice="auto")
                 if all(result.say for result in results):
-                    finish = await reply.say(_words_to_say(results))
+                    finish = await reply.say(self._closing_words(reply, results))
                     return replace(finish, calls=client_calls)
             if client_calls:
                 return replace(finish, calls=client_calls)
 
             finish = await self._generate(reply)
-            calls = finish.calls
-            if not calls:
+            if not finish.calls:
                 return finish
-            if question := await self._confirmation_for(reply, calls):
+            calls, question = await self._check_calls(reply, finish.calls)
+            if question:
                 self._decline(reply, calls, UNCONFIRMED)
                 return await reply.say(question)
         self._decline(reply, calls, "Too many calls.")
         return await reply.say(self._toolbox.apology)
 
+    def _closing_words(self, reply: ReplyT, results: Sequence[ToolResult]) -> str:
+        """Return the words that end a reply for which the tools have said all."""
+        return _words_to_say(results)
+
+    @abstractmethod
     async def _generate(self, reply: ReplyT) -> Finish:
         """Have the model write. It may end with more calls."""
-        return await reply.generate()
+
+    @abstractmethod
+    async def _check_calls(
+        self, reply: ReplyT, calls: Sequence[ToolCall]
+    ) -> tuple[Sequence[ToolCall], str]:
+        """Return a model's calls as they may run, and the question to ask instead, if any."""
 
     @abstractmethod
     async def _wait_until_allowed(self, reply: ReplyT, calls: Sequence[ToolCall]) -> None:
@@ -126,36 +147,16 @@ class ToolLoop(ABC, Generic[ReplyT]):
     ) -> None:
         """Put a result in the history, even if its reply has been stopped."""
 
-    @abstractmethod
-    async def _last_user_words(self, reply: ReplyT) -> str: ...
-
-    def _decide_without_model(self, said: str, *, heard_question: bool) -> ToolDecision | None:
-        """Return the call that the user's message makes by itself: keypad keys, or a yes."""
+    def _keypad_intent(self, said: str) -> Intent | None:
+        """Return the intent of the keypad tool, if the user's message is an entry for it."""
         keypad = self._toolbox.keypad
-        if keypad and said == MASKED_KEYS and self.call.keys:
-            return ToolDecision.to_call(keypad, {})
-        pending = self.pending_action
-        if pending and heard_question and agrees(said, pending.question):
-            tool = self._toolbox.tools[pending.call.name]
-            return ToolDecision.to_call(tool, arguments_of(pending.call))
-        return None
+        return Intent(keypad, {}) if keypad and said == MASKED_KEYS and self.call.keys else None
 
-    async def _confirmation_for(self, reply: ReplyT, calls: Sequence[ToolCall]) -> str:
-        """Return the question to ask before a model's calls can run, or "" if they need none."""
+    def _actions_in(self, reply: ReplyT, calls: Sequence[ToolCall]) -> dict[ToolCall, Intent]:
+        """Return the intent behind each call to one of our own actions."""
         tools = {tool.name: tool for tool in self._toolbox.available(reply.options.tools)}
-        phrases = phrases_for(self._toolbox.language)
-        for call in calls:
-            tool = tools.get(call.name)
-            if not tool or tool.read_only:
-                continue
-            said = await self._last_user_words(reply)
-            if question := confirmation_if_in_doubt(tool, arguments_of(call), said, phrases):
-                reply.on_release(partial(self._set_pending_action, PendingAction(question, call)))
-                return question
-        return ""
-
-    def _set_pending_action(self, action: PendingAction | None) -> None:
-        self.pending_action = action
+        actions = [call for call in calls if call.name in tools and not tools[call.name].read_only]
+        return {call: intent_of(call, tools[call.name]) for call in actions}
 
     def _report(self, reply: ReplyT, call: ToolCall, run: ToolRun) -> asyncio.Task[None]:
         """Announce a confirmed run, and return the task that will store and announce its result.
@@ -213,6 +214,9 @@ class LocalToolLoop(ToolLoop[LocalReply]):
         self._router_client_tools: Tools | None = None
         self._prefetched: list[tuple[ToolCall, ToolRun]] = []  # only if it drafts with data
         self._unfinished: set[asyncio.Task[None]] = set()
+        self._forms = FormLog()
+        self._turns: WeakKeyDictionary[LocalReply, LoggedTurn] = WeakKeyDictionary()
+        self._reports: dict[Tool, ToolResult] = {}  # the last result of each tool that succeeded
         self._unheard = ""  # what an action had to say to a caller who had interrupted it
 
     def applies_to(self, options: Replying) -> bool:
@@ -254,7 +258,7 @@ class LocalToolLoop(ToolLoop[LocalReply]):
         """
 
         async def start_lookups(router: ToolRouter) -> None:
-            decision = await router.decide(messages, partial=True)
+            decision = await router.decide(messages, *self._before(router, messages), partial=True)
             runs = self.runs.prefetch(decision, partial=True)
             if self._drafts_with_data:
                 self._prefetched = list(zip(decision.calls, runs, strict=False))
@@ -289,59 +293,155 @@ class LocalToolLoop(ToolLoop[LocalReply]):
             reply.prompt = self._history.prompt(options.instructions) or reply.prompt
 
         decision = await self._decide(options, reply.prompt)
+        turn = logged_turn(reply.prompt, decision.forms)
+        self._turns[reply] = turn
+        reply.on_release(partial(self._forms.add, turn))
+        reply.tools = self.offered(options)
+        if self._chat.calls_tools and (left := _left_to_model(decision)):
+            reply.tools = reply.tools.only(left.name)
+            turn.forms = closed(turn.forms, left.name)
+            decision = ToolDecision()
         calls = decision.calls
-        if not calls:
-            # A yes clears the pending action only when its call is confirmed. Until then its turn
-            # may be reopened, and the whole turn must find the question still open.
-            reply.on_release(partial(self._set_pending_action, None))
-            if self._unheard:
-                await reply.write(f"{self._unheard} ")
+        if self._unheard and not calls:
+            await reply.write(f"{self._unheard} ")
         reply.on_release(self._forget_unheard)
         if decision.say:
             return await reply.say(decision.say)
 
-        reply.tools = self.offered(options)
         prefetched = self.runs.prefetch(decision, too_late=not reply.is_draft)
-        return await self.run(reply, calls, prefetched)
+        finish = await self.run(reply, calls, prefetched)
+        turn.forms = closed(turn.forms, *(call.name for call in finish.calls))  # the client's
+        return finish
 
     async def _decide(self, options: Replying, messages: Sequence[Message]) -> ToolDecision:
         """Choose the calls that run before the model is asked, or a question to ask instead."""
-        if messages[-1].role == "user":
-            before = messages[-2].content if len(messages) > 1 else ""
-            pending = self.pending_action
-            heard_question = pending is not None and was_asked(pending.question, before)
-            said = messages[-1].content
-            if decision := self._decide_without_model(said, heard_question=heard_question):
-                return decision
-
         router = self._router_for(options)
+        text, forms = self._before(router, messages)
+        if keypad := self._keypad_intent(messages[-1].content if text else ""):
+            if router and forms and forms[-1].asked:  # the keys may be the answer to our question
+                decision = await router.decide(messages, KEYPAD_PREFIX + self.call.keys, forms)
+                if decision.intents or decision.forms[-1].intent != forms[-1].intent:
+                    return decision
+            return ToolDecision([keypad], forms=forms)
         if not router:
             return ToolDecision()
+
+        decision = await router.decide(messages, text, forms)
         if not self._chat.calls_tools:
-            return await router.choose(messages, required=options.tools.choice == "required")
-        # A model that calls tools decides for itself, but a declared lookup saves it a round.
-        decision = await router.decide(messages)
-        if not decision.say and all(intent.tool.is_declared_lookup for intent in decision.intents):
+            is_required = options.tools.choice == "required"
+            return await router.force_call(messages, decision) if is_required else decision
+        # A model that calls tools decides for itself about those that have no examples.
+        chosen = {intent.tool for intent in decision.intents}
+        chosen |= {form.intent.tool for form in decision.forms}
+        if all(tool.is_declared for tool in chosen - {form.intent.tool for form in forms}):
             return decision
         self.runs.prefetch(decision)
-        return ToolDecision()
+        return ToolDecision(forms=forms)
+
+    def _before(self, router: ToolRouter | None, messages: Sequence[Message]) -> tuple[str, Forms]:
+        """Return the caller's unanswered words, and the forms that were open before them."""
+        forms, text = self._forms.before(messages)
+        return text, tuple(form for form in forms if router and router.offers(form.intent.tool))
 
     def _router_for(self, options: Replying) -> ToolRouter | None:
         """Return the router, or None with nothing to decide, so that no embedding model loads."""
         client_tools = options.tools
         own = self._toolbox.available(client_tools)
-        if self._chat.calls_tools:
-            is_needed = any(tool.is_declared_lookup for tool in own) or self.prefetches(options)
-        else:
-            is_needed = bool(own or client_tools.specs)
+        is_needed = bool(own) or (bool(client_tools.specs) and not self._chat.calls_tools)
         if not is_needed or client_tools.choice == "none":
             return None
         if self._router_client_tools != client_tools:
             tools = own + [Tool(spec, None) for spec in client_tools.specs]
             writer = None if self._chat.calls_tools else self._chat
-            self._router = ToolRouter(tools, self._toolbox.vectors, self._embeddings, writer)
+            vectors = self._toolbox.vectors
+            self._router = ToolRouter(tools, vectors, self._embeddings, writer, self._today)
             self._router_client_tools = client_tools
         return self._router
+
+    def _today(self) -> date:
+        return self.call.today
+
+    # What the model writes.
+
+    async def _generate(self, reply: LocalReply) -> Finish:
+        """Have the model write, without any false claim, and then ask the open form's question."""
+        screen = await self._claim_screen(reply)
+        if screen:
+            may_call = bool(reply.tools.specs)
+            finish = await reply.generate(partial(screen.screened, may_call=may_call))
+        else:
+            finish = await reply.generate()
+        if finish.calls:
+            return finish
+        words = self._after_claim(reply, screen.claimed) if screen and screen.claimed else ""
+        if words := f"{words} {self._open_question(reply)}".strip():
+            await reply.say(words)
+        return finish
+
+    async def _claim_screen(self, reply: LocalReply) -> ClaimScreen | None:
+        """Return the screen for a reply, unless it has an action's result to report."""
+        turn = self._turns[reply]
+        own = self._toolbox.available(reply.options.tools)
+        actions = [tool for tool in own if not (tool.read_only or tool.revocable)]
+        if not actions or turn.has_acted:
+            return None
+        vectors = {}
+        for tool in actions:
+            embedded = self._toolbox.vectors.get(tool)
+            vectors[tool] = embedded or await embed_tool(tool, self._embeddings)
+        # A help document says what would happen, and not what has.
+        evidence = [result.output for tool, result in self._reports.items() if not tool.vectors]
+        last = reply.prompt[-1]
+        documents = {tool.name for tool in own if tool.vectors}
+        if last.role == "tool" and documents.isdisjoint(c.name for c in reply.prompt[-2].calls):
+            evidence.append(last.content)
+        screen = ClaimScreen(vectors, self._embeddings, evidence)
+        tasks = [form.intent.tool for form in turn.forms if form.intent.tool in vectors]
+        screen.subject = tasks[-1] if tasks else None
+        screen.drops_questions = bool(tasks)
+        await screen.read_requests(turn.said[-RECENT_TURNS:])
+        return screen
+
+    def _after_claim(self, reply: LocalReply, action: Tool) -> str:
+        """Return what is true of an action that the model has claimed, or else offer to do it."""
+        turn = self._turns[reply]
+        phrases = phrases_for(self._toolbox.language)
+        if any(form.intent.tool is action for form in turn.forms):
+            return phrases.not_done
+        if report := self._reports.get(action):
+            return "" if reply.text.strip() else report.say or self._toolbox.fallback
+        turn.forms = pushed(turn.forms, offer_of(Intent(action, {}), self._toolbox.language))
+        return ""
+
+    async def _check_calls(
+        self, reply: LocalReply, calls: Sequence[ToolCall]
+    ) -> tuple[Sequence[ToolCall], str]:
+        turn = self._turns[reply]
+        reading = Reading(self._embeddings, self._today(), looks_ahead=True)
+        for intent in self._actions_in(reply, calls).values():
+            checked = await grounded(intent, reply.prompt, reading)
+            for form in turn.forms:
+                if form.intent.tool is intent.tool:
+                    values = form.intent.arguments | checked.arguments
+                    checked = replace(checked, arguments=values).in_doubt()
+            checked = checked.in_doubt(checked.arguments != intent.arguments)
+            if opened := form_for(checked, self._today(), self._toolbox.language):
+                turn.forms = pushed(turn.forms, opened)
+                return calls, opened.words
+        return calls, ""
+
+    def _closing_words(self, reply: LocalReply, results: Sequence[ToolResult]) -> str:
+        words = _words_to_say(results)
+        if any(result.ask or result.ending for result in results):
+            return words
+        return f"{words} {self._open_question(reply)}".strip()
+
+    def _open_question(self, reply: LocalReply) -> str:
+        """Return the question of the form that a reply leaves open, which it ends with."""
+        forms = self._turns[reply].forms
+        return forms[-1].words if forms else ""
+
+    # Running the calls.
 
     async def _wait_until_allowed(self, reply: LocalReply, calls: Sequence[ToolCall]) -> None:
         """Hold back a call that cannot be undone, until the turn can no longer be reopened."""
@@ -363,12 +463,39 @@ class LocalToolLoop(ToolLoop[LocalReply]):
     ) -> list[ToolResult]:
         before_turn = bool(prefetched) and self._drafts_with_data
         results = await self._gather_results(reply, calls, prefetched, before_turn)
+        if self._turns[reply].has_acted and not any(result.ending for result in results):
+            calls, results = await self._resume_waiting(reply, calls, results)
         if not all(result.say for result in results):  # the model goes on from here
             if words := _words_to_say(results):
                 await reply.write(f"{words} ")
             outputs = [result.output for result in results]
             reply.prompt = _with_results(reply.prompt, calls, outputs, before_turn=before_turn)
         return results
+
+    async def _resume_waiting(
+        self, reply: LocalReply, calls: list[ToolCall], results: list[ToolResult]
+    ) -> tuple[list[ToolCall], list[ToolResult]]:
+        """Add the calls that have waited for an action such as a sign-in, and their results."""
+        turn = self._turns[reply]
+        for form in [form for form in turn.forms if form.stage == "waiting"]:
+            if opened := form_for(form.intent, self._today(), self._toolbox.language):
+                turn.forms = pushed(turn.forms, opened)
+                continue
+            resumed = [form.intent.call]
+            await self._wait_until_allowed(reply, resumed)
+            results = results + await self._gather_results(reply, resumed, (), before_turn=False)
+            calls = calls + resumed
+        return calls, results
+
+    def _note_result(self, reply: LocalReply, call: ToolCall, result: ToolResult) -> None:
+        """Close the form of a call that was made, or reopen it with its tool's question."""
+        turn = self._turns[reply]
+        tool = self._toolbox.tools.get(call.name)
+        turn.forms = closed(turn.forms, call.name)
+        if tool and result.ask and not tool.keypad:
+            turn.forms = pushed(turn.forms, form_after(intent_of(call, tool), result.ask))
+        elif tool and result.succeeded and not tool.read_only:
+            turn.has_acted = True
 
     async def _gather_results(
         self,
@@ -405,6 +532,8 @@ class LocalToolLoop(ToolLoop[LocalReply]):
             if prefilling:
                 prefilling.cancel()
         reply.on_release(mark_delivered)
+        for call, result in zip(calls, results, strict=True):
+            self._note_result(reply, call, result)
         return results
 
     def _prefill_up_to_result(self, reply: LocalReply, call: ToolCall) -> asyncio.Task[None]:
@@ -431,7 +560,8 @@ class LocalToolLoop(ToolLoop[LocalReply]):
         run = self.runs.confirm(call)
         if not run.read_only:
             reply.has_acted = True
-        self.pending_action = None
+        turn = self._turns[reply]
+        turn.forms = closed(turn.forms, call.name)
         self._history.add_result(
             call, reply.item.id, read_only=run.read_only, before_turn=before_turn
         )
@@ -447,15 +577,29 @@ class LocalToolLoop(ToolLoop[LocalReply]):
         self, reply: LocalReply, call: ToolCall, run: ToolRun, result: ToolResult
     ) -> None:
         self._history.set_result(call, result.output)
+        self._note_result(reply, call, result)  # also if its reply has been stopped
+        if result.succeeded:
+            self._reports[self._toolbox.tools[call.name]] = result
         if reply.cancelled and reply.has_acted and not result.ending:
             self._unheard = result.say or ""
 
     def _forget_unheard(self) -> None:
         self._unheard = ""
 
-    async def _last_user_words(self, reply: LocalReply) -> str:
-        said = [message.content for message in reply.prompt if message.role == "user"]
-        return said[-1] if said else ""
+
+def _left_to_model(decision: ToolDecision) -> Tool | None:
+    """Return the tool of a new request whose arguments a model writes better than we find them."""
+    asked = decision.forms[-1:] if decision.say else ()
+    intents = [*decision.intents, *(form.intent for form in asked)]
+    if not decision.is_new_request or len(intents) != 1:
+        return None
+    tool = intents[0].tool
+    slots = SLOT.findall(" ".join(tool.examples))
+    for parameter in parameters_of(tool):
+        is_free = parameter.kind in ("words", "structure") and parameter.name not in slots
+        if is_free and parameter.required and not is_question(parameter.description):
+            return tool
+    return None
 
 
 def _words_to_say(results: Sequence[ToolResult]) -> str:

@@ -18,7 +18,8 @@ from quickturn.conversation.events import HungUp, PrefetchCount, Transferred
 from quickturn.conversation.tools.embeddings import ExampleVectors, TextEmbeddings
 from quickturn.conversation.tools.matching import embed_tool
 from quickturn.conversation.tools.phrases import phrases_for
-from quickturn.conversation.tools.tool import Say, Tool
+from quickturn.conversation.tools.readiness import load_parsers
+from quickturn.conversation.tools.tool import NO_ANSWER, Ask, Say, Tool
 from quickturn.models.chat import ToolCall, Tools
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
@@ -28,6 +29,7 @@ MAX_OUTPUT_CHARACTERS = 4000
 FAILED = "The tool failed."
 TIMED_OUT = "The tool gave no answer in time. Whether it did anything is unknown."
 NOTHING_FOUND = "Nothing was found."
+NOT_DONE = "Nothing was done. The caller was told: {}"
 
 _log = logging.getLogger("quickturn")
 
@@ -41,6 +43,11 @@ class ToolResult:
     failed: bool = False
     say: str | None = None  # the exact words to answer with: the tool's, or the apology
     ending: Transferred | HungUp | None = None
+    ask: Ask | None = None  # what the tool needs before it can do its work
+
+    @property
+    def succeeded(self) -> bool:
+        return not (self.failed or self.ask)
 
 
 class Toolbox:
@@ -51,6 +58,7 @@ class Toolbox:
         self.languages = (assistant.language,) if assistant.language else models.settings.languages
         self.language = self.languages[0] if self.languages else None
         self.apology = assistant.apology or phrases_for(self.language).apology
+        self.fallback = assistant.fallback or phrases_for(self.language).fallback
         self.threshold = assistant.prefetch_threshold(models.settings)  # None: no prefetch
         self.patience = assistant.patience or models.settings.patience
         self.tools: dict[str, Tool] = {}
@@ -72,7 +80,7 @@ class Toolbox:
         """The fixed phrases that are worth synthesising ahead."""
         if not self.tools:
             return []
-        phrases = [self.apology]
+        phrases = [self.apology, self.fallback]
         for tool in self.tools.values():
             phrases += tool.phrases
         return phrases
@@ -112,8 +120,8 @@ class Toolbox:
         opening.set_result(None)
 
     async def warm(self) -> None:
-        """Load the embedding model, if it will have to choose the tools for the chat model."""
-        if self.tools and not (await self._models.chat()).calls_tools:
+        """Load the embedding model, if there are tools to choose among and to check."""
+        if self.tools:
             await self._models.embedder(self.language)
 
     async def run(self, request: ToolCall, call: Call) -> ToolResult:
@@ -140,6 +148,10 @@ class Toolbox:
         output = None if work.cancelled() else work.result()
         if output is None:
             return self._failure(FAILED, took_ms)
+        if output is NO_ANSWER:
+            return ToolResult(NO_ANSWER.text, took_ms, say=self.fallback)
+        if isinstance(output, Ask):
+            return ToolResult(NOT_DONE.format(output.text), took_ms, say=output.text, ask=output)
         if isinstance(output, Say):
             shown = output.text[:MAX_OUTPUT_CHARACTERS]
             return ToolResult(shown, took_ms, say=output.text, ending=output.then)
@@ -163,6 +175,8 @@ class Toolbox:
                 tools += opened.tools
         Tools(tuple(tool.spec for tool in tools))  # refuses too many, and a name used twice
         declared = [tool for tool in tools if tool.is_declared]
+        for tool in declared:
+            await load_parsers(tool, embeddings)
         self.vectors = {tool: await embed_tool(tool, embeddings) for tool in declared}
         self.tools = {tool.name: tool for tool in tools}
 
@@ -170,12 +184,12 @@ class Toolbox:
         return ToolResult(output, duration_ms, failed=True, say=self.apology)
 
 
-async def _execute(tool: Tool, arguments: str, call: Call) -> str | Say | None:
-    """Return a tool's result as text or as a `Say`, or None if it raised."""
+async def _execute(tool: Tool, arguments: str, call: Call) -> str | Say | Ask | None:
+    """Return a tool's result as text, a `Say` or an `Ask`, or None if it raised."""
     assert tool.run
     try:
         result = await tool.run(json.loads(arguments or "{}"), call)
-        if isinstance(result, str | Say):
+        if isinstance(result, str | Say | Ask):
             return result or NOTHING_FOUND
         if result is None:
             return NOTHING_FOUND if tool.read_only else "Done."

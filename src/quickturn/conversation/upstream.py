@@ -27,7 +27,11 @@ from quickturn.conversation.prefetch import ToolRun
 from quickturn.conversation.reply import Reply, Responder
 from quickturn.conversation.tool_loop import MAX_CALLS, ToolLoop
 from quickturn.conversation.toolbox import Toolbox, ToolResult
-from quickturn.conversation.tools.phrases import was_asked
+from quickturn.conversation.tools.answers import judge_answer
+from quickturn.conversation.tools.forms import Form
+from quickturn.conversation.tools.matching import verbs_of
+from quickturn.conversation.tools.model_calls import goes_against
+from quickturn.conversation.tools.phrases import confirmation, phrases_for, spoken, was_asked
 from quickturn.conversation.tools.router import ToolRouter
 from quickturn.conversation.turn_detection import TurnMachine
 from quickturn.conversation.upstream_client import (
@@ -492,6 +496,7 @@ class UpstreamToolLoop(ToolLoop[UpstreamReply]):
         super().__init__(toolbox, models, emit, tasks, call)
         self._client = client
         self._turns = turns
+        self.pending_action: Form | None = None  # a call that waits for the caller's yes
         # The upstream's model chooses for itself, so only declared tools are worth predicting.
         declared = [tool for tool in toolbox.tools.values() if tool.is_declared]
         self._router = ToolRouter(declared, toolbox.vectors, self._embeddings, writer=None)
@@ -500,17 +505,21 @@ class UpstreamToolLoop(ToolLoop[UpstreamReply]):
         """Start the lookups that these messages would need, were their last one complete."""
 
         async def start_lookups() -> None:
-            decision = await self._router.decide(messages, partial=True)
+            decision = await self._router.replay(messages, partial=True)
             self.runs.prefetch(decision, partial=True)
 
         if self._toolbox.threshold is not None and options.tools.choice != "none":
             self._prefetching.hold(messages, lambda: self._tasks.start(start_lookups()))
 
-    def calls_made_by(self, said: str) -> tuple[ToolCall, ...]:
+    async def calls_made_by(self, said: str) -> tuple[ToolCall, ...]:
         """Return the call that the user's words make without the model, and tell the upstream."""
-        decision = self._decide_without_model(said, heard_question=True)
+        intent = self._keypad_intent(said)
+        if pending := self.pending_action:
+            verbs = verbs_of(pending.intent.tool)
+            if await judge_answer(said, self._embeddings, pending.question, verbs) == "yes":
+                intent = pending.intent if self.pending_action is pending else None
         self.pending_action = None
-        calls = decision.calls if decision else ()
+        calls = (intent.call,) if intent else ()
         for call in calls:
             self._send_item(Item("", "assistant", "", call=call))
         return calls
@@ -558,8 +567,19 @@ class UpstreamToolLoop(ToolLoop[UpstreamReply]):
         run.delivered = True
         self._send_item(Item("", "tool", result.output, call_id=call.id))
 
-    async def _last_user_words(self, reply: UpstreamReply) -> str:
-        return await self._turns.last_words()
+    async def _check_calls(
+        self, reply: UpstreamReply, calls: Sequence[ToolCall]
+    ) -> tuple[Sequence[ToolCall], str]:
+        """Ask for a yes where one is needed. The upstream's model asks for arguments itself."""
+        language = self._toolbox.language
+        for intent in self._actions_in(reply, calls).values():
+            tool = intent.tool
+            if tool.confirm or goes_against(intent, await self._turns.last_words()):
+                values = spoken(tool, intent.arguments, self.call.today, language)
+                question = confirmation(tool, values, phrases_for(language))
+                self.pending_action = Form(intent, "confirmation", question)
+                return calls, question
+        return calls, ""
 
     def _send_item(self, item: Item) -> None:
         self._client.send("conversation.item.create", item=item_to_dict(item))
@@ -634,7 +654,7 @@ class UpstreamBackend(Backend):
         if not options.say:
             messages = self.history.messages()
             said = messages[-1].content if messages and messages[-1].role == "user" else ""
-            calls = self.tools.calls_made_by(said)
+            calls = await self.tools.calls_made_by(said)
         self._start_reply(options, tag, self._turn_end_s, calls)
         self._turn_end_s = None
 

@@ -59,7 +59,7 @@ def assistant(paid):
 
 async def test_the_model_calls_a_tool_and_is_given_its_result(model, dial, assistant, paid):
     requests = model(("pay_bill", '{"dollars": 5}'), "It is paid.")
-    assert await (await dial(assistant)).type("Settle what I owe.") == "It is paid."
+    assert await (await dial(assistant)).type("Settle the five dollars I owe.") == "It is paid."
     *_, call, result = requests[1]["messages"]
     assert paid == [5] and result["tool_call_id"] == call["tool_calls"][0]["id"]
     assert [tool["function"]["name"] for tool in requests[0]["tools"]] == ["balance", "pay_bill"]
@@ -81,8 +81,8 @@ async def test_a_call_against_the_callers_words_waits_for_a_yes(model, dial, ass
 
 @pytest.mark.parametrize(
     "steps",
-    [[("pay_bill", '{"dollars": "many"}')], [("missing", "{}")], [("balance", "{}")] * 4],
-    ids=["bad arguments", "no such tool", "endless calls"],
+    [[("missing", "{}")], [("balance", "{}")] * 4],
+    ids=["no such tool", "endless calls"],
 )
 async def test_a_models_bad_calls_end_in_the_apology(model, dial, assistant, paid, steps):
     model(*steps)

@@ -1,15 +1,13 @@
 import json
-from datetime import date
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.conversation.tools.arguments import find_dates
 from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.router import ToolRouter
 from quickturn.conversation.tools.tool import Tool
-from quickturn.conversation.tools.wording import agrees, attempts, slot_values, words
+from quickturn.conversation.tools.wording import attempts, slot_values, words
 from quickturn.models.chat import Message, ToolSpec
 
 
@@ -43,7 +41,7 @@ def calls(engine):
         messages = []
         for turn in turns:
             messages.append(Message("user", turn))
-            decision = await router.decide(messages)
+            decision = await router.replay(messages)
             messages.append(Message("assistant", decision.say or "Okay."))
         return [(call.name, *json.loads(call.arguments).values()) for call in decision.calls]
 
@@ -127,13 +125,13 @@ async def test_a_refusal_or_a_near_miss_calls_nothing(calls, turns):
 async def test_a_broken_schema_breaks_nothing(engine, schema):
     tool = Tool(ToolSpec("get_weather", "Get the weather", schema), None)
     router = ToolRouter([tool], {}, TextEmbeddings(engine.models, "en"), None)
-    assert (await router.choose([Message("user", "The weather at 12")], required=True)).calls
+    messages = [Message("user", "The weather at 12")]
+    assert (await router.force_call(messages, await router.replay(messages))).calls
 
 
 def test_chinese_corrections_and_refusals_are_understood():
     assert attempts("查一下余额，不对，查订单。")[-1].text == "查订单。"
     assert not attempts("不要冻结我的卡")[-1].clauses
-    assert agrees("是的", "") and not agrees("不是", "")
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
@@ -154,9 +152,3 @@ def test_a_slot_takes_the_words_in_its_place():
     assert slot_values(example, 'So what does the word "give up" mean?') == {"word": "give up"}
     assert slot_values(example, "What does it mean?") == {}
     assert slot_values(example, "What does it cost?") is None
-
-
-def test_days_are_counted_from_today():
-    text = "tomorrow, Friday, last Monday, January 3rd, the 31st of June or 2 May 2031"
-    days = [str(day) for day, _ in find_dates(text, date(2025, 12, 26))]
-    assert days == ["2025-12-27", "2026-01-02", "2025-12-22", "2026-01-03", "2031-05-02"]

@@ -15,8 +15,8 @@ from pydantic import Field
 
 from quickturn import Assistant, Call, Engine, Faq, McpServer, Say, lookup
 from quickturn.conversation.assistant_file import load_assistant
-from quickturn.conversation.tools.builtin import NOT_FOUND, PASSAGE_CHARACTERS, split_passages
-from quickturn.conversation.tools.tool import as_tool
+from quickturn.conversation.tools.builtin import PASSAGE_CHARACTERS, split_passages
+from quickturn.conversation.tools.tool import NO_ANSWER, as_tool
 from quickturn.models.chat import ToolCall
 from quickturn.runtime.errors import InputError, UpstreamError
 from quickturn.runtime.settings import Settings
@@ -99,7 +99,7 @@ async def test_documents_answer_however_they_were_saved(engine, tmp_path):
 
     assert await answer("Do I pay for delivery?") == "It costs €4."
     assert "30 days" in await answer("How many days do I have for returns?")
-    assert await answer("Who wrote Hamlet?") == NOT_FOUND
+    assert await answer("Who wrote Hamlet?") == NO_ANSWER.text
     with pytest.raises(InputError, match="does not exist"):
         await engine.toolbox(Assistant(tools=[Faq(tmp_path / "missing")]))
 

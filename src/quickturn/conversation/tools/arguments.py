@@ -6,10 +6,10 @@ This runs on every partial transcript, where a chat model would take hundreds of
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import date, timedelta
+from dataclasses import dataclass, field
+from datetime import date, time
 from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Any, Literal, TypeAlias
@@ -17,7 +17,10 @@ from typing import Any, Literal, TypeAlias
 import regex
 from text_to_num import alpha2digit
 
+from quickturn.conversation.tools.dates import Calendar, bare_date, find_dates
 from quickturn.conversation.tools.embeddings import TextEmbeddings
+from quickturn.conversation.tools.names import corrected_name, find_names
+from quickturn.conversation.tools.times import find_times
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
     TOKEN,
@@ -33,7 +36,7 @@ from quickturn.models.llama.grammar import JsonGrammar, listed, properties, reso
 from quickturn.runtime.scheduler import Urgency
 from quickturn.text.languages import base_code
 from quickturn.text.scripts import HAN_CHARACTER, KANA_CHARACTER
-from quickturn.text.sentences import MONTHS
+from quickturn.text.sentences import is_question
 
 ParameterKind: TypeAlias = Literal[
     "choice",  # one of a closed list
@@ -41,13 +44,17 @@ ParameterKind: TypeAlias = Literal[
     "number",
     "code",  # digits or letters that name something, such as an order
     "date",
+    "time",  # of day
     "request",  # the caller's whole request, such as a search query
-    "name",  # of a place, a person or a company
+    "person",  # a name
+    "name",  # of a place or a company
     "words",  # any other text
     "structure",  # a list or an object
 ]
 # Each word of a request is used once, so the kinds that are easiest to recognise go first.
-_SEARCH_ORDER = ("request", "choice", "switch", "date", "code", "name", "number", "words")
+_SEARCH_ORDER: tuple[ParameterKind, ...] = (
+    "request", "choice", "switch", "date", "time", "code", "person", "name", "number", "words",
+)  # fmt: skip
 
 MAX_PARAMETERS = 16
 MAX_CHOICES = 200
@@ -58,6 +65,7 @@ MAX_WRITTEN_TOKENS = 128
 _REQUEST = {"query", "q", "question", "request", "prompt", "input", "reason", "summary", "issue"}
 _CODE = {"id", "number", "code", "pin", "zip", "phone", "digits", "reference"}
 _NAME = {"city", "location", "place", "country", "town", "name", "destination", "origin", "company"}
+_PERSON = {"patient", "caller", "customer", "guest", "client", "person", "user", "full", "your"}
 _DIRECTIONS = {
     "from": {"from", "source", "origin"},
     "to": {"to", "target", "destination", "recipient"},
@@ -65,10 +73,16 @@ _DIRECTIONS = {
 
 _PREPOSITIONS = {"in", "for", "at", "to", "from", "of", "near", "about", "called", "is", "在"}
 _TIMES = {"today", "tomorrow", "tonight", "outside", "morning", "afternoon", "evening", "moment"}
-_SWITCH = {"on": True, "enable": True, "yes": True, "off": False, "disable": False}
+_SWITCH = {"on": True, "enable": True, "off": False, "disable": False}
+_BLANK = "░"  # stands for words that a parameter has taken
 _NUMBER = re.compile(r"(?:(?<!\S)-)?\d{1,15}(?:,\d{3})*(?:\.\d+)?")
 _HOLD_ON = re.compile(r"\b(?:a|one) second\b(?=\W*(?:please\W*)?$)", re.IGNORECASE)  # not "2nd"
-_DIGITS = re.compile(r"\b(?:[A-Z]{1,4}-?)?\d+(?:[ ,.-]{1,2}\d+)*[A-Z]?\b")
+_DIGITS = re.compile(r"\b(?:[A-Z]{1,4}-?)?\d+(?:[ ,.)-]{1,2}\d+)*[A-Z]?\b")
+_SPOKEN_ZERO = re.compile(r"(?<=\d)[ ,-]+oh?\b(?!')|\boh?[ -]+(?=\d\W*\d)", re.IGNORECASE)
+_REPEATED_DIGIT = re.compile(r"\b(?:(double)|triple)[ -](\d|one\b|oh?\b)", re.IGNORECASE)
+_REFUSED = re.compile(
+    r"(?:\b(?:not|instead of|rather than|nicht|pas)(?: (?:the|on|at|for))*|不是)\s*$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -80,6 +94,7 @@ class ToolParameter:
     required: bool
     kind: ParameterKind
     choices: list[Any]
+    part_of: str = ""  # the `datetime` parameter of which it is the date or the time
 
     @property
     def description(self) -> str:
@@ -92,6 +107,19 @@ class ToolParameter:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """What a caller's words are read against."""
+
+    embeddings: TextEmbeddings
+    today: date
+    looks_ahead: bool = False  # "March 3" is the next one, as it is for an action
+    given: Mapping[str, Any] = field(default_factory=dict)  # the values so far
+    asked: str | None = None  # the parameter that the words answer a question about
+    expects_time: bool = False  # a bare "4" can only be a time
+    kinds: Collection[ParameterKind] = _SEARCH_ORDER  # of the parameters to look for
+
+
+@dataclass(frozen=True)
 class _Mention:
     """A possible value for a parameter, and its place in the text."""
 
@@ -99,8 +127,9 @@ class _Mention:
     start: int
     end: int
 
-    def overlaps(self, other: "_Mention") -> bool:
-        return self.start < other.end and other.start < self.end
+    def blanked_in(self, text: str) -> str:
+        """Return the text with blanks in its place, so that no other parameter takes its words."""
+        return text[: self.start] + _BLANK * (self.end - self.start) + text[self.end :]
 
     def words_before(self, text: str) -> list[str]:
         """The last two words before it, or one empty word."""
@@ -120,7 +149,11 @@ def parameters_of(tool: Tool) -> list[ToolParameter]:
         choices = [schema["const"]] if "const" in schema else listed(schema, "enum")[:MAX_CHOICES]
         kind = "choice" if choices else _kind_of(name, schema)
         required = name in listed(root, "required")
-        parameters.append(ToolParameter(name, schema, required, kind, choices))
+        if schema.get("format") == "date-time":  # callers give the two apart
+            parameters.append(ToolParameter(f"{name} date", {}, required, "date", [], name))
+            parameters.append(ToolParameter(f"{name} time", {}, required, "time", [], name))
+        else:
+            parameters.append(ToolParameter(name, schema, required, kind, choices))
     return parameters
 
 
@@ -133,57 +166,112 @@ def _kind_of(name: str, schema: Mapping[str, Any]) -> ParameterKind:
         if "integer" not in types and "number" not in types:
             return "structure"
         return "code" if named & (_CODE - {"number"}) else "number"
-    if schema.get("format") == "date":
+    if schema.get("format") == "date" or "date" in named:
         return "date"
+    if schema.get("format") == "time" or name_words(name).split()[-1:] == ["time"]:
+        return "time"
     if "pattern" in schema or named & _CODE:
         return "code"
-    if named & _REQUEST:
+    if named & _REQUEST and not is_question(str(schema.get("description"))):
         return "request"
+    if named and named <= _PERSON | {"name"}:
+        return "person"
     return "name" if named & _NAME else "words"
 
 
-async def find_arguments(
-    tool: Tool, text: str, embeddings: TextEmbeddings, asked: Sequence[ToolParameter] = ()
-) -> dict[str, Any]:
-    """Return the arguments that the words give, or only those `asked` for."""
-    parameters = asked or parameters_of(tool)
+async def find_arguments(tool: Tool, text: str, reading: Reading) -> dict[str, Any]:
+    """Return the values that the words give, by parameter."""
+    found, _ = await _find_mentions(tool, text, reading)
+    return found
+
+
+async def with_values_masked(tool: Tool, text: str, reading: Reading) -> str | None:
+    """Return the words with an X in place of each value, or None if they give no value."""
+    found, left = await _find_mentions(tool, text, reading)
+    return re.sub(f"{_BLANK}+", " X ", left) if found else None
+
+
+async def says_only(tool: Tool, text: str, reading: Reading) -> bool:
+    """Whether the words hold values and the names of parameters, and nothing else."""
+    masked = await with_values_masked(tool, text, reading)
+    names = " ".join(name_words(parameter.name) for parameter in parameters_of(tool))
+    values = " ".join(map(str, (await find_arguments(tool, text, reading)).values()))
+    explained = {"x", *content_words(names), *content_words(values)}
+    unexplained = set(content_words(masked or "")) - explained
+    return masked is not None and not any(word.isalpha() for word in unexplained)
+
+
+async def _find_mentions(tool: Tool, text: str, reading: Reading) -> tuple[dict[str, Any], str]:
+    """Return each parameter's value, and the words that are left. The asked one chooses first."""
+    parameters = [each for each in parameters_of(tool) if each.kind in reading.kinds]
     if not parameters:
-        return {}
-    figures = _in_figures(text, embeddings.language)
+        return {}, text
+    left = in_figures(text, reading.embeddings.language)
     tool_words = _words_about(tool, parameters)
     slots: dict[str, str] = {}
     for example in tool.examples:
         slots = (slot_values(example, text) or {}) | slots
 
     found: dict[str, Any] = {}
-    taken: list[_Mention] = []
     for kind in _SEARCH_ORDER:
         alike = [parameter for parameter in parameters if parameter.kind == kind]
+        if reading.asked and kind in ("request", "words", "name", "switch"):
+            # Any words at all would pass for free text, so it must be what was asked for.
+            alike = [parameter for parameter in alike if parameter.name == reading.asked]
+        unfilled = [parameter for parameter in alike if parameter.name not in reading.given]
         has_rivals = len(alike) > 1
+        alike.sort(key=lambda each: (each.name != reading.asked, each not in unfilled))
         for parameter in alike:
-            if kind == "request" or (kind in ("name", "words") and parameter.name in slots):
-                found[parameter.name] = slots.get(parameter.name, text)
-                continue
-            free = [
-                mention
-                for mention in _mentions(parameter, figures, tool_words)
-                if not any(mention.overlaps(other) for other in taken)
-            ]
-            best = await _pick(parameter, free[-MAX_MENTIONS:], figures, has_rivals, embeddings)
+            best: _Mention | None
+            if kind == "request":
+                best = _Mention(slots.get(parameter.name, text), 0, 0)
+            elif kind in ("name", "person", "words") and parameter.name in slots:
+                best = _slot_mention(slots[parameter.name], left)
+            else:
+                mentions = await _mentions(parameter, left, tool_words, reading)
+                mentions = _without_refused(mentions, left, reading.given.get(parameter.name))
+                best = await _pick(parameter, mentions[-MAX_MENTIONS:], left, has_rivals, reading)
             if best:
                 found[parameter.name] = best.value
-                taken.append(best)
-    names = [parameter.name for parameter in parameters]
-    return {name: found[name] for name in names if name in found}
+                left = best.blanked_in(left)
+        if kind in ("date", "time") and alike:  # nor is a date that was taken back a name
+            for mention in await _mentions(alike[0], left, tool_words, reading):
+                left = mention.blanked_in(left)
+    return {each.name: found[each.name] for each in parameters if each.name in found}, left
 
 
-def says_only(text: str, arguments: Mapping[str, Any], language: str | None) -> bool:
-    """Whether the words hold nothing beyond these arguments and their names."""
-    explained = set(content_words(describe_arguments(arguments)))
-    text = _in_figures(text, language)
-    for _, (start, end) in reversed(list(find_dates(text, date.today()))):
-        text = text[:start] + text[end:]
-    return all(word in explained or not word.isalpha() for word in content_words(text))
+def _slot_mention(value: str, text: str) -> _Mention:
+    start = text.find(value)
+    return _Mention(value, start, start + len(value)) if start >= 0 else _Mention(value, 0, 0)
+
+
+def _without_refused(mentions: list[_Mention], text: str, given: object) -> list[_Mention]:
+    """Drop what a correction only repeats: "not the 12th", and "4, instead of 3" after a 3."""
+    kept = [mention for mention in mentions if not _REFUSED.search(text[: mention.start])]
+    return [mention for mention in kept if mention.value != given] or kept
+
+
+def call_arguments(tool: Tool, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments of a call. A date and a time that are one argument are joined."""
+    arguments = dict(values)
+    for parameter in parameters_of(tool):
+        if parameter.part_of and parameter.kind == "date":
+            day = arguments.pop(parameter.name, None)
+            moment = arguments.pop(f"{parameter.part_of} time", None)
+            if day and moment:
+                arguments[parameter.part_of] = f"{day}T{moment}"
+    return arguments
+
+
+def values_of(tool: Tool, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values that a call's arguments hold, by parameter. It undoes `call_arguments`."""
+    required = listed(tool.spec.parameters, "required")
+    blank = [name for name in arguments if name in required and arguments[name] in (None, "")]
+    values = {name: value for name, value in arguments.items() if name not in blank}
+    for name in {parameter.part_of for parameter in parameters_of(tool)} & values.keys():
+        day, _, moment = str(values.pop(name)).replace(" ", "T").partition("T")
+        values |= {f"{name} date": day} | ({f"{name} time": moment} if moment else {})
+    return values
 
 
 def describe_arguments(arguments: Mapping[str, Any]) -> str:
@@ -232,7 +320,7 @@ async def _pick(
     mentions: list[_Mention],
     text: str,
     has_rivals: bool,
-    embeddings: TextEmbeddings,
+    reading: Reading,
 ) -> _Mention | None:
     """Choose a parameter's value. `has_rivals` says that the tool has others of the same kind."""
     if has_rivals:
@@ -241,12 +329,13 @@ async def _pick(
         return None
     if len({str(mention.value) for mention in mentions}) == 1:
         return mentions[-1]
-    if parameter.kind in ("choice", "switch", "date", "code"):
+    if parameter.kind in ("choice", "switch", "date", "time", "code"):
         # Rivals take the values in order. Alone, a later value corrects an earlier one.
         return mentions[0] if has_rivals else mentions[-1]
     if has_rivals and not parameter.description and len(parameter.name) < 3:  # add(a, b)
         return mentions[0]
 
+    embeddings = reading.embeddings
     wanted = await embeddings.vector(f"{name_words(parameter.name)}. {parameter.description}")
     scores = []
     for mention in mentions:
@@ -272,8 +361,10 @@ def _in_direction(parameter: ToolParameter, mentions: list[_Mention], text: str)
     return mentions
 
 
-def _mentions(parameter: ToolParameter, text: str, tool_words: set[str]) -> Iterator[_Mention]:
-    """Yield everything in the text that could be the parameter's value."""
+async def _mentions(
+    parameter: ToolParameter, text: str, tool_words: set[str], reading: Reading
+) -> list[_Mention]:
+    """Return everything in the text that could be the parameter's value."""
     tokens = list(TOKEN.finditer(text))
     match parameter.kind:
         case "choice":
@@ -281,25 +372,63 @@ def _mentions(parameter: ToolParameter, text: str, tool_words: set[str]) -> Iter
             for choice in parameter.choices:
                 found += _choice_mentions(choice, tokens)
             # Of two that end together, the longer counts as the later.
-            yield from sorted(found, key=lambda mention: (mention.end, -mention.start))
+            return sorted(found, key=lambda mention: (mention.end, -mention.start))
         case "switch":
-            for token in tokens:
-                if token[0].lower() in _SWITCH:
-                    yield _Mention(_SWITCH[token[0].lower()], *token.span())
+            switches = [token for token in tokens if token[0].lower() in _SWITCH]
+            return [_Mention(_SWITCH[token[0].lower()], *token.span()) for token in switches]
         case "number":
-            for number in _NUMBER.finditer(text):
-                value = float(number[0].replace(",", ""))
-                if value.is_integer():
-                    yield _Mention(int(value), *number.span())
-                elif parameter.schema.get("type") != "integer":
-                    yield _Mention(value, *number.span())
+            return list(_number_mentions(parameter, text))
         case "date":
-            for day, span in find_dates(text, date.today()):
-                yield _Mention(day.isoformat(), *span)
+            return _date_mentions(parameter, text, reading)
+        case "time":
+            return _time_mentions(parameter, text, reading)
         case "code":
-            yield from _code_mentions(parameter, text, tokens)
-        case "name" | "words":
-            yield from _phrase_mentions(parameter, text, tokens, tool_words)
+            return list(_code_mentions(parameter, text, tokens))
+        case "person":
+            return await _person_mentions(parameter, text, reading)
+    is_asked = parameter.name == reading.asked
+    phrases = list(_phrase_mentions(parameter, text, tokens, tool_words, is_asked))
+    if is_asked and phrases and parameter.kind == "words":  # "a cough and a sore throat"
+        return [
+            _Mention(text[phrases[0].start : phrases[-1].end], phrases[0].start, phrases[-1].end)
+        ]
+    return phrases
+
+
+def _number_mentions(parameter: ToolParameter, text: str) -> Iterator[_Mention]:
+    for number in _NUMBER.finditer(text):
+        value = float(number[0].replace(",", ""))
+        if value.is_integer():
+            yield _Mention(int(value), *number.span())
+        elif parameter.schema.get("type") != "integer":
+            yield _Mention(value, *number.span())
+
+
+def _date_mentions(parameter: ToolParameter, text: str, reading: Reading) -> list[_Mention]:
+    current = None
+    with suppress(ValueError):
+        current = date.fromisoformat(str(reading.given.get(parameter.name)))
+    calendar = Calendar(reading.today, reading.embeddings.language, reading.looks_ahead, current)
+    found = list(find_dates(text, calendar))
+    if not found and parameter.name == reading.asked and (day := bare_date(text, calendar)):
+        found = [(day, (0, len(text)))]
+    return [_Mention(day.isoformat(), *span) for day, span in found]
+
+
+def _time_mentions(parameter: ToolParameter, text: str, reading: Reading) -> list[_Mention]:
+    current = None
+    with suppress(ValueError):
+        current = time.fromisoformat(str(reading.given.get(parameter.name)))
+    is_expected = reading.asked == parameter.name or reading.expects_time
+    found = find_times(text, loose=is_expected, current=current)
+    return [_Mention(f"{moment:%H:%M}", *span) for moment, span in found]
+
+
+async def _person_mentions(parameter: ToolParameter, text: str, reading: Reading) -> list[_Mention]:
+    names = await find_names(text, reading.embeddings, asked=parameter.name == reading.asked)
+    given = str(reading.given.get(parameter.name, ""))
+    mentions = [_Mention(corrected_name(given, name, text), *span) for name, span in names]
+    return _without_refused(mentions, text, given)[-1:]
 
 
 def _choice_mentions(choice: object, tokens: list[regex.Match[str]]) -> Iterator[_Mention]:
@@ -331,7 +460,7 @@ def _code_mentions(
         spans += [token.span() for token in tokens]
     for start, end in spans:
         as_said = text[start:end]
-        joined = re.sub(r"(?<=\d)[ ,.-]+", "", as_said)
+        joined = re.sub(r"(?<=\d)[ ,.)-]+", "", as_said)
         if parameter.schema.get("type") in ("integer", "number"):
             if joined.isdecimal() and len(joined) < 19:  # it fits in 64 bits
                 yield _Mention(int(joined), start, end)
@@ -344,11 +473,17 @@ def _code_mentions(
 
 
 def _phrase_mentions(
-    parameter: ToolParameter, text: str, tokens: list[regex.Match[str]], tool_words: set[str]
+    parameter: ToolParameter,
+    text: str,
+    tokens: list[regex.Match[str]],
+    tool_words: set[str],
+    is_asked: bool,
 ) -> Iterator[_Mention]:
     """Yield the runs of words that are neither small talk nor about the tool itself."""
     wants_name = parameter.kind == "name"
     kinds = [_token_kind(token, text, tool_words, wants_name) for token in tokens]
+    if is_asked and kinds[:2] == ["word", "proper noun"]:  # "New York", which opens a sentence
+        kinds[0] = "proper noun"
     has_proper_noun = "proper noun" in kinds
     for kind, group in groupby(range(len(tokens)), key=lambda index: kinds[index]):
         run = list(group)
@@ -357,7 +492,7 @@ def _phrase_mentions(
         if kind != "word":
             is_value = kind == "proper noun"
         elif not wants_name:
-            is_value = parameter.required
+            is_value = parameter.required or is_asked
         else:
             # Nothing was capitalised, so only its place or its script can show that it is a name.
             follows_preposition = run[0] > 0 and tokens[run[0] - 1][0].lower() in _PREPOSITIONS
@@ -389,55 +524,15 @@ def _token_kind(
     return "word"
 
 
-def _in_figures(text: str, language: str | None) -> str:
+def in_figures(text: str, language: str | None) -> str:
     """Write spoken numbers as figures. A lone "one" stays, as in "the last one"."""
     text = _HOLD_ON.sub("a moment", text)
     with suppress(ValueError):  # it knows seven languages
-        return str(alpha2digit(text, base_code(language or "en"), 2))
-    return text
+        text = str(alpha2digit(text, base_code(language or "en"), 2))
+    text = _REPEATED_DIGIT.sub(_repeated_digit, text)
+    return _SPOKEN_ZERO.sub(lambda zero: " 0 " if zero[0][0].isalpha() else " 0", text)
 
 
-# Days as English and Chinese speakers name them. A small model cannot count days.
-
-_DAYS_AHEAD = {
-    "yesterday": -1, "today": 0, "tonight": 0, "tomorrow": 1, "day after tomorrow": 2,
-    "昨天": -1, "今天": 0, "明天": 1, "后天": 2,
-}  # fmt: skip
-_WEEKDAYS = ["mon", "tues", "wednes", "thurs", "fri", "satur", "sun"]
-_MONTH = "|".join(MONTHS)
-_DAY = r"\d{1,2}"
-_DATE = re.compile(
-    rf"(?P<near>{'|'.join(_DAYS_AHEAD)})|(?P<last>last )?\b(?P<weekday>{'|'.join(_WEEKDAYS)})day"
-    r"|(?P<iso>\d{4}-\d\d-\d\d)"
-    rf"|(?:\b(?P<month>{_MONTH}) (?:the )?(?P<day>{_DAY})(?:st|nd|rd|th)?\b"
-    rf"|\b(?P<day2>{_DAY})(?:st|nd|rd|th)? (?:of )?(?P<month2>{_MONTH})\b)"
-    r"(?:,? (?P<year>\d{4}))?",
-    re.IGNORECASE | re.ASCII,
-)
-
-
-def find_dates(text: str, today: date) -> Iterator[tuple[date, tuple[int, int]]]:
-    """Yield each date in the text, with its span.
-
-    A weekday is the next one. A date without a year is the nearest one.
-    """
-    for found in _DATE.finditer(text):
-        with suppress(ValueError):  # 31 June
-            yield _date_of(found, today), found.span()
-
-
-def _date_of(found: re.Match[str], today: date) -> date:
-    if found["near"]:
-        return today + timedelta(_DAYS_AHEAD[found["near"].lower()])
-    if found["iso"]:
-        return date.fromisoformat(found["iso"])
-    if found["weekday"]:
-        days_ahead = (_WEEKDAYS.index(found["weekday"].lower()) - today.weekday()) % 7
-        if found["last"]:
-            return today + timedelta(days_ahead - 7)
-        return today + timedelta(days_ahead or 7)
-    month = MONTHS.index((found["month"] or found["month2"]).capitalize()) + 1
-    day = int(found["day"] or found["day2"])
-    years = [int(found["year"])] if found["year"] else range(today.year - 1, today.year + 2)
-    candidates = [date(year, month, day) for year in years]
-    return min(candidates, key=lambda candidate: abs(candidate - today))
+def _repeated_digit(found: re.Match[str]) -> str:
+    digit = found[2] if found[2].isdecimal() else "1" if found[2].lower() == "one" else "0"
+    return digit * (2 if found[1] else 3)

@@ -11,7 +11,7 @@ from quickturn.conversation.call import Call
 from quickturn.conversation.events import HungUp, Transferred
 from quickturn.conversation.tools.embeddings import EXAMPLE_FLOOR, PASSAGE_FLOOR, TextEmbeddings
 from quickturn.conversation.tools.phrases import phrases_for
-from quickturn.conversation.tools.tool import OpenedTools, Say, Tool, as_texts
+from quickturn.conversation.tools.tool import NO_ANSWER, OpenedTools, Say, Tool, as_texts
 from quickturn.models.chat import ToolSpec
 from quickturn.runtime.errors import InputError, LimitError, describe_os_error
 from quickturn.text.encoding import decode_text
@@ -21,7 +21,6 @@ FAQ_SUFFIXES = (".md", ".markdown", ".txt")
 MAX_FAQ_BYTES = 2 << 20
 MAX_PASSAGES = 5000
 PASSAGE_CHARACTERS = 500  # a small model takes about a second to read this many
-NOT_FOUND = "No document answers this."
 
 # A Markdown heading, a line labelled as a question, or a short line that is one.
 _HEADING = re.compile(
@@ -108,7 +107,7 @@ class Faq:
         async def run(arguments: Mapping[str, Any], call: Call) -> object:
             margins = vectors.margins(await embeddings.vector(str(arguments["question"])))
             if margins.max() < 0:
-                return NOT_FOUND
+                return NO_ANSWER
             text = answers[margins.argmax()]
             return Say(text) if self.verbatim else text
 

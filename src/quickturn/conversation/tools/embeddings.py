@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from cachetools import LRUCache
 
+from quickturn.models.embedder import Embedder
 from quickturn.models.onnx.session import Tensor
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.context import current_context
@@ -50,12 +51,16 @@ class TextEmbeddings:
         self._models = models
         self._cache: LRUCache[tuple[str, str], Tensor] = LRUCache(MAX_CACHED_VECTORS)
 
+    async def model(self) -> Embedder:
+        """Return the embedding model."""
+        return await self._models.embedder(self.language)
+
     async def vector(self, text: str, urgency: Urgency = Urgency.TURN) -> Tensor:
         """Return a text's embedding. API keys do not share cached ones."""
         key = (current_context().owner, text)
         vector = self._cache.get(key)
         if vector is None:
-            embedder = await self._models.embedder(self.language)
+            embedder = await self.model()
             vector = await self._models.scheduler.call(partial(embedder.embed, text), urgency)
             self._cache[key] = vector
         return vector
@@ -64,9 +69,10 @@ class TextEmbeddings:
         self, phrases: Sequence[tuple[str, float]], unlike: Sequence[str] = ()
     ) -> ExampleVectors:
         """Embed phrases, each of which comes with its floor."""
-        vectors = await self._matrix([text for text, _ in phrases])
+        vectors = await self.matrix([text for text, _ in phrases])
         floors = np.array([floor for _, floor in phrases], np.float32)
-        return ExampleVectors(vectors, floors, await self._matrix(unlike) if unlike else None)
+        return ExampleVectors(vectors, floors, await self.matrix(unlike) if unlike else None)
 
-    async def _matrix(self, texts: Sequence[str]) -> Tensor:
+    async def matrix(self, texts: Sequence[str]) -> Tensor:
+        """Return the embeddings of some texts, one a row."""
         return np.stack([await self.vector(text, Urgency.REQUEST) for text in texts])

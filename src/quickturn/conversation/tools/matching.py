@@ -95,30 +95,28 @@ def _variants(tool: Tool, example: str) -> Iterator[str]:
         yield place.sub(f" {choice}", plain, count=1)
 
 
-def rank_tools(
-    text: str, request: Tensor, vectors: Mapping[Tool, ExampleVectors]
-) -> list[ToolMatch]:
-    """Match a request, given as its text and its embedding, with each tool. The best comes first.
+def rank_tools(margins: Mapping[Tool, float]) -> list[ToolMatch]:
+    """Turn a request's margin for each tool into matches. The best comes first.
 
     The confidences leave room for "none of them", whose margin is zero.
     """
-    margins = [_margin(tool, own, text, request) for tool, own in vectors.items()]
-    weights = np.exp(np.array(margins) / TEMPERATURE)
+    weights = np.exp(np.array(list(margins.values())) / TEMPERATURE)
     confidences = (weights / (weights.sum() + 1)).tolist()
     matches = [
         ToolMatch(tool, margin, confidence)
-        for tool, margin, confidence in zip(vectors, margins, confidences, strict=True)
+        for (tool, margin), confidence in zip(margins.items(), confidences, strict=True)
     ]
     return sorted(matches, key=lambda match: -match.margin)
 
 
-def _margin(tool: Tool, vectors: ExampleVectors, text: str, request: Tensor) -> float:
+def margin_for(tool: Tool, vectors: ExampleVectors, text: str, request: Tensor) -> float:
+    """Return how well a request, given as its text and its embedding, fits a tool."""
     margin = float(vectors.margins(request).max())
     if tool.vectors or vectors.excludes(request):
         return margin
     if any(slot_values(example, text) is not None for example in tool.examples):
         return max(margin, SLOT_MARGIN)
-    if only_reads(tool) and _has_keywords(tool, text):
+    if (only_reads(tool) or tool.confirm) and _has_keywords(tool, text):
         return margin + KEYWORD_BONUS
     return margin
 
@@ -146,6 +144,11 @@ def action_named_by_verb(tools: Iterable[Tool], attempt: RequestAttempt) -> Tool
     if len(named) == 1 and asks_for(named[0], attempt, "") != "no":
         return named[0]
     return None
+
+
+def verbs_of(tool: Tool) -> set[str]:
+    """The words for what an action does: the first of its name, and of its description."""
+    return {*words(name_words(tool.name))[:1], *content_words(tool.spec.description)[:1]}
 
 
 def only_reads(tool: Tool) -> bool:

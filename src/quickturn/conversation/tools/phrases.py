@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date, time
 from typing import Any
 
-from quickturn.conversation.tools.arguments import ToolParameter, describe_arguments
-from quickturn.conversation.tools.matching import asks_for
+from quickturn.conversation.tools.arguments import ToolParameter, describe_arguments, parameters_of
+from quickturn.conversation.tools.dates import spoken_date
+from quickturn.conversation.tools.times import spoken_time
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
     SLOT,
-    attempts,
     content_words,
     name_words,
-    negates,
     words,
 )
 from quickturn.text.languages import base_code
@@ -21,6 +22,7 @@ from quickturn.text.scripts import HAN_CHARACTER, KANA_CHARACTER
 from quickturn.text.sentences import SENTENCE_MARKS, is_question, split_sentences
 
 MAX_LISTED_CHOICES = 4
+MIN_SPELLED_DIGITS = 5
 _PLACES = {"first": 0, "former": 0, "second": 1, "third": 2, "fourth": 3, "last": -1, "latter": -1}
 # A description such as "Blocks the card" or "Use this when" does not fit "Do you want me to".
 _NOT_IMPERATIVE = re.compile(r"\w+[^s]s\b|(?:Use|Call|Called|This) ")
@@ -42,6 +44,14 @@ class StockPhrases:
     apology: str  # for a tool that failed
     confirm: str  # asks about an action, which goes in the braces
     declined: str  # answers a no to that
+    fallback: str  # for a question that the documents do not answer
+    not_caught: str  # comes before a question that is asked again
+    yes_or_no: str
+    what_to_change: str  # answers a no to a read-back
+    invalid: str  # for a value that the tool's schema refuses
+    not_done: str
+    no_hurry: str
+    rest_of_code: str
     which: str  # asks for an argument, which goes in the braces
     either: str  # joins its choices
     transfer: EndingPhrases
@@ -53,6 +63,14 @@ _PHRASES = {
         apology="Sorry, I can't do that right now. Please try again in a moment.",
         confirm="Do you want me to {}?",
         declined="All right, I won't.",
+        fallback="Sorry, I don't have that information.",
+        not_caught="Sorry, I didn't catch that.",
+        yes_or_no="Sorry, is that a yes or a no?",
+        what_to_change="What should I change?",
+        invalid="Sorry, that isn't valid.",
+        not_done="That isn't done yet.",
+        no_hurry="Take your time.",
+        rest_of_code="And the rest?",
         which="Which {}?",
         either=" or ",
         transfer=EndingPhrases(
@@ -80,6 +98,14 @@ _PHRASES = {
         apology="抱歉，现在办不了，请稍后再试。",
         confirm="您是要{}吗？",
         declined="好的，那就不办了。",
+        fallback="抱歉，我没有这方面的信息。",
+        not_caught="抱歉，我没听清。",
+        yes_or_no="抱歉，请问是还是不是？",
+        what_to_change="需要改什么？",
+        invalid="抱歉，这个不符合要求。",
+        not_done="这个还没有办理。",
+        no_hurry="不着急。",
+        rest_of_code="后面的呢？",
         which="请问{}是什么？",
         either="还是",
         transfer=EndingPhrases(
@@ -97,6 +123,14 @@ _PHRASES = {
         apology="Das geht gerade leider nicht. Bitte versuchen Sie es gleich noch einmal.",
         confirm="Bitte bestätigen Sie: {}?",
         declined="In Ordnung, dann nicht.",
+        fallback="Dazu habe ich leider keine Informationen.",
+        not_caught="Das habe ich leider nicht verstanden.",
+        yes_or_no="Heißt das ja oder nein?",
+        what_to_change="Was soll ich ändern?",
+        invalid="Das ist leider nicht gültig.",
+        not_done="Das ist noch nicht erledigt.",
+        no_hurry="Lassen Sie sich Zeit.",
+        rest_of_code="Und der Rest?",
         which="Bitte nennen Sie: {}?",
         either=" oder ",
         transfer=EndingPhrases(
@@ -114,6 +148,14 @@ _PHRASES = {
         apology="Lo siento, ahora no puedo hacerlo. Inténtelo de nuevo en un momento.",
         confirm="¿Confirma: {}?",
         declined="De acuerdo, no lo haré.",
+        fallback="Lo siento, no tengo esa información.",
+        not_caught="Perdone, no le he entendido.",
+        yes_or_no="Perdone, ¿es un sí o un no?",
+        what_to_change="¿Qué debo cambiar?",
+        invalid="Lo siento, eso no es válido.",
+        not_done="Eso aún no está hecho.",
+        no_hurry="Tómese su tiempo.",
+        rest_of_code="¿Y el resto?",
         which="¿Puede indicarme: {}?",
         either=" o ",
         transfer=EndingPhrases(
@@ -131,6 +173,14 @@ _PHRASES = {
         apology="Désolé, ce n'est pas possible pour le moment. Réessayez dans un instant.",
         confirm="Vous confirmez : {} ?",
         declined="D'accord, je n'en fais rien.",
+        fallback="Désolé, je n'ai pas cette information.",
+        not_caught="Désolé, je n'ai pas compris.",
+        yes_or_no="Pardon, est-ce oui ou non ?",
+        what_to_change="Que dois-je changer ?",
+        invalid="Désolé, ce n'est pas valable.",
+        not_done="Ce n'est pas encore fait.",
+        no_hurry="Prenez votre temps.",
+        rest_of_code="Et la suite ?",
         which="Pouvez-vous préciser : {} ?",
         either=" ou ",
         transfer=EndingPhrases(
@@ -180,6 +230,27 @@ def as_choice(answer: str, parameter: ToolParameter, question: str) -> str:
     return listed[place] if listed and place < len(listed) else answer
 
 
+def spoken(
+    tool: Tool, values: Mapping[str, Any], today: date, language: str | None
+) -> dict[str, Any]:
+    """Return a tool's values as they are read back: dates and times in words, codes by digit."""
+    said = dict(values)
+    for parameter in parameters_of(tool):
+        name = parameter.name
+        value = str(values.get(name))
+        with suppress(ValueError):  # it is missing, or a model has written it in another form
+            if parameter.kind == "date":
+                said[name] = spoken_date(date.fromisoformat(value), today, language)
+            elif parameter.kind == "time":
+                said[name] = spoken_time(time.fromisoformat(value), language)
+        if parameter.kind == "code" and value.isdecimal() and len(value) >= MIN_SPELLED_DIGITS:
+            groups = re.findall(r"\d{4}$|\d{1,3}", value)
+            said[name] = ", ".join(" ".join(group) for group in groups)
+        if parameter.part_of and name in said:
+            said[parameter.part_of] = f"{said.get(parameter.part_of, '')} {said.pop(name)}".strip()
+    return said
+
+
 def confirmation(tool: Tool, arguments: Mapping[str, Any], phrases: StockPhrases) -> str:
     """Return the question to ask before an action.
 
@@ -187,6 +258,11 @@ def confirmation(tool: Tool, arguments: Mapping[str, Any], phrases: StockPhrases
     """
     if isinstance(tool.confirm, str):
         return SLOT.sub(lambda slot: str(arguments.get(slot[1], "")), tool.confirm)
+    return stock_confirmation(tool, arguments, phrases)
+
+
+def stock_confirmation(tool: Tool, arguments: Mapping[str, Any], phrases: StockPhrases) -> str:
+    """Return "Do you want me to ...?" for an action."""
     action = _first_sentence(tool.spec.description)
     if not action or _NOT_IMPERATIVE.match(action):
         action = name_words(tool.name)
@@ -198,28 +274,14 @@ def confirmation(tool: Tool, arguments: Mapping[str, Any], phrases: StockPhrases
     return phrases.confirm.format(action)
 
 
-def confirmation_if_in_doubt(
-    tool: Tool, arguments: Mapping[str, Any], said: str, phrases: StockPhrases
-) -> str:
-    """Return the question to ask before an action that a model has called, or "" for none.
-
-    A small model that calls tools also calls them for "don't", so its call is checked against
-    what the caller said.
-    """
-    attempt = attempts(said)[-1]
-    asked = asks_for(tool, attempt, describe_arguments(arguments)) if attempt.clauses else "no"
-    is_doubtful = asked == "no" or (asked == "maybe" and negates(said))
-    return confirmation(tool, arguments, phrases) if tool.confirm or is_doubtful else ""
-
-
 def was_asked(question: str, played: str) -> bool:
-    """Whether the played part of a reply holds a question, or at least its first half.
+    """Whether the played part of a reply ends with a question, or with at least its first half.
 
     The history holds only what was played, and callers answer before a question's end.
     """
     played = played.strip()
-    is_first_half = question.startswith(played) and 2 * len(played) >= len(question)
-    return played.endswith(question) or is_first_half
+    start = played.rfind(question[: (len(question) + 1) // 2].rstrip())
+    return start >= 0 and question.startswith(played[start:])
 
 
 def _first_sentence(text: str) -> str:

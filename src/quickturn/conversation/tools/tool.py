@@ -7,9 +7,10 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar, get_type_hints, runtime_checkable
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
+from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError, create_model
 
 from quickturn.conversation.call import Call, run_function
 from quickturn.conversation.events import HungUp, Transferred
@@ -39,6 +40,28 @@ class Say:
             raise InputError(f"Say takes text, and was given {type(self.text).__name__}.")
 
 
+# A result for which the assistant's fallback phrase is said.
+NO_ANSWER = Say("No document answers this.")
+
+
+@dataclass(frozen=True, init=False)
+class Ask:
+    """A result that says the tool has not done its work, and what the caller must do first.
+
+    The named parameters are asked for again. With none, the call is made again once another action,
+    such as a sign-in, has run.
+    """
+
+    text: str
+    parameters: tuple[str, ...]
+
+    def __init__(self, text: str, *parameters: str) -> None:
+        if not all(isinstance(each, str) and each for each in (text, *parameters)):
+            raise InputError('Ask takes a question and names of parameters: Ask("When?", "day").')
+        object.__setattr__(self, "text", text)
+        object.__setattr__(self, "parameters", parameters)
+
+
 @dataclass(frozen=True, eq=False)
 class Tool:
     """Something that a reply can call: a function, an MCP server's tool, or a client's own."""
@@ -54,6 +77,8 @@ class Tool:
     limit_s: float = DEFAULT_LIMIT_S
     phrases: tuple[str, ...] = ()  # what it is known to say
     vectors: ExampleVectors | None = None  # in place of those of its examples or description
+    # Gives the arguments that are invalid, each with the author's own words for why, or "".
+    check: Callable[[Mapping[str, Any]], dict[str, str]] | None = None
 
     def __post_init__(self) -> None:
         for key in SLOT.findall(" ".join([str(self.confirm), *self.examples])):
@@ -139,7 +164,25 @@ def as_tool(function: Function) -> Tool:
 
     summary = _END_OF_SUMMARY.split(docstring)[0]
     spec = ToolSpec(name, " ".join(summary.split()), schema)
-    return Tool(spec, run, **getattr(function, _OPTIONS_ATTRIBUTE, {}))
+    check = partial(_invalid_arguments, arguments_model)
+    return Tool(spec, run, check=check, **getattr(function, _OPTIONS_ATTRIBUTE, {}))
+
+
+def _invalid_arguments(model: type[BaseModel], arguments: Mapping[str, Any]) -> dict[str, str]:
+    """Validate the arguments that have been given so far."""
+    try:
+        model.model_validate(arguments)
+    except ValidationError as error:
+        reasons = {}
+        for problem in error.errors():
+            name = str(problem["loc"][0])
+            is_authors = problem["type"] == "value_error"
+            if name in arguments:
+                reasons[name] = str(problem["ctx"]["error"]) if is_authors else ""
+        return reasons
+    except Exception:  # a fault in a validator is reported when the tool runs
+        return {}
+    return {}
 
 
 def _read_signature(function: Function, name: str) -> tuple[type[BaseModel], list[str]]:

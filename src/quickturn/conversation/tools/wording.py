@@ -10,7 +10,6 @@ from functools import lru_cache
 
 import regex
 
-from quickturn.conversation.turn_detection import without_hums
 from quickturn.text.scripts import HAN_KANA
 from quickturn.text.sentences import split_sentences
 
@@ -18,6 +17,7 @@ MAX_TURN_CHARACTERS = 1000  # of a long turn, the end is what counts
 # One Chinese or Japanese character, or a word with its inner marks: "don't", "3.5", "10:30".
 TOKEN = regex.compile(rf"[{HAN_KANA}]|[^\W_{HAN_KANA}]+(?:['.:-][^\W_{HAN_KANA}]+)*")
 SLOT = re.compile(r"\{(\w+)\}")
+KEYPAD_PREFIX = "Keypad: "  # opens the user's message for keys pressed on a telephone
 
 # Words that say nothing about which tool is wanted.
 _STOP_WORDS = frozenset(
@@ -34,6 +34,7 @@ _STOP_WORDS = frozenset(
 _POLITE = re.compile(
     r"\bif (?:you|that's|it's|that is|it is) (?:do not|don't|wouldn't|not) \w+(?: much trouble)?"
     r"|\b(?:i (?:was )?wonder(?:ing)? )?if you (?:could|can|would|please)\b|\bif possible\b"
+    r"|\b(?:i was |i'm |i |just )*wonder(?:ing|ed)? (?:if|whether)(?= (?:i|we|it) (?:c|w|m))"
     r"|\bsorry (?:to|for) \w+(?: you)?|\bno (?:thanks|thank you|rush|hurry|problem|worries)\b"
     r"|^\W*(?:no|nope|sorry|actually|wait)(?=[,.!])|能不能|可不可以|不好意思",
     re.IGNORECASE,
@@ -71,26 +72,10 @@ _WONDERING = re.compile(
 )
 _TITLE = re.compile(r"\b(St|Mt|Ft|Dr|Mrs?|Ms)\.")
 _CLAUSE_END = re.compile(
-    r",(?!\s*\d)|[;，；]|\s(?=(?:and|also|plus|but|because|so|since)\s)|(?=还有|另外)",
+    r",(?!\s*\d)|[;，；、]|\s(?=(?:and|also|plus|but|because|so|since)\s)|(?=还有|另外)",
     re.IGNORECASE,
 )
 _ADDING = re.compile(r"\W*(?:(?:and|also|plus)\b|还有|另外)", re.IGNORECASE)
-# A plain yes holds only the first kind of word, and at least one of the second.
-_YES_WORD = re.compile(
-    r"yes|yeah|yep|sure|correct|ok|okay|please|do|it|go|ahead|i|am|that's|that|is|right|confirm"
-    r"|thanks|thank|you|of|course|absolutely|definitely|certainly|yup|for|would"
-    r"|ja|bitte|oui|sí|si|por|favor|[是对好的可以确认定嗯行谢]"
-)
-_YES_ITSELF = re.compile(
-    r"\b(?:yes|yeah|yep|sure|correct|ok|okay|please|do it|ahead|i do|right|confirm|course"
-    r"|absolutely|definitely|certainly|yup|go for it|ja|oui|sí|si)\b|[是对好可确行]"
-)
-_AGAIN = re.compile(
-    r"(?:(?:i'm|sorry|can|could|would|you|please) )*"
-    r"(?:repeat(?: that| it)?|say (?:that |it )?(?:again|one more time)|come again|pardon(?: me)?"
-    r"|what did you (?:just )?say|i didn't (?:catch|hear) (?:that|you))(?: please)?"
-    r"|(?:[请能你您] )*(?:再 说 一 [遍次]|(?:我 )?没 听 清(?: 楚)?)(?: 吗)?"
-)
 
 
 @dataclass(frozen=True)
@@ -119,9 +104,7 @@ def attempts(text: str) -> list[RequestAttempt]:
 
     The last is empty after a closing "never mind".
     """
-    text = " ".join(text[-MAX_TURN_CHARACTERS:].replace("’", "'").split())
-    text = _POLITE.sub("", text)
-    text = _TITLE.sub(r"\1", text)  # its full stop ends no sentence
+    text = _POLITE.sub("", _tidied(text))
     found = []
     start = 0
     after_bare_no = False
@@ -170,20 +153,18 @@ def wonders(sentence: str) -> bool:
     return bool(_WONDERING.search(sentence))
 
 
-def agrees(text: str, question: str) -> bool:
-    """Whether the text is a yes, with at most the question's own words.
-
-    "Yes, but not today" is none.
-    """
-    said = words(without_hums(text))
-    asked = {*content_words(question), "my", "the"}
-    is_plain = all(_YES_WORD.fullmatch(word) or stem(word) in asked for word in said)
-    return is_plain and bool(_YES_ITSELF.search(" ".join(said)))
+def split_clauses(text: str) -> list[str]:
+    """Split the end of a turn into clauses, whatever they say."""
+    clauses = []
+    for sentence in split_sentences(_tidied(text)):
+        clauses += [part.strip() for part in _CLAUSE_END.split(sentence) if TOKEN.search(part)]
+    return clauses
 
 
-def asks_again(text: str) -> bool:
-    """Whether the text asks to hear the last words again. "Repeat that payment" does not."""
-    return bool(_AGAIN.fullmatch(" ".join(words(text[:MAX_TURN_CHARACTERS]))))
+def _tidied(text: str) -> str:
+    """The end of a turn on one line, without the full stops that end no sentence."""
+    text = " ".join(text[-MAX_TURN_CHARACTERS:].replace("’", "'").split())
+    return _TITLE.sub(r"\1", text)
 
 
 def _clauses(text: str) -> tuple[Clause, ...]:

@@ -19,7 +19,7 @@ from quickturn.conversation import events
 from quickturn.conversation.call import Call
 from quickturn.conversation.conversation import Conversation
 from quickturn.conversation.history import new_id
-from quickturn.conversation.tools.router import arguments_of
+from quickturn.conversation.tools.forms import arguments_of
 from quickturn.conversation.turn_detection import REOPEN_SILENCE_MS
 from quickturn.engine import Engine
 from quickturn.lab.scenarios.scenario import Arguments, Ending

@@ -1,0 +1,192 @@
+"""Filling a form: which clauses of a turn give it values, and which are about something else.
+
+"How about Saturday?" gives a day, and "Are you open on Saturday?" does not. With the day masked,
+the rest of each is judged by its meaning.
+"""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from datetime import date
+
+from quickturn.conversation.tools.answers import judge_answer, judge_clause
+from quickturn.conversation.tools.arguments import (
+    ParameterKind,
+    Reading,
+    ToolParameter,
+    find_arguments,
+    in_figures,
+    parameters_of,
+    says_only,
+    with_values_masked,
+)
+from quickturn.conversation.tools.embeddings import TextEmbeddings
+from quickturn.conversation.tools.forms import Form, Intent
+from quickturn.conversation.tools.matching import CLEAR_MARGIN, only_reads
+from quickturn.conversation.tools.meaning import scores_of
+from quickturn.conversation.tools.phrases import as_choice
+from quickturn.conversation.tools.wording import (
+    content_words,
+    name_words,
+    negates,
+    split_clauses,
+    words,
+)
+from quickturn.text.sentences import is_question
+
+MAX_CLAUSES = 24  # a number that is read out digit by digit may have a comma after each
+MAX_CODE_DIGITS = 19
+SURE_SCORE = 0.5
+EXAMPLE_MARGIN = 0.25  # a clause that is this close to another tool is one of its examples
+# Kinds of value that stand out in any sentence. Any words could be a place or a note.
+EVIDENT_KINDS: tuple[ParameterKind, ...] = ("choice", "date", "time", "code", "person", "number")
+_KIND_WORDS = {"date": {"day", "date"}, "time": {"time"}, "person": {"name"}, "code": {"number"}}
+
+
+@dataclass(frozen=True)
+class Filling:
+    """What a turn has done to a form."""
+
+    intent: Intent
+    rest: list[str]  # the clauses that are neither values nor short answers
+    digits: str = ""  # that are no whole code yet
+
+
+class FormFiller:
+    """Reads one turn against one form."""
+
+    def __init__(
+        self,
+        form: Form,
+        embeddings: TextEmbeddings,
+        today: date,
+        other_tools_margin: Callable[[str], Awaitable[float]],
+    ) -> None:
+        """`other_tools_margin` says how well a clause matches any other tool."""
+        self._form = form
+        self._tool = form.intent.tool
+        self._embeddings = embeddings
+        self._other_tools_margin = other_tools_margin
+        kinds = {parameter.kind for parameter in parameters_of(self._tool)}
+        self._is_read_back = form.stage in ("confirmation", "change")
+        self._reading = Reading(
+            embeddings,
+            today,
+            looks_ahead=not only_reads(self._tool),
+            given=form.intent.arguments,
+            asked=form.asked.name if form.asked else None,
+            expects_time=self._is_read_back and "number" not in kinds,
+        )
+        if not form.asked:
+            self._reading = replace(self._reading, kinds=(*EVIDENT_KINDS, "name"))
+
+    async def read(self, text: str) -> Filling:
+        """Take the values that a turn gives or corrects, and drop those that it only refuses."""
+        form = self._form
+        intent = form.intent
+        asked = form.asked
+        if asked:
+            text = as_choice(text, asked, form.question)
+        if asked and asked.kind == "switch":
+            answer = await judge_answer(text, self._embeddings)
+            if answer in ("yes", "no"):
+                arguments = intent.arguments | {asked.name: answer == "yes"}
+                return Filling(replace(intent, arguments=arguments), [])
+
+        giving: list[str] = []
+        rest: list[str] = []
+        refused: list[str] = []
+        for clause in split_clauses(in_figures(text, self._embeddings.language))[-MAX_CLAUSES:]:
+            if await self._gives_value(clause):
+                giving.append(clause)
+                refused += await self._refused_in(clause)
+            elif named := await self._asks_to_change(clause):
+                refused.append(named.name)
+            elif await judge_clause(clause, self._embeddings) == "other":
+                rest.append(clause)
+
+        # A value may reach over a comma, and "in the morning" may follow it as a clause.
+        kept = [each for each in rest if not is_question(each) and len(words(each)) <= 3]
+        is_free_text = asked is not None and asked.kind not in EVIDENT_KINDS
+        given_words = ", ".join(giving if is_free_text or not giving else giving + kept)
+        found = await find_arguments(self._tool, given_words, self._reading) if giving else {}
+        new = {name: value for name, value in found.items() if value != intent.arguments.get(name)}
+        if not new and not refused:
+            return await self._with_digits(text, Filling(intent, rest))
+
+        intent = intent.without(refused)
+        intent = replace(intent, arguments=intent.arguments | new)
+        is_plain = not rest and await says_only(self._tool, given_words, self._reading)
+        return Filling(intent.in_doubt(self._is_read_back or not is_plain), rest)
+
+    async def _gives_value(self, clause: str) -> bool:
+        evident = replace(self._reading, kinds=EVIDENT_KINDS)
+        masked = await with_values_masked(self._tool, clause, evident)
+        answer = await judge_clause(clause, self._embeddings)
+        if answer == "wait":  # "give me 2 minutes"
+            return False
+        if answer != "other":  # "Sounds good" is no name, but "later" may be a choice
+            asked = self._form.asked
+            unasked = evident if asked and asked.kind != "person" else replace(evident, asked=None)
+            return await with_values_masked(self._tool, clause, unasked) is not None
+        if masked is None:
+            return await self._is_free_text(clause)
+        if set(content_words(masked)) <= {"x"} and not is_question(clause):
+            return True
+
+        margin = await self._other_tools_margin(clause)
+        scores = await scores_of(masked, "mentions", self._embeddings)
+        offered = scores["value"] + max(scores["change"], 0) - scores["aside"]
+        if is_question(clause):
+            return offered > 0 and margin < (EXAMPLE_MARGIN if offered >= SURE_SCORE else 0)
+        asked = self._form.asked
+        if asked and asked.name in await find_arguments(self._tool, clause, evident):
+            return offered > -SURE_SCORE or margin < 0
+        return offered > (0 if margin >= CLEAR_MARGIN else -SURE_SCORE)
+
+    async def _is_free_text(self, clause: str) -> bool:
+        """Whether a clause with no evident value answers a question that any words could."""
+        asked = self._form.asked
+        if asked and asked.kind not in EVIDENT_KINDS:
+            is_aside = is_question(clause) or await self._other_tools_margin(clause) >= CLEAR_MARGIN
+            return asked.kind == "request" or not is_aside
+        return self._is_read_back and await says_only(self._tool, clause, self._reading)
+
+    async def _refused_in(self, clause: str) -> list[str]:
+        """The parameters whose values a clause repeats to refuse: "Tuesday doesn't work"."""
+        if not negates(clause):
+            return []
+        given = self._form.intent.arguments
+        found = await find_arguments(self._tool, clause, self._reading)
+        return [name for name, value in found.items() if given.get(name) == value]
+
+    async def _asks_to_change(self, clause: str) -> ToolParameter | None:
+        """The parameter that a clause names without a value: "the time is wrong"."""
+        said = words(clause)
+        for parameter in parameters_of(self._tool):
+            names = {*words(name_words(parameter.name)), *_KIND_WORDS.get(parameter.kind, ())}
+            if parameter.name not in self._form.intent.arguments or names.isdisjoint(said):
+                continue
+            masked = " ".join("X" if word in names else word for word in said)
+            if self._form.stage == "change" and set(content_words(masked)) == {"x"}:
+                return parameter
+            scores = await scores_of(masked, "mentions", self._embeddings)
+            if scores["change"] >= SURE_SCORE:
+                return parameter
+        return None
+
+    async def _with_digits(self, text: str, filling: Filling) -> Filling:
+        """Add the turn's digits to those before, for a code that is given in pieces."""
+        asked = self._form.asked
+        figures = in_figures(text, self._embeddings.language)
+        digits = self._form.digits + re.sub(r"\D", "", figures)
+        has_words = any(word.isalpha() for word in content_words(figures))
+        if not (asked and asked.kind == "code") or digits == self._form.digits:
+            return filling
+        if has_words and (is_question(text.strip()) or len(digits) < 3):
+            return filling
+        found = await find_arguments(self._tool, digits, replace(self._reading, kinds=[asked.kind]))
+        if asked.name in found:  # the caller may have started again, so it is read back
+            arguments = filling.intent.arguments | {asked.name: found[asked.name]}
+            return Filling(replace(filling.intent, arguments=arguments).in_doubt(), [])
+        return Filling(filling.intent, [], digits[-MAX_CODE_DIGITS:])
