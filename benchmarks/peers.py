@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 REQUIREMENTS = {
-    "faster-whisper": ["faster-whisper"],
+    "faster-whisper": ["faster-whisper", "torch", "transformers"],
     "ctranslate2": ["ctranslate2", "torch", "transformers"],
     "rapidocr": ["rapidocr==3.10.0", "onnxruntime"],
     "kokoro-onnx": ["kokoro-onnx"],
@@ -24,14 +24,18 @@ REQUIREMENTS = {
 }
 
 
-def load_faster_whisper(threads: int, batch_size: int = 0) -> Callable[[Any], object]:
-    """Load whisper-base, int8 and greedy. A request is a file and its language."""
+def load_faster_whisper(threads: int, model: str, batch_size: int = 0) -> Callable[[Any], object]:
+    """Convert and load a Whisper, int8 and greedy. A request is a file and its language."""
+    from ctranslate2.converters import TransformersConverter
     from faster_whisper import BatchedInferencePipeline, WhisperModel
 
-    model = WhisperModel("base", device="cpu", compute_type="int8", cpu_threads=threads)
-    transcribe = model.transcribe
+    with TemporaryDirectory() as folder:
+        converter = TransformersConverter(model, ["tokenizer.json", "preprocessor_config.json"])
+        converter.convert(folder, quantization="int8", force=True)
+        whisper = WhisperModel(folder, device="cpu", compute_type="int8", cpu_threads=threads)
+    transcribe = whisper.transcribe
     if batch_size:
-        transcribe = partial(BatchedInferencePipeline(model).transcribe, batch_size=batch_size)
+        transcribe = partial(BatchedInferencePipeline(whisper).transcribe, batch_size=batch_size)
 
     def answer(request: list[str]) -> str:
         file, language = request

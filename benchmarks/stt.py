@@ -1,111 +1,31 @@
-"""Speech to text: recordings beside faster-whisper, and live captions beside WhisperLiveKit."""
+"""Live captions, beside WhisperLiveKit."""
 
 import asyncio
 import json
 import re
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from difflib import SequenceMatcher
 from itertools import cycle, islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeAlias
 
 import numpy as np
 from websockets.asyncio.client import connect
 
 from benchmarks.corpora import Recording, recordings, transcript_errors
-from benchmarks.processes import ASR, RunningServer, run_peer, serve
-from benchmarks.run import Run, percentile, timed
+from benchmarks.processes import ASR, RunningServer, serve
+from benchmarks.run import Run, percentile
 from quickturn.audio import wire
-from quickturn.audio.encoder import write_audio
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from tests.harness.realtime_client import PCM_RATE, SocketClient, over_socket, with_room_noise
 
-Transcripts: TypeAlias = list[tuple[str, float]]  # each clip's text and milliseconds
 CaptionHistory: TypeAlias = list[tuple[float, str]]  # the whole text, each time that it changed
 
-PEER_BATCH_SIZE = 8  # its default
 CAPTION_PACKET_S = 0.1
 CAPTIONED_READINGS = ("moby-dick", "ls-1998-15444")
 SPEECH_S = 58  # of each minute of the hour
 QUIET_S = 2
-
-
-def transcription(run: Run) -> None:
-    """Transcribe short clips over HTTP, and with faster-whisper in its own process."""
-    clips = []
-    for folder in "questions", "speech-en", "speech-zh":
-        clips += run.sample(recordings(run, folder), 1)
-    ours = _transcribe(clips[0], clips)
-    our_ms = [ms for _, ms in ours]
-    _report_transcripts(run, "quickturn", clips, ours)
-
-    theirs = _transcribe_on_peer(run, clips[0], clips)
-    their_ms = [ms for _, ms in theirs]
-    _report_transcripts(run, "faster-whisper", clips, theirs)
-    run.heading("quickturn against faster-whisper")
-    speed_up = percentile(their_ms, 50) / percentile(our_ms, 50)
-    run.figure("Times faster at p50", speed_up, at_least=5)
-    run.figure("Times faster over all clips", sum(their_ms) / sum(our_ms), at_least=5)
-    for title, language in ("all clips", None), ("Mandarin", "zh"):
-        more = _errors(clips, ours, language) - _errors(clips, theirs, language)
-        run.figure(f"More errors in {title}, points", more, at_most=1)
-
-
-def _report_transcripts(
-    run: Run, title: str, clips: Sequence[Recording], transcripts: Transcripts
-) -> None:
-    run.heading(f"{title} ({len(clips)} clips)")
-    run.figure("p50, ms", percentile([ms for _, ms in transcripts], 50))
-    run.figure("Errors, %", _errors(clips, transcripts))
-    run.figure("Errors in Mandarin, %", _errors(clips, transcripts, "zh"))
-
-
-def _errors(
-    clips: Sequence[Recording], transcripts: Transcripts, language: str | None = None
-) -> float:
-    chosen = [index for index, clip in enumerate(clips) if language in (None, clip.language)]
-    return transcript_errors([clips[i] for i in chosen], [transcripts[i][0] for i in chosen])
-
-
-def long_recording(run: Run) -> None:
-    """Transcribe the English clips joined into one file, beside faster-whisper's batches."""
-    clips = run.sample(recordings(run, "speech-en"), 6)
-    samples = np.concatenate([clip.samples() for clip in clips])
-    run.figure("The recording, s", len(samples) / LISTENING_RATE)
-    with TemporaryDirectory() as folder:
-        joined = [Recording(Path(folder, "long.flac"), " ".join(clip.text for clip in clips))]
-        write_audio(joined[0].path, samples, LISTENING_RATE)
-        ours = _transcribe(clips[0], joined)
-        run.figure("quickturn: time, s", ours[0][1] / 1000)
-        run.figure("quickturn: word errors, %", _errors(joined, ours))
-        theirs = _transcribe_on_peer(run, clips[0], joined, PEER_BATCH_SIZE)
-    run.figure("faster-whisper, batched: time, s", theirs[0][1] / 1000)
-    run.figure("faster-whisper, batched: word errors, %", _errors(joined, theirs))
-    run.figure("Times faster (the aim is 2)", theirs[0][1] / ours[0][1], at_least=1)
-    run.figure("More errors, points", _errors(joined, ours) - _errors(joined, theirs), at_most=1)
-
-
-def _transcribe(warm_up: Recording, clips: Sequence[Recording]) -> Transcripts:
-    with serve(only="interpret", asr=ASR) as server:
-
-        def transcribe(clip: Recording) -> str:
-            fields = {"model": "whisper-1", "language": clip.language}
-            files = {"file": (clip.path.name, clip.path.read_bytes())}
-            reply = server.post("/v1/audio/transcriptions", data=fields, files=files)
-            return str(reply.json()["text"])
-
-        transcribe(warm_up)
-        return [timed(transcribe, clip) for clip in clips]
-
-
-def _transcribe_on_peer(
-    run: Run, warm_up: Recording, clips: Sequence[Recording], batch_size: int = 0
-) -> Transcripts:
-    with run_peer(run, "faster-whisper", batch_size=batch_size) as peer:
-        return [peer([str(clip.path), clip.language]) for clip in [warm_up, *clips]][1:]
 
 
 class CaptionLog:
