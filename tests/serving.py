@@ -1,5 +1,6 @@
 """A real server for tests, on a free loopback port."""
 
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -17,3 +18,10 @@ def running(
     settings = engine.settings.model_copy(update={"host": "127.0.0.1", "port": 0})
     with listen(settings) as listener, hosted(create_app(engine, is_warm), listener, tls):
         yield local_url(listener, "https" if tls else "http")
+
+
+@contextmanager
+def hosting(app) -> Iterator[str]:
+    """Serve any ASGI app, such as the stand-in for a service, and yield its URL."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, hosted(app, listener):
+        yield local_url(listener)

@@ -31,9 +31,8 @@ def socket_url(server, query=""):
     return f"ws{server.removeprefix('http')}/v1/realtime{query}"
 
 
-@contextmanager
-def serving_with(engine, **settings):
-    """A server with other settings, and the models that are loaded already."""
+def engine_with(engine, **settings):
+    """An engine with other settings, and the models that are loaded already."""
 
     def borrowed(own_settings, _scheduler):
         models = copy(engine.models)
@@ -42,8 +41,13 @@ def serving_with(engine, **settings):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("quickturn.engine.ModelRegistry", borrowed)
-        other = Engine(engine.settings, **settings)
-    with other, running(other) as url:
+        return Engine(engine.settings, **settings)
+
+
+@contextmanager
+def serving_with(engine, **settings):
+    """A server for `engine_with`."""
+    with engine_with(engine, **settings) as other, running(other) as url:
         yield url
 
 
