@@ -30,6 +30,8 @@ _TABLE = [
     ("voice", "voice:questions", 25, "From the end of speech to the reply, beside Pipecat"),
     ("voice-callers", "voice:callers", 35, "The same for telephone callers, two at once"),
     ("long-context", "voice:long_context", 15, "A tenth turn, and a 1,000-token prompt"),
+    ("long-conversation", "conversation:long_conversation", 8, "Turn 200 against turn 2"),
+    ("remote-drafts", "conversation:remote_drafts", 40, "Requests a turn to a remote chat model"),
     ("transports", "voice:transports", 6, "A turn over WebSocket, G.711 and WebRTC"),
     ("footprint", "voice:footprint", 3, "Start-up, peak memory, idle CPU and a restart"),
     ("interruptions", "turn_taking:interruptions", 5, "Barge-in, backchannels, echo and noise"),

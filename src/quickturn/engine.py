@@ -90,7 +90,15 @@ class Engine:
     """The models and services of one process. Each model loads on first use, or in `warm`."""
 
     def __init__(self, settings: Settings | None = None, **overrides: Any) -> None:
-        """`overrides` are settings. `assistant` and `assistants` may also hold `Assistant`s."""
+        """`overrides` are settings. `assistant` and `assistants` may also hold `Assistant`s.
+
+        `asr` may be a `SpeechToText` object, and `voice` a `TextToSpeech` one.
+        """
+        own_models = {
+            name: overrides.pop(name)
+            for name in ("asr", "voice")
+            if not isinstance(overrides.get(name), str | Path | None)
+        }
         self.assistants, self.settings = _assistants_and_settings(settings, overrides)
         self._sampling = Sampling(temperature=self.settings.temperature)
         self._toolboxes: dict[Assistant, Toolbox] = {}
@@ -102,7 +110,7 @@ class Engine:
         self.scheduler = Scheduler()
         self._loop = BackgroundLoop()
         try:
-            self.models = ModelRegistry(self.settings, self.scheduler)
+            self.models = ModelRegistry(self.settings, self.scheduler, own_models)
             self.active_router()  # which checks the remotes' settings
         except InputError:
             self._loop.close()
@@ -281,7 +289,7 @@ class Engine:
         caller = _current_caller(private=private)
         router = self.active_router()
         if router:
-            router.check_privacy("upstream" if self.settings.upstream else "chat", caller)
+            router.check_privacy("call", caller)
         call = call or Call()
         assistant = assistant or self.assistants.choose(call)
         toolbox = await self.toolbox(assistant)
@@ -649,9 +657,10 @@ class Engine:
             return await UpstreamBackend.open(self.models, toolbox, call)
         chat = await self.models.chat()
         if router := self.active_router():
+            from quickturn.conversation.tools.router import reply_with_tools
             from quickturn.routing.chat import RoutedChat
 
-            chat = RoutedChat(router, chat, caller)
+            chat = RoutedChat(router, chat, caller, partial(reply_with_tools, self.models))
         return await LocalBackend.open(self.models, chat, self.speech_cache, toolbox, call)
 
     async def _warm_conversation(self) -> None:
@@ -772,7 +781,8 @@ def _load_assistant(setting: Path | dict[str, Any], title: str) -> Assistant:
 
 def _names_a_remote(settings: Settings) -> bool:
     """Tell whether the settings name another server, or have rules for one."""
-    has_url = is_url(settings.llm) or is_url(settings.translator) or settings.upstream
+    named = (settings.llm, settings.translator, settings.asr, settings.voice)
+    has_url = any(map(is_url, named)) or settings.upstream
     return bool(settings.remote or settings.rules or has_url)
 
 

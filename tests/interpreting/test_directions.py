@@ -5,7 +5,7 @@ import pytest
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.interpreting.directions import DirectSpeechTranslator
 from quickturn.interpreting.segmenter import SourceSegment
-from quickturn.models.recogniser import Hints, Hypothesis, spread, text_of
+from quickturn.models.recogniser import Hints, Hypothesis, Recogniser, spread, text_of
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.translation.live import CommitPolicy
 
@@ -13,7 +13,7 @@ PAUSED = SourceSegment("Er kam spät", ".", "de", 0, 1, False)
 WHOLE = SourceSegment("Er kam spät und ging früh.", "", "de", 0, 3, True)
 
 
-class Answering:
+class Answering(Recogniser):
     def __init__(self, *answers):
         self._answers, self.asked = list(answers), []
 

@@ -34,7 +34,7 @@ def socket_url(server, query=""):
 def engine_with(engine, **settings):
     """An engine with other settings, and the models that are loaded already."""
 
-    def borrowed(own_settings, _scheduler):
+    def borrowed(own_settings, _scheduler, _own):
         models = copy(engine.models)
         models.settings, models.close = own_settings, lambda: None
         return models

@@ -8,12 +8,12 @@ from typer import Context, Option
 from quickturn.runtime.settings import Settings
 
 Config = Annotated[Path | None, Option(help="A settings file in place of ./quickturn.toml.")]
-Asr = Annotated[str | None, Option(metavar="ID", help="The speech recognition model.")]
+Asr = Annotated[str | None, Option(metavar="ID|URL", help="The recogniser, or a speech server.")]
 Llm = Annotated[
     str | None, Option(metavar="ID|FILE|URL", help="The chat model, or an OpenAI-compatible URL.")
 ]
 LlmModel = Annotated[str | None, Option(metavar="NAME", help="The model to ask for at that URL.")]
-Voice = Annotated[str | None, Option(metavar="ID", help="The voice.")]
+Voice = Annotated[str | None, Option(metavar="ID|URL", help="The voice, or a speech server.")]
 Translator = Annotated[
     str | None, Option(metavar="ID", help="The translation model, a folder, or a chat model.")
 ]

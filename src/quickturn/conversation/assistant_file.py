@@ -1,10 +1,6 @@
 """Loads the assistant that the `assistant` setting gives, as a Python file or as a section."""
 
-import sys
-import traceback
 from dataclasses import fields
-from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +11,7 @@ from quickturn.conversation.tools.builtin import Faq, hang_up, transfer
 from quickturn.conversation.tools.mcp_server import McpServer
 from quickturn.conversation.tools.tool import is_decorated
 from quickturn.runtime.errors import InputError, describe_invalid
+from quickturn.runtime.python_files import run_python_file
 
 _SECTION_FIELDS = {field.name for field in fields(Assistant) if field.init} - {"tools"}
 
@@ -36,7 +33,7 @@ def load_assistant(setting: Path | dict[str, Any], title: str = "assistant") -> 
     """Build the assistant of a section of the settings file, or find the one in a Python file."""
     if isinstance(setting, dict):
         return _from_section(setting, title)
-    found = {value for value in _run_python_file(setting) if isinstance(value, Assistant)}
+    found = {value for value in _values_in(setting) if isinstance(value, Assistant)}
     if len(found) != 1:
         raise InputError(f"{setting} must define one Assistant, and defines {len(found)}.")
     return found.pop()
@@ -60,7 +57,7 @@ def _from_section(given: dict[str, Any], title: str) -> Assistant:
 def _tools_of(section: _AssistantSection) -> list[Any]:
     tools: list[Any] = []
     if section.functions:
-        functions = [value for value in _run_python_file(section.functions) if is_decorated(value)]
+        functions = [value for value in _values_in(section.functions) if is_decorated(value)]
         if not functions:
             raise InputError(f"{section.functions} has no function with @lookup or @action.")
         tools += dict.fromkeys(functions)  # one may have two names
@@ -74,33 +71,5 @@ def _tools_of(section: _AssistantSection) -> list[Any]:
     return tools
 
 
-def _run_python_file(path: Path) -> list[object]:
-    """Return the values that a Python file defines. Like a script, it can import its neighbours."""
-    path = path.expanduser().absolute()
-    if not path.is_file():
-        raise InputError(f"There is no assistant file {path}.")
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    name = f"quickturn_assistant_{path.stem}"
-    spec = spec_from_loader(name, SourceFileLoader(name, str(path)))
-    assert spec and spec.loader
-    module = module_from_spec(spec)
-    sys.modules[name] = module
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise InputError(_describe_load_error(path, error)) from None
-    return list(vars(module).values())
-
-
-def _describe_load_error(path: Path, error: Exception) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-    where = f"{path}, line {lines[-1]}" if lines else str(path)
-    if isinstance(error, InputError):
-        cause = str(error)
-    elif isinstance(error, SyntaxError) and "null bytes" in str(error):
-        cause = "It seems to be UTF-16. Save it as UTF-8."
-    else:
-        cause = f"{type(error).__name__}: {error}"
-    return f"Cannot load {where}. {cause}"
+def _values_in(path: Path) -> list[object]:
+    return list(run_python_file(path, "assistant").values())

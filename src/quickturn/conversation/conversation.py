@@ -6,7 +6,8 @@
 1. The `Listener` calls `turn_started`. Over a reply it first calls `hold_reply`, and starts a turn
    only for a barge-in, which stops that reply. `turn_detection` says how that is decided.
 2. With each partial transcript (`words_heard`) the chat model prefills its prompt.
-3. At each pause (`turn_paused`) a reply is drafted. It is dropped if the caller goes on.
+3. At each pause (`turn_paused`) a reply is drafted. It is dropped if the caller goes on. A draft
+   that would cost a remote request waits for `turn_probably_over`.
 4. At `turn_ended` the transcript joins the history, and the draft is released if its prompt is
    still the right one.
 """
@@ -19,6 +20,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, Self
 
 import regex
@@ -38,11 +40,13 @@ from quickturn.conversation.prefiller import Prefiller
 from quickturn.conversation.records.recording import Recorder
 from quickturn.conversation.records.transcript import TranscriptWriter
 from quickturn.conversation.reply import LocalReply, Responder
+from quickturn.conversation.reply_drafts import ReplyDrafts
 from quickturn.conversation.tool_loop import LocalToolLoop, ToolLoop
 from quickturn.conversation.toolbox import Toolbox
 from quickturn.conversation.tools.wording import KEYPAD_PREFIX
 from quickturn.conversation.turn_detection import ReplyPosition
 from quickturn.models.chat import ChatModel, Finish, Message
+from quickturn.models.pairs import is_url
 from quickturn.models.recogniser import language_code
 from quickturn.models.registry import InputModels, ModelRegistry
 from quickturn.runtime.context import Trace, set_dialogue
@@ -426,7 +430,8 @@ class LocalBackend(Backend):
         self.responder = Responder(self.history, self.emit, on_end=self.tools.end_turn)
         self._prefiller = Prefiller(chat, self.history, self.responder, self.tools, self.tasks)
 
-        self._draft: DraftGate[LocalReply] = DraftGate()
+        is_remote = not chat.is_local or is_url(models.settings.voice)
+        self._draft = ReplyDrafts(models.settings.remote_drafts if is_remote else "always")
         self._phrase_synthesis: DraftGate[asyncio.Task[None]] = DraftGate()
         # The automatic reply to a turn whose end was detected.
         self._answering: DraftGate[asyncio.Task[None]] = DraftGate()
@@ -465,6 +470,7 @@ class LocalBackend(Backend):
         # A client may commit a turn just as its end is detected.
         was_just_detected = self._commit_task is not None and not self._commit_task.done()
         if self._listener.turn or not was_just_detected:
+            self._draft.note_client_ends_turns()
             await self._commit(self._listener.take_turn(), detected=False)
 
     def clear_audio(self) -> None:
@@ -540,6 +546,7 @@ class LocalBackend(Backend):
         self.emit(events.SpeechStarted(turn.id, audio_ms))
         if self.listening.barge_in or self._reply_waits_to_act:
             self.responder.stop("barge_in")
+        self._draft.drop()
         self.tell_time()
         self._prefiller.prefill(self.replying, without=turn.replaces)
 
@@ -547,22 +554,22 @@ class LocalBackend(Backend):
         if not text:
             return
         self.emit(events.PartialTranscript(turn.id, text))
+        self._draft.note_words(text)
         if not self.responder.is_active and self.tools.prefetches(self.replying):
             prompt = self._prompt_ending_with(turn, text)
             self.tools.prefetch(self.replying, prompt, on_results=self._prefiller.prefill_again)
         self._prefiller.prefill(self.replying, _UNSETTLED_END.sub("", text), turn.replaces)
 
     def turn_paused(self, turn: Turn, text: str) -> None:
-        is_wanted = bool(text) and self.listening.respond and not self.responder.is_active
-        if is_wanted and not self._models.scheduler.is_saturated:
-            options = self.replying
-            prompt = self._prompt_ending_with(turn, text)
-            self._draft.hold(
-                (prompt, options), lambda: self._new_reply(options, turn.trace, prompt)
-            )
+        if self._draft.policy == "always":
+            self._start_draft(turn, text)
+
+    def turn_probably_over(self, turn: Turn) -> None:
+        if self._draft.policy == "likely":
+            self._start_draft(turn, turn.text)
 
     def turn_resumed(self) -> None:
-        self._draft.drop()
+        self._draft.note_speech()
 
     def turn_ended(self, turn: Turn, audio_ms: int) -> None:
         self.emit(events.SpeechStopped(turn.id, audio_ms))
@@ -572,6 +579,13 @@ class LocalBackend(Backend):
         self._commit_task = self.tasks.start(self._commit(turn, detected=True))
         if self.listening.respond:
             self._answering.hold(turn, lambda: self.tasks.start(self._answer_detected_turn()))
+
+    def _start_draft(self, turn: Turn, text: str) -> None:
+        is_wanted = bool(text) and self.listening.respond and not self.responder.is_active
+        if is_wanted and not self._models.scheduler.is_saturated:
+            options = self.replying
+            prompt = self._prompt_ending_with(turn, text)
+            self._draft.hold(prompt, options, lambda: self._new_reply(options, turn.trace, prompt))
 
     @property
     def _reply_waits_to_act(self) -> bool:
@@ -605,7 +619,12 @@ class LocalBackend(Backend):
 
     async def _answer_detected_turn(self) -> None:
         """Reply without being asked, once the turn is in the history."""
+        commit = self._commit_task
         await self._wait_for_commit()
+        if commit and not commit.cancelled() and commit.exception():  # the recogniser failed
+            if not (self.responder.is_active or self._listener.in_turn):
+                self._start_reply(self.replying, None, turn=None, script=self._toolbox.apology)
+            return
         if not self.listening.barge_in and self.responder.latest:
             await self.responder.latest.wait_until_played()
         # If the user is talking again, the next turn's reply answers this one too.
@@ -629,9 +648,8 @@ class LocalBackend(Backend):
             raise InputError("There are no instructions or messages to reply to.")
         trace = turn.trace if turn else Trace()
         waited_since_s = turn.voice_end_s if turn else time.monotonic()
-        reply = self._draft.release(
-            (script or prompt, options), lambda: self._new_reply(options, trace, prompt, script)
-        )
+        start = partial(self._new_reply, options, trace, prompt, script)
+        reply = self._draft.release(() if script else prompt, options, start)
         self.responder.start(reply, tag, trace, waited_since_s)
         self.tasks.start(self._prefiller.trim_history_after(reply))
 
@@ -649,7 +667,10 @@ class LocalBackend(Backend):
                 return await self.tools.answer(reply)
             return await reply.generate()
 
-        reply = LocalReply(self._chat, self.history, self._voice, options, trace, prompt, author)
+        apology = self._toolbox.apology
+        reply = LocalReply(
+            self._chat, self.history, self._voice, options, trace, prompt, author, apology
+        )
         if script:  # it waits for no model, however slow the last answers were
             reply.playback.rule_out_filler()
         return reply

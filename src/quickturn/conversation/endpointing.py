@@ -28,6 +28,10 @@ SMART_TURN_FRAMES = SMART_TURN_SAMPLES // FRAME_SAMPLES
 CHECK_SILENCES_MS = (192, 480)
 CHECK_MS = 64  # about what a check takes
 
+# A pause that does not sound final gets a costly draft only this long before its wait would end,
+# which is about what a remote model takes.
+DRAFT_LEAD_MS = 500
+
 WORDLESS_MS = 1100
 UNFINISHED_MS = 1500
 AT_ONCE_MS = 256
@@ -110,6 +114,17 @@ class Endpointer:
         later_ms = CHECK_SILENCES_MS[number + 1 :]
         has_time = bool(later_ms) and later_ms[0] + CHECK_MS < wait_ms
         return wait_ms, has_time
+
+    def sounds_final(self, text: str, score: float | None) -> bool:
+        """Whether a pause that has only just begun is likelier than not to end the turn.
+
+        `score` is the end-of-turn model's. It is rough, as the model has heard no silence yet.
+        """
+        wait_ms = self.wait_for_dictation(text)
+        if wait_ms is None and score is not None:
+            return score > 0
+        wait_ms = wait_ms or self.wait_for_punctuation(text) or math.inf
+        return wait_ms <= AT_ONCE_MS * self.patience
 
     def wait_for_dictation(self, text: str) -> float | None:
         """Return the wait if the words are dictation, or are missing. Otherwise None."""

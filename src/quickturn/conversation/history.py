@@ -17,6 +17,10 @@ MAX_FORGOTTEN_ITEMS = 200  # clients may still name these; older ones are gone
 TEMPLATE_TOKENS = 8  # what a chat template adds to a message
 REPLY_TOKENS = 256  # kept free in the model's context
 UNLIMITED_TOKENS = 1 << 30
+# On a CPU, a turn takes 1.3 times as long after 1,000 tokens as at the start, and 1.7 after 2,000.
+LOCAL_BUDGET_TOKENS = 1024
+REMOTE_BUDGET_TOKENS = 2048
+KEPT_SHARE = 0.75  # of the budget, when old turns are dropped
 
 
 def new_id(prefix: str) -> str:
@@ -147,10 +151,11 @@ class LocalEntry(HistoryEntry):
 class LocalHistory(History[LocalEntry]):
     """A history that builds the chat model's prompt, and keeps it within a budget of tokens."""
 
-    def __init__(self, chat: ChatModel, budget_tokens: int) -> None:
+    def __init__(self, chat: ChatModel, budget_tokens: int | None) -> None:
         super().__init__()
         self._chat = chat
-        self._budget_tokens = budget_tokens
+        usual_tokens = LOCAL_BUDGET_TOKENS if chat.is_local else REMOTE_BUDGET_TOKENS
+        self._budget_tokens = budget_tokens or usual_tokens
         self._reserved_tokens = 0
 
     def last_assistant_text(self) -> str:
@@ -235,14 +240,14 @@ class LocalHistory(History[LocalEntry]):
         return tuple(messages)
 
     def surplus(self, instructions: str) -> set[str]:
-        """Once the history is over its budget, return the ids of the old turns that halve it."""
+        """Once the history is over its budget, return the ids of the old turns that make room."""
         budget = min(self._budget_tokens, self._room(instructions) * 3 // 4)
         entries = [entry for entry in self._entries if entry.is_shown]
         if sum(entry.tokens for entry in entries) <= budget:
             return set()
         notes = [entry for entry in entries if entry.private and entry.item.role == "system"]
         outdated = {note.item.id for note in notes[:-1]}
-        return outdated | _oldest_beyond(entries, budget // 2, keep_last_turn=True)
+        return outdated | _oldest_beyond(entries, int(budget * KEPT_SHARE), keep_last_turn=True)
 
     def forget(self, item_ids: Collection[str]) -> None:
         """Stop showing these items to the model. A client can name them for a while longer."""

@@ -5,6 +5,7 @@ whoever answers. `Turn` holds the audio of one turn, and transcribes it while it
 """
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -15,7 +16,9 @@ from typing import Protocol
 from quickturn.audio.input import AudioInput
 from quickturn.audio.samples import LISTENING_RATE, Samples, blocks_of, level_db, silence
 from quickturn.conversation.endpointing import (
+    AT_ONCE_MS,
     CHECK_SILENCES_MS,
+    DRAFT_LEAD_MS,
     PRE_ROLL_MS,
     SMART_TURN_FRAMES,
     TURN_WINDOW_FRAMES,
@@ -44,6 +47,8 @@ from quickturn.stt.speech_frames import SPEECH_PROBABILITY
 from quickturn.stt.transcriber import Transcriber, Transcript, TurnEnding
 
 PARTIAL_FRAMES = 9  # of new speech between partial transcripts
+# An external recogniser is asked only once a pause has lasted this long. Most are shorter.
+EXTERNAL_PAUSE_S = 0.12
 MAX_BACKLOG_WINDOWS = 4  # of audio that is still to be recognised, before its sender must wait
 RECENT_FRAMES = 4000 // FRAME_MS  # more than can pass between a turn's end and its reopening
 
@@ -74,6 +79,7 @@ class Turn:
         self.voice_end_s = time.monotonic()
         self.needs_audio = asyncio.Event()  # set while a check waits for more of the pause
         self._machine = machine
+        self._is_external = transcriber.recogniser.is_external
         self._on_transcript = on_transcript
         self._new_speech_frames = 0
         self._paused_at_frame: int | None = None
@@ -102,7 +108,9 @@ class Turn:
             return
         if probability >= SPEECH_PROBABILITY:
             self._new_speech_frames += 1
-        is_due = self._new_speech_frames >= PARTIAL_FRAMES
+        # Each request to an external recogniser costs, so only a barge-in gets partial ones.
+        wants_partials = self._machine.is_pending or not self._is_external
+        is_due = wants_partials and self._new_speech_frames >= PARTIAL_FRAMES
         is_overlong = self.transcriber.open_frames > self.transcriber.window_frames
         is_idle = self._recognition is None or self._recognition.done()
         if (is_due or is_overlong) and is_idle:
@@ -123,6 +131,8 @@ class Turn:
         """Note that the speech goes on. The pause's transcript now counts as a partial one."""
         self._paused_at_frame = None
         self._corrected = None
+        if self._is_external and not self._machine.is_pending:
+            self._drafts.drop()
 
     def drop(self) -> None:
         """Cancel the recognition that is under way."""
@@ -177,6 +187,8 @@ class Turn:
     async def _recognise(self) -> Transcript:
         set_trace(self.trace)
         with self.trace.span("recognition"):
+            if self._is_external and self._machine.paused:
+                await asyncio.sleep(EXTERNAL_PAUSE_S)
             transcript = await self.transcriber.transcript(self._urgency, final=self.paused)
         self.text = transcript.text
         self._on_transcript(self, transcript)
@@ -214,6 +226,9 @@ class TurnCallbacks(Protocol):
     def turn_paused(self, turn: Turn, text: str) -> None:
         """The caller has paused after these words, which may be the whole turn."""
 
+    def turn_probably_over(self, turn: Turn) -> None:
+        """The pause is likely to end the turn, with its words as they now stand."""
+
     def turn_resumed(self) -> None:
         """The caller has gone on after a pause."""
 
@@ -249,6 +264,7 @@ class Listener:
         self._last_turn: Turn | None = None
         self._spoke_over = ReplyPosition.STATEMENT
         self._pause_task: asyncio.Task[None] | None = None
+        self._probably_over_ms = math.inf  # how long this pause must last for that to be told
 
     @property
     def in_turn(self) -> bool:
@@ -347,6 +363,7 @@ class Listener:
             if self._options.detect_turns:
                 machine.has_reply = self._options.barge_in and self._callbacks.has_reply()
                 self._act_on(machine.push(probability, level_db(frame)))
+                self._tell_if_probably_over()
         # The machine runs on audio time, so a muted microphone must not leave it waiting.
         if machine.state is TurnState.IDLE and machine.is_settled:
             self._microphone.stop_expecting_audio()
@@ -488,13 +505,28 @@ class Listener:
         """Have a reply drafted for the words so far, and set the pause's wait."""
         heard = await asyncio.shield(turn.pause())
         self._callbacks.turn_paused(turn, heard.text)
+        model = self.input_models.turn_model(heard.language)
+        summary = turn.transcriber.summary
+        score = model.network.score(summary, 0) if model and summary is not None else None
+        if self._endpointer.sounds_final(heard.text, score):
+            self._callbacks.turn_probably_over(turn)
         if not self._machine.adaptive:
-            return
-        if model := self.input_models.turn_model(heard.language):
+            lead_ms = self._machine.default_wait_ms - DRAFT_LEAD_MS
+            self._probably_over_ms = max(lead_ms, AT_ONCE_MS)
+        elif model:
             await self._check_with_model(turn, model)
         else:
-            wait_ms = await self._wait_without_model(turn)
-            self._act_on(self._machine.set_wait(wait_ms))
+            self._set_wait(await self._wait_without_model(turn))
+
+    def _set_wait(self, wait_ms: float) -> None:
+        self._probably_over_ms = wait_ms - DRAFT_LEAD_MS
+        self._act_on(self._machine.set_wait(wait_ms))
+        self._tell_if_probably_over()
+
+    def _tell_if_probably_over(self) -> None:
+        if self.turn and self._machine.silence_ms >= self._probably_over_ms:
+            self._probably_over_ms = math.inf
+            self._callbacks.turn_probably_over(self.turn)
 
     async def _check_with_model(self, turn: Turn, model: TurnEndModel) -> None:
         """Set the wait by the end-of-turn model, and again later in the pause if there is time."""
@@ -509,7 +541,7 @@ class Listener:
             wait_ms, has_time = self._endpointer.wait_after_check(
                 number, scores, turn.text, model.curve
             )
-            self._act_on(self._machine.set_wait(wait_ms))
+            self._set_wait(wait_ms)
             if not has_time or turn is not self.turn or self._scheduler.is_saturated:
                 return
 
@@ -529,6 +561,7 @@ class Listener:
         return endpointer.wait_for_smart_turn(completeness, text, self._machine.voice.clarity_db)
 
     def _cancel_pause_task(self) -> None:
+        self._probably_over_ms = math.inf
         if self._pause_task and self._pause_task is not asyncio.current_task():
             self._pause_task.cancel()
 

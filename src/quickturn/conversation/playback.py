@@ -393,6 +393,11 @@ class SpeechPlayback(Playback):
         else:
             self._synthesiser.write(text)
 
+    async def play_cached(self, text: str) -> None:
+        """Play a phrase if it is cached, for when the voice has failed."""
+        if phrase := self._cache.find(text, self._options):
+            await self._deliver(partial(self.add, phrase.samples))
+
     def start_filler_timer(self) -> None:
         """Play a filler now if the answer is expected to be late, or later if it proves to be.
 

@@ -29,7 +29,7 @@ from quickturn.conversation.playback import AssistantVoice, Playback, SpeechPlay
 from quickturn.conversation.turn_detection import ReplyPosition
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message
 from quickturn.runtime.context import Stage, Trace, set_trace
-from quickturn.runtime.errors import InputError, QuickturnError
+from quickturn.runtime.errors import InputError, QuickturnError, UpstreamError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import explained
 from quickturn.text.sentences import QUESTION_MARKS, is_question
@@ -39,6 +39,7 @@ SAFE_LEAD_S = 1.0
 # Until this much is written beyond what has been heard, they are as urgent as the first ones.
 SAFE_WORDS_S = 1.5
 FASTEST_CHARACTERS_PER_S = 20
+MAX_SPOKEN_TOKENS = 1024  # about five minutes, for a reply that has no limit of its own
 OPENING_CHARACTERS = 160  # of a written reply, for which a client's own voice may be waiting
 
 # A user who speaks before this much of the reply has played was not answering it.
@@ -236,9 +237,15 @@ class LocalReply(Reply):
         trace: Trace,
         prompt: Sequence[Message],
         author: Callable[["LocalReply"], Awaitable[Finish]],
+        apology: str,
     ) -> None:
-        """Start work at once. `author` gives it its words, by `generate`, `write` and `say`."""
+        """Start work at once. `author` gives it its words, by `generate`, `write` and `say`.
+
+        If that fails, the reply ends with the `apology`.
+        """
         super().__init__(options, trace)
+        self._apology = apology
+        self._has_asked_model = False
         self.prompt = prompt
         self.text = ""
         self.has_acted = False  # it has had a side effect, so its turn cannot be taken back
@@ -283,13 +290,21 @@ class LocalReply(Reply):
     async def generate(self, screen: Callable[[Pieces], Pieces] = lambda pieces: pieces) -> Finish:
         """Have the model write. `screen` may hold its words back, or drop them."""
         finish = Finish("stop")
-        stream = self._chat.reply(self.prompt, self.options.sampling, self._urgency, self.tools)
+        self._has_asked_model = True
+        sampling = self.options.sampling
+        if self.options.spoken and not sampling.max_tokens:
+            sampling = replace(sampling, max_tokens=MAX_SPOKEN_TOKENS)
+        stream = self._chat.reply(self.prompt, sampling, self._urgency, self.tools)
         async with aclosing(stream), aclosing(screen(stream)) as pieces:
             async for piece in pieces:
                 if isinstance(piece, Finish):
                     finish = piece
                 else:
                     await self.write(piece)
+        if finish.refusal:  # it has been said, and is the answer
+            return replace(finish, reason="stop")
+        if finish.reason == "content_filter":
+            raise UpstreamError("The remote model's content filter stopped its reply.")
         return finish
 
     async def say(self, text: str) -> Finish:
@@ -356,10 +371,25 @@ class LocalReply(Reply):
         set_trace(self.trace)
         try:
             async with self.playback.synthesising():
-                self.finish = await author(self)
+                await self._write_or_apologise(author)
+        except Exception as error:  # the voice failed, so only a phrase that is cached can be said
+            self.error = explained(error)
+            await self.playback.play_cached(self._apology)
+        self._model_span.close()
+
+    async def _write_or_apologise(
+        self, author: Callable[["LocalReply"], Awaitable[Finish]]
+    ) -> None:
+        try:
+            self.finish = await author(self)
+            is_silent = self.is_whole and not (self.text.strip() or self.finish.calls)
+            if is_silent and self._has_asked_model:
+                await self.say(self._apology)
         except Exception as error:
             self.error = explained(error)
-        self._model_span.close()
+            # A client that reads its replies can be shown what was wrong with its request.
+            if self.options.spoken or not isinstance(self.error, InputError):
+                await self.say(self._apology)
 
     async def _send_all(self) -> None:
         await self.writing

@@ -21,6 +21,7 @@ from quickturn.conversation.tools.phrases import phrases_for
 from quickturn.conversation.tools.readiness import load_parsers
 from quickturn.conversation.tools.tool import NO_ANSWER, Ask, Say, Tool
 from quickturn.models.chat import ToolCall, Tools
+from quickturn.models.pairs import is_url
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.tasks import in_daemon_thread
@@ -78,7 +79,7 @@ class Toolbox:
     @property
     def phrases(self) -> list[str]:
         """The fixed phrases that are worth synthesising ahead."""
-        if not self.tools:
+        if not (self.tools or is_url(self._models.settings.voice)):  # which may fail
             return []
         phrases = [self.apology, self.fallback]
         for tool in self.tools.values():

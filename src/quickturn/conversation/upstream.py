@@ -610,6 +610,7 @@ class UpstreamBackend(Backend):
         super().__init__(models.settings, toolbox)
         self._client = client
         self._default_voice = models.settings.upstream_voice
+        self._asr_model = models.settings.upstream_asr_model
         self._uplink = Uplink(client, self._microphone, detector)
         self.history = UpstreamHistory(client)
         self._turns = UpstreamTurns(self.history, self.emit)
@@ -711,7 +712,9 @@ class UpstreamBackend(Backend):
             patience=listening.patience * toolbox.patience,
         )
         replying = replace(replying, voice=replying.voice or self._default_voice)
-        session = session_to_dict(listening, replying, self.tools.offered(replying))
+        session = session_to_dict(
+            listening, replying, self.tools.offered(replying), self._asr_model
+        )
         event_id = self._client.send("session.update", session=session)
         self._updates[event_id] = asyncio.get_running_loop().create_future()
         return self._updates[event_id]

@@ -16,6 +16,7 @@ from quickturn.conversation.events import Item
 from quickturn.conversation.history import new_id
 from quickturn.conversation.options import Listening, Replying
 from quickturn.models.chat import Tools
+from quickturn.models.remote.listing import realtime_transcription
 from quickturn.runtime.errors import UpstreamError
 from quickturn.runtime.http import is_loopback_url
 from quickturn.runtime.settings import Settings
@@ -122,12 +123,13 @@ class UpstreamClient:
             self._unsent.task_done()
 
 
-def session_to_dict(listening: Listening, replying: Replying, tools: Tools) -> JsonObject:
+def session_to_dict(
+    listening: Listening, replying: Replying, tools: Tools, asr_model: str | None
+) -> JsonObject:
     """Return the `session` of a `session.update` event."""
     # Transcripts name the turns, and are what a tool's confirmation is checked against.
-    transcription = {"model": "whisper-1"}
-    if listening.language:
-        transcription["language"] = base_code(listening.language)
+    language = base_code(listening.language) if listening.language else None
+    transcription = realtime_transcription(asr_model, language)
     if listening.prompt:
         transcription["prompt"] = listening.prompt
     audio_input = {

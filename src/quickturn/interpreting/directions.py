@@ -246,7 +246,7 @@ class DirectSpeechTranslator:
         draft = Hypothesis("", self._hints.languages[0], tokens)
         hints = replace(self._hints, settled=committed, draft=draft, final=segment.final)
         samples = _concatenate(audio)[-LONGEST_SAMPLES:]
-        heard = await self._scheduler.run(self._recogniser.recognise(samples, hints), urgency)
+        heard = await self._recogniser.hear(samples, hints, self._scheduler, urgency)
         new = heard.words[len(committed) :]
         # The closing mark stands alone, so that a pause can commit the words without it.
         spoken = max((n for n, word in enumerate(new, 1) if not word.is_punctuation), default=0)

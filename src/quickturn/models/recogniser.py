@@ -12,7 +12,7 @@ import regex
 from quickturn.audio.samples import Samples
 from quickturn.models.onnx.session import Tensor
 from quickturn.runtime.errors import InputError
-from quickturn.runtime.scheduler import Steps
+from quickturn.runtime.scheduler import Priority, Scheduler, Steps
 from quickturn.text.languages import spoken_code
 from quickturn.text.scripts import UNSPACED_SCRIPTS
 
@@ -183,17 +183,31 @@ class Hints:
     examined: bool = False  # its result's state is wanted, for `language_probabilities`
     spelling_only: bool = False  # the prompt may not add words or remove any
     to_english: bool = False  # only for a recogniser that `translates`
+    urgent: bool = False  # a caller is waiting, so a server that is silent is soon asked again
 
 
 NO_HINTS = Hints()
 
 
 class Recogniser(Protocol):
-    """A speech-to-text model. Its methods are scheduler jobs, which yield between short steps."""
+    """A speech-to-text model. Its scheduler jobs yield between short steps."""
 
     languages: tuple[str, ...]
     translates: bool = False
     fingerprint: str = ""  # tells its weights from others', if it gives summaries
+    is_external: bool = False  # it runs outside the scheduler, and each request may cost money
+
+    async def hear(
+        self, samples: Samples, hints: Hints, scheduler: Scheduler, urgency: Priority
+    ) -> Hypothesis:
+        """Recognise a clip, when its turn comes."""
+        return await scheduler.run(self.recognise(samples, hints), urgency)
+
+    async def hear_all(
+        self, clips: Sequence[Samples], hints: Hints, scheduler: Scheduler, urgency: Priority
+    ) -> list[Hypothesis]:
+        """Recognise several clips, when their turn comes."""
+        return await scheduler.run(self.recognise_all(clips, hints), urgency)
 
     def recognise(self, samples: Samples, hints: Hints = NO_HINTS) -> Steps[Hypothesis]:
         """Recognise up to 30 s of speech."""

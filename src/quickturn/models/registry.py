@@ -11,7 +11,7 @@ import logging
 import threading
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,6 +25,8 @@ from quickturn.models.batching import BatchedTranslator, SentenceBatcher
 from quickturn.models.chat import ChatModel, Message
 from quickturn.models.chat_translator import ChatTranslator
 from quickturn.models.embedder import Embedder
+from quickturn.models.external import ExternalVoice
+from quickturn.models.external_choice import ExternalModels
 from quickturn.models.onnx.session import placement, use_provider
 from quickturn.models.pairs import (
     OWN_CHAT,
@@ -36,7 +38,8 @@ from quickturn.models.pairs import (
     warms_translation,
 )
 from quickturn.models.ppocr import PpOcr
-from quickturn.models.recogniser import Recogniser, language_code
+from quickturn.models.recogniser import NO_HINTS, Recogniser, language_code
+from quickturn.models.samples import sample_speech
 from quickturn.models.silero import Silero
 from quickturn.models.store import ChosenModel, ModelJob, ModelStore, SelfCheck
 from quickturn.models.store.catalog import openai_voices
@@ -219,6 +222,11 @@ class ModelLoader:
 
         return await in_daemon_thread(load_once)
 
+    def register(self, key: ModelKey, chosen: ChosenModel[T]) -> T:
+        """List a model that was not loaded from files, and return it."""
+        self.loaded.setdefault(key, RegisteredModel(chosen.id, None, lambda: chosen.model))
+        return chosen.model
+
     def in_use(self) -> list[ModelStatus]:
         """Describe each chosen model once."""
         statuses = []
@@ -305,6 +313,7 @@ def _size_mb(path: Path) -> float:
 
 _TranslatorGetter: TypeAlias = Callable[[], Awaitable[Translator]]
 
+OWN_VOICE = "own"  # stands in for the name of a voice that was given as an object
 VOICE_RETRY_S = 60  # so that a voice that failed to download is not sought for every sentence
 
 _log = logging.getLogger("quickturn")
@@ -330,7 +339,10 @@ class ModelRegistry:
     A `named` argument is an experiment's model, which takes the place of the one in the settings.
     """
 
-    def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
+    def __init__(
+        self, settings: Settings, scheduler: Scheduler, own: Mapping[str, object] | None = None
+    ) -> None:
+        """`own` has the user's objects that stand for the `asr` and `voice` settings."""
         use_provider(settings.provider, settings.cache)
         self.settings = settings
         self.scheduler = scheduler
@@ -340,7 +352,8 @@ class ModelRegistry:
         self._language = base_code(settings.languages[0]) if settings.languages else None
         self._loader = ModelLoader(self.store, scheduler, self.budget)
         self._load_recogniser = sharing_instances(partial(load_recogniser, threads=self.threads))
-        self._voices = _Voices(settings, self._loader, self.threads)
+        self._external = ExternalModels(settings, own or {})
+        self._voices = _Voices(settings, self._loader, self.threads, self._external)
         self._translators = _Translators(settings, self._loader, self.threads, self._choose_chat)
         self._experiment_translators: dict[str, _Translators] = {}
 
@@ -363,7 +376,8 @@ class ModelRegistry:
 
     async def input_models(self, *languages: str) -> InputModels:
         """Return all the models that listen to a conversation in any of `languages`."""
-        if self.settings.voice and not (languages or self.settings.languages):
+        is_named = self.settings.voice or self._external.has_voice
+        if is_named and not (languages or self.settings.languages):
             voice = await self.voice()
             languages = (voice.language,)
         load = partial(SmartTurn, threads=self.threads)
@@ -505,10 +519,14 @@ class ModelRegistry:
         input_models = await self.input_models()
         for tag in self.settings.languages:
             language_code(tag, input_models.recogniser)  # refuses a language that it lacks
-        await self_checks.recognition(input_models.recogniser, SelfCheck(), self.scheduler)
+        recogniser = input_models.recogniser
+        await recogniser.hear(sample_speech(), NO_HINTS, self.scheduler, Urgency.REQUEST)
         await self_checks.turn_end(input_models.smart_turn, SelfCheck(), self.scheduler)
         for each in filter(None, [voice, await self.second_voice(voice)]):
-            await self_checks.speech(each, SelfCheck(input="1, 2."), self.scheduler)
+            if isinstance(each, ExternalVoice):
+                _ = [chunk async for chunk in each.speak("1, 2.", speed=1)]
+            else:
+                await self_checks.speech(each, SelfCheck(input="1, 2."), self.scheduler)
         self._voices.want_stand_ins(voice.language)
         opening = [Message("system", self.settings.instructions), Message("user", "")]
         await chat.prefill(opening, Urgency.AHEAD)
@@ -519,6 +537,8 @@ class ModelRegistry:
 
     async def _choose_recogniser(self, languages: str | None) -> Recogniser:
         named = self.settings.asr
+        if self._external.has_recogniser:
+            return self._loader.register(("recognition", named), await self._external.recogniser())
         chosen = await self._loader.choose(
             "recognition", named, languages, self._load_recogniser, self_checks.recognition
         )
@@ -545,8 +565,7 @@ class ModelRegistry:
         is_new = ("chat", url) not in loaded
         if is_new:
             remote = self._new_remote_chat(url)
-            name = await remote.find_model()
-            loaded.setdefault(("chat", url), RegisteredModel(name, None, lambda: remote))
+            self._loader.register(("chat", url), ChosenModel(await remote.find_model(), remote))
         registered = loaded["chat", url]
         chat = registered.model()
         checking = chat.check()
@@ -597,10 +616,13 @@ class ModelRegistry:
 class _Voices:
     """Picks the voice: the default one, one that a request names, or one for a language."""
 
-    def __init__(self, settings: Settings, loader: ModelLoader, threads: int) -> None:
+    def __init__(
+        self, settings: Settings, loader: ModelLoader, threads: int, external: ExternalModels
+    ) -> None:
         self._loader = loader
         self._store = loader.store
-        self._named = settings.voice
+        self._external = external
+        self._named = settings.voice or (OWN_VOICE if external.has_voice else None)
         languages = [spoken_code(tag) for tag in settings.languages]
         listed = self._store.first_listed("speech", languages)
         self._language = listed or next(iter(languages), "en")
@@ -648,6 +670,8 @@ class _Voices:
 
     async def standing_for(self, openai_name: str, usual: Voice, *, in_call: bool) -> Voice:
         """Return the cached voice that stands for one of OpenAI's, or else the `usual` one."""
+        if isinstance(usual, ExternalVoice):
+            return usual.speaking_as(openai_name)
         key = (openai_name, usual.language, in_call)
         if key not in self._stand_ins:
             names = self._candidates(openai_name, usual.language, in_call=in_call)
@@ -687,6 +711,10 @@ class _Voices:
         return public_id(registered.id) if registered else "default"
 
     async def _choose(self, named: str | None, language: str) -> Voice:
+        if self._external.has_voice and named == self._named:
+            voice = self._loader.register(("speech", named), await self._external.voice())
+            self._named_language = voice.language
+            return voice
         chosen = await self._loader.choose(
             "speech", named, language, self._load, self_checks.speech
         )

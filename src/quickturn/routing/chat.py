@@ -22,6 +22,7 @@ from quickturn.text.sentences import shared_length
 
 _Pieces: TypeAlias = AsyncGenerator[str | Finish]
 _Started: TypeAlias = tuple[str | Finish, _Pieces]  # the first piece, and the rest
+_ReplyWithTools: TypeAlias = Callable[[Sequence[Message], Tools, ChatModel, Sampling], _Pieces]
 
 # The longest gap between two tokens. With the default budget, it rides out a network's handover of
 # two seconds.
@@ -32,15 +33,19 @@ REPEAT_CHARACTERS = 16  # a shorter likeness to the reply's opening may be chanc
 class RoutedChat:
     """A `ChatModel` for one conversation, which wraps the local one and routes each reply.
 
-    It has the local model's limits and way with tools, because that may take over at any moment.
+    It has the local model's limits, because that may take over at any moment.
     """
 
-    def __init__(self, router: Router, local: ChatModel, caller: Caller) -> None:
+    def __init__(
+        self, router: Router, local: ChatModel, caller: Caller, reply_with_tools: _ReplyWithTools
+    ) -> None:
+        """`reply_with_tools` is for a local model that cannot call the tools that it is offered."""
+        self._reply_with_tools = reply_with_tools
         self._router = router
         self._local = local
         self._caller = caller
         self._session = random_id(64)  # keeps a conversation without a user in one arm
-        self._may_leave = bool(router.remotes) and caller.may_leave
+        self._may_leave = caller.may_leave and any("chat" in r.tasks for r in router.remotes)
         if self._may_leave:
             router.keep_alive()
 
@@ -54,7 +59,9 @@ class RoutedChat:
 
     @property
     def calls_tools(self) -> bool:
-        return self._local.calls_tools
+        if self._local.calls_tools or not self._may_leave:
+            return self._local.calls_tools
+        return any(remote.endpoint.chat.calls_tools for remote in self._router.chat_remotes())
 
     def count_tokens(self, text: str) -> int:
         return self._local.count_tokens(text)
@@ -78,7 +85,13 @@ class RoutedChat:
     ) -> _Pieces:
         if sampling.grammar:  # only a local model obeys one
             return self._local.reply(messages, sampling, urgency, tools)
-        reply = RoutedReply(self._router, messages, sampling, urgency, tools)
+
+        def ask_local(chat: ChatModel, sampling: Sampling) -> _Pieces:
+            if tools.specs and not chat.calls_tools:
+                return self._reply_with_tools(messages, tools, chat, sampling)
+            return chat.reply(messages, sampling, urgency, tools)
+
+        reply = RoutedReply(self._router, messages, sampling, urgency, tools, ask_local)
         return reply.stream(self._caller, self._session)
 
 
@@ -92,15 +105,15 @@ class RoutedReply:
         sampling: Sampling,
         urgency: Priority,
         tools: Tools,
-        ask_local: Callable[[ChatModel, Sampling], _Pieces] | None = None,
+        ask_local: Callable[[ChatModel, Sampling], _Pieces],
     ) -> None:
-        """`ask_local` replaces the local model's `reply`, for a caller that adds to it."""
+        """`ask_local` starts the local model's reply."""
         self._router = router
         self._messages = messages
         self._sampling = sampling
         self._urgency = urgency
         self._tools = tools
-        self._ask_local = ask_local or self._plain_reply
+        self._ask_local = ask_local
         self._streams: list[_Pieces] = []
         self._asked: list[Remote] = []
 
@@ -142,6 +155,7 @@ class RoutedReply:
 
             if remote:
                 remote.succeeded("chat")
+            if remote and piece.reason != "content_filter":
                 reply = Message("assistant", written, piece.calls)
                 self._record(remote, reply, first_token_s, time.monotonic() - started_s)
             yield replace(piece, served_by=served.by)
@@ -164,9 +178,6 @@ class RoutedReply:
             plan = plan.given(await chat.confidence(messages, self._urgency))
         return plan
 
-    def _plain_reply(self, chat: ChatModel, sampling: Sampling) -> _Pieces:
-        return chat.reply(self._messages, sampling, self._urgency, self._tools)
-
     async def _start(self, plan: RoutingPlan, written: str = "") -> _Started:
         """Start the local model's reply, or its continuation of what is `written`."""
         chat = await self._router.models.chat(plan.model)
@@ -181,6 +192,9 @@ class RoutedReply:
         return started
 
     async def _ask_remote(self, remote: Remote) -> _Started:
+        needs_tools = self._tools.specs and self._tools.choice != "none"
+        if needs_tools and not remote.endpoint.chat.calls_tools:
+            raise UpstreamError(f"The remote {remote.name} takes no tools.")
         self._asked.append(remote)
         if remote.masks:
             stream = _masked_reply(remote, self._messages, self._sampling, self._tools)

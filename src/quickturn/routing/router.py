@@ -192,19 +192,43 @@ class Router:
         # Whoever keeps translation local means its streams too.
         return "local" if settings.translation_policy == "local" else "refine"
 
+    def chat_remotes(self) -> list[Remote]:
+        """Return the healthy remotes that the settings' policy or a rule may send a chat to."""
+        rules = [
+            rule
+            for rule in self._settings.rules
+            if rule.task != "translation" and not rule.pairs and rule.policy != "local"
+        ]
+        named = {rule.remote for rule in rules}
+        takes_any = None in named or self.policy("chat") != "local"
+        return [
+            remote
+            for remote in self.remotes
+            if remote.name in named or (takes_any and not remote.server.standby)
+            if remote.serves("chat", None) and remote.breakers["chat"].state != "open"
+        ]
+
     def translates(self, pair: Pair) -> bool:
         """Tell whether some remote may translate a pair."""
         return any(remote.serves("translation", pair) for remote in self.remotes)
 
-    def check_privacy(self, task: Task | Literal["upstream"], caller: Caller) -> None:
+    def check_privacy(self, task: Task | Literal["call"], caller: Caller) -> None:
         """Refuse a private request if the settings' own model for it is on another machine."""
         if not caller.private:
             return
-        named = self._settings.upstream if task == "upstream" else self._own_model(task)
-        if named and "://" in named and not is_loopback_url(named):
-            raise InputError(
-                f"The request is private, but this server's {task} model is on another machine."
-            )
+        settings = self._settings
+        needed: dict[str, str | None]
+        if task != "call":
+            needed = {task: self._own_model(task)}
+        elif settings.upstream:
+            needed = {"upstream": settings.upstream}
+        else:
+            needed = {"chat": settings.llm, "recognition": settings.asr, "speech": settings.voice}
+        for job, named in needed.items():
+            if named and "://" in named and not is_loopback_url(named):
+                raise InputError(
+                    f"The request is private, but this server's {job} model is on another machine."
+                )
 
     def own(self, task: Task, model: str | None) -> Served:
         """Say who serves a request that no remote takes.

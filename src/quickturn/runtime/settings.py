@@ -87,6 +87,10 @@ _Remotes = Annotated[
 ]
 Provider = Literal["auto", "cpu", "cuda", "tensorrt", "openvino", "coreml"]
 Speculation = Literal["sampled", "always", "off"]
+RemoteDrafts = Annotated[
+    Literal["likely", "always", "off"],
+    BeforeValidator(lambda on: ("likely" if on else "off") if isinstance(on, bool) else on),
+]
 Patience = Annotated[float, Field(ge=0.25, le=10)]
 LineLength = Annotated[int, Field(ge=10, le=200)]  # in columns
 ReadingSpeed = Annotated[float, Field(ge=1, le=100)]  # in columns a second
@@ -127,15 +131,23 @@ class Settings(BaseSettings):
     upstream: str | None = Field(default=None, pattern="^(ws|http)s?://.")
     upstream_api_key: SecretStr | None = None
     upstream_voice: str | None = None
+    upstream_asr_model: str | None = None
 
     # A model left as None is chosen from the catalog.
     asr: str | None = None
+    asr_model: str | None = None
+    asr_api_key: SecretStr | None = None
+    asr_extra_body: ExtraBody = {}
     llm: str | None = None
     llm_model: str | None = None
     llm_api_key: SecretStr | None = None
     llm_extra_body: ExtraBody = {}
     teacher_api_key: SecretStr | None = None  # for `quickturn distill`
     voice: str | None = None
+    voice_model: str | None = None
+    voice_name: str | None = None
+    voice_api_key: SecretStr | None = None
+    voice_extra_body: ExtraBody = {}
     translator: str | None = None
     embedder: str | None = None
     languages: Annotated[tuple[str, ...], NoDecode, _Commas] = ()
@@ -148,7 +160,7 @@ class Settings(BaseSettings):
     translation_policy: Policy = "remote_first"
     stream_policy: StreamPolicy | None = None  # "refine", unless translation is kept local
     remote_budget_ms: float = Field(default=800, gt=0, le=600_000)
-    remote_drafts: bool = True
+    remote_drafts: RemoteDrafts = "likely"
     remote_patience_ms: float = Field(default=5000, gt=0, le=600_000)
     hedge_ms: float = Field(default=150, ge=0, le=600_000)
     rules: tuple[RoutingRule, ...] = ()
@@ -167,7 +179,7 @@ class Settings(BaseSettings):
     playback_lead_ms: int = Field(default=80, ge=40)
     context_tokens: int = Field(default=4096, ge=512)
     speculation: Speculation = "sampled"
-    history_tokens: int = Field(default=2048, ge=64)
+    history_tokens: int | None = Field(default=None, ge=64)  # follows the model unless set
 
     font: _Place | None = None  # tried before the system's fonts, in images and PDF
 

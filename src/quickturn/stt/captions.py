@@ -217,7 +217,7 @@ class Captioner:
             is_overdue = time.monotonic() >= started_s + LOW_PRIORITY_S
             return Urgency.CALL if is_overdue else Urgency.REQUEST
 
-        heard = await self._scheduler.run(self._recogniser.recognise(samples, hints), urgency)
+        heard = await self._recogniser.hear(samples, hints, self._scheduler, urgency)
         self._update_cost_s += (time.monotonic() - started_s - self._update_cost_s) / 2
         await load_script_converters(heard.language)
         self._window.accept(clip, heard)

@@ -207,8 +207,9 @@ class _Listener:
         """Time a clip's words, and look for speech that they skip, miscount or mistake."""
         audio = clip.audio
         if not heard.text and audio.is_voiced(clip.frames):  # alone, as a batch shares its hints
-            steps = self.recogniser.recognise(clip.samples(), replace(hints, voiced=True))
-            heard = await self.models.scheduler.run(steps, self.urgency)
+            sure = replace(hints, voiced=True)
+            scheduler = self.models.scheduler
+            heard = await self.recogniser.hear(clip.samples(), sure, scheduler, self.urgency)
         timed = heard.words or spread(heard.text, 0, len(clip.frames) * FRAME_S)
         passage = Passage(heard.language, audio.align(timed, clip.frames))
         if not heard.text:  # it is taken for noise, unless some of it is clearly speech
@@ -262,7 +263,7 @@ async def _recognise_on_every_core(
     if len(clips) >= 2 * cores:
         one_thread = await asyncio.to_thread(recogniser.on_one_thread)
     if not one_thread:
-        return await models.scheduler.run(recogniser.recognise_all(clips, hints), urgency)
+        return await recogniser.hear_all(clips, hints, models.scheduler, urgency)
     # Dealing them out to and fro, from the longest, evens the shares.
     to_and_fro = cycle([*range(cores), *reversed(range(cores))])
     core_of_clip = list(islice(to_and_fro, len(clips)))[::-1]

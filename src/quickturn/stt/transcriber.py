@@ -123,6 +123,11 @@ class Transcriber:
     def holds_speech(self) -> bool:
         return bool(self._closed) or len(self._audio.speech(self.frames)) > 0
 
+    @property
+    def summary(self) -> Tensor | None:
+        """The recogniser's state after the last final transcript, if it gives that."""
+        return self._draft.summary if self._draft else None
+
     def add(self, frame: Samples, probability: float) -> None:
         """Add a frame of audio, with the voice detector's probability that it is speech."""
         self._audio.add(frame, probability)
@@ -154,7 +159,7 @@ class Transcriber:
             transcript = self._transcript_with((), end, final=True)
             return TurnEnding(transcript, doubtful=True, summary=None)
         clip = range(speech.start, end)
-        hints = replace(self._hints(clip, final=True), final=False, summarised=True)
+        hints = replace(self._hints(clip, final=True), final=False)
         heard = await self._recognise(clip, hints, urgency)
         transcript = self._transcript_with(await self._accept(heard, clip), end, final=True)
         lacks_words = _count_words(heard.text) < max(self._fewest_words(clip), 1)
@@ -244,12 +249,13 @@ class Transcriber:
         codes = self._language_codes()
         timed = final and "zh" in codes  # its commas come from the pauses
         voiced = final and self._audio.is_voiced(clip)
-        hints = Hints(codes, draft=self._draft, final=final, voiced=voiced, timed=timed)
+        hints = Hints(
+            codes, draft=self._draft, final=final, voiced=voiced, timed=timed, summarised=final
+        )
         return replace(hints, prompt=self.prompt, spelling_only=True) if final else hints
 
     async def _recognise(self, clip: range, hints: Hints, urgency: Priority) -> Hypothesis:
-        steps = self.recogniser.recognise(self._audio.samples(clip), hints)
-        return await self.scheduler.run(steps, urgency)
+        return await self.recogniser.hear(self._audio.samples(clip), hints, self.scheduler, urgency)
 
     async def _accept(self, heard: Hypothesis, clip: range) -> tuple[TranscriptSegment, ...]:
         """Keep a result as the next pass's draft, and return it as a segment if it has words."""

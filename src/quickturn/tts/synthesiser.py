@@ -12,7 +12,7 @@ import asyncio
 import time
 from bisect import bisect_right
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -21,6 +21,7 @@ import numpy as np
 import regex
 
 from quickturn.audio.samples import Resampler, Samples, clipped
+from quickturn.models.external import ExternalVoice
 from quickturn.models.onnx.session import Tensor
 from quickturn.models.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes, SpeechPlan, Voice
 from quickturn.runtime.context import Trace
@@ -126,11 +127,51 @@ class Synthesiser:
                 if len(samples):
                     yield samples
                 self._swap_voices()
+            elif isinstance(self._voice, ExternalVoice):
+                async with aclosing(self._external_sentence(self._voice)) as chunks:
+                    async for samples in chunks:
+                        yield samples
             elif not await self._plan_take():
                 await self._wait_for_text()
         samples = self._resampler.flush()
         if len(samples):
             yield samples
+
+    async def _external_sentence(self, voice: ExternalVoice) -> AsyncGenerator[Samples]:
+        """Have a voice that takes text say the next sentence, or wait for more of that."""
+        settled = settled_text(self._text, finished=self._finished)
+        if not settled.complete:
+            await self._written.wait()
+            return
+        text = self._text[: settled.length]
+        self._text = self._text[settled.length :]
+        reading = self._reading(text).strip()
+        letters = voice.phonemes(reading)
+        if not any(map(str.isalnum, letters)):
+            self.timeline.add(text, voice, None, replaces_last=False)
+            return
+        # Until all of its sound has come, the sentence's length is a guess.
+        guessed_frames = voice.plan(letters, self._speed).frames
+        count = 0
+        is_timed = False
+        async with aclosing(voice.speak(reading, self._speed)) as chunks:
+            while True:
+                with self._trace.span("speech"):
+                    samples = await anext(chunks, None)
+                if samples is None:
+                    break
+                if not self._audible:
+                    samples = self._trim_opening_silence(samples)
+                count += len(samples)
+                frames = max(guessed_frames, count // voice.frame_samples + 1)
+                plan = voice.even_plan(letters, frames)
+                self.timeline.add(text, voice, plan, replaces_last=is_timed)
+                is_timed = True
+                samples = clipped(self._resampler.push(samples))
+                if len(samples):
+                    yield samples
+        plan = voice.even_plan(letters, count // voice.frame_samples)
+        self.timeline.add(text, voice, plan, replaces_last=is_timed)
 
     def _end_sentence(self) -> None:
         self._take = None
@@ -222,9 +263,13 @@ class Synthesiser:
         return samples[max(loud[0] - int(ONSET_MARGIN_S * self._voice.sample_rate), 0) :]
 
     def _phonemes(self, text: str) -> Phonemes:
+        return self._voice.phonemes(self._reading(text))
+
+    def _reading(self, text: str) -> str:
+        """Return a text as it is to be said."""
         if self._lexicon:
             text = self._lexicon.respell(text)
-        return self._voice.phonemes(normalise(text, self._voice.locale))
+        return normalise(text, self._voice.locale)
 
     def _lead_s(self) -> float:
         """Return how much sound a listener has left to play."""

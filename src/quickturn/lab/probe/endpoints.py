@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,12 +16,22 @@ from quickturn.lab.probe.client import (
     ProbeAttempt,
     ProbeFailure,
     ProbeHttpClient,
+    ProbeTarget,
     expecting,
     message_of,
+)
+from quickturn.models.remote.connection import as_form
+from quickturn.models.remote.listing import (
+    ANY_MODEL,
+    RemoteJob,
+    language_fields,
+    ranked,
+    read_cards,
 )
 from quickturn.runtime.http import event_data
 
 MAX_TOKENS = 64
+_ENDPOINT = re.compile(r"/(chat/completions|audio/\w+|realtime)$")
 _CHAT_PROMPT = "{} Write a long and polite letter to the supplier about it."
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _CONTENT_FIELDS = ("content", "refusal", "tool_calls")
@@ -105,6 +116,22 @@ class EndpointProbe:
         """Close any idle connections."""
 
 
+async def listed_model(
+    http: ProbeHttpClient, target: ProbeTarget, attempt: ProbeAttempt, job: RemoteJob
+) -> str:
+    """Return the likeliest model for a job that a target's server lists."""
+    path = _ENDPOINT.sub("", target.url.path) + "/models"
+    try:
+        async with http.request(attempt, target.url.copy_with(path=path)) as reply:
+            with expecting("a list of models"):
+                return ranked(read_cards(await reply.json()), job)[0]
+    except ProbeFailure as failure:
+        if failure.name not in ("not_found", "bad_reply"):
+            raise
+        advice = f"{path} lists no model. Check the URL, or pass --model."
+        raise ProbeFailure(failure.name, f"{advice} {failure}") from None
+
+
 class HttpProbe(EndpointProbe):
     """A probe that sends HTTP requests."""
 
@@ -114,6 +141,15 @@ class HttpProbe(EndpointProbe):
 
     def close(self) -> None:
         self.http.close()
+
+    async def _choose_speech_model(self, attempt: ProbeAttempt, job: RemoteJob) -> None:
+        """Take the server's likeliest model, unless one was named. Many such servers list none."""
+        try:
+            self.model = self.model or await listed_model(self.http, self.target, attempt, job)
+        except ProbeFailure as failure:
+            if failure.name not in ("not_found", "bad_reply", "refused"):
+                raise
+            self.model = ANY_MODEL
 
     async def _time_text_reply(
         self, attempt: ProbeAttempt, path: tuple[str | int, ...], **body: object
@@ -163,15 +199,18 @@ class TranscriptionProbe(HttpProbe):
 
     def __init__(self, dialer: Dialer, workload: Workload) -> None:
         super().__init__(dialer, workload)
-        self.model = self.model or "whisper-1"
         self._uploads = [(clip, clip.data()) for clip in workload.clips]
+
+    async def prepare(self, attempt: ProbeAttempt) -> None:
+        await self._choose_speech_model(attempt, "transcription")
 
     async def measure(self, attempt: ProbeAttempt) -> None:
         clip, data = self._uploads[attempt.index % len(self._uploads)]
         language = self.workload.source or clip.language or None
         if self.target.url.path.endswith("/translations"):
             language = None
-        fields = self.workload.fields(model=self.model, language=language)
+        hint = language_fields(self.model or "", [language] if language else [])
+        fields = as_form(self.workload.fields(model=self.model, **hint))
         files = {"file": (clip.name, data)}
         await self._time_text_reply(attempt, ("text",), data=fields, files=files)
 
@@ -223,20 +262,7 @@ class ChatProbe(HttpProbe):
     _asks_usage = True
 
     async def prepare(self, attempt: ProbeAttempt) -> None:
-        """Take the server's first model, unless one was named."""
-        if self.model is not None:
-            return
-        path = self.target.url.path.removesuffix("/chat/completions") + "/models"
-        try:
-            async with self.http.request(attempt, self.target.url.copy_with(path=path)) as reply:
-                with expecting("a list of models"):
-                    listing = await reply.json()
-                    self.model = str(listing["data"][0]["id"])
-        except ProbeFailure as failure:
-            if failure.name not in ("not_found", "bad_reply"):
-                raise
-            advice = f"{path} lists no model. Check the URL, or pass --model."
-            raise ProbeFailure(failure.name, f"{advice} {failure}") from None
+        self.model = self.model or await listed_model(self.http, self.target, attempt, "chat")
 
     async def measure(self, attempt: ProbeAttempt) -> None:
         while True:

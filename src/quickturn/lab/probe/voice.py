@@ -6,10 +6,11 @@ import re
 import time
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import chain, cycle
 from typing import Any
 
+import httpx
 import numpy as np
 from numpy.typing import NDArray
 from websockets.asyncio.client import ClientConnection, connect
@@ -23,13 +24,15 @@ from quickturn.lab.probe.client import (
     Dialer,
     ProbeAttempt,
     ProbeFailure,
+    ProbeHttpClient,
     checked_stages,
     expecting,
     message_of,
     refusal,
     tls_failure,
 )
-from quickturn.lab.probe.endpoints import EndpointProbe, HttpProbe, Workload
+from quickturn.lab.probe.endpoints import EndpointProbe, HttpProbe, Workload, listed_model
+from quickturn.models.remote.listing import OPENAI_HOST, realtime_transcription
 
 RATE = 24_000  # of the PCM in OpenAI's speech and Realtime APIs
 AUDIBLE_LEVEL = 0.02
@@ -130,9 +133,8 @@ def _schedule(
 class SpeechProbe(HttpProbe):
     """Times OpenAI's `/audio/speech`: its first audio, and how often playback would run dry."""
 
-    def __init__(self, dialer: Dialer, workload: Workload) -> None:
-        super().__init__(dialer, workload)
-        self.model = self.model or "tts-1"
+    async def prepare(self, attempt: ProbeAttempt) -> None:
+        await self._choose_speech_model(attempt, "speech")
 
     async def measure(self, attempt: ProbeAttempt) -> None:
         text = self.workload.text(attempt.index)
@@ -299,10 +301,18 @@ class RealtimeProbe(EndpointProbe):
         super().__init__(dialer, workload)
         self._clips = [_EncodedClip(clip) for clip in workload.clips]
         self._quiet_packets = _packets(silence(2 * RATE))
+        self.model = self.model or self.target.url.params.get("model")
+
+    @property
+    def _url(self) -> httpx.URL:
         url = self.target.url
-        usual_model = "gpt-realtime" if url.host == "api.openai.com" else None
-        self.model = self.model or url.params.get("model") or usual_model
-        self._url = url.copy_set_param("model", self.model) if self.model else url
+        return url.copy_set_param("model", self.model) if self.model else url
+
+    async def prepare(self, attempt: ProbeAttempt) -> None:
+        """Choose a model for OpenAI, which has no default."""
+        if self.model is None and self.target.url.host == OPENAI_HOST:
+            with closing(ProbeHttpClient(self.dialer, reuse=False)) as http:
+                self.model = await listed_model(http, self.target, attempt, "realtime")
 
     def timeout_s(self, attempt: ProbeAttempt) -> float:
         return self._clip_for(attempt).speech_end_s + self.workload.timeout_s + _SETUP_S
@@ -332,7 +342,7 @@ class RealtimeProbe(EndpointProbe):
                         raise session_failure(event)
         attempt.ms["session_ms"] = attempt.elapsed_ms()
         language = workload.source or self._clip_for(attempt).language
-        audio = {"input": {"transcription": {"model": "whisper-1", "language": language}}}
+        audio = {"input": {"transcription": realtime_transcription(None, language)}}
         options = workload.fields(
             instructions=workload.instructions,
             max_output_tokens=workload.max_tokens,

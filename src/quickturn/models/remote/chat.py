@@ -17,7 +17,7 @@ from pydantic_core import from_json
 
 from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, Tools, ToolSpec
 from quickturn.models.remote.completion import Reasoning, StreamedCompletion
-from quickturn.models.remote.connection import RemoteConnection, RemoteFailure, RemoteTimeout
+from quickturn.models.remote.connection import RemoteConnection, RemoteFailure, retried
 from quickturn.models.remote.dialect import ChatRequest, Dialect, JsonObject
 from quickturn.models.remote.listing import ModelCard, ranked
 from quickturn.models.thoughts import closes_thought
@@ -116,29 +116,29 @@ class RemoteChat:
     async def confidence(self, messages: Sequence[Message], urgency: Priority) -> None:
         """Give none, because asking would cost as much as the reply."""
 
-    async def reply(
+    def reply(
         self,
         messages: Sequence[Message],
         sampling: Sampling,
         urgency: Priority = Urgency.REQUEST,
         tools: Tools = NO_TOOLS,
     ) -> AsyncGenerator[str | Finish]:
-        may_retry = self._patience_s is not None
-        patience_s = self._patience_s if current_context().dialogue else None
-        while True:
-            try:
-                async with aclosing(self.progress(messages, sampling, tools, patience_s)) as pieces:
-                    async for piece in pieces:
-                        if piece:
-                            may_retry = False
-                            yield piece
-                return
-            except RemoteFailure as failure:
-                if not (may_retry and failure.is_worth_retrying):
-                    raise
-                await failure.pause_before_retry()
-            may_retry = False
-            patience_s = patience_s and 2 * patience_s
+        in_conversation = current_context().dialogue is not None
+
+        async def ask(patience_s: float | None) -> AsyncGenerator[str | Finish]:
+            has_text = False
+            async with aclosing(self.progress(messages, sampling, tools, patience_s)) as pieces:
+                async for piece in pieces:
+                    is_empty = isinstance(piece, Finish) and not (has_text or piece.calls)
+                    if is_empty and in_conversation:
+                        raise RemoteFailure(f"{self._server.name} gave an empty reply")
+                    if piece:
+                        has_text = True
+                        yield piece
+
+        if self._patience_s is None:
+            return ask(None)
+        return retried(ask, self._patience_s if in_conversation else None)
 
     async def progress(
         self,
@@ -203,11 +203,9 @@ class RemoteChat:
         for requests_left in reversed(range(MAX_REQUESTS)):
             body = dialect.body(await self.find_model(), request, self._find_reasoning)
             try:
-                async with asyncio.timeout(patience_s):
+                async with server.answering_within(patience_s):
                     response = await stack.enter_async_context(server.request("POST", path, body))
                 break
-            except TimeoutError:
-                raise self._silence(patience_s) from None
             except RemoteFailure as failure:
                 if not requests_left:
                     raise
@@ -272,11 +270,8 @@ class RemoteChat:
             return b""
         if patience_s is None:
             return await anext(events, b"")
-        try:
-            async with asyncio.timeout(patience_s):
-                return await anext(events, b"")
-        except TimeoutError:
-            raise self._silence(patience_s) from None
+        async with self._server.answering_within(patience_s):
+            return await anext(events, b"")
 
     def _finish(self, completion: StreamedCompletion) -> Finish:
         """Return how a reply ended, and keep the reasoning that must go back with its calls."""
@@ -293,6 +288,3 @@ class RemoteChat:
     def _find_reasoning(self, call_id: str) -> Reasoning | None:
         with self._reasoning_lock:
             return self._reasoning.get((current_context().owner, call_id))
-
-    def _silence(self, patience_s: float | None) -> RemoteTimeout:
-        return RemoteTimeout(f"{self._server.name} gave nothing for {patience_s:g} s")

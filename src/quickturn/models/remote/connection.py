@@ -5,11 +5,11 @@ import json
 import math
 import time
 from base64 import b64encode
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import httpcore
 import httpx
@@ -22,6 +22,8 @@ from quickturn.runtime.context import HOPS_HEADER, current_context, traced
 from quickturn.runtime.errors import InputError, UpstreamError
 from quickturn.runtime.http import proxy_for
 from quickturn.runtime.tasks import PerLoop
+
+T = TypeVar("T")
 
 MAX_RETRY_AFTER_S = 3600
 MAX_REPLY_BYTES = 64 << 20  # a streamed reply of 128,000 tokens takes about 40 MB
@@ -60,13 +62,29 @@ class RemoteFailure(UpstreamError):
         is_our_fault = 400 <= self.status < 500 and self.status not in (408, 409, 429)
         return not is_our_fault and self.retry_after_s <= LONGEST_RETRY_PAUSE_S
 
-    async def pause_before_retry(self) -> None:
-        """Wait for as long as the server has asked, or else briefly."""
-        await asyncio.sleep(self.retry_after_s or RETRY_PAUSE_S)
-
 
 class RemoteTimeout(RemoteFailure):
     """A model server gave no answer in time. Unlike other failures, it keeps a request waiting."""
+
+
+async def retried(
+    start: Callable[[float | None], AsyncGenerator[T]], patience_s: float | None
+) -> AsyncGenerator[T]:
+    """Yield a request's output. If it fails before any, ask once more with twice the patience."""
+    has_output = False
+    try:
+        async with aclosing(start(patience_s)) as outputs:
+            async for output in outputs:
+                has_output = True
+                yield output
+        return
+    except RemoteFailure as failure:
+        if has_output or not failure.is_worth_retrying:
+            raise
+        await asyncio.sleep(failure.retry_after_s or RETRY_PAUSE_S)
+    async with aclosing(start(patience_s and 2 * patience_s)) as outputs:
+        async for output in outputs:
+            yield output
 
 
 class _ResettingHttp2(httpcore.AsyncHTTP2Connection):
@@ -140,6 +158,17 @@ class Upload:
     fields: Mapping[str, Any]
     name: str
     data: bytes
+
+
+def as_form(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Name a form's lists as OpenAI's API does, and write its tables as JSON."""
+    form: dict[str, Any] = {}
+    for name, value in fields.items():
+        if isinstance(value, list):
+            form[name.removesuffix("[]") + "[]"] = value
+        else:
+            form[name] = json.dumps(value) if isinstance(value, dict) else value
+    return form
 
 
 @dataclass
@@ -220,6 +249,15 @@ class RemoteConnection:
                 brief = f"{self.name} gave no {style}-style answer at /{path.rpartition('/')[2]}"
                 raise RemoteFailure(brief, status=status) from None
 
+    @asynccontextmanager
+    async def answering_within(self, patience_s: float | None) -> AsyncIterator[None]:
+        """Raise `RemoteTimeout` if the block takes longer than this."""
+        try:
+            async with asyncio.timeout(patience_s):
+                yield
+        except TimeoutError:
+            raise RemoteTimeout(f"{self.name} gave nothing for {patience_s or 0:.3g} s") from None
+
     async def list_models(self) -> list[ModelCard]:
         """Return the models that an OpenAI-compatible server lists."""
         async with self.request("GET", f"{self.openai_path}/models") as response:
@@ -276,7 +314,7 @@ class RemoteConnection:
         headers = self._headers(path)
         payload: dict[str, Any] = {}
         if isinstance(body, Upload):
-            payload = {"data": body.fields, "files": {"file": (body.name, body.data)}}
+            payload = {"data": as_form(body.fields), "files": {"file": (body.name, body.data)}}
         elif body is not None:
             headers["content-type"] = "application/json"
             payload = {"content": json.dumps(body, ensure_ascii=False).encode(errors="replace")}

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 RemoteJob: TypeAlias = Literal["chat", "transcription", "speech", "realtime"]
 
 ANY_MODEL = "default"  # for a server that lists none, and so probably has one
+OPENAI_HOST = "api.openai.com"
 # Its list has no way to tell this one from those that take no whole turns.
 OPENAI_TRANSCRIBER = "gpt-transcribe"
 
@@ -71,3 +72,9 @@ def language_fields(model: str, codes: Sequence[str]) -> dict[str, Any]:
     if model.startswith("gpt-") and not _SINGLE_LANGUAGE.search(model):
         return {"languages": list(codes)} if codes else {}
     return {"language": codes[0]} if len(codes) == 1 else {}
+
+
+def realtime_transcription(model: str | None, language: str | None) -> dict[str, Any]:
+    """Return the `transcription` of a Realtime session."""
+    model = model or OPENAI_TRANSCRIBER
+    return {"model": model, **language_fields(model, [language] if language else [])}

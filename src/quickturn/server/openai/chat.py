@@ -214,7 +214,7 @@ def _completion(text: str, finish: Finish) -> ChatCompletion:
     message = Message("assistant", text, finish.calls).to_dict()
     if finish.calls and not text:
         message["content"] = None
-    message["refusal"] = None
+    message["refusal"] = finish.refusal or None
     served = _served()
     return {
         "id": new_id("chatcmpl"),

@@ -119,10 +119,12 @@ class _Recognition(Schema):
     language: _LanguageTag | None = None
     keywords: tuple[_Name, ...] = Field(default=(), max_length=TEXTS, fail_fast=True)
     prompt: str = Field(default="", max_length=MESSAGE_CHARACTERS)
-
-
-class _HintedRecognition(_Recognition):
     languages: tuple[_LanguageTag, ...] = Field(default=(), max_length=100, fail_fast=True)
+
+    @property
+    def only_language(self) -> str | None:
+        """The language, if the client has named just one in either way."""
+        return self.language or (self.languages[0] if len(self.languages) == 1 else None)
 
 
 class _AudioInput(Schema):
@@ -205,7 +207,7 @@ class ConversationConfig(Schema):
     def listening(self) -> Listening:
         """Return the conversation's options for hearing the user."""
         options = Listening(
-            language=self.audio.input.transcription.language or None,
+            language=self.audio.input.transcription.only_language,
             cancel_echo=self.quickturn.cancel_echo,
             suppress_noise=self.audio.input.noise_reduction is not None,
             hot_words=self.audio.input.transcription.keywords,
@@ -244,7 +246,7 @@ class ConversationConfig(Schema):
 
 
 class _TranscriptionInput(_ConversationInput):
-    transcription: _HintedRecognition = _HintedRecognition()
+    transcription: _Recognition = _Recognition()
 
 
 class _TranscriptionAudio(Schema):
@@ -276,7 +278,7 @@ class TranscriptionConfig(Schema):
 
 
 class _TranslationInput(_AudioInput):
-    transcription: _HintedRecognition = _HintedRecognition()
+    transcription: _Recognition = _Recognition()
 
 
 class _TranslationOutput(Schema):
