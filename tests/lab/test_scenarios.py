@@ -324,7 +324,7 @@ def run_command(*arguments):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("example", ["bank"])
+@pytest.mark.parametrize("example", ["appointments", "bank"])
 def test_the_examples_pass_their_scenarios(example, tmp_path):
     folder = EXAMPLES / example
     for path in folder.glob("scenarios/*.toml"):  # without the limits, which depend on the machine
