@@ -70,10 +70,10 @@ async def test_the_model_is_told_the_time_and_no_prefix_changes(engine, prompts)
         await write(caller, "And now?")
     first, second = prompts
     assert first[0].content == "You help Ana on an inbound call."
-    assert first[1].content.startswith("It is Saturday, 2 January 2027, 12:0")
-    assert first[1].content.endswith("(Asia/Tokyo).")
+    assert first[1].content.startswith("Today is Saturday, 2 January 2027. The time is 12:0")
+    assert first[1].content.endswith("PM. The time zone is Asia/Tokyo.")
     assert second[: len(first)] == first
-    assert second[-2].content.startswith("It is Sunday, 3 January")
+    assert second[-2].content.startswith("Today is Sunday, 3 January")
     assert [role for role, _ in said(call)] == ["user", "assistant"] * 2
 
 
@@ -82,7 +82,7 @@ async def test_a_greeting_has_no_filler_however_slow_the_last_call_was(engine, m
     assistant = Assistant(greeting="Hi, {{name}}.")
     call = Call(variables={"name": "Ana"})
     async with on_line(engine, assistant, call, fillers=("Well.",)) as caller:
-        await engine.speech_cache.record(caller.conversation.replying)
+        await engine.speech_cache.record(replace(caller.conversation.replying, greeting=""))
         caller.conversation.greet()
         assert (await caller.until(e.ReplyEnded, microphone=False)).item.text == "Hi, Ana."
     assert not caller.all(e.FillerStarted)

@@ -29,7 +29,7 @@ from quickturn.audio.input import AudioInput
 from quickturn.audio.samples import Samples
 from quickturn.conversation import events
 from quickturn.conversation.assistant import Assistant
-from quickturn.conversation.call import Call, Outcome
+from quickturn.conversation.call import Call, Outcome, is_fixed
 from quickturn.conversation.events import Event, Item
 from quickturn.conversation.history import History, LocalHistory, new_id
 from quickturn.conversation.line import Line
@@ -350,8 +350,7 @@ class Backend(ABC):
         is_fresh = told and told.date() == now.date() and now - told < CLOCK_STEP
         if self.replying.instructions and not is_fresh:
             self._told_time = now
-            zone = call.timezone or now.tzname()
-            self.history.add_note(f"It is {now:%A}, {now.day} {now:%B %Y, %H:%M} ({zone}).")
+            self.history.add_note(_time_note(now, call.timezone))
 
     def delete_item(self, item_id: str) -> None:
         """Delete an item, stop it if it is the latest reply, and tell the client."""
@@ -375,6 +374,13 @@ class Backend(ABC):
         self.replying = replying
         if not self._told_time:
             self.tell_time()
+
+
+def _time_note(now: datetime, zone: str | None) -> str:
+    """Word the time so that a small model reads it right, and leaves the zone out of its answer."""
+    clock = f"{now.hour % 12 or 12}:{now.minute:02} {'AM' if now.hour < 12 else 'PM'}"
+    day = f"{now:%A}, {now.day} {now:%B %Y}"
+    return f"Today is {day}. The time is {clock}. The time zone is {zone or now.tzname()}."
 
 
 class LocalBackend(Backend):
@@ -457,8 +463,10 @@ class LocalBackend(Backend):
         self._listener.configure(self._with_hot_words(listening), languages, toolbox.patience)
         self.tools.prepare(replying)
         self._prefiller.prefill(replying)
+        # A greeting for this caller alone stays out of the cache that every call shares.
+        shared = replying if is_fixed(self.assistant.greeting) else replace(replying, greeting="")
         self._phrase_synthesis.hold(
-            replying, lambda: self.tasks.start(self._voice.cache.record(replying, *toolbox.phrases))
+            shared, lambda: self.tasks.start(self._voice.cache.record(shared, *toolbox.phrases))
         )
 
     async def hear(self, samples: Samples) -> None:

@@ -20,6 +20,7 @@ from quickturn.server.app import create_app
 from quickturn.server.hosting.listener import local_url
 from quickturn.server.hosting.runner import hosted
 from tests.cli.conftest import command  # noqa: F401
+from tests.fuzzing.samples import offer
 from tests.harness.realtime_client import SocketClient
 from tests.server.dialogue import HEARD, QUESTION, Dialogue, engine_with, socket_url
 from tests.server.help_line import help_line
@@ -98,6 +99,38 @@ async def test_a_socket_chooses_its_assistant_by_path_query_or_number(line):
         assert cause in (await first_event(socket_url(line.url, query)))["error"]["message"]
 
 
+async def test_a_webrtc_call_has_its_assistant_and_variables(line):
+    session = json.dumps({"quickturn": {"variables": {"name": "Ana"}}})
+    form = {"sdp": (None, await offer()), "session": (None, session)}
+    answer = line.http.post("/v1/assistants/clinic/realtime/calls", files=form)
+    path = answer.headers["location"]
+    watched = await first_event(socket_url(line.url, f"?call_id={path.rpartition('/')[2]}"))
+    assert "Ana" in watched["session"]["instructions"]
+    line.http.post(f"{path}/hangup").raise_for_status()
+
+
+async def test_a_client_hands_back_a_transfer_that_failed(line):
+    async with connect(socket_url(line.url, "?assistant=desk"), additional_headers=KEY) as link:
+        client = Dialogue(SocketClient(link, "pcm16"))
+        await client.update(output_modalities=["text"])
+        await client.send("quickturn.transfer.failed")
+        assert "No transfer" in (await client.until("error"))["error"]["message"]
+        await client.write("I want to talk to a person.")
+        await client.until("quickturn.call.transferred")
+        await client.send("quickturn.transfer.failed")
+        assert "nobody is available" in await client.reply()
+
+
+async def test_a_sessions_keywords_respell_its_turns(line, say):
+    async with connect(socket_url(line.url), additional_headers=KEY) as link:
+        client = Dialogue(SocketClient(link, "pcm16"))
+        listening = {"transcription": {"keywords": ["Cathryn"]}, "turn_detection": None}
+        await client.update(audio={"input": listening})
+        await client.say(say("Please ask Katherine about my order."))
+        await client.send("input_audio_buffer.commit")
+        assert "Cathryn" in (await client.until(HEARD))["transcript"]
+
+
 async def test_a_browser_cannot_change_what_its_secret_says(line):
     session = {"quickturn": {"assistant": "clinic", "variables": {"name": "Ana"}}}
     minted = line.http.post("/v1/realtime/client_secrets", json={"session": session}).json()
@@ -152,7 +185,7 @@ async def test_an_unanswered_call_is_kept_for_its_key_alone(line):
     for method, url in ("GET", path), ("GET", f"{path}/recording"), ("DELETE", path):
         assert line.http.request(method, url, headers=OTHER_KEY).status_code == 404
     assert not line.http.get("/v1/calls", headers=OTHER_KEY).json()["data"]
-    assert line.http.get("/v1/calls?limit=1").json()["data"][0]["id"] == phone.sid
+    assert phone.sid in line.http.get("/v1/calls").text
     assert line.http.delete(path).status_code == 204
     assert not list(line.home.rglob(f"*{phone.sid}*"))
 
