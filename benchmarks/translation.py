@@ -223,7 +223,7 @@ def _measure_seeded(run: Run, engine: Engine, texts: list[str], target: str) -> 
         if not all(_kept_by_kind([case], [output])["all"]):
             print(f"    Lost something: {case.text!r} -> {output!r}", flush=True)
 
-    bare = [output.text for output in asyncio.run(_bare_model(engine, sources, target))]
+    bare = [output.text for output in asyncio.run(bare_model(engine, sources, target))]
     for kind, flags in sorted(_kept_by_kind(cases, bare).items()):
         run.figure(f"Kept by the bare model, {kind}, %", percent(flags))
     unchanged = [output == source for output, source in zip(outputs, sources, strict=True)]
@@ -248,7 +248,7 @@ def _measure_untouched(run: Run, engine: Engine, turns: list[ParallelTurn], targ
     run.figure("Untouched turns repaired, %", percent([each.repaired for each in ours]))
     if target not in turns[0].texts:
         return
-    bare = asyncio.run(_bare_model(engine, texts, target))
+    bare = asyncio.run(bare_model(engine, texts, target))
     # Splitting alone raises chrF, which could hide a loss. Turns of one sentence show the rest.
     single = [index for index, text in enumerate(texts) if not re.search(r"[.!?]\s", text)]
     for title, chosen in ("turns", range(len(texts))), ("turns of one sentence", single):
@@ -259,11 +259,11 @@ def _measure_untouched(run: Run, engine: Engine, turns: list[ParallelTurn], targ
         run.figure("chrF of quickturn, the same", our_score, at_least=bare_score - 0.5)
 
 
-async def _bare_model(
-    engine: Engine, texts: Sequence[str], target: str, *, score: bool = False
+async def bare_model(
+    engine: Engine, texts: Sequence[str], target: str, *, source: str = "en", score: bool = False
 ) -> list[TranslatorOutput]:
     """Translate with no splitting, protection or repair."""
-    model = await engine.models.translator("en", target)
+    model = await engine.models.translator(source, target)
     sources = [SourceSentence(text) for text in texts]
     return await model.translate(sources, Urgency.BULK, SearchOptions(score=score))
 
@@ -312,7 +312,7 @@ def confidence(run: Run) -> None:
     count = run.size(200, 8)
     references = spread(news(run, "de"), count)
     with open_engine(translator=T5) as engine:
-        outputs = asyncio.run(_bare_model(engine, spread(news(run), count), "de", score=True))
+        outputs = asyncio.run(bare_model(engine, spread(news(run), count), "de", score=True))
     confidences = [output.confidence or 0 for output in outputs]
     for quarter in np.array_split(np.argsort(confidences), 4):
         score = chrf([outputs[i].text for i in quarter], [references[i] for i in quarter])

@@ -44,7 +44,9 @@ from quickturn.server.tracing import parse_traceparent
 from quickturn.text.languages import canonical
 from quickturn.translation import segmentation
 from quickturn.translation.facts import find_facts
+from quickturn.translation.icu import find_arguments
 from quickturn.translation.markup import parser
+from quickturn.translation.markup.emphasis import read_emphasis
 from quickturn.translation.memory.files import parse_terms, read_file
 from quickturn.translation.protection.numbers import match_numbers
 from quickturn.translation.protection.spans import find_spans
@@ -257,6 +259,8 @@ OF_TEXT = {
     "sentences": (lambda text: [*segmentation.find_sentences(text, "en")], PROSE),
     "protected spans": (lambda text: find_spans(text[:WINDOW]), PROSE),
     "numbers": (lambda text: match_numbers(text[:WINDOW], text[1:WINDOW], ("zh", "en")), PROSE),
+    "emphasis": (read_emphasis, PROSE),
+    "ICU arguments": (find_arguments, PROSE),
     "facts": (lambda text: find_facts(text[: 2 * WINDOW], "en"), PROSE),
     "personal data": (lambda text: redact([text]), PROSE),
     "end of turn": (lambda text: (dictation(text, text), dictation("Your PIN?", text)), PROSE),

@@ -16,7 +16,7 @@ from quickturn.text.sentences import (
 )
 from quickturn.translation.facts import find_facts
 from quickturn.translation.icu import ARGUMENT_START, MAX_ARGUMENT_CHARACTERS, parse_argument
-from quickturn.translation.markup.emphasis import HINT, MAX_LINE_CHARACTERS, read_emphasis
+from quickturn.translation.markup.emphasis import HINT, read_emphasis
 from quickturn.translation.markup.parser import MarkupParagraph, read_markup
 from quickturn.translation.markup.placement import ParagraphCutter, TaggedText
 from quickturn.translation.messages import Fact, Options
@@ -166,13 +166,11 @@ def _plain_paragraphs(text: str) -> Iterator[str | MarkupParagraph]:
         start = max(text.rfind("\n", position, hint.start()) + 1, position)
         end = text.find("\n", hint.start())
         end = len(text) if end < 0 else end
-        if (block_end := _end_of_block_over(text, position, start)) > start:
-            position = block_end
-            continue
-        position = end
-        if end - start > MAX_LINE_CHARACTERS or ARGUMENT_START.search(text, start, end):
-            position = max(end, _end_of_block_over(text, start, end))
-        elif line := read_emphasis(text[start:end]):
+        starts_in_block = _end_of_block_over(text, position, start) > start
+        position = _end_of_block_over(text, position, end)
+        is_whole = not starts_in_block and position == end and text[start - 1 : start] in ("", "\n")
+        has_branches = ARGUMENT_START.search(text, start, end)
+        if is_whole and not has_branches and (line := read_emphasis(text[start:end])):
             yield MarkupParagraph(text[done:start])
             yield line
             done = end

@@ -5,10 +5,11 @@ They become inline elements, as HTML's tags do, so that `placement` puts them ba
 
 import re
 
-from quickturn.translation.markup.parser import ATOM, InlineElement, MarkupParagraph
+from quickturn.translation.markup.parser import ATOM, MAX_DEPTH, InlineElement, MarkupParagraph
 from quickturn.translation.protection.spans import blanked, find_spans
 
 MAX_LINE_CHARACTERS = 4000
+MAX_ELEMENTS = 100  # in one line
 # Most texts have none of these, and are not looked at again.
 HINT = re.compile(r"[*_~]|\]\(")
 
@@ -40,7 +41,7 @@ def read_emphasis(line: str) -> MarkupParagraph | None:
         start = span.start + span.text.index(inner)
         prose = prose[:start] + "x" * len(inner) + prose[start + len(inner) :]
     pairs += _emphases(prose)
-    return _paragraph(line, _nested(pairs)) if pairs else None
+    return _paragraph(line, _nested(pairs)) if 0 < len(pairs) <= MAX_ELEMENTS else None
 
 
 def _emphases(text: str) -> list[_Pair]:
@@ -56,7 +57,7 @@ def _emphases(text: str) -> list[_Pair]:
             del unclosed[unclosed.index(opener) :]
             pairs.append((range(*opener.span()), range(*mark.span())))
         elif not after.isspace() and not _JOINING.match(before):
-            unclosed.append(mark)
+            unclosed = [*unclosed[-MAX_DEPTH:], mark]
     return pairs
 
 

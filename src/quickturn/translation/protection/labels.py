@@ -20,6 +20,7 @@ _COPY_WEIGHT = 0.5  # a word that was only copied may not have been understood
 _LONG_ABOVE = 2.5
 
 _WORD = re.compile(r"[\w'’-]+")
+_PLAIN = re.compile(r"\w(?:.*\w)?[.!:]*")
 _FRAME_MARKS = '.:-–—"!¡,。：！ '
 
 
@@ -33,6 +34,11 @@ class Candidate(NamedTuple):
 def is_label(text: str, language: str) -> bool:
     """Whether the text is only one or two words."""
     return is_spaced(language) and text.count(" ") < 2 and len(text) < MAX_CHARACTERS
+
+
+def can_be_framed(text: str, language: str) -> bool:
+    """Whether the text is a label with no question mark, quotation marks or the like."""
+    return is_label(text, language) and bool(_PLAIN.fullmatch(text))
 
 
 def framings(label: str) -> list[str]:

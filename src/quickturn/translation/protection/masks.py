@@ -39,6 +39,7 @@ from quickturn.translation.protection.spans import (
     blanked,
     find_spans,
     inverse_edits,
+    is_in_capitals,
     range_after_edits,
 )
 from quickturn.translation.routes import Route
@@ -55,8 +56,8 @@ _JOINING = re.compile(r"[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]")
 _ODD_SPACE = re.compile(r"[^\S ]")
 _ACCENTED_CAPITALS = regex.compile(r"(?<!\w)(?=\p{Lu}*[^\0-\x7f])\p{Lu}{2,}+(?!\w)")
 _MAY_BE_ACRONYM = re.compile(r"(?<![\w'’])(?:I\b|[A-Z]{2,3}(?![\w'’]))")
-_TWO_WORDS = re.compile(r"([^\W\d_]+)\.(?!com$|net$|info$|shop$|store$)([a-z]+)")
-_COMMON_FROM = 100  # uses per million words
+_TWO_WORDS = re.compile(r"([^\W\d_]+)\.(?!com$)([a-z]+)")
+_FUNCTION_WORD_FROM = 2000  # uses per million words
 
 
 class SpanFinder:
@@ -78,7 +79,7 @@ class SpanFinder:
         """
         pair = (self._route.source, self._route.target)
         spans = find_spans_and_terms(text, terms)
-        spans = [span for span in spans if not _lacks_space(span, pair[0])]
+        spans = [span for span in spans if not _lacks_space(span, text, pair[0])]
         if personal:
             spans = _with_personal_data(text, spans, personal)
         spans = sorted(spans + find_names(blanked(text, spans, "\0"), pair))
@@ -115,13 +116,13 @@ class SpanFinder:
         return unreadable
 
 
-def _lacks_space(span: ProtectedSpan, language: str) -> bool:
-    """Whether a domain is only two sentences with no space between them, as "thanks.it" is."""
+def _lacks_space(span: ProtectedSpan, text: str, language: str) -> bool:
+    """Whether a domain is only two sentences with no space between them, as in "ok.no quiero"."""
     words = _TWO_WORDS.fullmatch(span.text) if span.kind == "link" else None
-    if not words:
+    if not words or not text[span.end + 1 : span.end + 2].isalpha():
         return False
     frequencies = word_frequencies(base_code(language))
-    return words[1].lower() in frequencies and frequencies.get(words[2], 0) >= _COMMON_FROM
+    return words[1].lower() in frequencies and frequencies.get(words[2], 0) >= _FUNCTION_WORD_FROM
 
 
 def find_spans_and_terms(text: str, terms: Terms) -> list[ProtectedSpan]:
@@ -277,7 +278,7 @@ class MaskedSentence:
 
         # Models learned from ordinary case, and loop on capitals or copy them.
         words = blanked(text, spans)
-        self._is_shouted = words.isupper() and bool(_SHOUTED.search(words))
+        self._is_shouted = is_in_capitals(words) and bool(_SHOUTED.search(words))
         if self._is_shouted:
             text = _in_ordinary_case(text, spans, pair[0])
         elif not words.isascii():

@@ -19,6 +19,7 @@ from quickturn.translation.protection.spans import Edit
 # Their grammar often reverses the phrases of an English sentence.
 _REORDERING = "az bn eu fa gu hi hu ja kn ko ml mr ta te tr ur yue zh".split()
 _ON_24_HOURS = "de fr it nl pt ru".split()
+_WORD_FOR_WORD = re.compile(r"[\d:]+ (?:morning|afternoon|evening|night)")
 _JOINED = re.compile(r"(?:\b(?:to|and|or|not)|[-–~,，、到至和或]|不是)\s*$")
 _DATE_PART = re.compile(r"[/年月日号號년월일]|st\b|nd\b|rd\b|th\b|[º.] ")
 _YEARS = range(1900, 2100)
@@ -107,7 +108,9 @@ def _time_edit(time: Number, output: str, written: str) -> Edit:
 
 
 def _is_foreign_notation(time: Number, language: str) -> bool:
-    """Whether "6 PM" was copied into a language that counts 24 hours."""
+    """Whether a time is right but not the language's own: "6 PM" in French, or "11 night"."""
+    if base_code(language) == "en":
+        return bool(_WORD_FOR_WORD.fullmatch(time.text))
     return base_code(language) in _ON_24_HOURS and time.text.lower().endswith(("am", "pm", ".m."))
 
 

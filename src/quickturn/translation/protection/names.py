@@ -1,4 +1,4 @@
-"""Finds words that a model would translate and must not: people, streets, coupons and keywords."""
+"""Finds what a model would translate and must not: people, streets, codes and versions."""
 
 import json
 import re
@@ -9,7 +9,9 @@ from pathlib import Path
 
 from quickturn.text.frequencies import word_frequencies
 from quickturn.text.languages import base_code, scripts_of
-from quickturn.translation.protection.spans import ProtectedSpan
+from quickturn.translation.protection.numbers import CURRENCY_CODES, find_numbers
+from quickturn.translation.protection.spans import ProtectedSpan, is_in_capitals
+from quickturn.translation.protection.units import unit_after
 
 _CAPITALISED = r"[A-ZÀ-ÖØ-Þ][a-zß-öø-ÿ]+"
 _PARTICLE = r"(?:(?:d[aeo]s?|del?|de l[ao]s?|du|della|di|v[ao]n) )"
@@ -64,6 +66,8 @@ _REPLY = re.compile(
 )
 _CARRIER_KEYWORDS = frozenset("STOP START HELP YES NO CANCEL END QUIT SAIR PARAR SIM".split())
 _SKU = re.compile(r"(?<![A-Za-z0-9-])[A-Z]{2,}+(?:-[A-Z]++)++(?![A-Za-zÀ-ÿ0-9])")
+_DOTTED = re.compile(r" (\d{1,3}\.\d{1,2})(?![\w%]|[.,]\d)")
+_PRODUCT = re.compile(rf"(?<!\S)(?!(?i:{CURRENCY_CODES})$)[a-z]*[A-Z][\w-]+$")
 _FUNCTION_WORD_FROM = 500  # uses per million words
 
 
@@ -73,6 +77,7 @@ def find_names(text: str, pair: tuple[str, str]) -> list[ProtectedSpan]:
     places: list[tuple[int, int, str]] = []
     if _TWO_CAPITALS.search(text):
         places += ((start, end, "keyword") for start, end in _codes(text, source))
+    places += ((start, end, "id") for start, end in _versions(text, source))
     if _LATER_CAPITAL.search(text):
         places += ((*street.span(), "proper") for street in _STREET.finditer(text))
         is_copied = not any(map(scripts_of, pair)) and base_code(pair[1]) not in _DECLINING
@@ -87,7 +92,7 @@ def find_names(text: str, pair: tuple[str, str]) -> list[ProtectedSpan]:
 
 def _codes(text: str, language: str) -> Iterator[tuple[int, int]]:
     """Yield the place of each coupon, keyword to reply with, and stock number made of words."""
-    is_shouted = text.isupper()
+    is_shouted = is_in_capitals(text)
     for coupon in (_SHOUTED_COUPON if is_shouted else _COUPON).finditer(text):
         if word_frequencies(language).get(coupon[1].lower(), 0) < _FUNCTION_WORD_FROM:
             yield coupon.span(1)
@@ -103,9 +108,21 @@ def _codes(text: str, language: str) -> Iterator[tuple[int, int]]:
             yield sku.span()
 
 
+def _versions(text: str, language: str) -> Iterator[tuple[int, int]]:
+    """Yield the place of each number that follows a product's name, as in "Bluetooth 5.0"."""
+    for dotted in _DOTTED.finditer(text):
+        name = _PRODUCT.search(text, max(dotted.start() - _LONGEST_CUE, 0), dotted.start())
+        if not name or unit_after(text, dotted.end()):
+            continue
+        is_ordinary = not name.start() and name[0].lower() in word_frequencies(language)
+        number = find_numbers(text[dotted.start() : dotted.end() + _LONGEST_CUE], language)[0]
+        if not is_ordinary and number.text == dotted[1]:  # with no "million" or "pm"
+            yield dotted.span(1)
+
+
 def _people(text: str, language: str) -> Iterator[tuple[int, int]]:
     """Yield the place of each full name, and of each single name that is greeted or has a title."""
-    given_names, surnames = _known_names(language)
+    given_names, surnames = known_names(language)
     for run in _RUN.finditer(text):
         if _is_after(_INTRODUCTION, text, run.start()):
             yield run.span()
@@ -128,7 +145,7 @@ def _is_after(cue: re.Pattern[str], text: str, position: int) -> bool:
 
 
 @cache
-def _known_names(language: str) -> tuple[frozenset[str], frozenset[str]]:
+def known_names(language: str) -> tuple[frozenset[str], frozenset[str]]:
     """Return the given names and the surnames of a language, from mimesis's lists.
 
     The files are read directly, because its generators, which take long to import, only sample.

@@ -21,16 +21,18 @@ _LANGUAGES = {
         r"not|cannot|\w+n['’]t",
         "no|never|nobody|nothing|none|neither|nor|nowhere",
         r"without|hardly|barely|unless|nope|dont|cant|wont|\w+less|non\S*|\w+-free|fail\w*|lack\w*"
-        r"|miss(?:ing|ed)|refus\w+|den(?:y|ie[sd])|out of|yet to|un(?!der|til|it|i[ovqf])\w{3,}"
-        r"|i(?:n(?:abil|ac|ad|appr|comp|corr|eli|eff|suff|val|vis)|mposs|lleg|rre)\w+|dis[alhs]\w+",
+        r"|miss(?:ing|ed)|refus\w+|den(?:y|ie[sd])|out of|yet to"
+        r"|un(?!der|til|i|cle)\w{3,}"
+        r"|i(?:n(?:abil|ac|ad|appr|comp|corr|eli|eff|suff|val|vis)|mposs|lleg|rre)\w+"
+        r"|dis(?:a[bgp]|l|sat)\w+",
         r"not (?:only|just|at all$|to mention)|(?:whether )?or not|no (?:matter|doubt|problems?"
         r"|worries|\d)|no\. ?\d|, \w+n['’]t \w+\?|why not|can['’]t wait|nothing but",
     ),
     "pt": _Negations(
         "não",
         "nunca|jamais|ninguém|nenhuma?",
-        r"nao|n|nada|nem|sem|tampouco|falta\w*|evit\w+|recus\w+|neg\w+|deix\w+ de|fora d\w+|mal"
-        r"|menos que"
+        r"nao|n|nada|nem|sem|tampouco|falta\w*|evit\w+|recus\w+|neg[aou]\w?|deix\w+ de|fora d\w+"
+        r"|mal|menos que"
         r"|i(?:n(?:capa|dis|út|vá|val|corr|ac|ad|ex|suf|comp|fel|just|sat)|mposs|leg|rr)\w+"
         r"|des(?:conhec|neces|agrad|content)\w+",
         r"não (?:só|apenas|somente|obstante|importa)|pois não|ou não|, não (?:é|foi)\?"
@@ -39,7 +41,7 @@ _LANGUAGES = {
     "es": _Negations(
         "no",
         "nunca|jamás|nadie|ningún|ningun[oa]|tampoco",
-        r"nada|ni|sin|falta\w*|evit\w+|neg\w+|dej\w+ de|fuera de|menos que|desconoc\w+"
+        r"nada|ni|sin|falta\w*|evit\w+|neg[aó]\w?|dej\w+ de|fuera de|menos que|desconoc\w+"
         r"|i(?:n(?:capa|dis|út|vá|corr|ac|ad|ex|suf|comp|nec)|mpos|leg|rr)\w+",
         r"no (?:s[oó]lo|obstante|importa|hay (?:de qué|problema))|o no|¿no\?",
     ),
@@ -81,13 +83,13 @@ _LANGUAGES = {
     "id": _Negations("tidak|bukan|jangan|belum", "", "tak|tanpa|gak|nggak|tiada|kurang"),
     "vi": _Negations("không(?! ?\\?)|đừng|chưa(?! ?\\?)", "", "chẳng|chả|không|chưa|vô|thiếu"),
     "zh": _Negations(
-        "不|没|沒|未能|尚未|从未|從未|无法|無法|请勿|請勿",
+        "[不没沒勿]|未(?![来來])|[无無]法|(?<![特区區分个個类類级級性告识識差辨派])[别別](?![人的墅])",
         "",
-        "[不没沒未无無非否勿别別莫缺拒免难難]|禁止",
+        "[无無非否别別莫缺拒免难難]|禁止",
         # A question that offers both answers, and words in which the character denies nothing.
-        r"(\w)[不没沒]\1|[对對][不]起|不好意思|不客[气氣]|不用[谢謝]|[没沒](?:[问問][题題]|[关關][系係]|事|错|錯)"
-        r"|差不多|不(?:[错錯过過仅僅但断斷同少久管论論然如安满滿幸良足妨止]|得不|得了|锈钢|鏽鋼)|了不起"
-        r"|要不|[没沒]有?[？?]|[淹沉埋出吞][没沒]|[没沒]收",
+        r"(\w)[不没沒]\1|[对對]不起|不好意思|不客[气氣]|不用[谢謝]|差不多|了不起|要不(?![了到])"
+        r"|[没沒](?:[问問][题題]|[关關][系係]|事|[错錯]|有?[？?])|[淹沉埋出吞][没沒]"
+        r"|不(?:[错錯过過仅僅但断斷少久论論然如幸良妨止]|同(?!意)|管(?!用)|得[不了]|锈钢|鏽鋼)",
     ),
 }
 # "No, ..." answers a question, and "..., no" insists. Neither denies a verb of its own.

@@ -248,6 +248,8 @@ def _is_measure(match: re.Match[str]) -> bool:
     """Whether a number with a separator has a unit, or more digits than "3.2" or "3.2.1" have."""
     if match.string.startswith(("%", " %"), match.end()):
         return True
+    if _DOTTED_TIME.fullmatch(match["digits"]) and times.reads_as_time(match.string, *match.span()):
+        return False
     return match["digits"][-2:].isdecimal() or bool(units.unit_after(match.string, match.end()))
 
 

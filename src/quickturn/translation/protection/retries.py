@@ -197,7 +197,7 @@ class RetryingTranslator:
         is_fragment: bool,
     ) -> _Attempt:
         """Take steps 2 to 4. The faults are those of the first output."""
-        if labels.is_label(masked.text, self._route.source) and self._searches:
+        if labels.can_be_framed(masked.text, self._route.source) and self._searches:
             first = await self._attempt_label(masked, drafts, is_fragment)
         else:
             first = await self._attempt(masked, is_fragment, drafts)
@@ -268,11 +268,11 @@ class RetryingTranslator:
         output, drafts = await self._ask(label, _SCORED, drafts)
         as_typed = self._candidate(masked, output)
         winner = as_typed
-        if not label.endswith("?") and not (as_typed and labels.is_sure(label, as_typed)):
+        if not (as_typed and labels.is_sure(label, as_typed)):
             framed = await together(self._ask(each, _SCORED, ()) for each in labels.framings(label))
             others = [self._candidate(masked, each) for each, _ in framed]
             winner = labels.elect(label, as_typed, [each for each in others if each])
-        if winner and not label.endswith("?"):
+        if winner:
             written = self._written_like(winner.words, label)
             if written != output.text:
                 alternatives = (output.text, *output.alternatives)[: len(output.alternatives)]
@@ -296,10 +296,10 @@ class RetryingTranslator:
         if not is_spaced(self._route.target):
             marks = marks if ".." in marks else marks.translate(_WIDE_MARKS)
         elif self._route.target == "es" and "!" in marks:
-            words = "¡" + _with_capital(words) if label[0].isupper() else "¡" + words
-        if label[0].isupper():
+            words = "¡" + _with_capital(words)
+        if label[0].isupper() or marks:
             return _with_capital(words) + marks
-        return self._in_lower_case(words, label) + marks
+        return self._in_lower_case(words, label)
 
     def _check(
         self,
@@ -343,7 +343,10 @@ class RetryingTranslator:
         """Take back the capital and the stop that a fragment got, from us or from the model."""
         if source[-1] not in SENTENCE_MARKS and not written.endswith((".m.", "..")):
             written = written.rstrip(".。")
-        return self._in_lower_case(written, source) if source[0].islower() else written
+        is_sentence = source[-1] in SENTENCE_MARKS  # which keeps its restored capital
+        if source[0].islower() and not is_sentence:
+            return self._in_lower_case(written, source)
+        return written
 
     def _in_lower_case(self, written: str, source: str) -> str:
         """Take the capital off an output's first word, unless it may be that word's own."""

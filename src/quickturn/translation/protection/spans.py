@@ -70,7 +70,6 @@ _KINDS = {
         (?<![{_WORD}]) (?: \#[A-Za-z0-9]++ (?:[-/_][A-Za-z0-9]++)*+
         | (?<=(?i:\b(?:{_VERSION}){_IS_NUMBER})|(?:版本|固件)\ ?)
           [0-9]++ (?:\.[0-9]++|,[0-9]{{3}}) [A-Z]? (?![{_WORD}%]|[.,][0-9])
-        | (?<=[a-z,]\ \p{{Lu}}\p{{Ll}}++\ ) [0-9]{{1,2}}\.[0-9] (?![{_WORD}%]|[.,][0-9]|\ \p{{L}})
         | (?<=(?i:\b(?:{_ORDER}){_IS_NUMBER})|订单号?[:：是]?\ ?)
           (?: [0-9]{{5,}}+ | [0-9]++\.[0-9]{{3,}}+ ) (?![{_WORD}]|[-.,/\ ][0-9]|\ ?[$€£])
         | [A-Z]{{2}}[0-9]{{2}} (?:\ [A-Z0-9]{{4}}){{2,7}} (?:\ [0-9]{{1,3}})? (?![{_WORD}])
@@ -105,6 +104,7 @@ _HINT = re.compile(
 )
 _STARTS = re.compile(r"[A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f]+|[0-9]+|[^\w\s]|[_¼-¾⅐-⅞]")
 _SHORT_ID_CHARACTERS = 4
+_CASELESS_LETTER = regex.compile(r"[\p{Lo}--[ºª]]", regex.V1)
 _DOMAIN = regex.compile(
     rf"(?V1)(?<![{_WORD}._-])(?:[{_WORD}_-]++\.){{1,8}}(?P<ending>[a-z]{{2,24}}+)(?![{_WORD}])"
     rf"(?:(?=/){_URL_TAIL})?"
@@ -178,6 +178,11 @@ def blanked(text: str, spans: Sequence[ProtectedSpan], filler: str = " ") -> str
         parts.append(filler * (span.end - span.start))
         position = span.end
     return "".join(parts) + text[position:]
+
+
+def is_in_capitals(text: str) -> bool:
+    """Whether every letter is a capital. Chinese with an "XL" in it passes `str.isupper`."""
+    return text.isupper() and not _CASELESS_LETTER.search(text)
 
 
 def spans_within(spans: Sequence[ProtectedSpan], stretch: range) -> list[ProtectedSpan]:

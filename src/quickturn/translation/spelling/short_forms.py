@@ -35,7 +35,9 @@ _IRREGULAR = {
 _ABBREVIATIONS = frozenset(
     map(str.lower, LEADING_ABBREVIATIONS | NUMBERING_ABBREVIATIONS | TRAILING_ABBREVIATIONS)
 )
-_SKELETON = re.compile(r"(?!h?m+$|.?(.)\1+$)[a-z](?:[b-df-hj-np-tv-z]{1,4}|[b-df-hj-np-tv-z]{2}o)")
+_CONSONANT = "[b-df-hj-np-tv-z]"
+# A first letter and then consonants, as in "pls" and "qdo", but no "hmm" or "kkk".
+_SKELETON = re.compile(rf"(?!h?m+$|.?(.)\1+$)[a-z](?:{_CONSONANT}{{1,4}}|{_CONSONANT}{{1,2}}o)")
 _VOWEL = re.compile("[aeiou]")
 
 # All in uses per million words.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from anyascii import anyascii
 
 from quickturn.text.frequencies import word_frequencies
-from quickturn.translation.protection.spans import Edit, ProtectedSpan, blanked
+from quickturn.translation.protection.spans import Edit, ProtectedSpan, blanked, is_in_capitals
 from quickturn.translation.spelling.short_forms import ShortForms
 
 # A word that touches no digit, and no mark that would make it part of a name or a code.
@@ -78,7 +78,7 @@ class Speller:
     def edits(self, text: str, spans: Sequence[ProtectedSpan] = ()) -> list[Edit]:
         """Return the edits that restore the sentence's spelling. None touches a span."""
         words = blanked(text, spans, "0")
-        is_shouted = words.isupper()
+        is_shouted = is_in_capitals(words)
         first = _BARE_WORD.search(words)
         if not first:
             return []
@@ -153,9 +153,12 @@ class Speller:
         text = word.string
         before = text[max(word.start() - _CONTEXT_CHARACTERS, 0) : word.start()]
         if len(word[0]) == 1:
+            if word[0].isupper() and len(text) == 1:
+                return False
             return not (_BEFORE_LETTER.search(before) or _AFTER_LETTER.match(text, word.end()))
-        if len(respelling.word) > len(word[0]) + 1 and before[-2:-1].isdigit():  # a unit
-            return not self._short_forms.may_be_short(word[0].lower()) or len(word[0]) < 3
+        if len(respelling.word) > len(word[0]) + 1:  # a short form, unless it is a unit or a state
+            is_last_code = word[0].isupper() and len(word[0]) == 2 and word.end() == len(text)
+            return not (before[-2:-1].isdigit() or is_last_code)
         if not respelling.is_also_word:
             return True
         if "'" in respelling.word:
