@@ -84,6 +84,8 @@ class Conversation:
         except BaseException:
             await conversation.close()
             raise
+        if conversation._line.has_limits:  # loading a model is no silence of the caller's
+            backend.tasks.start(conversation._line.watch())
         return conversation
 
     def __init__(self, backend: "Backend", recorder: Recorder | None) -> None:
@@ -98,8 +100,6 @@ class Conversation:
         backend.observers += [self._transcript.note, self._line.note]
         if recorder:
             backend.observers.append(recorder.note)
-        if self._line.has_limits:
-            backend.tasks.start(self._line.watch())
 
     @property
     def assistant(self) -> Assistant:
