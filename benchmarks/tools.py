@@ -76,7 +76,7 @@ ENDING_ON_THE_ARGUMENT = {
 PROMPT = "{} help line. Answer in one short sentence."
 MODES: dict[str, dict[str, Any]] = {
     "on": {"prefetch": "support"},
-    "drafts": {"prefetch": "support", "drafts_with_data": True},
+    "late": {"prefetch": "support", "drafts_with_data": False},
     "off": {"prefetch": "off"},
 }
 
@@ -165,10 +165,11 @@ def _report_prefetch(run: Run, turns: dict[str, list[LookupTurn]], *, has_target
         waits_ms = [turn.wait_ms for turn in taken]
         p50_ms[mode] = percentile(waits_ms, 50)
         run.percentiles(mode, waits_ms)
-    for mode in "on", "drafts":
+    for mode in "on", "late":
         over_ms = p50_ms[mode] - p50_ms["context"]
         saved_ms = p50_ms["off"] - p50_ms[mode]
-        run.figure(f"{mode}: over context, ms", over_ms, at_most=50 if has_targets else None)
+        is_judged = has_targets and mode == "on"
+        run.figure(f"{mode}: over context, ms", over_ms, at_most=50 if is_judged else None)
         run.figure(f"{mode}: saved, ms", saved_ms, at_least=300 if has_targets else None)
     right = sum(turn.results == [turn.expected] for turn in turns["on"])
     run.figure(f"Right lookups, of {len(turns['on'])}", right)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from quickturn.conversation.assistant import Assistant
     from quickturn.conversation.call import Call
-    from quickturn.conversation.tools.builtin import Faq, hang_up, transfer
+    from quickturn.conversation.tools.builtin import hang_up, transfer
+    from quickturn.conversation.tools.faq import Faq
     from quickturn.conversation.tools.mcp_server import McpServer
     from quickturn.conversation.tools.tool import Ask, Say, action, lookup
     from quickturn.engine import Engine
@@ -34,7 +35,7 @@ _MODULES = {
     "Assistant": "quickturn.conversation.assistant",
     "Call": "quickturn.conversation.call",
     "Engine": "quickturn.engine",
-    "Faq": "quickturn.conversation.tools.builtin",
+    "Faq": "quickturn.conversation.tools.faq",
     "McpServer": "quickturn.conversation.tools.mcp_server",
     "Say": "quickturn.conversation.tools.tool",
     "action": "quickturn.conversation.tools.tool",

@@ -17,7 +17,7 @@ import openpyxl
 
 from quickturn.audio.files import read_audio
 from quickturn.conversation.endpointing import dictation
-from quickturn.conversation.tools import builtin, dates, times, wording
+from quickturn.conversation.tools import dates, faq, times, wording
 from quickturn.documents.files import safe_name
 from quickturn.documents.formats import OutputOptions, open_file
 from quickturn.documents.images.files import ImageFile
@@ -265,7 +265,7 @@ OF_TEXT = {
     "personal data": (lambda text: redact([text]), PROSE),
     "end of turn": (lambda text: (dictation(text, text), dictation("Your PIN?", text)), PROSE),
     "tool words": (tool_words, PROSE),
-    "faq": (lambda text: [*builtin.split_passages(text)], samples.MARKDOWN),
+    "faq": (lambda text: [*faq.split_passages(text)], samples.MARKDOWN),
     "markup": (lambda text: [*parser.read_markup(text, ("b",))], samples.PAGE),
     "terms": (lambda text: parse_terms(text, "csv", ("en", "pt")), 'door,porta\n"a,b",c,en,pt'),
     "tool calls": (parse_calls, '<tool_call>{"name": "a", "arguments": {"b": [1]}}</tool_call>'),

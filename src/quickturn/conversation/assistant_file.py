@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from quickturn.conversation.assistant import Assistant
-from quickturn.conversation.tools.builtin import Faq, hang_up, transfer
+from quickturn.conversation.tools.builtin import hang_up, transfer
+from quickturn.conversation.tools.faq import Faq
 from quickturn.conversation.tools.mcp_server import McpServer
 from quickturn.conversation.tools.tool import is_decorated
 from quickturn.runtime.errors import InputError, describe_invalid

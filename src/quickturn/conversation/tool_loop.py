@@ -398,7 +398,7 @@ class LocalToolLoop(ToolLoop[LocalReply]):
         screen = ClaimScreen(vectors, self._embeddings, evidence)
         tasks = [form.intent.tool for form in turn.forms if form.intent.tool in vectors]
         screen.subject = tasks[-1] if tasks else None
-        screen.drops_questions = bool(tasks)
+        screen.question = self._open_question(reply) if tasks else ""
         await screen.read_requests(turn.said[-RECENT_TURNS:])
         return screen
 

@@ -43,8 +43,8 @@ class Line(Call):
 async def dial(engine):
     async with AsyncExitStack() as stack:
 
-        async def dial(assistant=None, engine=engine, **replying):
-            line = Line(await stack.enter_async_context(engine.conversation(assistant)))
+        async def dial(assistant=None, engine=engine, call=None, **replying):
+            line = Line(await stack.enter_async_context(engine.conversation(assistant, call=call)))
             stack.callback(asyncio.create_task(line.record()).cancel)
             brief = {"spoken": False, "sampling": Sampling(max_tokens=4), "greeting": ""}
             await line.set(Listening(), **(brief | replying))

@@ -1,13 +1,17 @@
 """A model that calls tools itself. A scripted server stands in, to make the wrong calls too."""
 
 import asyncio
+import datetime
 import json
+import os
 import re
 
 import pytest
 
-from quickturn import Assistant, action, lookup
+from quickturn import Assistant, Engine, Say, action, lookup
+from quickturn.models.chat import Sampling
 from quickturn.models.remote import RemoteChat
+from tests.support import MODELS
 
 
 @pytest.fixture
@@ -87,3 +91,91 @@ async def test_a_call_against_the_callers_words_waits_for_a_yes(model, dial, ass
 async def test_a_models_bad_calls_end_in_the_apology(model, dial, assistant, paid, steps):
     model(*steps)
     assert await (await dial(assistant)).type("Hello.") == "Sorry." and not paid
+
+
+async def test_an_invalid_argument_is_asked_for(model, dial, assistant, paid):
+    model(("pay_bill", '{"dollars": "many"}'), "It is paid.")
+    line = await dial(assistant)
+    assert (await line.type("Settle it.")).endswith("Which dollars?")
+    assert "dollars 7" in await line.type("Seven.") and not paid
+    await line.type("Yes.")
+    assert paid == [7]
+
+
+async def test_a_call_that_is_made_twice_waits_for_a_yes(model, dial, assistant, paid):
+    model(("pay_bill", '{"dollars": 5}'), "It is paid.", ("pay_bill", '{"dollars": 5}'))
+    line = await dial(assistant)
+    await line.type("Settle the five dollars I owe.")
+    assert (await line.type("Thanks.")).endswith("?") and paid == [5]
+
+
+async def test_invented_arguments_are_asked_for(model, dial):
+    @action()
+    def book(name: str, day: datetime.date):
+        """Book a visit."""
+
+    model(("book", '{"name": "John Doe", "day": "2023-05-01"}'))
+    line = await dial(Assistant(tools=[book]))
+    assert await line.type("I want a visit.") == "Which name?"
+    assert await line.type("Ann Lee.") == "Which day?"
+
+
+@pytest.fixture
+def cards():
+    @action("Block my card")
+    def block_card():
+        """Block the caller's card."""
+        return Say("Your card is blocked.")
+
+    return Assistant(tools=[block_card])
+
+
+async def test_an_example_runs_its_tool_without_the_model(model, dial, cards):
+    requests = model("It is blocked.")
+    line = await dial(cards)
+    await line.type("Block my card")
+    assert line.used == ["block_card"] and not requests
+
+
+@pytest.mark.parametrize(
+    ("said", "claim"),
+    [
+        ("Someone has taken my card.", "It is blocked."),
+        ("Someone has taken my card.", "Don't worry, I've taken care of it."),
+        ("Hello.", "Blocking it right now."),
+    ],
+)
+async def test_a_false_claim_becomes_an_offer(model, dial, cards, said, claim):
+    model(f"I see. {claim} Goodbye.")
+    line = await dial(cards)
+    assert await line.type(said) == "I see. Do you want me to block your card?"
+    assert not line.used
+    assert await line.type("Yes please.") == "Your card is blocked."
+
+
+async def test_a_true_claim_and_plain_talk_pass(model, dial, cards):
+    answers = ["A blocked card stops working at once. Anything else?", "Yes, your card is blocked."]
+    model(*answers)
+    line = await dial(cards)
+    assert await line.type("What happens if I block my card?") == answers[0]
+    await line.type("Block my card.")
+    assert await line.type("Did that work?") == answers[1]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("TEST_LARGE_MODELS" not in os.environ, reason="3.4 GB; set TEST_LARGE_MODELS")
+async def test_smollm2_1_7b_calls_a_tool_itself_and_answers_from_the_result(dial):
+    cities = []
+
+    @lookup()
+    def get_weather(city: str):
+        """Get the weather in a city."""
+        cities.append(city)
+        return {"sky": "snow"}
+
+    assistant = Assistant("Answer in one short sentence.", tools=[get_weather], prefetch="off")
+    with Engine(**MODELS | {"llm": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}) as engine:
+        assert (await engine.models.chat()).calls_tools
+        line = await dial(assistant, engine, sampling=Sampling(max_tokens=40))
+        assert "snow" in (await line.type("Is it raining in Oslo?")).lower()
+        assert cities == ["Oslo"]

@@ -35,6 +35,31 @@ async def test_the_bank_serves_only_a_caller_who_has_signed_in(dial, say, shown)
     assert "1234" not in str([added.item.text for added in line.all(e.ItemAdded)]) + str(shown)
 
 
+async def test_a_block_resumes_after_the_sign_in(dial):
+    line = await dial(load_assistant(EXAMPLES / "bank" / "assistant.py"))
+    await line.type("Block my card.")
+    assert "PIN" in await line.type("Sounds good.")
+    assert (await line.type("Is it blocked now?")).startswith("That isn't done yet.")
+    assert "is blocked" not in await key_in(line, "10010000#")
+    assert "4 8 2 1 is blocked" in await key_in(line, "10011234#")
+    assert await line.type("Is it blocked now?") == "Your card is blocked."
+
+
+async def test_a_block_that_has_waited_through_other_talk_is_confirmed_again(dial):
+    line = await dial(load_assistant(EXAMPLES / "bank" / "assistant.py"))
+    for text in "Block my card.", "Yes.", "What is the overdraft fee?":
+        await line.type(text)
+    assert (await key_in(line, "10011234#")).endswith("Do you want me to block your card?")
+
+
+async def test_a_question_that_the_documents_do_not_answer_gets_the_fallback(dial):
+    bank = load_assistant(EXAMPLES / "bank" / "assistant.py")
+    line = await dial(bank)
+    assert "3.1%" in await line.type("What's the interest on savings?")
+    for text in "What is the interest on a loan?", "How long does a cheque take to clear?":
+        assert await line.type(text) == bank.fallback
+
+
 async def test_the_bank_stops_guessing_at_a_pin(dial):
     line = await dial(load_assistant(EXAMPLES / "bank" / "assistant.py"))
     for pin in "0001", "0002", "0003", "5678":

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from quickturn import Assistant, Call, Engine, Faq, McpServer, Say, lookup
 from quickturn.conversation.assistant_file import load_assistant
-from quickturn.conversation.tools.builtin import PASSAGE_CHARACTERS, split_passages
+from quickturn.conversation.tools.faq import PASSAGE_CHARACTERS, split_passages
 from quickturn.conversation.tools.tool import NO_ANSWER, as_tool
 from quickturn.models.chat import ToolCall
 from quickturn.runtime.errors import InputError, UpstreamError

@@ -90,7 +90,7 @@ async def test_a_lookup_starts_before_the_turn_ends(dial, bank, say, shown, ahea
 
 
 async def test_data_for_words_that_were_taken_back_never_reaches_the_model(dial, bank, say, shown):
-    line = await dial(bank.assistant())
+    line = await dial(bank.assistant(drafts_with_data=False))
     await say_and_go_on(line, say("What is my savings balance?"))
     await asyncio.wait_for(bank.started.wait(), 60)
     await line.conversation.hear(say("No, where is my last order?"))

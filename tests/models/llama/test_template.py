@@ -134,3 +134,9 @@ def test_calls_are_kept_out_of_the_text_however_it_is_cut(words, value, size):
     text = ReplyDecoder((), takes_calls=True)
     assert "".join(text.add(data[i : i + size]) for i in range(0, len(data), size)) == words
     assert [json.loads(c.arguments) for c in parse_calls(text.calls_text)] == [{"text": value}] * 2
+
+
+def test_a_list_of_calls_is_read_as_smollm2_writes_it():
+    calls = parse_calls('<tool_call>[{"name": "a"}, {"name": "b", "arguments": {}}]</tool_call>')
+    assert [call.name for call in calls] == ["a", "b"]
+    assert parse_calls("<tool_call>[]</tool_call>") == ()

@@ -19,7 +19,7 @@ from text_to_num import alpha2digit
 
 from quickturn.conversation.tools.dates import Calendar, bare_date, find_dates
 from quickturn.conversation.tools.embeddings import TextEmbeddings
-from quickturn.conversation.tools.names import corrected_name, find_names
+from quickturn.conversation.tools.names import find_name
 from quickturn.conversation.tools.times import find_times
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
@@ -425,10 +425,10 @@ def _time_mentions(parameter: ToolParameter, text: str, reading: Reading) -> lis
 
 
 async def _person_mentions(parameter: ToolParameter, text: str, reading: Reading) -> list[_Mention]:
-    names = await find_names(text, reading.embeddings, asked=parameter.name == reading.asked)
-    given = str(reading.given.get(parameter.name, ""))
-    mentions = [_Mention(corrected_name(given, name, text), *span) for name, span in names]
-    return _without_refused(mentions, text, given)[-1:]
+    current = str(reading.given.get(parameter.name, ""))
+    is_asked = parameter.name == reading.asked
+    found = await find_name(text, reading.embeddings, asked=is_asked, current=current)
+    return [_Mention(found[0], *found[1])] if found else []
 
 
 def _choice_mentions(choice: object, tokens: list[regex.Match[str]]) -> Iterator[_Mention]:

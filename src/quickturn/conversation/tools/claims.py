@@ -21,6 +21,8 @@ from quickturn.text.sentences import SENTENCE_BREAK, is_question
 NEAR_MARGIN = -0.2  # words this close to an action's examples are on its subject
 CLAIM_SCORE = 0.5
 NAMED_CLAIM_SCORE = 0.3  # for a clause that has the action's own verb
+SURE_CLAIM_SCORE = 0.75
+OPENING_WORDS = 5
 BACKED_SIMILARITY = 0.6
 MAX_HELD_CHARACTERS = 400
 _LAST_WORD = re.compile(r"[A-Za-z']*$")
@@ -41,7 +43,7 @@ class ClaimScreen:
     ) -> None:
         """`evidence` is what the tools have reported, which the model may say again."""
         self.subject: Tool | None = None  # the action that the talk is about
-        self.drops_questions = False  # one of ours follows, and the caller can answer only one
+        self.question = ""  # of a form, which follows the model's words
         self.claimed: Tool | None = None  # the action whose claim was stopped
         self._actions = actions
         self._embeddings = embeddings
@@ -64,10 +66,10 @@ class ClaimScreen:
             is_end = isinstance(piece, Finish)
             sentence += piece if isinstance(piece, str) and not self.claimed else ""
             while sentence and (end := _sentence_end(sentence, is_end)):
-                if self._is_held(sentence[:end]) and await self._is_false_claim(sentence[:end]):
+                if self._is_held(sentence[:end]) and await self.is_false_claim(sentence[:end]):
                     sentence = ""
                     break
-                if not (self.drops_questions and is_question(sentence[:end])):
+                if not self._competes_with_question(sentence[:end].strip()):
                     yield sentence[sent:end]
                 sentence = sentence[end:]
                 sent = 0
@@ -80,10 +82,15 @@ class ClaimScreen:
                 yield whole_words[sent:]
                 sent = len(whole_words)
 
+    def _competes_with_question(self, sentence: str) -> bool:
+        """Whether a sentence repeats part of our question, or asks another."""
+        return bool(self.question) and (is_question(sentence) or sentence in self.question)
+
     def _is_held(self, text: str) -> bool:
         return self.subject is not None or self._action_named_in(text) is not None
 
-    async def _is_false_claim(self, sentence: str) -> bool:
+    async def is_false_claim(self, sentence: str) -> bool:
+        """Whether a sentence claims an action that no tool has reported. It sets `claimed`."""
         for clause in dict.fromkeys([sentence.strip(), *split_clauses(sentence)]):
             if is_question(clause) or not words(clause):
                 continue
@@ -124,9 +131,16 @@ class ClaimScreen:
 
 async def is_claim(clause: str, action: Tool, embeddings: TextEmbeddings) -> bool:
     """Whether a clause of the assistant's says that it has acted, or is about to."""
-    scores = await scores_of(clause, "claims", embeddings)
-    has_verb = any(_has_form_of(verb, words(clause)) for verb in verbs_of(action))
-    return scores["claim"] >= (NAMED_CLAIM_SCORE if has_verb else CLAIM_SCORE)
+    said = words(clause)
+    score = (await scores_of(clause, "claims", embeddings))["claim"]
+    if negates(clause):
+        return score >= SURE_CLAIM_SCORE
+    has_verb = any(_has_form_of(verb, said) for verb in verbs_of(action))
+    if score >= (NAMED_CLAIM_SCORE if has_verb else CLAIM_SCORE):
+        return True
+    # Names and dates drown a claim that comes before them.
+    opening = " ".join(said[:OPENING_WORDS])
+    return (await scores_of(opening, "claims", embeddings))["claim"] >= SURE_CLAIM_SCORE
 
 
 def _has_form_of(word: str, said: Sequence[str]) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import date
 
-from quickturn.conversation.tools.answers import judge_answer, judge_clause
+from quickturn.conversation.tools.answers import Answer, judge_answer, judge_clause
 from quickturn.conversation.tools.arguments import (
     ParameterKind,
     Reading,
@@ -25,7 +25,9 @@ from quickturn.conversation.tools.forms import Form, Intent
 from quickturn.conversation.tools.matching import CLEAR_MARGIN, only_reads
 from quickturn.conversation.tools.meaning import scores_of
 from quickturn.conversation.tools.phrases import as_choice
+from quickturn.conversation.tools.spelling import find_spellings
 from quickturn.conversation.tools.wording import (
+    MAX_TURN_CHARACTERS,
     content_words,
     name_words,
     negates,
@@ -34,7 +36,8 @@ from quickturn.conversation.tools.wording import (
 )
 from quickturn.text.sentences import is_question
 
-MAX_CLAUSES = 24  # a number that is read out digit by digit may have a comma after each
+MAX_CLAUSES = 12
+MAX_BARE_WORDS = 3
 MAX_CODE_DIGITS = 19
 SURE_SCORE = 0.5
 EXAMPLE_MARGIN = 0.25  # a clause that is this close to another tool is one of its examples
@@ -69,11 +72,14 @@ class FormFiller:
         self._other_tools_margin = other_tools_margin
         kinds = {parameter.kind for parameter in parameters_of(self._tool)}
         self._is_read_back = form.stage in ("confirmation", "change")
+        given = form.intent.arguments
+        if form.asked and form.misheard:
+            given = given | {form.asked.name: form.misheard}
         self._reading = Reading(
             embeddings,
             today,
             looks_ahead=not only_reads(self._tool),
-            given=form.intent.arguments,
+            given=given,
             asked=form.asked.name if form.asked else None,
             expects_time=self._is_read_back and "number" not in kinds,
         )
@@ -96,13 +102,17 @@ class FormFiller:
         giving: list[str] = []
         rest: list[str] = []
         refused: list[str] = []
-        for clause in split_clauses(in_figures(text, self._embeddings.language))[-MAX_CLAUSES:]:
-            if await self._gives_value(clause):
+        named: list[str] = []
+        has_no = False
+        for clause in self._clauses(text)[-MAX_CLAUSES:]:
+            answer = await judge_clause(clause, self._embeddings)
+            has_no = has_no or answer == "no"
+            if await self._gives_value(clause, answer):
                 giving.append(clause)
                 refused += await self._refused_in(clause)
-            elif named := await self._asks_to_change(clause):
-                refused.append(named.name)
-            elif await judge_clause(clause, self._embeddings) == "other":
+            elif parameter := await self._asks_to_change(clause):
+                named.append(parameter.name)
+            elif answer == "other":
                 rest.append(clause)
 
         # A value may reach over a comma, and "in the morning" may follow it as a clause.
@@ -111,6 +121,10 @@ class FormFiller:
         given_words = ", ".join(giving if is_free_text or not giving else giving + kept)
         found = await find_arguments(self._tool, given_words, self._reading) if giving else {}
         new = {name: value for name, value in found.items() if value != intent.arguments.get(name)}
+        refused += [name for name in named if name not in found]
+        if self._is_read_back and (has_no or named) and not new:  # a name was misheard the same way
+            people = [each.name for each in parameters_of(self._tool) if each.kind == "person"]
+            refused += [name for name in people if name in found]
         if not new and not refused:
             return await self._with_digits(text, Filling(intent, rest))
 
@@ -119,10 +133,21 @@ class FormFiller:
         is_plain = not rest and await says_only(self._tool, given_words, self._reading)
         return Filling(intent.in_doubt(self._is_read_back or not is_plain), rest)
 
-    async def _gives_value(self, clause: str) -> bool:
+    def _clauses(self, text: str) -> list[str]:
+        """Split a turn into clauses, but not between spelled letters."""
+        text = in_figures(text[-MAX_TURN_CHARACTERS:], self._embeddings.language)
+        for spelling in reversed(list(find_spellings(text))):
+            start, end = spelling.span
+            letters = [
+                f" {letter}" if place in spelling.pauses else f"-{letter}"
+                for place, letter in enumerate(spelling.letters.upper())
+            ]
+            text = text[:start] + "".join(letters)[1:] + text[end:]
+        return split_clauses(text)
+
+    async def _gives_value(self, clause: str, answer: Answer) -> bool:
         evident = replace(self._reading, kinds=EVIDENT_KINDS)
         masked = await with_values_masked(self._tool, clause, evident)
-        answer = await judge_clause(clause, self._embeddings)
         if answer == "wait":  # "give me 2 minutes"
             return False
         if answer != "other":  # "Sounds good" is no name, but "later" may be a choice
@@ -131,7 +156,8 @@ class FormFiller:
             return await with_values_masked(self._tool, clause, unasked) is not None
         if masked is None:
             return await self._is_free_text(clause)
-        if set(content_words(masked)) <= {"x"} and not is_question(clause):
+        is_bare = len(words(masked)) <= MAX_BARE_WORDS  # "The 16th?"
+        if set(content_words(masked)) <= {"x"} and (is_bare or not is_question(clause)):
             return True
 
         margin = await self._other_tools_margin(clause)

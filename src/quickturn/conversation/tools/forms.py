@@ -104,6 +104,7 @@ class Form:
     asked: ToolParameter | None = None
     preface: str = ""  # said before the question this once: why a value was refused
     digits: str = ""  # the start of a code that is being given in pieces
+    misheard: str = ""  # the name that is being spelled
 
     @property
     def words(self) -> str:

@@ -8,13 +8,16 @@ import regex
 from quickturn.conversation.tools.dates import Span
 from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.meaning import labelled_phrases, scores_of
+from quickturn.conversation.tools.spelling import Spelling, find_spellings
 from quickturn.conversation.tools.wording import TOKEN, is_stop_word
+from quickturn.text.languages import base_code
 
 MAX_NAME_WORDS = 5
-MIN_LIKENESS = 0.5  # of a corrected part of a name to the one that was misheard
+MAX_SPELLED_LETTERS = 30
+MIN_LIKENESS = 0.4  # of a corrected part of a name to the one that was misheard
 
 _CAPITALISED = r"(?!I\b)\p{Lu}[\p{L}\p{M}'-]*"
-_PARTICLES = r"(?: (?:d[aeiu]l?|de la|v[ao]n(?: de[nr]?)?|[ae]l|bin|\p{Lu}\.))*"
+_PARTICLES = r"(?: (?:d[aeiu]l?|de la|v[ao]n(?: de[nr]?)?|[ae]l|bin|and|or|\p{Lu}\.))*"
 _PROPER_NOUN = regex.compile(rf"(?<![\w'-]){_CAPITALISED}(?:{_PARTICLES} {_CAPITALISED})*")
 _INTRODUCTION = regex.compile(
     r"(?:name(?: is|'s| should be)|heiße|name ist|me llamo|m'appelle|我叫|名字是)[ ,:]*"
@@ -23,52 +26,88 @@ _INTRODUCTION = regex.compile(
 )
 _SOMEONE_ELSE = regex.compile(r"\b(?:dr|doctor|nurse|with|see|not|in|at) $", regex.IGNORECASE)
 _SPEAKER = regex.compile(r"\b(?:this is|it's|it is|i'm|i am|for|under) $", regex.IGNORECASE)
-_SPELLED = regex.compile(r"(?<![\w'])\p{Lu}(?:[-, ]{1,2}\p{Lu}(?![\w'])){2,}")
+_MISHEARD_JOINT = regex.compile(r" (?:and|or) ")  # "Mark and Hunter" is one caller's name
 _ALSO_NAMES = ("will", "may")  # stop words that open some people's names
 
 
-async def find_names(
-    text: str, embeddings: TextEmbeddings, *, asked: bool
-) -> list[tuple[str, Span]]:
-    """Return the names in a text, with their spans. The likeliest comes last.
+async def find_name(
+    text: str, embeddings: TextEmbeddings, *, asked: bool, current: str = ""
+) -> tuple[str, Span] | None:
+    """Return the likeliest name in a text, with its span. The text may correct a `current` one.
 
     A recogniser capitalises names, but also the first word of a sentence, so the embedding decides.
     """
-    spelled = [regex.sub(r"\W", "", letters).capitalize() for letters in _SPELLED.findall(text)]
-    whole = (0, len(text))
-    text = _SPELLED.sub(lambda letters: "#" * len(letters[0]), text)
-    scored: list[tuple[float, str, Span]] = []
+    spellings = list(find_spellings(text))[-MAX_NAME_WORDS:]
+    for spelling in spellings:
+        start, end = spelling.span
+        text = text[:start] + "#" * (end - start) + text[end:]
+    scored: list[tuple[bool, float, str, Span]] = []
     for (start, end), evidence in _candidates(text, asked):
-        name = text[start:end]
-        if len(name.split()) > MAX_NAME_WORDS:
-            continue
+        name = _MISHEARD_JOINT.sub(" ", text[start:end])
         scores = await scores_of(name, "names", embeddings)
         score = scores["person"] - scores["other"] + evidence
-        if score > 0:
-            scored.append((score, name.title() if name.islower() else name, (start, end)))
-    names = [(name, span) for _, name, span in sorted(scored)]
-    for word in spelled:
-        if names:
-            names[-1] = (corrected_name(names[-1][0], word, ""), names[-1][1])
-        elif asked:
-            names = [(word, whole)]
-    return names
+        if score > 0 and len(name.split()) <= MAX_NAME_WORDS:
+            name = name.title() if name.islower() else name
+            scored.append((name != current, score, name, (start, end)))
+
+    heard = ""
+    span = spellings[0].span if spellings else (0, 0)
+    if scored:
+        *_, heard, span = max(scored)
+        heard = corrected_name(current, heard, text)
+    if not (spellings and (heard or asked or current)):
+        return (heard, span) if heard else None
+    # The letters are surer than the sound.
+    heard_forms = [name for name in (heard, current) if name]
+    language = base_code(embeddings.language or "en")
+    spelled = " ".join(_spelled_words(each, heard_forms, language) for each in spellings)
+    fullest = heard if " " in heard else current or heard
+    return corrected_name(fullest, spelled, text, is_spelled=True), span
 
 
-def corrected_name(current: str, new: str, text: str) -> str:
+def _spelled_words(spelling: Spelling, heard: list[str], language: str) -> str:
+    """Write spelled letters as one word or two, by the pauses, the sound and the known names."""
+    from quickturn.translation.protection.names import known_names  # few calls need them
+
+    letters = spelling.letters[:MAX_SPELLED_LETTERS]
+    parts = [part.lower() for name in heard for part in name.split()]
+    wholes = [name for name in heard if " " in name]
+    as_part = max((_likeness(letters, part) for part in parts), default=0)
+    as_whole = max((_likeness(letters, name.replace(" ", "")) for name in wholes), default=1)
+    given, surnames = known_names(language)
+
+    def is_known(word: str) -> bool:
+        return word.title() in given or word.title() in surnames or word in parts
+
+    options = {letters: 1.2 + is_known(letters) + (as_part > as_whole)}
+    for place in range(2, len(letters) - 1):
+        option = f"{letters[:place]} {letters[place:]}"
+        known = sum(is_known(word) * min(len(word) / 4, 1) for word in option.split())
+        sound = max((_likeness(option, name) for name in wholes), default=0)
+        options[option] = known + sound + 1.5 * (place in spelling.pauses)
+    return max(options, key=options.__getitem__).title()
+
+
+def _likeness(one: str, other: str) -> float:
+    return SequenceMatcher(None, one.lower(), other.lower()).ratio()
+
+
+def corrected_name(current: str, new: str, text: str, *, is_spelled: bool = False) -> str:
     """Return a name after a correction, in which one word may stand for only a part of it."""
     parts = current.split()
     if len(parts) < 2 or len(new.split()) > 1:
         return new
-    likeness = [SequenceMatcher(None, part.lower(), new.lower()).ratio() for part in parts]
+    likeness = [_likeness(part, new) for part in parts]
     if regex.search(r"(?:last |family |sur)name", text, regex.IGNORECASE):
         parts[-1] = new
     elif regex.search(r"first name", text, regex.IGNORECASE):
         parts[0] = new
     elif max(likeness) >= MIN_LIKENESS:
         parts[likeness.index(max(likeness))] = new
-    else:
+    elif not is_spelled:
         return new
+    else:  # it is nothing like what was heard, and callers spell their surnames
+        parts[-1] = new
     return " ".join(parts)
 
 

@@ -52,6 +52,7 @@ class StockPhrases:
     not_done: str
     no_hurry: str
     rest_of_code: str
+    spell_name: str
     which: str  # asks for an argument, which goes in the braces
     either: str  # joins its choices
     transfer: EndingPhrases
@@ -71,6 +72,7 @@ _PHRASES = {
         not_done="That isn't done yet.",
         no_hurry="Take your time.",
         rest_of_code="And the rest?",
+        spell_name="Could you say the name again, and spell it?",
         which="Which {}?",
         either=" or ",
         transfer=EndingPhrases(
@@ -106,6 +108,7 @@ _PHRASES = {
         not_done="这个还没有办理。",
         no_hurry="不着急。",
         rest_of_code="后面的呢？",
+        spell_name="请再说一遍名字，好吗？",
         which="请问{}是什么？",
         either="还是",
         transfer=EndingPhrases(
@@ -131,6 +134,7 @@ _PHRASES = {
         not_done="Das ist noch nicht erledigt.",
         no_hurry="Lassen Sie sich Zeit.",
         rest_of_code="Und der Rest?",
+        spell_name="Können Sie den Namen bitte buchstabieren?",
         which="Bitte nennen Sie: {}?",
         either=" oder ",
         transfer=EndingPhrases(
@@ -156,6 +160,7 @@ _PHRASES = {
         not_done="Eso aún no está hecho.",
         no_hurry="Tómese su tiempo.",
         rest_of_code="¿Y el resto?",
+        spell_name="¿Puede deletrear el nombre?",
         which="¿Puede indicarme: {}?",
         either=" o ",
         transfer=EndingPhrases(
@@ -181,6 +186,7 @@ _PHRASES = {
         not_done="Ce n'est pas encore fait.",
         no_hurry="Prenez votre temps.",
         rest_of_code="Et la suite ?",
+        spell_name="Pouvez-vous épeler le nom ?",
         which="Pouvez-vous préciser : {} ?",
         either=" ou ",
         transfer=EndingPhrases(

@@ -24,7 +24,11 @@ from quickturn.conversation.tools.arguments import (
     with_values_masked,
     write_arguments,
 )
-from quickturn.conversation.tools.embeddings import ExampleVectors, TextEmbeddings
+from quickturn.conversation.tools.embeddings import (
+    DESCRIPTION_FLOOR,
+    ExampleVectors,
+    TextEmbeddings,
+)
 from quickturn.conversation.tools.filling import Filling, FormFiller
 from quickturn.conversation.tools.forms import (
     Form,
@@ -57,11 +61,12 @@ from quickturn.conversation.tools.wording import (
     attempts,
     content_words,
     negates,
+    split_clauses,
     words,
 )
 from quickturn.models.chat import ChatModel, Finish, Message, Sampling, ToolCall, Tools
 from quickturn.models.registry import ModelRegistry
-from quickturn.text.sentences import QUESTION_MARKS, SENTENCE_MARKS, is_question
+from quickturn.text.sentences import QUESTION_MARKS, SENTENCE_MARKS, is_question, split_sentences
 
 MAX_ATTEMPTS = 4
 MAX_CLAUSES = 8
@@ -69,9 +74,10 @@ MAX_REPLAYED_TURNS = 12
 MAX_MASKED_TOOLS = 3
 MAX_UNFINISHED_DIGITS = 9
 MAX_ANSWER_WORDS = 8  # a longer turn is no "say that again"
-MAX_UNCAUGHT_WORDS = 5  # a longer statement is a remark, and not an answer that was misheard
 ASKING_CONFIDENCE = 0.6  # a weak match that also lacks an argument is no match
-HINT_MARGIN = -0.12
+HINT_MARGIN = -0.12  # words this close to a task get an offer of it
+SUBJECT_MARGIN = -0.22  # words this close to a help document or a task are on its subject
+MAX_PROMPT_SENTENCES = 100
 FOLLOW_UP_CONFIDENCE = 0.9  # in "and savings?", which repeats the last lookup
 _STATEMENT_MARKS = tuple(mark for mark in SENTENCE_MARKS if mark not in QUESTION_MARKS)
 # A caller gives these anywhere in a turn, and they pull its embedding away from any example's.
@@ -180,6 +186,8 @@ class ToolRouter:
             return decision
         if intent := await self._hinted_task(text):
             return _asking(offer_of(intent, self._embeddings.language), ())
+        if intent := await self._question_for_documents(text, earlier):
+            return ToolDecision([intent])
         if len(words(text)) > MAX_ANSWER_WORDS:
             return decision
         last_words = _last_reply(earlier)
@@ -241,9 +249,11 @@ class ToolRouter:
                 return self._call_or_ask([intent], forms)
             return ToolDecision(forms=forms)
         decision = await self._route(text, _after_detour(forms), earlier, is_partial)
-        is_remark = any(map(is_question, filling.rest)) or len(words(text)) > MAX_UNCAUGHT_WORDS
-        if decision.intents or decision.say or (filling.rest and is_remark):
+        if decision.intents or decision.say:
             return decision
+        if any(map(is_question, filling.rest)):
+            search = await self._question_for_documents(text, earlier)
+            return replace(decision, intents=[search] if search else [])
         return self._after_answer("other", forms, _last_reply(earlier))
 
     async def _after_values(
@@ -251,6 +261,12 @@ class ToolRouter:
     ) -> ToolDecision:
         """Go on to the next question, after answering any that came with the values."""
         decision = self._call_or_ask([replace(filling.intent, confidence=1)], forms)
+        form = decision.forms[-1]
+        if decision.say and form.asked and form.asked.kind == "person":
+            misheard = forms[-1].intent.arguments.get(form.asked.name)
+            if misheard:  # it would be misheard again
+                spelling = replace(form, question=self._phrases.spell_name, misheard=misheard)
+                decision = _asking(spelling, forms)
         questions = " ".join(filter(is_question, filling.rest))
         if not (decision.say and questions):
             return decision
@@ -330,10 +346,33 @@ class ToolRouter:
         for clause in clauses[-MAX_CLAUSES:]:
             best = (await self._rank(clause))[0]
             has_verb = not verbs_of(best.tool).isdisjoint(words(clause))
-            is_near = best.margin >= HINT_MARGIN or has_verb
-            if is_near and _is_read_back(best.tool) and not negates(clause):
-                return await self._with_details(Intent(best.tool, {}), text, ())
+            if best.margin < SUBJECT_MARGIN and not has_verb:
+                continue
+            if _is_read_back(best.tool) and not negates(clause):
+                intent = await self._with_details(Intent(best.tool, {}), text, ())
+                if best.margin >= HINT_MARGIN or has_verb or intent.arguments:
+                    return intent
         return None
+
+    async def _question_for_documents(self, text: str, earlier: Sequence[Message]) -> Intent | None:
+        """Return a search for a question on the help documents' subject that none of them matches.
+
+        They will probably have no answer, which a small model invents if its prompt has none.
+        """
+        documents = [tool for tool in self._tools.values() if tool.vectors]
+        asked = [clause for clause in split_clauses(text) if is_question(clause)]
+        text = asked[-1] if asked else ""
+        if not (self._writer and documents and content_words(text)):
+            return None
+        best = next(match for match in await self._rank(text) if match.tool in documents)
+        if best.margin < SUBJECT_MARGIN:
+            return None
+        vector = await self._embeddings.vector(text)
+        prompt = " ".join(message.content for message in earlier if message.role == "system")
+        for sentence in split_sentences(prompt)[1:MAX_PROMPT_SENTENCES]:  # the first gives its role
+            if await self._embeddings.vector(sentence) @ vector >= DESCRIPTION_FLOOR:
+                return None
+        return await self._intent_for(best, text, text)
 
     async def _with_details(self, intent: Intent, text: str, forms: Forms) -> Intent:
         """Add the values that stand in the other clauses of an action's turn, or in a form.

@@ -24,8 +24,8 @@ _ENDS_PHRASE = (
 )
 # The first of these that fits at a place is taken.
 _CLEAR_FORMS = [
-    r"(?<!from )(?P<offset>half|quarter|[12]?[05])(?: minutes)?"
-    rf" (?:(?P<before>to|till?|before)|past|passed|after) {_HOUR}{_HALF_OF_DAY}?(?!\w)",
+    r"(?<!from )(?P<offset>half|quar?ter|[12]?[05])(?: minutes)?"
+    rf" (?:(?P<before>to|till?|before)|past|pass(?:ed)?|after) {_HOUR}{_HALF_OF_DAY}?(?!\w)",
     rf"(?P<offset>half)[ -]{_HOUR}{_HALF_OF_DAY}?(?!\w)",
     rf"{_HOUR}(?:(?:[:.-]|,? ?){_MINUTE})?(?:{_UNIT}?{_HALF_OF_DAY}|{_UNIT}(?: {_MINUTE}\b)?)",
     rf"{_HOUR}[:.h]{_MINUTE}(?::00)?(?![:.-]?\d|\w)",
@@ -45,7 +45,7 @@ _PART_OF_DAY = regex.compile(
     regex.IGNORECASE,
 )
 _NAMED_HOURS = {"one": 1, "noon": 12, "midday": 12, "midnight": 0}
-_NAMED_MINUTES = {"half": 30, "半": 30, "quarter": 15}
+_NAMED_MINUTES = {"half": 30, "半": 30, "quarter": 15, "quater": 15}
 
 
 def find_times(

@@ -188,9 +188,7 @@ class Llama:
         self._context = c.llama_init_from_model(self._model, params)
         _require(self._context, f"run {path}")
         self.cuts = self.rewinds and c.llama_memory_can_shift(c.llama_get_memory(self._context))
-        name = ffi.new("char[]", 64)
-        c.llama_model_meta_val_str(self._model, b"general.architecture", name, len(name))
-        self.architecture: str = ffi.string(name).decode(errors="replace")
+        self.architecture = self.metadata("general.architecture")
         self._vocabulary = c.llama_model_get_vocab(self._model)
         self._size: int = c.llama_vocab_n_tokens(self._vocabulary)
 
@@ -206,6 +204,12 @@ class Llama:
             for token, kind in enumerate(kinds)
             if kind & CONTROL or (kind & USER_DEFINED and self._token_text(token).startswith("<"))
         ]
+
+    def metadata(self, key: str) -> str:
+        """Return a short value of the file's metadata as text, or "" if it has none."""
+        value = ffi.new("char[]", 64)
+        self._c.llama_model_meta_val_str(self._model, key.encode(), value, len(value))
+        return str(ffi.string(value).decode(errors="replace"))
 
     def tokenize(self, text: str) -> list[int]:
         """Convert text to tokens. The name of a control token in the text becomes that token."""

@@ -4,6 +4,8 @@ A prompt goes through the model's own chat template, and nothing in a message ca
 token. Tool calls are in the form that Qwen, Hermes and SmolLM3 share:
 
     <tool_call>{"name": "...", "arguments": {...}}</tool_call>
+
+SmolLM2 writes a list of such objects between the same tags.
 """
 
 import codecs
@@ -14,6 +16,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
@@ -28,6 +31,7 @@ from quickturn.runtime.errors import InputError, ModelError
 
 CALL_OPENS = "<tool_call>"
 CALL_CLOSES = "</tool_call>"
+SMOLLM2_1_7B_WIDTH = "2048"
 
 # What llama.cpp also assumes of a model that names no template.
 CHATML = (
@@ -93,11 +97,14 @@ def parse_calls(text: str) -> tuple[ToolCall, ...]:
     while start >= 0:
         end = start + len(CALL_OPENS)
         with suppress(ValueError, LookupError, TypeError, RecursionError):
-            call, end = json.JSONDecoder().raw_decode(text, text.index("{", end))
-            arguments = call.get("arguments", {})
-            if not isinstance(arguments, str):
-                arguments = json.dumps(arguments, ensure_ascii=False)
-            calls.append(ToolCall(str(call["name"]), arguments))
+            opening = "[" if text[end:].lstrip().startswith("[") else "{"
+            written, end = json.JSONDecoder().raw_decode(text, text.index(opening, end))
+            for call in written if isinstance(written, list) else [written]:
+                name = str(call["name"])
+                arguments = call.get("arguments", {})
+                if not isinstance(arguments, str):
+                    arguments = json.dumps(arguments, ensure_ascii=False)
+                calls.append(ToolCall(name, arguments))
         start = text.find(CALL_OPENS, end)
     return tuple(calls)
 
@@ -125,7 +132,7 @@ class ChatTemplate:
         )
         jinja.filters["tojson"] = _to_json  # Jinja's own escapes for HTML
         # Training-only markers that some templates keep.
-        source = re.sub(r"\{%-?\s*(end)?generation\s*-?%\}", "", model.template or CHATML)
+        source = re.sub(r"\{%-?\s*(end)?generation\s*-?%\}", "", _source_of(model))
         try:
             self._template = jinja.from_string(source)
         except TemplateError as error:
@@ -258,6 +265,15 @@ class ChatTemplate:
             )
         except TemplateError as error:
             raise InputError(f"The model's chat template refuses these messages: {error}") from None
+
+
+def _source_of(model: Llama) -> str:
+    """Return the text of a model's template. The smaller SmolLM2 models cannot call tools."""
+    source = model.template or CHATML
+    is_smollm2 = "named SmolLM" in source and "tools" not in source
+    if is_smollm2 and model.metadata("llama.embedding_length") == SMOLLM2_1_7B_WIDTH:
+        return Path(__file__).with_name("smollm2_tools.jinja").read_text(encoding="utf-8")
+    return source
 
 
 def _refuse(message: str) -> NoReturn:
