@@ -1,5 +1,6 @@
 """Each real server's ways, copied on loopback."""
 
+import asyncio
 import json
 
 import pytest
@@ -14,6 +15,7 @@ from quickturn.models.thoughts import ThoughtFilter
 from quickturn.runtime.context import set_owner
 from quickturn.runtime.errors import InputError, UpstreamError
 from tests.harness.chat_servers import ANSWER, THOUGHT, Refusal, words
+from tests.support import until
 
 QUESTION = [Message("user", "What is the capital of France?")]
 TOOLS = Tools((ToolSpec("weather"), ToolSpec("time")))
@@ -107,6 +109,27 @@ def test_a_server_gives_its_answer_alone_and_is_soon_asked_only_once(chat_server
     [body] = chat_server.bodies
     if behaviour in CAN_STOP_THINKING:
         assert behaviour(body) == words(ANSWER)
+
+
+async def test_a_reply_waits_for_a_check_that_may_be_in_a_thought(chat_server):
+    chat_server.behaviour = SERVERS["R1 distil"]
+    chat = RemoteChat(chat_server.url, "large")
+    checking = chat.check()
+    while not (chat._may_be_thinking or checking.done()):  # noqa: ASYNC110
+        await asyncio.sleep(0)
+    assert (await ask(chat))[0] == ANSWER
+
+
+async def test_a_remote_beside_the_local_model_is_checked_as_it_connects(chat_server):
+    chat_server.behaviour = SERVERS["R1 distil"]
+    remote = {"url": chat_server.url, "extra_body": {"top_k": 5}}
+    with Engine(remote=[remote], chat_policy="remote", remote_patience_ms=60_000) as engine:
+        engine.connect()
+        chat = engine.routing.remotes[0].endpoint.chat
+        await asyncio.to_thread(until, lambda: chat._dialect.thinks)
+        *pieces, _ = [piece async for piece in engine.achat("Hi")]
+    assert "".join(pieces) == ANSWER
+    assert chat_server.bodies[-1]["top_k"] == 5
 
 
 def test_a_thinking_model_translates(chat_server):

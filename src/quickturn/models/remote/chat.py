@@ -33,6 +33,7 @@ KEPT_REASONING_CHARACTERS = 16 << 20
 KEPT_REASONING_S = 3600
 
 CHECK_AGAIN_S = 30  # after a check that failed
+LONGEST_CHECK_S = 20  # for which a reply waits to learn whether its text will be a thought
 _CHECK = [Message("user", "Reply with only the word OK.")]
 _CHECK_SAMPLING = Sampling(temperature=0.5, max_tokens=1024)  # room for a thought to end
 _CHECK_TOOLS = Tools((ToolSpec("get_time", "Tell the time."),))
@@ -69,6 +70,7 @@ class RemoteChat:
         self._spare_models: list[str] = []
         self._check_due_s = 0.0
         self._checking: asyncio.Task[None] | None = None
+        self._may_be_thinking = False  # the check's reply has begun, and has not ended
         self._reasoning: TTLCache[tuple[str, str], Reasoning] = TTLCache(
             KEPT_REASONING_CHARACTERS, KEPT_REASONING_S, getsizeof=lambda each: len(repr(each))
         )
@@ -148,6 +150,10 @@ class RemoteChat:
         patience_s: float | None = None,
     ) -> AsyncGenerator[str | Finish]:
         """Stream a reply, with an empty piece for each part of a tool call to show it is alive."""
+        checking = self._checking
+        is_on_this_loop = checking and checking.get_loop() is asyncio.get_running_loop()
+        if checking and is_on_this_loop and self._may_be_thinking and messages is not _CHECK:
+            await asyncio.wait([checking], timeout=LONGEST_CHECK_S)
         request = ChatRequest(messages, sampling, tools, self._extra_body)
         for _ in range(MAX_REQUESTS):
             async with AsyncExitStack() as stack:
@@ -177,13 +183,18 @@ class RemoteChat:
         return True
 
     async def _check(self) -> None:
+        text = ""
         try:
-            stream = self.progress(_CHECK, _CHECK_SAMPLING, _CHECK_TOOLS)
-            pieces = [piece async for piece in stream if isinstance(piece, str)]
+            async with aclosing(self.progress(_CHECK, _CHECK_SAMPLING, _CHECK_TOOLS)) as pieces:
+                async for piece in pieces:
+                    self._may_be_thinking = True
+                    text += piece if isinstance(piece, str) else ""
         except RemoteFailure:
             return  # a real request will report it
+        finally:
+            self._may_be_thinking = False
         self._check_due_s = math.inf
-        if closes_thought("".join(pieces)):
+        if closes_thought(text):
             self._dialect = replace(
                 self._dialect, starts_inside_thought=True, sends_switches=True, thinks=True
             )
