@@ -24,7 +24,6 @@ from quickturn.documents.locales import locale_tag
 from quickturn.documents.messages import (
     FileProgress,
     FileRequest,
-    ImageParagraph,
     Preview,
     PreviewPhrase,
     TranslatedFile,
@@ -199,10 +198,12 @@ class DocumentPipeline:
 
         pages = document.scans
         for count, page in enumerate(pages, 1):
-            if page not in finished.scans:
+            stored = finished.scans.get(page)
+            # Version 1 of journals kept too little of a page to erase its words.
+            if stored is None or not all(paragraph.lines for paragraph in stored):
                 image = await self._parse(partial(document.render, page))
                 found = await read_paragraphs(self._models, image, Urgency.BULK)
-                finished.scans[page] = tuple(_as_scanned(paragraph) for paragraph in found)
+                finished.scans[page] = tuple(found)
                 await in_store_thread(self._journal.add, ScanRecord(page, finished.scans[page]))
             self._report(fraction=OCR_SHARE * count / len(pages))
             if finished.scans[page] and count < len(pages) and not self._progress.preview:
@@ -330,11 +331,6 @@ def _review(
         already_in_target=in_target and bool(plain_texts),
     )
     return review.with_items([*items, *document.reported])
-
-
-def _as_scanned(paragraph: ImageParagraph) -> ScannedParagraph:
-    x, y, width, height = paragraph.box
-    return ScannedParagraph(paragraph.text, x, y, x + width, y + height, paragraph.line_height_px)
 
 
 def _translation_order(passages: Sequence[str]) -> list[int]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 EXTRAS = {
     "documents": (
         "Documents and images need",
-        "PIL cv2 defusedxml docx fpdf lxml markdown_it openpyxl pillow_heif pypdfium2 uharfbuzz "
+        "fontTools pikepdf PIL cv2 defusedxml docx fpdf lxml markdown_it openpyxl pillow_heif pypdfium2 uharfbuzz "
         "babel yaml",
     ),
     "webrtc": ("Calls over WebRTC need", "aioice aiortc"),

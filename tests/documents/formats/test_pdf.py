@@ -26,8 +26,12 @@ def blank():
     return document
 
 
+def reflowed(data):
+    return open_file(data, "a.pdf", layout="reflow")
+
+
 def passages(document):
-    return open_file(bytes(document.output()), "a.pdf").passages
+    return reflowed(bytes(document.output())).passages
 
 
 def as_word(original):
@@ -36,7 +40,7 @@ def as_word(original):
 
 
 def test_headings_lists_tables_and_pictures_are_found(printed):
-    original = open_file(printed, "a.pdf")
+    original = reflowed(printed)
     assert original.passages[original.title] == "Sales contract"
     document = as_word(original)
     texts = [paragraph.text for paragraph in document.paragraphs]
@@ -85,7 +89,7 @@ def test_a_browsers_running_head_stays_out_of_the_table_under_it():
             document.text(300, 22, "The guide")
         if not page:
             document.add_page()
-    tables = as_word(open_file(bytes(document.output()), "a.pdf")).tables
+    tables = as_word(reflowed(bytes(document.output()))).tables
     cells = [[cell.text for cell in row.cells] for table in tables for row in table.rows]
     assert cells == [["1/1/27, 10:12 PM", "THE GUIDE"], *([a, b.upper()] for a, b in rows)]
 
@@ -101,7 +105,7 @@ def test_small_digits_stay_raised_or_lowered():
         document.set_font_size(size)
         document.text(x, y, text)
         x += document.get_string_width(text)
-    paragraph = as_word(open_file(bytes(document.output()), "a.pdf")).paragraphs[0]
+    paragraph = as_word(reflowed(bytes(document.output()))).paragraphs[0]
     assert paragraph.text == "IT COSTS $50¹ FOR CO₂"
 
 
@@ -142,9 +146,9 @@ def test_links_and_tables_keep_their_places_in_word(printed):
     """Both are made through private attributes of python-docx."""
     document = blank()
     document.write_html('<p>Read the <a href="https://example.com/a">rules</a> first.</p>')
-    [link] = as_word(open_file(bytes(document.output()), "a.pdf")).paragraphs[0].hyperlinks
+    [link] = as_word(reflowed(bytes(document.output()))).paragraphs[0].hyperlinks
     assert (link.text, link.address) == ("RULES", "https://example.com/a")
-    result = as_word(open_file(printed, "a.pdf"))
+    result = as_word(reflowed(printed))
     blocks = [getattr(block, "text", "the table") for block in result.iter_inner_content()]
     assert blocks.index("DELIVERY") < blocks.index("the table") < blocks.index("PAYMENT")
 
@@ -152,7 +156,7 @@ def test_links_and_tables_keep_their_places_in_word(printed):
 def test_a_script_that_needs_shaping_names_its_missing_library(monkeypatch):
     document = blank()
     document.text(60, 200, "Hello")
-    original = open_file(bytes(document.output()), "a.pdf")
+    original = reflowed(bytes(document.output()))
     monkeypatch.setitem(sys.modules, "uharfbuzz", None)
     output = OutputOptions("ar", ".pdf", lambda text, bold: [])
     with pytest.raises(ModuleNotFoundError, match="uharfbuzz"):
@@ -167,7 +171,7 @@ def test_a_chart_becomes_a_picture_with_its_words_listed():
         document.rect(120 + 80 * index, 380 - 50 * index - 40, 50, 50 * index + 40, "F")
         document.text(95, 380 - 50 * index, str(index))
     document.text(200, 210, "Sales by month")
-    result = as_word(open_file(bytes(document.output()), "a.pdf"))
+    result = as_word(reflowed(bytes(document.output())))
     assert len(result.inline_shapes) == 1
     assert [p.text for p in result.paragraphs if p.text] == ["SALES BY MONTH"]
 
@@ -180,7 +184,7 @@ def test_only_a_scanned_page_waits_for_ocr():
     mixed.text(60, 200, "A typed page")
     mixed.add_page()
     mixed.image(picture, 0, 0, mixed.w)
-    original = open_file(bytes(mixed.output()), "a.pdf")
+    original = reflowed(bytes(mixed.output()))
     assert original.scans == [1] and original.render(1).width == pytest.approx(1654, abs=2)
     original.add_scans([[ScannedParagraph(PROSE, 80, 400, 1200, 500, 30)]])
     assert original.passages == ["A typed page", PROSE]

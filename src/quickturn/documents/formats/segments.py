@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 # Puts a translation where its original was.
 Replace = Callable[[str], object]
+Family = Literal["sans", "serif", "mono"]  # of a font
 
 # Browsers read these labels as their supersets.
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "iso8859-1": "cp1252", "ascii": "cp1252"}
@@ -92,6 +93,17 @@ class InputFile:
         return self.has_bom or self.data != text.encode()
 
 
+class ScannedLine(NamedTuple):
+    """A line that OCR found, and how it is printed. Journals store it as a list."""
+
+    text: str
+    confidence: float
+    place: tuple[float, float, float, float, float]  # the fields of a `RotatedRect`
+    colour: tuple[int, ...]
+    background: tuple[int, ...]
+    stroke_px: float
+
+
 class ScannedParagraph(NamedTuple):
     """A paragraph that OCR found, in pixels of the rendered page. Journals store it as a list."""
 
@@ -101,12 +113,15 @@ class ScannedParagraph(NamedTuple):
     right: float
     bottom: float
     line_height: float
+    lines: tuple[ScannedLine, ...] = ()  # version 1 of journals has none
 
 
 class FontFinder(Protocol):
     """Finds the fonts that together have a text's glyphs, the main one first."""
 
-    def __call__(self, text: str, /, *, bold: bool) -> Sequence["FontFace"]: ...
+    def __call__(
+        self, text: str, /, *, bold: bool, italic: bool = False, family: Family = "sans"
+    ) -> Sequence["FontFace"]: ...
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Erases an image's text, and draws each translation in its place, colour, weight and alignment."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,15 +9,17 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from quickturn.documents.formats.segments import FontFinder
 from quickturn.documents.images.geometry import Mask, Points, RotatedRect, resize
 from quickturn.documents.images.layout import PrintedParagraph
 from quickturn.documents.images.text_style import (
     MAX_CROP_COLUMNS,
     TextStyle,
+    colour_distance,
     colour_distances,
     find_rules,
 )
-from quickturn.documents.images.typesetting import TIGHT_LEADING, FontFace, TextLayout, Typesetter
+from quickturn.documents.images.typesetting import TIGHT_LEADING, TextLayout, Typesetter
 from quickturn.models.ppocr import Pixels
 
 BOLD_FROM = 0.1  # stroke over size; Arial measures 0.075, and its bold 0.115
@@ -28,6 +30,10 @@ RIGHT = 1.0
 # In font sizes: how much of the free space around a paragraph stays free
 GUTTER_ALONG = 0.4
 GUTTER_ACROSS = 0.25
+SAME_SIZE_WITHIN = 1.1  # sizes are estimated, from the heights of letters
+# A text does not take the rest of its style with it below this share of their size,
+SHARED_DOWN_TO = 0.55
+CRAMPED_ONE_IN = 12  # nor if it is among the tightest few of many.
 
 
 class FreeSpace(NamedTuple):
@@ -39,15 +45,36 @@ class FreeSpace(NamedTuple):
     below: float
 
 
-def draw_translations(
-    canvas: Pixels,
-    translations: Mapping[PrintedParagraph, str],
-    find_fonts: Callable[[str, bool], Sequence[FontFace]],
-) -> None:
-    """Replace each paragraph whose translation differs from it.
+class Placement(NamedTuple):
+    """A translation, as it will stand where its paragraph was."""
 
-    `find_fonts` takes a text and whether it is bold.
-    """
+    paragraph: PrintedParagraph
+    typesetter: Typesetter
+    layout: TextLayout
+    rect: RotatedRect
+    alignment: float
+    bold: bool
+
+
+def draw_translations(
+    canvas: Pixels, translations: Mapping[PrintedParagraph, str], find_fonts: FontFinder
+) -> list[Placement]:
+    """Replace each paragraph whose translation differs from it."""
+    placements = place_translations(canvas, translations, find_fonts)
+    for paragraph, typesetter, layout, rect, alignment, _ in placements:
+        margin = round(paragraph.size_px / 2) + 1  # for accents and tails
+        mask = typesetter.draw(layout, alignment, margin)
+        rows, columns = mask.shape
+        place = rect.part(-margin, -margin, columns - margin, rows - margin)
+        colour = (*paragraph.style.colour, 255)[: canvas.shape[2]]
+        _snap_to_pixels(place).paste(canvas, np.array([[colour]], np.uint8), mask)
+    return placements
+
+
+def place_translations(
+    canvas: Pixels, translations: Mapping[PrintedParagraph, str], find_fonts: FontFinder
+) -> list[Placement]:
+    """Erase each paragraph whose translation differs from it, and lay that out in its place."""
     changed = {
         paragraph: text
         for paragraph, text in translations.items()
@@ -56,44 +83,78 @@ def draw_translations(
     for paragraph in changed:
         for line in paragraph.lines:
             _erase(canvas, line.style)
+    numbers = {paragraph: number for number, paragraph in enumerate(translations)}
     original_corners = np.array([paragraph.rect.corners for paragraph in translations])
     current_corners = original_corners.copy()
-    for index, paragraph in enumerate(translations):
-        if paragraph not in changed:
-            continue
-        text = changed[paragraph]
-        bold = statistics.median(line.weight for line in paragraph.lines) >= BOLD_FROM
-        typesetter = Typesetter(text, find_fonts(text, bold))
-        space = _free_space(canvas, paragraph, np.delete(current_corners, index, axis=0))
-        alignment = _guess_alignment(paragraph, space, original_corners)
-        covered = _draw_paragraph(canvas, paragraph, typesetter, space, alignment)
-        current_corners[index] = covered.corners
+    placements = []
+    for group in _same_styles(list(translations)):
+        size_px = statistics.median(paragraph.size_px for paragraph in group)
+        bold = statistics.median(paragraph.weight for paragraph in group) >= BOLD_FROM
+        alone = []
+        for paragraph in (paragraph for paragraph in group if paragraph in changed):
+            text = changed[paragraph]
+            typesetter = Typesetter(text, find_fonts(text, bold=bold))
+            others = np.delete(current_corners, numbers[paragraph], axis=0)
+            space = _free_space(canvas, paragraph, others)
+            alignment = _guess_alignment(paragraph, space, original_corners)
+            space = _usable_space(paragraph, space)
+            layout = _fit(paragraph, typesetter, space, alignment, size_px)
+            placement = _place(paragraph, typesetter, layout, space, alignment, bold)
+            current_corners[numbers[paragraph]] = placement.rect.corners
+            alone.append((placement, space, alignment))
+        shared_px = _shared_size([placement.layout.size_px for placement, _, _ in alone], size_px)
+        for placement, space, alignment in alone:
+            paragraph, typesetter, layout, *_ = placement
+            if layout.size_px > shared_px:  # within the space that it has taken
+                layout = typesetter.fit(shared_px, layout.leading, layout.width, layout.height)
+            placements.append(_place(paragraph, typesetter, layout, space, alignment, bold))
+    return sorted(placements, key=lambda placement: numbers[placement.paragraph])
 
 
-def _draw_paragraph(
-    canvas: Pixels,
+def _same_styles(paragraphs: Sequence[PrintedParagraph]) -> list[list[PrintedParagraph]]:
+    """Group the paragraphs that were printed alike. Each is compared with its group's longest."""
+    groups: list[list[PrintedParagraph]] = []
+    for paragraph in sorted(paragraphs, key=lambda paragraph: -len(paragraph.text)):
+        alike = [group for group in groups if _is_same_style(group[0], paragraph)]
+        if alike:
+            min(alike, key=lambda group: abs(group[0].size_px - paragraph.size_px)).append(paragraph)
+        else:
+            groups.append([paragraph])
+    return groups
+
+
+def _is_same_style(first: PrintedParagraph, second: PrintedParagraph) -> bool:
+    smaller, larger = sorted([first.size_px, second.size_px])
+    return (
+        larger < SAME_SIZE_WITHIN * smaller + 1
+        and abs(first.weight - second.weight) < 0.02 + 0.1 / smaller
+        and colour_distance(first.style.colour, second.style.colour) < 70
+    )
+
+
+def _shared_size(fitted_px: Sequence[float], full_px: float) -> float:
+    """Return the one size for a style: that of its tightest text, but for a few that are cramped."""
+    sizes = sorted(size for size in fitted_px if size >= SHARED_DOWN_TO * full_px)
+    return sizes[len(sizes) // CRAMPED_ONE_IN] if sizes else full_px
+
+
+def _place(
     paragraph: PrintedParagraph,
     typesetter: Typesetter,
+    layout: TextLayout,
     space: FreeSpace,
     alignment: float,
-) -> RotatedRect:
-    """Draw a translation where the paragraph was, and return the rectangle that it covers."""
+    bold: bool,
+) -> Placement:
     rect = paragraph.rect
-    space = _usable_space(paragraph, space)
-    layout = _fit(paragraph, typesetter, space, alignment)
     if typesetter.right_to_left and alignment == LEFT:
         alignment = RIGHT
         x = max(rect.width - layout.width, 0)
     else:
         x = (rect.width - layout.width) * alignment
     y = _top_offset(paragraph, layout, space)
-    margin = round(paragraph.size_px / 2) + 1  # for accents and tails
-    mask = typesetter.draw(layout, alignment, margin)
-    rows, columns = mask.shape
-    place = rect.part(x - margin, y - margin, x - margin + columns, y - margin + rows)
-    colour = (*paragraph.style.colour, 255)[: canvas.shape[2]]
-    _snap_to_pixels(place).paste(canvas, np.array([[colour]], np.uint8), mask)
-    return place.grown(-margin, -margin)
+    covered = rect.part(x, y, x + layout.width, y + layout.height)
+    return Placement(paragraph, typesetter, layout, covered, alignment, bold)
 
 
 def _usable_space(paragraph: PrintedParagraph, space: FreeSpace) -> FreeSpace:
@@ -111,10 +172,13 @@ def _usable_space(paragraph: PrintedParagraph, space: FreeSpace) -> FreeSpace:
 
 
 def _fit(
-    paragraph: PrintedParagraph, typesetter: Typesetter, space: FreeSpace, alignment: float
+    paragraph: PrintedParagraph,
+    typesetter: Typesetter,
+    space: FreeSpace,
+    alignment: float,
+    size: float,
 ) -> TextLayout:
     """Fit the text in the paragraph's own rectangle, or else with the space around it too."""
-    size = paragraph.size_px
     line_steps = len(paragraph.lines) - 1
     leading = 1.2
     if line_steps:

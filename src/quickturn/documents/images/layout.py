@@ -6,23 +6,24 @@ styles are known, each block is split into paragraphs.
 
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from quickturn.documents.formats.segments import ScannedLine, ScannedParagraph
 from quickturn.documents.images.geometry import Edges, Points, RotatedRect, reading_axes
+from quickturn.documents.images.reading_order import TextBox, reading_order
 from quickturn.documents.images.text_style import TextStyle, colour_distance
 from quickturn.documents.messages import Box, ImageLine, ImageParagraph
 from quickturn.text.scripts import HAN_KANA
 
 PARALLEL_DEGREES = 8
 BLUR_PX = 1.25  # what a hairline measures in a photo
-HEADING_FROM = 1.15  # times the size of the prose above it
-BALANCED_WITHIN = 5  # in font sizes: columns that end this close together were balanced
 
 _IDEOGRAPH = regex.compile(rf"[{HAN_KANA}]")
 _UNSPACED = regex.compile(rf"[{HAN_KANA}，。、；：！？）】」（【「]")
@@ -84,6 +85,10 @@ class PrintedParagraph:
     def size_px(self) -> float:
         return statistics.median(line.size_px for line in self.lines)
 
+    @cached_property
+    def weight(self) -> float:
+        return statistics.median(line.weight for line in self.lines)
+
     @property
     def style(self) -> TextStyle:
         """The style of its longest line."""
@@ -110,6 +115,31 @@ class PrintedParagraph:
                 text += " "
             text += line.text
         return text
+
+    @classmethod
+    def from_scanned(cls, scanned: ScannedParagraph) -> Self:
+        """Return the paragraph that a journal stored."""
+        lines = (
+            PrintedLine(text, confidence, TextStyle(RotatedRect(*place), colour, ground, stroke_px))
+            for text, confidence, place, colour, ground, stroke_px in scanned.lines
+        )
+        return cls(tuple(lines))
+
+    def to_scanned(self, image_shape: tuple[int, ...]) -> ScannedParagraph:
+        """Describe it for a journal, with all that is needed to erase it."""
+        x, y, width, height = self.rect.bounding_box(image_shape)
+        lines = tuple(
+            ScannedLine(
+                line.text,
+                round(line.confidence, 3),
+                astuple(line.rect),
+                line.style.colour,
+                line.style.background,
+                line.style.stroke_px,
+            )
+            for line in self.lines
+        )
+        return ScannedParagraph(self.text, x, y, x + width, y + height, self.size_px, lines)
 
     def to_result(self, area: Box) -> ImageParagraph:
         """Describe it for the caller, in pixels of the whole image, of which `area` was read."""
@@ -292,103 +322,17 @@ def _was_wrapped(line: PrintedLine, following: PrintedLine, spare_px: float) -> 
     return is_full and (text[-1] in ",-" or is_prose or is_long)
 
 
-# Reading order
-
-_ALONG = 0
-_DOWN = 1
-
-
-@dataclass
-class _Strip:
-    """A row or a column: a stretch of one axis, and the paragraphs that lie in it."""
-
-    start: float
-    end: float
-    paragraphs: list[PrintedParagraph] = field(default_factory=list)
-
-    @property
-    def is_prose(self) -> bool:
-        return any(len(paragraph.lines) > 2 for paragraph in self.paragraphs)
-
-
-@dataclass
-class _Section:
-    """Rows that share their gutters, and the columns between those."""
-
-    rows: list[_Strip]
-    columns: list[_Strip]
-
-
 def in_reading_order(paragraphs: Sequence[PrintedParagraph]) -> list[PrintedParagraph]:
-    """Sort paragraphs row by row, except that columns of prose are read one after another."""
-    return _ReadingOrder(paragraphs).sort(paragraphs) if paragraphs else []
-
-
-class _ReadingOrder:
-    """The paragraphs of one image, placed as a reader of its longest paragraph sees them."""
-
-    def __init__(self, paragraphs: Sequence[PrintedParagraph]) -> None:
-        longest = max(paragraphs, key=lambda paragraph: len(paragraph.text))
-        axes = reading_axes(longest.rect.angle)
-        self._corners = {paragraph: paragraph.rect.corners @ axes.T for paragraph in paragraphs}
-
-    def sort(self, paragraphs: Sequence[PrintedParagraph]) -> list[PrintedParagraph]:
-        ordered = []
-        for section in self._sections(paragraphs):
-            if sum(column.is_prose for column in section.columns) > 1:
-                for column in section.columns:
-                    ordered += self.sort(column.paragraphs)
-                continue
-            for row in section.rows:
-                for cell in self._strips(row.paragraphs, _ALONG):
-                    ordered += sorted(cell.paragraphs, key=self._top)
-        return ordered
-
-    def _sections(self, paragraphs: Sequence[PrintedParagraph]) -> list[_Section]:
-        sections: list[_Section] = []
-        for row in self._strips(paragraphs, _DOWN):
-            cells = self._strips(row.paragraphs, _ALONG)
-            if sections and not self._is_heading_below(row, sections[-1].columns):
-                columns = _merge_strips(sections[-1].columns + cells)
-                if len(columns) > 1:
-                    sections[-1].rows.append(row)
-                    sections[-1].columns = columns
-                    continue
-            sections.append(_Section([row], cells))
-        return sections
-
-    def _is_heading_below(self, row: _Strip, columns: Sequence[_Strip]) -> bool:
-        """Whether a row is a heading under balanced columns, and not part of the first column."""
-        prose = [column.paragraphs for column in columns if column.is_prose]
-        if len(prose) < 2 or len(row.paragraphs) > 1:
-            return False
-        size = max(prose[0], key=lambda paragraph: len(paragraph.text)).size_px
-        ends = [max(self._bottom(paragraph) for paragraph in column) for column in prose]
-        is_balanced = max(ends) - min(ends) < BALANCED_WITHIN * size
-        return is_balanced and row.paragraphs[0].size_px > HEADING_FROM * size
-
-    def _strips(self, paragraphs: Sequence[PrintedParagraph], axis: int) -> list[_Strip]:
-        strips = []
-        for paragraph in paragraphs:
-            low = self._corners[paragraph][:, axis].min()
-            high = self._corners[paragraph][:, axis].max()
-            inset = min(paragraph.size_px, high - low) / 4  # tilted neighbours overlap a little
-            strips.append(_Strip(low + inset, high - inset, [paragraph]))
-        return _merge_strips(strips)
-
-    def _top(self, paragraph: PrintedParagraph) -> float:
-        return float(self._corners[paragraph][:, _DOWN].min())
-
-    def _bottom(self, paragraph: PrintedParagraph) -> float:
-        return float(self._corners[paragraph][:, _DOWN].max())
-
-
-def _merge_strips(strips: Sequence[_Strip]) -> list[_Strip]:
-    """Merge the strips that overlap, and sort them."""
-    merged: list[_Strip] = []
-    for strip in sorted(strips, key=lambda strip: strip.start):
-        if not merged or strip.start > merged[-1].end:
-            merged.append(_Strip(strip.start, strip.end))
-        merged[-1].end = max(merged[-1].end, strip.end)
-        merged[-1].paragraphs += strip.paragraphs
-    return merged
+    """Sort paragraphs as a reader of the longest of them would."""
+    if not paragraphs:
+        return []
+    longest = max(paragraphs, key=lambda paragraph: len(paragraph.text))
+    axes = reading_axes(longest.rect.angle)
+    boxes = []
+    for paragraph in paragraphs:
+        corners = paragraph.rect.corners @ axes.T
+        left, top = corners.min(axis=0).tolist()
+        right, bottom = corners.max(axis=0).tolist()
+        is_prose = len(paragraph.lines) > 2
+        boxes.append(TextBox(left, top, right, bottom, paragraph.size_px, is_prose))
+    return [paragraphs[index] for index in reading_order(boxes)]

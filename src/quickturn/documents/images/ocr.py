@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from quickturn.documents.formats.segments import ScannedParagraph
 from quickturn.documents.images.files import ImagePage
 from quickturn.documents.images.geometry import RotatedRect, resize
 from quickturn.documents.images.layout import (
@@ -45,23 +46,27 @@ BULK_BATCH_LENGTHS = (240,)
 
 async def read_paragraphs(
     models: ModelRegistry, image: Image.Image, urgency: Urgency = Urgency.BULK
-) -> list[ImageParagraph]:
-    """Read the paragraphs of a Pillow image, in reading order."""
+) -> list[ScannedParagraph]:
+    """Read the paragraphs of a scanned page, in reading order."""
     page = await asyncio.to_thread(ImagePage.from_image, image)
-    return await read_pixels(models, page.pixels, urgency)
+    found = await _read_in_order(models, page.pixels, urgency)
+    return await asyncio.to_thread(lambda: [one.to_scanned(page.pixels.shape) for one in found])
 
 
 async def read_pixels(
-    models: ModelRegistry, pixels: Pixels, urgency: Urgency, area: Box | None = None
+    models: ModelRegistry, pixels: Pixels, urgency: Urgency, area: Box
 ) -> list[ImageParagraph]:
     """Read paragraphs in reading order. `area` is where the pixels lie in a larger image."""
+    found = await _read_in_order(models, pixels, urgency)
+    return await asyncio.to_thread(lambda: [paragraph.to_result(area) for paragraph in found])
+
+
+async def _read_in_order(
+    models: ModelRegistry, pixels: Pixels, urgency: Urgency
+) -> list[PrintedParagraph]:
     async with aclosing(read_batches(models, pixels, urgency, BULK_BATCH_LENGTHS)) as batches:
         found = [paragraph async for batch in batches for paragraph in batch]
-    rows, columns = pixels.shape[:2]
-    place = area or Box(0, 0, columns, rows)
-    return await asyncio.to_thread(
-        lambda: [paragraph.to_result(place) for paragraph in in_reading_order(found)]
-    )
+    return await asyncio.to_thread(in_reading_order, found)
 
 
 async def read_batches(

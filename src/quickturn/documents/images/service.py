@@ -1,15 +1,23 @@
 """Translates an image: decode it, read it, translate each region, draw and encode it."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import Generic, TypeVar
 
 import regex
 
-from quickturn.documents.images.drawing import draw_translations
+from quickturn.documents.images.drawing import Placement, draw_translations
 from quickturn.documents.images.files import ImageFile, ImagePage, ImageWriter
+from quickturn.documents.images.findings import (
+    DOUBTFUL_BELOW,
+    DOUBTFUL_READING,
+    SET_SMALL,
+    SMALL_BELOW,
+)
 from quickturn.documents.images.layout import (
     PrintedParagraph,
     has_ideographs,
@@ -17,8 +25,9 @@ from quickturn.documents.images.layout import (
     prominence,
 )
 from quickturn.documents.images.ocr import STREAMED_BATCH_LENGTHS, read_batches, read_pixels
-from quickturn.documents.images.typesetting import FontFace, find_fonts
+from quickturn.documents.images.typesetting import find_fonts
 from quickturn.documents.messages import Box, ImageParagraph, ImageSource, Region, TranslatedImage
+from quickturn.documents.review import Finding, ReviewItem, finding_of
 from quickturn.models.ppocr import Pixels
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
@@ -26,8 +35,9 @@ from quickturn.runtime.remotes import served_by_all
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import in_daemon_thread, together
 from quickturn.text.languages import base_code, canonical, language_name, scripts_of
+from quickturn.text.scripts import HAN_KANA
 from quickturn.translation.detection import SAMPLE_CHARACTERS
-from quickturn.translation.messages import Detection, Options
+from quickturn.translation.messages import Detection, Options, Translation
 from quickturn.translation.service import BULK_AHEAD, TranslationService
 
 T = TypeVar("T")
@@ -110,7 +120,8 @@ class ImageService:
             ordered = await asyncio.to_thread(in_reading_order, list(translated))
             regions += [translated[paragraph] for paragraph in ordered]
             if writer:
-                await self._draw(writer, page, box, translated, translator.target)
+                for region in await self._draw(writer, page, box, translated, translator.target):
+                    translator.report(region, Finding("in_doubt", SET_SMALL))
         await translator.check_mostly_translated(regions)
         width, height = upright_sizes[0]
         yield TranslatedImage(
@@ -120,6 +131,7 @@ class ImageService:
             format=writer.format if writer else file.format,
             data=writer.data() if writer else b"",
             served_by=served_by_all(translator.servers),
+            review=translator.review(regions, len(file.sizes)),
         )
 
     async def _draw(
@@ -129,19 +141,23 @@ class ImageService:
         box: Box,
         regions: dict[PrintedParagraph, Region],
         language: str,
-    ) -> None:
-        """Draw the translations on a copy of a page, and add that to the output."""
+    ) -> list[Region]:
+        """Add a page with its translations to the output. Return those that came out very small."""
         translations = {paragraph: region.translation for paragraph, region in regions.items()}
+        fonts = partial(find_fonts, self._models, language=language)
 
-        def fonts(text: str, bold: bool) -> list[FontFace]:
-            return find_fonts(self._models, text, language, bold=bold)
-
-        def draw() -> None:
+        def draw() -> list[Placement]:
             pixels = page.pixels.copy()
-            draw_translations(_view(pixels, box), translations, fonts)
+            placements = draw_translations(_view(pixels, box), translations, fonts)
             writer.add(replace(page, pixels=pixels))
+            return placements
 
-        await in_daemon_thread(draw)  # a font may have to be downloaded
+        placements = await in_daemon_thread(draw)  # a font may have to be downloaded
+        return [
+            regions[placement.paragraph]
+            for placement in placements
+            if placement.layout.size_px < SMALL_BELOW * placement.paragraph.size_px
+        ]
 
 
 def _checked_area(area: Area | None, page: ImagePage) -> Box:
@@ -178,6 +194,26 @@ class _RegionTranslator:
         self._languages = RegionLanguages[PrintedParagraph](service, options)
         self.target = self._languages.target
         self.servers: set[str] = set()  # that translated any of it
+        self._findings = defaultdict[Region, list[Finding]](list)
+
+    def report(self, region: Region, finding: Finding | None) -> None:
+        """Put a region on the review list, if there is something to say."""
+        if finding:
+            self._findings[region].append(finding)
+
+    def review(self, regions: Sequence[Region], page_count: int) -> tuple[ReviewItem, ...]:
+        """Return what was reported of some regions."""
+        return tuple(
+            ReviewItem(
+                kind,
+                reason,
+                region.text,
+                "" if region.translation == region.text else region.translation,
+                f"page {region.page + 1}" if page_count > 1 else "",
+            )
+            for region in regions
+            for kind, reason in self._findings.get(region, ())
+        )
 
     async def check_languages(self) -> None:
         """Refuse a named pair that has no model, before the image is read."""
@@ -224,23 +260,27 @@ class _RegionTranslator:
             self._translate([paragraph.text for paragraph in group], source)
             for source, group in by_language.items()
         )
-        translations: dict[PrintedParagraph, str] = {}
-        for group, texts in zip(by_language.values(), results, strict=True):
-            translations.update(zip(group, texts, strict=True))
+        translations: dict[PrintedParagraph, Translation] = {}
+        for group, translated in zip(by_language.values(), results, strict=True):
+            translations.update(zip(group, translated, strict=True))
 
         regions = []
         for paragraph, source in paragraphs:
+            result = translations.get(paragraph)
             region = Region(
                 **vars(paragraph.to_result(box)),
-                translation=translations.get(paragraph, paragraph.text),
+                translation=result.text if result else paragraph.text,
                 source=source,
                 target=self.target,
                 page=page,
             )
+            self.report(region, finding_of(region.text, result) if result else _left_out(region))
+            if any(line.confidence < DOUBTFUL_BELOW for line in paragraph.lines):
+                self.report(region, Finding("in_doubt", DOUBTFUL_READING))
             regions.append((paragraph, region))
         return regions
 
-    async def _translate(self, texts: list[str], source: str | None) -> list[str]:
+    async def _translate(self, texts: list[str], source: str | None) -> list[Translation]:
         options = replace(self._options, source=source)
         if self._urgency is Urgency.BULK:  # `translate` would take a short text for a live message
             async with aclosing(self._service.each(texts, options, BULK_AHEAD)) as each:
@@ -248,7 +288,16 @@ class _RegionTranslator:
         else:
             translations = await self._service.translate(texts, options)
         self.servers.update(translation.served_by for translation in translations)
-        return [translation.text for translation in translations]
+        return translations
+
+
+def _left_out(region: Region) -> Finding | None:
+    """Say why a region with words was not sent to be translated."""
+    if region.source:
+        return Finding("untranslated", f"There is no model from {language_name(region.source)}.")
+    if _has_word(region.text):
+        return Finding("untranslated", "It is in another script than the source language.")
+    return None
 
 
 def _text_bytes(regions: Sequence[Region]) -> int:
@@ -289,6 +338,8 @@ class RegionLanguages(Generic[T]):
 
         The others wait for more text, or for the `last` call. None means: leave it as it is.
         """
+        if self._named:
+            return [(region, self._named_for(text, self._named)) for region, text in regions]
         for _, text in regions:
             ideographic = has_ideographs(text)
             if _has_word(text) and len(self._samples[ideographic]) < SAMPLE_CHARACTERS:
@@ -311,26 +362,29 @@ class RegionLanguages(Generic[T]):
                 self._undecided.append((region, text))
         return decided
 
+    def _named_for(self, text: str, named: str) -> str | None:
+        """Return the language that was asked for, unless a text has no word in its script."""
+        if "Han" in scripts_of(named):
+            return named if has_ideographs(text) else None
+        return named if _has_word(regex.sub(rf"[{HAN_KANA}]", " ", text)) else None
+
     async def _main_language(self, ideographic: bool, sample: str) -> Detection:
-        """Return the language of most text of one kind, or "" if that kind is not translated."""
-        if self._named:  # text in the other script is not what the caller asked for
-            matches = ideographic == ("Han" in scripts_of(self._named))
-            return Detection(self._named if matches else "", 1)
+        """Return the language of most text of one kind."""
         if not ideographic and self._samples[True]:  # brands, codes and units, beside ideographs
             return Detection("en", 1)
         return await self._detect(sample)
 
     async def _language_of(self, text: str, main: Detection | None) -> str | None:
         if main is None:  # the text is a lone ideograph, and the image has no others
-            if self._samples[False] and not self._named:
+            if self._samples[False]:
                 return None  # an icon, misread
             main = await self._main_language(True, text)
-        if not self._named and len(text) >= SENTENCE_CHARACTERS:
+        if len(text) >= SENTENCE_CHARACTERS:
             own = await self._detect(text)
             differs = base_code(own.language) != base_code(main.language)
             if differs and own.confidence >= OWN_LANGUAGE_CONFIDENCE:
                 return own.language
-        return main.language or None
+        return main.language
 
     async def _detect(self, text: str) -> Detection:
         """Detect a language. When unsure, prefer one that can be translated."""

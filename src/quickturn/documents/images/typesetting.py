@@ -14,6 +14,7 @@ import regex
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, features
 
+from quickturn.documents.formats.segments import Family
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.text.languages import base_code
@@ -30,13 +31,33 @@ class _CjkFonts(NamedTuple):
     download: str
 
 
-# Each family is its file names, regular and then bold, on Linux, Windows or macOS.
+_FILE_STEMS: dict[Family, tuple[str, str, str]] = {
+    "sans": ("LiberationSans", "arial", "Arial"),
+    "serif": ("LiberationSerif", "times", "TimesNewRoman"),
+    "mono": ("LiberationMono", "cour", "CourierNew"),
+}
+# Each family is its file names, regular and then bold, on Linux, Windows or macOS. These also have
+# their italic and bold italic, and the widths of Arial, Times and Courier, which most files use.
+_LIKE_FAMILIES: dict[Family, tuple[str, ...]] = {
+    family: (
+        " ".join(f"{linux}-{face}.ttf" for face in ("Regular", "Bold", "Italic", "BoldItalic")),
+        " ".join(f"{windows}{face}.ttf" for face in ("", "bd", "i", "bi")),
+        " ".join(f"{macos}{face}.ttf" for face in ("", "Bold", "Italic", "BoldItalic")),
+    )
+    for family, (linux, windows, macos) in _FILE_STEMS.items()
+}
+_OTHER_FAMILIES: dict[Family, tuple[str, ...]] = {
+    "sans": (),
+    "serif": ("NotoSerif-Regular.ttf NotoSerif-Bold.ttf", "DejaVuSerif.ttf DejaVuSerif-Bold.ttf"),
+    "mono": ("DejaVuSansMono.ttf DejaVuSansMono-Bold.ttf",),
+}
 _GENERAL_FAMILIES = (
-    "LiberationSans-Regular.ttf LiberationSans-Bold.ttf", "arial.ttf arialbd.ttf",
+    *_LIKE_FAMILIES["sans"],
     "NotoSans-Regular.ttf NotoSans-Bold.ttf", "DejaVuSans.ttf DejaVuSans-Bold.ttf",
     "Nirmala.ttf NirmalaB.ttf", "LeelawUI.ttf LeelaUIb.ttf", "ArialUnicode.ttf",
 )  # fmt: skip
 _NOTO_CJK_FAMILY = "NotoSansCJK-Regular.ttc NotoSansCJK-Bold.ttc"
+_NOTO_SERIF_CJK_FAMILY = "NotoSerifCJK-Regular.ttc NotoSerifCJK-Bold.ttc"
 _CJK_FONTS = {
     "zh-Hans": _CjkFonts(
         2, ("msyh.ttc msyhbd.ttc", "HiraginoSansGB.ttc", "wqy-microhei.ttc"), "noto-sans-sc"
@@ -59,7 +80,7 @@ _DOWNLOADS = {
     "noto-sans-thai": r"\p{Thai}",
 }
 # Some fonts' web subsets lack full-width punctuation, and ASCII's then stands in.
-_FULL_WIDTH_TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+FULL_WIDTH_TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
 
 @dataclass(frozen=True)
@@ -79,15 +100,22 @@ class FontFace:
 
 
 def find_fonts(
-    models: ModelRegistry, text: str, language: str, *, bold: bool = False
+    models: ModelRegistry,
+    text: str,
+    language: str,
+    *,
+    bold: bool = False,
+    italic: bool = False,
+    family: Family = "sans",
 ) -> list[FontFace]:
     """Return fonts that together have a text's glyphs, the main one first.
 
     It tries the `font` setting, then the system's fonts, then Noto, so it may block to download.
-    A sign that no font has is left out, but a letter is an error.
+    A sign that no font has is left out, but a letter is an error. Where the system lacks `italic`
+    or the `family`, it gives an upright or a sans-serif font.
     """
     missing = {letter for letter in text if letter.isprintable() and not letter.isspace()} or {"a"}
-    missing |= {letter.translate(_FULL_WIDTH_TO_ASCII) for letter in missing}
+    missing |= {letter.translate(FULL_WIDTH_TO_ASCII) for letter in missing}
     faces = []
 
     def take_useful(candidates: Iterable[FontFace]) -> None:
@@ -103,7 +131,8 @@ def find_fonts(
             raise InputError(f"Bad setting 'font': {own.name} is not a font file that can be read.")
         take_useful([FontFace(own)])
     if missing:
-        take_useful(_installed_faces(language, bold, prefer_cjk=bool(HAN_CHARACTER.search(text))))
+        prefer_cjk = bool(HAN_CHARACTER.search(text))
+        take_useful(_installed_faces(language, family, bold, italic, prefer_cjk=prefer_cjk))
     preferred = _cjk_fonts(language).download
     for name in sorted(_DOWNLOADS, key=lambda name: name != preferred):
         if regex.search(_DOWNLOADS[name], "".join(missing)):
@@ -121,20 +150,24 @@ def _cjk_fonts(language: str) -> _CjkFonts:
     return _CJK_FONTS.get(language) or _CJK_FONTS.get(base_code(language), _CJK_FONTS["zh-Hans"])
 
 
-def _installed_faces(language: str, bold: bool, *, prefer_cjk: bool) -> Iterator[FontFace]:
+def _installed_faces(
+    language: str, like: Family, bold: bool, italic: bool, *, prefer_cjk: bool
+) -> Iterator[FontFace]:
     """Yield a face of each known family that the system has, the most suitable first."""
     files = system_fonts()
     cjk_fonts = _cjk_fonts(language)
-    cjk = [_NOTO_CJK_FAMILY, *cjk_fonts.others]
-    families = [*cjk, *_GENERAL_FAMILIES] if prefer_cjk else [*_GENERAL_FAMILIES, *cjk]
+    noto = [_NOTO_SERIF_CJK_FAMILY, _NOTO_CJK_FAMILY] if like == "serif" else [_NOTO_CJK_FAMILY]
+    cjk = [*noto, *cjk_fonts.others]
+    general = [*_LIKE_FAMILIES[like], *_OTHER_FAMILIES[like], *_GENERAL_FAMILIES]
+    families = [*cjk, *general] if prefer_cjk else [*general, *cjk]
     for name in files:
         if regex.fullmatch(r"notosans\w+-regular\.[ot]tf", name):  # Noto for some other script
             families.append(f"{name} {name.replace('regular', 'bold')}")
     for family in families:
-        weights = [files[name] for name in family.lower().split() if name in files]
-        if weights:
-            index = cjk_fonts.noto_index if family == _NOTO_CJK_FAMILY else 0
-            face = FontFace(weights[-1] if bold else weights[0], index)
+        names = family.lower().split()
+        wanted = [*names[bold + 2 * italic :][:1], *names[bold:][:1], names[0]]
+        if path := next((files[name] for name in wanted if name in files), None):
+            face = FontFace(path, cjk_fonts.noto_index if family in noto else 0)
             if _can_load(face):
                 yield face
 
@@ -236,7 +269,7 @@ class Typesetter:
         for character in text:
             face = _first_with_glyph(faces, character)
             if face is None:
-                character = character.translate(_FULL_WIDTH_TO_ASCII)
+                character = character.translate(FULL_WIDTH_TO_ASCII)
                 face = _first_with_glyph(faces, character)
             self._face_of[character] = face
             if face or character.isspace():

@@ -1,20 +1,27 @@
 """What is found on a PDF's pages, and the blocks that the reflowed document is made of."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from quickturn.documents.formats.inline import Inline, text_of
+from quickturn.documents.formats.segments import Family
 
-# The design of the output, which both writers share
+# The design of the one-column output, which both writers share
 BODY_SIZE_PT = 10.5
 MARGIN_PT = 60
 INDENT_PT = 20
 LINK_COLOUR = (5, 80, 174)
 
+BLACK = b"0 g"
+UNKNOWN = "\ufffd"  # the text of a glyph whose font does not say which letter it is
+# How far a line reaches above and below its baseline, in multiples of the font's size
+ASCENT_EMS = 0.78
+DESCENT_EMS = 0.2
+
 
 class Rect(NamedTuple):
-    """A rectangle in points from the top left corner of the page, once its text is upright."""
+    """A rectangle in points. `top` is its least y, whichever way that axis runs."""
 
     left: float
     top: float
@@ -49,6 +56,24 @@ class Rect(NamedTuple):
         """Return the area that lies in both rectangles."""
         return max(self.x_overlap(other), 0) * max(self.y_overlap(other), 0)
 
+    def intersection(self, other: "Rect") -> "Rect":
+        """Return the part that lies in both. If there is none, its width or height is negative."""
+        return Rect(
+            max(self.left, other.left),
+            max(self.top, other.top),
+            min(self.right, other.right),
+            min(self.bottom, other.bottom),
+        )
+
+    def contains(self, other: "Rect", slack: float = 0) -> bool:
+        """Whether another rectangle lies inside, or sticks out by no more than `slack`."""
+        return (
+            self.left - slack <= other.left
+            and self.top - slack <= other.top
+            and other.right <= self.right + slack
+            and other.bottom <= self.bottom + slack
+        )
+
 
 def bounding_rect(rects: Iterable[Rect]) -> Rect:
     """Return the smallest rectangle that holds them all."""
@@ -61,24 +86,24 @@ class FontStyle(NamedTuple):
 
     bold: bool = False
     italic: bool = False
-    fixed_pitch: bool = False
+    family: Family = "sans"
     maths: bool = False
-    link: str = ""
+    link: str = ""  # a link that is no web address has # and its number on the page
+    paint: bytes = BLACK  # the instructions that set its colour
+    opacity: float = 1
+    underlined: bool = False
+
+    @property
+    def fixed_pitch(self) -> bool:
+        return self.family == "mono"
+
+    @property
+    def web_link(self) -> str:
+        """Its link, if that is safe to put in a new file: not `javascript:` or `file:`."""
+        return self.link if self.link.startswith(("http://", "https://", "mailto:")) else ""
 
 
 StyledText = tuple[str, FontStyle]
-
-
-@dataclass(slots=True)
-class PdfWord:
-    """Letters in one font that touch each other."""
-
-    text: str
-    rect: Rect
-    size_pt: float
-    style: FontStyle
-    after_space: bool
-    after_typed_space: bool = False  # that space is in the file, and is not just a gap
 
 
 class PdfShape(NamedTuple):
@@ -86,6 +111,34 @@ class PdfShape(NamedTuple):
 
     kind: Literal["image", "drawing", "frame"]  # a frame is a rule, a border or shading
     rect: Rect
+    number: int | None = None  # among the page's shapes, if it can be removed alone
+
+
+class OriginalGlyphs(NamedTuple):
+    """Glyphs to show again in the file's own font, placed from the start of their atom."""
+
+    font: bytes  # its name among the `SharedResources`
+    codes: bytes
+    font_size: float
+    x: float
+    rise: float
+    paint: bytes
+
+
+class Atom(NamedTuple):
+    """A formula, a symbol or a raised number, which moves with its sentence as it is."""
+
+    glyphs: tuple[OriginalGlyphs, ...]
+    width: float
+
+
+@dataclass(slots=True)
+class Setting:
+    """How a paragraph is set on its page, and which of the page's contents are its own."""
+
+    lines: list[Rect]
+    glyph_runs: Sequence[int]  # by their numbers on the page
+    underlines: Sequence[int]  # by their numbers among its shapes
 
 
 @dataclass(eq=False, slots=True)
@@ -100,6 +153,7 @@ class PdfParagraph:
     list_depth: int = 0  # from 1 in a list
     heading_level: int = 0  # from 1 for a heading
     centred: bool = False
+    setting: Setting | None = None  # a scan's paragraphs have none
 
     @property
     def text(self) -> str:

@@ -1,384 +1,383 @@
-"""The layout of one page: its words are joined into lines, and the lines into paragraphs.
+"""Joins a page's lines into paragraphs, and puts those in reading order.
 
-Pictures, charts and equations are found too, and are carried over as images. A length in ems is a
-multiple of the font's size.
+A length in ems is a multiple of the font's size.
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
-from statistics import median, median_high
-
-import regex
+from statistics import median
 
 from quickturn.documents.formats.inline import Inline, Wrapper
 from quickturn.documents.formats.pdf.elements import (
+    ASCENT_EMS,
+    DESCENT_EMS,
+    Atom,
     FontStyle,
-    PageContent,
-    PdfFigure,
+    OriginalGlyphs,
     PdfParagraph,
-    PdfShape,
-    PdfWord,
     Rect,
+    Setting,
     bounding_rect,
 )
-from quickturn.text.lines import BULLET, is_finished, is_unspaced, line_joiner
-from quickturn.text.scripts import CJK
+from quickturn.documents.formats.pdf.lines import PdfLine, Rules, join_words
+from quickturn.documents.formats.pdf.page import PdfWord, View
+from quickturn.documents.images.reading_order import TextBox, reading_order
+from quickturn.text.lines import is_finished, is_unspaced, line_joiner
 
-# Justified text stretches its spaces, but a gap with no space in it starts a new cell.
-CELL_GAP_EMS = 1.2
-CELL_GAP_WITH_SPACE_EMS = 2.5
-# A narrower gap is enough where a nearby row has a cell's edge at the same place.
-ALIGNED_CELL_GAP_EMS = 0.7
-NEARBY_ROW_EMS = 6
 PROSE_WIDTH_EMS = 18  # in a narrower column, a line that reaches the edge may be an item of a list
+COLUMN_WIDTH_EMS = 10
+USUAL_STEP_EMS = 1.6  # from one baseline to the next, at most, unless the page is more open
+WIDEST_STEP_EMS = 2.6
+STACKED_STEP_EMS = 3.5
+MAX_CELL_LINES = 5
 SUPERSCRIPT_BELOW = 0.87  # of the prose's size; a browser sets a footnote's number at 0.83
-SMALLEST_FIGURE_PT = 24  # an icon or a bullet is smaller
-BACKGROUND_FROM = 0.1  # with more of it under text, a picture is that text's background
-MAX_CLUSTERS = 200
+MAX_CODE_WORDS = 3  # in fixed pitch inside a sentence; more are a quotation, or typed into a form
 
-_SECTION_NUMBER = re.compile(r"\d{1,2}(?:\.\d{1,2})+")
-_AMOUNT = re.compile(r"[-$€£¥]?[\d.,]+%?")
-_FOUR_LETTERS = re.compile(r"[^\W\d_]{4}")
-_CJK_WORD = regex.compile(rf"[{CJK}]{{2}}")
+_AMOUNT = re.compile(r"(?:[A-Z]{3} ?)?[^\w]{0,3}\d[\d\W]*+(?:[^\W\d]{1,3}\.?)?")
+_LABEL = re.compile(r"(?:\w+[ .]{0,2}){1,3}?[:：]")
+_ITEM_NUMBER = re.compile(r"\d{1,3}(?:\.[^\W\d]|、)|（\d{1,3}）|[一二三四五六七八九十]+、|\[\d+] [A-Z]")
+_ADDRESS = re.compile(r"@|://|^www\.")
+_CODE_SIGN = re.compile(r"[{}\[\]<>=\\|]|\w[_(]\w|\(\)|\);|^\$ |(?<!\S)--?[a-z]")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
-@dataclass(slots=True)
-class _PdfLine:
-    """The part of a line of text that lies in one column or cell."""
-
-    words: list[PdfWord]
-    rect: Rect
-    size_pt: float
-
-    @property
-    def text(self) -> str:
-        return _join_words(self.words)
-
-    @property
-    def is_fixed_pitch(self) -> bool:
-        return all(word.style.fixed_pitch for word in self.words)
-
-    @property
-    def is_prose(self) -> bool:
-        """Whether it has a real word. In a figure, the rest is ticks and symbols."""
-        texts = (word.text for word in self.words if not word.style.maths)
-        return any(_FOUR_LETTERS.search(text) or _CJK_WORD.search(text) for text in texts)
-
-
-def analyse_page(
-    number: int, page: Rect, words: Sequence[PdfWord], shapes: Sequence[PdfShape]
-) -> PageContent:
-    """Group the words and shapes of a page into paragraphs and figures."""
-    vertical_rules = [shape.rect for shape in shapes if shape.rect.width < 3 < shape.rect.height]
-    lines = _find_lines(words, vertical_rules)
-    figures = [PdfFigure(number, rect) for rect in _find_figures(shapes, lines, page)]
-    text_lines = [
-        line
-        for line in lines
-        if not any(figure.holds(line.rect) for figure in figures) or line.is_prose
+def find_paragraphs(
+    lines: Sequence[PdfLine], rules: Rules, view: View, underlines: Mapping[PdfLine, list[int]]
+) -> list[PdfParagraph]:
+    """Return the paragraphs that some lines make, in reading order."""
+    page = _Lines(lines, rules)
+    paragraphs = []
+    for stack in page.stacks():
+        for group in [stack] if _is_code(stack) else page.split(stack):
+            numbers = [number for line in group for number in underlines.get(line, ())]
+            paragraphs.append(_paragraph(group, view, numbers))
+    boxes = [
+        TextBox(
+            *paragraph.rect,
+            paragraph.size_pt,
+            paragraph.rect.height > 2.8 * paragraph.size_pt
+            and paragraph.rect.width > COLUMN_WIDTH_EMS * paragraph.size_pt,
+        )
+        for paragraph in paragraphs
     ]
-    return PageContent(page, list(_find_paragraphs(text_lines)), figures)
+    return [paragraphs[index] for index in reading_order(boxes)]
 
 
-def _join_words(words: Iterable[PdfWord]) -> str:
-    return "".join(f" {word.text}" if word.after_space else word.text for word in words).lstrip()
+class _Lines:
+    """The lines of a page, from the top down."""
+
+    def __init__(self, lines: Sequence[PdfLine], rules: Rules) -> None:
+        self._lines = sorted(lines, key=lambda line: line.baseline)
+        self._baselines = [line.baseline for line in self._lines]
+        self._rules = rules
+
+    def _between(self, line: PdfLine, low_ems: float, high_ems: float) -> list[PdfLine]:
+        """Return the lines whose baselines are between two distances below that of a line."""
+        start = bisect_left(self._baselines, line.baseline + low_ems * line.size_pt)
+        end = bisect_right(self._baselines, line.baseline + high_ems * line.size_pt)
+        return self._lines[start:end]
+
+    def stacks(self) -> Iterator[list[PdfLine]]:
+        """Group the lines that have one size, and each lie right under the last."""
+        pairs = [(line, below) for line in self._lines if (below := self._line_under(line))]
+        steps = [
+            _step_ems(above, below)
+            for above, below in pairs
+            if above.rect.width > PROSE_WIDTH_EMS * above.size_pt and not is_finished(above.text)
+        ]
+        widest = max(median(steps) + 0.2, USUAL_STEP_EMS) if len(steps) > 1 else USUAL_STEP_EMS
+        following = {
+            above: below
+            for above, below in pairs
+            if _step_ems(above, below) <= widest + (0.3 if below.text[0].islower() else 0)
+            or _are_stacked(above, below)
+        }
+        # Under several lines side by side, one that starts a row goes on from the last.
+        preceding: dict[PdfLine, PdfLine] = {}
+        for above, below in following.items():
+            if below not in preceding or above.rect.left > preceding[below].rect.left:
+                preceding[below] = above
+        following = {above: below for below, above in preceding.items()}
+        for line in self._lines:
+            if line not in preceding:
+                stack = [line]
+                while stack[-1] in following:
+                    stack.append(following[stack[-1]])
+                yield stack
+
+    def _line_under(self, line: PdfLine) -> PdfLine | None:
+        em = line.size_pt
+        left = line.rect.left
+        right = line.rect.right
+        is_lone = len(line.text) == 1
+        under = [
+            other
+            for other in self._between(line, 0.7, STACKED_STEP_EMS if is_lone else WIDEST_STEP_EMS)
+            if other.rect.left < right and left < other.rect.right
+        ]
+        if not under or (len(under) > 1 and under[1].baseline - under[0].baseline < em / 2):
+            return None
+        below = under[0]
+        if abs(below.size_pt - em) > 0.07 * em:
+            return None
+        both = line.rect.intersection(below.rect)
+        between = Rect(both.left, line.baseline, both.right, below.baseline - 0.6 * em)
+        is_underlined = any(word.style.underlined for word in line.words)
+        return below if is_underlined or not self._rules.any_horizontal(between) else None
+
+    def split(self, stack: Sequence[PdfLine]) -> Iterator[Sequence[PdfLine]]:
+        """Split a stack of lines wherever one does not run on from the last."""
+        if len(stack) == 1:
+            yield stack
+            return
+        bounds = bounding_rect(line.rect for line in stack)
+        em = stack[0].size_pt
+        full_lines = sum(line.rect.width > bounds.width - 3 * em for line in stack)
+        is_prose = bounds.width > PROSE_WIDTH_EMS * em and full_lines > max(len(stack) / 3, 1)
+        tightest = min(_step_ems(above, below) for above, below in pairwise(stack))
+        cell_width = self._cell_width(stack, bounds)
+        start = 0
+        for index, (above, below) in enumerate(pairwise(stack), 1):
+            # Paragraphs stand further apart than lines. So do lines with a tall formula.
+            slack = 1.5 if is_prose and below.text[0].islower() else 1.22
+            runs_on = _are_stacked(above, below) or (
+                _step_ems(above, below) < max(slack * tightest, 1.25)
+                and _continues(above, below, bounds, cell_width, is_prose=is_prose)
+            )
+            is_label = cell_width and _are_stacked(above, below)
+            if not runs_on or (
+                not is_label and self._starts_row(stack[start], above, below, is_prose=is_prose)
+            ):
+                yield stack[start:index]
+                start = index
+        yield stack[start:]
+
+    def _cell_width(self, stack: Sequence[PdfLine], bounds: Rect) -> float | None:
+        """Return the width of the ruled cell that a few lines have to themselves, if they do."""
+        reach = 2 * stack[0].size_pt
+        over = Rect(bounds.left, bounds.top - reach, bounds.right, bounds.top + 2)
+        under = Rect(bounds.left, bounds.bottom - 2, bounds.right, bounds.bottom + reach)
+        if len(stack) > MAX_CELL_LINES or not all(map(self._rules.any_horizontal, (over, under))):
+            return None
+        sides = self._rules.sides_of(bounds._replace(top=stack[0].baseline, bottom=bounds.bottom - 3))
+        return sides[1] - sides[0] if sides else None
+
+    def _starts_row(self, first: PdfLine, above: PdfLine, line: PdfLine, *, is_prose: bool) -> bool:
+        """Whether a line has an amount beside it, in a column that its paragraph has filled."""
+        amounts = self._amounts_beside(line)
+        if is_prose and (line.text[0].islower() or is_unspaced(line.text[0])):
+            # Lines may be numbered, or a table may stand in the next column.
+            amounts = [rect for rect in amounts if rect.left > line.rect.right]
+            if not self._amounts_beside(first):
+                return False
+        if not amounts:
+            return False
+        earlier = self._amounts_beside(first) + self._amounts_beside(above)
+        if not is_prose and not line.text[0].islower():  # it may be under a heading
+            earlier += [other.rect for other in self._between(above, -0.25, 0.25)]
+        return any(rect.x_overlap(other) > 0 for rect in amounts for other in earlier)
+
+    def _amounts_beside(self, line: PdfLine) -> list[Rect]:
+        return [
+            other.rect
+            for other in self._between(line, -0.25, 0.25)
+            if other is not line and _AMOUNT.fullmatch(other.text)
+        ]
 
 
-# Lines
+def _step_ems(above: PdfLine, below: PdfLine) -> float:
+    return (below.baseline - above.baseline) / below.size_pt
 
 
-def _find_lines(words: Sequence[PdfWord], vertical_rules: Sequence[Rect]) -> list[_PdfLine]:
-    lines: list[list[PdfWord]] = []
-    has_typed_spaces = sum(word.after_typed_space for word in words) > len(words) / 5
-    for word in words:
-        if lines and _continues_line(lines[-1], word, vertical_rules, has_typed_spaces):
-            # PDFium takes a step up or down, as to a footnote's number, for a new line.
-            touches = lines[-1][-1].rect.x_overlap(word.rect) > -0.08 * word.size_pt
-            word.after_space = word.after_typed_space or (word.after_space and not touches)
-            lines[-1].append(word)
-        else:
-            lines.append([word])
-    return [
-        _PdfLine(line, bounding_rect(word.rect for word in line), _prose_size(line))
-        for line in _split_at_column_edges(lines)
-    ]
+def _are_stacked(above: PdfLine, below: PdfLine) -> bool:
+    """Whether two lines are lone ideographs of one label that runs down a narrow cell."""
+    text = above.text + below.text
+    return len(text) == 2 and all(map(is_unspaced, text)) and text[0] != text[1]
 
 
-def _continues_line(
-    line: Sequence[PdfWord], word: PdfWord, vertical_rules: Sequence[Rect], has_typed_spaces: bool
+def _continues(
+    above: PdfLine, below: PdfLine, column: Rect, cell_width: float | None, *, is_prose: bool
 ) -> bool:
-    """Whether a word is in the same line and cell. One after a bullet is also given its space."""
-    last = line[-1]
-    if last.rect.y_overlap(word.rect) < 0.4 * min(last.rect.height, word.rect.height):
+    """Whether the words of two lines read as one paragraph that was wrapped."""
+    if below.bullet or _AMOUNT.fullmatch(above.text) or _is_formula(above) or _is_formula(below):
         return False
-    gap_ems = -last.rect.x_overlap(word.rect) / max(last.size_pt, word.size_pt)
-    if gap_ems > 0.4 and _has_rule_between(last, word, vertical_rules):
-        return False
-    if len(line) == 1:
-        if gap_ems < 4 and (BULLET.fullmatch(last.text) or _SECTION_NUMBER.match(last.text)):
-            word.after_space = word.after_space or gap_ems > 0.2
-            return True
-        # A number at the right of its cell stands as close to the next cell as a word would.
-        is_amount = _AMOUNT.fullmatch(last.text) and last.size_pt == word.size_pt
-        lacks_its_space = has_typed_spaces and word.after_space and not word.after_typed_space
-        if is_amount and lacks_its_space and not word.style.bold:
-            return is_unspaced(word.text[0]) and gap_ems < CELL_GAP_EMS
-    if word.after_typed_space or last.style.fixed_pitch:
-        return gap_ems < CELL_GAP_WITH_SPACE_EMS
-    return gap_ems < CELL_GAP_EMS
-
-
-def _has_rule_between(last: PdfWord, word: PdfWord, rules: Sequence[Rect]) -> bool:
-    gap = Rect(last.rect.right - 1, word.rect.top, word.rect.left + 1, word.rect.bottom)
-    return any(rule.x_overlap(gap) >= 0 and rule.y_overlap(gap) >= 2 for rule in rules)
-
-
-def _split_at_column_edges(lines: Sequence[list[PdfWord]]) -> Iterator[list[PdfWord]]:
-    """Split lines at a narrow gap that lines up with a gap between cells in a nearby row.
-
-    The widest cell of a table's column stands close to the next one.
-    """
-
-    def edges(last: PdfWord, word: PdfWord) -> tuple[int, int]:
-        """Return keys for the two sides of a gap. The left side's is negative."""
-        return -round(last.rect.right), round(word.rect.left)
-
-    row_tops = defaultdict[int, list[float]](list)  # of the rows that have each edge
-    for line, following in pairwise(lines):
-        last = line[-1]
-        word = following[0]
-        if last.rect.y_overlap(word.rect) > word.size_pt / 2:
-            for edge in edges(last, word):
-                row_tops[edge].append(word.rect.top)
-
-    def starts_cell(last: PdfWord, word: PdfWord) -> bool:
-        if not word.rect.left - last.rect.right > ALIGNED_CELL_GAP_EMS * word.size_pt:
-            return False
-        if word.after_typed_space or last.style.fixed_pitch or BULLET.fullmatch(last.text):
-            return False
-        tops = (top for edge in edges(last, word) for top in row_tops[edge])
-        return any(abs(top - word.rect.top) < NEARBY_ROW_EMS * word.size_pt for top in tops)
-
-    for line in lines:
-        start = 0
-        for index in range(1, len(line)):
-            if starts_cell(line[index - 1], line[index]):
-                yield line[start:index]
-                start = index
-        yield line[start:]
-
-
-def _prose_size(words: Sequence[PdfWord]) -> float:
-    """Return the font size of a line's prose. Code and raised numbers are set smaller."""
-    prose = [word for word in words if not word.style.fixed_pitch] or words
-    return median_high(word.size_pt for word in prose for _ in word.text)
-
-
-# Paragraphs
-
-
-def _find_paragraphs(lines: Sequence[_PdfLine]) -> Iterator[PdfParagraph]:
-    # A page typed wholly in Courier is a letter or a script, and not code.
-    if all(line.is_fixed_pitch for line in lines):
-        for line in lines:
-            for word in line.words:
-                word.style = word.style._replace(fixed_pitch=False)
-    for column in _find_columns(lines):
-        bounds = bounding_rect(line.rect for line in column)
-        if all(line.is_fixed_pitch for line in column):
-            yield _code_block(column, bounds)
-            continue
-        start = 0
-        for index in range(1, len(column)):
-            if not _continues_paragraph(column[index - 1], column[index], bounds):
-                yield _paragraph(column[start:index])
-                start = index
-        yield _paragraph(column[start:])
-
-
-def _find_columns(lines: Sequence[_PdfLine]) -> Iterator[list[_PdfLine]]:
-    """Group the lines that have one size, and each lie right under the last."""
-    steps = [
-        _step_ems(above, below)
-        for above, below in pairwise(lines)
-        if above.rect.width > PROSE_WIDTH_EMS * above.size_pt
-        and not is_finished(above.words[-1].text)
-    ]
-    usual_steps = [step for step in steps if 0.9 < step < 2.5]
-    max_step_ems = 1.6
-    if len(usual_steps) > 1:  # the page may be double-spaced
-        max_step_ems = max(median(usual_steps) + 0.2, max_step_ems)
-    column: list[_PdfLine] = []
-    for line in lines:
-        if column and not _is_right_under(column[-1], line, max_step_ems):
-            yield column
-            column = []
-        column.append(line)
-    if column:
-        yield column
-
-
-def _step_ems(above: _PdfLine, below: _PdfLine) -> float:
-    return (below.rect.bottom - above.rect.bottom) / below.size_pt
-
-
-def _is_right_under(above: _PdfLine, below: _PdfLine, max_step_ems: float) -> bool:
-    if above.is_fixed_pitch != below.is_fixed_pitch:
-        return False
-    max_offset = 4 * below.size_pt if below.is_fixed_pitch else 0  # code is indented
-    return (
-        0.5 < _step_ems(above, below) <= max_step_ems
-        and abs(above.size_pt - below.size_pt) < 0.1 * below.size_pt
-        and above.rect.x_overlap(below.rect) > -max_offset
-    )
-
-
-def _continues_paragraph(above: _PdfLine, below: _PdfLine, column: Rect) -> bool:
-    if BULLET.match(below.text) and not BULLET.fullmatch(below.text):
+    if _ITEM_NUMBER.match(below.text):
         return False
     em = below.size_pt
+    last = above.words[-1]
     first = below.words[0]
+    is_ideographic = is_unspaced(first.text[0]) or is_unspaced(last.text[-1])
     needed = em if is_unspaced(first.text[0]) else first.rect.width
-    is_full = above.rect.right + needed + 1.5 * em > column.right
-    if first.text[0].islower():
-        return is_full or above.rect.width > 0.6 * column.width
-    is_indented = below.rect.left > above.rect.left + em / 2
-    if is_indented and is_finished(above.text):
+    spare = min(column.right - above.rect.right, column.width - above.rect.width)
+    is_full = spare < needed + 1.5 * em
+    is_open = not is_finished(above.text)
+    is_wide = above.rect.width > PROSE_WIDTH_EMS * em
+    if not is_prose and {word.style for word in above.words}.isdisjoint(
+        word.style for word in below.words
+    ):
         return False
-    is_heading = all(word.style.bold for word in above.words) and not first.style.bold
-    is_wide = column.width > PROSE_WIDTH_EMS * em or is_unspaced(first.text[0])
-    return is_full and is_wide and not is_heading
+    if first.text[0].islower() and not _ADDRESS.search(first.text) and not is_ideographic:
+        if _ADDRESS.search(above.text) and len(above.words) == 1:
+            return False
+        is_long = above.rect.width > 0.6 * column.width or len(above.words) > 3
+        return is_full or (is_open and is_long)
+    if first.style.bold != last.style.bold and all(word.style.bold for word in above.words):
+        return False  # it is a heading
+    if _LABEL.match(below.text) and not (is_prose and is_open and not _LABEL.match(above.text)):
+        return False
+    if _AMOUNT.fullmatch(below.text) and not is_prose:
+        return False
+    if cell_width and is_open and above.rect.width + needed + 1.5 * em > cell_width:
+        return True
+    if not is_full or (below.rect.left > above.rect.left + em / 2 and not is_open):
+        return False
+    if is_ideographic:
+        return spare < 2 * em and above.rect.width > COLUMN_WIDTH_EMS * em
+    is_small_word = last.text == "&" or (last.text.islower() and len(last.text) < 5)
+    if is_open and len(above.words) > 1 and is_small_word:
+        return True
+    is_centred = abs(above.rect.left + above.rect.right - below.rect.left - below.rect.right) < em
+    leads_on = is_open and (last.text[-1] in ",-" or last.text.islower() or is_centred)
+    return is_wide and (is_prose or leads_on or len(above.words) > 9)
 
 
-def _paragraph(lines: Sequence[_PdfLine]) -> PdfParagraph:
-    for above, below in pairwise(lines):
-        _join_across_line_break(above.words[-1], below.words[0])
+def _is_formula(line: PdfLine) -> bool:
+    return any(word.style.maths for word in line.words) and not line.is_prose
+
+
+def _is_code(lines: Sequence[PdfLine]) -> bool:
+    """Whether lines are a program's. A letter or a receipt may be set in fixed pitch too."""
+    if not all(word.style.fixed_pitch for line in lines for word in line.words):
+        return False
+    signs = sum(len(_CODE_SIGN.findall(line.text)) for line in lines)
+    return signs >= max(sum(len(line.words) for line in lines) / 4, 1)
+
+
+def _paragraph(lines: Sequence[PdfLine], view: View, underlines: list[int]) -> PdfParagraph:
+    size_pt = lines[0].size_pt
     words = [word for line in lines for word in line.words]
-    bullet = ""
-    opening = words[0].text
-    if len(words) > 1 and (BULLET.fullmatch(opening) or _SECTION_NUMBER.fullmatch(opening)):
-        bullet = re.sub("[\ue000-\uf8ff]", "•", opening)  # a symbol font's own codes
-        del words[0]
     characters = Counter[FontStyle]()
     for word in words:
-        characters[word.style] += len(word.text)
-    commonest = characters.most_common(1)[0][0]
-    style = FontStyle(commonest.bold, commonest.italic)
-    size_pt = lines[0].size_pt
-    inlines = list(_inlines(words, style, size_pt))
-    return PdfParagraph(inlines, bounding_rect(line.rect for line in lines), size_pt, style, bullet)
+        characters[word.style] += 0 if word.style.maths else len(word.text)
+    style = characters.most_common(1)[0][0]._replace(link="", underlined=False)
+    rect = bounding_rect(line.rect for line in lines)
+    if _is_code(lines):
+        indents = (round((line.rect.left - rect.left) / (0.6 * size_pt)) for line in lines)
+        rows = (" " * indent + line.text for indent, line in zip(indents, lines, strict=True))
+        inlines = [Inline("atom", "\n".join(rows))]
+    elif _is_formula(lines[0]):
+        inlines = [Inline("atom", lines[0].text)]
+    else:
+        for above, below in pairwise(lines):
+            _join_across_line_break(above.words[-1], below.words[0])
+        inlines = list(_inlines(lines, style, view))
+    boxes = [
+        line.rect._replace(
+            top=line.baseline - ASCENT_EMS * size_pt, bottom=line.baseline + DESCENT_EMS * size_pt
+        )
+        for line in lines
+    ]
+    numbers = array("I", [run.number for word in words for run in word.runs])
+    bullet = lines[0].bullet
+    return PdfParagraph(
+        inlines,
+        rect,
+        size_pt,
+        style,
+        bullet=(bullet.text if bullet.kind == "text" else "•") if bullet else "",
+        setting=Setting(boxes, numbers, underlines),
+    )
 
 
 def _join_across_line_break(last: PdfWord, first: PdfWord) -> None:
     """Put a space between two lines' words, or mend the word that was hyphenated."""
-    is_hyphenated = last.text.endswith(("\xad", "-"))
+    is_hyphenated = len(last.text) > 1 and last.text.endswith(("-", "‐"))
     first.after_space = not is_hyphenated and bool(line_joiner(last.text, first.text))
-    if last.text.endswith("\xad"):
+    if is_hyphenated and last.text[-2].isalpha() and first.text[0].islower():
         last.text = last.text[:-1]
-        if not first.text[0].islower():
-            last.text += "-"
 
 
-def _inlines(words: Sequence[PdfWord], usual: FontStyle, size_pt: float) -> Iterator[Inline]:
+def _inlines(lines: Sequence[PdfLine], usual: FontStyle, view: View) -> Iterator[Inline]:
     """Convert words to inlines. Code and maths are atoms, and raised numbers are markers."""
-
-    def appearance(word: PdfWord) -> tuple[FontStyle, bool]:
-        return word.style, word.text.isdigit() and word.size_pt < SUPERSCRIPT_BELOW * size_pt
-
-    previous = None
-    for (style, is_small_number), group in groupby(words, appearance):
-        run = list(group)
-        text = _join_words(run).replace("\xad", "-")
-        if previous and run[0].after_space:
-            yield Inline("text", " ")
-        if is_small_number:
-            drop_pt = run[0].rect.bottom - previous.rect.bottom if previous else 0
-            digits = _SUBSCRIPTS if 0 < drop_pt < size_pt / 2 else _SUPERSCRIPTS
-            yield Inline("marker", text.translate(digits))
-        else:
-            wrappers = () if style == usual else (Wrapper(style, is_link=bool(style.link)),)
-            yield Inline("atom" if style.fixed_pitch or style.maths else "text", text, wrappers)
-        previous = run[-1]
-
-
-def _code_block(lines: Sequence[_PdfLine], bounds: Rect) -> PdfParagraph:
-    rows = []
+    wrappers: tuple[Wrapper, ...] = ()
     for line in lines:
-        indent = round((line.rect.left - bounds.left) / (0.6 * line.size_pt))
-        rows.append(" " * indent + line.text)
-    inlines = [Inline("atom", "\n".join(rows))]
-    return PdfParagraph(inlines, bounds, lines[0].size_pt, FontStyle(fixed_pitch=True))
+        roles = list(_roles(line, usual))
+        for role, group in groupby(zip(line.words, roles, strict=True), lambda pair: pair[1]):
+            words = [word for word, _ in group]
+            first = words[0]
+            before = wrappers
+            style = role if isinstance(role, FontStyle) else first.style
+            if style == usual or (isinstance(role, str) and not style.link and role != "code"):
+                wrappers = ()
+            elif not (before and before[0].value == style):
+                wrappers = (Wrapper(style, is_link=bool(style.link)),)
+            if first.after_space and first is not lines[0].words[0]:
+                yield Inline("text", " ", before if before is wrappers else ())
+            text = join_words(words).replace("\u200b", "")
+            if isinstance(role, FontStyle):
+                yield Inline("text", text, wrappers)
+            elif role == "marker":
+                digits = _SUBSCRIPTS if first.baseline > line.baseline else _SUPERSCRIPTS
+                yield Inline("marker", text.translate(digits), wrappers, _atom(words, line, view))
+            else:
+                yield Inline("atom", text, wrappers, _atom(words, line, view))
 
 
-# Figures
+def _roles(line: PdfLine, usual: FontStyle) -> Iterator[FontStyle | str]:
+    """Yield the style of each word that is text, and else "code", "maths" or "marker"."""
+    fixed = sum(word.style.fixed_pitch for word in line.words)
+    may_have_code = fixed <= MAX_CODE_WORDS and fixed < len(line.words) and not usual.fixed_pitch
+    role: FontStyle | str = usual
+    last = None
+    for word in line.words:
+        is_shifted = abs(word.baseline - line.baseline) > 0.1 * line.size_pt
+        is_small = is_shifted and word.size_pt < SUPERSCRIPT_BELOW * line.size_pt
+        is_ordinal = word.text.isalpha() and last and last.text[-1].isdigit()
+        if word.style.maths or word.kind == "symbol" or (is_small and role == "maths"):
+            role = "maths"
+        elif is_small and len(word.text) < 6 and not is_ordinal:
+            role = "marker"
+        elif may_have_code and word.style.fixed_pitch and word.text.isascii():
+            is_value = role == word.style or (last and last.text.endswith(":"))
+            role = word.style if is_value else "code"
+        else:
+            role = word.style
+        last = word
+        yield role
 
 
-def _find_figures(shapes: Sequence[PdfShape], lines: Sequence[_PdfLine], page: Rect) -> list[Rect]:
-    """Return where the pictures, charts and displayed equations are."""
-    images = _cluster((shape.rect for shape in shapes if shape.kind == "image"), reach_pt=1)
-    pictures = [
-        rect
-        for rect in (*images, *_find_charts(shapes, lines, page))
-        if min(rect.width, rect.height) >= SMALLEST_FIGURE_PT
-        and _share_under_text(rect, lines) < BACKGROUND_FROM
-    ]
-    maths = [
-        line.rect
-        for line in lines
-        if any(word.style.maths for word in line.words) and not line.is_prose
-    ]
-    equations = [
-        _with_labels(rect, lines)
-        for rect in _cluster(maths, reach_pt=8)
-        if rect.width > 2 * SMALLEST_FIGURE_PT
-    ]
-    return _cluster([*pictures, *equations], reach_pt=0)
+def _atom(words: Sequence[PdfWord], line: PdfLine, view: View) -> Atom:
+    bounds = bounding_rect(word.rect for word in words)
+    glyphs = []
+    for run in (run for word in words for run in word.runs):
+        x, y = view.from_page.point(run.x, run.y)
+        font = run.show.state.font
+        codes = b"".join(glyph.code for glyph in run.glyphs)
+        size = run.size_pt / font.scale
+        rise = line.baseline - y
+        paint = run.show.state.paint
+        glyphs.append(OriginalGlyphs(font.name, codes, size, x - bounds.left, rise, paint))
+    return Atom(tuple(glyphs), bounds.width)
 
 
-def _find_charts(shapes: Sequence[PdfShape], lines: Sequence[_PdfLine], page: Rect) -> list[Rect]:
-    """Return the clusters of paths that have something drawn in them, unlike a table's rules."""
-    paths = [
-        shape for shape in shapes if shape.kind != "image" and shape.rect.area < 0.7 * page.area
-    ]
-    drawings = [
-        path.rect
-        for path in paths
-        if path.kind == "drawing" and _share_under_text(path.rect, lines) < 0.02
-    ]
-    return [
-        _with_labels(cluster, lines)
-        for cluster in _cluster((path.rect for path in paths), reach_pt=4)
-        if sum(cluster.shared_area(drawing) for drawing in drawings) > 0.04 * cluster.area
-    ]
+def continues_elsewhere(first: PdfParagraph, rest: PdfParagraph) -> bool:
+    """Whether a paragraph broke off at the foot of a column or a page, and `rest` goes on."""
+    start = rest.text[:1]
+    if rest.bullet or not (start.islower() or is_unspaced(start)) or first.style != rest.style:
+        return False
+    is_prose = len(first.text) > (30 if is_unspaced(start) else 60)
+    goes_back_up = first.rect.bottom - rest.size_pt > rest.rect.top
+    return is_prose and goes_back_up and not is_finished(first.text)
 
 
-def _share_under_text(rect: Rect, lines: Sequence[_PdfLine]) -> float:
-    return sum(rect.shared_area(line.rect) for line in lines) / max(rect.area, 1)
-
-
-def _with_labels(figure: Rect, lines: Sequence[_PdfLine]) -> Rect:
-    """Extend a figure over the ticks and symbols beside it."""
-    labels = [
-        line.rect
-        for line in lines
-        if figure.gap(line.rect) < 0.8 * line.size_pt and not line.is_prose
-    ]
-    return bounding_rect([figure, *labels])
-
-
-def _cluster(rects: Iterable[Rect], reach_pt: float) -> list[Rect]:
-    """Merge the rectangles that lie within reach of each other."""
-    clusters: list[Rect] = []
-    for rect in rects:
-        while near := [cluster for cluster in clusters if cluster.gap(rect) <= reach_pt]:
-            clusters = [cluster for cluster in clusters if cluster not in near]
-            rect = bounding_rect([rect, *near])
-        clusters.append(rect)
-        if len(clusters) > MAX_CLUSTERS:  # the smaller half is dropped, which keeps this linear
-            clusters = sorted(clusters, key=lambda cluster: cluster.area)[MAX_CLUSTERS // 2 :]
-    return clusters
+def joined_halves(first: Sequence[Inline], rest: Sequence[Inline]) -> list[Inline]:
+    """Join the two parts of a paragraph, and mend a word that was hyphenated between them."""
+    *start, last = first
+    if last.text.endswith("-") and last.text[-2:-1].islower():
+        return [*start, last.with_text(last.text[:-1]), *rest]
+    return [*first, Inline("text", line_joiner(last.text, rest[0].text)), *rest]

@@ -121,14 +121,14 @@ class _TextRenderer:
         baseline = y + height / 2 + 0.3 * size_pt
         for text, style in runs:
             start = x
-            pdf.set_text_color(LINK_COLOUR if style.link else (0, 0, 0))
+            pdf.set_text_color(LINK_COLOUR if style.web_link else (0, 0, 0))
             for part in self._select_fonts(text, style, size_pt):
                 pdf.set_xy(x, y)
                 with pdf.skew(SLANT_DEGREES, 0, x, baseline) if style.italic else nullcontext():
                     pdf.cell(None, height, part)
                 x = pdf.x
-            if style.link:
-                pdf.link(start, y, x - start, height, style.link)
+            if style.web_link:
+                pdf.link(start, y, x - start, height, style.web_link)
 
     def _select_fonts(self, text: str, style: FontStyle, size_pt: float) -> Iterator[str]:
         """Split a text by font, and yield each part while its font is the current one."""

@@ -22,7 +22,8 @@ from quickturn.documents.formats.pdf.elements import (
     bounding_rect,
     paragraphs_in,
 )
-from quickturn.text.lines import is_finished, is_unspaced, line_joiner
+from quickturn.documents.formats.pdf.layout import continues_elsewhere, joined_halves
+from quickturn.text.lines import is_finished
 from quickturn.text.sentences import has_letters
 
 MARGIN_SHARE = 0.12  # of the page's height, where running heads and page numbers stand
@@ -197,34 +198,19 @@ def _append_block(blocks: list[Block], block: Block) -> None:
     if isinstance(block, PdfParagraph):
         first_half = _first_half(block, blocks)
         if first_half:
-            _append_half(first_half, block)
+            first_half.inlines = joined_halves(first_half.inlines, block.inlines)
+            first_half.rect = block.rect
             return
     blocks.append(block)
 
 
 def _first_half(rest: PdfParagraph, earlier: Sequence[Block]) -> PdfParagraph | None:
     """Return the paragraph that broke off before `rest`, if there is one."""
-    start = rest.text[:1]
-    if rest.bullet or rest.heading_level or not (start.islower() or is_unspaced(start)):
-        return None
     for block in reversed(earlier[-LOOK_BACK_BLOCKS:]):
         if isinstance(block, PdfParagraph) and block.size_pt >= rest.size_pt:
-            least_characters = 30 if is_unspaced(start) else 60
-            is_prose = len(block.text) > least_characters and not block.heading_level
-            goes_back_up = block.rect.bottom - rest.size_pt > rest.rect.top
-            broke_off = goes_back_up and not is_finished(block.text)
-            return block if is_prose and broke_off and block.style == rest.style else None
+            is_heading = block.heading_level or rest.heading_level
+            return block if not is_heading and continues_elsewhere(block, rest) else None
     return None
-
-
-def _append_half(paragraph: PdfParagraph, rest: PdfParagraph) -> None:
-    last = paragraph.inlines[-1]
-    if last.text.endswith("-") and last.text[-2:-1].islower():
-        paragraph.inlines[-1] = last.with_text(last.text[:-1])
-    else:
-        paragraph.inlines.append(Inline("text", line_joiner(paragraph.text, rest.text)))
-    paragraph.inlines += rest.inlines
-    paragraph.rect = rest.rect
 
 
 # Figures
@@ -281,7 +267,7 @@ def _with_tables(paragraphs: Sequence[PdfParagraph], page: Rect) -> Iterator[Blo
         shortest_cell = min(sum(len(paragraph.text) for paragraph in cell) for cell in rows[0])
         is_prose = len(rows) == 1 and shortest_cell >= PROSE_CHARACTERS
         if has_columns and not is_prose and max(len(row) for row in rows) <= MAX_COLUMNS:
-            yield _table(rows)
+            yield from _tables(rows)
             continue
         for row in rows:
             for cell in row:
@@ -336,25 +322,44 @@ def _split_into_cells(paragraphs: Sequence[PdfParagraph]) -> TableRow:
     return [sorted(cell, key=lambda paragraph: paragraph.rect.top) for cell in cells]
 
 
-def _table(rows: Sequence[TableRow]) -> PdfTable:
-    """Make a table whose columns are those of the fullest rows."""
-    count = max(len(row) for row in rows)
-    full_rows = [row for row in rows if len(row) == count]
-    columns = [
-        bounding_rect(paragraph.rect for row in full_rows for paragraph in row[index])
-        for index in range(count)
-    ]
-    placed = [row if len(row) == count else _place_in_columns(row, columns) for row in rows]
+def _tables(rows: Sequence[TableRow]) -> Iterator[PdfTable]:
+    """Make tables of some rows. A row that does not keep to the columns starts a new table."""
+    group: list[TableRow] = []
+    columns: list[Rect] = []
+    for row in rows:
+        cells = [_rect_of(cell) for cell in row]
+        together = _columns_with(columns, cells)
+        if together is None:
+            yield _table(group, columns)
+            group = []
+        group.append(row)
+        columns = together or cells
+    yield _table(group, columns)
+
+
+def _rect_of(cell: Sequence[PdfParagraph]) -> Rect:
+    return bounding_rect(paragraph.rect for paragraph in cell)
+
+
+def _columns_with(columns: Sequence[Rect], cells: Sequence[Rect]) -> list[Rect] | None:
+    """Return the columns once a row is added, unless that would run two of either together."""
+    pairs = [(column, cell) for column in columns for cell in cells if column.x_overlap(cell) > 0]
+    if columns and not 0 < len(pairs) == len(dict(pairs)) == len({cell for _, cell in pairs}):
+        return None
+    widened = {column: bounding_rect([column, cell]) for column, cell in pairs}
+    new = [cell for cell in cells if not any(cell is other for _, other in pairs)]
+    together = sorted([*(widened.get(column, column) for column in columns), *new])
+    return together if len(together) <= MAX_COLUMNS else None
+
+
+def _table(rows: Sequence[TableRow], columns: Sequence[Rect]) -> PdfTable:
+    placed = []
+    for row in rows:
+        cells: TableRow = [[] for _ in columns]
+        for cell in row:
+            overlaps = [_rect_of(cell).x_overlap(column) for column in columns]
+            cells[overlaps.index(max(overlaps))] += cell
+        placed.append(cells)
     first_paragraph = rows[0][0][0]
     widths = [column.width + 4 * first_paragraph.size_pt for column in columns]
     return PdfTable(placed, [width / sum(widths) for width in widths])
-
-
-def _place_in_columns(row: TableRow, columns: Sequence[Rect]) -> TableRow:
-    """Put each cell of a row that has too few in the column that it overlaps most."""
-    cells: TableRow = [[] for _ in columns]
-    for cell in row:
-        rect = bounding_rect(paragraph.rect for paragraph in cell)
-        overlaps = [rect.x_overlap(column) for column in columns]
-        cells[overlaps.index(max(overlaps))] += cell
-    return cells

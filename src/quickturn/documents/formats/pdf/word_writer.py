@@ -102,10 +102,10 @@ def _add_run(paragraph: Any, text: str, style: FontStyle, size_pt: float) -> Non
     run.font.size = Pt(size_pt)
     if style.fixed_pitch:
         run.font.name = "Courier New"
-    if style.link:
+    if style.web_link:
         run.underline = True
         run.font.color.rgb = RGBColor(*LINK_COLOUR)
-        relationship = paragraph.part.relate_to(style.link, RELATIONSHIP_TYPE.HYPERLINK, True)
+        relationship = paragraph.part.relate_to(style.web_link, RELATIONSHIP_TYPE.HYPERLINK, True)
         link = OxmlElement("w:hyperlink", {qn("r:id"): relationship})
         paragraph._p.append(link)
         link.append(run._r)

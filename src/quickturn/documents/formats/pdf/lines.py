@@ -1,0 +1,382 @@
+"""Joins a page's words into lines. A line ends where its column or its cell does.
+
+Words are joined by where they stand, since programs draw them in any order. A length in ems is a
+multiple of the font's size.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, islice, pairwise
+from statistics import median_high, median_low
+
+import regex
+
+from quickturn.documents.formats.pdf.content import THIN_PT, WORD_GAP_EMS
+from quickturn.documents.formats.pdf.elements import PdfShape, Rect, bounding_rect
+from quickturn.documents.formats.pdf.page import PdfWord
+from quickturn.text.lines import BULLET, is_finished, is_unspaced
+from quickturn.text.scripts import CJK, HAN_CHARACTER
+
+ORDINARY_SPACE_EMS = 0.45  # a gap up to this is a space between words, whatever else is so
+# A wider gap starts a cell, unless the line's other gaps are as wide, as in justified text.
+CELL_GAP_EMS = 0.85
+WIDEST_SPACE_EMS = 2.5
+NEARBY_ROW_EMS = 6
+BULLET_GAP_EMS = 4
+UNDERLINE_DROP_EMS = 0.3
+SPREAD_LABEL_EMS = 5  # Chinese spreads a short label over the width of the longer ones
+
+RIGHT_TO_LEFT = regex.compile(r"(?V1)[[\p{Bidi_Class=R}\p{Bidi_Class=AL}]&&\p{L}]")
+_SECTION_NUMBER = re.compile(r"\d{1,2}(?:\.\d{1,2})+\.?")
+_AMOUNT = re.compile(r"[-$€£¥]?[\d.,]*\d%?")
+_FOUR_LETTERS = re.compile(r"[^\W\d_]{4}")
+_CJK_WORD = regex.compile(rf"[{CJK}]{{2}}")
+_REST_OF_LABEL = regex.compile(r"\p{Han}(?:$|(?:、\p{Han}{1,2})?[:：])")
+
+
+@dataclass(eq=False, slots=True)
+class PdfLine:
+    """The part of a line of text that lies in one column or cell, without its bullet."""
+
+    words: list[PdfWord]
+    bullet: PdfWord | None = None
+    rect: Rect = field(init=False)
+    size_pt: float = field(init=False)
+    baseline: float = field(init=False)
+    text: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.rect = bounding_rect(word.rect for word in self.words)
+        prose = [word for word in self.words if not word.style.fixed_pitch] or self.words
+        # Code and raised numbers are set smaller.
+        self.size_pt = median_high(word.size_pt for word in prose for _ in word.text)
+        self.baseline = next(word.baseline for word in prose if word.size_pt == self.size_pt)
+        self.text = join_words(self.words)
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether it has a real word. In a figure, the rest is ticks and symbols."""
+        texts = (word.text for word in self.words if not word.style.maths)
+        return any(_FOUR_LETTERS.search(text) or _CJK_WORD.search(text) for text in texts)
+
+
+class Rules:
+    """The straight lines on a page, which include the edges of shaded areas and pictures."""
+
+    def __init__(self, shapes: Sequence[PdfShape]) -> None:
+        vertical = []
+        horizontal = []
+        for shape in shapes:
+            left, top, right, bottom = shape.rect
+            if shape.rect.height >= THIN_PT:
+                vertical += [(left, top, bottom), (right, top, bottom)]
+            if shape.rect.width >= THIN_PT:
+                horizontal += [(top, left, right), (bottom, left, right)]
+        self._vertical = sorted(vertical)
+        self._horizontal = sorted(horizontal)
+
+    def any_vertical(self, area: Rect) -> bool:
+        """Whether one runs through an area from its top to its bottom."""
+        return _any_across(self._vertical, area.left, area.right, area.top, area.bottom)
+
+    def sides_of(self, area: Rect) -> tuple[float, float] | None:
+        """Return the nearest that run down an area's left and its right, if it has both."""
+        start = bisect_right(self._vertical, (area.left + 1,))
+        end = bisect_left(self._vertical, (area.right - 1,))
+        sides = []
+        for rules in (reversed(self._vertical[:start]), self._vertical[end:]):
+            beside = (x for x, top, bottom in rules if top <= area.top and area.bottom <= bottom)
+            sides += islice(beside, 1)
+        return (sides[0], sides[1]) if len(sides) == 2 else None
+
+    def any_horizontal(self, area: Rect) -> bool:
+        """Whether one runs through an area from side to side."""
+        return _any_across(self._horizontal, area.top, area.bottom, area.left, area.right)
+
+
+def _any_across(
+    rules: list[tuple[float, float, float]], low: float, high: float, start: float, end: float
+) -> bool:
+    within = rules[bisect_left(rules, (low,)) : bisect_right(rules, (high,))]
+    return any(first <= start and end <= last for _, first, last in within)
+
+
+def join_words(words: Iterable[PdfWord]) -> str:
+    """Return the text of some words."""
+    return "".join(f" {word.text}" if word.after_space else word.text for word in words).lstrip()
+
+
+def find_lines(words: Sequence[PdfWord], rules: Rules) -> tuple[list[PdfLine], list[PdfWord]]:
+    """Return the lines from the top down, and the bullets, boxes and leaders among them."""
+    rows = _find_rows(words)
+    splitter = _CellSplitter(rows, rules)
+    lines: list[PdfLine] = []
+    marks: list[PdfWord] = []
+    for row in rows:
+        cells = _with_spread_labels(list(splitter.split(row)), rules)
+        bullet = None
+        for cell in cells:
+            if cell[0].kind in ("leader", "bullet"):
+                marks += cell
+                bullet = cell[-1] if cell[0].kind == "bullet" else None
+                continue
+            if bullet and _gap_ems(bullet, cell[0]) > BULLET_GAP_EMS:
+                bullet = None
+            _set_spaces(cell)
+            if not bullet and len(cell) > 1 and _is_bullet_of(cell[0], cell[1]):
+                bullet = cell.pop(0)
+                marks.append(bullet)
+            lines.append(PdfLine(_in_logical_order(cell), bullet))
+            bullet = None
+    return lines, marks
+
+
+def _gap_ems(last: PdfWord, word: PdfWord) -> float:
+    return (word.rect.left - last.rect.right) / max(last.size_pt, word.size_pt)
+
+
+def _find_rows(words: Sequence[PdfWord]) -> list[list[PdfWord]]:
+    """Group words by their baselines. A raised or lowered one goes with the word that it touches."""
+    stretches: list[list[PdfWord]] = []
+    largest: list[PdfWord] = []  # of each
+    for word in words:
+        if stretches and _goes_with(word, stretches[-1][-1], largest[-1]):
+            stretches[-1].append(word)
+            if word.size_pt >= largest[-1].size_pt:
+                largest[-1] = word
+        else:
+            stretches.append([word])
+            largest.append(word)
+    rows: list[list[list[PdfWord]]] = []
+    first = None
+    for main, stretch in sorted(zip(largest, stretches, strict=True), key=lambda p: p[0].baseline):
+        if first and main.baseline - first.baseline < 0.25 * min(main.size_pt, first.size_pt):
+            rows[-1].append(stretch)
+        else:
+            rows.append([stretch])
+            first = main
+    return [
+        [word for stretch in sorted(row, key=lambda words: words[0].rect.left) for word in stretch]
+        for row in rows
+    ]
+
+
+def _goes_with(word: PdfWord, last: PdfWord, largest: PdfWord) -> bool:
+    """Whether a word is close after the last that was drawn, on the line of the largest."""
+    gap = _gap_ems(last, word)
+    return (
+        gap < CELL_GAP_EMS
+        and (gap > -0.7 or _are_scripts(last, word))
+        and largest.rect.y_overlap(word.rect) > 0.3 * min(largest.rect.height, word.rect.height)
+        and not _differ_in_size(largest, word)
+    )
+
+
+def _are_scripts(last: PdfWord, word: PdfWord) -> bool:
+    """Whether two words may be a formula's upper and lower index, one over the other."""
+    is_stacked = 0.4 < abs(word.baseline - last.baseline) / word.size_pt < 1.4
+    return is_stacked and _gap_ems(last, word) > -3 and len(last.text) < 3 > len(word.text)
+
+
+def _differ_in_size(first: PdfWord, second: PdfWord) -> bool:
+    return not 0.45 < first.size_pt / second.size_pt < 2.2
+
+
+class _CellSplitter:
+    """Decides which gaps of a row are spaces, and which lie between cells or columns."""
+
+    def __init__(self, rows: Sequence[Sequence[PdfWord]], rules: Rules) -> None:
+        self._rules = rules
+        words = [word for row in rows for word in row]
+        self._has_typed_spaces = sum(word.typed_spaces > 0 for word in words) > len(words) / 5
+        self._baselines = defaultdict[int, list[float]](list)  # of the rows that have each edge
+        for row in rows:
+            for last, word in pairwise(row):
+                if _gap_ems(last, word) > 1.5:
+                    for edge in _edges(last, word):
+                        self._baselines[edge].append(word.baseline)
+
+    def split(self, row: list[PdfWord]) -> Iterator[list[PdfWord]]:
+        for stretch in _cut(row, [self._is_apart(*pair) for pair in pairwise(row)]):
+            gaps = [_gap_ems(last, word) for last, word in pairwise(stretch)]
+            spaces = [gap for gap in gaps if gap > WORD_GAP_EMS]
+            usual = 0.6 if stretch[0].style.fixed_pitch else 0.3
+            lower_case = sum(word.text[0].islower() for word in stretch)
+            if len(spaces) > 1 and (lower_case > len(spaces) / 3 or median_low(spaces) < 0.7):
+                usual = median_low(spaces)
+            starts = [
+                self._starts_cell(stretch, index, gap, usual) for index, gap in enumerate(gaps, 1)
+            ]
+            yield from _cut(stretch, starts)
+
+    def _is_apart(self, last: PdfWord, word: PdfWord) -> bool:
+        if last.kind != word.kind and {last.kind, word.kind} & {"leader", "bullet"}:
+            return True
+        gap = _gap_ems(last, word)
+        if gap > BULLET_GAP_EMS or _differ_in_size(last, word):
+            return True
+        if gap < -0.7:
+            return not _are_scripts(last, word)
+        if gap < WORD_GAP_EMS:
+            return False
+        between = Rect(
+            last.rect.right + 0.1,
+            word.baseline - 0.5 * word.size_pt,
+            word.rect.left - 0.1,
+            word.baseline - 0.1 * word.size_pt,
+        )
+        is_alike = last.style == word.style and word.typed_spaces == 1 and gap < 0.35
+        return not is_alike and self._rules.any_vertical(between)
+
+    def _starts_cell(self, words: Sequence[PdfWord], index: int, gap: float, usual: float) -> bool:
+        last = words[index - 1]
+        word = words[index]
+        if gap < WORD_GAP_EMS or (index == 1 and _is_bullet_of(last, word)):
+            return False
+        if gap <= ORDINARY_SPACE_EMS:
+            # A number at the right of its cell stands as close to the next cell as a word would.
+            lacks_its_space = self._has_typed_spaces and not word.typed_spaces
+            is_amount = index == 1 and _AMOUNT.fullmatch(last.text) and last.size_pt == word.size_pt
+            return bool(is_amount and lacks_its_space and not is_unspaced(word.text[0]))
+        follows_in_file = 0 < word.runs[0].number - last.runs[-1].number < 3
+        if gap > WIDEST_SPACE_EMS or (gap > CELL_GAP_EMS and not follows_in_file):
+            return True
+        if gap > 1.3 * usual and self._is_at_column_edge(last, word):
+            return True
+        if _AMOUNT.fullmatch(word.text) and _AMOUNT.fullmatch(last.text):
+            return gap > 1.3 * usual
+        if is_finished(last.text) and not last.text.endswith(":") and gap < 1.5:
+            return False
+        if is_unspaced(last.text[-1]) and is_unspaced(word.text[0]):
+            return gap > 1.1
+        return gap > max(CELL_GAP_EMS, 1.8 * usual)
+
+    def _is_at_column_edge(self, last: PdfWord, word: PdfWord) -> bool:
+        """Whether a gap lines up with a wide one nearby, as after a column's widest cell."""
+        return any(
+            0 < abs(baseline - word.baseline) < NEARBY_ROW_EMS * word.size_pt
+            for edge in _edges(last, word)
+            for baseline in self._baselines.get(edge, ())
+        )
+
+
+def _edges(last: PdfWord, word: PdfWord) -> tuple[int, int]:
+    """Return keys for the two sides of a gap. The left side's is negative."""
+    return -round(last.rect.right), round(word.rect.left)
+
+
+def _cut(words: list[PdfWord], starts: Sequence[bool]) -> Iterator[list[PdfWord]]:
+    """Split some words. `starts` says of each but the first whether it starts a new part."""
+    places = [index for index, is_start in enumerate(starts, 1) if is_start]
+    return (words[start:end] for start, end in pairwise([0, *places, len(words)]))
+
+
+def _is_bullet_of(first: PdfWord, word: PdfWord) -> bool:
+    gap = _gap_ems(first, word)
+    if first.kind == "symbol":
+        return gap > WORD_GAP_EMS and not first.style.maths
+    if gap < WORD_GAP_EMS or _AMOUNT.fullmatch(word.text):
+        return False
+    if first.text == "o":  # Word's second level, in another font
+        return first.style.family != word.style.family
+    if _SECTION_NUMBER.fullmatch(first.text):
+        return gap < 2 and not word.text[0].islower()
+    is_initial = first.text[0].isupper() and gap <= ORDINARY_SPACE_EMS
+    return bool(BULLET.fullmatch(first.text)) and not is_initial
+
+
+def _with_spread_labels(cells: list[list[PdfWord]], rules: Rules) -> list[list[PdfWord]]:
+    """Join the ideographs of a label that stand far apart, such as 合 and 计."""
+    joined: list[list[PdfWord]] = []
+    for cell in cells:
+        if joined and _is_spread_label(joined[-1], cell, rules):
+            joined[-1] += cell
+        else:
+            joined.append(cell)
+    return joined
+
+
+def _is_spread_label(start: list[PdfWord], rest: list[PdfWord], rules: Rules) -> bool:
+    last = start[-1]
+    word = rest[0]
+    if not (len(last.text) == 1 and HAN_CHARACTER.match(last.text)):
+        return False
+    between = Rect(last.rect.right, word.baseline - 1, word.rect.left, word.baseline)
+    return (
+        all(len(one.text) == 1 and HAN_CHARACTER.match(one.text) for one in start)
+        and bool(_REST_OF_LABEL.match("".join(one.text for one in rest)))
+        and (last.style, last.size_pt) == (word.style, word.size_pt)
+        and 0 < _gap_ems(last, word) < SPREAD_LABEL_EMS
+        and not rules.any_vertical(between)
+    )
+
+
+def _set_spaces(words: Sequence[PdfWord]) -> None:
+    """Decide which words follow a space. Letters that are spaced out make one word."""
+    gaps = [_gap_ems(last, word) for last, word in pairwise(words)]
+    is_spaced_out = len(words) > 3 and sum(len(word.text) == 1 for word in words) > 0.8 * len(words)
+    is_spaced_out = is_spaced_out and all(word.text[0].isalpha() for word in words[:3])
+    narrowest_space = median_low(gaps) + 0.12 if is_spaced_out else 0
+    for (last, word), gap in zip(pairwise(words), gaps, strict=True):
+        if is_unspaced(last.text[-1]) and is_unspaced(word.text[0]):
+            word.after_space = gap > ORDINARY_SPACE_EMS and min(len(last.text), len(word.text)) > 1
+        elif is_spaced_out:
+            word.after_space = gap > max(narrowest_space, WORD_GAP_EMS)
+        else:
+            word.after_space = gap > WORD_GAP_EMS or (word.typed_spaces > 0 and gap > 0.05)
+
+
+def _in_logical_order(words: list[PdfWord]) -> list[PdfWord]:
+    """Put Arabic and Hebrew, which a page holds as they are seen, in the order of reading."""
+    backwards = [bool(RIGHT_TO_LEFT.search(word.text)) for word in words]
+    if not any(backwards):
+        return words
+    words = sorted(words, key=lambda word: word.rect.left)
+    for word in words:
+        if RIGHT_TO_LEFT.search(word.text):
+            glyphs = [glyph for run in sorted(word.runs, key=lambda r: r.x) for glyph in run.glyphs]
+            text = "".join(glyph.text for glyph in reversed(glyphs))
+            word.text = regex.sub(r"[\p{Nd}\p{Latin}]+", lambda part: part[0][::-1], text)
+    is_mainly_backwards = sum(backwards) >= len(words) / 2
+    ordered: list[PdfWord] = []
+    for is_latin, group in groupby(words, lambda word: bool(re.search("[A-Za-z]", word.text))):
+        stretch = list(group) if is_latin else list(group)[::-1]
+        ordered = stretch + ordered if is_mainly_backwards else ordered + stretch
+    for last, word in pairwise(ordered):
+        word.after_space = last.rect.x_overlap(word.rect) < -WORD_GAP_EMS * word.size_pt
+    return ordered
+
+
+def find_underlines(lines: Sequence[PdfLine], shapes: Sequence[PdfShape]) -> dict[PdfLine, list[int]]:
+    """Mark the words that are underlined, and return the numbers of the shapes that do that."""
+    strokes = sorted(
+        (shape.rect.top, shape.number, shape.rect)
+        for shape in shapes
+        if shape.number is not None and shape.rect.height < min(THIN_PT, shape.rect.width)
+    )
+    found = defaultdict[PdfLine, list[int]](list)
+    for line in lines:
+        em = line.size_pt
+        start = bisect_left(strokes, (line.baseline - 0.5 * em,))  # under a raised word
+        end = bisect_right(strokes, (line.baseline + UNDERLINE_DROP_EMS * em,))
+        for _, number, rect in strokes[start:end]:
+            above = [
+                word
+                for word in line.words
+                if word.rect.x_overlap(rect) > min(word.rect.width, rect.width) / 2
+                and -0.2 < rect.top - word.baseline < UNDERLINE_DROP_EMS * em
+            ]
+            if not above:
+                continue
+            before = min(word.rect.left for word in above) - rect.left
+            after = rect.right - max(word.rect.right for word in above)
+            # A table's rule is longer than the words. A link's line may break around their tails.
+            is_link = all(word.style.link for word in above)
+            if max(before, after) < 0.4 * em and (is_link or min(before, after) > -0.4 * em):
+                found[line].append(number)
+                for word in above:
+                    word.style = word.style._replace(underlined=True)
+    return found
