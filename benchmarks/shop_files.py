@@ -178,7 +178,8 @@ def _messages(path: Path, role: str) -> Iterator[tuple[object, str]]:
                 codes = "".join(f"<x {code.get('id')}>" for code in holder)
                 yield unit.get("id"), "".join(map(str, holder.itertext())) + codes
     else:
-        with path.open("rb") as file:
+        blanks = rb'"(?:PO-Revision-Date|Plural-Forms: nplurals=INTEGER).*'  # which Babel refuses
+        with io.BytesIO(re.sub(blanks, b'""', path.read_bytes())) as file:
             for message in read_po(file):
                 text = message.id if role == "source" else message.string
                 if message.id and text:

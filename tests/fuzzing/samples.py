@@ -96,7 +96,7 @@ Dialogue: 0,0:00:02.00,0:00:03.00,A,MARY: {\k5}yes{\p1}m 0 0
 _TEXTS[".json"] = """// a
 {"en": {"a": ["<b>%s</b> | %d", 1], "b": "{n, plural, one {# a} other {{b} &c}}",
 "c": {"one": "a", "other": "b"},}}"""
-_TEXTS[".yml"] = "en:\n  a: &x 'A %{b}'\n  c: [*x, :d]\n  e:\n    one: a\n    other: |\n      b\n"
+_TEXTS[".yml"] = "en:\n  a: &x 'A %{b}'\n  c: [*x, d]\n  e:\n    one: a\n    other: |\n      b\n"
 _TEXTS[".po"] = r"""msgid ""
 msgstr "Language: ar\nPlural-Forms: nplurals=2; plural=n%9!=1;\n"
 

@@ -1,5 +1,6 @@
 """No input makes a parser fail in a way that is not written for the user, or keeps it busy."""
 
+import json
 import os
 import time
 import traceback
@@ -75,3 +76,13 @@ def test_repetitive_input_takes_no_quadratic_time(name):
     else:
         head = "00:01.0 --> 00:02.0\n" * (name == ".srt")
         assert faults(OF_BYTES[name][0], [(head + text).encode() for text in texts]) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [".json", ".ass"])
+def test_a_repetitive_message_takes_no_quadratic_time(name):
+    units = (*UNITS, "%", "%s ", "{a,plural,a{", "{\\i1}", "{\\p1", "\\N", "&a")
+    texts = [f"a {unit * (REPEATED_CHARACTERS // len(unit))} a!" for unit in units]
+    event = "[Events]\nDialogue: 0,0:00:01.00,0:00:02.00,,,0,0,0,,"
+    files = [json.dumps([text]) if name == ".json" else event + text for text in texts]
+    assert faults(OF_BYTES[name][0], [file.encode() for file in files]) == {}

@@ -61,6 +61,20 @@ def test_each_branch_of_an_icu_message_is_translated():
     )
 
 
+def test_a_counted_noun_is_translated_with_a_number_of_its_form():
+    texts = ["{n} {n, plural, one {file} other {{n} of {m}}}", "See {{ count }} files"]
+    result, document = rewrite(json.dumps(texts), "a.json")
+    assert json.loads(result) == [
+        "{n} {n, plural, one {FILE} other {{n} OF {m}}}",
+        "SEE {{ count }} FILES",
+    ]
+    assert document.passages == [
+        "{n, plural, one {# file}}",
+        "{n, plural, other {# of {m}}}",
+        "{n, plural, other {See # files}}",
+    ]
+
+
 @pytest.mark.parametrize("wrong", ["Olá", "Olá {nome}", "Olá {name} {", "Olá {name} %s"])
 def test_a_translation_with_other_placeholders_is_not_written(wrong):
     assert message("Hello {name}", lambda _: wrong) == ("Hello {name}", ["untranslated"])

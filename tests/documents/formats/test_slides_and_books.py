@@ -42,6 +42,21 @@ def test_text_that_filled_its_box_shrinks_as_it_grows():
     assert shape.find(".//{*}pPr").get("rtl") == "1"
 
 
+def test_a_long_text_shrinks_too_and_code_is_left_and_reported():
+    presentation = pptx.Presentation()
+    slide = presentation.slides.add_slide(presentation.slide_layouts[1])
+    slide.placeholders[1].text = "word " * 50
+    slide.shapes.title.text = "return total(a);"
+    slide.shapes.title.text_frame.paragraphs[0].runs[0].font.name = "Consolas"
+    assert [i.text for i in open_file(saved(presentation), "a.pptx").reported] == [
+        "return total(a);"
+    ]
+    result = rewritten(saved(presentation), "a.pptx", lambda passage: passage * 4)
+    title, body = pptx.Presentation(io.BytesIO(result)).slides[0].shapes
+    assert title.text == "return total(a);"
+    assert body.element.find(".//{*}normAutofit").get("fontScale") == "50000"
+
+
 @pytest.mark.slow
 def test_libreoffice_opens_the_slides(tmp_path):
     (folder := tmp_path / "in").mkdir()

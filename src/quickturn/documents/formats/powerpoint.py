@@ -1,6 +1,9 @@
 """PowerPoint presentations: slides, tables, notes, comments, charts and what masters show."""
 
 import math
+import re
+
+from lxml import etree
 
 from quickturn.documents.formats.archive import Element, local_name, qualify
 from quickturn.documents.formats.ooxml import OfficeDocument, locale_of
@@ -16,6 +19,9 @@ _TITLES = ("title", "ctrTitle")
 _RUNNING_TEXTS = ("hdr", "ftr")  # a template's other placeholders hold only prompts
 _FULL_SCALE = 100_000
 _SMALLEST_SCALE = 25_000  # PowerPoint's own
+_LONG_TEXT = 200  # columns of a terminal; a box is seldom much larger than such a text
+_MONOSPACE = re.compile(r"(?i)courier|consol|menlo|monaco|\bmono\b|\bcode\b")
+_CODE_SIGN = re.compile(r"[{}]|\w\(|[;)]$| = ", re.MULTILINE)
 
 
 def open_document(file: InputFile) -> "PowerPointDocument":
@@ -29,7 +35,7 @@ class PowerPointDocument(OfficeDocument):
     def __init__(self, data: bytes) -> None:
         super().__init__(data, ".pptx", _MAIN, (_MAIN, _SLIDE, *_NOTES_AND_COMMENTS, _TEMPLATES))
         self._roots: dict[str, Element] = {}  # by part
-        self._shrunk_bodies: list[tuple[Element, int]] = []  # each with the width of its text
+        self._full_bodies: list[tuple[Element, int]] = []  # each with the width of its text
         attached = self.package.part_names(*_NOTES_AND_COMMENTS)
         main = self.package.part_names(_MAIN)[0]
         for number, slide in enumerate(self._slides_in_order(main), 1):
@@ -68,17 +74,20 @@ class PowerPointDocument(OfficeDocument):
             role = _placeholder_type(body)
             if is_template and role and role not in _RUNNING_TEXTS:
                 continue
+            if _is_code(body):
+                self.report("untranslated", "It looks like code.", _text_of(body), place=self.place)
+                continue
             for paragraph in body.findall("{*}p"):
                 self.add_paragraph(paragraph, is_title=role in _TITLES)
-            if body.find("{*}bodyPr/{*}normAutofit[@fontScale]") is not None:
-                self._shrunk_bodies.append((body, _text_width(body)))
+            if _fills_its_box(body):
+                self._full_bodies.append((body, display_width(_text_of(body))))
         for comment in root.iterfind("{*}cm/{*}text"):
             self.add_element_text(comment)
         self.add_picture_descriptions(root)
 
     def serialise(self, output: OutputOptions) -> bytes:
-        for body, old_width in self._shrunk_bodies:
-            _shrink_further(body, old_width)
+        for body, old_width in self._full_bodies:
+            _shrink(body, old_width)
         for root in self._roots.values():
             _set_language(root, output.language)
         self._roots.clear()  # so that each tree is freed once it is written
@@ -91,21 +100,43 @@ def _placeholder_type(body: Element) -> str:
     return "" if placeholder is None else placeholder.get("type", "obj")
 
 
-def _text_width(body: Element) -> int:
-    return sum(display_width(text.text or "") for text in body.iter("{*}t"))
+def _text_of(body: Element) -> str:
+    paragraphs = body.iterchildren("{*}p")
+    return "\n".join("".join(text.text or "" for text in p.iter("{*}t")) for p in paragraphs)
 
 
-def _shrink_further(body: Element, old_width: int) -> None:
-    """Scale down a text that was already shrunk to fill its box, by as much as it has grown.
+def _is_code(body: Element) -> bool:
+    """Whether a text is all in a typewriter's font, and has a program's punctuation."""
+    runs = (run for run in body.iter("{*}r") if run.findtext("{*}t", "").strip())
+    fonts = (run.find("{*}rPr/{*}latin") for run in runs)
+    if not all(font is not None and _MONOSPACE.search(font.get("typeface", "")) for font in fonts):
+        return False
+    return bool(_CODE_SIGN.search(_text_of(body)))
 
-    PowerPoint works the scale out again only when the text is edited.
-    """
-    new_width = _text_width(body)
-    for fit in body.iterfind("{*}bodyPr/{*}normAutofit"):
-        scale = fit.get("fontScale", "")
-        if scale.isascii() and scale.isdigit() and new_width > old_width:
-            smaller = round(min(int(scale), _FULL_SCALE) * math.sqrt(old_width / new_width))
-            fit.set("fontScale", str(max(smaller, _SMALLEST_SCALE)))
+
+def _fills_its_box(body: Element) -> bool:
+    """Whether a shape's text has been shrunk to fit, or is long. A cell grows, as some boxes do."""
+    if body.find("{*}bodyPr/{*}normAutofit[@fontScale]") is not None:
+        return True
+    grows = body.find("../{*}spPr") is None or body.find("{*}bodyPr/{*}spAutoFit") is not None
+    return not grows and display_width(_text_of(body)) >= _LONG_TEXT
+
+
+def _shrink(body: Element, old_width: int) -> None:
+    """Scale a text down by as much as it has grown. PowerPoint does so only when it is edited."""
+    new_width = display_width(_text_of(body))
+    properties = body.find("{*}bodyPr")
+    if properties is None or new_width <= old_width:
+        return
+    fit = properties.find("{*}normAutofit")
+    if fit is None:
+        etree.strip_elements(properties, "{*}noAutofit")
+        fit = properties.makeelement(qualify(properties, "normAutofit"))
+        properties.insert(len(properties.findall("{*}prstTxWarp")), fit)  # in the schema's order
+    scale = fit.get("fontScale", "")
+    old_scale = int(scale[:6]) if scale.isdecimal() else _FULL_SCALE
+    new_scale = round(old_scale * math.sqrt(old_width / new_width))
+    fit.set("fontScale", str(max(new_scale, _SMALLEST_SCALE)))
 
 
 def _set_language(root: Element, language: str) -> None:

@@ -359,7 +359,8 @@ def _continues(line: _CueLine, following: _CueLine, trust_punctuation: bool) -> 
         return False  # another voice
     if next_text[0].islower():
         return not is_finished(text) or text.endswith(("...", "…"))
-    if is_finished(text):
+    is_restyled = following.markers and following.markers[0][0] == 0 and next_text[0].isupper()
+    if is_finished(text) or is_restyled:
         return False
     return text[-1] in ",，" or (trust_punctuation and styles == next_styles)
 

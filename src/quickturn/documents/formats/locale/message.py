@@ -42,15 +42,17 @@ _SYNTAX = re.compile(
     | (?P<positional> (?<!\d)%{_PRINTF} | %[sd](?![a-z]) )
     | (?P<code> (?<!\d)%(?:[-_^]?[A-Za-z]|\d+) )
     | (?P<tag> <(?P<closing>/)?(?P<name>\w[\w:.-]*+)(?:\s(?:[^<>"]|"[^"]*+"){{0,2000}}+)?/?> )
-    | (?P<bar> \s*+\|\s*+ )
+    | (?P<bar> [ ]?\|[ ]? )
     | (?P<count> \# )
     """,
     re.VERBOSE,
 )
-_COUNT = re.compile(r"(?i)\W+(?:\w*count|n|num\w*)(?:\W+|\)[ds])|%l*[diu]|%\(\w+\)d")
+_COUNT = re.compile(r"(?i)\W+(?:\w*count|n|num\w*|quantity|qty)(?:\W+|\)[ds])|%l*[diu]|%\(\w+\)d")
+_LAST_PLACEHOLDER = re.compile(r"\{\s*(\w+)\s*\} \Z")
 _BLOCK_TAGS = re.compile(r"(?i)br|p|div|[uo]l|li|h[1-6r]|t[rdh]|table")
 # The signs that mark the letter of a menu item's shortcut, as in "&File" and "_File"
 _SHORTCUTS = {sign: re.compile(rf"(?<![^\s]){sign}[^\W\d_]+(?![\w;])") for sign in "&_"}
+_LOST_SYNTAX = "Its translation did not keep its placeholders."
 _SHORTCUTS_FROM = 3  # messages, below which "&" is just an ampersand
 
 
@@ -61,7 +63,8 @@ class MessageTraits(NamedTuple):
     can_number: bool = False  # %s may become %2$s
     plural_form: str = ""  # as ICU selects it, if it is one: few, =21
     is_added_form: bool = False  # the source has no such form, so its text is that of another
-    in_icu_plural: bool = False  # so "#" is the number
+    count_name: str = ""  # of the ICU plural that it lies in, where "#" is the number too
+    follows_count: bool = False  # as in "{n} {n, plural, one {file} other {files}}"
 
 
 _NO_TRAITS = MessageTraits()
@@ -150,9 +153,10 @@ class LocaleMessage:
         words = (inline.text for inline in self._original if inline.kind == "text")
         if not any(has_letters(_SYNTAX.sub("", text)) for text in words):
             return
-        if count := self._count_placeholder(text):
+        if (count := self._count_placeholder(text)) is not None:
             # The translator puts a number of this form in a branch's "#", so the noun agrees.
-            branch = f"{{n, plural, {traits.plural_form} {{{text.replace(count, '#')}}}}}"
+            counted = text.replace(count, "#") if count else f"# {text}"
+            branch = f"{{n, plural, {traits.plural_form or 'other'} {{{counted}}}}}"
             document.add_text(branch, partial(self._take_branch, count))
             return
         document.add_inlines(self._original, self._take_translation)
@@ -160,24 +164,34 @@ class LocaleMessage:
             self._report("in_doubt", "The source lacks this plural form, so it copies another.")
 
     def _count_placeholder(self, text: str) -> str | None:
-        """Return what stands for the number in a plural form that has no other syntax but names."""
-        if not self._traits.plural_form:
-            return None
+        """Return what stands for the number in a message that has no other syntax but names.
+
+        It is "" where the number stands just before the message.
+        """
         if any(inline.wrappers or isinstance(inline.value, _Choice) for inline in self._original):
             return None
         found = list(_SYNTAX.finditer(text))
-        if self._traits.in_icu_plural:
-            counts = [each[0] for each in found if each["count"]]
+        if name := self._traits.count_name:
+            counts = [each[0] for each in found if each[0].strip("{ }") in ("#", name)]
         else:
             counts = [each[0] for each in found if _COUNT.fullmatch(each[0])]
         others = [each for each in found if each[0] not in counts and not each["named"]]
-        return counts[0] if len(counts) == 1 and not others else None
+        if not found and self._traits.follows_count:
+            return ""
+        if len(counts) != 1 or others:
+            return None
+        counts_a_noun = re.search(rf"{re.escape(counts[0])} [^\W\d]", text)
+        return counts[0] if self._traits.plural_form or counts_a_noun else None
 
     def _take_branch(self, count: str, translation: str) -> None:
         argument = icu.parse_argument(translation, 0)
         branch = argument.branches[0] if argument else None
         text = translation[branch.start : branch.end] if branch else ""
-        self._take_translation(list(self._read_simple(text.replace("#", count))))
+        text = text.replace("#", count) if count else re.sub("^# *| *#", "", text)
+        if text:
+            self._take_translation(list(self._read_simple(text)))
+        else:
+            self._report("untranslated", _LOST_SYNTAX)
 
     def _read(self, text: str) -> Iterator[Inline]:
         position = 0
@@ -191,7 +205,7 @@ class LocaleMessage:
         """Read a stretch with no branches. The translator itself protects `{name}`."""
         position = 0
         for found in _SYNTAX.finditer(text):
-            if found["named"] or (found["count"] and not self._traits.in_icu_plural):
+            if found["named"] or (found["count"] and not self._traits.count_name):
                 continue
             yield Inline("text", text[position : found.start()])
             is_break = (
@@ -203,7 +217,11 @@ class LocaleMessage:
 
     def _read_choice(self, text: str, argument: icu.Argument) -> _Choice:
         """Read an argument's branches, and add those that the target's plurals need."""
-        in_plural = self._traits.in_icu_plural or argument.type != "select"
+        before = _LAST_PLACEHOLDER.search(text, max(argument.start - 80, 0), argument.start)
+        shared = MessageTraits(
+            count_name=self._traits.count_name if argument.type == "select" else argument.name,
+            follows_count=argument.type == "plural" and bool(before and before[1] == argument.name),
+        )
         sources: dict[str, str] = {}  # by selector
         parts: list[str | LocaleMessage] = []
         position = argument.start
@@ -211,18 +229,18 @@ class LocaleMessage:
             words = text[branch.start : branch.end]
             sources[branch.selector] = words
             form = branch.selector if argument.type == "plural" else ""
-            traits = MessageTraits(plural_form=form, in_icu_plural=in_plural)
+            traits = shared._replace(plural_form=form)
             parts += [text[position : branch.start], LocaleMessage(self._document, words, traits)]
             position = branch.end
         if argument.type == "plural" and "other" in sources:
             for form in missing_categories(self._document.locale, sources):
-                traits = MessageTraits(plural_form=form, is_added_form=True, in_icu_plural=True)
+                traits = shared._replace(plural_form=form, is_added_form=True)
                 parts += [f"}} {form} {{", LocaleMessage(self._document, sources["other"], traits)]
         return _Choice([*parts, text[position : argument.end]])
 
     def _take_translation(self, inlines: list[Inline]) -> None:
         if self._syntax(inlines) != self._syntax(self._original):
-            self._report("untranslated", "Its translation did not keep its placeholders.")
+            self._report("untranslated", _LOST_SYNTAX)
             return
         self._inlines = inlines
         order = [inline.value for inline in self._original if _is_positional(inline)]
@@ -245,7 +263,9 @@ class LocaleMessage:
         )
         signs = "{}%" if self._traits.is_printf else "{}"
         found = Counter(match[0].strip() for match in _SYNTAX.finditer(text) if not match["count"])
-        found.update({sign: text.count(sign) for sign in signs + "#" * self._traits.in_icu_plural})
+        found.update(
+            {sign: text.count(sign) for sign in signs + "#" * bool(self._traits.count_name)}
+        )
         return +found
 
     def _report(self, kind: ReviewKind, reason: str, translation: str = "") -> None:
