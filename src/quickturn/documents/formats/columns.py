@@ -119,6 +119,7 @@ class _Column:
         step = len(worded) // SAMPLED_CELLS + 1
         self._sample = [cell.strip()[:SAMPLED_CHARACTERS] for cell in worded[::step]]
         self.has_words = bool(worded)
+        self._is_numeric = len(worded) < (1 - MOST) * len(cells)
 
     def _says(self, words: re.Pattern[str]) -> bool:
         return bool(words.search(self._header))
@@ -183,7 +184,7 @@ class _Column:
         # Titles under a header that is not known: phrases, and each row has its own.
         is_varied = len(set(self._sample)) >= MOST * len(self._sample)
         is_list = self._mostly(re.compile(r"(?s).*[,;|>\n].*"))
-        return is_varied and not is_list and self._words_per_item >= 2
+        return is_varied and not (is_list or self._is_numeric) and self._words_per_item >= 2
 
 
 class TablePlan:
@@ -260,7 +261,7 @@ class TablePlan:
         if row in self._header_rows:
             return not (self.is_keyed or is_left_out)
         if row < self._first_record or self._is_note(row):
-            return not (is_left_out or is_machine_value(text))
+            return not (is_left_out or is_machine_value(text) or text.startswith("#"))
         if index in self._translated:
             return True
         # Among the codes of a table that a person made, there may be a label such as "Total".

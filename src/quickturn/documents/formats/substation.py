@@ -11,6 +11,7 @@ from quickturn.text.lines import TextLine
 from quickturn.text.sentences import has_letters
 
 _USUAL_FIELDS = "layer start end style name marginl marginr marginv effect text".split()  # noqa: SIM905
+_KINDS = ("dialogue", "comment", "picture", "sound", "movie", "command")
 _EVENTS = re.compile(r"(?im)^[ \t]*\[Events\]|\r[ \t]*\[Events\]")
 _OVERRIDES = re.compile(r"\{[^{}]*\}")
 _DRAWING = re.compile(r"\\p[1-9][^{}]*\}[^{]*")
@@ -43,6 +44,8 @@ class SubStationDocument(CueDocument):
                 in_events = kind == "[events]"
             elif in_events and kind == "format":
                 names = [name.strip().lower() for name in values.split(",")]
+            elif in_events and kind not in _KINDS and has_letters(kind) and kind[0] != ";":
+                self.report("untranslated", "It is no event.", line.text, place=f"line {number}")
             if not (in_events and kind == "dialogue"):
                 self.parts.append(line.text + line.ending)
                 continue
