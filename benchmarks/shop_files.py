@@ -30,7 +30,7 @@ from benchmarks.run import Run, Unavailable, percent
 PARTS = ("seen", "unseen")
 KEY_COLUMN = re.compile(
     r"(?i)(?:\b|_)(?:id|sku|handle|slug|url|urls|src|images|assets|parent|reference|price|status|"
-    r"policy|type|published)s?(?:\b|_)|option"
+    r"policy|type|published)s?(?:\b|_)|option|facet"
 )
 DESCRIPTION_COLUMN = re.compile(r"(?i)description|body")
 FILLER = re.compile(r"(?i)lorem|pellentesque")  # Latin, which has no translation

@@ -32,4 +32,4 @@ def name_labels(targets: Sequence[Options]) -> list[str]:
 def languages_in(path: PurePath) -> set[str]:
     """Return the languages that a path names, as pt.json, shop.pt-BR.yml and pt/shop.json do."""
     words = [*path.stem.split("."), *path.stem.split("_")[-1:], path.parent.name]
-    return {code for word in words if (code := known_code(word))}
+    return set(filter(None, map(known_code, words)))

@@ -101,6 +101,18 @@ def test_a_table_with_no_key_has_its_header_translated_but_not_its_links():
     assert shout(rows)[0] == [["QUESTION", "PAGE"], ["WHY?", rows[1][1]], ["HOW?", "how.html"]]
 
 
+@pytest.mark.parametrize("value", ["INV-20", "none"])
+def test_the_labels_of_a_form_are_no_keys(value):
+    rows = [["Customer ID", value], ["Name", "Ann"], ["Phone number", "555"]]
+    assert [row[0] for row in shout(rows)[0]] == ["CUSTOMER ID", "NAME", "PHONE NUMBER"]
+
+
+def test_pairs_and_a_stray_word_among_numbers_stay_in_an_export():
+    rows = [["sku", "name", "extra", "in_stock"], ["a-1", "Hat", "color:light blue", "not known"]]
+    rows += [["a-2", "Cap", "", "1"], ["a-3", "Bag", "", "0"]]
+    assert shout(rows)[0][1] == ["a-1", "HAT", "color:light blue", "not known"]
+
+
 def test_a_first_row_of_values_is_no_header():
     assert shout([["AB-1", "Chair"], ["AB-2", "Table"]])[0][0] == ["AB-1", "CHAIR"]
 

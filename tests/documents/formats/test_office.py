@@ -102,7 +102,7 @@ async def test_every_part_of_a_contract_is_translated_in_place(firefox):
     assert "vermelh" in "".join(r.text for r in document.paragraphs[1].runs if r.bold)
     assert "confidencial" in document.sections[0].header.paragraphs[0].text
     assert "porta" in next(iter(document.comments)).text
-    assert document.tables[0].cell(1, 2).text == "49.95"
+    assert document.tables[0].cell(1, 2).text == "49,95"
     assert "orange" not in body(result).find(".//{*}docPr").get("descr")
     assert body(result).findtext(".//{*}del//{*}delText") not in (None, "low")
     assert body(result).findtext(".//{*}ins//{*}t") not in (None, "high")

@@ -71,9 +71,11 @@ _CODE = (
 )
 _IS_CODE = re.compile(rf"(?!(?:{_LINK})\Z)(?:{_CODE})")
 _IS_MACHINE_VALUE = re.compile(rf"{_LINK}|{_CODE}|(?i:true|false|null)")
-_IS_DATA = re.compile(r'[{\[]\s*["{\[].*|[aO]:\d+:[{"].*|[a-z_]+=\S.*', re.DOTALL)  # JSON, PHP
+# JSON, what PHP serialises, and pairs such as color:black
+_IS_DATA = re.compile(r'[{\[]\s*["{\[].*|[aO]:\d+:[{"].*|[a-z_]+[=:]\S.*', re.DOTALL)
 _IS_DATE = re.compile(r"\d+[-/.]\w+[-/.]\d+(?:T\S+)?")
 _IS_FLAG = re.compile(r"(?i)yes|no|y|n|on|off|enabled|disabled|是|否")
+_IS_LABEL = re.compile(r"[A-Z][a-z][^\d_]*")
 _IS_ENUM = re.compile(r"[a-z]+")
 _LIST_SEPARATOR = re.compile(r"\s*[,;|>\r\n]\s*")
 _WORD = regex.compile(rf"(?V1)[{UNSPACED_SCRIPTS}]{{1,2}}|[\p{{L}}\p{{M}}'--[{UNSPACED_SCRIPTS}]]+")
@@ -153,7 +155,9 @@ class _Column:
         is_described = self._says(_PROSE_HEADER) or self._has_sentences
         # "Key features" is prose, and "Variant SKU" or "ID of parent" are not.
         is_adjective = bool(re.match(r"\s*(?:key|handle) \w", self._header))
-        return self._says(_KEY_HEADER) and not is_described and not is_adjective
+        # In a form, "Customer ID" is only the first of the labels.
+        is_label = len(self._header.split()) > 1 and self._mostly(_IS_LABEL)
+        return self._says(_KEY_HEADER) and not (is_described or is_adjective or is_label)
 
     @property
     def is_key(self) -> bool:
@@ -322,7 +326,8 @@ def _is_header(row: Mapping[int, str]) -> bool:
         return False
     values = [cell for cell in cells if not has_letters(cell) or _looks_like_a_value(cell)]
     labels = [cell for cell in cells if cell not in values]
-    return not values or any(_KEY_HEADER.search(_header_words(cell)) for cell in labels)
+    names_a_key = any(_KEY_HEADER.search(_header_words(cell)) for cell in labels)
+    return not values or (names_a_key and len(labels) > 1)
 
 
 def _looks_like_a_value(cell: str) -> bool:

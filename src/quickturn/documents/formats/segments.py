@@ -23,7 +23,6 @@ from quickturn.runtime.errors import InputError, LimitError
 from quickturn.text.encoding import decode_text
 from quickturn.text.sentences import has_letters
 from quickturn.translation.messages import MAX_CHARACTERS
-from quickturn.translation.segmentation import needs_translation
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -184,6 +183,8 @@ class SegmentedDocument(ABC):
         is_title: bool = False,
     ) -> None:
         """Add a formatted paragraph as a segment, if it has words or a number to write anew."""
+        from quickturn.translation.segmentation import needs_translation  # it loads sentencex
+
         if not needs_translation(text_of(inline for inline in inlines if inline.kind == "text")):
             return
         tagged = TaggedParagraph(inlines)

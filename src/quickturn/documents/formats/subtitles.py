@@ -129,12 +129,11 @@ class CueDocument(InPlaceEditor):
 
     def _set_speakers_apart(self) -> None:
         """Keep each name such as `JOHN:` out of its sentence. A lone one may be `WARNING:`."""
-        labelled = [
-            (cue, line, label)
-            for cue in self._cues
-            for line in cue.lines
-            if (label := _SPEAKER_NAME.match(line.text))
-        ]
+        labelled = []
+        for cue in self._cues:
+            for line in cue.lines:
+                if label := _SPEAKER_NAME.match(line.text):
+                    labelled.append((cue, line, label))
         if len(labelled) < 2:
             return
         places: dict[str, str] = {}  # where each name first stands
@@ -282,6 +281,7 @@ def _starts_cue(lines: Sequence[TextLine], index: int) -> bool:
 
 
 def seconds_of(time: str) -> float:
+    """Return the seconds of a time that matches `TIME`."""
     fields = reversed(time.replace(",", ".").split(":"))
     return sum(float(field) * 60**power for power, field in enumerate(fields))
 

@@ -153,7 +153,8 @@ class LocaleMessage:
         words = (inline.text for inline in self._original if inline.kind == "text")
         if not any(has_letters(_SYNTAX.sub("", text)) for text in words):
             return
-        if (count := self._count_placeholder(text)) is not None:
+        count = self._count_placeholder(text)
+        if count is not None:
             # The translator puts a number of this form in a branch's "#", so the noun agrees.
             counted = text.replace(count, "#") if count else f"# {text}"
             branch = f"{{n, plural, {traits.plural_form or 'other'} {{{counted}}}}}"
