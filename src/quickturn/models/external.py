@@ -15,7 +15,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from quickturn.audio.samples import Samples, clipped
+from quickturn.audio.samples import LISTENING_RATE, Samples, clipped
 from quickturn.models.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser
 from quickturn.models.voice import Phonemes, SpeechPlan, Voice, trimmed
 from quickturn.runtime.errors import InputError, ModelError
@@ -25,6 +25,7 @@ from quickturn.text.languages import NAMES, spoken_code
 from quickturn.text.scripts import HAN_CHARACTER
 
 CLIPS_AT_ONCE = 4
+SURE_LANGUAGE_S = 1.5  # a shorter clip is taken to be in the language of the speech before it
 SAME_SPEECH = 0.5  # the share of their letters that two spellings of the same words have in common
 FRAMES_PER_S = 100
 # A usual pace, which times a sentence's words until all of its sound has come.
@@ -84,6 +85,9 @@ class ExternalRecogniser(Recogniser):
         self, samples: Samples, hints: Hints, scheduler: Scheduler, urgency: Priority
     ) -> Hypothesis:
         hints = replace(hints, urgent=urgency_now(urgency) <= Urgency.TURN)
+        is_short = len(samples) < SURE_LANGUAGE_S * LISTENING_RATE
+        if is_short and hints.likely_language in (hints.languages or self.languages):
+            hints = replace(hints, languages=[hints.likely_language])
         heard = await self._transcribe(samples, hints)
         # Given music or noise, Whisper reads its prompt back. But a caller may say a hot word.
         if hints.prompt and _letters(heard.text) == _letters(hints.prompt):

@@ -41,6 +41,8 @@ async def find_model(server: RemoteConnection, named: str | None, job: RemoteJob
         if not failure.status:
             raise
         cards = []
+    if job == "speech" and cards and cards[0].owner == "quickturn":  # it goes by the voice alone
+        return ANY_MODEL
     return next(iter(ranked(cards, job)), ANY_MODEL)
 
 
