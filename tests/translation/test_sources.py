@@ -133,7 +133,10 @@ def test_the_memory_fills_in_values_as_the_target_writes_them(firefox_pair, tmp_
         remember("en", "pt", "Sold out", "Esgotado")
         remember("en", "pt", "Hi {who}! We refunded {amount}.", "Oi, {who}! Estornamos {amount}.")
         remember("en", "pt", "Your {item} has shipped.", "Despachamos: {item}.")
+        remember("en", "pt", "Welcome back, {name}", "Que bom te ver, {name}")
         cases = {
+            "Welcome back, Rose": "Que bom te ver, Rose",
+            "Welcome back, Customer": "Que bom te ver, Cliente",
             "SOLD OUT": "ESGOTADO",
             "Sold out! Sold out 😢": "Esgotado! Esgotado 😢",
             "Hi Maria! We refunded €1,250.": "Oi, Maria! Estornamos €1.250.",

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple
 
 from quickturn.documents.review import Review, ReviewItem
-from quickturn.translation.messages import Options
+from quickturn.translation.messages import Options, Verdict
 
 # Files
 
@@ -213,6 +213,7 @@ class Region(ImageParagraph):
     source: str | None  # None for what needs no translation, such as a number
     target: str
     page: int  # from 0; only a TIFF has more than one
+    verdicts: tuple[Verdict, ...] = ()  # of its translation
 
 
 @dataclass(frozen=True)

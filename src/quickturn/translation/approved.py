@@ -4,9 +4,11 @@ from collections.abc import Awaitable, Callable
 
 import regex
 
+from quickturn.text.frequencies import word_frequencies
 from quickturn.text.scripts import UNSPACED_SCRIPTS
 from quickturn.translation.memory.matching import Match, SlotValue
 from quickturn.translation.messages import SentenceTranslation
+from quickturn.translation.protection.names import known_names
 from quickturn.translation.protection.numbers import find_numbers
 from quickturn.translation.protection.spans import Edit, apply_edits, blanked, find_spans
 from quickturn.translation.routes import Pair
@@ -24,9 +26,10 @@ async def approved_translation(
     it does alone. If it does neither, the words are part of the sentence and not a value.
     """
     wordings = {}
-    whole = "" if match.is_literal else (await by_models(text)).text
+    worded = [each for each in match.values if not each.is_literal or _is_no_name(each, pair[0])]
+    whole = (await by_models(text)).text if worded else ""
     for value in match.values:
-        if value.is_literal:
+        if value not in worded:
             wordings[value.slot] = _with_target_numbers(value, match.words, pair)
         elif not _find(value.text, whole):
             alone = await by_models(value.text)
@@ -35,6 +38,13 @@ async def approved_translation(
                 return None
             wordings[value.slot] = wording
     return SentenceTranslation(match.filled(wordings), "memory")
+
+
+def _is_no_name(value: SlotValue, language: str) -> bool:
+    """Whether a name's slot holds a common word that nobody is called, as in "Dear Customer"."""
+    if not value.text.isalpha() or value.text.lower() not in word_frequencies(language):
+        return False
+    return not any(value.text in names for names in known_names(language))
 
 
 def _find(words: str, text: str) -> str | None:

@@ -25,6 +25,7 @@ def test_the_reply_has_boxes_text_and_the_picture(post):
     assert reads_as(heading["text"], HEADING)
     assert heading["box"]["y"] > body["box"]["y"] + body["box"]["height"]
     assert "casa" in body["translation"]
+    assert (body["in_doubt"], body["verdicts"]) == (False, [])
     assert reply["media_type"] == "image/jpeg"
     assert opened(base64.b64decode(reply["b64_json"])).size == (reply["width"], reply["height"])
 

@@ -273,6 +273,7 @@ class _RegionTranslator:
                 source=source,
                 target=self.target,
                 page=page,
+                verdicts=result.verdicts if result else (),
             )
             self.report(region, finding_of(region.text, result) if result else _left_out(region))
             if any(line.confidence < DOUBTFUL_BELOW for line in paragraph.lines):

@@ -19,6 +19,7 @@ from quickturn.server.limits import IMAGE_BYTES
 from quickturn.server.policy import policy
 from quickturn.server.requests import Name, Schema, UploadedForm, multipart_upload, while_connected
 from quickturn.server.responses import EVENT_STREAM, event_stream, json_response, sends
+from quickturn.server.verdicts import VerdictFields, verdict_fields
 from quickturn.translation.messages import Options
 
 router = APIRouter()
@@ -55,7 +56,7 @@ class BoxResponse(TypedDict):
     height: int
 
 
-class RegionResponse(TypedDict):
+class RegionResponse(VerdictFields):
     """A paragraph that was found in the image, with its translation."""
 
     text: str
@@ -161,6 +162,7 @@ def _describe_region(region: Region) -> RegionResponse:
         "source": region.source,
         "target": region.target,
         "page": region.page,
+        **verdict_fields(region.verdicts),
     }
 
 
