@@ -1,5 +1,7 @@
 import socket
+from datetime import datetime
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +21,8 @@ from tests.translating import firefox, firefox_pair, translating  # noqa: F401
 def _isolated(tmp_path_factory):
     """No test touches the user's stored state, or asks Mozilla's registry for anything.
 
-    Nor does the machine's speed choose its voice, which on a quick one is a large download.
+    Nor does the machine's speed choose its voice, which on a quick one is a large download. And
+    every call begins at the same time, because the time is in the chat model's prompt.
     """
     modest = [entry for entry in model_store.read_catalog() if not entry.gauge]
     with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
@@ -27,6 +30,8 @@ def _isolated(tmp_path_factory):
         patch.setenv("QUICKTURN_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("QUICKTURN_FIREFOX_REGISTRY", f"http://127.0.0.1:{closed.getsockname()[1]}")
         patch.setattr(model_store, "read_catalog", lambda: modest)
+        clock = SimpleNamespace(now=lambda _zone: datetime(2027, 1, 4, 10))
+        patch.setattr("quickturn.conversation.call.datetime", clock)
         yield
 
 

@@ -139,7 +139,7 @@ async def test_old_turns_are_dropped_without_reading_the_rest_again_in_a_turn():
                 await call.until(e.ReplyEnded, turn, microphone=False)
             finishes = [ended.finish for ended in call.all(e.ReplyEnded)][1:]
     sizes = [finish.prompt_tokens for finish in finishes]
-    assert sizes != sorted(sizes) and max(sizes) < 230
+    assert sizes != sorted(sizes) and max(sizes) < 280
     assert max(finish.prompt_tokens - finish.cached_tokens for finish in finishes) < 24
 
 

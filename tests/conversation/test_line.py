@@ -11,6 +11,7 @@ import pytest
 from quickturn import Assistant, Call, Say, lookup
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.conversation import events as e
+from quickturn.conversation.history import LocalHistory
 from quickturn.conversation.options import Listening
 from quickturn.conversation.playback import AnswerDelays
 from tests.conversation import calling
@@ -166,3 +167,13 @@ async def test_a_pronunciation_changes_the_sound_and_not_the_text(engine):
         assert (await caller.until(e.ReplyEnded, microphone=False)).item.text == greeting
     sound = np.concatenate([silence(4000), *(chunk.samples for chunk in caller.all(e.ReplyAudio))])
     assert "garden" in words((await engine.atranscribe(sound, language="en")).text)
+
+
+async def test_a_long_call_forgets_every_note_of_the_time_but_the_last(engine):
+    history = LocalHistory(await engine.models.chat(), budget_tokens=64)
+    for turn in range(8):
+        if turn < 3:
+            history.add_note(f"Note {turn}.")
+        history.add(e.Item(f"q{turn}", "user", "Tell me about the planets, please."))
+    history.forget(history.surplus(""))
+    assert [m.content for m in history.prompt("") if m.role == "system"] == ["Note 2."]

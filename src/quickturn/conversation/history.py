@@ -243,9 +243,11 @@ class LocalHistory(History[LocalEntry]):
         """Once the history is over its budget, return the ids of the old turns that make room."""
         budget = min(self._budget_tokens, self._room(instructions) * 3 // 4)
         entries = [entry for entry in self._entries if entry.is_shown]
+        notes = [entry for entry in entries if entry.private and entry.item.role == "system"]
+        # Like the instructions, the latest note always stays, and takes nothing from the budget.
+        entries = [entry for entry in entries if entry not in notes[-1:]]
         if sum(entry.tokens for entry in entries) <= budget:
             return set()
-        notes = [entry for entry in entries if entry.private and entry.item.role == "system"]
         outdated = {note.item.id for note in notes[:-1]}
         return outdated | _oldest_beyond(entries, int(budget * KEPT_SHARE), keep_last_turn=True)
 
