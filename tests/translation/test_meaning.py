@@ -42,6 +42,9 @@ FAITHFUL = """
     en pt | Come at 3 PM | Venha às 3 da tarde
     en de | Open 5-7 pm | Offen 17-19 Uhr
     pt en | Chego às 4 da tarde | I arrive at 16:00
+    en pt | Tracking no. 4411 | Rastreamento 4411
+    pt en | Mesa para 2 às 7 da noite | Table for 2 at 7 pm
+    en pt | Come between 1 and 4 pm | Venha entre 13h e 16h
     en pt | Take 1 in the evening | Tome 1 à noite
     de en | Komm um 3 am Montag | Come at 3 on Monday
     zh en | 下午3点半到 | Arriving at 3:30 pm
@@ -103,6 +106,11 @@ def test_a_time_a_unit_or_an_amount_is_repaired_in_place(reason, languages, sour
 @pytest.mark.parametrize(("reason", "languages", "source", "output"), rows(DOUBTED))
 def test_a_changed_meaning_is_doubted(reason, languages, source, output):
     assert restore(languages, source, output).doubts == [reason]
+
+
+def test_a_range_of_times_is_written_on_one_clock():
+    restored = restore("en pt", "Come between 1 and 4 pm", "Venha entre 1 e 4 pm")
+    assert restored.text == "Venha entre 13:00 e 16:00"
 
 
 def test_a_doubt_that_no_retry_lifts_keeps_the_whole_translation_and_is_cached():

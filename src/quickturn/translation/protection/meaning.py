@@ -20,6 +20,8 @@ from quickturn.translation.protection.spans import Edit
 _REORDERING = "az bn eu fa gu hi hu ja kn ko ml mr ta te tr ur yue zh".split()
 _ON_24_HOURS = "de fr it nl pt ru".split()
 _WORD_FOR_WORD = re.compile(r"[\d:]+ (?:morning|afternoon|evening|night)")
+# A time with "pm", or the start of a range that ends with one.
+_AM_OR_PM = re.compile(r"[\d:.]+(?:\D{1,5}[\d:.]+)?(?: d[ae])? ?[ap]\.?m\b", re.IGNORECASE)
 _JOINED = re.compile(r"(?:\b(?:to|and|or|not)|[-–~,，、到至和或]|不是)\s*$")
 _DATE_PART = re.compile(r"[/年月日号號년월일]|st\b|nd\b|rd\b|th\b|[º.] ")
 _YEARS = range(1900, 2100)
@@ -77,7 +79,7 @@ def _check_time(
         if is_contradicted:
             findings.doubts.append("time")
             return
-        if other.half_of_day == half and _is_foreign_notation(other, pair[1]):
+        if other.half_of_day == half and _is_foreign_notation(other, output, pair[1]):
             findings.edits.append(
                 _time_edit(other, output, times.written_time(hour, minute, pair[1]))
             )
@@ -107,11 +109,11 @@ def _time_edit(time: Number, output: str, written: str) -> Edit:
     return Edit(time.start, end, written)
 
 
-def _is_foreign_notation(time: Number, language: str) -> bool:
+def _is_foreign_notation(time: Number, output: str, language: str) -> bool:
     """Whether a time is right but not the language's own: "6 PM" in French, or "11 night"."""
     if base_code(language) == "en":
         return bool(_WORD_FOR_WORD.fullmatch(time.text))
-    return base_code(language) in _ON_24_HOURS and time.text.lower().endswith(("am", "pm", ".m."))
+    return base_code(language) in _ON_24_HOURS and bool(_AM_OR_PM.match(output, time.start))
 
 
 def _names_both(text: str, language: str) -> bool:

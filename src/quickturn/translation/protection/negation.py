@@ -26,7 +26,8 @@ _LANGUAGES = {
         r"|i(?:n(?:abil|ac|ad|appr|comp|corr|eli|eff|suff|val|vis)|mposs|lleg|rre)\w+"
         r"|dis(?:a[bgp]|l|sat)\w+",
         r"not (?:only|just|at all$|to mention)|(?:whether )?or not|no (?:matter|doubt|problems?"
-        r"|worries|\d)|no\. ?\d|, \w+n['’]t \w+\?|why not|can['’]t wait|nothing but",
+        r"|worries|(?:later|more|less|fewer) than)|no\.? ?[\d_#\0]+"
+        r"|, \w+n['’]t \w+\?|why not|can['’]t wait|nothing but",
     ),
     "pt": _Negations(
         "não",

@@ -86,7 +86,7 @@ _WELL_FORMED = {
     ",": re.compile(r"(?:\d{1,3}(?:\.\d{3})+|[\d \u00a0\u202f']*)(?:,\d+)?"),
 }
 _DOTTED_TIME = re.compile(r"(\d\d?)\.(\d\d)")
-_RANGE_GAP = re.compile(r"h? ?(?:[-–~到至]|to|às|a|à|bis) ?|[点點][-到至]")
+_RANGE_GAP = re.compile(r"[h点點]? ?(?:(?P<dash>[-–~到至])|to|and|às|[aàey]|et|bis|und) ?")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -196,7 +196,9 @@ def _as_start_of_range(number: Number, last: Number, text: str) -> Number:
     if number.half_of_day or not number.clock or not last.clock:
         return number
     is_earlier = number.clock[0] < last.clock[0] % 12
-    if is_earlier and _RANGE_GAP.fullmatch(text, number.end, last.start):
+    gap = _RANGE_GAP.fullmatch(text, number.end, last.start) if is_earlier else None
+    # "Mesa para 2 às 7 da noite" is no range.
+    if gap and (gap["dash"] or times.reads_as_time(text, number.start, number.end)):
         return _in_half(number, last.half_of_day)
     return number
 

@@ -41,8 +41,8 @@ _O_CLOCK = (
 )
 _O_CLOCK_AFTER = re.compile(_O_CLOCK, re.IGNORECASE)
 _PREPOSITION = re.compile(
-    r"\b(?:at|by|until|till|after|before|around|from|[àa]s?|das|até|las?|vers|alle|um|bis|ab|om"
-    r"|в) $",
+    r"\b(?:at|by|until|till|after|before|around|from|between|entre|zwischen|von"
+    r"|[àa]s?|das|até|las?|vers|alle|um|bis|ab|om|в) $",
     re.IGNORECASE,
 )
 _LONGEST_WORDS = 8

@@ -25,7 +25,9 @@ _ELISION = {
     "fr": re.compile(r"(qu|[cdjlmnst])([aeiouyhéêà].*)"),
     "it": re.compile(r"(dell|all|nell|[lcd])([aeiouhè].+)"),
 }
-_CLAUSE_START = re.compile(r"(?:^|[,;:] |\b(?:and|but|so|if|when|because|think) )$", re.IGNORECASE)
+_CLAUSE_START = re.compile(
+    r"(?:^|[,;:] |\b(?:and|but|so|if|when|because|think|thought|said|told|hope) )$", re.IGNORECASE
+)
 # A single letter may be a size, a grade or short for "number".
 _BEFORE_LETTER = re.compile(
     r"(?:\d|\b(?:size|letter|type|tamanho|letra|tipo|the|meu|seu)) $", re.IGNORECASE
