@@ -29,6 +29,7 @@ from quickturn.lab.scenarios.scenario import (
 )
 from quickturn.lab.scenarios.voice import CallerVoice
 from quickturn.runtime.errors import InputError
+from tests.serving import running
 from tests.support import CALLER_VOICE, MODELS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -67,7 +68,8 @@ def bank():
     tools = [balance, today, block_card, parcel, hang_up()]
     main = Assistant(greeting="Welcome.", tools=tools)
     hasty = Assistant(numbers=["+15550199"], tools=[today], silence_s=0.1)
-    with Engine(assistant=main, assistants={"hasty": hasty}, **MODELS) as engine:
+    named = {"hasty": hasty, "personal": Assistant(greeting="Hello {{name}}.")}
+    with Engine(assistant=main, assistants=named, **MODELS) as engine:
         yield engine
 
 
@@ -265,6 +267,12 @@ async def test_a_name_that_the_assistant_lacks_is_refused(bank):
         await play(bank, {"say": "Hi", "runs": {"balance": {"kind": "savings"}}})
 
 
+async def test_a_call_that_is_refused_is_a_failure(bank):
+    result = await play(bank, {"say": "Hi"}, assistant="personal")
+    [failure] = result.failures
+    assert re.match("The call failed.*name", failure)
+
+
 async def test_a_reply_that_never_comes_ends_the_scenario(bank):
     result = await play(bank, {"say": "Where is my parcel?"}, timeout_s=0.3)
     assert "No whole reply came in 0.3 s." in result.failures
@@ -312,6 +320,17 @@ async def test_a_timed_reply_is_held_to_its_limit(bank, spoken):
     [failure] = result.failures
     assert failure.endswith("over the limit of 0.001.")
     assert result.exchanges[2].latency_ms is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spoken", [False, True])
+async def test_an_upstream_is_waited_for(bank, spoken):
+    turns = [
+        {"say": f"What is my {kind} balance?", "says": kind} for kind in ("savings", "checking")
+    ]
+    with running(bank) as url, Engine(upstream=url.replace("http", "ws")) as relay:
+        result = await play(relay, *turns, spoken=spoken)
+    assert not result.failures
 
 
 # The command

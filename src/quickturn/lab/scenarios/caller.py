@@ -25,7 +25,6 @@ from quickturn.engine import Engine
 from quickturn.lab.scenarios.scenario import Arguments, Ending
 from quickturn.lab.scenarios.voice import CallerVoice
 from quickturn.models.silero import FRAME_MS, FRAME_SAMPLES
-from quickturn.runtime.scheduler import Scheduler
 
 DEFAULT_TIMEOUT_S = 60.0
 FRAME_S = FRAME_MS / 1000
@@ -77,7 +76,7 @@ async def dial(
 ) -> AsyncIterator["SimulatedCaller"]:
     """Call the engine's assistant, and hear its greeting. With no `voice`, lines are typed."""
     async with engine.conversation(call=call, keep=False) as conversation:
-        caller = SimulatedCaller(conversation, engine.scheduler, voice, timeout_s)
+        caller = SimulatedCaller(conversation, engine, voice, timeout_s)
         following = asyncio.create_task(caller.follow_events())
         try:
             await caller.hear_greeting()
@@ -92,13 +91,15 @@ class SimulatedCaller:
     def __init__(
         self,
         conversation: Conversation,
-        scheduler: Scheduler,
+        engine: Engine,
         voice: CallerVoice | None,
         timeout_s: float,
     ) -> None:
         self.exchanges = [Exchange(None)]
         self._conversation = conversation
-        self._scheduler = scheduler
+        self._scheduler = engine.scheduler
+        # Another server cannot be seen to keep up, so it gets every line in real time.
+        self._is_upstream = bool(engine.settings.upstream)
         self._voice = voice
         self._timeout_s = timeout_s
         self._changed = asyncio.Event()
@@ -128,6 +129,7 @@ class SimulatedCaller:
         Keys that end in `#` are pressed, and an empty line waits for the assistant to speak.
         """
         line = line.strip()
+        timed = timed or self._is_upstream
         is_keyed = _KEYPAD_ENTRY.fullmatch(line)
         speech = await self._voice.speak(line) if self._voice and line and not is_keyed else None
         self.exchanges.append(Exchange(line))
@@ -136,7 +138,7 @@ class SimulatedCaller:
         async with self._giving_up():
             if timed and line:
                 await self._start_timing()
-            self._awaits_reply = speech is None
+            self._awaits_reply = speech is None or self._is_upstream
             if speech is not None:
                 await self._speak(speech)
             elif is_keyed:
@@ -173,7 +175,7 @@ class SimulatedCaller:
                 self._in_turn = False
             case events.TurnCommitted(item):
                 exchange.items[item.id] = item
-                self._awaits_reply = True
+                self._awaits_reply |= not self._is_upstream  # its transcripts may come late
             case events.ItemDeleted(item_id):
                 exchange.items.pop(item_id, None)
             case events.ReplyStarted():
@@ -225,7 +227,10 @@ class SimulatedCaller:
         due_s = time.monotonic()
         for frame in samples.reshape(-1, FRAME_SAMPLES):
             await self._send(frame)
-            if is_timed:
+            if self._is_upstream:
+                due_s += FRAME_S
+                await asyncio.sleep(due_s - time.monotonic())
+            elif is_timed:
                 due_s = await self._wait_for_models(until_s=due_s + FRAME_S)
         self._is_timing = is_timed  # an answer to the first part of the line is not the answer
         quiet_frames = 0

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from quickturn.conversation.call import Call
 from quickturn.conversation.toolbox import Toolbox
 from quickturn.engine import Engine
-from quickturn.lab.scenarios.caller import DEFAULT_TIMEOUT_S, Exchange, dial
+from quickturn.lab.scenarios.caller import DEFAULT_TIMEOUT_S, Exchange, SimulatedCaller, dial
 from quickturn.lab.scenarios.checks import Checker, check_names, describe_use, mentions
 from quickturn.lab.scenarios.scenario import Answer, Scenario
 from quickturn.lab.scenarios.voice import CallerVoice
+from quickturn.runtime.errors import QuickturnError
 from quickturn.text.sentences import is_question, split_sentences
 
 
@@ -31,28 +32,18 @@ async def run_scenario(
 ) -> Result:
     """Call the engine's assistant as the scenario says. Its tools really run."""
     toolbox = await toolbox_for(engine, scenario)
-    checker = Checker(toolbox.tools)
-    answers = _Answers(scenario.answers)
-    voice = CallerVoice(engine, scenario.voice, toolbox.language, scenario.telephone)
+    voice = None
     if spoken:
         await engine.fetch_voice(scenario.voice)
-    failures = []
-    async with dial(engine, _call_of(scenario), voice if spoken else None, timeout_s) as caller:
-        for number, turn in enumerate(scenario.turns, 1):
-            if caller.is_over:
-                failures.append(f"Turn {number}: The call was already over.")
-                break
-            start = len(caller.exchanges)
-            is_timed = bool(turn.within_ms or scenario.expect.within_ms)
-            line: str | None = turn.say
-            while line is not None and not caller.is_over:
-                await caller.say(line, timed=is_timed)
-                line = answers.take(last_reply(caller.exchanges))
-            unmet = checker.unmet(turn, caller.exchanges[start:])
-            failures += [f"Turn {number}: {failure}" for failure in unmet]
-    failures += checker.unmet(scenario.expect, caller.exchanges)
-    failures += checker.surprises(caller.exchanges)
-    return Result(failures, caller.exchanges)
+        voice = CallerVoice(engine, scenario.voice, toolbox.language, scenario.telephone)
+    exchanges: list[Exchange] = []
+    try:
+        async with dial(engine, _call_of(scenario), voice, timeout_s) as caller:
+            exchanges = caller.exchanges
+            failures = await _play(scenario, caller, Checker(toolbox.tools))
+    except QuickturnError as error:  # such as a hook that raised, or a missing variable
+        failures = [f"The call failed. {error}"]
+    return Result(failures, exchanges)
 
 
 async def toolbox_for(engine: Engine, scenario: Scenario) -> Toolbox:
@@ -103,6 +94,27 @@ class _Answers:
             if lines and is_asked and not any(mentions(reply, each) for each in answer.unless):
                 return lines.popleft()
         return None
+
+
+async def _play(scenario: Scenario, caller: SimulatedCaller, checker: Checker) -> list[str]:
+    """Take each turn, with the answers that follow it, and return the failures."""
+    answers = _Answers(scenario.answers)
+    failures = []
+    for number, turn in enumerate(scenario.turns, 1):
+        if caller.is_over:
+            failures.append(f"Turn {number}: The call was already over.")
+            break
+        start = len(caller.exchanges)
+        is_timed = bool(turn.within_ms or scenario.expect.within_ms)
+        line: str | None = turn.say
+        while line is not None and not caller.is_over:
+            await caller.say(line, timed=is_timed)
+            line = answers.take(last_reply(caller.exchanges))
+        unmet = checker.unmet(turn, caller.exchanges[start:])
+        failures += [f"Turn {number}: {failure}" for failure in unmet]
+    failures += checker.unmet(scenario.expect, caller.exchanges)
+    failures += checker.surprises(caller.exchanges)
+    return failures
 
 
 def _call_of(scenario: Scenario) -> Call:
