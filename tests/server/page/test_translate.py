@@ -218,6 +218,14 @@ def test_a_dropped_document_shows_progress_outlives_a_reload_and_can_be_cancelle
     assert name == "条款.pt.txt" and "casa" in data.decode()
 
 
+def test_a_catalogue_s_card_lists_what_to_review(open_desk, shop, go):
+    go.set()
+    page = open_desk(shop)
+    hand_over(page, "drop", "a.csv", b"sku,name\nAB-1,The house is small.\nAB-2,www.shop.example\n")
+    page.locator(".job summary", has_text="1 untranslated").click()
+    expect(page.locator(".job li", has_text="B3: www.shop.example")).to_be_visible()
+
+
 def test_a_missing_language_says_what_to_do(open_page, shop):
     chosen = """localStorage["quickturn.1.sides"] = '{"mine": "en", "theirs": "ja"}'"""
     page = open_page(f"{shop}/#translate", chosen)
