@@ -8,7 +8,6 @@ import typer
 
 from quickturn.cli.flags import read_settings
 from quickturn.models import pairs
-from quickturn.models.external_choice import is_external
 from quickturn.models.layouts import marian_models
 from quickturn.models.store import JOBS, ModelJob, ModelStore
 from quickturn.models.store.families import load_voice
@@ -99,7 +98,7 @@ def _pull_speech(store: ModelStore, settings: Settings) -> None:
     for job, named, language in wanted:
         if job == "speech" and not named:
             _pull_voices(store, settings, language)
-        elif store.entries(job) and not is_external(named):
+        elif store.entries(job) and not pairs.is_external(named):
             _pull_choice(store, job, named, language)
 
 

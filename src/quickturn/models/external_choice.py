@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import SecretStr
 
 from quickturn.models.external import ExternalRecogniser, ExternalVoice
-from quickturn.models.pairs import is_url
+from quickturn.models.pairs import is_external, is_url
 from quickturn.models.store import ChosenModel
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.python_files import run_python_file
@@ -18,13 +18,6 @@ from quickturn.runtime.tasks import SingleFlight, in_daemon_thread
 
 if TYPE_CHECKING:
     from quickturn.models.remote import RemoteConnection
-
-_IN_PYTHON_FILE = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
-
-
-def is_external(name: str | None) -> bool:
-    """Whether a model's name is a URL, or a name in a Python file such as `speech.py:Ears`."""
-    return is_url(name) or bool(_IN_PYTHON_FILE.fullmatch(name or ""))
 
 
 class ExternalModels:
@@ -91,9 +84,8 @@ def _connection(url: str | None, key: SecretStr | None, kind: str) -> "RemoteCon
 
 def _from_python_file(named: str) -> object:
     """Return the object that `file.py:name` names, or an instance if that is a class."""
-    found = _IN_PYTHON_FILE.fullmatch(named)
-    assert found
-    value = run_python_file(Path(found["file"]), "model").get(found["name"])
+    file, _, name = named.rpartition(":")
+    value = run_python_file(Path(file), "model").get(name)
     if value is None:
-        raise InputError(f"{found['file']} does not define {found['name']}.")
+        raise InputError(f"{file} does not define {name}.")
     return value() if isinstance(value, type) else value

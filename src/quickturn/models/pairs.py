@@ -22,6 +22,11 @@ def is_url(name: str | None) -> bool:
     return (name or "").lower().startswith(("http://", "https://"))
 
 
+def is_external(name: str | None) -> bool:
+    """Whether a model's name is a URL, or a name in a Python file such as `speech.py:Ears`."""
+    return is_url(name) or (name or "").rpartition(":")[0].endswith(".py")
+
+
 def is_chat_address(name: str | None) -> bool:
     """Whether a `translator` name means the engine's own chat model or a remote one."""
     return name == OWN_CHAT or is_url(name)

@@ -165,7 +165,8 @@ class RemoteChat:
                 reading = self._read(events, completion, dialect, patience_s)
                 async for piece in await stack.enter_async_context(aclosing(reading)):
                     yield piece
-            if completion.reason and (rest := completion.rest()):
+            rest = completion.rest() if completion.reason else ""
+            if rest:
                 yield rest
             if self._learn_thinking(completion, dialect) and not completion.has_answered:
                 continue

@@ -122,8 +122,9 @@ class Dialect:
         lacks_tools = _ABOUT_TOOLS.search(said) and not _ABOUT_ONE_TOOL.search(said)
         if lacks_tools and "tools" in body and "tools" not in known:
             return self._without("tools")
-        if _ABOUT_HISTORY.search(said) and (mended := self._with_plainer_history(request.messages)):
-            return mended
+        plainer = self._with_plainer_history(request.messages)
+        if plainer and _ABOUT_HISTORY.search(said):
+            return plainer
         untried = [name for name in ours & _DISPENSABLE if name not in known]
         return self._without(*untried) if untried and failure.status != 500 else None
 

@@ -115,7 +115,7 @@ class _NoiseReduction(Schema):
 
 
 class _Recognition(Schema):
-    model: str = Field(default="whisper-1", max_length=256)
+    model: str = Field(default="quickturn", max_length=256)
     language: _LanguageTag | None = None
     keywords: tuple[_Name, ...] = Field(default=(), max_length=TEXTS, fail_fast=True)
     prompt: str = Field(default="", max_length=MESSAGE_CHARACTERS)
