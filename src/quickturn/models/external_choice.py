@@ -1,6 +1,5 @@
 """Opens the recogniser and the voice that are a URL, a class in a Python file, or an object."""
 
-import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
