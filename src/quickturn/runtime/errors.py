@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 EXTRAS = {
     "documents": (
         "Documents and images need",
-        "fontTools pikepdf PIL cv2 defusedxml docx fpdf lxml markdown_it openpyxl pillow_heif pypdfium2 uharfbuzz "
-        "babel yaml",
+        "fontTools pikepdf PIL cv2 defusedxml docx fpdf lxml markdown_it openpyxl pillow_heif "
+        "pypdfium2 uharfbuzz babel yaml",
     ),
     "webrtc": ("Calls over WebRTC need", "aioice aiortc"),
     "mcp": ("MCP servers need", "httpx2 mcp"),
