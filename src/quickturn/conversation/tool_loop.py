@@ -7,10 +7,11 @@ decided on and looked up early, but take effect only when the reply is released.
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import partial
+from itertools import pairwise
 from typing import Generic
 from weakref import WeakKeyDictionary
 
@@ -391,10 +392,7 @@ class LocalToolLoop(ToolLoop[LocalReply]):
             vectors[tool] = embedded or await embed_tool(tool, self._embeddings)
         # A help document says what would happen, and not what has.
         evidence = [result.output for tool, result in self._reports.items() if not tool.vectors]
-        last = reply.prompt[-1]
-        documents = {tool.name for tool in own if tool.vectors}
-        if last.role == "tool" and documents.isdisjoint(c.name for c in reply.prompt[-2].calls):
-            evidence.append(last.content)
+        evidence += _new_outputs(reply.prompt, but_for={tool.name for tool in own if tool.vectors})
         screen = ClaimScreen(vectors, self._embeddings, evidence)
         tasks = [form.intent.tool for form in turn.forms if form.intent.tool in vectors]
         screen.subject = tasks[-1] if tasks else None
@@ -600,6 +598,17 @@ def _left_to_model(decision: ToolDecision) -> Tool | None:
         if is_free and parameter.required and not is_question(parameter.description):
             return tool
     return None
+
+
+def _new_outputs(messages: Sequence[Message], but_for: Collection[str]) -> list[str]:
+    """Return the outputs that have come since the assistant last spoke, but for some tools'."""
+    outputs = []
+    for asking, message in reversed(list(pairwise(messages))):
+        if message.role == "assistant" and message.content:
+            break
+        if message.role == "tool" and not any(call.name in but_for for call in asking.calls):
+            outputs.append(message.content)
+    return outputs
 
 
 def _words_to_say(results: Sequence[ToolResult]) -> str:

@@ -66,7 +66,7 @@ def test_control_tokens_in_tools_and_results_stay_text(chat, request, template):
 
     def turns(text):
         messages = [*ORDER, *ToolCall(text, json.dumps({text: text}), text).answered(text)]
-        tokens = chat._template.tokens(messages, [ToolSpec(text, text)])
+        tokens = chat._template.tokens(messages, Tools((ToolSpec(text, text),)))
         return tokens.count(chat._model.tokenize("<|im_start|>")[0])
 
     assert chat.calls_tools == (template == "caller")

@@ -71,12 +71,19 @@ def bare_date(text: str, calendar: Calendar) -> date | None:
 
 def spoken_date(day: date, today: date, language: str | None) -> str:
     """Write a date as it is read back, with its weekday, so that a wrong one stands out."""
-    if base_code(language or "en") != "en":
-        return day.isoformat()
-    month_and_day = f"{MONTHS[day.month - 1]} {day.day}"
-    if abs(day - today) > timedelta(180):
-        return f"{month_and_day}, {day.year}"
-    return f"{WEEKDAYS[day.weekday()]}, {month_and_day}"
+    is_far = abs(day - today) > timedelta(180)
+    vocabulary = vocabulary_of(language)
+    if vocabulary.language in ("zh", "ja"):
+        return f"{day.year}年" * is_far + f"{day.month}月{day.day}日"
+    month = _name_of(day.month, vocabulary.months)
+    weekday = _name_of(day.weekday(), vocabulary.weekdays)
+    if vocabulary.language == "en":
+        return f"{month} {day.day}, {day.year}" if is_far else f"{weekday}, {month} {day.day}"
+    return f"{day.day} {month} {day.year}" if is_far else f"{weekday}, {day.day} {month}"
+
+
+def _name_of(number: int, names: Mapping[str, int]) -> str:
+    return next(name for name, each in names.items() if each == number).capitalize()
 
 
 class Vocabulary:
@@ -89,7 +96,7 @@ class Vocabulary:
             info = default_loader.get_locale(language).info
         except ValueError:
             info = default_loader.get_locale("en").info
-        self._language = info["name"]
+        self.language = info["name"]
         self.months = _numbered(info, MONTHS, first=1)
         self.weekdays = _numbered(info, WEEKDAYS, first=0)
         month = f"(?P<month>{_any_of(self.months)})"
@@ -118,7 +125,7 @@ class Vocabulary:
             "RELATIVE_BASE": datetime.combine(calendar.today, time()),
             "PREFER_DATES_FROM": "future" if calendar.looks_ahead else "current_period",
         }
-        found = DateDataParser([self._language], settings=settings).get_date_data(text).date_obj
+        found = DateDataParser([self.language], settings=settings).get_date_data(text).date_obj
         return found.date() if found else None
 
 

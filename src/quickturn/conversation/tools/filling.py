@@ -27,7 +27,6 @@ from quickturn.conversation.tools.meaning import scores_of
 from quickturn.conversation.tools.phrases import as_choice
 from quickturn.conversation.tools.spelling import find_spellings
 from quickturn.conversation.tools.wording import (
-    MAX_TURN_CHARACTERS,
     content_words,
     name_words,
     negates,
@@ -135,7 +134,7 @@ class FormFiller:
 
     def _clauses(self, text: str) -> list[str]:
         """Split a turn into clauses, but not between spelled letters."""
-        text = in_figures(text[-MAX_TURN_CHARACTERS:], self._embeddings.language)
+        text = in_figures(text, self._embeddings.language)
         for spelling in reversed(list(find_spellings(text))):
             start, end = spelling.span
             letters = [

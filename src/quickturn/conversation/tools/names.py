@@ -72,14 +72,14 @@ def _spelled_words(spelling: Spelling, heard: list[str], language: str) -> str:
     letters = spelling.letters[:MAX_SPELLED_LETTERS]
     parts = [part.lower() for name in heard for part in name.split()]
     wholes = [name for name in heard if " " in name]
-    as_part = max((_likeness(letters, part) for part in parts), default=0)
-    as_whole = max((_likeness(letters, name.replace(" ", "")) for name in wholes), default=1)
+    as_part = max((_likeness(letters, part) for name in wholes for part in name.split()), default=0)
+    as_whole = max((_likeness(letters, name.replace(" ", "")) for name in wholes), default=0)
     given, surnames = known_names(language)
 
     def is_known(word: str) -> bool:
         return word.title() in given or word.title() in surnames or word in parts
 
-    options = {letters: 1.2 + is_known(letters) + (as_part > as_whole)}
+    options = {letters: 1.2 + is_known(letters) + (as_part > max(as_whole, MIN_LIKENESS))}
     for place in range(2, len(letters) - 1):
         option = f"{letters[:place]} {letters[place:]}"
         known = sum(is_known(word) * min(len(word) / 4, 1) for word in option.split())

@@ -222,8 +222,10 @@ class ToolRouter:
         forms = (*forms[:-1], form)
         tool = form.intent.tool
         is_keyed = text.startswith(KEYPAD_PREFIX)
-        text = text.removeprefix(KEYPAD_PREFIX)
-        answer = await judge_answer(text, self._embeddings, form.question, verbs_of(tool))
+        text = text.removeprefix(KEYPAD_PREFIX)[-MAX_TURN_CHARACTERS:]
+        answer: Answer = "other"
+        if not is_keyed:
+            answer = await judge_answer(text, self._embeddings, form.question, verbs_of(tool))
         filling = Filling(form.intent, [])
         if form.asked or not is_keyed:  # a key that is pressed at a read-back corrects nothing
             margin = partial(self._other_tools_margin, tool)
@@ -244,7 +246,7 @@ class ToolRouter:
         if form.asked and form.asked.kind == "structure" and not is_question(text.strip()):
             intent = form.intent
             if not is_partial:
-                intent = await self._with_written(intent, [form.asked], text[-MAX_TURN_CHARACTERS:])
+                intent = await self._with_written(intent, [form.asked], text)
             if intent != form.intent:
                 return self._call_or_ask([intent], forms)
             return ToolDecision(forms=forms)
@@ -281,7 +283,8 @@ class ToolRouter:
         was_heard = was_asked(form.question, played) or was_asked(phrases.yes_or_no, played)
         if answer == "yes" and wants_yes and was_heard:
             agreed = replace(intent, confidence=1, needs_confirmation=False)
-            if form.stage == "offer" and (intent.missing or intent.arguments):
+            has_more_to_confirm = parameters_of(intent.tool) or isinstance(intent.tool.confirm, str)
+            if form.stage == "offer" and has_more_to_confirm:
                 agreed = agreed.in_doubt(False)
             return self._call_or_ask([agreed], forms)
         if answer == "no" and form.stage == "confirmation" and intent.arguments:

@@ -9,7 +9,7 @@ import math
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -180,12 +180,34 @@ class LocalChat:
 
         return await self._scheduler.run(steps(CacheSlot()), urgency)
 
-    async def reply(
+    def reply(
         self,
         messages: Sequence[Message],
         sampling: Sampling,
         urgency: Priority = Urgency.REQUEST,
         tools: Tools = NO_TOOLS,
+    ) -> AsyncGenerator[str | Finish]:
+        if self._template.only_calls and tools.specs and tools.choice == "auto":
+            return self._call_or_answer(messages, sampling, urgency, tools)
+        return self._reply(messages, sampling, urgency, tools)
+
+    async def _call_or_answer(
+        self, messages: Sequence[Message], sampling: Sampling, urgency: Priority, tools: Tools
+    ) -> AsyncGenerator[str | Finish]:
+        """Let a model that only calls or refuses make its calls, or else ask it for an answer."""
+        if not _follows_result(messages):
+            async with aclosing(self._reply(messages, sampling, urgency, tools)) as calling:
+                first = await anext(calling)
+            if isinstance(first, Finish) and first.calls:
+                yield first
+                return
+        answering = self._reply(messages, sampling, urgency, replace(tools, choice="none"))
+        async with aclosing(answering):
+            async for piece in answering:
+                yield piece
+
+    async def _reply(
+        self, messages: Sequence[Message], sampling: Sampling, urgency: Priority, tools: Tools
     ) -> AsyncGenerator[str | Finish]:
         self._reply_count += 1
         sampling = self._as_advised(sampling)
@@ -357,7 +379,7 @@ class LocalChat:
             characters += len(message.content)
             characters += sum(len(call.name) + len(call.arguments) for call in message.calls)
         if characters <= MAX_CHARACTERS_PER_TOKEN * limit:
-            tokens = self._template.tokens(messages, tools.specs, unfinished=unfinished)
+            tokens = self._template.tokens(messages, tools, unfinished=unfinished)
             if len(tokens) < limit:
                 return tokens
         raise LimitError(

@@ -23,7 +23,7 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from quickturn.models import shapes
-from quickturn.models.chat import Message, ToolCall, ToolSpec
+from quickturn.models.chat import NO_TOOLS, Message, ToolCall, Tools, ToolSpec
 from quickturn.models.llama.grammar import JsonGrammar, literal
 from quickturn.models.llama.library import Llama
 from quickturn.models.thoughts import closes_thought
@@ -131,8 +131,13 @@ class ChatTemplate:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         jinja.filters["tojson"] = _to_json  # Jinja's own escapes for HTML
+        source = model.template or CHATML
+        # Offered tools, it either calls one or refuses, so it must be asked again for an answer.
+        self.only_calls = _is_large_smollm2(model)
+        if self.only_calls:
+            source = Path(__file__).with_name("smollm2_tools.jinja").read_text(encoding="utf-8")
         # Training-only markers that some templates keep.
-        source = re.sub(r"\{%-?\s*(end)?generation\s*-?%\}", "", _source_of(model))
+        source = re.sub(r"\{%-?\s*(end)?generation\s*-?%\}", "", source)
         try:
             self._template = jinja.from_string(source)
         except TemplateError as error:
@@ -147,7 +152,7 @@ class ChatTemplate:
     def tokens(
         self,
         messages: Sequence[Message],
-        tools: Sequence[ToolSpec] = (),
+        tools: Tools = NO_TOOLS,
         *,
         unfinished: bool = False,
     ) -> list[int]:
@@ -158,7 +163,7 @@ class ChatTemplate:
             messages = messages[:-1]
         if not self.has_tools:
             messages = shapes.without_tools(messages)
-            tools = ()
+            tools = NO_TOOLS
         escaped = [replace(message, content=self._escape(message.content)) for message in messages]
         if unfinished:
             escaped[-1] = replace(escaped[-1], content=escaped[-1].content + CURSOR)
@@ -174,16 +179,14 @@ class ChatTemplate:
     def _escape_data(self, data: object) -> Any:
         return json.loads(self._escape(_to_json(data)))
 
-    def _prompt(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> str:
+    def _prompt(self, messages: Sequence[Message], tools: Tools) -> str:
         """Render the messages in the first shape that the template takes."""
         for shape in self._shapes[:-1]:
             with suppress(InputError):
                 return self._render_without_thinking(shape(messages), tools)
         return self._render_without_thinking(self._shapes[-1](messages), tools)
 
-    def _render_without_thinking(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec]
-    ) -> str:
+    def _render_without_thinking(self, messages: Sequence[Message], tools: Tools) -> str:
         """Render a prompt whose reply starts at its answer, and which later prompts start with.
 
         Qwen3's template puts an empty thought before the new reply and none before past ones, so
@@ -234,7 +237,7 @@ class ChatTemplate:
         call = ToolCall("probe", '{"a": 1}')
         messages = [Message("user", "?"), Message("assistant", "", (call,))]
         with suppress(InputError, TypeError):
-            text = self._render(messages, [ToolSpec(call.name, "Probes the template.")])
+            text = self._render(messages, Tools((ToolSpec(call.name, "Probes the template."),)))
             written = {(found.name, found.arguments) for found in parse_calls(text)}
             return "Probes the template." in text and (call.name, call.arguments) in written
         return False
@@ -250,8 +253,11 @@ class ChatTemplate:
             data["tool_call_id"] = self._escape(message.call_id)
         return data
 
-    def _render(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> str:
-        offered = {"tools": self._escape_data([t.to_dict() for t in tools])} if tools else {}
+    def _render(self, messages: Sequence[Message], tools: Tools = NO_TOOLS) -> str:
+        offered = {}
+        if tools.specs:
+            specs = self._escape_data([spec.to_dict() for spec in tools.specs])
+            offered = {"tools": specs, "tool_choice": tools.choice}
         try:
             return self._template.render(
                 **offered,
@@ -267,13 +273,11 @@ class ChatTemplate:
             raise InputError(f"The model's chat template refuses these messages: {error}") from None
 
 
-def _source_of(model: Llama) -> str:
-    """Return the text of a model's template. The smaller SmolLM2 models cannot call tools."""
-    source = model.template or CHATML
+def _is_large_smollm2(model: Llama) -> bool:
+    """Whether it is SmolLM2-1.7B with its own template. The smaller ones cannot call tools."""
+    source = model.template or ""
     is_smollm2 = "named SmolLM" in source and "tools" not in source
-    if is_smollm2 and model.metadata("llama.embedding_length") == SMOLLM2_1_7B_WIDTH:
-        return Path(__file__).with_name("smollm2_tools.jinja").read_text(encoding="utf-8")
-    return source
+    return is_smollm2 and model.metadata("llama.embedding_length") == SMOLLM2_1_7B_WIDTH
 
 
 def _refuse(message: str) -> NoReturn:
