@@ -78,13 +78,27 @@ def test_each_branch_is_translated_with_a_count_that_fits_it(firefox):
     assert re.fullmatch(r"Você \w+ \{n, plural, one \{# (\w+o)\} other \{# \1s\}\} aqui\.", output)
 
 
+def test_a_plural_is_hidden_if_its_sentence_rewords_it():
+    dutch = {
+        "27 days": "27 dagen",
+        "Only 27 days left": "Nog 27 nachten",
+        "Only X11 left": "Nog X11",
+    }
+    result = through(dutch.get, "Only {n, plural, other {# days}} left", target="nl")
+    assert result.text == "Nog {n, plural, other {# dagen}}"
+
+
 def test_branches_may_nest_and_have_lines_of_their_own():
     text = "{g, select,\n    male {He left. Call {x}.}\n    other {{n, plural, =2 {# guests}}}\n}"
     assert sorted(asked(text)) == ["2 guests", "Call X11.", "He left."]
 
 
 def test_chinese_branches_are_translated():
-    english = {"你有X11。": "You have X11.", "没有文件": "no files", "27个文件": "27 files"}
+    english = {
+        "你有27个文件。": "You have 27 files.",
+        "没有文件": "no files",
+        "27个文件": "27 files",
+    }
     result = through(english.get, "你有{n, plural, =0 {没有文件} other {#个文件}}。", "zh", "en")
     assert result.text == "You have {n, plural, =0 {no files} other {# files}}."
 

@@ -1,8 +1,9 @@
 """Takes one sentence through a route's models, with its spelling restored and its spans kept."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from quickturn.models.translator import AlignmentLink, SubwordTranslator
 from quickturn.runtime.tasks import together
@@ -76,7 +77,8 @@ class ProtectedTranslator:
         has_branches = "{" in restored and any(icu.parse_argument(span.text, 0) for span in spans)
         if has_branches:
             spans = await together(self._with_branches(span, verdicts) for span in spans)
-        translation = await self.retrying.translate(restored, spans, drafts)
+        translation = await self._translate_with_samples(restored, spans) if has_branches else None
+        translation = translation or await self.retrying.translate(restored, spans, drafts)
         if has_branches:
             translation = replace(
                 translation,
@@ -96,6 +98,31 @@ class ProtectedTranslator:
     def _find_spans(self, text: str) -> list[ProtectedSpan]:
         personal = self.find_personal(text) if self.find_personal else []
         return SpanFinder(self.route, self.knowledge.readable).find(text, self.terms, personal)
+
+    async def _translate_with_samples(
+        self, text: str, spans: Sequence[ProtectedSpan]
+    ) -> SentenceTranslation | None:
+        """Translate a sentence with each plural's last branch in its place: "27 days left".
+
+        That reads better than a stand-in. Returns None unless each comes out as it did alone.
+        """
+        samples = [(span, _sample(text[span.start : span.end])) for span in spans]
+        plurals = [span for span, sample in samples if sample and _sample(span.text)]
+        if not plurals or not has_letters(blanked(text, spans)):
+            return None
+        edits = [Edit(span.start, span.end, sample) for span, sample in samples if span in plurals]
+        translation = await self.translate(apply_edits(text, edits))
+        output = translation.text
+        if translation.verdicts or any(output.count(_sample(span.text)) != 1 for span in plurals):
+            return None
+        edits = []
+        for span in plurals:
+            start = output.index(_sample(span.text))
+            edits.append(Edit(start, start + len(_sample(span.text)), span.text))
+        edits.sort()
+        if any(first.end > second.start for first, second in pairwise(edits)):
+            return None
+        return SentenceTranslation(apply_edits(output, edits), confidence=translation.confidence)
 
     async def _with_branches(self, span: ProtectedSpan, verdicts: list[Verdict]) -> ProtectedSpan:
         """Translate the branches of a span that is an ICU argument, and add their verdicts."""
@@ -137,3 +164,12 @@ class ProtectedTranslator:
             if translation.text.count(stand_in) == len(counts):  # and not written as a word
                 break
         return replace(translation, text=translation.text.replace(stand_in, "#"))
+
+
+def _sample(text: str) -> str:
+    """Return an ICU argument's last branch with a number in it, or "" unless that has a "#"."""
+    argument = icu.parse_argument(text, 0)
+    if not argument:
+        return ""
+    last = text[argument.branches[-1].start : argument.branches[-1].end].strip()
+    return last.replace("#", _OTHER_COUNT) if "#" in last and "{" not in last else ""
