@@ -39,8 +39,8 @@ from quickturn.models.whisper.network import (
 )
 from quickturn.runtime.scheduler import Steps
 
-# Seconds of computed padding: for the first attempt, after a doubtful one, and after a loop.
-TAIL_S = 0.4
+# Seconds of computed padding: while speech may go on, after a doubtful attempt, and after a loop.
+LIVE_TAIL_S = 0.4
 DOUBTFUL_TAIL_S = 2.5
 LOOPED_TAIL_S = 30.0
 DOUBTFUL_LOG_PROBABILITY = -0.9
@@ -152,7 +152,9 @@ class Whisper(Recogniser):
         heard = []
         compares = bool(hints.prompt) and hints.spelling_only and not hints.settled
         plain = replace(hints, prompt="") if compares else hints
-        attempts = yield from self._attempt_all(clips, TAIL_S, plain)
+        is_finished = hints.final and not hints.growing
+        tail_s = self._encoder.padding.tail_s if is_finished else LIVE_TAIL_S
+        attempts = yield from self._attempt_all(clips, tail_s, plain)
         for samples, best in zip(clips, attempts, strict=True):
             if hints.final and best.hypothesis.doubtful and not best.is_noise:
                 best = yield from self._second_attempt(samples, best, plain)

@@ -1,9 +1,7 @@
 """Whisper's parts: the spectrogram, the vocabulary, the encoder, the decoder and token timing.
 
-The encoder does not pay for Whisper's 30 seconds of padding. Cutting the window short ruins the
-output, because every layer relies on attending to the padding. But the padding looks much the same
-after any clip. So its keys and values are measured once, when the model is built, and a clip
-encodes only its own frames and attends to the stored ones.
+The encoder does not pay for Whisper's 30 seconds of padding. A clip encodes little more than its
+own frames, and attends to keys and values that were stored for the rest (see `padding.py`).
 
 A clip that grows is treated the same way at its other end: the keys and values of all but its last
 seconds are kept from the time before, so a caption's update costs little more for a long window.
@@ -24,9 +22,9 @@ from tokenizers import Tokenizer
 from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.models.onnx.session import OnnxSession, Tensor
 from quickturn.models.recogniser import Hints
-from quickturn.models.samples import sample_speech
 from quickturn.models.search import DecodeRow, log_softmax
-from quickturn.runtime.scheduler import Steps, run_now
+from quickturn.models.whisper.padding import WINDOW_POSITIONS, Padding
+from quickturn.runtime.scheduler import Steps
 
 # The spectrogram
 
@@ -122,11 +120,7 @@ class WhisperVocabulary:
 
 HEAD_WIDTH = 64
 POSITION_SAMPLES = 2 * HOP_SAMPLES  # the encoder has a position for every 20 ms
-WINDOW_SAMPLES = 30 * LISTENING_RATE
-WINDOW_POSITIONS = WINDOW_SAMPLES // POSITION_SAMPLES
-# One stored position stands for this many, with the logarithm added to its attention score.
-PADDING_STRIDE = 7
-STORED_POSITIONS = np.arange(PADDING_STRIDE // 2, WINDOW_POSITIONS, PADDING_STRIDE)
+WINDOW_SAMPLES = WINDOW_POSITIONS * POSITION_SAMPLES
 PEAK = 0.5  # every clip is scaled to this level
 STEM_REACH = 2  # how many positions the first convolutions look back
 # A position is final once it has been encoded with this much after it, unless the level jumps.
@@ -142,7 +136,7 @@ class EncodedClip:
 
     memory: list[Tensor]  # keys, then values, of each decoder layer
     bias: Tensor  # added to the attention score of each position
-    stored: int  # how many positions of padding come before the clip's own
+    stored: int  # how many positions of padding come before the clip's own; landmarks follow
     layers: list[Tensor]  # keys, then values, of each encoder layer, if they were kept
     samples: Samples
     peak: float
@@ -170,13 +164,16 @@ class WhisperEncoder:
     def __init__(self, folder: Path, config: Mapping[str, Any], threads: int) -> None:
         self._folder = folder
         self._bands: int = config["num_mel_bins"]
-        self._heads: int = config["d_model"] // HEAD_WIDTH
         self._stem = OnnxSession(folder / "stem.onnx", threads)
-        self._layers = [
+        self.layers = [
             OnnxSession(folder / f"encoder-{index}.onnx", threads)
             for index in range(config["encoder_layers"])
         ]
-        self._memory = OnnxSession(folder / "memory.onnx", threads)
+        self.memory = OnnxSession(folder / "memory.onnx", threads)
+
+    @cached_property
+    def padding(self) -> Padding:
+        return Padding.load(self._folder)
 
     def encode(
         self,
@@ -186,74 +183,60 @@ class WhisperEncoder:
         *,
         growing: bool = False,
     ) -> Steps[EncodedClip]:
-        """Encode a clip and the first `tail_s` of its padding, which depends on what was said.
+        """Encode a clip, the first `tail_s` of its padding, and the padding's landmarks.
 
         A `growing` clip's result can be the `earlier` one of the same clip with more at its end.
         """
+        padding = self.padding
         length = min(len(samples) + int(tail_s * LISTENING_RATE), WINDOW_SAMPLES)
         positions = length // POSITION_SAMPLES
-        first = int(np.searchsorted(STORED_POSITIONS, positions))
-        padding = self._padding[..., first:, :]
-        known: Iterator[Tensor] = iter(padding)
+        first = int(np.searchsorted(padding.positions, positions))
+        states = padding.states[..., first:, :]
+        stored = states.shape[-2]
+        known: Iterator[Tensor] = iter(states)
         peak = _peak(samples)
         done = earlier.reusable_positions(samples) if earlier else 0
         if earlier and done:
             peak = earlier.peak
             own = slice(earlier.stored, earlier.stored + done)
-            pairs = zip(padding, earlier.layers + earlier.memory, strict=True)
+            pairs = zip(states, earlier.layers + earlier.memory, strict=True)
             known = (np.concatenate([quiet, old[:, :, own]], axis=2) for quiet, old in pairs)
-        new = range(done, positions)
-        stored = padding.shape[-2]
-        return (yield from self._run(samples, peak, new, stored, known, keep=growing))
 
-    def measure_padding(self) -> Tensor:
-        """Return each attention's keys and values over a window that is nearly all padding."""
-        count = 2 * len(self._layers) + len(self._memory.inputs) - 1
-        speech = sample_speech()
-        none = iter([np.zeros((1, self._heads, 0, HEAD_WIDTH), np.float32)] * count)
-        every = range(WINDOW_POSITIONS)
-        full = run_now(self._run(speech, _peak(speech), every, 0, none, keep=True))
-        return np.stack([tensor[..., STORED_POSITIONS, :] for tensor in full.layers + full.memory])
-
-    @cached_property
-    def _padding(self) -> Tensor:
-        padding: Tensor = np.load(self._folder / "padding.npy")
-        return padding
-
-    def _run(
-        self,
-        samples: Samples,
-        peak: float,
-        new: range,
-        stored: int,
-        known: Iterator[Tensor],
-        *,
-        keep: bool,
-    ) -> Steps[EncodedClip]:
-        """Encode the `new` positions.
-
-        `known` gives the keys and values of the `stored` padding and of the positions before them.
-        """
-        # Silence is floored relative to the loudest sound, so a fixed peak keeps it as measured.
-        window = np.zeros(new.stop * POSITION_SAMPLES, np.float32)
-        window[: len(samples)] = samples * (PEAK / peak)
-        bias = np.zeros(stored + new.stop, np.float32)
-        bias[:stored] = np.log(PADDING_STRIDE)
-        scores = np.tile(bias, (1, 1, len(new), 1))
+        mel = self.spectrogram(samples, positions, peak)
+        x = self.stem(mel, done)
+        beyond = padding.landmarks >= positions
+        if beyond.any():
+            landmarks = padding.landmark_inputs[:, beyond] + self.stem_of_silence(mel)
+            x = np.concatenate([x, landmarks], axis=1)
+        bias = np.zeros(stored + done + x.shape[1], np.float32)
+        bias[:stored] = np.log(padding.counts[first:])
+        scores = np.tile(bias, (1, 1, x.shape[1], 1))
         kept = []
-        first = max(new.start - STEM_REACH, 0)
-        [x] = self._stem(
-            log_mel(window, self._bands)[..., 2 * first :], np.array([first], np.int64)
-        )
-        x = x[:, new.start - first :]
-        for layer in self._layers:
+        for layer in self.layers:
             yield
-            x, *own = layer(x, scores, *islice(known, 2))
-            if keep:
-                kept += own
+            x, keys, values, *_ = layer(x, scores, *islice(known, 2))
+            if growing:
+                kept += [keys, values]
         yield
-        memory = self._memory(x, *known)
-        return EncodedClip(memory, bias, stored, kept, samples, peak)
+        return EncodedClip(self.memory(x, *known), bias, stored, kept, samples, peak)
+
+    def spectrogram(self, samples: Samples, positions: int, peak: float | None = None) -> Tensor:
+        """Return the spectrogram of a clip at the usual level, padded to this many positions."""
+        # Silence is floored relative to the loudest sound, so a fixed peak keeps it as measured.
+        window = np.zeros(positions * POSITION_SAMPLES, np.float32)
+        window[: len(samples)] = samples * (PEAK / (peak or _peak(samples)))
+        return log_mel(window, self._bands)
+
+    def stem(self, mel: Tensor, start: int = 0) -> Tensor:
+        """Return the first layer's input for the positions from `start` on."""
+        first = max(start - STEM_REACH, 0)
+        [x] = self._stem(mel[..., 2 * first :], np.array([first], np.int64))
+        return x[:, start - first :]
+
+    def stem_of_silence(self, mel: Tensor) -> Tensor:
+        """Return the stem's output, at one fixed position, for a spectrogram's level of silence."""
+        silence = np.full((1, self._bands, 4 * STEM_REACH), mel.min(), np.float32)
+        return self.stem(silence, STEM_REACH)[:, :1]
 
 
 def _peak(samples: Samples) -> float:
