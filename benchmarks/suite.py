@@ -86,6 +86,8 @@ _TABLE = [
     ("catalogues", "shop_files:catalogues", 1, "Whether product exports keep their keys"),
     ("locale-files", "shop_files:locale_files", 2, "Whether locale files load in their own tools"),
     ("slides-and-books", "shop_files:slides_and_books", 3, "Whether PPTX, EPUB and ASS still open"),
+    ("pdf-layout", "pdfs:layout", 2, "Whether public PDFs keep their pages, amounts and order"),
+    ("pdf-pages", "pdfs:long_file", 1, "What a PDF's page costs, in 20 pages and in 200"),
     ("ocr", "documents:ocr", 1, "Reading images, beside RapidOCR"),
     ("screenshot", "documents:screenshot", 1, "Translating a phone's screenshot"),
     ("calls", "load:calls", 4, "Four calls at once"),

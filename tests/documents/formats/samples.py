@@ -48,9 +48,9 @@ def rewritten(data, name, change=None, language="pt"):
     return written.decode("utf-8-sig") if isinstance(data, str) else written
 
 
-async def translated(engine, data, name, suffix=None):
+async def translated(engine, data, name, suffix=None, **fields):
     """From English to Portuguese."""
-    original = open_file(data, name)
+    original = open_file(data, name, **fields)
     options = Options("pt", "en", original.format)
     results = await engine.translation.translate(original.passages, options)
     fonts = partial(find_fonts, engine.models, language="pt")

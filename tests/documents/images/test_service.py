@@ -1,3 +1,6 @@
+import asyncio
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,6 +8,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from quickturn.documents.images import typesetting
+from quickturn.documents.images.drawing import place_translations
+from quickturn.documents.images.layout import PrintedParagraph
+from quickturn.documents.images.ocr import read_paragraphs
 from quickturn.documents.images.service import RegionLanguages
 from quickturn.documents.images.typesetting import Typesetter
 from quickturn.runtime.errors import InputError, ModelError
@@ -32,6 +38,39 @@ def test_a_translation_keeps_to_its_button_and_its_colours(firefox):
     button = after[40:100, 100:310].reshape(-1, 3)
     assert tuple(np.median(button, axis=0)) == (20, 60, 200)
     assert button[button[:, 0].argmax()] == pytest.approx((255, 255, 0), abs=50)
+
+
+def test_lines_of_one_style_get_one_size(firefox):
+    image = write(Image.new("RGB", (330, 330), "white"), (20, 15), "Menu", 44)
+    items = ["Account", "Pay my bills", "News", "Sign up now", "Help"]
+    for index, item in enumerate(items):
+        write(image, (20, 90 + 46 * index), item, 22)
+    found = asyncio.run(read_paragraphs(firefox.models, image))
+    longer = {3: "Cadastre-se agora mesmo na loja"}
+    translations = {
+        PrintedParagraph.from_scanned(one): longer.get(index, "Item")
+        for index, one in enumerate(found)
+    }
+    fonts = partial(typesetting.find_fonts, firefox.models, language="pt")
+    heading, *sizes = (
+        placement.layout.size_px
+        for placement in place_translations(np.array(image), translations, fonts)
+    )
+    assert len(sizes) == len(items) and len(set(sizes)) == 1
+    assert 14 < sizes[0] < 21 and heading > 38
+
+
+@pytest.mark.slow  # it may download a font
+def test_the_source_applies_to_short_lines_beside_chinese_and_that_is_listed(firefox):
+    image = Image.new("RGB", (420, 260), "white")
+    for index, text in enumerate(["Minha casa", "Livros", "Obrigado"]):
+        write(image, (20, 20 + 70 * index), text)
+    [face, *_] = typesetting.find_fonts(firefox.models, "订单客服", "zh-Hans")
+    for y, label in ((20, "订单"), (160, "客服")):
+        ImageDraw.Draw(image).text((320, y), label, "black", face.load(26))
+    done = firefox.translate_image(saved(image), to="en", source="pt")
+    assert all(word in done.text.lower() for word in ("book", "thank"))
+    assert [item.text for item in done.review if item.kind == "untranslated"] == ["订单", "客服"]
 
 
 def test_nothing_outside_the_area_changes_and_transparency_stays(firefox):
@@ -73,6 +112,7 @@ def test_a_language_that_cannot_be_read_or_translated_is_named(firefox):
     [
         (None, {"最高洗涤温度": "zh-Hans", "西": "zh-Hans", "Meters/bonwe": "en", "30.5": None}),
         ("zh", {"最高洗涤温度": "zh-Hans", "Meters/bonwe": None}),
+        ("pt", {"Sair": "pt", "Ver pedido 订单": "pt", "订单": None}),
         (None, {"Hotel": "pt", "A sua encomenda saiu hoje do nosso armazém.": "pt", "穴": None}),
     ],
 )

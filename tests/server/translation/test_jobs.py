@@ -4,7 +4,9 @@ from urllib.parse import unquote
 
 import deepl
 import httpx
+import pypdfium2
 import pytest
+from fpdf import FPDF
 
 from quickturn.documents.formats import open_file
 from quickturn.documents.jobs import queue
@@ -50,6 +52,23 @@ def test_the_official_deepl_client_translates_a_document(official, tmp_path):
     assert ("Vertrag" in title, "Hütte" in body) == (True, True)
     with pytest.raises(deepl.DeepLException, match=r"Bad request.*bad\.docx"):
         official.translate_document(b"PK\3\4", io.BytesIO(), filename="bad.docx", target_lang="DE")
+
+
+def test_a_pdf_keeps_its_page_through_deepl_and_libretranslate_unless_asked(official, ann):
+    document = FPDF(unit="pt", format=(300, 200))
+    document.set_font("helvetica", size=11)
+    document.add_page()
+    document.text(20, 50, "The house is small.")
+    original = bytes(document.output())
+    result = io.BytesIO()
+    official.translate_document(original, result, filename="a.pdf", target_lang="DE")
+    results = [result.getvalue()]
+    for layout in ({}, {"layout": "reflow"}):
+        reply = upload(ann, "/translate_file", "a.pdf", original, **layout)
+        results.append(ann.get(reply.json()["translatedFileUrl"]).content)
+    pages = [pypdfium2.PdfDocument(data)[0] for data in results]
+    assert [page.get_width() for page in pages] == [300, 300, 595]
+    assert all("Haus" in page.get_textpage().get_text_range() for page in pages)
 
 
 def test_deepl_result_needs_both_keys_and_is_503_until_ready(official, ann, bob, model):

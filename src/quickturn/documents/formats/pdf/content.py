@@ -395,7 +395,7 @@ class _Painter(_Interpreter):
         if b"/ActualText" in operands and not mark.replacement:
             text = strings_and_numbers(operands.partition(b"/ActualText")[2])[0]
             if isinstance(text, bytes):
-                self._actual_text = str(pikepdf.String(text))
+                self._actual_text = str(pikepdf.String(text)).strip("\ufeff \xad") or None
                 self._marks[-1] = mark._replace(replacement=instruction.span())
         elif self._reader.hidden_layers and names(operands)[0] == b"/OC":
             layer = self._resource("/Properties", instruction)
@@ -494,7 +494,12 @@ class _Painter(_Interpreter):
                     self._spaces += 1
                     group = None
                 else:
-                    if not group or kind is not group.kind or abs(pen - group.end) > widest_gap:
+                    if (
+                        not group
+                        or kind is not group.kind
+                        or kind is GlyphKind.IDEOGRAPH
+                        or abs(pen - group.end) > widest_gap
+                    ):
                         group = _Group(kind, index, [], pen, pen, self._spaces)
                         groups.append(group)
                         self._spaces = 0
@@ -526,11 +531,13 @@ class _Painter(_Interpreter):
         # From mode 4 on, text also clips what is painted next, so it cannot be taken away.
         is_hidden = state.render_mode > 2 or not state.opacity or self._marks[-1].is_hidden
         runs = self._drawing.runs
+        if self._actual_text and (len(groups) > 1 or len(groups[0].glyphs) > 4):
+            self._actual_text = None  # it is only taken for a ligature or a cluster
         for group in groups:
             along = show.advance + group.start * stretch
             text = "".join([glyph.text for glyph in group.glyphs])
-            if self._actual_text is not None and len(groups) == 1 and len(group.glyphs) < 5:
-                text = self._actual_text  # a ligature or a cluster
+            if self._actual_text is not None:
+                text = self._actual_text
                 self._actual_text = ""
             run = GlyphRun(
                 number=len(runs),

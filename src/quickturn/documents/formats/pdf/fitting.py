@@ -266,9 +266,11 @@ class _Space:
         slots = [slot(rect.left, rect.right), slot(start, end)]
         if not _is_prose(paragraph):  # it grows wider before it grows longer
             slots = [Slot(rect.left, rect.right, rect.top, rect.bottom), *reversed(slots)]
-        inside = (Rect(*box[:4]) for box in boxes[is_level & ~is_before & ~is_after].tolist())
+        # A wall counts if it is tall, as a picture's is, and not a speck beside a short line.
+        is_inside = is_level & ~is_before & ~is_after & (is_text | (bottom - top > 1.5 * em))
+        inside = (Rect(*box[:4]) for box in boxes[is_inside].tolist())
         intruders = [box for box in inside if all(box.gap(line) > -0.2 * em for line in lines)]
-        return Room(slots, [box for box in intruders if box.height > THIN_PT])
+        return Room(slots, intruders)
 
 
 def _walls_of(shape: Rect) -> Iterator[Rect]:
@@ -359,7 +361,7 @@ def _set_in(
         right = slot.right
         for box in intruders:
             if box.top < y + DESCENT_EMS * size and box.bottom > y - ASCENT_EMS * size:
-                if box.left - left > right - box.right:
+                if box.left > min(originals, key=lambda line: abs(line.top - box.top)).left:
                     right = min(right, box.left - TEXT_GUTTER_EMS * em)
                 else:
                     left = max(left, box.right + TEXT_GUTTER_EMS * em)

@@ -29,7 +29,7 @@ from quickturn.documents.formats.pdf.layout import (
     find_paragraphs,
     joined_halves,
 )
-from quickturn.documents.formats.pdf.lines import PdfLine, Rules, find_lines, find_underlines
+from quickturn.documents.formats.pdf.lines import PdfLine, Rules, find_lines, find_underlines, foreground
 from quickturn.documents.formats.pdf.links import move_links
 from quickturn.documents.formats.pdf.objects import entry, items_of, rect_of
 from quickturn.documents.formats.pdf.page import PdfWord, View
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 LOOK_BACK_PARAGRAPHS = 6  # footnotes, captions and running heads lie between the halves of one
-LARGE_PICTURE = 0.25  # of a page
+LARGE_PICTURE = 0.04  # of a page; a logo is smaller
 # How much of a row of dots, and of a blank to fill in, a longer label may take
 LEADER_TAKEN = 0.9
 BLANK_TAKEN = 0.35
@@ -117,7 +117,7 @@ class InPlacePdf(SegmentedDocument):
             if view.angle % 90 and all(len(word.text) == 1 for word in words) and len(words) < 4:
                 curved += words  # each letter of a seal has an angle of its own
                 continue
-            shapes = view.shapes(source.drawing)
+            shapes = foreground(view.shapes(source.drawing), [word.rect for word in words])
             rules = Rules(shapes)
             lines, marks = find_lines(words, rules)
             if page.needs_ocr:  # which reads the lines whose fonts do not name their letters
@@ -396,7 +396,8 @@ class _PageWriter:
             view = layer.view
             texts = {one: self._text(one, page.translations[one]) for one in changed}
             underlines = {number for one in changed if one.setting for number in one.setting.underlines}
-            shapes = [shape.rect for shape in view.shapes(drawing) if shape.number not in underlines]
+            solid = foreground(view.shapes(drawing), _text_rects(layer, view.from_page))
+            shapes = [shape.rect for shape in solid if shape.number not in underlines]
             marks = list(layer.marks)
             if view.angle % 90 == 0:
                 shapes += [view.from_page.rect(rect) for rect in self._field_rects()]

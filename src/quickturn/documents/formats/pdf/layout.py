@@ -27,6 +27,7 @@ from quickturn.documents.formats.pdf.lines import PdfLine, Rules, join_words
 from quickturn.documents.formats.pdf.page import PdfWord, View
 from quickturn.documents.images.reading_order import TextBox, reading_order
 from quickturn.text.lines import is_finished, is_unspaced, line_joiner
+from quickturn.text.sentences import has_letters
 
 PROSE_WIDTH_EMS = 18  # in a narrower column, a line that reaches the edge may be an item of a list
 COLUMN_WIDTH_EMS = 10
@@ -307,6 +308,10 @@ def _inlines(lines: Sequence[PdfLine], usual: FontStyle, view: View) -> Iterator
     wrappers: tuple[Wrapper, ...] = ()
     for line in lines:
         roles = list(_roles(line, usual))
+        for index, word in enumerate(line.words[1:-1], 1):  # a formula's brackets and digits
+            is_between = roles[index - 1] == "maths" and line.words[index + 1].style.maths
+            if is_between and not has_letters(word.text) and word.text[-1] not in ".,;":
+                roles[index] = "maths"
         for role, group in groupby(zip(line.words, roles, strict=True), lambda pair: pair[1]):
             words = [word for word, _ in group]
             first = words[0]

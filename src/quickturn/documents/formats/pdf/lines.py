@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, islice, pairwise
 from statistics import median_high, median_low
 
+import numpy as np
 import regex
 
 from quickturn.documents.formats.pdf.content import THIN_PT, WORD_GAP_EMS
@@ -50,8 +51,10 @@ class PdfLine:
 
     def __post_init__(self) -> None:
         self.rect = bounding_rect(word.rect for word in self.words)
+        # Code, indexes and raised numbers are set smaller.
         prose = [word for word in self.words if not word.style.fixed_pitch] or self.words
-        # Code and raised numbers are set smaller.
+        if any(word.style.maths for word in prose):
+            prose = [word for word in prose if word.text.isalpha() and len(word.text) > 2] or prose
         self.size_pt = median_high(word.size_pt for word in prose for _ in word.text)
         self.baseline = next(word.baseline for word in prose if word.size_pt == self.size_pt)
         self.text = join_words(self.words)
@@ -167,6 +170,9 @@ def _find_rows(words: Sequence[PdfWord]) -> list[list[PdfWord]]:
 def _goes_with(word: PdfWord, last: PdfWord, largest: PdfWord) -> bool:
     """Whether a word is close after the last that was drawn, on the line of the largest."""
     gap = _gap_ems(last, word)
+    is_shifted = abs(word.baseline - largest.baseline) > 0.3 * word.size_pt
+    if is_shifted and word.size_pt == largest.size_pt and not word.style.maths:
+        return False
     return (
         gap < CELL_GAP_EMS
         and (gap > -0.7 or _are_scripts(last, word))
@@ -218,8 +224,13 @@ class _CellSplitter:
         gap = _gap_ems(last, word)
         if gap > BULLET_GAP_EMS or _differ_in_size(last, word):
             return True
+        clips = (last.runs[-1].show.state.clip, word.runs[0].show.state.clip)
+        if clips[0] != clips[1] and clips[0].gap(clips[1]) > -1:  # each cell has its own
+            return True
         if gap < -0.7:
             return not _are_scripts(last, word)
+        if last.text[-1] in ":：)）" and last.style != word.style and not _follows(last, word):
+            return True  # it was filled into a printed form
         if gap < WORD_GAP_EMS:
             return False
         between = Rect(
@@ -241,8 +252,7 @@ class _CellSplitter:
             lacks_its_space = self._has_typed_spaces and not word.typed_spaces
             is_amount = index == 1 and _AMOUNT.fullmatch(last.text) and last.size_pt == word.size_pt
             return bool(is_amount and lacks_its_space and not is_unspaced(word.text[0]))
-        follows_in_file = 0 < word.runs[0].number - last.runs[-1].number < 3
-        if gap > WIDEST_SPACE_EMS or (gap > CELL_GAP_EMS and not follows_in_file):
+        if gap > WIDEST_SPACE_EMS or (gap > CELL_GAP_EMS and not _follows(last, word)):
             return True
         if gap > 1.3 * usual and self._is_at_column_edge(last, word):
             return True
@@ -261,6 +271,11 @@ class _CellSplitter:
             for edge in _edges(last, word)
             for baseline in self._baselines.get(edge, ())
         )
+
+
+def _follows(last: PdfWord, word: PdfWord) -> bool:
+    """Whether the file draws two words one after the other, in either order."""
+    return any(abs(word.runs[0].number - run.number) < 3 for run in last.runs)
 
 
 def _edges(last: PdfWord, word: PdfWord) -> tuple[int, int]:
@@ -348,6 +363,23 @@ def _in_logical_order(words: list[PdfWord]) -> list[PdfWord]:
     for last, word in pairwise(ordered):
         word.after_space = last.rect.x_overlap(word.rect) < -WORD_GAP_EMS * word.size_pt
     return ordered
+
+
+def foreground(shapes: Sequence[PdfShape], texts: Sequence[Rect]) -> list[PdfShape]:
+    """Return the shapes that text keeps clear of, or inside. What it runs across is decoration."""
+    if not texts:
+        return list(shapes)
+    left, top, right, bottom = np.array(texts).T
+    inset = (bottom - top) / 4
+
+    def is_crossed(rect: Rect) -> bool:
+        touches = (left + inset < rect.right) & (right - inset > rect.left)
+        touches &= (top + inset < rect.bottom) & (bottom - inset > rect.top)
+        within = (left + 2 * inset > rect.left) & (right - 2 * inset < rect.right)
+        within &= (top + inset > rect.top) & (bottom - inset < rect.bottom)
+        return bool((touches & ~within).any())
+
+    return [shape for shape in shapes if shape.kind == "frame" or not is_crossed(shape.rect)]
 
 
 def find_underlines(lines: Sequence[PdfLine], shapes: Sequence[PdfShape]) -> dict[PdfLine, list[int]]:

@@ -115,7 +115,7 @@ def _is_in_margin(paragraph: PdfParagraph, page: PageContent) -> bool:
         others = [other for other in others if other.size_pt <= paragraph.size_pt]
     overlaps = [other.rect.y_overlap(rect) for other in others]
     beside = sum(overlap > 0 for overlap in overlaps)
-    has_close_neighbour = any(-0.8 * paragraph.size_pt < overlap <= 0 for overlap in overlaps)
+    has_close_neighbour = any(-paragraph.size_pt < overlap <= 0 for overlap in overlaps)
     return beside <= 2 and not has_close_neighbour
 
 

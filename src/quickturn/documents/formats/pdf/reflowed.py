@@ -20,7 +20,7 @@ from quickturn.documents.formats.pdf.elements import (
 from quickturn.documents.formats.pdf.figures import find_figures
 from quickturn.documents.formats.pdf.findings import report_doubtful_scan, report_unread
 from quickturn.documents.formats.pdf.layout import find_paragraphs
-from quickturn.documents.formats.pdf.lines import Rules, find_lines
+from quickturn.documents.formats.pdf.lines import Rules, find_lines, foreground
 from quickturn.documents.formats.pdf.page import View
 from quickturn.documents.formats.pdf.reflow import reflow
 from quickturn.documents.formats.pdf.source import SCAN_DPI, STAMP_CHARACTERS, SourcePdf
@@ -56,7 +56,7 @@ class ReflowedPdf(SegmentedDocument):
         turned: list[PdfParagraph] = []
         figures = [PdfFigure(number, rect) for rect in find_figures(shapes, [], main.rect)]
         for view, words in page.words():
-            rules = Rules(view.shapes(page.drawing))
+            rules = Rules(foreground(view.shapes(page.drawing), [word.rect for word in words]))
             lines, _ = find_lines(words, rules)
             if view.angle == main.angle:
                 areas = find_figures(shapes, lines, main.rect)

@@ -29,6 +29,7 @@ from quickturn.documents.formats.pdf.objects import (
 )
 from quickturn.documents.formats.pdf.syntax import hex_string, strings_and_numbers
 from quickturn.documents.formats.segments import Family
+from quickturn.text.lines import is_unspaced
 
 # In a font's name
 _BOLD = re.compile(r"bold|black|heavy|demi|(?<!futura)-medi|cmbx|sfbx|-[bm]d", re.IGNORECASE)
@@ -56,6 +57,7 @@ _MIXED_ENCODINGS = (
     ("GBK2K", rb"[\x81-\xfe]\d..|[\x81-\xfe].|."),
     ("EUC|B5|UHC", rb"[\x81-\xfe].|."),
 )
+_ONE_BYTE = re.compile(rb".", re.DOTALL)
 _CODE_SPACE = re.compile(rb"begincodespacerange([^n]*+)")
 
 _BOX_OR_BULLET = regex.compile(r"[•‣◦\u25a0-\u25ff\u2610-\u2612\u2700-\u27bf]")
@@ -76,6 +78,7 @@ class GlyphKind(IntEnum):
     DOT = 2  # or an underscore: in a row they lead the eye, or make a blank to fill in
     BULLET = 3  # or a box to tick
     SYMBOL = 4  # which is not translated, and which only its own font may be able to draw
+    IDEOGRAPH = 5  # a run of its own, as bold ones are drawn again in groups of any length
 
 
 class Glyph(NamedTuple):
@@ -160,14 +163,25 @@ class SourceFont:
                 yield code, UNKNOWN, 0.5
                 continue
             width = (origins[2 * row + 1][0] / 2 - _SPECIMEN_SPACING_PT) / _SPECIMEN_SIZE_PT
-            thrice = rows.get(row, " ")
+            thrice = "".join(rows.get(row, "").split()) or " "
             text = _normalised(thrice[: math.ceil(len(thrice) / 3)])
-            if code == b" " and text == UNKNOWN:
-                text = " "
+            if text == UNKNOWN:
+                text = _normalised(self._by_glyph_name(code)) or (" " if code == b" " else UNKNOWN)
             yield code, text, -1 if self.is_vertical else width
 
+    def _by_glyph_name(self, code: bytes) -> str:
+        """Return the text that a glyph's name stands for. PDFium lacks some, such as ffi."""
+        number = 0
+        for item in items_of(entry(self._font, "/Encoding", "/Differences")):
+            if isinstance(item, int):
+                number = item
+                continue
+            if number == code[0]:
+                from fontTools.agl import toUnicode  # its list is large, and seldom needed
 
-_ONE_BYTE = re.compile(rb".", re.DOTALL)
+                return str(toUnicode(name_of(item)[1:]))
+            number += 1
+        return ""
 
 
 class SourceFonts:
@@ -219,6 +233,8 @@ def _kind_of(text: str, is_pictorial: bool) -> GlyphKind:
         return GlyphKind.BULLET
     if text in (".", "_", "…"):
         return GlyphKind.DOT
+    if is_unspaced(text) and unicodedata.east_asian_width(text[0]) in "WF":
+        return GlyphKind.IDEOGRAPH
     return GlyphKind.SYMBOL if _SYMBOL.search(text) else GlyphKind.LETTER
 
 

@@ -56,10 +56,29 @@ def test_headings_lists_tables_and_pictures_are_found(printed):
 
 
 async def test_a_pdf_comes_out_as_a_pdf_with_text(firefox, printed):
-    pdf = pypdfium2.PdfDocument(await translated(firefox, printed, "a.pdf"))
+    pdf = pypdfium2.PdfDocument(await translated(firefox, printed, "a.pdf", layout="reflow"))
     text = pdf[0].get_textpage().get_text_range().lower()
-    assert all(word in text for word in ("contrato", "vermelh", "49.95"))
+    assert all(word in text for word in ("contrato", "vermelh", "49,95"))
     assert len(list(pdf.get_toc())) == 3
+
+
+def test_a_heading_that_is_drawn_last_comes_first():
+    document = blank()
+    document.set_xy(60, 200)
+    document.multi_cell(400, 14, PROSE, align="L")
+    document.set_font("helvetica", "B", 18)
+    document.text(60, 170, "Delivery")
+    assert passages(document) == ["Delivery", PROSE]
+
+
+def test_amounts_keep_their_columns_where_rows_have_gaps():
+    document = blank()
+    rows = [["Item", "Debit", "", "Note"], ["Rent", "", "90", "Late"], ["Fuel", "15", "", ""]]
+    for column in reversed(range(4)):  # drawn a column at a time, from the right
+        for index, row in enumerate(rows):
+            document.text(60 + 110 * column, 300 + 15 * index, row[column])
+    [table] = as_word(reflowed(bytes(document.output()))).tables
+    assert [[cell.text.title() for cell in row.cells] for row in table.rows] == rows
 
 
 def test_a_sentence_goes_on_over_columns_and_pages():
@@ -137,7 +156,7 @@ async def test_links_and_code_survive_and_scripts_do_not(firefox):
         '<p>Read the <a href="https://example.com/a">rules</a>, run <code>make house</code> and '
         '<a href="javascript:run()">wait</a> for the long answer of the seller.</p>'
     )
-    result = await translated(firefox, bytes(document.output()), "a.pdf")
+    result = await translated(firefox, bytes(document.output()), "a.pdf", layout="reflow")
     assert re.findall(rb"/URI \((.*?)\)", result) == [b"https://example.com/a"]
     assert "make house" in pypdfium2.PdfDocument(result)[0].get_textpage().get_text_range()
 

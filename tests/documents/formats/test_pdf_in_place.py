@@ -1,0 +1,363 @@
+"""A PDF keeps its pages. Results are judged by PDFium, which shares no code with the writer."""
+
+import io
+from functools import partial
+
+import numpy as np
+import pikepdf
+import pypdfium2
+import pytest
+from fpdf import FPDF
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pikepdf import Dictionary, Name
+
+from quickturn import Engine
+from quickturn.documents.formats import OutputOptions, limits, open_file
+from quickturn.documents.formats.pdf import syntax
+from quickturn.documents.images.typesetting import find_fonts
+from quickturn.runtime.errors import InputError, LimitError
+from tests.documents.formats.samples import PROSE, shouted
+from tests.harness.pdfs import box_of, letters_of, moved_amounts, new_overlaps, scripted, text_of
+
+FONTS = {"H": "Helvetica", "B": "Helvetica-Bold", "T": "Times-Roman", "C": "Courier", "S": "Symbol"}
+
+
+def made(*contents, change=None, **saving):
+    """A file with a page for each content, which may use the `FONTS`."""
+    pdf = pikepdf.new()
+    fonts = {
+        f"/{key}": Dictionary(Type=Name.Font, Subtype=Name.Type1, BaseFont=Name(f"/{name}"))
+        for key, name in FONTS.items()
+    }
+    for content in contents:
+        page = pdf.add_blank_page(page_size=(600, 800))
+        page.Resources = Dictionary(Font=Dictionary(fonts))
+        page.Contents = pdf.make_stream(content.encode("latin_1"))
+    if change:
+        change(pdf)
+    pdf.save(file := io.BytesIO(), **saving)
+    return file.getvalue()
+
+
+def line(x, y, text, font="H", size=10):
+    return f"BT /{font} {size} Tf {x} {y} Td ({text}) Tj ET\n"
+
+
+@pytest.fixture(scope="module")
+def translate():
+    def translate(data, change=scripted, language="ru"):
+        document = open_file(data, "a.pdf", target=language)
+        fonts = partial(find_fonts, engine.models, language=language)
+        translations = [change(passage) for passage in document.passages]
+        result = document.write(translations, OutputOptions(language, ".pdf", fonts))
+        translate.reported = document.reported
+        return result
+
+    with Engine(only="translate") as engine:
+        yield translate
+
+
+def pixels(data, page=0):
+    return np.asarray(pypdfium2.PdfDocument(data)[page].render().to_pil().convert("RGB"))
+
+
+def all_content(data):
+    with pikepdf.open(io.BytesIO(data)) as pdf:
+        return b"".join(one.read_bytes() for one in pdf.objects if isinstance(one, pikepdf.Stream))
+
+
+INVOICE = (
+    "0.9 0.9 1 rg 50 695 400 16 re f 0 g 200 640 m 200 711 l S 1 0 0 rg 500 50 40 40 re f 0 g\n"
+    + line(55, 700, "Description", "B")
+    + line(400, 700, "Amount", "B")
+    # One instruction shows a whole row, and the next goes on from where it ends.
+    + "BT /H 10 Tf 55 680 Td [(Chair of oak with a cushion) -9000 (12)] TJ [-12000 (49.95)] TJ\n"
+    + "12 TL (Table of pine) ' [-15250 (3) -12000 (120.00)] TJ ET"
+)
+
+
+def test_only_the_words_of_an_invoice_change(translate):
+    original = made(INVOICE)
+    assert [text for text in open_file(original, "a.pdf").passages if text[0].isalpha()] == [
+        *("Description", "Amount", "Chair of oak with a cushion", "Table of pine")
+    ]
+    result = translate(original)
+    [before], [after] = letters_of(original), letters_of(result)
+    rows = ["Description Amount", "Chair of oak with a cushion 12 49.95", "Table of pine 3 120.00"]
+    assert text_of(after) == scripted(" ".join(rows))
+    assert b"Chair" not in all_content(result) and b"Chair".hex().encode() not in all_content(result)
+    for amount in ("12", "49.95", "120.00"):
+        assert box_of(after, amount)[1:5] == pytest.approx(box_of(before, amount)[1:5], abs=0.05)
+    assert box_of(after, scripted("cushion")).right < 200  # the rule
+    assert not new_overlaps(before, after)
+    changed = (pixels(original) != pixels(result)).any(axis=2)
+    assert changed[88:140].sum() == changed.sum() > 0
+
+
+def test_the_judge_sees_an_overlap_and_a_moved_amount():
+    [before] = letters_of(made(line(50, 700, "Chair") + line(300, 700, "49.95")))
+    [after] = letters_of(made(line(50, 700, "Chair") + line(52, 701, "49.95")))
+    assert new_overlaps(before, after) and moved_amounts(before, after)
+    assert not new_overlaps(before, before) and not moved_amounts(before, before)
+
+
+def test_a_number_that_is_written_anew_keeps_its_font_and_its_right_edge(translate):
+    original = made(line(50, 700, "Total") + line(300, 700, "1,250.00", "T") + line(312.5, 685, "30.00", "T"))
+    result = translate(original, lambda text: text.translate(str.maketrans(",.", ".,")), "pt")
+    [before], [after] = letters_of(original), letters_of(result)
+    assert box_of(after, "1.250,00")[1:5] == pytest.approx(box_of(before, "1,250.00")[1:5], abs=0.1)
+    assert b"begincmap" not in all_content(result)  # no font was added
+
+
+def test_colour_weight_and_family_are_kept(translate):
+    original = made("0 0 1 rg " + line(50, 700, "Warning", "B", 30) + "0 g " + line(50, 600, "Letter", "T"))
+    result = translate(original, shouted, "pt")
+    heading = pixels(result)[70:105].reshape(-1, 3)
+    assert (0, 0, 255) in set(map(tuple, heading)) and heading[:, 2].min() == 255
+    with pikepdf.open(io.BytesIO(result)) as pdf:
+        added = [str(font.BaseFont) for _, font in pdf.pages[0].Resources.Font.items() if "/ToUnicode" in font]
+    assert len(added) == 2 and sum("Bold" in name for name in added) == 1
+
+
+@pytest.mark.parametrize("matrix", ["0 1 -1 0", "-1 0 0 -1", "0 -1 1 0", "0.8 0.6 -0.6 0.8"])
+def test_turned_text_is_replaced_at_its_angle_on_a_turned_page(translate, matrix):
+    content = f"q {matrix} 300 400 cm {line(0, 0, 'Fragile goods inside')} Q"
+    original = made(content, change=lambda pdf: pdf.pages[0].rotate(90, relative=False))
+    result = translate(original, lambda text: "Fragile goods within", "pt")
+    [before], [after] = letters_of(original), letters_of(result)
+    assert text_of(after) == "Fragile goods within"
+    assert box_of(after, "goods")[1:5] == pytest.approx(box_of(before, "goods")[1:5], abs=6)
+
+
+def test_text_is_removed_from_forms_that_pages_share(translate):
+    def add_forms(pdf):
+        def form(content, **resources):
+            fonts = pdf.pages[0].Resources.Font
+            resources = Dictionary(Font=fonts, XObject=Dictionary(**resources))
+            box = [0, 0, 300, 100]
+            return pdf.make_stream(content.encode(), Subtype=Name.Form, BBox=box, Resources=resources)
+
+        inner = form(line(10, 10, "Confidential") + line(200, 10, "77"))
+        outer = form("q 1 0 0 1 0 30 cm /Inner Do Q " + line(10, 10, "Letterhead"), Inner=inner)
+        for page in pdf.pages:
+            page.Resources.XObject = Dictionary(Outer=outer)
+
+    result = translate(made(*["q 2 0 0 2 0 500 cm /Outer Do Q"] * 2, change=add_forms))
+    assert [text_of(page) for page in letters_of(result)] == [scripted("Confidential 77 Letterhead")] * 2
+    assert b"Confidential" not in all_content(result) and b"Letterhead" not in all_content(result)
+
+
+def test_a_translation_escapes_the_clip_of_its_original_and_unbalanced_saves(translate):
+    original = made("Q q q 48 695 30 14 re W n " + line(50, 700, "Total"))
+    result = translate(original, lambda text: "Montante total a pagar", "pt")
+    assert (pixels(result)[90:104, 120:150] < 128).any()
+
+
+def test_courier_is_translated_unless_it_is_code(translate):
+    content = line(50, 700, "Notice", "B", 16) + line(50, 670, "Please pay within thirty days.", "C")
+    original = made(content + line(50, 600, "if \\(paid\\) { send_goods\\(\\); }", "C"))
+    assert open_file(original, "a.pdf").passages == ["Notice", "Please pay within thirty days."]
+    translate(original)
+    assert [(item.kind, item.place) for item in translate.reported] == [("untranslated", "page 1")]
+
+
+def test_text_that_is_painted_over_stays_hidden_and_is_listed(translate):
+    original = made(line(50, 700, "Secret name") + "45 695 100 16 re f " + line(50, 600, "Open"))
+    assert open_file(original, "a.pdf").passages == ["Open"]
+    result = translate(original)
+    assert (pixels(result)[:150] == pixels(original)[:150]).all()
+    assert [item.text for item in translate.reported] == ["Secret name"]
+
+
+def test_text_that_is_drawn_twice_to_look_bold_goes_once(translate):
+    original = made(line(50, 700, "Heavy words") + line(50.3, 700, "Heavy words"))
+    assert text_of(letters_of(translate(original))[0]) == scripted("Heavy words")
+
+
+def test_a_pattern_behind_a_paragraph_does_not_push_it_aside(translate):
+    specks = "".join(f"{x} 650 m {x + 9} 690 {x + 5} 720 {x + 20} 705 c f " for x in (80, 130))
+    text = line(50, 700, "The seller delivers the goods to the warehouse of")
+    original = made("0.5 g " + specks + "0 g " + text + line(50, 688, "the buyer."))
+    [after] = letters_of(translate(original, shouted, "pt"))
+    assert box_of(after, "T").left < 52 and box_of(after, "T").top - box_of(after, "T").bottom > 5.5
+
+
+def test_replacement_text_does_not_bring_the_old_words_back(translate):
+    content = "BT /H 10 Tf 50 700 Td (of) Tj /Span <</ActualText (fi)>> BDC (\\256) Tj EMC (ce) Tj ET"
+    assert open_file(made(content), "a.pdf").passages == ["office"]
+    assert text_of(letters_of(translate(made(content)))[0]) == scripted("office")
+
+
+def test_a_raised_number_and_a_symbol_go_with_their_words(translate):
+    content = "BT /H 10 Tf 50 700 Td (The price) Tj /H 6 Tf 4 Ts (7) Tj 0 Ts /H 10 Tf ( is fixed.) Tj ET"
+    [after] = letters_of(translate(made(content), lambda text: f"We say: {text}", "pt"))
+    assert text_of(after).replace(" ", "") == "Wesay:Theprice7isfixed."
+    assert box_of(after, "7").bottom == pytest.approx(704, abs=0.5)
+
+
+def test_a_label_takes_the_start_of_its_dots_and_leaves_the_page_number(translate):
+    original = made(line(50, 700, "Index" + "." * 60 + "12"))
+    result = translate(original, lambda text: text.replace("Index", "Tabela de conteudos"), "pt")
+    [before], [after] = letters_of(original), letters_of(result)
+    assert box_of(after, "T").top - 700 > 6.5 and not moved_amounts(before, after)
+    assert box_of(after, "conteudos").right < box_of(after, ".").left
+
+
+def test_a_sentence_goes_on_over_columns_and_pages_and_is_dealt_out_again(translate):
+    document = FPDF(unit="pt")
+    document.set_font("helvetica", size=11)
+    document.add_page()
+    text = " ".join([PROSE.replace(". The", ", and the")[4:-1]] * 45)
+    with document.text_columns(ncols=2, gutter=20) as columns:
+        columns.write(text)
+    original = bytes(document.output())
+    assert open_file(original, "a.pdf").passages == [text]
+    pages = letters_of(translate(original))
+    assert len(pages) == 2 and " ".join(map(text_of, pages)) == scripted(text)
+    assert not new_overlaps([], pages[0])
+
+
+def test_a_link_and_its_underline_follow_their_words(translate):
+    document = FPDF(unit="pt")
+    document.set_font("helvetica", size=11)
+    document.add_page()
+    document.write_html('<p>Read the <a href="https://example.com/a">rules</a> first.</p>')
+    result = translate(bytes(document.output()), lambda text: f"Before you pay: {text}", "pt")
+    words = box_of(letters_of(result)[0], "rules")
+    with pikepdf.open(io.BytesIO(result)) as pdf:
+        [link] = pdf.pages[0].Annots
+        assert link.A.URI == "https://example.com/a"
+        assert [float(side) for side in link.Rect] == pytest.approx(words[1:5], abs=3)
+    [path] = pypdfium2.PdfDocument(result)[0].get_objects([pypdfium2.raw.FPDF_PAGEOBJ_PATH])
+    assert path.get_bounds()[::2] == pytest.approx((words.left, words.right), abs=2)
+
+
+def test_fields_stay_and_are_kept_clear_and_bookmarks_are_translated(translate):
+    def add_form(pdf):
+        field = Dictionary(Subtype=Name.Widget, FT=Name.Tx, T="name", V="Ada", TU="Your name")
+        field.Rect = [110, 695, 300, 712]
+        pdf.pages[0].Annots = [field := pdf.make_indirect(field)]
+        pdf.Root.AcroForm = Dictionary(Fields=[field])
+        with pdf.open_outline() as outline:
+            outline.root.append(pikepdf.OutlineItem("Details", 0))
+
+    result = translate(made(line(50, 700, "Family name"), change=add_form))
+    assert max(letter.right for letter in letters_of(result)[0]) < 110
+    with pikepdf.open(io.BytesIO(result)) as pdf:
+        [field] = pdf.Root.AcroForm.Fields
+        assert field.objgen == pdf.pages[0].Annots[0].objgen
+        assert (field.T, field.V, field.TU) == ("name", "Ada", scripted("Your name"))
+        assert (pdf.Root.Outlines.First.Title, pdf.Root.Lang) == (scripted("Details"), "ru")
+    assert [item.text for item in translate.reported] == ["Ada"]
+
+
+def test_what_had_to_be_set_very_small_is_listed(translate):
+    original = made("48 696 30 13 re S " + line(50, 700, "Tax"))
+    [after] = letters_of(translate(original, lambda text: "Imposto sobre o valor acrescentado", "pt"))
+    assert all(48 < letter.left < 78 and 696 < letter.top < 709 for letter in after if letter.text.isalpha())
+    assert [(item.kind, item.text) for item in translate.reported] == [("in_doubt", "Tax")]
+
+
+def test_a_result_can_be_translated_again(translate):
+    once = translate(made(INVOICE), shouted, "pt")
+    twice = translate(once, lambda text: text.replace("AMOUNT", "Sum"), "pt")
+    assert text_of(letters_of(twice)[0]) == text_of(letters_of(once)[0]).replace("AMOUNT", "Sum")
+
+
+@pytest.mark.slow  # it may download a font
+def test_chinese_is_set_wrapped_and_read_again(translate):
+    chinese = "卖方应在三十日内将货物送至买方仓库，买方在到货当日逐箱检验。" * 2
+    content = line(50, 700, "The seller delivers the goods to the") + line(50, 688, "warehouse of the buyer in a month.")
+    result = translate(made(content), lambda text: chinese, "zh-Hans")
+    assert text_of(letters_of(result)[0]).replace(" ", "") == chinese
+    assert open_file(result, "a.pdf").passages == [chinese]
+
+
+def test_chinese_in_a_font_that_is_only_named_is_read_and_removed(translate):
+    def add_font(pdf):
+        system = Dictionary(Registry="Adobe", Ordering="GB1", Supplement=2)
+        name = Name("/STSong-Light")
+        glyphs = Dictionary(Subtype=Name.CIDFontType0, BaseFont=name, CIDSystemInfo=system)
+        pdf.pages[0].Resources.Font.Z = Dictionary(
+            Subtype=Name.Type0, BaseFont=name, Encoding=Name("/GBK-EUC-H"), DescendantFonts=[glyphs]
+        )
+
+    def shown(x, y, text):
+        return f"BT /Z 10 Tf {x} {y} Td <{text.encode('gbk').hex()}> Tj ET "
+
+    original = made(shown(50, 700, "合") + shown(85, 700, "计") + shown(50, 650, "共3箱货物"), change=add_font)
+    assert open_file(original, "a.pdf").passages == ["合计", "共3箱货物"]
+    result = translate(original, {"合计": "Total", "共3箱货物": "3 boxes"}.get, "en")
+    assert text_of(letters_of(result)[0]) == "Total 3 boxes"
+
+
+def test_hebrew_runs_from_the_right_and_its_numbers_from_the_left(translate):
+    hebrew = "שלום 120 עולם"
+    result = translate(made(line(50, 700, "Hello to all the world")), lambda text: hebrew, "he")
+    [after] = letters_of(result)
+    lefts = [box_of(after, letter).left for letter in "ע120ש"]
+    assert lefts == sorted(lefts)
+    assert open_file(result, "a.pdf").passages == [hebrew]
+
+
+def test_a_file_that_opens_without_a_password_keeps_its_restrictions(translate):
+    locked = pikepdf.Encryption(owner="owner", allow=pikepdf.Permissions(print_highres=False))
+    result = translate(made(line(50, 700, "Hello"), encryption=locked))
+    assert text_of(letters_of(result)[0]) == scripted("Hello")
+    with pikepdf.open(io.BytesIO(result)) as pdf:
+        assert not pdf.allow.print_highres
+
+
+def damage_second_page(pdf):
+    pdf.pages[1].Contents.write(b"not deflated", filter=Name.FlateDecode)
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "cause"),
+    [
+        ({"change": damage_second_page}, "corrupt_file", "page 2"),
+        ({"encryption": pikepdf.Encryption(owner="a", user="b")}, "encrypted_file", "password"),
+        ({"change": lambda pdf: setattr(pdf.Root, "NeedsRendering", True)}, "unsupported_file", "XFA"),
+    ],
+)
+def test_a_refusal_names_its_cause(options, code, cause):
+    with pytest.raises(InputError, match=cause) as refusal:
+        open_file(made("", "", **options), "a.pdf")
+    assert refusal.value.code == code
+
+
+def test_forms_that_multiply_are_refused(monkeypatch):
+    def nest(pdf):
+        form = pdf.make_stream(b"", Subtype=Name.Form)
+        for _ in range(20):
+            resources = Dictionary(XObject=Dictionary(X=form))
+            form = pdf.make_stream(b"/X Do /X Do", Subtype=Name.Form, Resources=resources)
+        pdf.pages[0].Resources.XObject = Dictionary(X=form)
+
+    monkeypatch.setattr(limits, "MAX_INSTRUCTIONS", 2000)
+    with pytest.raises(LimitError, match="2,000 instructions"):
+        open_file(made("/X Do", change=nest), "a.pdf")
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.binary(max_size=12) | st.text("()\\%a\r\n").map(str.encode) | st.integers(-999, 999)))
+def test_strings_are_read_as_pikepdf_writes_them(items):
+    array = pikepdf.Array([pikepdf.String(item) if isinstance(item, bytes) else item for item in items])
+    content = b"% a (comment\n" + array.unparse() + b"TJ BI /W 1 ID (\xff EI Q"
+    found = [(match[1], match[2][:2]) for match in syntax.instructions(content) if match[2]]
+    assert [operator for _, operator in found] == [b"TJ", b"BI", b"Q"]
+    assert syntax.strings_and_numbers(found[0][0]) == items
+
+
+TOKENS = (
+    "BT ET q Q Tj TJ ' \" Td Tm T* Tf Tc Tz Tr cm re f S W n m l rg cs scn gs Do BDC EMC /H /Nothing "
+    "0 1 -1 12 300 99999999999999999999 .5 (Hello) (Two\\040words) (....) <4142> [ ] ( <<"
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=80)
+@given(st.lists(st.sampled_from(TOKENS.split()), max_size=40))
+def test_any_content_gives_a_file_that_opens(translate, tokens):
+    original = made(line(50, 700, "First") + "BT /H 12 Tf 90 90 Td " + " ".join(tokens) + " (Last) Tj")
+    assert len(letters_of(translate(original))) == 1
