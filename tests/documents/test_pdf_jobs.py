@@ -41,7 +41,9 @@ def stored(firefox_pair, tmp_path):
         return Engine(only="translate", translator=str(firefox_pair), home=tmp_path)
 
     with start() as engine:
-        return engine.jobs.add(typed_and_scanned(), FileRequest("a.pdf", Options("pt", "en"))), start
+        return engine.jobs.add(
+            typed_and_scanned(), FileRequest("a.pdf", Options("pt", "en"))
+        ), start
 
 
 def finish(job, start):

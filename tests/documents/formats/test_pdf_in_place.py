@@ -86,7 +86,9 @@ def test_only_the_words_of_an_invoice_change(translate):
     [before], [after] = letters_of(original), letters_of(result)
     rows = ["Description Amount", "Chair of oak with a cushion 12 49.95", "Table of pine 3 120.00"]
     assert text_of(after) == scripted(" ".join(rows))
-    assert b"Chair" not in all_content(result) and b"Chair".hex().encode() not in all_content(result)
+    assert b"Chair" not in all_content(result) and b"Chair".hex().encode() not in all_content(
+        result
+    )
     for amount in ("12", "49.95", "120.00"):
         assert box_of(after, amount)[1:5] == pytest.approx(box_of(before, amount)[1:5], abs=0.05)
     assert box_of(after, scripted("cushion")).right < 200  # the rule
@@ -103,7 +105,9 @@ def test_the_judge_sees_an_overlap_and_a_moved_amount():
 
 
 def test_a_number_that_is_written_anew_keeps_its_font_and_its_right_edge(translate):
-    original = made(line(50, 700, "Total") + line(300, 700, "1,250.00", "T") + line(312.5, 685, "30.00", "T"))
+    original = made(
+        line(50, 700, "Total") + line(300, 700, "1,250.00", "T") + line(312.5, 685, "30.00", "T")
+    )
     result = translate(original, lambda text: text.translate(str.maketrans(",.", ".,")), "pt")
     [before], [after] = letters_of(original), letters_of(result)
     assert box_of(after, "1.250,00")[1:5] == pytest.approx(box_of(before, "1,250.00")[1:5], abs=0.1)
@@ -111,12 +115,18 @@ def test_a_number_that_is_written_anew_keeps_its_font_and_its_right_edge(transla
 
 
 def test_colour_weight_and_family_are_kept(translate):
-    original = made("0 0 1 rg " + line(50, 700, "Warning", "B", 30) + "0 g " + line(50, 600, "Letter", "T"))
+    original = made(
+        "0 0 1 rg " + line(50, 700, "Warning", "B", 30) + "0 g " + line(50, 600, "Letter", "T")
+    )
     result = translate(original, shouted, "pt")
     heading = pixels(result)[70:105].reshape(-1, 3)
     assert (0, 0, 255) in set(map(tuple, heading)) and heading[:, 2].min() == 255
     with pikepdf.open(io.BytesIO(result)) as pdf:
-        added = [str(font.BaseFont) for _, font in pdf.pages[0].Resources.Font.items() if "/ToUnicode" in font]
+        added = [
+            str(font.BaseFont)
+            for _, font in pdf.pages[0].Resources.Font.items()
+            if "/ToUnicode" in font
+        ]
     assert len(added) == 2 and sum("Bold" in name for name in added) == 1
 
 
@@ -136,7 +146,9 @@ def test_text_is_removed_from_forms_that_pages_share(translate):
             fonts = pdf.pages[0].Resources.Font
             resources = Dictionary(Font=fonts, XObject=Dictionary(**resources))
             box = [0, 0, 300, 100]
-            return pdf.make_stream(content.encode(), Subtype=Name.Form, BBox=box, Resources=resources)
+            return pdf.make_stream(
+                content.encode(), Subtype=Name.Form, BBox=box, Resources=resources
+            )
 
         inner = form(line(10, 10, "Confidential") + line(200, 10, "77"))
         outer = form("q 1 0 0 1 0 30 cm /Inner Do Q " + line(10, 10, "Letterhead"), Inner=inner)
@@ -144,7 +156,9 @@ def test_text_is_removed_from_forms_that_pages_share(translate):
             page.Resources.XObject = Dictionary(Outer=outer)
 
     result = translate(made(*["q 2 0 0 2 0 500 cm /Outer Do Q"] * 2, change=add_forms))
-    assert [text_of(page) for page in letters_of(result)] == [scripted("Confidential 77 Letterhead")] * 2
+    assert [text_of(page) for page in letters_of(result)] == [
+        scripted("Confidential 77 Letterhead")
+    ] * 2
     assert b"Confidential" not in all_content(result) and b"Letterhead" not in all_content(result)
 
 
@@ -155,7 +169,9 @@ def test_a_translation_escapes_the_clip_of_its_original_and_unbalanced_saves(tra
 
 
 def test_courier_is_translated_unless_it_is_code(translate):
-    content = line(50, 700, "Notice", "B", 16) + line(50, 670, "Please pay within thirty days.", "C")
+    content = line(50, 700, "Notice", "B", 16) + line(
+        50, 670, "Please pay within thirty days.", "C"
+    )
     original = made(content + line(50, 600, "if \\(paid\\) { send_goods\\(\\); }", "C"))
     assert open_file(original, "a.pdf").passages == ["Notice", "Please pay within thirty days."]
     translate(original)
@@ -184,13 +200,17 @@ def test_a_pattern_behind_a_paragraph_does_not_push_it_aside(translate):
 
 
 def test_replacement_text_does_not_bring_the_old_words_back(translate):
-    content = "BT /H 10 Tf 50 700 Td (of) Tj /Span <</ActualText (fi)>> BDC (\\256) Tj EMC (ce) Tj ET"
+    content = (
+        "BT /H 10 Tf 50 700 Td (of) Tj /Span <</ActualText (fi)>> BDC (\\256) Tj EMC (ce) Tj ET"
+    )
     assert open_file(made(content), "a.pdf").passages == ["office"]
     assert text_of(letters_of(translate(made(content)))[0]) == scripted("office")
 
 
 def test_a_raised_number_and_a_symbol_go_with_their_words(translate):
-    content = "BT /H 10 Tf 50 700 Td (The price) Tj /H 6 Tf 4 Ts (7) Tj 0 Ts /H 10 Tf ( is fixed.) Tj ET"
+    content = (
+        "BT /H 10 Tf 50 700 Td (The price) Tj /H 6 Tf 4 Ts (7) Tj 0 Ts /H 10 Tf ( is fixed.) Tj ET"
+    )
     [after] = letters_of(translate(made(content), lambda text: f"We say: {text}", "pt"))
     assert text_of(after).replace(" ", "") == "Wesay:Theprice7isfixed."
     assert box_of(after, "7").bottom == pytest.approx(704, abs=0.5)
@@ -247,15 +267,21 @@ def test_fields_stay_and_are_kept_clear_and_bookmarks_are_translated(translate):
     with pikepdf.open(io.BytesIO(result)) as pdf:
         [field] = pdf.Root.AcroForm.Fields
         assert field.objgen == pdf.pages[0].Annots[0].objgen
-        assert (field.T, field.V, field.TU) == ("name", "Ada", scripted("Your name"))
+        assert ("name", "Ada", scripted("Your name")) == (field.T, field.V, field.TU)
         assert (pdf.Root.Outlines.First.Title, pdf.Root.Lang) == (scripted("Details"), "ru")
     assert [item.text for item in translate.reported] == ["Ada"]
 
 
 def test_what_had_to_be_set_very_small_is_listed(translate):
     original = made("48 696 30 13 re S " + line(50, 700, "Tax"))
-    [after] = letters_of(translate(original, lambda text: "Imposto sobre o valor acrescentado", "pt"))
-    assert all(48 < letter.left < 78 and 696 < letter.top < 709 for letter in after if letter.text.isalpha())
+    [after] = letters_of(
+        translate(original, lambda text: "Imposto sobre o valor acrescentado", "pt")
+    )
+    assert all(
+        48 < letter.left < 78 and 696 < letter.top < 709
+        for letter in after
+        if letter.text.isalpha()
+    )
     assert [(item.kind, item.text) for item in translate.reported] == [("in_doubt", "Tax")]
 
 
@@ -268,7 +294,9 @@ def test_a_result_can_be_translated_again(translate):
 @pytest.mark.slow  # it may download a font
 def test_chinese_is_set_wrapped_and_read_again(translate):
     chinese = "卖方应在三十日内将货物送至买方仓库，买方在到货当日逐箱检验。" * 2
-    content = line(50, 700, "The seller delivers the goods to the") + line(50, 688, "warehouse of the buyer in a month.")
+    content = line(50, 700, "The seller delivers the goods to the") + line(
+        50, 688, "warehouse of the buyer in a month."
+    )
     result = translate(made(content), lambda text: chinese, "zh-Hans")
     assert text_of(letters_of(result)[0]).replace(" ", "") == chinese
     assert open_file(result, "a.pdf").passages == [chinese]
@@ -286,7 +314,9 @@ def test_chinese_in_a_font_that_is_only_named_is_read_and_removed(translate):
     def shown(x, y, text):
         return f"BT /Z 10 Tf {x} {y} Td <{text.encode('gbk').hex()}> Tj ET "
 
-    original = made(shown(50, 700, "合") + shown(85, 700, "计") + shown(50, 650, "共3箱货物"), change=add_font)
+    original = made(
+        shown(50, 700, "合") + shown(85, 700, "计") + shown(50, 650, "共3箱货物"), change=add_font
+    )
     assert open_file(original, "a.pdf").passages == ["合计", "共3箱货物"]
     result = translate(original, {"合计": "Total", "共3箱货物": "3 boxes"}.get, "en")
     assert text_of(letters_of(result)[0]) == "Total 3 boxes"
@@ -318,7 +348,11 @@ def damage_second_page(pdf):
     [
         ({"change": damage_second_page}, "corrupt_file", "page 2"),
         ({"encryption": pikepdf.Encryption(owner="a", user="b")}, "encrypted_file", "password"),
-        ({"change": lambda pdf: setattr(pdf.Root, "NeedsRendering", True)}, "unsupported_file", "XFA"),
+        (
+            {"change": lambda pdf: setattr(pdf.Root, "NeedsRendering", True)},
+            "unsupported_file",
+            "XFA",
+        ),
     ],
 )
 def test_a_refusal_names_its_cause(options, code, cause):
@@ -341,9 +375,15 @@ def test_forms_that_multiply_are_refused(monkeypatch):
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.lists(st.binary(max_size=12) | st.text("()\\%a\r\n").map(str.encode) | st.integers(-999, 999)))
+@given(
+    st.lists(
+        st.binary(max_size=12) | st.text("()\\%a\r\n").map(str.encode) | st.integers(-999, 999)
+    )
+)
 def test_strings_are_read_as_pikepdf_writes_them(items):
-    array = pikepdf.Array([pikepdf.String(item) if isinstance(item, bytes) else item for item in items])
+    array = pikepdf.Array(
+        [pikepdf.String(item) if isinstance(item, bytes) else item for item in items]
+    )
     content = b"% a (comment\n" + array.unparse() + b"TJ BI /W 1 ID (\xff EI Q"
     found = [(match[1], match[2][:2]) for match in syntax.instructions(content) if match[2]]
     assert [operator for _, operator in found] == [b"TJ", b"BI", b"Q"]
@@ -359,5 +399,7 @@ TOKENS = (
 @settings(derandomize=True, deadline=None, max_examples=80)
 @given(st.lists(st.sampled_from(TOKENS.split()), max_size=40))
 def test_any_content_gives_a_file_that_opens(translate, tokens):
-    original = made(line(50, 700, "First") + "BT /H 12 Tf 90 90 Td " + " ".join(tokens) + " (Last) Tj")
+    original = made(
+        line(50, 700, "First") + "BT /H 12 Tf 90 90 Td " + " ".join(tokens) + " (Last) Tj"
+    )
     assert len(letters_of(translate(original))) == 1

@@ -117,7 +117,9 @@ def _same_styles(paragraphs: Sequence[PrintedParagraph]) -> list[list[PrintedPar
     for paragraph in sorted(paragraphs, key=lambda paragraph: -len(paragraph.text)):
         alike = [group for group in groups if _is_same_style(group[0], paragraph)]
         if alike:
-            min(alike, key=lambda group: abs(group[0].size_px - paragraph.size_px)).append(paragraph)
+            min(alike, key=lambda group: abs(group[0].size_px - paragraph.size_px)).append(
+                paragraph
+            )
         else:
             groups.append([paragraph])
     return groups

@@ -145,7 +145,9 @@ def _rewritten(edit: _ShowEdit) -> bytes:
     per_unit = -1000 / state.font_size
     parts = [b"\n"]
     if show.instruction[2] == b'"':
-        parts.append(b"%b Tw %b Tc " % (written(state.word_spacing), written(state.character_spacing)))
+        parts.append(
+            b"%b Tw %b Tc " % (written(state.word_spacing), written(state.character_spacing))
+        )
     if show.instruction[2] in (b"'", b'"'):
         parts.append(b"T* ")
     parts.append(b"[")

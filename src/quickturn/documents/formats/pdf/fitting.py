@@ -247,7 +247,9 @@ class _Space:
         is_below = top > rect.bottom - 0.3 * em
         reach = em * (1.3 if is_in_row and not _is_prose(paragraph) else 3.5)
         # Between paragraphs, half of the gap stays.
-        kept_below = np.where(is_text, np.clip((top - rect.bottom) / 2, 0.1 * em, 0.6 * em), 0.1 * em)
+        kept_below = np.where(
+            is_text, np.clip((top - rect.bottom) / 2, 0.1 * em, 0.6 * em), 0.1 * em
+        )
 
         def slot(start: float, end: float) -> Slot:
             in_way = (left < end - 0.1) & (right > start + 0.1)
@@ -351,7 +353,9 @@ def _set_in(
     leading = 1.15
     if len(originals) > 1:
         leading = (originals[-1].top - originals[0].top) / (len(originals) - 1) / em
-    tightest = min(leading, 1.04 if scale < 0.8 else 1.15 if scale < 0.95 else max(0.9 * leading, 1.15))
+    tightest = min(
+        leading, 1.04 if scale < 0.8 else 1.15 if scale < 0.95 else max(0.9 * leading, 1.15)
+    )
     indent = 0.0  # of the first line; that of the others, if it is negative
     if len(originals) > 1 and alignment.share == LEFT:
         indent = originals[0].left - originals[1].left

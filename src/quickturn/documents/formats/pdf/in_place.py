@@ -29,7 +29,13 @@ from quickturn.documents.formats.pdf.layout import (
     find_paragraphs,
     joined_halves,
 )
-from quickturn.documents.formats.pdf.lines import PdfLine, Rules, find_lines, find_underlines, foreground
+from quickturn.documents.formats.pdf.lines import (
+    PdfLine,
+    Rules,
+    find_lines,
+    find_underlines,
+    foreground,
+)
 from quickturn.documents.formats.pdf.links import move_links
 from quickturn.documents.formats.pdf.objects import entry, items_of, rect_of
 from quickturn.documents.formats.pdf.page import PdfWord, View
@@ -302,9 +308,15 @@ def _goes_on(first: _Part, rest: _Part) -> bool:
     if len(end.setting.lines) > 1 and abs(start.rect.width - end.rect.width) > 3 * em:
         return False
     is_beside = first_page is rest_page
-    if is_beside and (end.rect.left < start.rect.right or end.rect.width > start.rect.width + 3 * em):
+    if is_beside and (
+        end.rect.left < start.rect.right or end.rect.width > start.rect.width + 3 * em
+    ):
         return False
-    if is_beside and is_unspaced(end.text[0]) and start.rect.bottom < 0.7 * first_page.view.rect.bottom:
+    if (
+        is_beside
+        and is_unspaced(end.text[0])
+        and start.rect.bottom < 0.7 * first_page.view.rect.bottom
+    ):
         return False  # with no lower case to go by, only the foot of the page is evidence
     return continues_elsewhere(start, end)
 
@@ -384,7 +396,9 @@ class _PageWriter:
             run
             for run in self._page.drawing.runs
             if run.number not in typed
-            and any(area.contains(Rect(run.x, run.y, run.x, run.y), run.size_pt / 2) for area in areas)
+            and any(
+                area.contains(Rect(run.x, run.y, run.x, run.y), run.size_pt / 2) for area in areas
+            )
         )
 
     def write_layers(self, page: _Page) -> None:
@@ -395,7 +409,9 @@ class _PageWriter:
                 continue
             view = layer.view
             texts = {one: self._text(one, page.translations[one]) for one in changed}
-            underlines = {number for one in changed if one.setting for number in one.setting.underlines}
+            underlines = {
+                number for one in changed if one.setting for number in one.setting.underlines
+            }
             solid = foreground(view.shapes(drawing), _text_rects(layer, view.from_page))
             shapes = [shape.rect for shape in solid if shape.number not in underlines]
             marks = list(layer.marks)

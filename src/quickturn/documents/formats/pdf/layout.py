@@ -40,7 +40,9 @@ MAX_CODE_WORDS = 3  # in fixed pitch inside a sentence; more are a quotation, or
 
 _AMOUNT = re.compile(r"(?:[A-Z]{3} ?)?[^\w]{0,3}\d[\d\W]*+(?:[^\W\d]{1,3}\.?)?")
 _LABEL = re.compile(r"(?:\w+[ .]{0,2}){1,3}?[:：]")
-_ITEM_NUMBER = re.compile(r"\d{1,3}(?:\.[^\W\d]|、)|（\d{1,3}）|[一二三四五六七八九十]+、|\[\d+] [A-Z]")
+_ITEM_NUMBER = re.compile(
+    r"\d{1,3}(?:\.[^\W\d]|、)|（\d{1,3}）|[一二三四五六七八九十]+、|\[\d+] [A-Z]"
+)
 _ADDRESS = re.compile(r"@|://|^www\.")
 _CODE_SIGN = re.compile(r"[{}\[\]<>=\\|]|\w[_(]\w|\(\)|\);|^\$ |(?<!\S)--?[a-z]")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -165,7 +167,9 @@ class _Lines:
         under = Rect(bounds.left, bounds.bottom - 2, bounds.right, bounds.bottom + reach)
         if len(stack) > MAX_CELL_LINES or not all(map(self._rules.any_horizontal, (over, under))):
             return None
-        sides = self._rules.sides_of(bounds._replace(top=stack[0].baseline, bottom=bounds.bottom - 3))
+        sides = self._rules.sides_of(
+            bounds._replace(top=stack[0].baseline, bottom=bounds.bottom - 3)
+        )
         return sides[1] - sides[0] if sides else None
 
     def _starts_row(self, first: PdfLine, above: PdfLine, line: PdfLine, *, is_prose: bool) -> bool:

@@ -382,7 +382,9 @@ def foreground(shapes: Sequence[PdfShape], texts: Sequence[Rect]) -> list[PdfSha
     return [shape for shape in shapes if shape.kind == "frame" or not is_crossed(shape.rect)]
 
 
-def find_underlines(lines: Sequence[PdfLine], shapes: Sequence[PdfShape]) -> dict[PdfLine, list[int]]:
+def find_underlines(
+    lines: Sequence[PdfLine], shapes: Sequence[PdfShape]
+) -> dict[PdfLine, list[int]]:
     """Mark the words that are underlined, and return the numbers of the shapes that do that."""
     strokes = sorted(
         (shape.rect.top, shape.number, shape.rect)

@@ -49,7 +49,9 @@ class View(NamedTuple):
         if self.angle % 90:
             return []
         return [
-            PdfShape(shape.kind, self.from_page.rect(shape.rect), number if shape.painted_at else None)
+            PdfShape(
+                shape.kind, self.from_page.rect(shape.rect), number if shape.painted_at else None
+            )
             for number, shape in enumerate(drawing.shapes)
         ]
 
@@ -142,7 +144,10 @@ def find_words(
             last.runs.append(run)
         else:
             words.append(PdfWord(run.text, rect, y, size, style, kind, run.spaces_before, [run]))
-        placed[run.text, int(run.x // _TWIN_CELL_PT), int(run.y // _TWIN_CELL_PT)] = (run, words[-1])
+        placed[run.text, int(run.x // _TWIN_CELL_PT), int(run.y // _TWIN_CELL_PT)] = (
+            run,
+            words[-1],
+        )
     for word in words:
         word.text = word.text or "\u200b"  # its letters were given with an earlier glyph
     return words

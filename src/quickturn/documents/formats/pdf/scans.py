@@ -70,5 +70,7 @@ def set_placement(placement: Placement, fonts: TextFonts, pixels_to_page: Matrix
         left = (layout.width - width) * placement.alignment
         baseline = layout.size_px * (ASCENT_EMS + index * layout.leading)
         lines = [SetLine(text.words, left, baseline, width)]
-        parts.append(SetText(text, lines, 1, width / natural if natural else 1).instructions(to_page))
+        parts.append(
+            SetText(text, lines, 1, width / natural if natural else 1).instructions(to_page)
+        )
     return b"\n".join(parts)

@@ -134,7 +134,9 @@ class Text:
                     rise = run.rise / run.font_size
                     glyphs = Shaped(run.font, hex_string(run.codes), 0, rise, is_italic=True)
                     advance = 0 if index % len(atom.glyphs) else atom.width
-                    yield Piece(glyphs, run.font_size, style._replace(paint=run.paint), advance, run.x)
+                    yield Piece(
+                        glyphs, run.font_size, style._replace(paint=run.paint), advance, run.x
+                    )
                 continue
             shaped = [in_original_font(text, self._original)] if self._original else []
             shaped = shaped or self._fonts.shape(text, style, backwards=is_backwards)
