@@ -7,13 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from quickturn.models.translator import SourceSentence
+from quickturn.runtime.scheduler import Urgency
 from quickturn.translation.memory.entries import Entry
 from quickturn.translation.memory.terms import TermIndex, Terms
-from quickturn.translation.messages import Options, Verdict
+from quickturn.translation.messages import Options, SentenceTranslation, Verdict
 from quickturn.translation.protection import labels
 from quickturn.translation.protection.inflection import count_term
 from quickturn.translation.protection.masks import MaskedSentence, SpanFinder
 from quickturn.translation.routes import Route
+from quickturn.translation.short_messages import ShortMessage
 from tests.translation.scripted import Scripted, service_over, through
 
 
@@ -172,6 +175,8 @@ KEPT = """
     pt | Meu pedido é o 45.678 | 45.678
     pt | Oi Graça, moro na Rua das Flores | Graça, Rua das Flores
     en | My name is Hunter Brown, of 14 Elm Street | Hunter Brown, 14 Elm Street
+    en | This is Hunter from support | Hunter
+    pt | Fica na Av. Sete de Setembro | Av. Sete de Setembro
     en | Add 1½ cups | 1½
     zh | 请用优惠码WELCOME，订单号：45.678，见summer-sale.us。 | WELCOME, 45.678, summer-sale.us
     zh | 固件1.250，回复STOP退订 | 1.250, STOP
@@ -261,3 +266,24 @@ async def test_a_term_keeps_the_models_inflection_only_if_it_has_the_stem(
     [result] = await service.translate(["With two cables"], options)
     service.close()
     assert (result.text, result.verdicts) == (expected, ())
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [("Hello! Your code is here.", "Your code is here."), ("Hello, your code is here.", None)],
+)
+async def test_a_short_message_is_shared_out_only_if_no_sentence_is_missing(written, expected):
+    async def by_models(text):
+        assert text == "你好！验证码到了。"
+        return SentenceTranslation(written)
+
+    message = ShortMessage(["你好！", "验证码到了。"], Route("zh-Hans", "en", []))
+    share = await message.translate("验证码到了。", by_models)
+    assert (share and share.text) == expected
+
+
+async def test_a_short_message_is_translated_as_the_bare_model_does(firefox):
+    text = "Your code is ready. Don't share it with anyone."
+    model = await firefox.models.translator("en", "pt")
+    [bare] = await model.translate([SourceSentence(text)], Urgency.REQUEST)
+    assert (await firefox.atranslate(text, source="en", to="pt")).text == bare.text

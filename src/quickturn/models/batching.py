@@ -41,6 +41,7 @@ class BatchModel(Protocol):
     batch_rows: int  # the largest batch that pays off
     fallback: str | None  # why it runs on a slower engine, if it does
     continues: bool  # as `Translator.continues`
+    keeps_sentences: bool  # as `SubwordTranslator.keeps_sentences`
 
     def check_pair(self, pair: Pair) -> None:
         """Raise `InputError` for a pair that the model lacks."""
@@ -207,6 +208,10 @@ class BatchedTranslator:
         tokens = words.encode(character)
         # Bytes can spell anything, but the model has seen too few to copy them reliably.
         return not any(words.is_unknown(token) or words.is_byte(token) for token in tokens)
+
+    @property
+    def keeps_sentences(self) -> bool:
+        return self.batcher.model.keeps_sentences
 
     def vocabulary(self) -> dict[str, float]:
         words = self.batcher.model.words

@@ -95,6 +95,7 @@ class Marian:
 
     batch_rows = 32
     guesses_copies = False
+    keeps_sentences = True
 
     def __init__(self, folder: Path, threads: int) -> None:
         def mapped(name: str) -> Tensor:
@@ -271,6 +272,7 @@ class FxTranslateFallback:
 
     batch_rows = 1
     continues = False
+    keeps_sentences = True
 
     def __init__(self, folder: Path, fallback: str) -> None:
         self.words = SentencePieceProcessor(str(folder / "source.spm"))

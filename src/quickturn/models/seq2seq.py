@@ -47,6 +47,7 @@ class Seq2SeqNetwork(Protocol):
     end: int  # the token that ends a translation
     batch_rows: int  # the largest batch that pays off on one core
     guesses_copies: bool  # whether it pays to guess that names and numbers are copied
+    keeps_sentences: bool  # whether two or three of them come out as two or three
 
     def on_one_thread(self) -> "Seq2SeqNetwork | None":
         """Return a single-threaded copy for data-parallel runs, unless it would be too large."""
@@ -225,6 +226,7 @@ class Seq2SeqModel:
     def __init__(self, network: Seq2SeqNetwork, threads: int = 1) -> None:
         self.network = network
         self.words = network.source_words
+        self.keeps_sentences = network.keeps_sentences
         self._single_threaded = network.on_one_thread() if threads > 1 else None
         self._cores = threads if self._single_threaded else 1
         self.batch_rows = network.batch_rows * self._cores

@@ -88,6 +88,7 @@ class T5:
     """A `Seq2SeqNetwork` with relative position biases and a key-value cache."""
 
     guesses_copies = True  # a lone step waits on memory, so two more tokens in it cost little
+    keeps_sentences = False
 
     def __init__(self, folder: Path, threads: int) -> None:
         config = T5Config.read(folder)

@@ -82,5 +82,9 @@ class Translator(Protocol):
 class SubwordTranslator(Protocol):
     """A translator with a vocabulary of its own. It also honours every search option."""
 
+    @property
+    def keeps_sentences(self) -> bool:
+        """Whether it can be given two or three short sentences at once."""
+
     def vocabulary(self) -> dict[str, float]:
         """Return the pieces that start a word, each with its uses in a million pieces."""

@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from anyascii import anyascii
+
 from quickturn.models.translator import AlignmentLink, SubwordTranslator
 from quickturn.runtime.tasks import together
 from quickturn.text.languages import base_code, scripts_of
-from quickturn.text.sentences import has_letters
+from quickturn.text.sentences import folded_words, has_letters
 from quickturn.translation import icu
 from quickturn.translation.memory import Terms
 from quickturn.translation.messages import SentenceTranslation, Verdict
@@ -28,6 +30,7 @@ from quickturn.translation.spelling.speller import Speller
 
 # What a model sees for a plural's "#", so that it writes the noun in that branch's form.
 _SAMPLE_COUNTS = {"zero": "0", "one": "1", "two": "2", "few": "3"}
+_SHORTEST_COPY = 5  # letters; a shorter word may be the target's own
 _OTHER_COUNT = "27"
 _COUNT_PLACEHOLDER = "{#}"
 
@@ -86,6 +89,15 @@ class ProtectedTranslator:
                 model=self.route.id,
                 verdicts=tuple(dict.fromkeys([*translation.verdicts, *verdicts])),
             )
+        if copied := [edit for edit in edits if _was_only_copied(edit, translation.text)]:
+            # An accent can make a word rarer: the model knows "ziper", and only copies "zíper".
+            fewer = [edit for edit in edits if edit not in copied]
+            plainer = apply_edits(text, fewer)
+            other = await self.retrying.translate(plainer, self._find_spans(plainer))
+            is_better = not any(_was_only_copied(edit, other.text) for edit in copied)
+            if is_better and not other.verdicts and not has_branches:
+                translation = other
+                edits = fewer
         if edits and translation.links:
             undoing = inverse_edits(text, edits)
             links = (
@@ -164,6 +176,13 @@ class ProtectedTranslator:
             if translation.text.count(stand_in) == len(counts):  # and not written as a word
                 break
         return replace(translation, text=translation.text.replace(stand_in, "#"))
+
+
+def _was_only_copied(edit: Edit, output: str) -> bool:
+    """Whether a word that was given its accents is in the output, with or without them."""
+    if edit.text.isascii() or len(edit.text) < _SHORTEST_COPY:
+        return False
+    return anyascii(edit.text).lower() in folded_words(anyascii(output))
 
 
 def _sample(text: str) -> str:

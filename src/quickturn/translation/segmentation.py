@@ -47,6 +47,8 @@ _UNBROKEN = re.compile(r"[!-~]*")
 _INNER_MARK = re.compile(r"[^A-Za-z ](?<![\w\s,'’\"-])(?!$)")
 # sentencex reads these as Oklahoma and "number".
 _NO_ABBREVIATION = re.compile(r"\b(?:ok|no)(?=\.\s+[^\dX])", re.IGNORECASE)
+# And it ends a sentence at these, which lead into the name of a street or a person.
+_BEFORE_NAME = re.compile(r"\b(Av|Avda|Trav|Rod|R|Sra?|Srta|Dra|Mme)\.(?= )")
 _SEPARATOR = re.compile(r"\d[.,]\d")  # it may have to change, words or not
 _FENCE = re.compile(r"^```", re.MULTILINE)
 
@@ -258,6 +260,7 @@ def _sentences_in_cell(cell: str, offset: int, language: str, split: bool) -> It
     ends = []
     if split and _INNER_MARK.search(without_spans, start):
         plain = _NO_ABBREVIATION.sub("xx", without_spans[start:].replace("\n", " "))
+        plain = _BEFORE_NAME.sub(r"\1x", plain)
         found = sentencex.get_sentence_boundaries(base_code(language), plain)
         ends = [start + sentence["end_index"] for sentence in found[:-1]]
     ends.append(len(cell))

@@ -65,6 +65,7 @@ from quickturn.translation.sentence import (
     SentenceTranslator,
     TypingCache,
 )
+from quickturn.translation.short_messages import ShortMessage, read_short_message
 from quickturn.translation.sources import SourceFinder, TextSource
 
 if TYPE_CHECKING:
@@ -297,6 +298,7 @@ class _TextProgress:
     # To look for near matches: by a part's index, or None for the whole, its language and text.
     unapproved: dict[int | None, tuple[str, str]] = field(default_factory=dict)
     failure: QuickturnError | None = None  # why some of it is untranslated
+    message: ShortMessage | None = None  # if its sentences go to the models together
 
 
 class _Step(NamedTuple):
@@ -459,6 +461,7 @@ class _TranslationCall:
         stripped = text.text.strip()
         if self._options.near_matches:
             progress.unapproved[None] = (progress.source, stripped)
+        progress.message = await self._short_message(text, request)
         index = 0
         touched = None  # the language of the last sentence, if no layout has followed it
         for piece in text.pieces(source.language, self._target):
@@ -487,6 +490,19 @@ class _TranslationCall:
                 index += 1
                 touched = None
             await self._pacer.yield_if_due()
+
+    async def _short_message(
+        self, text: SourceText, request: "_Request | None"
+    ) -> ShortMessage | None:
+        """Return the text as a short message in one language, unless it is part of a file."""
+        if not isinstance(request, SentenceRequest) or self._kind == "document":
+            return None
+        message = read_short_message(text, request.route)
+        source = request.route.source
+        for sentence in message.sentences if message and not self._named_source else ():
+            if await self._sources.of_sentence(sentence, source) != source:
+                return None
+        return message
 
     async def _needs_no_translation(
         self, text: SourceText, source: TextSource, progress: _TextProgress
@@ -656,8 +672,10 @@ class _TranslationCall:
         """Translate a sentence from the memory or the models, and put back its tags."""
 
         async def translate(text: str, *, align: bool = False) -> SentenceTranslation:
-            approved = await self._from_memory(text, source, by_models)
-            return approved or await by_models(text, align=align)
+            found = await self._from_memory(text, source, by_models)
+            if not found and progress.message:
+                found = await progress.message.translate(text, by_models)
+            return found or await by_models(text, align=align)
 
         try:
             return await _translate_with_tags(sentence, translate)

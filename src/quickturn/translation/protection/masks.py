@@ -323,12 +323,8 @@ class MaskedSentence:
             return "protected"
         with_literals = rest
         for code in self._codes:  # their digits are no numbers
-            rest = re.sub(
-                rf"(?<![\w.-]){re.escape(code)}(?![\w-]|\.\w)",
-                "\0" * len(code),
-                rest,
-                flags=re.ASCII,
-            )
+            alone = rf"(?<![\w./@-]){re.escape(code)}(?![\w/@-]|[.?#=&:]\w)"
+            rest = re.sub(alone, "\0" * len(code), rest, flags=re.ASCII)
             if code in rest:  # as a part of something longer
                 return "protected"
         numbers = match_numbers(self._shown_source, rest, self._pair)

@@ -29,6 +29,9 @@ _ADDRESSED = re.compile(
     r"|gracias|bonjour|merci|hallo|danke|ciao|grazie)[.,]? $",
     re.IGNORECASE,
 )
+_SPEAKER = re.compile(
+    r"\b(?:this is|i['’]m|i am|sou [ao]|aqui é [ao]|soy|je suis|hier ist) $", re.IGNORECASE
+)
 _LONGEST_CUE = 16
 # In the lists of names, but far more often a rank, or the colour of a product such as "Rose Gold".
 _NO_GIVEN_NAMES = frozenset(
@@ -134,6 +137,7 @@ def _people(text: str, language: str) -> Iterator[tuple[int, int]]:
                 continue
             known = [each for each in words[index + 1 :] if each[0] in surnames]
             is_addressed = _is_after(_ADDRESSED, text, word.start())
+            is_addressed |= is_given and _is_after(_SPEAKER, text, word.start())
             is_colour = language == "en" and known and known[-1][0] in _COLOURS
             if is_addressed or (is_given and known and not is_colour):
                 yield word.start(), (known[-1] if known else word).end()

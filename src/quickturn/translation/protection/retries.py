@@ -66,7 +66,8 @@ _NEXT_BEST = SearchOptions(beam=4, alternatives=3)
 _CAPITAL_MARGIN = 0.02  # of confidence
 _WIDE_MARKS = str.maketrans(".!:", "。！：")
 _CODE_CHARACTER = re.compile(r"[^\w\s'’-]|[\d_]")
-_PLAIN_CODE = re.compile(r"[A-Za-z0-9.-]{1,24}")
+_CODE_KINDS = ("id", "link", "keyword", "name", "date", "phone")
+_PLAIN_CODE = re.compile(r"[\w ()+./:@-]{1,40}", re.ASCII)
 _EVERY_KIND = ("number", "sign", "id", "proper")
 
 MAX_MASKS = 8
@@ -168,7 +169,7 @@ class RetryingTranslator:
         if any(_CODE_CHARACTER.search(text, term.start, term.end) for term in terms):
             return None
         others = [span for span in spans if span.kind != "term"]
-        codes = [span for span in others if _is_often_copied(span) and self._searches]
+        codes = [span for span in others if self._is_often_copied(span)]
         if not terms and not codes:
             return None
         masked = MaskedSentence(text, others, self._pair, also_shown=codes)
@@ -189,6 +190,12 @@ class RetryingTranslator:
         if not has_terms(translation.text):
             return None
         return replace(translation, alternatives=tuple(filter(has_terms, translation.alternatives)))
+
+    def _is_often_copied(self, span: ProtectedSpan) -> bool:
+        """Whether a masked span is an id or a short link that the models may get right unaided."""
+        if span.kind not in _CODE_KINDS or span.is_shown_to_model or not self._searches:
+            return False
+        return bool(_PLAIN_CODE.fullmatch(span.text)) and all(map(self._route.knows, span.text))
 
     async def _translate_whole(
         self,
@@ -426,12 +433,6 @@ def _untranslated(text: str, spans: Sequence[ProtectedSpan]) -> SentenceTranslat
     """Copy the text, with each span replaced by its fixed translation."""
     copied = apply_edits(text, [Edit(span.start, span.end, span.text) for span in spans])
     return SentenceTranslation(copied, links=(AlignmentLink(range(len(text)), range(len(copied))),))
-
-
-def _is_often_copied(span: ProtectedSpan) -> bool:
-    """Whether a masked span is an id or a domain that a model is likely to get right unaided."""
-    is_code = span.kind in ("id", "link", "keyword") and not span.is_shown_to_model
-    return is_code and bool(_PLAIN_CODE.fullmatch(span.text))
 
 
 def _as_sentence(text: str) -> str:

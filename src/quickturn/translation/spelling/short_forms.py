@@ -18,12 +18,12 @@ _IRREGULAR = {
         "u:you,ur:your,r:are,plz:please,thx:thanks,tks:thanks,ty:thank you,cuz:because,"
         "bc:because,btw:by the way,nvm:forget it,tbh:to be honest,idk:I don't know,"
         "rn:right now,sth:something,tmr:tomorrow,msg:message,"
-        "asap:as soon as possible,w/:with,w/o:without"
+        "lmk:let me know,sry:sorry,asap:as soon as possible,w/:with,w/o:without"
     ),
     "pt": (
         "q:que,n:não,ñ:não,nn:não,naum:não,eh:é,ta:está,to:estou,tô:estou,tb:também,mt:muito,"
         "obg:obrigado,vlw:obrigado,pf:por favor,pfv:por favor,oq:o que,kd:cadê,dnv:de novo,"
-        "msg:mensagem,blz:ok,cade:cadê,p/:para,c/:com,s/:sem"
+        "msg:mensagem,qto:quanto,blz:ok,cade:cadê,p/:para,c/:com,s/:sem"
     ),
     "es": "q:que,xq:porque,pk:porque,tb:también,porfa:por favor,xfa:por favor,grax:gracias",
     "fr": (

@@ -1,0 +1,63 @@
+"""Translates the sentences of a short message together, so that each has the others as context.
+
+Alone, "Seu código é 4471." is "Its code is 4471.", and after a greeting it is "Your code".
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from quickturn.models.translator import SubwordTranslator
+from quickturn.text.languages import is_spaced
+from quickturn.text.sentences import ends_with_mark
+from quickturn.translation.messages import SentenceTranslation
+from quickturn.translation.routes import Route
+from quickturn.translation.segmentation import SourceText, TextSentence, find_sentences
+
+# Models drop sentences from anything longer.
+MAX_CHARACTERS = 160
+MAX_SENTENCES = 3
+
+
+@dataclass(frozen=True)
+class ShortMessage:
+    """The two or three sentences of a plain message of one line."""
+
+    sentences: Sequence[str]
+    route: Route
+
+    async def translate(
+        self, sentence: str, by_models: Callable[[str], Awaitable[SentenceTranslation]]
+    ) -> SentenceTranslation | None:
+        """Return a sentence's share of the whole's translation.
+
+        Returns None unless that passed every check and has as many sentences as the message.
+        """
+        whole = await by_models((" " if is_spaced(self.route.source) else "").join(self.sentences))
+        places = list(filter(None, find_sentences(whole.text, self.route.target)))
+        shares = [whole.text[place.start : place.stop] for place in places]
+        is_all_shared = "".join("".join(shares).split()) == "".join(whole.text.split())
+        if whole.verdicts or len(shares) != len(self.sentences) or not is_all_shared:
+            return None
+        return replace(whole, text=shares[self.sentences.index(sentence)], drafts=())
+
+
+def read_short_message(text: SourceText, route: Route) -> ShortMessage | None:
+    """Return the text as a short message, if it is one and the route's models can take it whole."""
+    if len(text.text) > MAX_CHARACTERS or "\n" in text.text.strip() or text.options.alternatives:
+        return None
+    if not any(mark in text.text.rstrip()[:-1] for mark in ".!?。！？") or not route.models:
+        return None
+    if not all(
+        isinstance(each, SubwordTranslator) and each.keeps_sentences for each in route.models
+    ):
+        return None
+    pieces = text.pieces(route.source, route.target)
+    found = list(
+        islice((each for each in pieces if isinstance(each, TextSentence)), MAX_SENTENCES + 1)
+    )
+    if not 1 < len(found) <= MAX_SENTENCES or any(each.markup for each in found):
+        return None
+    if not all(ends_with_mark(each.text) for each in found[:-1]):  # the cells of a row
+        return None
+    return ShortMessage([each.text for each in found], route)
