@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.conversation.tools.arguments import in_figures
 from quickturn.conversation.tools.dates import Calendar, bare_date, find_dates, spoken_date
+from quickturn.conversation.tools.figures import in_figures
 from quickturn.conversation.tools.times import find_times, spoken_time
 
 SATURDAY = date(2027, 1, 2)
@@ -41,6 +41,8 @@ def times(text, **options):
         ("mardi prochain", "fr", "01-05"),
         ("我想约1月13号", "zh", "01-13"),
         ("下周二可以吗", "zh", "01-05"),
+        ("二月十三号", "zh", "02-13"),
+        ("lieber am 13.", "de", "01-13"),
         ("明天", None, "01-03"),
     ],
 )
@@ -78,7 +80,7 @@ def test_keys_are_a_date_in_the_order_of_the_language():
         ("noon", "12:00"),
         ("12 a.m.", "00:00"),
         ("um 15 Uhr", "15:00"),
-        ("下午3点半", "15:30"),
+        ("下午三点半", "15:30"),
     ],
 )
 def test_a_time_is_read_as_a_recogniser_writes_it(text, moment):

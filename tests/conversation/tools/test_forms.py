@@ -120,6 +120,23 @@ async def test_doubt_gets_a_short_question_and_giving_up_closes_the_form(line, c
     assert not clinic.booked
 
 
+async def test_a_change_that_was_not_understood_gets_the_whole_read_back(line):
+    replies = await talk(line, ALL, "Yes, but with the other doctor.")
+    assert replies[1] == f"Sorry, I didn't catch that. {replies[0]}"
+
+
+async def test_free_text_is_taken_whole_and_corrected_by_its_name(dial):
+    @action("I want to order a pizza", confirm="{count} to {address}?")
+    def order(count: int, address: str):
+        """address: Where to?"""
+
+    line = await dial(Assistant(tools=[order]))
+    await talk(line, "I want to order a pizza.", "Just one.")
+    assert await line.type("12 Baker Street, flat 3.") == "1 to 12 Baker Street, flat 3?"
+    assert await line.type("No, the address is 40 Elm Road.") == "1 to 40 Elm Road?"
+    assert await line.type("The address is wrong.") == "Where to?"
+
+
 async def test_a_yes_to_other_words_confirms_nothing(line, clinic):
     await line.type(ALL)
     line.conversation.add(e.Item(new_id("item"), "assistant", "Are you still there?"))

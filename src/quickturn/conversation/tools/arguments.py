@@ -15,10 +15,10 @@ from itertools import groupby
 from typing import Any, Literal, TypeAlias
 
 import regex
-from text_to_num import alpha2digit
 
 from quickturn.conversation.tools.dates import Calendar, bare_date, find_dates
 from quickturn.conversation.tools.embeddings import TextEmbeddings
+from quickturn.conversation.tools.figures import in_figures
 from quickturn.conversation.tools.names import find_name
 from quickturn.conversation.tools.times import find_times
 from quickturn.conversation.tools.tool import Tool
@@ -30,11 +30,11 @@ from quickturn.conversation.tools.wording import (
     slot_values,
     stem,
     without_slots,
+    words,
 )
 from quickturn.models.chat import ChatModel, Message, Sampling
 from quickturn.models.llama.grammar import JsonGrammar, listed, properties, resolved
 from quickturn.runtime.scheduler import Urgency
-from quickturn.text.languages import base_code
 from quickturn.text.scripts import HAN_CHARACTER, KANA_CHARACTER
 from quickturn.text.sentences import is_question
 
@@ -64,7 +64,10 @@ MAX_WRITTEN_TOKENS = 128
 # Words in a parameter's name that show its kind, or its direction.
 _REQUEST = {"query", "q", "question", "request", "prompt", "input", "reason", "summary", "issue"}
 _CODE = {"id", "number", "code", "pin", "zip", "phone", "digits", "reference"}
-_NAME = {"city", "location", "place", "country", "town", "name", "destination", "origin", "company"}
+_NAME = {
+    "city", "location", "place", "country", "town", "name", "destination", "origin", "company",
+    "recipient", "payee",
+}  # fmt: skip
 _PERSON = {"patient", "caller", "customer", "guest", "client", "person", "user", "full", "your"}
 _DIRECTIONS = {
     "from": {"from", "source", "origin"},
@@ -76,10 +79,7 @@ _TIMES = {"today", "tomorrow", "tonight", "outside", "morning", "afternoon", "ev
 _SWITCH = {"on": True, "enable": True, "off": False, "disable": False}
 _BLANK = "░"  # stands for words that a parameter has taken
 _NUMBER = re.compile(r"(?:(?<!\S)-)?\d{1,15}(?:,\d{3})*(?:\.\d+)?")
-_HOLD_ON = re.compile(r"\b(?:a|one) second\b(?=\W*(?:please\W*)?$)", re.IGNORECASE)  # not "2nd"
 _DIGITS = re.compile(r"\b(?:[A-Z]{1,4}-?)?\d+(?:[ ,.)-]{1,2}\d+)*[A-Z]?\b")
-_SPOKEN_ZERO = re.compile(r"(?<=\d)[ ,-]+oh?\b(?!')|\boh?[ -]+(?=\d\W*\d)", re.IGNORECASE)
-_REPEATED_DIGIT = re.compile(r"\b(?:(double)|triple)[ -](\d|one\b|oh?\b)", re.IGNORECASE)
 _REFUSED = re.compile(
     r"(?:\b(?:not|instead of|rather than|nicht|pas)(?: (?:the|on|at|for))*|不是)\s*$", re.IGNORECASE
 )
@@ -211,6 +211,8 @@ async def _find_mentions(tool: Tool, text: str, reading: Reading) -> tuple[dict[
     slots: dict[str, str] = {}
     for example in tool.examples:
         slots = (slot_values(example, text) or {}) | slots
+        if reading.looks_ahead and words(example) == words(text):  # it asks, and gives nothing
+            tool_words.update(content_words(example))
 
     found: dict[str, Any] = {}
     for kind in _SEARCH_ORDER:
@@ -366,6 +368,7 @@ async def _mentions(
 ) -> list[_Mention]:
     """Return everything in the text that could be the parameter's value."""
     tokens = list(TOKEN.finditer(text))
+    is_asked = parameter.name == reading.asked
     match parameter.kind:
         case "choice":
             found: list[_Mention] = []
@@ -377,7 +380,9 @@ async def _mentions(
             switches = [token for token in tokens if token[0].lower() in _SWITCH]
             return [_Mention(_SWITCH[token[0].lower()], *token.span()) for token in switches]
         case "number":
-            return list(_number_mentions(parameter, text))
+            ones = [token for token in tokens if token[0].lower() == "one" and is_asked]
+            numbers = list(_number_mentions(parameter, text))
+            return numbers or [_Mention(1, *token.span()) for token in ones]
         case "date":
             return _date_mentions(parameter, text, reading)
         case "time":
@@ -386,12 +391,16 @@ async def _mentions(
             return list(_code_mentions(parameter, text, tokens))
         case "person":
             return await _person_mentions(parameter, text, reading)
-    is_asked = parameter.name == reading.asked
+    is_asked_first = reading.looks_ahead and is_question(parameter.description)
+    if parameter.kind == "words" and is_asked_first and not is_asked:
+        return []
     phrases = list(_phrase_mentions(parameter, text, tokens, tool_words, is_asked))
     if is_asked and phrases and parameter.kind == "words":  # "a cough and a sore throat"
         return [
             _Mention(text[phrases[0].start : phrases[-1].end], phrases[0].start, phrases[-1].end)
         ]
+    if parameter.name in reading.given and not is_asked:  # only a proper noun corrects it
+        return [phrase for phrase in phrases if not phrase.value.islower()]
     return phrases
 
 
@@ -500,7 +509,8 @@ def _phrase_mentions(
             is_caseless = bool(
                 HAN_CHARACTER.match(text, start) or KANA_CHARACTER.match(text, start)
             )
-            is_value = not has_proper_noun and (follows_preposition or is_whole_text or is_caseless)
+            is_placed = is_asked or follows_preposition or is_whole_text
+            is_value = not has_proper_noun and (is_placed or is_caseless)
         if is_value:
             yield _Mention(text[start:end], start, end)
 
@@ -522,17 +532,3 @@ def _token_kind(
     if wants_name and (word.lower() in _TIMES or word[0].isdigit()):
         return None
     return "word"
-
-
-def in_figures(text: str, language: str | None) -> str:
-    """Write spoken numbers as figures. A lone "one" stays, as in "the last one"."""
-    text = _HOLD_ON.sub("a moment", text)
-    with suppress(ValueError):  # it knows seven languages
-        text = str(alpha2digit(text, base_code(language or "en"), 2))
-    text = _REPEATED_DIGIT.sub(_repeated_digit, text)
-    return _SPOKEN_ZERO.sub(lambda zero: " 0 " if zero[0][0].isalpha() else " 0", text)
-
-
-def _repeated_digit(found: re.Match[str]) -> str:
-    digit = found[2] if found[2].isdecimal() else "1" if found[2].lower() == "one" else "0"
-    return digit * (2 if found[1] else 3)

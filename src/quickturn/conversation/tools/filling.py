@@ -8,6 +8,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import Any
 
 from quickturn.conversation.tools.answers import Answer, judge_answer, judge_clause
 from quickturn.conversation.tools.arguments import (
@@ -15,12 +16,12 @@ from quickturn.conversation.tools.arguments import (
     Reading,
     ToolParameter,
     find_arguments,
-    in_figures,
     parameters_of,
     says_only,
     with_values_masked,
 )
 from quickturn.conversation.tools.embeddings import TextEmbeddings
+from quickturn.conversation.tools.figures import in_figures
 from quickturn.conversation.tools.forms import Form, Intent
 from quickturn.conversation.tools.matching import CLEAR_MARGIN, only_reads
 from quickturn.conversation.tools.meaning import scores_of
@@ -28,6 +29,7 @@ from quickturn.conversation.tools.phrases import as_choice
 from quickturn.conversation.tools.spelling import find_spellings
 from quickturn.conversation.tools.wording import (
     content_words,
+    corrects,
     name_words,
     negates,
     split_clauses,
@@ -98,7 +100,13 @@ class FormFiller:
                 arguments = intent.arguments | {asked.name: answer == "yes"}
                 return Filling(replace(intent, arguments=arguments), [])
 
+        is_free_text = asked is not None and asked.kind not in EVIDENT_KINDS
+        if asked and asked.kind in ("words", "request") and not corrects(text):
+            # The 12 of "12 Baker Street" is not the count that was given before.
+            self._reading = replace(self._reading, kinds=[asked.kind])
+
         giving: list[str] = []
+        new: dict[str, Any] = {}
         rest: list[str] = []
         refused: list[str] = []
         named: list[str] = []
@@ -106,7 +114,9 @@ class FormFiller:
         for clause in self._clauses(text)[-MAX_CLAUSES:]:
             answer = await judge_clause(clause, self._embeddings)
             has_no = has_no or answer == "no"
-            if await self._gives_value(clause, answer):
+            if stated := await self._stated_text(clause):
+                new |= stated
+            elif await self._gives_value(clause, answer):
                 giving.append(clause)
                 refused += await self._refused_in(clause)
             elif parameter := await self._asks_to_change(clause):
@@ -116,10 +126,10 @@ class FormFiller:
 
         # A value may reach over a comma, and "in the morning" may follow it as a clause.
         kept = [each for each in rest if not is_question(each) and len(words(each)) <= 3]
-        is_free_text = asked is not None and asked.kind not in EVIDENT_KINDS
         given_words = ", ".join(giving if is_free_text or not giving else giving + kept)
         found = await find_arguments(self._tool, given_words, self._reading) if giving else {}
-        new = {name: value for name, value in found.items() if value != intent.arguments.get(name)}
+        given = intent.arguments
+        new |= {name: value for name, value in found.items() if value != given.get(name)}
         refused += [name for name in named if name not in found]
         if self._is_read_back and (has_no or named) and not new:  # a name was misheard the same way
             people = [each.name for each in parameters_of(self._tool) if each.kind == "person"]
@@ -145,7 +155,8 @@ class FormFiller:
         return split_clauses(text)
 
     async def _gives_value(self, clause: str, answer: Answer) -> bool:
-        evident = replace(self._reading, kinds=EVIDENT_KINDS)
+        kinds = [kind for kind in EVIDENT_KINDS if kind in self._reading.kinds]
+        evident = replace(self._reading, kinds=kinds)
         masked = await with_values_masked(self._tool, clause, evident)
         if answer == "wait":  # "give me 2 minutes"
             return False
@@ -175,7 +186,22 @@ class FormFiller:
         if asked and asked.kind not in EVIDENT_KINDS:
             is_aside = is_question(clause) or await self._other_tools_margin(clause) >= CLEAR_MARGIN
             return asked.kind == "request" or not is_aside
-        return self._is_read_back and await says_only(self._tool, clause, self._reading)
+        masked = await with_values_masked(self._tool, clause, self._reading)
+        if not (self._is_read_back and masked):
+            return False
+        scores = await scores_of(masked, "mentions", self._embeddings)
+        is_offered = scores["value"] >= SURE_SCORE and not is_question(clause)
+        return is_offered or await says_only(self._tool, clause, self._reading)
+
+    async def _stated_text(self, clause: str) -> dict[str, str]:
+        """The free text that a clause gives by its parameter's name: "the note is ring twice"."""
+        for parameter in parameters_of(self._tool):
+            name = re.escape(name_words(parameter.name))
+            stated = re.search(rf"\b{name}(?: is| should be| to) (.*\w)", clause, re.IGNORECASE)
+            if parameter.kind == "words" and stated and not is_question(clause):
+                is_value = await judge_clause(stated[1], self._embeddings) == "other"
+                return {parameter.name: stated[1]} if is_value else {}  # and not "is wrong"
+        return {}
 
     async def _refused_in(self, clause: str) -> list[str]:
         """The parameters whose values a clause repeats to refuse: "Tuesday doesn't work"."""

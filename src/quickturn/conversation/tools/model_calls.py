@@ -11,9 +11,9 @@ from quickturn.conversation.tools.arguments import (
     ToolParameter,
     describe_arguments,
     find_arguments,
-    in_figures,
     parameters_of,
 )
+from quickturn.conversation.tools.figures import in_figures
 from quickturn.conversation.tools.forms import Intent, arguments_of
 from quickturn.conversation.tools.matching import asks_for
 from quickturn.conversation.tools.wording import MAX_TURN_CHARACTERS, attempts, negates, words

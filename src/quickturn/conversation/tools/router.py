@@ -73,6 +73,7 @@ MAX_CLAUSES = 8
 MAX_REPLAYED_TURNS = 12
 MAX_MASKED_TOOLS = 3
 MAX_UNFINISHED_DIGITS = 9
+MAX_MISHEARD_WORDS = 2  # of an answer that may be a yes or a no
 MAX_ANSWER_WORDS = 8  # a longer turn is no "say that again"
 ASKING_CONFIDENCE = 0.6  # a weak match that also lacks an argument is no match
 HINT_MARGIN = -0.12  # words this close to a task get an offer of it
@@ -256,7 +257,10 @@ class ToolRouter:
         if any(map(is_question, filling.rest)):
             search = await self._question_for_documents(text, earlier)
             return replace(decision, intents=[search] if search else [])
-        return self._after_answer("other", forms, _last_reply(earlier))
+        # After a change that was not understood, a yes to a short question would be a yes to that.
+        is_short = len(words(text)) <= MAX_MISHEARD_WORDS and not negates(text)
+        answer = "unsure" if is_short and not form.asked else "other"
+        return self._after_answer(answer, forms, _last_reply(earlier))
 
     async def _after_values(
         self, filling: Filling, forms: Forms, earlier: Sequence[Message], is_partial: bool
@@ -302,14 +306,10 @@ class ToolRouter:
             return ToolDecision(say=played, forms=forms)
         if form.stage == "change":
             return self._call_or_ask([intent], forms)
-        if (
-            answer in ("other", "unsure", "courtesy")
-            and wants_yes
-            and played.endswith(form.question)
-        ):
+        if answer in ("unsure", "courtesy") and wants_yes and played.endswith(form.question):
             return ToolDecision(say=phrases.yes_or_no, forms=forms)
         prefaces = {"wait": phrases.no_hurry, "status": phrases.not_done}
-        if form.asked:
+        if form.stage != "waiting":
             prefaces["other"] = phrases.not_caught
         return _asking(replace(form, preface=prefaces.get(answer, ""), digits=""), forms)
 

@@ -148,6 +148,11 @@ def negates(text: str) -> bool:
     return bool(_NEGATION.search(text))
 
 
+def corrects(text: str) -> bool:
+    """Whether the text takes something back."""
+    return bool(_CORRECTION.search(text))
+
+
 def wonders(sentence: str) -> bool:
     """Whether a sentence asks about a thing, reports it or supposes it, rather than asks for it."""
     return bool(_WONDERING.search(sentence))
