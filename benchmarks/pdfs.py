@@ -3,7 +3,6 @@
 import asyncio
 import csv
 import io
-import os
 import resource
 import sys
 import time
@@ -40,7 +39,7 @@ def layout(run: Run) -> None:
     """
     rows = run.sample(_manifest(run), 4)
     with open_engine(**translation_only(firefox_models(run), "pt")) as engine:
-        for part in os.environ.get("PARTS", "seen unseen").split():
+        for part in ("seen", "unseen"):
             files = [row for row in rows if row["part"] == part]
             english = [row for row in files if row["language"] == "en"]
             _judge(run, f"{part}, scripted", files, partial(_scripted_faults, engine))
@@ -110,7 +109,7 @@ def _scripted_faults(engine: Engine, path: Path) -> list[str]:
 
 
 def long_file(run: Run) -> None:
-    """Open and write 20 pages and 200, each in a new process, with a translator that takes no time."""
+    """Open and write 20 pages and 200, each in a new process. The translator is not timed."""
     rows = [row for row in _manifest(run) if row["kind"] != "scan" and row["language"] != "zh"]
     sources = [pypdfium2.PdfDocument(run.path(f"pdfs/{row['file']}")) for row in rows]
     papers = [source for source, row in zip(sources, rows, strict=True) if row["kind"] == "paper"]

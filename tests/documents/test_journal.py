@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.documents.formats.segments import ScannedParagraph
+from quickturn.documents.images.scanned import ScannedParagraph
 from quickturn.documents.journal import Journal, PassageRecord, ScanRecord, TemporaryJournal
 
 PAGE = ScanRecord(3, (ScannedParagraph("合同", 1, 2, 3.5, 4, 5),))

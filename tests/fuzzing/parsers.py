@@ -66,6 +66,15 @@ def document(suffix, data):
         original.write(translations, OutputOptions("ar", original.suffixes[-1]))
 
 
+def pdf(data):
+    """Both layouts. With no fonts on offer, a translation is set in the file's own."""
+    for suffix in (".pdf", ".docx"):
+        original = open_file(data, "a.pdf", target="ar", output_suffix=suffix)
+        if not original.scans:
+            translations = [shouted(passage) for passage in original.passages]
+            original.write(translations, OutputOptions("ar", suffix, lambda text, **look: []))
+
+
 def image(data):
     file = ImageFile(data, "The image")
     for index in range(len(file.sizes)):
@@ -219,7 +228,7 @@ OF_BYTES = {
     ".xlsx": (partial(document, ".xlsx"), lambda: [samples.slim(orders())]),
     ".pptx": (partial(document, ".pptx"), lambda: [samples.slim(slides())]),
     ".epub": (partial(document, ".epub"), lambda: [book()]),
-    ".pdf": (partial(document, ".pdf"), lambda: [samples.pdf()]),
+    ".pdf": (pdf, lambda: [samples.pdf()]),
     "image": (image, lambda: [picture(*kind) for kind in IMAGES.items()]),
     "audio": (
         lambda data: [*read_audio(data, max_seconds=60)],

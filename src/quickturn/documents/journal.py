@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from quickturn.documents.formats.segments import ScannedParagraph
+from quickturn.documents.images.scanned import ScannedParagraph
 from quickturn.documents.review import Finding
 from quickturn.runtime.errors import StoreError, describe_os_error
 from quickturn.runtime.remotes import LOCAL, served_by_all

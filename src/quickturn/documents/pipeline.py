@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from quickturn.documents.files import SUFFIXES, output_suffix, suffix_of
 from quickturn.documents.formats import OutputOptions, SegmentedDocument, open_file
-from quickturn.documents.formats.segments import ScannedParagraph
+from quickturn.documents.images.scanned import ScannedParagraph
 from quickturn.documents.journal import FinishedWork, Journal, PassageRecord, ScanRecord
 from quickturn.documents.key_terms import key_facts, key_terms
 from quickturn.documents.locales import locale_tag

@@ -322,6 +322,12 @@ def test_chinese_in_a_font_that_is_only_named_is_read_and_removed(translate):
     assert text_of(letters_of(result)[0]) == "Total 3 boxes"
 
 
+def test_names_that_are_not_utf8_are_found_and_kept(translate):
+    original = made(line(50, 700, "Hello", "T") + line(300, 700, "12", "T"), qdf=True)
+    original = original.replace(b"/T ", b"/#CB#CE ")  # a Chinese name, in GBK
+    assert text_of(letters_of(translate(original))[0]) == scripted("Hello 12")
+
+
 def test_hebrew_runs_from_the_right_and_its_numbers_from_the_left(translate):
     hebrew = "שלום 120 עולם"
     result = translate(made(line(50, 700, "Hello to all the world")), lambda text: hebrew, "he")
@@ -391,8 +397,8 @@ def test_strings_are_read_as_pikepdf_writes_them(items):
 
 
 TOKENS = (
-    "BT ET q Q Tj TJ ' \" Td Tm T* Tf Tc Tz Tr cm re f S W n m l rg cs scn gs Do BDC EMC /H /Nothing "
-    "0 1 -1 12 300 99999999999999999999 .5 (Hello) (Two\\040words) (....) <4142> [ ] ( <<"
+    "BT ET q Q Tj TJ ' \" Td Tm T* Tf Tc Tz Tr cm re f S W n m l rg cs scn gs Do BDC EMC /H "
+    "/Nothing 0 1 -1 12 300 99999999999999999999 .5 (Hello) (Two\\040words) (....) <4142> [ ] ( <<"
 )
 
 

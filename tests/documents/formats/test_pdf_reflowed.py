@@ -9,7 +9,7 @@ from fpdf import FPDF
 from PIL import Image
 
 from quickturn.documents.formats import OutputOptions, limits, open_file
-from quickturn.documents.formats.segments import ScannedParagraph
+from quickturn.documents.images.scanned import ScannedParagraph
 from quickturn.runtime.errors import LimitError
 from tests.documents.formats.samples import PROSE, contract, converted, shouted, translated
 

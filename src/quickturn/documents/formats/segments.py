@@ -12,11 +12,12 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal
 from unicodedata import is_normalized, normalize
 
 from quickturn.documents.formats.inline import Inline, TaggedParagraph, text_of
 from quickturn.documents.formats.limits import MAX_PASSAGE_CHARACTERS
+from quickturn.documents.images.scanned import ScannedParagraph
 from quickturn.documents.messages import Layout
 from quickturn.documents.review import Review, ReviewItem, ReviewKind
 from quickturn.runtime.errors import InputError, LimitError
@@ -27,11 +28,10 @@ from quickturn.translation.messages import MAX_CHARACTERS
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from quickturn.documents.images.typesetting import FontFace
+    from quickturn.documents.images.typesetting import FontFinder
 
 # Puts a translation where its original was.
 Replace = Callable[[str], object]
-Family = Literal["sans", "serif", "mono"]  # of a font
 
 # Browsers read these labels as their supersets.
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "iso8859-1": "cp1252", "ascii": "cp1252"}
@@ -92,44 +92,13 @@ class InputFile:
         return self.has_bom or self.data != text.encode()
 
 
-class ScannedLine(NamedTuple):
-    """A line that OCR found, and how it is printed. Journals store it as a list."""
-
-    text: str
-    confidence: float
-    place: tuple[float, float, float, float, float]  # the fields of a `RotatedRect`
-    colour: tuple[int, ...]
-    background: tuple[int, ...]
-    stroke_px: float
-
-
-class ScannedParagraph(NamedTuple):
-    """A paragraph that OCR found, in pixels of the rendered page. Journals store it as a list."""
-
-    text: str
-    left: float
-    top: float
-    right: float
-    bottom: float
-    line_height: float
-    lines: tuple[ScannedLine, ...] = ()  # version 1 of journals has none
-
-
-class FontFinder(Protocol):
-    """Finds the fonts that together have a text's glyphs, the main one first."""
-
-    def __call__(
-        self, text: str, /, *, bold: bool, italic: bool = False, family: Family = "sans"
-    ) -> Sequence["FontFace"]: ...
-
-
 @dataclass(frozen=True)
 class OutputOptions:
     """The language and the format in which to write a translated document."""
 
     language: str  # canonical: de, zh-Hans
     suffix: str  # one of `SegmentedDocument.suffixes`
-    fonts: FontFinder | None = None  # only a PDF needs them
+    fonts: "FontFinder | None" = None  # only a PDF needs them
 
 
 class SegmentedDocument(ABC):

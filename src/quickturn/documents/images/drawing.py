@@ -9,7 +9,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from quickturn.documents.formats.segments import FontFinder
 from quickturn.documents.images.geometry import Mask, Points, RotatedRect, resize
 from quickturn.documents.images.layout import PrintedParagraph
 from quickturn.documents.images.text_style import (
@@ -19,7 +18,7 @@ from quickturn.documents.images.text_style import (
     colour_distances,
     find_rules,
 )
-from quickturn.documents.images.typesetting import TIGHT_LEADING, TextLayout, Typesetter
+from quickturn.documents.images.typesetting import TIGHT_LEADING, FontFinder, TextLayout, Typesetter
 from quickturn.models.ppocr import Pixels
 
 BOLD_FROM = 0.1  # stroke over size; Arial measures 0.075, and its bold 0.115
@@ -135,7 +134,7 @@ def _is_same_style(first: PrintedParagraph, second: PrintedParagraph) -> bool:
 
 
 def _shared_size(fitted_px: Sequence[float], full_px: float) -> float:
-    """Return the one size for a style: that of its tightest text, but for a few that are cramped."""
+    """Return the one size for a style: that of its tightest text, but for a cramped few."""
     sizes = sorted(size for size in fitted_px if size >= SHARED_DOWN_TO * full_px)
     return sizes[len(sizes) // CRAMPED_ONE_IN] if sizes else full_px
 

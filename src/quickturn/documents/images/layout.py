@@ -15,9 +15,9 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from quickturn.documents.formats.segments import ScannedLine, ScannedParagraph
 from quickturn.documents.images.geometry import Edges, Points, RotatedRect, reading_axes
 from quickturn.documents.images.reading_order import TextBox, reading_order
+from quickturn.documents.images.scanned import ScannedLine, ScannedParagraph
 from quickturn.documents.images.text_style import TextStyle, colour_distance
 from quickturn.documents.messages import Box, ImageLine, ImageParagraph
 from quickturn.text.scripts import HAN_KANA

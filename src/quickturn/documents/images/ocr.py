@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from quickturn.documents.formats.segments import ScannedParagraph
 from quickturn.documents.images.files import ImagePage
 from quickturn.documents.images.geometry import RotatedRect, resize
 from quickturn.documents.images.layout import (
@@ -27,6 +26,7 @@ from quickturn.documents.images.layout import (
     prominence,
     split_paragraphs,
 )
+from quickturn.documents.images.scanned import ScannedParagraph
 from quickturn.documents.images.text_style import MAX_CROP_COLUMNS, TextStyle, measure_style
 from quickturn.documents.messages import Box, ImageParagraph
 from quickturn.models.onnx.session import Interruption

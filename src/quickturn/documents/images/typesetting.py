@@ -7,20 +7,21 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, features
 
-from quickturn.documents.formats.segments import Family
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.text.languages import base_code
 from quickturn.text.scripts import HAN_CHARACTER, UNSPACED_SCRIPTS
 
 # Fonts
+
+Family = Literal["sans", "serif", "mono"]  # of a font
 
 
 class _CjkFonts(NamedTuple):
@@ -97,6 +98,14 @@ class FontFace:
     def has_glyph(self, character: str) -> bool:
         """Whether it can draw the character."""
         return _has_glyph(self, character)
+
+
+class FontFinder(Protocol):
+    """Finds the fonts that together have a text's glyphs, the main one first."""
+
+    def __call__(
+        self, text: str, /, *, bold: bool, italic: bool = False, family: Family = "sans"
+    ) -> Sequence[FontFace]: ...
 
 
 def find_fonts(

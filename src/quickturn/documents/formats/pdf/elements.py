@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from quickturn.documents.formats.inline import Inline, text_of
-from quickturn.documents.formats.segments import Family
+from quickturn.documents.images.typesetting import Family
 
 # The design of the one-column output, which both writers share
 BODY_SIZE_PT = 10.5

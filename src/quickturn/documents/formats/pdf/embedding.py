@@ -14,8 +14,7 @@ from quickturn.documents.formats.pdf.elements import FontStyle
 from quickturn.documents.formats.pdf.objects import SharedResources
 from quickturn.documents.formats.pdf.source_fonts import SourceFont, SourceFonts
 from quickturn.documents.formats.pdf.syntax import hex_string
-from quickturn.documents.formats.segments import FontFinder
-from quickturn.documents.images.typesetting import FULL_WIDTH_TO_ASCII, FontFace
+from quickturn.documents.images.typesetting import FULL_WIDTH_TO_ASCII, FontFace, FontFinder
 from quickturn.runtime.errors import ModelError
 from quickturn.text.languages import scripts_of
 from quickturn.text.lines import is_unspaced
@@ -169,7 +168,7 @@ class _EmbeddedFont:
 
 
 def _unpacked(face: FontFace) -> bytes:
-    """Return a font file as HarfBuzz reads it. The fonts that we download are packed for the web."""
+    """Return a font file as HarfBuzz reads it. Those that we download are packed for the web."""
     data = face.path.read_bytes()
     if not data.startswith(b"wOF"):
         return data

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 
 from quickturn.documents.formats.pdf.elements import UNKNOWN, PdfParagraph
-from quickturn.documents.formats.segments import ScannedParagraph, SegmentedDocument
+from quickturn.documents.formats.segments import SegmentedDocument
 from quickturn.documents.images.findings import DOUBTFUL_BELOW, DOUBTFUL_READING
+from quickturn.documents.images.scanned import ScannedParagraph
 from quickturn.text.sentences import has_letters
 
 _UNKNOWN_IN_WORD = re.compile(rf"[a-z]{UNKNOWN}|{UNKNOWN}[a-z]|{UNKNOWN}{{3}}")

@@ -157,7 +157,7 @@ class _Space:
         reach = ems * paragraph.size_pt
         _, top, _, bottom, owner = self._boxes.T
         is_near = (bottom > rect.top - reach) & (top < rect.bottom + reach)
-        return self._boxes[is_near & (owner != self._numbers[paragraph])]
+        return np.compress(is_near & (owner != self._numbers[paragraph]), self._boxes, axis=0)
 
     def is_taken(self, paragraph: PdfParagraph, result: SetText) -> bool:
         """Whether a translation reaches into space that another has taken."""
@@ -196,6 +196,8 @@ class _Space:
             CENTRE: weights[off_centre < FLUSH_PT].sum(),
             RIGHT: weights[to_right < 2 * FLUSH_PT].sum(),
         }
+        if votes[RIGHT] < 2 * SURE_VOTES and (weights[to_right < 2 * FLUSH_PT] > 0).sum() < 2:
+            votes[RIGHT] *= not has_letters(paragraph.text)  # one far line may end there by chance
         middle = (rect.top + rect.bottom) / 2
         is_wall = (owner == _WALL) & (top < middle) & (bottom > middle)
         before = rect.left - right[is_wall & (right < rect.left + 1)].max(initial=0)

@@ -42,8 +42,9 @@ from quickturn.documents.formats.pdf.page import PdfWord, View
 from quickturn.documents.formats.pdf.setting import SetText, Text
 from quickturn.documents.formats.pdf.source import SCAN_DPI, SourcePage, SourcePdf, damage_in
 from quickturn.documents.formats.pdf.syntax import Matrix, written
-from quickturn.documents.formats.segments import OutputOptions, ScannedParagraph, SegmentedDocument
+from quickturn.documents.formats.segments import OutputOptions, SegmentedDocument
 from quickturn.documents.images.findings import SET_SMALL, SMALL_BELOW
+from quickturn.documents.images.scanned import ScannedParagraph
 from quickturn.text.languages import scripts_of
 from quickturn.text.lines import is_unspaced, unbreakable_chunks
 from quickturn.text.sentences import has_letters

@@ -89,7 +89,7 @@ class Rules:
         """Return the nearest that run down an area's left and its right, if it has both."""
         start = bisect_right(self._vertical, (area.left + 1,))
         end = bisect_left(self._vertical, (area.right - 1,))
-        sides = []
+        sides: list[float] = []
         for rules in (reversed(self._vertical[:start]), self._vertical[end:]):
             beside = (x for x, top, bottom in rules if top <= area.top and area.bottom <= bottom)
             sides += islice(beside, 1)
@@ -142,7 +142,7 @@ def _gap_ems(last: PdfWord, word: PdfWord) -> float:
 
 
 def _find_rows(words: Sequence[PdfWord]) -> list[list[PdfWord]]:
-    """Group words by their baselines. A raised or lowered one goes with the word that it touches."""
+    """Group words by their baselines. A raised one goes with the word that it touches."""
     stretches: list[list[PdfWord]] = []
     largest: list[PdfWord] = []  # of each
     for word in words:
@@ -358,7 +358,7 @@ def _in_logical_order(words: list[PdfWord]) -> list[PdfWord]:
     is_mainly_backwards = sum(backwards) >= len(words) / 2
     ordered: list[PdfWord] = []
     for is_latin, group in groupby(words, lambda word: bool(re.search("[A-Za-z]", word.text))):
-        stretch = list(group) if is_latin else list(group)[::-1]
+        stretch = list(group)[:: 1 if is_latin else -1]
         ordered = stretch + ordered if is_mainly_backwards else ordered + stretch
     for last, word in pairwise(ordered):
         word.after_space = last.rect.x_overlap(word.rect) < -WORD_GAP_EMS * word.size_pt

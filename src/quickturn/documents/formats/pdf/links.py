@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pikepdf import Array, Dictionary, Pdf, String
 
 from quickturn.documents.formats.pdf.elements import Rect
-from quickturn.documents.formats.pdf.objects import entry, items_of, number_of, rect_of
+from quickturn.documents.formats.pdf.objects import copy_of, entry, items_of, number_of, rect_of
 
 MAX_LINKS = 500  # on one page; any more stay where they are
 
@@ -47,7 +47,7 @@ def move_links(pdf: Pdf, page: Any, links: Sequence[Link], areas: Sequence[Rect]
     """Make links with one address cover some areas, with a copy for each area beyond theirs."""
     annotations = [link.annotation for link in links]
     while len(annotations) < len(areas):
-        annotations.append(pdf.make_indirect(Dictionary(annotations[0])))
+        annotations.append(pdf.make_indirect(copy_of(annotations[0])))
         page.Annots = Array([*page.Annots, annotations[-1]])
     for index, annotation in enumerate(annotations):
         annotation.Rect = Array([round(side, 2) for side in areas[min(index, len(areas) - 1)]])

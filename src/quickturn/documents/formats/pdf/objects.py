@@ -1,6 +1,7 @@
 """Reads a PDF's objects without trusting their types, and names those that new content uses."""
 
 import re
+from copy import copy
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -88,23 +89,24 @@ class SharedResources:
         key = (kind, value.objgen if value.is_indirect else value.unparse())
         if key not in self._names:
             self._names[key] = b"/Qt%dx%d" % (self._generation, len(self._names))
-            shared = value if value.is_indirect else self._pdf.make_indirect(value.__copy__())
+            shared = value if value.is_indirect else self._pdf.make_indirect(copy(value))
             self._resources[self._names[key]] = (kind, shared)
         return self._names[key]
 
     def extended(self, resources: Any, content: bytes) -> Dictionary:
         """Return a copy of a page's or a form's resources, with those that `content` needs."""
-        extended = _copy(resources)
+        extended = copy_of(resources)
         copies: dict[str, Dictionary] = {}
         for name in sorted(set(self._pattern.findall(content)) & self._resources.keys()):
             kind, value = self._resources[name]
             if kind not in copies:
-                copies[kind] = _copy(entry(resources, kind))
+                copies[kind] = copy_of(entry(resources, kind))
             copies[kind][name.decode()] = value
-        for copied_kind, copy in copies.items():
-            extended[copied_kind] = copy
+        for copied_kind, own in copies.items():
+            extended[copied_kind] = own
         return extended
 
 
-def _copy(dictionary: Any) -> Dictionary:
-    return Dictionary(dictionary) if isinstance(dictionary, Dictionary) else Dictionary()
+def copy_of(dictionary: Any) -> Dictionary:
+    """Return a shallow copy of a dictionary, or an empty one if it is something else."""
+    return copy(dictionary) if isinstance(dictionary, Dictionary) else Dictionary()

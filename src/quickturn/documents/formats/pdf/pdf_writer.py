@@ -27,7 +27,8 @@ from quickturn.documents.formats.pdf.elements import (
     StyledText,
     paragraphs_in,
 )
-from quickturn.documents.formats.segments import FontFinder, OutputOptions
+from quickturn.documents.formats.segments import OutputOptions
+from quickturn.documents.images.typesetting import FontFinder
 from quickturn.text.languages import is_right_to_left
 from quickturn.text.lines import unbreakable_chunks
 

@@ -24,7 +24,8 @@ from quickturn.documents.formats.pdf.lines import Rules, find_lines, foreground
 from quickturn.documents.formats.pdf.page import View
 from quickturn.documents.formats.pdf.reflow import reflow
 from quickturn.documents.formats.pdf.source import SCAN_DPI, STAMP_CHARACTERS, SourcePdf
-from quickturn.documents.formats.segments import OutputOptions, ScannedParagraph, SegmentedDocument
+from quickturn.documents.formats.segments import OutputOptions, SegmentedDocument
+from quickturn.documents.images.scanned import ScannedParagraph
 from quickturn.text.lines import BULLET
 
 FIGURE_DPI = 150

@@ -17,10 +17,10 @@ from quickturn.documents.formats.pdf.elements import FontStyle
 from quickturn.documents.formats.pdf.embedding import TextFonts
 from quickturn.documents.formats.pdf.setting import SetLine, SetText, Text
 from quickturn.documents.formats.pdf.syntax import Matrix, written
-from quickturn.documents.formats.segments import FontFinder, ScannedParagraph
 from quickturn.documents.images.drawing import Placement, place_translations
 from quickturn.documents.images.layout import PrintedParagraph
-from quickturn.documents.images.typesetting import ASCENT_EMS
+from quickturn.documents.images.scanned import ScannedParagraph
+from quickturn.documents.images.typesetting import ASCENT_EMS, FontFinder
 from quickturn.models.ppocr import Pixels
 
 JPEG_QUALITY = 85

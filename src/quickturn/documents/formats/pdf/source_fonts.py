@@ -22,13 +22,14 @@ from quickturn.documents.formats.pdf import pdfium
 from quickturn.documents.formats.pdf.elements import UNKNOWN, FontStyle
 from quickturn.documents.formats.pdf.objects import (
     SharedResources,
+    copy_of,
     entry,
     items_of,
     name_of,
     number_of,
 )
 from quickturn.documents.formats.pdf.syntax import hex_string, strings_and_numbers
-from quickturn.documents.formats.segments import Family
+from quickturn.documents.images.typesetting import Family
 from quickturn.text.lines import is_unspaced
 
 # In a font's name
@@ -199,7 +200,7 @@ class SourceFonts:
             font = Dictionary(Type=name.Font, Subtype=name.Type1, BaseFont=name.Helvetica)
         shared_name = self._shared.name("/Font", font)
         if shared_name not in self.by_name:
-            indirect = font if font.is_indirect else self._pdf.make_indirect(Dictionary(font))
+            indirect = font if font.is_indirect else self._pdf.make_indirect(copy_of(font))
             self.by_name[shared_name] = SourceFont(indirect, shared_name)
         return self.by_name[shared_name]
 
