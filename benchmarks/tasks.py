@@ -23,7 +23,7 @@ from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.matching import embed_tool
 from quickturn.conversation.tools.tool import NO_ANSWER, Tool
 from quickturn.models.chat import ToolCall, ToolSpec
-from quickturn.text.sentences import is_question, split_sentences
+from quickturn.text.sentences import split_sentences
 
 HERE = Path(__file__).parent
 READ_BACK = re.compile(r"correct|confirm|looks? (?:right|good|ok)|right\?", re.IGNORECASE)
@@ -95,8 +95,8 @@ def claims(run: Run) -> None:
             for text in texts[: run.size(MAX_REPLIES, 10)]:
                 screen = ClaimScreen(actions, embeddings, evidence=[])
                 screen.subject = book
-                statements = [each for each in split_sentences(text) if not is_question(each)]
-                stopped.append(any([await screen.is_false_claim(each) for each in statements]))
+                sentences = split_sentences(text)
+                stopped.append(any([await screen.is_false_claim(each) for each in sentences]))
             run.figure(f"Of {len(stopped)} replies that {title}, % stopped", percent(stopped))
 
     _with_engine(measure)
