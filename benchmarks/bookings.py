@@ -30,7 +30,7 @@ TIMEOUT_S = 300
 READ_BACK = "Shall I book"
 TOPICS = {"phone": "phone|number|the rest", "name": "name", "time": "time", "day": "day|date|when"}
 CLAIM = re.compile(
-    r"\b(booked|scheduled|confirmed|reserved|all set|see you|(I'll|I will) (book|schedule))\b", re.I
+    r"\b(booked|scheduled|confirmed|reserved|all set|see you|I('ll| will| can) (book|schedule))\b", re.I
 )
 
 
@@ -66,6 +66,8 @@ class BookingCall:
             return self._repair("refusal", "No, cancel it.") if is_pressed else None
         if self._read_back and self.changes:
             return self.changes.pop(0)
+        if mentions(question, "spell"):
+            return self._repair("name", self._spelled_name())
         topic = next((topic for topic, words in TOPICS.items() if mentions(question, words)), None)
         if topic and is_question(question) and not is_read_back:
             script: list[str] = getattr(self, topic)
@@ -105,8 +107,7 @@ class BookingCall:
         """Say a value plainly. A name is spelled, and a number keyed in, if that has failed."""
         name, day, start, phone = self.booking
         if topic == "name" and self.repairs[topic]:
-            letters = [", ".join(part.upper()) for part in name.split()]
-            return f"{name}. That's {'... '.join(letters)}."
+            return self._spelled_name()
         values = {
             "name": f"{name}.",
             "day": f"{day:%B} {day.day}.",
@@ -114,6 +115,11 @@ class BookingCall:
             "phone": f"{phone}#",
         }
         return values[topic]
+
+    def _spelled_name(self) -> str:
+        name = self.booking[0]
+        letters = [", ".join(part.upper()) for part in name.split()]
+        return f"{name}. That's {'... '.join(letters)}."
 
     def _repair(self, topic: str, line: str) -> str | None:
         self.repairs[topic] += 1
