@@ -213,6 +213,7 @@ def test_ordinary_words_are_left_to_the_model(text):
         ("en", "1.250", "^1,250$"),
         ("en", "Instagram", "^Instagram$"),
         ("en", "Thank you.", r"^(Muito o|O)brigad[oa]\.$"),
+        ("en", "thank you so much", r"(?i)^(muito )?obrigad[oa]( por tudo)?$"),
         ("pt", "obrigada", "(?i)^thanks?( you)?( very much)?$"),
         ("pt", "Carrinho", r"^\w+$"),
         ("pt", "Meu pedido 45.678 não chegou", r"45\.678"),

@@ -18,6 +18,8 @@ _WORD_COST = 0.1
 _PART_OF_ANOTHER = 0.5  # "Obrigado por" is half a vote for "Obrigado"
 _COPY_WEIGHT = 0.5  # a word that was only copied may not have been understood
 _LONG_ABOVE = 2.5
+_OVERGROWN_ABOVE = 1.7
+_PHRASE_WORDS = 4
 
 _WORD = re.compile(r"[\w'’-]+")
 _PLAIN = re.compile(r"\w(?:.*\w)?[.!:]*")
@@ -45,7 +47,7 @@ def framings(label: str) -> list[str]:
     """Return other ways to show a label to a model."""
     words = label.rstrip(".!:")
     capital = words[0].upper() + words[1:]
-    others = [f"{capital}:", f"- {capital}", f"{capital}!" if label.islower() else words.lower()]
+    others = [f"{capital}:", as_item(label), f"{capital}!" if label.islower() else words.lower()]
     if words != label:
         others.append(words)
     return [other for other in dict.fromkeys(others) if other != label]
@@ -68,6 +70,19 @@ def is_padded(label: str, output: str) -> bool:
     if is_wordy and len(output) > _LONG_ABOVE * len(label):
         return True
     return output.count("(") > label.count("(")
+
+
+def is_overgrown(phrase: str, output: str) -> bool:
+    """Whether a few words came out so long that the model may have recited something else."""
+    words = phrase.count(" ") + 1
+    is_long = len(output) > _OVERGROWN_ABOVE * len(phrase) and output.count(" ") >= words
+    return is_long and words <= _PHRASE_WORDS and bool(_PLAIN.fullmatch(phrase))
+
+
+def as_item(label: str) -> str:
+    """Return a label as an item of a list, the frame in which models add least."""
+    words = label.rstrip(".!:")
+    return f"- {words[0].upper()}{words[1:]}"
 
 
 def is_sure(label: str, candidate: Candidate) -> bool:

@@ -64,10 +64,11 @@ AskModels = Callable[
 _SCORED = SearchOptions(score=True)
 _NEXT_BEST = SearchOptions(beam=4, alternatives=3)
 _CAPITAL_MARGIN = 0.02  # of confidence
+_BRIEFER_BELOW = 0.7  # of the first output's length
 _WIDE_MARKS = str.maketrans(".!:", "。！：")
 _CODE_CHARACTER = re.compile(r"[^\w\s'’-]|[\d_]")
 _CODE_KINDS = ("id", "link", "keyword", "name", "date", "phone")
-_PLAIN_CODE = re.compile(r"[\w ()+./:@-]{1,40}", re.ASCII)
+_PLAIN_CODE = re.compile(r"[\w ()+./:@#-]{1,40}", re.ASCII)
 _EVERY_KIND = ("number", "sign", "id", "proper")
 
 MAX_MASKS = 8
@@ -195,7 +196,7 @@ class RetryingTranslator:
         """Whether a masked span is an id or a short link that the models may get right unaided."""
         if span.kind not in _CODE_KINDS or span.is_shown_to_model or not self._searches:
             return False
-        return bool(_PLAIN_CODE.fullmatch(span.text)) and all(map(self._route.knows, span.text))
+        return bool(_PLAIN_CODE.fullmatch(span.text))
 
     async def _translate_whole(
         self,
@@ -210,6 +211,7 @@ class RetryingTranslator:
             first = await self._attempt_label(masked, drafts, is_fragment)
         else:
             first = await self._attempt(masked, is_fragment, drafts)
+            first = await self._without_additions(masked, first, is_fragment)
         # A time or a unit reads better in the model's own words than as it was repaired in place.
         if first.is_sound and set(first.faults) <= {"number"}:
             return first
@@ -293,6 +295,27 @@ class RetryingTranslator:
                 alternatives = (output.text, *output.alternatives)[: len(output.alternatives)]
                 output = TranslatorOutput(written, alternatives, confidence=winner.confidence)
         return self._check(masked, label, output, is_fragment, drafts)
+
+    async def _without_additions(
+        self, masked: MaskedSentence, attempt: _Attempt, is_fragment: bool
+    ) -> _Attempt:
+        """Translate a short phrase again if it came out far too long, as "thank you again" can."""
+        phrase = masked.text
+        if not attempt.translation or masked.mask_count or not is_spaced(self._route.source):
+            return attempt
+        if not labels.is_overgrown(phrase, attempt.translation.text) or not self._searches:
+            return attempt
+        output, _ = await self._ask(labels.as_item(phrase), GREEDY, ())
+        briefer = self._candidate(masked, output)
+        if not briefer or labels.is_overgrown(phrase, briefer.words):
+            return attempt
+        if len(briefer.words) > _BRIEFER_BELOW * len(attempt.translation.text):
+            return attempt
+        written = TranslatorOutput(self._written_like(briefer.words, phrase))
+        translation, faults = self._check(masked, phrase, written, is_fragment)
+        if not translation or faults:
+            return attempt
+        return _Attempt(_with_verdicts(translation, "repaired", ["words"]), ())
 
     def _candidate(
         self, masked: MaskedSentence, output: TranslatorOutput

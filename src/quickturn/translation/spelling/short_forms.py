@@ -18,6 +18,7 @@ _IRREGULAR = {
         "u:you,ur:your,r:are,plz:please,thx:thanks,tks:thanks,ty:thank you,cuz:because,"
         "bc:because,btw:by the way,nvm:forget it,tbh:to be honest,idk:I don't know,"
         "rn:right now,sth:something,tmr:tomorrow,msg:message,"
+        "sm:so much,tysm:thank you so much,"
         "lmk:let me know,sry:sorry,asap:as soon as possible,w/:with,w/o:without"
     ),
     "pt": (
