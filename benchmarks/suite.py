@@ -73,6 +73,7 @@ _TABLE = [
     ("translation-lanes", "translation:lanes", 2, "A short message under bulk work"),
     ("translation-int8", "translation:int8", 3, "The quality of int8 against float32"),
     ("protection", "translation:protection", 6, "Whether numbers, links and emoji survive"),
+    ("messages", "messages:against_bare_model", 1, "Shop messages, beside the bare model"),
     ("negations", "meaning:negations", 1, "Negations typed without accents or apostrophes"),
     ("quantities", "meaning:quantities", 1, "Whether times, units and amounts keep their meaning"),
     ("labels", "meaning:labels", 1, "A shop's short labels, beside the bare model"),
