@@ -21,10 +21,10 @@ from tests.translating import firefox, firefox_pair, translating  # noqa: F401
 def _isolated(tmp_path_factory):
     """No test touches the user's stored state, or asks Mozilla's registry for anything.
 
-    Nor does the machine's speed choose its voice, which on a quick one is a large download. And
+    Nor does the machine's speed choose its models, which on a quick one are large downloads. And
     every call begins at the same time, because the time is in the chat model's prompt.
     """
-    modest = [entry for entry in model_store.read_catalog() if not entry.gauge]
+    modest = [entry for entry in model_store.read_catalog() if not entry.gauges]
     with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # held, but never listening
         patch.setenv("QUICKTURN_HOME", str(tmp_path_factory.mktemp("home")))

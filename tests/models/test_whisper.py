@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import jiwer
@@ -6,7 +7,10 @@ import pytest
 
 from quickturn.audio.samples import LISTENING_RATE
 from quickturn.models.recogniser import Hints, Hypothesis
+from quickturn.models.whisper import padding
+from quickturn.models.whisper.build import build
 from quickturn.models.whisper.model import LEAD_SAMPLES, Whisper
+from quickturn.models.whisper.padding import WINDOW_POSITIONS, Padding
 from quickturn.runtime.scheduler import run_now
 from tests.support import MODELS, words
 
@@ -75,3 +79,43 @@ def test_settled_words_stand_and_a_growing_clip_goes_on_from_them(whisper, say):
 
 def plain(heard):
     return " ".join(words(heard.text))
+
+
+def test_the_stored_padding_stands_for_the_whole_window_and_is_dense_where_attention_is():
+    attention = np.full(WINDOW_POSITIONS, 1e-4)
+    attention[[700, 1499]] = 0.2
+    states = [np.arange(WINDOW_POSITIONS, dtype=np.float32).reshape(1, 1, -1, 1)]
+    small = Padding.choose(states, np.zeros((1, WINDOW_POSITIONS, 512)), attention)
+    assert small.counts.sum() == WINDOW_POSITIONS and len(small.counts) < 220
+    assert {700, 1499} <= set(small.positions[small.counts == 1])
+    assert small.states.ravel().tolist() == small.positions.tolist()
+
+    large = Padding.choose(states, np.zeros((1, WINDOW_POSITIONS, 1280)), attention)
+    assert {700, 1499} <= set(large.landmarks)
+    assert large.counts.sum() + len(large.landmarks) == WINDOW_POSITIONS
+
+
+@pytest.mark.slow
+def test_landmarks_are_encoded_with_whole_and_growing_clips(engine, say, tmp_path, monkeypatch):
+    monkeypatch.setattr(padding, "LARGE_WIDTH", 0)  # as turbo is too large to download for a test
+    with engine.models.store.original("openai/whisper-tiny") as source:
+        build(source, tmp_path)
+    assert len(Padding.load(tmp_path).landmarks) == padding.LARGE_PLAN.landmarks
+    tiny = Whisper(tmp_path, threads=1)
+    hints = Hints(["en"], timed=True, growing=True, final=False)
+    early = run_now(tiny.recognise(say(SENTENCE), hints))
+    whole = np.concatenate([say(SENTENCE), say("Where is the station?")])
+    later = run_now(tiny.recognise(whole, replace(hints, settled=early.words, draft=early)))
+    assert "book a table" in early.text and "station" in later.text
+    filling = np.pad(whole, (0, 29 * LISTENING_RATE - len(whole)))  # past most of the landmarks
+    assert "book a table" in run_now(tiny.recognise(filling, ENGLISH)).text
+
+
+def test_a_build_of_the_released_format_still_hears(engine, say, tmp_path):
+    built = engine.models.store.path(MODELS["asr"])
+    shutil.copytree(built, tmp_path / "old", ignore=shutil.ignore_patterns("padding.*"))
+    new = Padding.load(built)
+    nearest = np.abs(new.positions - np.arange(3, WINDOW_POSITIONS, 7)[:, None]).argmin(axis=1)
+    np.save(tmp_path / "old/padding.npy", new.states[..., nearest, :])
+    heard = run_now(Whisper(tmp_path / "old", threads=1).recognise(say(SENTENCE), ENGLISH))
+    assert "book a table" in heard.text

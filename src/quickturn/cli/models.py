@@ -100,12 +100,14 @@ def _pull_speech(store: ModelStore, settings: Settings) -> None:
             _pull_voices(store, settings, language)
         elif store.entries(job) and not pairs.is_external(named):
             _pull_choice(store, job, named, language)
+    if settings.large_asr:
+        _pull_choice(store, "recognition", settings.large_asr, None)
 
 
 def _pull_voices(store: ModelStore, settings: Settings, language: str | None) -> None:
     """Pull a language's voice, and the lighter ones that a slower machine would use."""
     listed = [entry for entry in store.entries("speech") if entry.lists(language)]
-    has_gauge = any(entry.gauge for entry in listed)
+    has_gauge = any(entry.gauges for entry in listed)
     # Another provider may be absent where the models are pulled, so it cannot be timed.
     if has_gauge and settings.provider in ("auto", "cpu"):
         from quickturn.models.self_checks import speech_now
@@ -114,7 +116,7 @@ def _pull_voices(store: ModelStore, settings: Settings, language: str | None) ->
         store.choose("speech", None, language, load, speech_now)
     chosen = _pull_choice(store, "speech", None, language)
     for entry in listed:
-        if has_gauge and not entry.gauge and entry.id != chosen:
+        if has_gauge and not entry.gauges and entry.id != chosen:
             try:
                 _pull_choice(store, "speech", entry.id, None)
             except ModelError as error:

@@ -177,6 +177,7 @@ class Hints:
     draft: Hypothesis | None = None  # a guess, which changes only how soon the result comes
     final: bool = True  # a doubtful result is worth a second attempt
     voiced: bool = False  # the detector is sure that it is speech, so its words are kept
+    paused: bool = False  # a live speaker has stopped, so its words may be the last
     timed: bool = False  # its words are wanted, with their times
     growing: bool = False  # it will be heard again, longer, with this result's state in the draft
     summarised: bool = False  # a vector of the model's state is wanted, for the end-of-turn model

@@ -44,8 +44,10 @@ from quickturn.models.silero import Silero
 from quickturn.models.store import ChosenModel, ModelJob, ModelStore, SelfCheck
 from quickturn.models.store.catalog import openai_voices
 from quickturn.models.store.families import load_recogniser, load_translation, load_voice
+from quickturn.models.store.selection import Reach
 from quickturn.models.translator import Pair, SourceSentence, Translator
 from quickturn.models.turn_end import SmartTurn, TurnEndModel, shipped_models
+from quickturn.models.verifying import VerifiedRecogniser
 from quickturn.models.voice import Voice
 from quickturn.runtime import machine
 from quickturn.runtime.errors import InputError, ModelError
@@ -183,6 +185,9 @@ class RegisteredModel:
     path: Path | None = None  # a remote model has none
 
 
+LARGE = "large"  # starts the key of a choice that may be a large model
+
+
 class ModelLoader:
     """Has the store choose a model for each job, and loads it off the event loop."""
 
@@ -200,12 +205,13 @@ class ModelLoader:
         language: str | None,
         load: Callable[[Path], T],
         check: CheckFunction[T],
+        reach: Reach = Reach.MODEST,
     ) -> ChosenModel[T]:
         """Return the named model or the best for the language, loading it if need be.
 
         The arguments are those of `ModelStore.choose`. Keep the model only while using it.
         """
-        key = (job, named or language)
+        key = (job, named or (language if reach is Reach.MODEST else f"{LARGE} {language}"))
         if chosen := self._in_memory(key):
             return chosen
         loop = asyncio.get_running_loop()
@@ -218,7 +224,8 @@ class ModelLoader:
 
         def load_once() -> ChosenModel[T]:
             with self._loading:
-                return self._in_memory(key) or self._load(key, named, language, load, check_on_loop)
+                known = self._in_memory(key)
+                return known or self._load(key, named, language, load, check_on_loop, reach)
 
         return await in_daemon_thread(load_once)
 
@@ -268,6 +275,7 @@ class ModelLoader:
         language: str | None,
         load: Callable[[Path], T],
         check: Callable[[T, SelfCheck], float],
+        reach: Reach,
     ) -> ChosenModel[T]:
         paths: list[Path] = []
 
@@ -280,7 +288,7 @@ class ModelLoader:
 
         earlier = self.loaded.get(key)  # an unloaded model comes back without another selection
         name = earlier.id if earlier else named
-        choice = self.store.choose(key[0], name, language, load_with_room, check)
+        choice = self.store.choose(key[0], name, language, load_with_room, check, reach)
         fallback = earlier.fallback if earlier else choice.fallback
         self.loaded[key] = RegisteredModel(
             choice.id, fallback, weakref.ref(choice.model), paths[-1]
@@ -351,8 +359,8 @@ class ModelRegistry:
         self.threads = settings.threads or default_threads()
         self._language = base_code(settings.languages[0]) if settings.languages else None
         self._loader = ModelLoader(self.store, scheduler, self.budget)
-        self._load_recogniser = sharing_instances(partial(load_recogniser, threads=self.threads))
         self._external = ExternalModels(settings, own or {})
+        self._recognisers = _Recognisers(settings, self._loader, self.threads, self._external)
         self._voices = _Voices(settings, self._loader, self.threads, self._external)
         self._translators = _Translators(settings, self._loader, self.threads, self._choose_chat)
         self._experiment_translators: dict[str, _Translators] = {}
@@ -361,14 +369,15 @@ class ModelRegistry:
 
     async def recogniser(self, *languages: str, to_english: bool = False) -> Recogniser:
         """Return the recogniser for speech in any of `languages`, by default the settings'."""
-        usual = self.settings.languages
-        if set(map(spoken_code, languages)) <= set(map(spoken_code, usual)):
-            languages = usual  # the model that is already warm will do
-        decisive = self.store.deciding_languages("recognition", languages)
-        recogniser = await self._choose_recogniser(decisive)
-        if to_english and not recogniser.translates:
-            return await self._choose_recogniser(None)
-        return recogniser
+        return await self._recognisers.quick(languages, to_english=to_english)
+
+    async def live_recogniser(self, *languages: str) -> Recogniser:
+        """Do as `recogniser`, with its words verified by a larger model if there is time."""
+        return await self._recognisers.verified(languages)
+
+    async def recording_recogniser(self, *languages: str, to_english: bool = False) -> Recogniser:
+        """Return the best recogniser that this machine has the time for when nobody is talking."""
+        return await self._recognisers.large(languages, to_english=to_english)
 
     async def voice_activity(self) -> Silero:
         """Return the voice activity detector."""
@@ -382,7 +391,7 @@ class ModelRegistry:
             languages = (voice.language,)
         load = partial(SmartTurn, threads=self.threads)
         smart_turn = await self._choose("turn_end", load, self_checks.turn_end)
-        recogniser = await self.recogniser(*languages)
+        recogniser = await self.live_recogniser(*languages)
         turn_models = self._turn_models(recogniser, languages or self.settings.languages)
         return InputModels(recogniser, await self.voice_activity(), smart_turn, turn_models)
 
@@ -493,6 +502,7 @@ class ModelRegistry:
 
     async def warm(self) -> None:
         """Load the models that the settings call for and run each once, as a first run is slow."""
+        self._recognisers.waits_for_download = False
         if self.settings.only in (None, "talk"):
             await self._warm_conversation()
         if warms_translation(self.settings):
@@ -533,15 +543,6 @@ class ModelRegistry:
 
     async def _choose(self, job: ModelJob, load: Callable[[Path], T], check: CheckFunction[T]) -> T:
         chosen = await self._loader.choose(job, None, self._language, load, check)
-        return chosen.model
-
-    async def _choose_recogniser(self, languages: str | None) -> Recogniser:
-        named = self.settings.asr
-        if self._external.has_recogniser:
-            return self._loader.register(("recognition", named), await self._external.recogniser())
-        chosen = await self._loader.choose(
-            "recognition", named, languages, self._load_recogniser, self_checks.recognition
-        )
         return chosen.model
 
     async def _choose_chat(self, named: str | None) -> ChosenModel[ChatModel]:
@@ -611,6 +612,90 @@ class ModelRegistry:
             translators = _Translators(settings, self._loader, self.threads, self._choose_chat)
             self._experiment_translators[named] = translators
         return self._experiment_translators[named]
+
+
+class _Recognisers:
+    """Picks the recognisers: a quick one that listens, and a large one where there is time."""
+
+    def __init__(
+        self, settings: Settings, loader: ModelLoader, threads: int, external: ExternalModels
+    ) -> None:
+        self._settings = settings
+        self._loader = loader
+        self._store = loader.store
+        self._external = external
+        self._load = sharing_instances(partial(load_recogniser, threads=threads))
+        self._has_own = bool(settings.asr) or external.has_recogniser
+        self.waits_for_download = True  # of the large one; a warm engine's requests never do
+        self._download: threading.Thread | None = None
+        self._downloading_for: set[str] = set()  # the choices to make again when it ends
+        self._second_costs_s = weakref.WeakKeyDictionary[Recogniser, float]()
+
+    async def quick(self, languages: Sequence[str], *, to_english: bool = False) -> Recogniser:
+        named = self._settings.asr
+        if self._external.has_recogniser:
+            return self._loader.register(("recognition", named), await self._external.recogniser())
+        chosen = await self._choose(named, self._decisive(languages))
+        if to_english and not chosen.model.translates:
+            chosen = await self._choose(named, None)
+        return chosen.model
+
+    async def large(self, languages: Sequence[str], *, to_english: bool = False) -> Recogniser:
+        named = self._settings.large_asr
+        if named or not (self._has_own or to_english):
+            large = await self._large(self._decisive(languages))
+            knows = set(map(spoken_code, languages)) <= set(large.languages)
+            if knows and (large.translates or not to_english):
+                return large
+        return await self.quick(languages, to_english=to_english)
+
+    async def verified(self, languages: Sequence[str]) -> Recogniser:
+        quick = await self.quick(languages)
+        budget_s = self._settings.verify_ms / 1000
+        if not (budget_s and self._may_verify_within(budget_s)):
+            return quick
+        large = await self.large(languages)
+        # The two must share Whisper's tokens, which only those with a fingerprint do.
+        shares_tokens = len(quick.languages) > 1 and len(large.languages) > 1
+        if large is quick or not (shares_tokens and quick.fingerprint and large.fingerprint):
+            return quick
+        if large not in self._second_costs_s:
+            check = partial(self_checks.recognition, large, SelfCheck(), self._loader.scheduler)
+            self._second_costs_s[large] = min(await check(), await check())
+        cost_s = self._second_costs_s[large]
+        return VerifiedRecogniser(quick, large, second_costs_s=cost_s, budget_s=budget_s)
+
+    def _may_verify_within(self, budget_s: float) -> bool:
+        """Whether a large model is worth loading. The catalog's must be here, and quick enough."""
+        if self._settings.large_asr or self._has_own:
+            return bool(self._settings.large_asr)
+        large = [entry.id for entry in self._store.entries("recognition") if entry.large]
+        costs = [self._store.cost(name) for name in large if self._store.is_cached(name)]
+        return any(cost is None or cost <= budget_s for cost in costs)
+
+    async def _large(self, languages: str | None) -> Recogniser:
+        if self._download and not self._download.is_alive():
+            while self._downloading_for:
+                self._loader.release(self._downloading_for.pop())
+        reach = Reach.LARGE if self.waits_for_download else Reach.CACHED
+        chosen = await self._choose(self._settings.large_asr, languages, reach)
+        if chosen.fallback and reach is Reach.CACHED:
+            self._download = self._download or self._store.retry_first_choices()
+            if self._download.is_alive():
+                self._downloading_for.add(f"{LARGE} {languages}")
+        return chosen.model
+
+    async def _choose(
+        self, named: str | None, languages: str | None, reach: Reach = Reach.MODEST
+    ) -> ChosenModel[Recogniser]:
+        check = self_checks.recognition
+        return await self._loader.choose("recognition", named, languages, self._load, check, reach)
+
+    def _decisive(self, languages: Sequence[str]) -> str | None:
+        usual = self._settings.languages
+        if set(map(spoken_code, languages)) <= set(map(spoken_code, usual)):
+            languages = usual  # the model that is already warm will do
+        return self._store.deciding_languages("recognition", languages)
 
 
 class _Voices:

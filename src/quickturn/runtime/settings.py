@@ -138,6 +138,8 @@ class Settings(BaseSettings):
     asr_model: str | None = None
     asr_api_key: SecretStr | None = None
     asr_extra_body: ExtraBody = {}
+    large_asr: str | None = None  # for recordings and for verifying; a named `asr` has none
+    verify_ms: float = Field(default=100, ge=0, le=10_000)
     llm: str | None = None
     llm_model: str | None = None
     llm_api_key: SecretStr | None = None

@@ -94,7 +94,7 @@ class Captioner:
     @classmethod
     async def open(cls, models: ModelRegistry, options: RecognitionOptions) -> Self:
         """Load the models for the options' languages, and make a captioner with them."""
-        recogniser = await models.recogniser(*options.languages)
+        recogniser = await models.live_recogniser(*options.languages)
         detector = (await models.voice_activity()).stream_of_anyone()
         return cls(recogniser, detector, models.scheduler, options)
 

@@ -55,7 +55,9 @@ async def transcribe(
     on_progress: Callable[[TranscriptionProgress], None] | None = None,
 ) -> Transcript:
     """Transcribe a recording, given as blocks of samples at 16 kHz that are read in a thread."""
-    recogniser = await models.recogniser(*options.languages, to_english=options.to_english)
+    recogniser = await models.recording_recogniser(
+        *options.languages, to_english=options.to_english
+    )
     hints = options.hints(recogniser)
     hints = replace(hints, timed=True, examined=len(hints.languages or recogniser.languages) > 1)
     script = chinese_script([options.script, *options.languages, *models.settings.languages])

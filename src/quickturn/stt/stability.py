@@ -201,6 +201,7 @@ class CaptionWindow:
             draft=Hypothesis("", self.language, tokens, state=self._recogniser_state),
             final=extent.ends_utterance,
             voiced=extent.is_paused and not settled and self.audio.is_voiced(clip),
+            paused=extent.is_paused,
             timed=True,
             growing=not self._isolated,
         )

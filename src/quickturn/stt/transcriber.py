@@ -252,7 +252,9 @@ class Transcriber:
         hints = Hints(
             codes, draft=self._draft, final=final, voiced=voiced, timed=timed, summarised=final
         )
-        return replace(hints, prompt=self.prompt, spelling_only=True) if final else hints
+        if not final:
+            return hints
+        return replace(hints, prompt=self.prompt, spelling_only=True, paused=True)
 
     async def _recognise(self, clip: range, hints: Hints, urgency: Priority) -> Hypothesis:
         return await self.recogniser.hear(self._audio.samples(clip), hints, self.scheduler, urgency)

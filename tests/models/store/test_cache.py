@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from quickturn.models.store import ModelStore
-from quickturn.models.store.families import BUILD_FORMATS
+from quickturn.models.store.families import BUILD_FORMATS, EARLIER_FORMATS
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.settings import Settings
 from tests.models.store.checkpoints import write_checkpoint
@@ -123,3 +123,26 @@ def test_cache_that_cannot_be_written_is_explained(tmp_path: Path) -> None:
     (tmp_path / "file").touch()
     with pytest.raises(ModelError, match=f"Cannot prepare {REPO}: .*file"):
         ModelStore(Settings(cache=tmp_path / "file")).path(REPO)
+
+
+def test_an_earlier_build_serves_offline_and_is_made_again_online(
+    store: ModelStore, mirror: Mirror, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    write_checkpoint(source := tmp_path / "tiny")
+    files = {path.name: path.read_bytes() for path in source.iterdir()}
+    mirror.add_repo("acme/tiny", files)
+    built_ns = store.path("acme/tiny").stat().st_mtime_ns
+    store.export_bundle(tmp_path / "models.zip", ["acme/tiny"])
+    monkeypatch.setitem(EARLIER_FORMATS, "chat", (BUILD_FORMATS["chat"],))
+    monkeypatch.setitem(BUILD_FORMATS, "chat", 99)
+    mirror.pages.clear()
+    assert store.path("acme/tiny").stat().st_mtime_ns == built_ns
+
+    mirror.requests.clear()
+    elsewhere = ModelStore(Settings(cache=tmp_path / "elsewhere"))
+    elsewhere.import_bundle(tmp_path / "models.zip")
+    assert elsewhere.path("acme/tiny").read_bytes() == store.path("acme/tiny").read_bytes()
+    assert mirror.requests == []
+
+    mirror.add_repo("acme/tiny", files)
+    assert store.pull("acme/tiny").stat().st_mtime_ns != built_ns

@@ -13,6 +13,7 @@ from quickturn.models.store import (
     selection,
 )
 from quickturn.models.store.catalog import Gauge
+from quickturn.models.store.selection import Reach
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.settings import Settings
 from tests.models.store.mirror import Mirror
@@ -186,7 +187,7 @@ def test_imported_bundle_is_chosen_without_the_network(
     assert mirror.requests == []
 
 
-GAUGED = replace(GOOD, gauge=Gauge(SMALL.id, max_cost=0.02))
+GAUGED = replace(GOOD, gauges=(Gauge(SMALL.id, max_cost=0.02),))
 
 
 def test_a_quick_gauge_earns_the_larger_model(machine: Machine) -> None:
@@ -241,3 +242,19 @@ def test_a_language_outside_the_settings_starts_no_gauged_download(
     store = ModelStore(Settings.load(), [GAUGED, SMALL])
     choice = store.choose("chat", None, "en", lambda path: Model(path.read_text()), machine.check)
     assert choice.id == "a/small" and not store.is_cached("a/good")
+
+
+def test_a_large_model_is_chosen_only_within_reach(machine: Machine, mirror: Mirror) -> None:
+    store = ModelStore(Settings(), [replace(GAUGED, large=True), SMALL])
+
+    def load(path):
+        return Model(path.read_text())
+
+    def choose(reach):
+        return store.choose("chat", None, "en", load, machine.check, reach)
+
+    assert choose(Reach.MODEST) == ChosenModel("a/small", Model("a/small"))
+    assert choose(Reach.CACHED).fallback == "Using a/small until a/good has downloaded."
+    assert not store.is_cached("a/good")
+    store.retry_first_choices().join()
+    assert [choose(reach).id for reach in Reach] == ["a/small", "a/good", "a/good"]

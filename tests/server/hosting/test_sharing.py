@@ -33,7 +33,9 @@ def network(monkeypatch):
     return addresses
 
 
-def test_the_code_holds_the_link_that_a_phone_can_reach(settings, network):
+def test_the_code_holds_the_link_that_a_phone_can_reach(settings, network, monkeypatch):
+    # OpenCV fails to find some valid codes, so the key is not left to chance.
+    monkeypatch.setattr(sharing.secrets, "token_urlsafe", lambda _: "kV3xQ9mZr7TbL2wYp5NcH8sD")
     with pytest.raises(InputError, match="on no network"):
         Share.open(settings, None)
     network |= {"docker0": "172.17.0.1", "usb0": "169.254.3.3", "wlan0": "192.168.1.20"}
@@ -46,7 +48,7 @@ def test_the_code_holds_the_link_that_a_phone_can_reach(settings, network):
     rows = qr_code(first).splitlines()
     lit = [[mark in half for mark in row] for row in rows for half in ("█▀", "█▄")]
     picture = np.kron(np.array(lit, np.uint8) * 255, np.ones((6, 6), np.uint8))
-    assert cv2.QRCodeDetector().detectAndDecode(picture)[0] == first
+    assert cv2.QRCodeDetectorAruco().detectAndDecode(picture)[0] == first
 
 
 def test_the_key_lasts_and_the_certificate_does_while_it_is_sound(settings, monkeypatch):

@@ -42,7 +42,7 @@ LEAD_S = 0.5
 TAIL_S = 3.0
 ROOM_NOISE = 2.5e-4  # some lines fall to digital silence, which no microphone does
 END_TOLERANCE_MS = 160  # a pause this close to the labelled end of speech is the end
-FORMAT = 1  # of what is kept. Raise it when the sound or the summaries change
+FORMAT = 2  # of what is kept. Raise it when the sound or the summaries change
 
 Arrays: TypeAlias = dict[str, Tensor]
 

@@ -22,7 +22,7 @@ from typing import IO
 from pydantic import BaseModel, ValidationError
 
 from quickturn.models.store.catalog import ModelJob
-from quickturn.models.store.families import BUILD_FORMATS
+from quickturn.models.store.families import BUILD_FORMATS, EARLIER_FORMATS
 from quickturn.models.store.progress import progress
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
@@ -46,8 +46,13 @@ class ModelManifest(BaseModel, frozen=True):
 
     @property
     def current(self) -> bool:
-        """Whether this version of quickturn can load the build."""
+        """Whether this version of quickturn would build it the same way."""
         return self.format in (None, BUILD_FORMATS.get(self.job))
+
+    @property
+    def loads(self) -> bool:
+        """Whether this version of quickturn can load the build."""
+        return self.current or self.format in EARLIER_FORMATS.get(self.job, ())
 
 
 def slot_name(model_id: str) -> str:
@@ -67,7 +72,7 @@ class ModelCache:
         return self._place("models", model_id) / "files"
 
     def find(self, model_id: str) -> ModelManifest | None:
-        """Return a model's manifest, or None if it is missing, damaged or an outdated build."""
+        """Return a model's manifest, or None if it is missing, damaged or too old to load."""
         return _read_intact(self._place("models", model_id))
 
     def manifests(self) -> list[ModelManifest]:
@@ -148,7 +153,7 @@ def _read_intact(slot: Path) -> ModelManifest | None:
     with suppress(OSError, ValidationError):
         manifest = ModelManifest.model_validate_json((slot / "manifest.json").read_bytes())
         sizes = {name: (slot / "files" / name).stat().st_size for name in manifest.sizes}
-        if manifest.current and sizes == manifest.sizes:
+        if manifest.loads and sizes == manifest.sizes:
             return manifest
     return None
 
@@ -227,7 +232,7 @@ def _read_index(
         raise InputError(f"{bundle} is in bundle format {version}, not {BUNDLE_FORMAT}. {advice}")
     models = _BundleIndex.model_validate_json(text).models
     for manifest in (model.manifest for model in models):
-        if not manifest.current or manifest.stamp != stamps.get(manifest.id, ""):
+        if not manifest.loads or manifest.stamp != stamps.get(manifest.id, ""):
             raise InputError(f"{bundle} holds another version's build of {manifest.id}. {advice}")
         named = manifest.sizes and manifest.result in ("", *manifest.sizes)
         if not (named and all(map(_SAFE_PATH.fullmatch, manifest.sizes))):

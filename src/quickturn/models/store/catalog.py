@@ -79,7 +79,8 @@ class CatalogEntry:
     speakers: tuple[str, ...] = ()  # of a voice, each named as ID:SPEAKER; the default first
     first_for: tuple[str, ...] = ()  # languages for which it is preferred, on any machine
     rank: int = 0  # its place among the models preferred for a language, lowest first
-    gauge: Gauge | None = None
+    gauges: tuple[Gauge, ...] = ()
+    large: bool = False  # a recogniser for recordings and for verifying, never the one that listens
 
     @property
     def pairs(self) -> list[tuple[str, str]]:

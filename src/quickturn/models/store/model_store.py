@@ -21,18 +21,22 @@ from quickturn.models.store.families import (
 )
 from quickturn.models.store.progress import progress
 from quickturn.models.store.selection import (
+    REJECTION_KEPT_S,
     ChosenModel,
+    Reach,
     Selection,
     SelfCheckResult,
     SelfCheckResults,
 )
 from quickturn.models.store.sources import DiskSource, ModelSource, disk_path, find_source, suggest
 from quickturn.runtime.errors import InputError, ModelError, describe_os_error
-from quickturn.runtime.machine import usable_cores
+from quickturn.runtime.machine import usable_cores, usable_memory_bytes
 from quickturn.runtime.settings import Settings
 from quickturn.text.languages import spoken_code
 
 T = TypeVar("T")
+
+MEMORY_PER_DOWNLOAD = 4  # a gauged model wants this many times its size in memory
 
 
 class ModelStore:
@@ -87,6 +91,12 @@ class ModelStore:
         ids = [found.id for found in self._cache.manifests() if job in (None, found.job)]
         return [name for name in ids if not Path(name).is_absolute() and self.is_cached(name)]
 
+    def cost(self, name: str) -> float | None:
+        """Return the cost of a cached model's self-check on this machine, if it has passed one."""
+        result = self._check_results.get(name)
+        passed = result and result.outcome == "passed" and self.is_cached(name)
+        return result.cost if result and passed else None
+
     def path(self, name: str, job: ModelJob | None = None) -> Path:
         """Return the file or folder to load, after downloading and building it if need be."""
         return self._path(name, job, self._downloader)
@@ -115,6 +125,7 @@ class ModelStore:
         language: str | None,
         load: Callable[[Path], T],
         check: Callable[[T, SelfCheck], float] | None,
+        reach: Reach = Reach.MODEST,
     ) -> ChosenModel[T]:
         """Load the named model, or else the best for the language that works on this machine.
 
@@ -124,17 +135,24 @@ class ModelStore:
         if named:
             return ChosenModel(named, load(self.path(named, job)))
         candidates = self._candidates(job, language)
+        if reach is Reach.MODEST:
+            candidates = [entry for entry in candidates if not entry.large]
         if not candidates:
             raise ModelError(
                 f"No {job} model in the catalog lists the language '{language}'. "
                 "Name a model that has it."
             )
         start = partial(Selection, self._check_results, self.is_cached, self.path, load, check)
-        gauged = [entry for entry in candidates if entry.gauge and not self.is_cached(entry.id)]
+        gauged = [entry for entry in candidates if entry.gauges and not self.is_cached(entry.id)]
         modest = [entry for entry in candidates if entry not in gauged]
         selection = start()
         choice = selection.run(modest, self._cores)
-        if worthwhile := [entry for entry in gauged if self._is_worth(entry, choice.id, selection)]:
+        worthwhile = [entry for entry in gauged if self._is_worth(entry, choice.id, selection)]
+        if worthwhile and reach is Reach.CACHED:
+            wanted = worthwhile[0].id
+            self.want_later(wanted)
+            return replace(choice, fallback=f"Using {choice.id} until {wanted} has downloaded.")
+        if worthwhile:
             selection = start()
             choice = selection.run([*worthwhile, *modest], self._cores)
         self._unreachable[choice.id] = selection.unreachable_before(choice.id)
@@ -163,6 +181,7 @@ class ModelStore:
 
     def pull(self, name: str) -> Path:
         """Do as `path`, and let a model that was rejected earlier be tried again."""
+        self._check_results.forget(f"{name} rebuild")
         path = self.path(name)
         self._check_results.forget(name)
         return path
@@ -197,6 +216,7 @@ class ModelStore:
         for manifest in manifests:
             self._check_results.forget(manifest.id)
             # This machine is probably offline: its first start should not wait for the hub.
+            self._put_off_rebuild(manifest.id)
             for entry in self.entries(manifest.job):
                 if not self.is_cached(entry.id):
                     reason = f"{entry.id} was not in the imported bundle."
@@ -218,10 +238,12 @@ class ModelStore:
 
         Only the settings' languages get one, so that no request waits for so large a download.
         """
-        if not (entry.gauge and entry.gauge.id == chosen and entry.min_cores <= self._cores):
+        gauge = next((gauge for gauge in entry.gauges if gauge.id == chosen), None)
+        has_room = usable_memory_bytes() >= MEMORY_PER_DOWNLOAD * entry.size_mb * 1e6
+        if not (gauge and has_room and entry.min_cores <= self._cores):
             return False
         is_wanted = any(entry.lists(tag) for tag in self._languages)
-        return is_wanted and selection.passes_gauge(entry, self._catalog[chosen])
+        return is_wanted and selection.passes_gauge(gauge, self._catalog[chosen])
 
     def _path(self, name: str, job: ModelJob | None, downloader: Downloader) -> Path:
         if entry := self._catalog.get(name):
@@ -233,14 +255,35 @@ class ModelStore:
                 if builder_for(source.path, job) is None:
                     return source.path
             manifest = self._find(source)
-            if manifest is None:
+            if manifest is None or self._is_due_for_rebuild(manifest):
                 with self._cache.working_on(source.id, quiet=downloader.quiet) as work:
-                    # Whoever held the lock may have made it meanwhile.
-                    manifest = self._find(source) or self._download_and_build(
-                        source, job, work, downloader
-                    )
+                    manifest = self._made(source, job, work, downloader)
         expect_job(name, manifest.job, job)
         return self._cache.files(source.id) / manifest.result
+
+    def _made(
+        self, source: ModelSource, job: ModelJob | None, work: Path, downloader: Downloader
+    ) -> ModelManifest:
+        """Download and build a model. An earlier build stays if its source is out of reach."""
+        found = self._find(source)
+        if found and found.current:  # whoever held the lock has made it meanwhile
+            return found
+        try:
+            return self._download_and_build(source, job, work, downloader)
+        except DownloadError:
+            if found is None:
+                raise
+            self._put_off_rebuild(found.id)
+            return found
+
+    def _is_due_for_rebuild(self, manifest: ModelManifest) -> bool:
+        if manifest.current:
+            return False
+        last_try = self._check_results.get(f"{manifest.id} rebuild")
+        return last_try is None or last_try.age_s > REJECTION_KEPT_S
+
+    def _put_off_rebuild(self, model_id: str) -> None:
+        self._check_results.put(f"{model_id} rebuild", SelfCheckResult(outcome="unreachable"))
 
     def _source(self, name: str, job: ModelJob | None = None) -> ModelSource:
         return find_source(name, self._catalog, job, self._registry)

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from enum import Enum
 from itertools import takewhile
 from pathlib import Path
 from typing import Generic, Literal, TypeVar
@@ -17,7 +18,7 @@ from typing import Generic, Literal, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from quickturn.models.store.cache import slot_name
-from quickturn.models.store.catalog import CatalogEntry, SelfCheck
+from quickturn.models.store.catalog import CatalogEntry, Gauge, SelfCheck
 from quickturn.models.store.download import DownloadError
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.files import replacing
@@ -86,6 +87,14 @@ def _processor() -> str:
     return name[0] if name else ""
 
 
+class Reach(Enum):
+    """Whether a choice may be one of the catalog's `large` models."""
+
+    MODEST = "never"
+    CACHED = "if it has been downloaded"  # if not, it is left to `retry_first_choices`
+    LARGE = "even after a download"
+
+
 @dataclass(frozen=True)
 class ChosenModel(Generic[T]):
     """A loaded model. If it is not the first choice, `fallback` tells the user why."""
@@ -126,17 +135,16 @@ class Selection(Generic[T]):
             self.results.forget(entry.id)
         raise ModelError(self._rejected[queue[0]].reason)
 
-    def passes_gauge(self, entry: CatalogEntry, smaller: CatalogEntry) -> bool:
-        """Whether `smaller`, the model of an entry's gauge, shows that it is worth its download."""
-        assert entry.gauge
-        key = f"{entry.id} gauge"
+    def passes_gauge(self, gauge: Gauge, smaller: CatalogEntry) -> bool:
+        """Whether `smaller`, the gauge's model, shows that a larger one is worth its download."""
+        key = f"{gauge.id} gauge"
         result = self.results.get(key)
         if self.check and (result is None or result.age_s > GAUGE_KEPT_S):
             model = self.load(self.path(smaller.id))
             costs = [self.check(model, smaller.check) for _ in range(TIMINGS)]
             result = SelfCheckResult(outcome="passed", cost=min(costs))
             self.results.put(key, result)
-        return result is not None and result.cost <= entry.gauge.max_cost
+        return result is not None and result.cost <= gauge.max_cost
 
     def unreachable_before(self, chosen: str) -> list[str]:
         """List the better models that were passed over only because they did not download."""

@@ -152,7 +152,7 @@ class Whisper(Recogniser):
         heard = []
         compares = bool(hints.prompt) and hints.spelling_only and not hints.settled
         plain = replace(hints, prompt="") if compares else hints
-        is_finished = hints.final and not hints.growing
+        is_finished = hints.final and not (hints.growing or hints.summarised)
         tail_s = self._encoder.padding.tail_s if is_finished else LIVE_TAIL_S
         attempts = yield from self._attempt_all(clips, tail_s, plain)
         for samples, best in zip(clips, attempts, strict=True):

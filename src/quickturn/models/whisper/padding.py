@@ -91,4 +91,6 @@ def split_evenly(positions: Tensor, weights: Tensor, count: int) -> list[Tensor]
         shares = np.minimum(shares, 1)
         shares *= count / shares.sum()
     run_of_each = (np.cumsum(shares) - shares / 2).astype(int)
-    return np.split(positions, np.flatnonzero(np.diff(run_of_each)) + 1)
+    is_heavy = shares >= 1
+    ends = (np.diff(run_of_each) > 0) | is_heavy[:-1] | is_heavy[1:]
+    return np.split(positions, np.flatnonzero(ends) + 1)
