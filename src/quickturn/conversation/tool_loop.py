@@ -23,7 +23,7 @@ from quickturn.conversation.prefetch import MASKED_KEYS, ToolRun, ToolRuns
 from quickturn.conversation.reply import LocalReply, ReplyT
 from quickturn.conversation.toolbox import Toolbox, ToolResult
 from quickturn.conversation.tools.arguments import Reading, parameters_of
-from quickturn.conversation.tools.claims import ClaimScreen
+from quickturn.conversation.tools.claims import ClaimScreen, asks_for_more
 from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.forms import (
     FormLog,
@@ -298,7 +298,8 @@ class LocalToolLoop(ToolLoop[LocalReply]):
         self._turns[reply] = turn
         reply.on_release(partial(self._forms.add, turn))
         reply.tools = self.offered(options)
-        if self._chat.calls_tools and (left := _left_to_model(decision)):
+        left = _left_to_model(decision) if self._chat.calls_tools else None
+        if left:
             reply.tools = reply.tools.only(left.name)
             turn.forms = closed(turn.forms, left.name)
             decision = ToolDecision()
@@ -355,7 +356,10 @@ class LocalToolLoop(ToolLoop[LocalReply]):
             tools = own + [Tool(spec, None) for spec in client_tools.specs]
             writer = None if self._chat.calls_tools else self._chat
             vectors = self._toolbox.vectors
-            self._router = ToolRouter(tools, vectors, self._embeddings, writer, self._today)
+            is_large = self._chat.calls_tools and not self._chat.is_local
+            self._router = ToolRouter(
+                tools, vectors, self._embeddings, writer, self._today, trusts_model=is_large
+            )
             self._router_client_tools = client_tools
         return self._router
 
@@ -374,7 +378,8 @@ class LocalToolLoop(ToolLoop[LocalReply]):
             finish = await reply.generate()
         if finish.calls:
             return finish
-        words = self._after_claim(reply, screen.claimed) if screen and screen.claimed else ""
+        claimed = screen.claimed if screen else None
+        words = await self._after_claim(reply, claimed) if claimed else ""
         if words := f"{words} {self._open_question(reply)}".strip():
             await reply.say(words)
         return finish
@@ -391,8 +396,10 @@ class LocalToolLoop(ToolLoop[LocalReply]):
             embedded = self._toolbox.vectors.get(tool)
             vectors[tool] = embedded or await embed_tool(tool, self._embeddings)
         # A help document says what would happen, and not what has.
-        evidence = [result.output for tool, result in self._reports.items() if not tool.vectors]
-        evidence += _new_outputs(reply.prompt, but_for={tool.name for tool in own if tool.vectors})
+        evidence = _new_outputs(reply.prompt, but_for={tool.name for tool in own if tool.vectors})
+        for tool, result in self._reports.items():
+            if not tool.vectors and await self._still_answers(tool, turn):
+                evidence.append(result.output)
         screen = ClaimScreen(vectors, self._embeddings, evidence)
         tasks = [form.intent.tool for form in turn.forms if form.intent.tool in vectors]
         screen.subject = tasks[-1] if tasks else None
@@ -400,13 +407,21 @@ class LocalToolLoop(ToolLoop[LocalReply]):
         await screen.read_requests(turn.said[-RECENT_TURNS:])
         return screen
 
-    def _after_claim(self, reply: LocalReply, action: Tool) -> str:
+    async def _still_answers(self, tool: Tool, turn: LoggedTurn) -> bool:
+        """Whether a tool's last result may be said again. After "change it to 4" it may not."""
+        if tool.read_only or not turn.said:
+            return True
+        return not await asks_for_more(turn.said[-1], tool, self._embeddings)
+
+    async def _after_claim(self, reply: LocalReply, action: Tool) -> str:
         """Return what is true of an action that the model has claimed, or else offer to do it."""
         turn = self._turns[reply]
         phrases = phrases_for(self._toolbox.language)
         if any(form.intent.tool is action for form in turn.forms):
             return phrases.not_done
         if report := self._reports.get(action):
+            if not await self._still_answers(action, turn):
+                return phrases.nothing_more
             return "" if reply.text.strip() else report.say or self._toolbox.fallback
         turn.forms = pushed(turn.forms, offer_of(Intent(action, {}), self._toolbox.language))
         return ""
@@ -517,7 +532,11 @@ class LocalToolLoop(ToolLoop[LocalReply]):
                 run.delivered = True
 
         reply.on_release(confirm_all)
-        prefilling = None if before_turn else self._prefill_up_to_result(reply, calls[0])
+        tool = self._toolbox.tools.get(calls[0].name)
+        shares_cores = tool is not None and tool.vectors is not None  # a search of the documents
+        prefilling = None
+        if not (before_turn or shares_cores):
+            prefilling = self._prefill_up_to_result(reply, calls[0])
         try:
             results = []
             if prefetched and reply.is_draft:

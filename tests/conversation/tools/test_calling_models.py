@@ -160,6 +160,8 @@ async def test_a_true_claim_and_plain_talk_pass(model, dial, cards):
     assert await line.type("What happens if I block my card?") == answers[0]
     await line.type("Block my card.")
     assert await line.type("Did that work?") == answers[1]
+    model("Your card is blocked.")
+    assert await line.type("My wife's too, please.") == "I haven't changed anything."
 
 
 @pytest.mark.slow

@@ -104,7 +104,7 @@ async def test_a_form_lasts_through_side_questions_keys_and_invalid_values(line,
         (["No, my last name is Smythe."], 0, "John Smythe"),
         (["No, the name is a re-orlopus. That's m-a-r-i-a-l-o-p-e-z."], 0, "Maria Lopez"),
         (["No, it's John Smith.", "S, M, Y, T, H."], 0, "John Smyth"),
-        (["My number is wrong.", "555", "98 76"], 3, "5559876"),
+        (["My number is wrong.", "555 1234 567", "555", "98", "76"], 3, "5559876"),
     ],
 )
 async def test_a_correction_is_read_back_and_changes_no_more(line, clinic, turns, index, value):
@@ -135,6 +135,13 @@ async def test_free_text_is_taken_whole_and_corrected_by_its_name(dial):
     assert await line.type("12 Baker Street, flat 3.") == "1 to 12 Baker Street, flat 3?"
     assert await line.type("No, the address is 40 Elm Road.") == "1 to 40 Elm Road?"
     assert await line.type("The address is wrong.") == "Where to?"
+
+
+async def test_a_task_that_is_only_hinted_at_is_offered_unless_it_is_done(line, clinic):
+    assert await line.type("When can I book a visit?") == "Do you want me to book?"
+    await talk(line, "Never mind.", ALL, "Yes.")
+    assert "Which" not in await line.type("Thanks, see you on Tuesday at 3.")
+    assert await line.type("I'd like to book another appointment.") == "Which name?"
 
 
 async def test_a_yes_to_other_words_confirms_nothing(line, clinic):

@@ -60,6 +60,7 @@ MAX_PARAMETERS = 16
 MAX_CHOICES = 200
 MAX_MENTIONS = 8
 MAX_WRITTEN_TOKENS = 128
+PATTERN_LIMIT_S = 0.02
 
 # Words in a parameter's name that show its kind, or its direction.
 _REQUEST = {"query", "q", "question", "request", "prompt", "input", "reason", "summary", "issue"}
@@ -253,6 +254,14 @@ def _without_refused(mentions: list[_Mention], text: str, given: object) -> list
     return [mention for mention in kept if mention.value != given] or kept
 
 
+def starts_code(parameter: ToolParameter, digits: str) -> bool:
+    """Whether more digits could make these fit a parameter's pattern."""
+    with suppress(regex.error, TimeoutError):  # a client wrote the pattern
+        pattern = str(parameter.schema.get("pattern"))
+        return bool(regex.fullmatch(pattern, digits, partial=True, timeout=PATTERN_LIMIT_S))
+    return False
+
+
 def call_arguments(tool: Tool, values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments of a call. A date and a time that are one argument are joined."""
     arguments = dict(values)
@@ -419,8 +428,9 @@ def _date_mentions(parameter: ToolParameter, text: str, reading: Reading) -> lis
         current = date.fromisoformat(str(reading.given.get(parameter.name)))
     calendar = Calendar(reading.today, reading.embeddings.language, reading.looks_ahead, current)
     found = list(find_dates(text, calendar))
-    if not found and parameter.name == reading.asked and (day := bare_date(text, calendar)):
-        found = [(day, (0, len(text)))]
+    if not found and parameter.name == reading.asked:
+        bare = bare_date(text, calendar)
+        found = [(bare, (0, len(text)))] if bare else []
     return [_Mention(day.isoformat(), *span) for day, span in found]
 
 
@@ -476,7 +486,7 @@ def _code_mentions(
             continue
         with suppress(regex.error, TimeoutError):  # a client wrote the pattern
             for value in (joined, as_said):
-                if not pattern or regex.fullmatch(str(pattern), value, timeout=0.002):
+                if not pattern or regex.fullmatch(str(pattern), value, timeout=PATTERN_LIMIT_S):
                     yield _Mention(value, start, end)
                     break
 

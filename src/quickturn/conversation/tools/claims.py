@@ -2,23 +2,27 @@
 
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from datetime import date
 
 from quickturn.conversation.tools.answers import judge_answer
+from quickturn.conversation.tools.arguments import Reading, find_arguments
 from quickturn.conversation.tools.embeddings import ExampleVectors, TextEmbeddings
 from quickturn.conversation.tools.matching import verbs_of
 from quickturn.conversation.tools.meaning import scores_of
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
+    MAX_TURN_CHARACTERS,
     content_words,
     name_words,
     negates,
     split_clauses,
+    wonders,
     words,
 )
 from quickturn.models.chat import Finish
 from quickturn.text.sentences import SENTENCE_BREAK, is_question
 
-NEAR_MARGIN = -0.2  # words this close to an action's examples are on its subject
+NEAR_MARGIN = -0.3  # words this close to an action's examples are on its subject
 CLAIM_SCORE = 0.5
 NAMED_CLAIM_SCORE = 0.3  # for a clause that has the action's own verb
 SURE_CLAIM_SCORE = 0.75
@@ -52,7 +56,7 @@ class ClaimScreen:
     async def read_requests(self, said: Sequence[str]) -> None:
         """Find the subject in the caller's last messages."""
         for text in reversed(said):
-            self.subject = self.subject or await self._action_in(text)
+            self.subject = self.subject or await self._action_in(text[-MAX_TURN_CHARACTERS:])
         if said and not self.subject and await judge_answer(said[-1], self._embeddings) == "status":
             self.subject = next(iter(self._actions))
 
@@ -65,7 +69,7 @@ class ClaimScreen:
         async for piece in stream:
             is_end = isinstance(piece, Finish)
             sentence += piece if isinstance(piece, str) and not self.claimed else ""
-            while sentence and (end := _sentence_end(sentence, is_end)):
+            while end := _sentence_end(sentence, is_end):
                 if self._is_held(sentence[:end]) and await self.is_false_claim(sentence[:end]):
                     sentence = ""
                     break
@@ -116,7 +120,14 @@ class ClaimScreen:
             tool: (own.vectors @ vector - own.floors).max() for tool, own in self._actions.items()
         }
         nearest = max(margins, key=margins.__getitem__)
-        return nearest if margins[nearest] >= NEAR_MARGIN else self._action_named_in(text)
+        if margins[nearest] >= NEAR_MARGIN:
+            return nearest
+        # Words that were misheard may still hold the day that an action takes. Which day is moot.
+        reading = Reading(self._embeddings, date.today(), kinds=("date", "time"))
+        for tool in self._actions:
+            if await find_arguments(tool, text, reading):
+                return tool
+        return self._action_named_in(text)
 
     def _action_named_in(self, text: str) -> Tool | None:
         """The action with the most words of its name in the text, in any of their forms."""
@@ -127,6 +138,12 @@ class ClaimScreen:
 
         best = max(self._actions, key=count)
         return best if count(best) else None
+
+
+async def asks_for_more(said: str, action: Tool, embeddings: TextEmbeddings) -> bool:
+    """Whether words may ask for something new, to which an old report would sound like a yes."""
+    answer = await judge_answer(said, embeddings, verbs=verbs_of(action))
+    return answer in ("other", "no", "cancel") and not wonders(said[-MAX_TURN_CHARACTERS:])
 
 
 async def is_claim(clause: str, action: Tool, embeddings: TextEmbeddings) -> bool:

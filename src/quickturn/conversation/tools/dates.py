@@ -248,7 +248,8 @@ def _day_of_month(day: int, weekday: int | None, calendar: Calendar) -> date | N
     today = calendar.today
     near = calendar.current or today
     reach = range(-MAX_DAYS_TO_AGREE, MAX_DAYS_TO_AGREE + 1)
-    days = [each for offset in reach if (each := near + timedelta(offset)).day == day]
+    around = [near + timedelta(offset) for offset in reach]
+    days = [each for each in around if each.day == day]
     if calendar.looks_ahead and near >= today:
         days = [each for each in days if each >= today]
 

@@ -120,9 +120,13 @@ async def _answers(
     "The interest on a loan" is as close to "the interest on savings" as a rewording would be. But
     there each has weighty words for which the other has no counterpart.
     """
-    if not MIN_MARGIN <= margin < SURE_MARGIN:
-        return margin >= SURE_MARGIN
-    foreign = await _unmatched_weight(question, f"{passage.heading} {passage.text}", embeddings)
+    whole = f"{passage.heading} {passage.text}"
+    asked = set(content_words(question))
+    if margin >= SURE_MARGIN or (asked and asked <= set(content_words(whole))):
+        return True
+    if margin < MIN_MARGIN:
+        return False
+    foreign = await _unmatched_weight(question, whole, embeddings)
     if foreign < MIN_WEIGHT or margin < 0:
         return foreign < MIN_WEIGHT
     subject = passage.heading or split_sentences(passage.text)[0]

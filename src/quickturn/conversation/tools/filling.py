@@ -18,12 +18,13 @@ from quickturn.conversation.tools.arguments import (
     find_arguments,
     parameters_of,
     says_only,
+    starts_code,
     with_values_masked,
 )
 from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.figures import in_figures
 from quickturn.conversation.tools.forms import Form, Intent
-from quickturn.conversation.tools.matching import CLEAR_MARGIN, only_reads
+from quickturn.conversation.tools.matching import CLEAR_MARGIN, EXAMPLE_MARGIN, only_reads
 from quickturn.conversation.tools.meaning import scores_of
 from quickturn.conversation.tools.phrases import as_choice
 from quickturn.conversation.tools.spelling import find_spellings
@@ -39,9 +40,7 @@ from quickturn.text.sentences import is_question
 
 MAX_CLAUSES = 12
 MAX_BARE_WORDS = 3
-MAX_CODE_DIGITS = 19
 SURE_SCORE = 0.5
-EXAMPLE_MARGIN = 0.25  # a clause that is this close to another tool is one of its examples
 # Kinds of value that stand out in any sentence. Any words could be a place or a note.
 EVIDENT_KINDS: tuple[ParameterKind, ...] = ("choice", "date", "time", "code", "person", "number")
 _KIND_WORDS = {"date": {"day", "date"}, "time": {"time"}, "person": {"name"}, "code": {"number"}}
@@ -53,7 +52,8 @@ class Filling:
 
     intent: Intent
     rest: list[str]  # the clauses that are neither values nor short answers
-    digits: str = ""  # that are no whole code yet
+    digits: str = ""  # the start of a code
+    is_invalid: bool = False  # its digits are no code, and not the start of one
 
 
 class FormFiller:
@@ -240,4 +240,6 @@ class FormFiller:
         if asked.name in found:  # the caller may have started again, so it is read back
             arguments = filling.intent.arguments | {asked.name: found[asked.name]}
             return Filling(replace(filling.intent, arguments=arguments).in_doubt(), [])
-        return Filling(filling.intent, [], digits[-MAX_CODE_DIGITS:])
+        if starts_code(asked, digits):
+            return Filling(filling.intent, [], digits)
+        return Filling(filling.intent, [], is_invalid=True)

@@ -32,6 +32,7 @@ from quickturn.models.onnx.session import Tensor
 # With no rival, a margin of 0.03 is a confidence of 0.60, 0.09 of 0.75, and 0.18 of 0.90.
 TEMPERATURE = 0.08
 CLEAR_MARGIN = 0.12
+EXAMPLE_MARGIN = 0.25  # words that are this close are one of the examples, reworded
 # An embedding follows the rarest word: "What does stubborn mean?" is far from "What does generous
 # mean?". So words that a request shares with a lookup's name or example count too.
 KEYWORD_BONUS = 0.12

@@ -138,7 +138,8 @@ def _candidates(text: str, asked: bool) -> Iterator[tuple[Span, float]]:
         elif is_introduced:
             yield span, 0
 
-    if asked and (span := _first_content_words(text, 0, len(text))):  # typed, or without capitals
+    span = _first_content_words(text, 0, len(text))
+    if asked and span:  # typed, or without capitals
         has_capitals = not text[span[0] : span[1]].islower()
         has_more_words = " " in text[span[0] : span[1]]
         yield span, 0.2 if has_capitals and has_more_words else 0

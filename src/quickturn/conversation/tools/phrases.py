@@ -50,6 +50,7 @@ class StockPhrases:
     what_to_change: str  # answers a no to a read-back
     invalid: str  # for a value that the tool's schema refuses
     not_done: str
+    nothing_more: str  # in place of a claim to have changed what an action has done
     no_hurry: str
     rest_of_code: str
     spell_name: str
@@ -70,6 +71,7 @@ _PHRASES = {
         what_to_change="What should I change?",
         invalid="Sorry, that isn't valid.",
         not_done="That isn't done yet.",
+        nothing_more="I haven't changed anything.",
         no_hurry="Take your time.",
         rest_of_code="And the rest?",
         spell_name="Could you say the name again, and spell it?",
@@ -106,6 +108,7 @@ _PHRASES = {
         what_to_change="需要改什么？",
         invalid="抱歉，这个不符合要求。",
         not_done="这个还没有办理。",
+        nothing_more="我没有做任何更改。",
         no_hurry="不着急。",
         rest_of_code="后面的呢？",
         spell_name="请再说一遍名字，好吗？",
@@ -132,6 +135,7 @@ _PHRASES = {
         what_to_change="Was soll ich ändern?",
         invalid="Das ist leider nicht gültig.",
         not_done="Das ist noch nicht erledigt.",
+        nothing_more="Ich habe nichts geändert.",
         no_hurry="Lassen Sie sich Zeit.",
         rest_of_code="Und der Rest?",
         spell_name="Können Sie den Namen bitte buchstabieren?",
@@ -158,6 +162,7 @@ _PHRASES = {
         what_to_change="¿Qué debo cambiar?",
         invalid="Lo siento, eso no es válido.",
         not_done="Eso aún no está hecho.",
+        nothing_more="No he cambiado nada.",
         no_hurry="Tómese su tiempo.",
         rest_of_code="¿Y el resto?",
         spell_name="¿Puede deletrear el nombre?",
@@ -184,6 +189,7 @@ _PHRASES = {
         what_to_change="Que dois-je changer ?",
         invalid="Désolé, ce n'est pas valable.",
         not_done="Ce n'est pas encore fait.",
+        nothing_more="Je n'ai rien changé.",
         no_hurry="Prenez votre temps.",
         rest_of_code="Et la suite ?",
         spell_name="Pouvez-vous épeler le nom ?",
