@@ -294,9 +294,14 @@ def _paragraph(lines: Sequence[PdfLine], view: View, underlines: list[int]) -> P
         rect,
         size_pt,
         style,
-        bullet=(bullet.text if bullet.kind == "text" else "•") if bullet else "",
+        bullet=_bullet_text(bullet) if bullet else "",
         setting=Setting(boxes, numbers, underlines),
     )
+
+
+def _bullet_text(bullet: PdfWord) -> str:
+    """Return a bullet as other fonts can show it. A font of signs has codes of its own."""
+    return bullet.text if bullet.kind == "text" or "\u2000" < bullet.text < "\u3000" else "•"
 
 
 def _join_across_line_break(last: PdfWord, first: PdfWord) -> None:

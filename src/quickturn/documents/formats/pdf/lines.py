@@ -33,6 +33,7 @@ SPREAD_LABEL_EMS = 5  # Chinese spreads a short label over the width of the long
 RIGHT_TO_LEFT = regex.compile(r"(?V1)[[\p{Bidi_Class=R}\p{Bidi_Class=AL}]&&\p{L}]")
 _SECTION_NUMBER = re.compile(r"\d{1,2}(?:\.\d{1,2})+\.?")
 _AMOUNT = re.compile(r"[-$€£¥]?[\d.,]*\d%?")
+_DECIMALS = re.compile(r"[.,]\d\d%?$")
 _FOUR_LETTERS = re.compile(r"[^\W\d_]{4}")
 _CJK_WORD = regex.compile(rf"[{CJK}]{{2}}")
 _REST_OF_LABEL = regex.compile(r"\p{Han}(?:$|(?:、\p{Han}{1,2})?[:：])")
@@ -247,6 +248,9 @@ class _CellSplitter:
         word = words[index]
         if gap < WORD_GAP_EMS or (index == 1 and _is_bullet_of(last, word)):
             return False
+        are_amounts = _AMOUNT.fullmatch(word.text) and _AMOUNT.fullmatch(last.text)
+        if are_amounts and (gap > 1.3 * usual or (index == 1 and _DECIMALS.search(last.text))):
+            return True
         if gap <= ORDINARY_SPACE_EMS:
             # A number at the right of its cell stands as close to the next cell as a word would.
             lacks_its_space = self._has_typed_spaces and not word.typed_spaces
@@ -256,8 +260,6 @@ class _CellSplitter:
             return True
         if gap > 1.3 * usual and self._is_at_column_edge(last, word):
             return True
-        if _AMOUNT.fullmatch(word.text) and _AMOUNT.fullmatch(last.text):
-            return gap > 1.3 * usual
         if is_finished(last.text) and not last.text.endswith(":") and gap < 1.5:
             return False
         if is_unspaced(last.text[-1]) and is_unspaced(word.text[0]):

@@ -36,6 +36,8 @@ MAX_LIST_DEPTH = 5
 LOOK_BACK_BLOCKS = 4  # footnotes or figures may lie between the halves of a sentence
 MAX_ROW_SHARE = 0.3  # of the page's height; anything taller is a column of text
 MAX_COLUMNS = 20
+MAX_LONE_ROWS = 3
+ROW_GAP_EMS = 1.8  # a wider gap may lie between two tables
 PROSE_CHARACTERS = 120  # a lone row with this much in every cell is a short stretch of columns
 
 _PAGE_NUMBER = re.compile(r"[-–\s]*(?:page |第 ?)?#(?: ?(?:/|of) ?#| ?页)?[-–\s]*", re.IGNORECASE)
@@ -262,8 +264,9 @@ class _Band:
 
 def _with_tables(paragraphs: Sequence[PdfParagraph], page: Rect) -> Iterator[Block]:
     all_rows = [_split_into_cells(band.paragraphs) for band in _find_bands(paragraphs, page)]
-    for has_columns, group in groupby(all_rows, lambda row: len(row) > 1):
-        rows = list(group)
+    in_table = [_is_in_table(all_rows, index) for index in range(len(all_rows))]
+    for has_columns, group in groupby(zip(all_rows, in_table, strict=True), lambda pair: pair[1]):
+        rows = [row for row, _ in group]
         shortest_cell = min(sum(len(paragraph.text) for paragraph in cell) for cell in rows[0])
         is_prose = len(rows) == 1 and shortest_cell >= PROSE_CHARACTERS
         if has_columns and not is_prose and max(len(row) for row in rows) <= MAX_COLUMNS:
@@ -272,6 +275,28 @@ def _with_tables(paragraphs: Sequence[PdfParagraph], page: Rect) -> Iterator[Blo
         for row in rows:
             for cell in row:
                 yield from cell
+
+
+def _is_in_table(rows: Sequence[TableRow], index: int) -> bool:
+    """Whether a row has cells, or is a short line among rows that do, as a subtotal is."""
+    if len(rows[index]) > 1:
+        return True
+    for step in (-1, 1):
+        for distance in range(1, MAX_LONE_ROWS + 1):
+            near = index + step * (distance - 1)
+            far = near + step
+            if not 0 <= far < len(rows) or not _is_close(rows[near], rows[far]):
+                return False
+            if len(rows[far]) > 2:
+                break
+        else:
+            return False
+    return sum(len(paragraph.text) for paragraph in rows[index][0]) < PROSE_CHARACTERS
+
+
+def _is_close(first: TableRow, second: TableRow) -> bool:
+    upper, lower = (_rect_of([one for cell in row for one in cell]) for row in (first, second))
+    return -upper.y_overlap(lower) < ROW_GAP_EMS * first[0][0].size_pt
 
 
 def _find_bands(paragraphs: Sequence[PdfParagraph], page: Rect) -> list[_Band]:
@@ -328,7 +353,10 @@ def _tables(rows: Sequence[TableRow]) -> Iterator[PdfTable]:
     columns: list[Rect] = []
     for row in rows:
         cells = [_rect_of(cell) for cell in row]
-        together = _columns_with(columns, cells)
+        # A lone cell may span several columns.
+        together = columns if columns and len(row) == 1 else _columns_with(columns, cells)
+        if together and group and len(together) > len(columns) and not _is_close(group[-1], row):
+            together = None
         if together is None:
             yield _table(group, columns)
             group = []

@@ -20,7 +20,7 @@ from quickturn.documents.formats.pdf.elements import (
 from quickturn.documents.formats.pdf.figures import find_figures
 from quickturn.documents.formats.pdf.findings import report_doubtful_scan, report_unread
 from quickturn.documents.formats.pdf.layout import find_paragraphs
-from quickturn.documents.formats.pdf.lines import Rules, find_lines, foreground
+from quickturn.documents.formats.pdf.lines import PdfLine, Rules, find_lines, foreground
 from quickturn.documents.formats.pdf.page import View
 from quickturn.documents.formats.pdf.reflow import reflow
 from quickturn.documents.formats.pdf.source import SCAN_DPI, STAMP_CHARACTERS, SourcePdf
@@ -58,7 +58,10 @@ class ReflowedPdf(SegmentedDocument):
         figures = [PdfFigure(number, rect) for rect in find_figures(shapes, [], main.rect)]
         for view, words in page.words():
             rules = Rules(foreground(view.shapes(page.drawing), [word.rect for word in words]))
-            lines, _ = find_lines(words, rules)
+            lines, marks = find_lines(words, rules)
+            used = {id(line.bullet) for line in lines}
+            ticks = [mark for mark in marks if mark.kind == "bullet" and id(mark) not in used]
+            lines += [PdfLine([tick]) for tick in ticks]
             if view.angle == main.angle:
                 areas = find_figures(shapes, lines, main.rect)
                 figures = [PdfFigure(number, rect) for rect in areas]
