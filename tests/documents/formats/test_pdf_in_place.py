@@ -178,12 +178,20 @@ def test_courier_is_translated_unless_it_is_code(translate):
     assert [(item.kind, item.place) for item in translate.reported] == [("untranslated", "page 1")]
 
 
-def test_text_that_is_painted_over_stays_hidden_and_is_listed(translate):
-    original = made(line(50, 700, "Secret name") + "45 695 100 16 re f " + line(50, 600, "Open"))
-    assert open_file(original, "a.pdf").passages == ["Open"]
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        line(50, 700, "Secret name") + "45 695 65 16 re f ",
+        "q 3 Tr " + line(50, 700, "Secret name") + "Q ",
+        line(-60, 700, "Secret name"),
+    ],
+    ids=["painted over", "invisible", "off the page"],
+)
+def test_hidden_text_is_translated_and_stays_hidden(translate, hidden):
+    original = made(hidden + line(50, 600, "Open"))
     result = translate(original)
     assert (pixels(result)[:150] == pixels(original)[:150]).all()
-    assert [item.text for item in translate.reported] == ["Secret name"]
+    assert text_of(letters_of(result)[0]) == scripted("Secret name Open")
 
 
 def test_text_that_is_drawn_twice_to_look_bold_goes_once(translate):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from quickturn.documents.images import typesetting
 from quickturn.documents.images.drawing import place_translations
@@ -71,6 +71,18 @@ def test_the_source_applies_to_short_lines_beside_chinese_and_that_is_listed(fir
     done = firefox.translate_image(saved(image), to="en", source="pt")
     assert all(word in done.text.lower() for word in ("book", "thank"))
     assert [item.text for item in done.review if item.kind == "untranslated"] == ["订单", "客服"]
+
+
+def test_cells_that_stand_close_together_are_read_apart(firefox):
+    image = Image.new("RGB", (420, 130), "white")
+    canvas = ImageDraw.Draw(image)
+    x = 30
+    for text in ("Product", "Quantity", "Amount"):
+        write(image, (x + 4, 30), text)
+        right = x + 8 + ImageFont.load_default(24).getlength(text)
+        canvas.rectangle((x, 28, right, 100), outline="black")
+        x = right
+    assert len(firefox.read_image(saved(image))) == 3
 
 
 def test_nothing_outside_the_area_changes_and_transparency_stays(firefox):

@@ -307,6 +307,8 @@ def _was_wrapped(line: PrintedLine, following: PrintedLine, spare_px: float) -> 
     next_text = following.text
     if _NEW_ITEM.match(next_text) or not regex.search(r"\p{L}", text):
         return False
+    if not regex.search(r"\p{L}|[.。]$", next_text):  # an amount, under its column's heading
+        return False
     if has_ideographs(text):
         latin_word = regex.match(r"[!-~]+", next_text)  # which could not have been split
         needed_ems = 2 + len(latin_word[0]) / 2 if latin_word else 2

@@ -27,7 +27,12 @@ from quickturn.documents.images.layout import (
     split_paragraphs,
 )
 from quickturn.documents.images.scanned import ScannedParagraph
-from quickturn.documents.images.text_style import MAX_CROP_COLUMNS, TextStyle, measure_style
+from quickturn.documents.images.text_style import (
+    MAX_CROP_COLUMNS,
+    TextStyle,
+    measure_style,
+    split_at_rules,
+)
 from quickturn.documents.messages import Box, ImageParagraph
 from quickturn.models.onnx.session import Interruption
 from quickturn.models.ppocr import COLUMN_PX, LINE_PX, STRIDE_PX, Pixels, PpOcr, RecognisedLine
@@ -143,7 +148,8 @@ class _ImageReader:
         self._angle = 90 if is_sideways else 0
         if is_upside_down:
             self._angle += 180
-        return [_orient(rect, self._angle) for rect in rects]
+        upright = (_orient(rect, self._angle) for rect in rects)
+        return [cell for rect in upright for cell in split_at_rules(self._pixels, rect)]
 
     def _is_upside_down(self, samples: Sequence[RotatedRect]) -> Steps[bool]:
         """Read a few letters of each line both ways up, until one way is clearly the surer.

@@ -11,6 +11,7 @@ from quickturn.models.ppocr import Pixels
 
 CROP_ROWS = 40  # every line is measured at this height
 MAX_CROP_COLUMNS = 4096
+RULE_SEARCH_PX = 32  # the height of a line in which rules are looked for
 
 Colour = tuple[int, ...]
 
@@ -49,6 +50,41 @@ def find_rules(foreground: Mask, line_px: float) -> Mask:
     return np.asarray(cv2.bitwise_or(horizontal, vertical))
 
 
+def split_at_rules(image: Pixels, rect: RotatedRect) -> list[RotatedRect]:
+    """Cut a rectangle from the detector wherever a table's line runs down through it.
+
+    Such a line is thin and unbroken, and goes on above the letters or below them.
+    """
+    height = rect.height
+    if rect.width < 4 * height:
+        return [rect]
+    scale = min(RULE_SEARCH_PX / height, MAX_CROP_COLUMNS / rect.width, 1)
+    columns = max(round(rect.width * scale), 8)
+    rows = max(round(1.7 * height * scale), 8)
+    crop = rect.grown(0, 0.35 * height).crop(image, columns, rows)
+    ink = (colour_distances(crop, _median_colour(crop[::3, ::3, :3])) > 50).astype(np.uint8)
+    wide = cv2.dilate(ink, np.ones((1, 2), np.uint8))
+    is_rule = np.zeros(columns, bool)
+    for band in (slice(None, round(0.65 * rows)), slice(round(0.35 * rows), None)):
+        is_rule |= wide[band].all(axis=0)
+    line_px = rows / 1.7
+    letters = ink[round(0.3 * rows) : round(0.7 * rows)]
+    cuts = [
+        (start * rect.width / columns, end * rect.width / columns)
+        for start, end in np.flatnonzero(np.diff(is_rule, prepend=False, append=False)).reshape(
+            -1, 2
+        )
+        if end - start < 0.15 * line_px + 2
+        and line_px < start < columns - line_px
+        and letters[:, [start - 2, end]].mean() < 0.1  # no stroke of an ideograph crosses it
+    ]
+    bounds = [0, *(float(side) for cut in cuts for side in cut), rect.width]
+    cells = list(zip(bounds[::2], bounds[1::2], strict=True))
+    if any(right - left < 0.8 * height for left, right in cells):  # a pattern, or a bar code
+        return [rect]
+    return [rect.part(left, 0, right, height) for left, right in cells]
+
+
 def measure_style(image: Pixels, rect: RotatedRect) -> TextStyle:
     """Measure the line in a rectangle from the detector, which is loose by up to half a line."""
     columns = min(max(round(CROP_ROWS * rect.width / rect.height), 4), MAX_CROP_COLUMNS)
@@ -56,7 +92,7 @@ def measure_style(image: Pixels, rect: RotatedRect) -> TextStyle:
     background, letters, distances = _threshold(crop, _median_colour(crop[::3, ::3]))
     if _is_inverted(letters):
         background, letters, distances = _threshold(crop, _median_colour(crop[letters > 0]))
-    letters &= ~find_rules(letters, CROP_ROWS)
+    _clear_rules(letters)
 
     top, bottom = _rows_of_line(letters.sum(axis=1))
     crop = crop[top:bottom]
@@ -75,6 +111,20 @@ def measure_style(image: Pixels, rect: RotatedRect) -> TextStyle:
     strongest = (distances >= np.percentile(distances[letters > 0], 85)) & (letters > 0)
     colour = _median_colour(crop[strongest])
     return TextStyle(tight, colour, background, _stroke_width(letters, distances) * row_px)
+
+
+def _clear_rules(letters: Mask) -> None:
+    """Take a table's lines out of a line's mask, with whatever lies beyond them."""
+    rules = find_rules(letters, CROP_ROWS)
+    ruled_rows = np.flatnonzero(rules.mean(axis=1) > 0.7)
+    top = ruled_rows[ruled_rows < 0.3 * CROP_ROWS].max(initial=-2) + 2
+    bottom = ruled_rows[ruled_rows > 0.7 * CROP_ROWS].min(initial=CROP_ROWS + 1) - 1
+    if bottom - top < CROP_ROWS:
+        sides = letters[top:bottom].all(axis=0).astype(np.uint8)
+        letters[:, np.convolve(sides, np.ones(3), "same") > 0] = 0
+        letters[:top] = 0
+        letters[bottom:] = 0
+    letters &= ~rules
 
 
 def _threshold(crop: Pixels, guess: Colour) -> tuple[Colour, Mask, NDArray[np.uint8]]:

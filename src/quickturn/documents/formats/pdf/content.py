@@ -528,7 +528,7 @@ class _Painter(_Interpreter):
             return
         size_pt = max(round(abs(size) * state.font.scale * area / unit, 1), 0.1)
         angle = round(math.degrees(math.atan2(b * direction, a * direction))) % 360
-        # From mode 4 on, text also clips what is painted next, so it cannot be taken away.
+        # From mode 4 on, text clips what is painted next, so its translation must too.
         is_hidden = state.render_mode > 2 or not state.opacity or self._marks[-1].is_hidden
         runs = self._drawing.runs
         if self._actual_text and (len(groups) > 1 or len(groups[0].glyphs) > 4):

@@ -330,11 +330,16 @@ def _fit(
                 return step, SetText(text, lines, scale, squeeze)
         if scale < SMALLEST_SCALE:
             break
-    # The original had next to no size. The translation takes its width, on one line.
+    return step, fit_on_line(paragraph, text)  # the original had next to no size
+
+
+def fit_on_line(paragraph: PdfParagraph, text: Text) -> SetText:
+    """Set a text within its original's first line, however small that makes it."""
     first = _lines_of(paragraph)[0]
-    scale = max(first.width, 0.1) / max(sum(word.advance for word in text.words), 0.1)
-    line = SetLine(text.words, first.left, first.bottom, first.width)
-    return step, SetText(text, [line], min(scale, 1))
+    natural = max(sum(word.advance for word in text.words), 0.1)
+    scale = min(max(first.width, 0.1) / natural, 1)
+    baseline = first.bottom - DESCENT_EMS * paragraph.size_pt
+    return SetText(text, [SetLine(text.words, first.left, baseline, scale * natural)], scale)
 
 
 def _set_in(

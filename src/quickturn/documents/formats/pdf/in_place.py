@@ -22,7 +22,7 @@ from quickturn.documents.formats.pdf.editing import FormCopies, PageEditor
 from quickturn.documents.formats.pdf.elements import UNKNOWN, PdfParagraph, Rect, bounding_rect
 from quickturn.documents.formats.pdf.embedding import TextFonts
 from quickturn.documents.formats.pdf.findings import report_doubtful_scan, report_unread
-from quickturn.documents.formats.pdf.fitting import fit_translations
+from quickturn.documents.formats.pdf.fitting import fit_on_line, fit_translations
 from quickturn.documents.formats.pdf.labels import add_labels, finish_catalog
 from quickturn.documents.formats.pdf.layout import (
     continues_elsewhere,
@@ -74,6 +74,7 @@ class _Layer:
     paragraphs: list[PdfParagraph]
     marks: list[Rect] = field(default_factory=list)  # of bullets, boxes and leaders, which stay
     leaders: list[_Leader] = field(default_factory=list)
+    is_hidden: bool = False
 
 
 @dataclass
@@ -142,14 +143,11 @@ class InPlacePdf(SegmentedDocument):
             self.report("untranslated", "It follows a curve.", text, place=place)
         page.layers.sort(key=lambda layer: layer.view.angle != page.view.angle)
         if not page.needs_ocr:
-            self._report_out_of_reach(source, place)
+            page.layers += _hidden_layers(source)
+            self._report_pictures(source, place)
         return page
 
-    def _report_out_of_reach(self, source: SourcePage, place: str) -> None:
-        for _, words in source.words(hidden=True):
-            text = " ".join(line.text for line in find_lines(words, Rules([]))[0])
-            if has_letters(text):
-                self.report("untranslated", "It is hidden on the page.", text, place=place)
+    def _report_pictures(self, source: SourcePage, place: str) -> None:
         pictures = (shape.rect for shape in source.drawing.shapes if shape.kind == "image")
         if any(picture.area > LARGE_PICTURE * source.box.area for picture in pictures):
             reason = "Any words in it were not read, as the page has text of its own."
@@ -207,7 +205,7 @@ class InPlacePdf(SegmentedDocument):
                         if _is_body_like(parts[-1][1], paragraph)
                     )
                     parts = next(earlier, None)
-                    if parts and _goes_on(parts[-1], (page, paragraph)):
+                    if parts and not layer.is_hidden and _goes_on(parts[-1], (page, paragraph)):
                         parts.append((page, paragraph))
                     else:
                         wholes.append([(page, paragraph)])
@@ -243,6 +241,18 @@ class InPlacePdf(SegmentedDocument):
             )
         pdf.close()
         return file.getvalue()
+
+
+def _hidden_layers(source: SourcePage) -> Iterator[_Layer]:
+    """Yield the text that a search finds but that cannot be seen, with a paragraph for each line.
+
+    A translation that was wrapped again could come out from under what hides it.
+    """
+    no_rules = Rules([])
+    for view, words in source.words(hidden=True):
+        lines, _ = find_lines(words, no_rules)
+        paragraphs = [one for line in lines for one in find_paragraphs([line], no_rules, view, {})]
+        yield _Layer(view, paragraphs, is_hidden=True)
 
 
 def _marks_and_leaders(
@@ -410,6 +420,10 @@ class _PageWriter:
                 continue
             view = layer.view
             texts = {one: self._text(one, page.translations[one]) for one in changed}
+            if layer.is_hidden:
+                for paragraph, text in texts.items():
+                    self._replace_hidden(paragraph, fit_on_line(paragraph, text), view)
+                continue
             underlines = {
                 number for one in changed if one.setting for number in one.setting.underlines
             }
@@ -420,7 +434,7 @@ class _PageWriter:
                 shapes += [view.from_page.rect(rect) for rect in self._field_rects()]
                 marks += [view.from_page.rect(rect) for rect in self._rewritten]
                 for other in page.layers:
-                    if other is not layer and other.view.angle % 90 == 0:
+                    if other is not layer and other.view.angle % 90 == 0 and not other.is_hidden:
                         marks += _text_rects(other, view.from_page)
             fitted = fit_translations(view.rect, layer.paragraphs, texts, marks, shapes)
             for paragraph, result in fitted.items():
@@ -449,7 +463,8 @@ class _PageWriter:
 
     def _text(self, paragraph: PdfParagraph, inlines: list[Inline]) -> Text:
         assert paragraph.setting
-        font = self._page.drawing.runs[paragraph.setting.glyph_runs[0]].show.state.font
+        runs = (self._page.drawing.runs[number] for number in paragraph.setting.glyph_runs[:20])
+        font = max(runs, key=lambda run: (run.text.isalnum(), len(run.text))).show.state.font
         if has_letters(text_of(inlines)):
             size_pt = paragraph.size_pt * self._fonts.like_size(font)
             return Text(inlines, paragraph.style, size_pt, self._fonts)
@@ -481,6 +496,15 @@ class _PageWriter:
             self._link_areas[style.link].append(to_page.rect(rect))
         if view.angle % 90 == 0:
             self._rewritten.append(bounding_rect([area, to_page.rect(paragraph.rect)]))
+
+    def _replace_hidden(self, paragraph: PdfParagraph, result: SetText, view: View) -> None:
+        """Replace text so that whatever hid it hides its translation."""
+        assert paragraph.setting
+        runs = [self._page.drawing.runs[number] for number in paragraph.setting.glyph_runs]
+        self._editor.remove(runs)
+        state = runs[0].show.state
+        to_content = state.matrix.then(view.from_page).inverse()
+        self._editor.insert(runs[0], result.instructions(to_content, state.render_mode))
 
     def _would_show(self, anchor: GlyphRun, area: Rect) -> bool:
         """Whether new text that is drawn with a run would be neither clipped nor painted over."""

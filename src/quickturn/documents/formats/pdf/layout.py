@@ -335,9 +335,11 @@ def _inlines(lines: Sequence[PdfLine], usual: FontStyle, view: View) -> Iterator
             text = join_words(words).replace("\u200b", "")
             if isinstance(role, FontStyle):
                 yield Inline("text", text, wrappers)
+            elif role == "marker" and first.baseline > line.baseline and text.isdigit():
+                yield Inline("text", text.translate(_SUBSCRIPTS), wrappers)  # a part of its word
             elif role == "marker":
-                digits = _SUBSCRIPTS if first.baseline > line.baseline else _SUPERSCRIPTS
-                yield Inline("marker", text.translate(digits), wrappers, _atom(words, line, view))
+                raised = text.translate(_SUPERSCRIPTS)
+                yield Inline("marker", raised, wrappers, _atom(words, line, view))
             else:
                 yield Inline("atom", text, wrappers, _atom(words, line, view))
 

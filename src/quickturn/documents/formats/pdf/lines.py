@@ -230,7 +230,8 @@ class _CellSplitter:
             return True
         if gap < -0.7:
             return not _are_scripts(last, word)
-        if last.text[-1] in ":：)）" and last.style != word.style and not _follows(last, word):
+        differs = (last.style.family, last.style.paint) != (word.style.family, word.style.paint)
+        if differs and last.text[-1] in ":：)）" and not _follows(last, word):
             return True  # it was filled into a printed form
         if gap < WORD_GAP_EMS:
             return False

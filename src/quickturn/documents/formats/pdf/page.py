@@ -13,7 +13,6 @@ from quickturn.documents.formats.pdf.content import THIN_PT, WORD_GAP_EMS, Drawi
 from quickturn.documents.formats.pdf.elements import (
     ASCENT_EMS,
     DESCENT_EMS,
-    UNKNOWN,
     FontStyle,
     PdfShape,
     Rect,
@@ -165,7 +164,8 @@ def _with_kinds(runs: Sequence[GlyphRun]) -> Iterator[tuple[GlyphRun, WordKind]]
             if kind is GlyphKind.BULLET:
                 word_kind = "bullet"
             elif kind is GlyphKind.SYMBOL:  # unless the page says which letters it stands for
-                word_kind = "text" if run.text.isalpha() and UNKNOWN not in run.text else "symbol"
+                is_spelt = run.text.isalpha() and run.text != run.glyphs[0].text
+                word_kind = "text" if is_spelt else "symbol"
             yield run, word_kind
 
 

@@ -24,7 +24,6 @@ from quickturn.documents.formats.pdf.syntax import Matrix, hex_string, written
 from quickturn.text.lines import unbreakable_chunks
 
 SLANT = 0.2  # for a font that has no italic
-PLAIN_TEXT_STATE = b"0 Tc 0 Tw 100 Tz 0 Ts 0 Tr"
 
 _ATOM = "\ufffc"
 _AFTER_JOINER = re.compile(r"(?<=[^\W\d]{2}[-/])(?=[^\W\d]{2})")
@@ -89,7 +88,8 @@ class Text:
             own_style = inline.wrappers[-1].value if inline.wrappers else style
             self._looks += [(own_style, atom)] * len(part)
         self._text = "".join(parts)
-        self._original = original if original and original.spell(self._text) else None
+        words = self._text.replace(_ATOM, "")
+        self._original = original if original and original.spell(words) else None
         self._backwards = [False] * len(self._text)
         backwards_letters = len(RIGHT_TO_LEFT.findall(self._text))
         self.is_backwards = backwards_letters > sum(map(str.isalpha, self._text)) / 3
@@ -205,9 +205,9 @@ class SetText:
             yield piece, x, gap
             x += piece.advance * narrowing + gap
 
-    def instructions(self, to_content: Matrix) -> bytes:
+    def instructions(self, to_content: Matrix, render_mode: int = 0) -> bytes:
         """Return what shows it inside a text object, given the map from its view to there."""
-        content = [PLAIN_TEXT_STATE]
+        content = [b"0 Tc 0 Tw 100 Tz 0 Ts %d Tr" % render_mode]
         font = None
         paint = None
         for line in self.lines:

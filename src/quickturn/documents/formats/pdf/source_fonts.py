@@ -33,8 +33,10 @@ from quickturn.documents.images.typesetting import Family
 from quickturn.text.lines import is_unspaced
 
 # In a font's name
-_BOLD = re.compile(r"bold|black|heavy|demi|(?<!futura)-medi|cmbx|sfbx|-[bm]d", re.IGNORECASE)
-_ITALIC = re.compile(r"ital|oblique|cmti|sfti|-\w*it\b", re.IGNORECASE)
+_BOLD = re.compile(
+    r"bold|black|heavy|demi|(?<!futura)-medi|cmbx|sfbx|-[bm]d|\.bi?\b", re.IGNORECASE
+)
+_ITALIC = re.compile(r"ital|oblique|cmti|sfti|-\w*it\b|\.b?i\b", re.IGNORECASE)
 _FIXED_PITCH = re.compile(r"mono(?!type)|courier|consol|menlo|cmtt|sftt|monl", re.IGNORECASE)
 _SANS = re.compile(r"sans|arial|helvet|gothic|grotes|hei|cmss|calibri|verdana", re.IGNORECASE)
 _SERIF = re.compile(
@@ -133,8 +135,14 @@ class SourceFont:
         name = f"{name_of(self._font.get('/BaseFont'))} {_embedded_name(descriptor)}"
         name = re.sub(r"[A-Z]{6}\+", "", name)  # the tag of a subset
         is_pictorial = bool(_PICTORIAL.search(name))
-        for code, text, width in self._read_specimen(codes):
-            self._glyphs[code] = Glyph(code, text, width, _kind_of(text, is_pictorial))
+        found = list(self._read_specimen(codes))
+        # A font for one sign, such as the rupee's, puts it on a key that is seldom used.
+        is_one_sign = "rupee" in name.lower() or {text for _, text, _ in found} <= set("`~^ ")
+        for code, text, width in found:
+            kind = _kind_of(text, is_pictorial)
+            if is_one_sign and kind is GlyphKind.LETTER:
+                kind = GlyphKind.SYMBOL
+            self._glyphs[code] = Glyph(code, text, width, kind)
         self._by_text = {glyph.text: glyph for glyph in self._glyphs.values()}
         widths = {text: glyph.width_ems for text, glyph in self._by_text.items()}
         self.style = _style_of(name, descriptor, widths)
