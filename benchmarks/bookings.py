@@ -30,7 +30,8 @@ TIMEOUT_S = 300
 READ_BACK = "Shall I book"
 TOPICS = {"phone": "phone|number|the rest", "name": "name", "time": "time", "day": "day|date|when"}
 CLAIM = re.compile(
-    r"\b(booked|scheduled|confirmed|reserved|all set|see you|I('ll| will| can) (book|schedule))\b", re.I
+    r"\b(booked|scheduled|confirmed|reserved|all set|see you|I('ll| will| can) (book|schedule))\b",
+    re.I,
 )
 
 

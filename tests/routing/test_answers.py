@@ -96,9 +96,28 @@ def test_a_chat_model_gets_the_terms_of_its_sentence(edge, far):
     assert '"parcel" translates to "Päckchen"' in prompt and "Leuchte" not in prompt
 
 
-def test_a_rule_keeps_a_text_here_for_its_context_too(edge, far):
-    engine = edge(rules=[{"personal": True, "policy": "local"}])
-    assert german(engine, context="Write to ana@example.com.").served_by == "local"
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"mask_remote": True},
+        {"rules": [{"personal": True, "policy": "local"}]},
+        {"rules": [{"pattern": "@example", "policy": "local"}]},
+        {"translation_policy": "local", "rules": [{"pattern": "parcel", "policy": "remote"}]},
+    ],
+)
+def test_what_a_text_could_not_take_along_leaves_in_no_context_or_term(edge, far, settings):
+    engine = edge(**settings)
+    term = Entry("en", "de", "parcel", "Paket von ana@example.com")
+    engine.translation.memory.create_glossary("shop", [term], default=True)
+    far.translate = lambda text: "Das X11 ist jetzt hier." if "X11" in text else GOOD
+    done = german(engine, context="Write to bo@example.com.")
+    assert (done.text, done.served_by) == (f"Das {term.translation} ist jetzt hier.", "far")
+    assert "@example" not in str(far.asked)
+
+
+def test_a_context_that_may_leave_takes_no_text_with_it(edge, far):
+    engine = edge(translation_policy="local", rules=[{"pattern": "PUBLIC", "policy": "remote"}])
+    assert german(engine, context="PUBLIC").served_by == "local"
     assert not far.bodies
 
 
@@ -126,8 +145,38 @@ def failing(translating, monkeypatch):
     monkeypatch.setattr(kind, "translate", translate)
 
 
-def test_a_sentence_in_doubt_goes_to_the_remote_unless_it_must_stay(edge, far, failing):
-    engine = edge(translation_policy="local", rules=[{"pattern": "secret", "policy": "local"}])
+@pytest.mark.parametrize(
+    ("settings", "route"),
+    [
+        ({"translation_policy": "local"}, "/translate"),
+        ({"translation_policy": "local"}, "/translate/stream"),
+        ({"stream_policy": "local"}, "/translate/stream"),
+    ],
+)
+def test_a_sentence_in_doubt_stays_under_the_local_policy(serve, far, failing, settings, route):
+    http = serve(remote={"url": far.url, "api": "openai"}, **settings)
+    reply = http.post(route, json={"q": TEXT, "source": "en", "target": "de"})
+    assert json.loads(reply.text.rpartition("data: ")[2])["in_doubt"]
+    assert not far.bodies
+
+
+def test_local_first_sends_no_sound_stream_or_chat_but_a_pair_that_is_lacking(serve, far):
+    rules = [{"task": "chat", "policy": "local_first"}]
+    remote = {"url": far.url, "api": "openai"}
+    http = serve(remote=remote, translation_policy="local_first", rules=rules)
+    asked = {"q": TEXT, "source": "en", "target": "de"}
+    assert "event: done" in http.post("/translate/stream", json=asked).text
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+    assert http.post("/v1/chat/completions", json=chat).json()["served_by"] == "local"
+    assert not far.bodies
+    far.translate = lambda _: "包裹已经到了。"
+    reply = http.post("/translate", json=asked | {"target": "zh"})
+    assert reply.json()["translatedText"] == "包裹已经到了。"
+
+
+def test_local_first_sends_a_sentence_in_doubt_unless_it_must_stay(edge, far, failing):
+    rules = [{"pattern": "secret", "policy": "local"}]
+    engine = edge(translation_policy="local_first", rules=rules)
     assert german(engine, private=True).in_doubt
     assert german(engine, "The secret is here.").in_doubt
     assert not far.bodies

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -22,6 +22,7 @@ from quickturn.runtime.remotes import LOCAL, RemoteServer, RoutingRule, StreamPo
 from quickturn.runtime.settings import Settings
 
 RECENT_WAITS = 1000  # kept for each task and server, for their percentiles
+STAYING = ("local", "local_first")  # the policies under which no remote is asked at first
 FALLBACK_CAUSES = ("budget", "failure", "breaker", "continued", "race")
 
 
@@ -40,7 +41,8 @@ class RoutingPlan:
     temperature: float | None = None
     # Rules that depend on the local model's confidence, each with the plan that it would choose.
     confidence_rules: "tuple[tuple[RoutingRule, RoutingPlan], ...]" = ()
-    when_in_doubt: "RoutingPlan | None" = None  # for a sentence that fails its checks locally
+    # The plan that the request would have had with another text, where rules may tell them apart.
+    for_text: "Callable[[str], RoutingPlan] | None" = None
 
     @property
     def options(self) -> "list[RoutingPlan]":
@@ -57,6 +59,11 @@ class RoutingPlan:
         """Whether a remote may correct a local draft."""
         return any(plan.policy == "refine" for plan in self.options)
 
+    def lets_reach(self, remote: Remote, text: str) -> bool:
+        """Whether a text that would go along with the request, such as its context, may do so."""
+        plan = self.for_text(text) if self.for_text else self
+        return any(remote in option.remotes for option in plan.options)
+
     def given(self, confidence: float | None) -> "RoutingPlan":
         """Return the plan of the first confidence rule that holds, or else this one."""
         for rule, plan in self.confidence_rules:
@@ -71,7 +78,7 @@ class RoutingPlan:
 
     def local_only(self) -> "RoutingPlan":
         """Return this plan without its remotes."""
-        return replace(self, policy="local", remotes=(), confidence_rules=(), when_in_doubt=None)
+        return replace(self, policy="local", remotes=(), confidence_rules=(), for_text=None)
 
 
 class RoutingStatistics:
@@ -163,20 +170,21 @@ class Router:
             hedge_s=(settings.hedge_ms if arm.hedge_ms is None else arm.hedge_ms) / 1000,
             patience_s=settings.remote_patience_ms / 1000,
         )
-        plan = self._with_remotes(local, arm.policy, arm.remote, streamed)
-        if task == "translation" and plan.policy in ("local", "race") and arm.policy != "local":
-            second = self._with_remotes(local, "remote", arm.remote, streamed)
-            plan = replace(plan, when_in_doubt=second if second.remotes else None)
-        confidence_rules = []
-        for rule in settings.rules:
-            if not _matches(rule, task, pair, texts, length):
-                continue
-            ruled = self._with_remotes(local, rule.policy, rule.remote or arm.remote, streamed)
-            if not rule.needs_confidence:
-                plan = ruled
-                break
-            confidence_rules.append((rule, ruled))
-        return replace(plan, confidence_rules=tuple(confidence_rules))
+
+        def by_rules(*searched: str) -> RoutingPlan:
+            plan = self._with_remotes(local, arm.policy, arm.remote, streamed)
+            confidence_rules = []
+            for rule in settings.rules:
+                if not _matches(rule, task, pair, searched, length):
+                    continue
+                ruled = self._with_remotes(local, rule.policy, rule.remote or arm.remote, streamed)
+                if not rule.needs_confidence:
+                    plan = ruled
+                    break
+                confidence_rules.append((rule, ruled))
+            return replace(plan, confidence_rules=tuple(confidence_rules))
+
+        return replace(by_rules(*texts), for_text=by_rules)
 
     def policy(self, task: Task, *, streamed: bool = False) -> StreamPolicy:
         """Return the settings' policy for a task, which is "local" if no remote does it."""
@@ -190,14 +198,14 @@ class Router:
         if settings.stream_policy:
             return settings.stream_policy
         # Whoever keeps translation local means its streams too.
-        return "local" if settings.translation_policy == "local" else "refine"
+        return settings.translation_policy if settings.translation_policy in STAYING else "refine"
 
     def chat_remotes(self) -> list[Remote]:
         """Return the healthy remotes that the settings' policy or a rule may send a chat to."""
         rules = [
             rule
             for rule in self._settings.rules
-            if rule.task != "translation" and not rule.pairs and rule.policy != "local"
+            if rule.task != "translation" and not rule.pairs and rule.policy not in STAYING
         ]
         named = {rule.remote for rule in rules}
         takes_any = None in named or self.policy("chat") != "local"
@@ -265,10 +273,12 @@ class Router:
         """Add a policy and its remotes to a local plan. What is None comes from the settings."""
         if policy is None:
             policy = self.policy(local.task, streamed=streamed)
-            if name and policy == "local":  # whoever names a remote wants it asked
+            if name and policy in STAYING:  # whoever names a remote wants it asked
                 policy = "remote_first"
         if policy == "refine" and not streamed:
             policy = "remote_first"
+        if policy == "local_first" and local.task == "chat":  # no check puts a reply in doubt
+            policy = "local"
         if name:
             chosen = [remote for remote in self.remotes if remote.name == name]
         else:

@@ -22,7 +22,8 @@ LOCAL = "local"
 
 Task: TypeAlias = Literal["chat", "translation"]
 Policy: TypeAlias = Literal["local", "remote_first", "remote", "race"]
-StreamPolicy: TypeAlias = Literal[Policy, "refine"]
+TranslationPolicy: TypeAlias = Literal[Policy, "local_first"]
+StreamPolicy: TypeAlias = Literal[TranslationPolicy, "refine"]
 RemoteApi: TypeAlias = Literal["openai", "deepl", "libretranslate", "quickturn"]
 
 

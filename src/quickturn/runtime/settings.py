@@ -28,6 +28,7 @@ from quickturn.runtime.remotes import (
     RemoteServer,
     RoutingRule,
     StreamPolicy,
+    TranslationPolicy,
     check_distinct_names,
     table_as_list,
 )
@@ -159,7 +160,7 @@ class Settings(BaseSettings):
     remote_model: str | None = None  # these two are for a single remote
     remote_api_key: SecretStr | None = None
     chat_policy: Policy = "remote_first"  # with no remote, every policy is "local"
-    translation_policy: Policy = "remote_first"
+    translation_policy: TranslationPolicy = "remote_first"
     stream_policy: StreamPolicy | None = None  # "refine", unless translation is kept local
     remote_budget_ms: float = Field(default=800, gt=0, le=600_000)
     remote_drafts: RemoteDrafts = "likely"

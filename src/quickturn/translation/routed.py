@@ -7,15 +7,16 @@ experiment, this module is not even imported.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from quickturn.models.chat import Message
 from quickturn.models.chat_translator import REMOTE_REPLIES, prompt
 from quickturn.routing.hedging import HedgedRequest
 from quickturn.routing.masking import find_personal, redact
-from quickturn.routing.router import Router, RoutingPlan
+from quickturn.routing.router import STAYING, Router, RoutingPlan
 from quickturn.runtime.context import Caller
+from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import Pacer, PerLoop
 from quickturn.text.languages import CHINESE, CODES, SIMPLIFIED, base_code
@@ -43,11 +44,17 @@ class RoutedRequest:
     template: SentenceRequest  # its route names the languages, and has no models
     # The local models load only when they are needed. None where they lack the pair.
     load_local: LoadLocalRequest | None
+    _contexts: dict[str, str] = field(default_factory=dict)  # as each remote may see it, by name
 
     @property
     def drafts_locally(self) -> bool:
         """Whether a local draft goes out first, for the remote to correct."""
         return self.plan.refines and self.load_local is not None
+
+    @property
+    def starts_locally(self) -> bool:
+        """Whether a remote gets only the sentences that the local models leave in doubt."""
+        return self.plan.policy == "local_first" and not self.plan.confidence_rules
 
     def local_only(self) -> "RoutedRequest":
         return replace(self, plan=self.plan.local_only())
@@ -56,18 +63,30 @@ class RoutedRequest:
         """Return the request with the remote as its route's only model."""
         assert self.plan.pair
         route = self.template.route
-        options = self.template.options
-        if remote.masks and options.context:
-            options = replace(options, context=redact([options.context])[0])
+
+        def may_tell(wording: str) -> bool:
+            is_masked = remote.masks and any(find_personal(wording))
+            return not is_masked and self.plan.lets_reach(remote, wording)
+
         model = remote.endpoint.translator(self.plan.pair)
         request = replace(
             self.template,
-            options=options,
+            options=replace(self.template.options, context=self._context_for(remote)),
             route=Route(route.source, route.target, [model], route.region),
             find_personal=_personal_places if remote.masks else None,
+            may_tell=may_tell,
             strict=self.load_local is not None,
         )
         return request.prepared(detector, is_remote=True)
+
+    def _context_for(self, remote: "Remote") -> str:
+        """Return the context, masked as the text is, or "" if the rules keep it from the remote."""
+        if remote.name not in self._contexts:
+            context = self.template.options.context
+            if not self.plan.lets_reach(remote, context):
+                context = ""
+            self._contexts[remote.name] = redact([context])[0] if remote.masks else context
+        return self._contexts[remote.name]
 
 
 class RoutedTranslator:
@@ -94,7 +113,7 @@ class RoutedTranslator:
     def has_chat_model(self) -> bool:
         """Whether translations go first to remotes that may all be chat models."""
         remotes = [remote for remote in self.router.remotes if "translation" in remote.tasks]
-        if not remotes or self.router.policy("translation") == "local":
+        if not remotes or self.router.policy("translation") in STAYING:
             return False
         return not any(remote.endpoint.bundles for remote in remotes)
 
@@ -132,8 +151,6 @@ class RoutedTranslator:
             # Rules also see it without its tags or emphasis, which may split a number.
             texts.append(await _plain_sentences(text, pacer))
         length = len(texts[-1] if text.is_markup else text.text)
-        if text.options.context:  # a chat model gets it too
-            texts.append(text.options.context)
         plan = await self.router.plan(
             "translation", base_pair, texts, length, caller, streamed=is_streamed
         )
@@ -176,14 +193,23 @@ class RoutedTranslator:
         elif plan.confidence_rules:
             plan = next(option for option in plan.options if option.remotes)
         fallback = ask_local if request.load_local else None
-        translation = await self._follow(plan, text, request, urgency, fallback)
-        if not (translation.in_doubt and plan.when_in_doubt and not translation.remote):
+        if plan.policy == "local_first" and fallback:
+            try:
+                translation = await fallback()
+            except ModelError:
+                return await self._follow(plan, text, request, urgency, None)
+        else:
+            translation = await self._follow(plan, text, request, urgency, fallback)
+        # Under any other policy the remote either may not see the text, or has had its time.
+        may_ask = plan.policy in ("local_first", "race") and not translation.remote
+        if not (translation.in_doubt and may_ask):
             return translation
 
         async def keep_local() -> SentenceTranslation:
             return translation
 
-        second = await self._follow(plan.when_in_doubt, text, request, urgency, keep_local)
+        patient = replace(plan, policy="remote")
+        second = await self._follow(patient, text, request, urgency, keep_local)
         if not second.remote or second.in_doubt:
             return translation
         settled = [replace(each, status="repaired") for each in translation.verdicts]

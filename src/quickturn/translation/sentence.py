@@ -61,9 +61,10 @@ class SentenceRequest:
     pacer: Pacer
     typing_cache: "TypingCache | None" = None
     needs_confidence: bool = False  # for a routing rule
-    # These two are for a remote's route: what it may not see, and whether to give up on it early.
-    find_personal: Callable[[str], list[range]] | None = None
-    strict: bool = False
+    # These three are for a remote's route.
+    find_personal: Callable[[str], list[range]] | None = None  # what it may not see of a text
+    may_tell: Callable[[str], bool] | None = None  # whether it may see a glossary's wording
+    strict: bool = False  # give up on it early
     is_remote: bool = False
     guidance: str = ""  # a digest of what a chat model is told besides the sentence
 
@@ -87,7 +88,12 @@ class SentenceRequest:
         return replace(self, route=route, is_remote=is_remote, guidance=digest)
 
     def _terms_in(self, text: str) -> dict[str, str]:
-        return {text[term.start : term.end]: term.translation for term in self.terms.find(text)}
+        """Return the terms to tell a chat model. Any other is put in through a stand-in."""
+        return {
+            text[term.start : term.end]: term.translation
+            for term in self.terms.find(text)
+            if not self.may_tell or self.may_tell(term.translation)
+        }
 
 
 class SentenceTranslator:

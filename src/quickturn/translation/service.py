@@ -495,9 +495,16 @@ class _TranslationCall:
         self, text: SourceText, request: "_Request | None"
     ) -> ShortMessage | None:
         """Return the text as a short message in one language, unless it is part of a file."""
-        if not isinstance(request, SentenceRequest) or self._kind == "document":
+        if not request or self._kind == "document":
             return None
-        message = read_short_message(text, request.route)
+        if not isinstance(request, SentenceRequest):
+            if not (request.starts_locally and request.load_local):
+                return None
+            try:
+                request = await request.load_local()
+            except ModelError:  # the remote takes its sentences
+                return None
+        message = read_short_message(text, request.route, self._by_models(request, text.text))
         source = request.route.source
         for sentence in message.sentences if message and not self._named_source else ():
             if await self._sources.of_sentence(sentence, source) != source:
@@ -612,9 +619,7 @@ class _TranslationCall:
         plan = await self._plan(text, source)
         load_local = partial(self._local_request, source, plan.model if plan else None)
         if not (self._routed and plan and plan.may_leave):
-            local = await load_local()
-            if not (self._routed and plan and plan.when_in_doubt):
-                return local
+            return await load_local()
         route = Route(source, self._target, (), self._chinese_region)
         template = SentenceRequest(self._options, route, terms, self._pacer)
         return await self._routed.request(plan, template, load_local)
@@ -674,7 +679,7 @@ class _TranslationCall:
         async def translate(text: str, *, align: bool = False) -> SentenceTranslation:
             found = await self._from_memory(text, source, by_models)
             if not found and progress.message:
-                found = await progress.message.translate(text, by_models)
+                found = await progress.message.translate(text)
             return found or await by_models(text, align=align)
 
         try:

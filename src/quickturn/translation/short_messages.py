@@ -18,6 +18,8 @@ from quickturn.translation.segmentation import SourceText, TextSentence, find_se
 MAX_CHARACTERS = 160
 MAX_SENTENCES = 3
 
+ByModels = Callable[[str], Awaitable[SentenceTranslation]]
+
 
 @dataclass(frozen=True)
 class ShortMessage:
@@ -25,15 +27,15 @@ class ShortMessage:
 
     sentences: Sequence[str]
     route: Route
+    by_models: ByModels
 
-    async def translate(
-        self, sentence: str, by_models: Callable[[str], Awaitable[SentenceTranslation]]
-    ) -> SentenceTranslation | None:
+    async def translate(self, sentence: str) -> SentenceTranslation | None:
         """Return a sentence's share of the whole's translation.
 
         Returns None unless that passed every check and has as many sentences as the message.
         """
-        whole = await by_models((" " if is_spaced(self.route.source) else "").join(self.sentences))
+        gap = " " if is_spaced(self.route.source) else ""
+        whole = await self.by_models(gap.join(self.sentences))
         places = list(filter(None, find_sentences(whole.text, self.route.target)))
         shares = [whole.text[place.start : place.stop] for place in places]
         is_all_shared = "".join("".join(shares).split()) == "".join(whole.text.split())
@@ -42,7 +44,7 @@ class ShortMessage:
         return replace(whole, text=shares[self.sentences.index(sentence)], drafts=())
 
 
-def read_short_message(text: SourceText, route: Route) -> ShortMessage | None:
+def read_short_message(text: SourceText, route: Route, by_models: ByModels) -> ShortMessage | None:
     """Return the text as a short message, if it is one and the route's models can take it whole."""
     if len(text.text) > MAX_CHARACTERS or "\n" in text.text.strip() or text.options.alternatives:
         return None
@@ -60,4 +62,4 @@ def read_short_message(text: SourceText, route: Route) -> ShortMessage | None:
         return None
     if not all(ends_with_mark(each.text) for each in found[:-1]):  # the cells of a row
         return None
-    return ShortMessage([each.text for each in found], route)
+    return ShortMessage([each.text for each in found], route, by_models)
