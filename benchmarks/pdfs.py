@@ -39,7 +39,7 @@ def layout(run: Run) -> None:
     """
     rows = run.sample(_manifest(run), 4)
     with open_engine(**translation_only(firefox_models(run), "pt")) as engine:
-        for part in ("seen", "unseen"):
+        for part in dict.fromkeys(row["part"] for row in rows):
             files = [row for row in rows if row["part"] == part]
             english = [row for row in files if row["language"] == "en"]
             _judge(run, f"{part}, scripted", files, partial(_scripted_faults, engine))

@@ -13,15 +13,16 @@ _UNKNOWN_IN_WORD = re.compile(rf"[a-z]{UNKNOWN}|{UNKNOWN}[a-z]|{UNKNOWN}{{3}}")
 
 
 def report_unread(document: SegmentedDocument, paragraph: PdfParagraph, place: str) -> None:
-    """List a paragraph that is code, or has letters that its font does not name."""
+    """List the code in a paragraph, and letters that its font does not name."""
     text = paragraph.text
     if paragraph.style.maths or not (has_letters(text) or UNKNOWN * 3 in text):
         return
     if _UNKNOWN_IN_WORD.search(text):
         reason = "Its font does not say which letters some of its signs are. They were kept."
         document.report("in_doubt", reason, text, place=place)
-    elif paragraph.style.fixed_pitch and all(item.kind == "atom" for item in paragraph.inlines):
-        document.report("untranslated", "It looks like a program's code.", text, place=place)
+    for inline, (_, style) in zip(paragraph.inlines, paragraph.runs(), strict=True):
+        if inline.kind == "atom" and style.fixed_pitch and has_letters(inline.text):
+            document.report("untranslated", "It is set as code.", inline.text, place=place)
 
 
 def report_doubtful_scan(

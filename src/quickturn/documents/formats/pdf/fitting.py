@@ -247,6 +247,9 @@ class _Space:
 
         is_above = bottom < rect.top + 0.3 * em
         is_below = top > rect.bottom - 0.3 * em
+        # Text that the original touches is in the way too.
+        is_above |= is_text & (top < rect.top - 0.3 * em) & (bottom < lines[0].bottom - 0.2 * em)
+        is_below |= is_text & (bottom > rect.bottom + 0.3 * em) & (top > lines[-1].top)
         reach = em * (1.3 if is_in_row and not _is_prose(paragraph) else 3.5)
         # Between paragraphs, half of the gap stays.
         kept_below = np.where(
@@ -402,7 +405,8 @@ def _set_in(
     share = RIGHT if text.is_backwards and alignment.share == LEFT else alignment.share
     rect = paragraph.rect
     block = max(inked for _, inked in wrapped) * narrowing
-    block_left = rect.left + (rect.width - block) * share
+    # Labels keep to the edge that they share with their column, whichever way they read.
+    block_left = rect.left + (rect.width - block) * (share if steps else alignment.share)
     block_left = max(min(block_left, slot.right - block), slot.left)
     lines = []
     for index, (words, inked) in enumerate(wrapped):
