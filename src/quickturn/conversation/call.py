@@ -117,7 +117,10 @@ class Call:
             if (given := self.variables.get(name)) is not None:
                 return str(given)
             if default is None:
-                raise InputError(f"The assistant needs the variable {name!r}, which was not given.")
+                raise InputError(
+                    f"The assistant needs the variable {name!r}, which was not given. "
+                    "If the braces are meant as text, return that text from a function."
+                )
             return default.strip()
 
         return _PLACEHOLDER.sub(value, text)

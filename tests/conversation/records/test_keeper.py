@@ -12,6 +12,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from quickturn import Assistant, Call, Engine
+from quickturn.conversation import lifetime
 from quickturn.conversation.records import store, webhook
 from quickturn.runtime.context import Caller, calling_as
 from quickturn.runtime.errors import InputError
@@ -71,6 +72,7 @@ def test_calls_are_listed_in_pages_for_their_own_key_until_they_expire(tmp_path,
     with pytest.raises(InputError, match="no call"):
         calls.delete("CA2", "ann")
 
+    (files_in(tmp_path)[0].parent / ".0123.part").write_text("left by a crash")
     later_s = time.time() + 3 * 86_400
     monkeypatch.setattr(store.time, "time", lambda: later_s)
     assert not calls.recent()
@@ -104,6 +106,29 @@ def test_a_restart_posts_what_was_not_taken_unless_it_was_deleted(receiver, monk
         asyncio.run(engine.calls.start())
         until(lambda: not engine.calls.store.undelivered())
     assert [event["data"]["id"] for _, event in receiver.posts[2:]] == ["CA2"]
+
+
+@pytest.mark.parametrize("hook_hangs", [False, True])
+async def test_a_stop_during_on_end_waits_for_the_record(tmp_path, monkeypatch, hook_hangs):
+    monkeypatch.setattr(lifetime, "LAST_CHANCE_S", 0 if hook_hangs else 60)
+    has_begun = asyncio.Event()
+    may_end = asyncio.Event()
+
+    async def summarise(call):
+        has_begun.set()
+        await may_end.wait()
+        call.variables["summary"] = "Busy."
+
+    with Engine(home=tmp_path, call_days=1, assistant=Assistant(on_end=summarise)) as engine:
+        call = Call(id="CA1", transport="phone")
+        ending = asyncio.create_task(engine.end_unanswered(call, "busy"))
+        await has_begun.wait()
+        ending.cancel()
+        if not hook_hangs:
+            may_end.set()
+        await asyncio.wait([ending])
+        assert ending.cancelled()
+        assert ("summary" in engine.calls.store.record("CA1")["variables"]) != hook_hangs
 
 
 def test_a_damaged_record_hides_no_other(tmp_path):

@@ -24,6 +24,7 @@ from quickturn.runtime.store import CALLS_FOLDER
 
 OUTBOX = "outbox"  # the folder of what the webhook has yet to take
 _KEYLESS = "open"  # the folder of the calls that were made without a key
+_LONGEST_WRITE_S = 600
 _NAME_PATTERN = "[0-9]*.[0-9]*.*.*"
 
 
@@ -169,7 +170,11 @@ class CallStore:
         return list(self._named(f"{OUTBOX}/{_NAME_PATTERN}"))
 
     def sweep(self) -> None:
-        """Delete the files that have expired."""
+        """Delete the files that have expired, and any that a crash left half written."""
+        for path in self._folder.glob("*/.*.part"):
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > _LONGEST_WRITE_S:
+                    path.unlink()
         for path in self._folder.glob(f"*/{_NAME_PATTERN}"):
             files = CallFiles.of(path)
             if files and files.has_expired:
