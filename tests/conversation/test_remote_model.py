@@ -1,5 +1,6 @@
 """A call whose chat model is on another server."""
 
+import asyncio
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -12,9 +13,11 @@ from quickturn.conversation.endpointing import Endpointer
 from quickturn.conversation.options import Replying
 from quickturn.conversation.reply_drafts import ReplyDrafts
 from quickturn.models.chat import Message, Sampling, Tools, ToolSpec
+from quickturn.models.remote import RemoteChat
+from quickturn.runtime.scheduler import Urgency
 from tests.conversation.calling import calling
 from tests.harness.chat_servers import ANSWER, HANG, Refusal, words
-from tests.support import MODELS
+from tests.support import MODELS, until
 
 
 @pytest.fixture
@@ -55,8 +58,9 @@ def refuse(_):
         (refuse, 2),
         (lambda _: [], 2),
         (lambda _: [{"content": "Well."}, {"finish_reason": "content_filter"}], 1),
+        (lambda _: [{"finish_reason": "content_filter"}], 1),
     ],
-    ids=["error", "empty", "filtered"],
+    ids=["error", "empty", "filtered", "wholly filtered"],
 )
 async def test_a_failure_ends_in_the_spoken_apology(dial, chat_server, behaviour, requests):
     call = await dial()
@@ -70,6 +74,21 @@ async def test_a_server_that_hangs_ends_in_the_apology(dial, chat_server):
     chat_server.behaviour = lambda _: [HANG]
     ended = await typed(await dial(remote_patience_ms=50), spoken=False)
     assert "gave nothing for 0.1 s" in str(ended.error) and "orry" in ended.item.text
+    assert "remote_patience_ms" in str(ended.error)
+    # One more request stays open, or the server would give up loading its model.
+    await asyncio.to_thread(until, lambda: any("word OK" in str(b) for b in chat_server.bodies))
+
+
+async def test_a_call_wakes_only_an_idle_server_and_sends_it_no_words(chat_server, monkeypatch):
+    chat = RemoteChat(chat_server.url, "large", patience_s=60)
+    prompt = [Message("user", "My secret")]
+    await chat.prefill(prompt, Urgency.AHEAD)
+    assert chat._waking is None
+    monkeypatch.setattr("quickturn.models.remote.chat.IDLE_S", 0)
+    await chat.prefill(prompt, Urgency.AHEAD)
+    await chat.prefill(prompt, Urgency.AHEAD)
+    await chat._waking
+    assert len(chat_server.bodies) == 1 and "secret" not in str(chat_server.bodies)
 
 
 async def test_the_retry_can_answer(dial, chat_server):

@@ -185,7 +185,7 @@ def calls(**extra):
 
 def deepseek_with_tools(body):
     asking = [message for message in body["messages"] if message.get("tool_calls")]
-    if any("reasoning_content" not in message for message in asking):
+    if any(not message.get("reasoning_content") for message in asking):
         raise Refusal("The `reasoning_content` in the thinking mode must be passed back.")
     return words("I need both.", "reasoning_content") + (words(ANSWER) if asking else calls())
 

@@ -17,7 +17,12 @@ from pydantic_core import from_json
 
 from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, Tools, ToolSpec
 from quickturn.models.remote.completion import Reasoning, StreamedCompletion
-from quickturn.models.remote.connection import RemoteConnection, RemoteFailure, retried
+from quickturn.models.remote.connection import (
+    RemoteConnection,
+    RemoteFailure,
+    RemoteTimeout,
+    retried,
+)
 from quickturn.models.remote.dialect import ChatRequest, Dialect, JsonObject
 from quickturn.models.remote.listing import ModelCard, ranked
 from quickturn.models.thoughts import closes_thought
@@ -34,9 +39,11 @@ KEPT_REASONING_S = 3600
 
 CHECK_AGAIN_S = 30  # after a check that failed
 LONGEST_CHECK_S = 20  # for which a reply waits to learn whether its text will be a thought
+IDLE_S = 240  # Ollama unloads a model after five minutes without a request
 _CHECK = [Message("user", "Reply with only the word OK.")]
 _CHECK_SAMPLING = Sampling(temperature=0.5, max_tokens=1024)  # room for a thought to end
 _CHECK_TOOLS = Tools((ToolSpec("get_time", "Tell the time."),))
+_WAKING_SAMPLING = Sampling(temperature=0.5, max_tokens=16)
 _CANNOT_CHAT = re.compile(r"chat|generat|embed", re.IGNORECASE)
 
 _log = logging.getLogger("quickturn")
@@ -71,6 +78,8 @@ class RemoteChat:
         self._check_due_s = 0.0
         self._checking: asyncio.Task[None] | None = None
         self._may_be_thinking = False  # the check's reply has begun, and has not ended
+        self._last_asked_s = time.monotonic()
+        self._waking: asyncio.Task[None] | None = None
         self._reasoning: TTLCache[tuple[str, str], Reasoning] = TTLCache(
             KEPT_REASONING_CHARACTERS, KEPT_REASONING_S, getsizeof=lambda each: len(repr(each))
         )
@@ -113,7 +122,9 @@ class RemoteChat:
     async def prefill(
         self, messages: Sequence[Message], urgency: Urgency, tools: Tools = NO_TOOLS
     ) -> None:
-        """Do nothing, because the protocol has no way to ask for it."""
+        """Wake a server that has been idle. The protocol has no way to ask for more."""
+        if time.monotonic() - self._last_asked_s >= IDLE_S:
+            self._wake()
 
     async def confidence(self, messages: Sequence[Message], urgency: Priority) -> None:
         """Give none, because asking would cost as much as the reply."""
@@ -131,7 +142,9 @@ class RemoteChat:
             has_text = False
             async with aclosing(self.progress(messages, sampling, tools, patience_s)) as pieces:
                 async for piece in pieces:
-                    is_empty = isinstance(piece, Finish) and not (has_text or piece.calls)
+                    is_empty = isinstance(piece, Finish) and not (
+                        has_text or piece.calls or piece.reason == "content_filter"
+                    )
                     if is_empty and in_conversation:
                         raise RemoteFailure(f"{self._server.name} gave an empty reply")
                     if piece:
@@ -140,7 +153,9 @@ class RemoteChat:
 
         if self._patience_s is None:
             return ask(None)
-        return retried(ask, self._patience_s if in_conversation else None)
+        if not in_conversation:
+            return retried(ask, None)
+        return self._waking_on_timeout(retried(ask, self._patience_s))
 
     async def progress(
         self,
@@ -173,6 +188,34 @@ class RemoteChat:
             yield self._finish(completion)
             return
         raise RemoteFailure(f"{self._server.name} thought and gave no answer")
+
+    async def _waking_on_timeout(
+        self, reply: AsyncGenerator[str | Finish]
+    ) -> AsyncGenerator[str | Finish]:
+        try:
+            async with aclosing(reply):
+                async for piece in reply:
+                    yield piece
+        except RemoteTimeout as timeout:
+            self._wake()
+            advice = "For a slow server, raise remote_patience_ms"
+            raise RemoteTimeout(f"{timeout.brief} {advice}") from None
+
+    def _wake(self) -> None:
+        """Have the server load its model, by a small request that no caller's patience cuts short.
+
+        A server abandons a load once nobody is waiting for it, so replies alone may never end one.
+        """
+
+        async def ask() -> None:
+            request = ChatRequest(_CHECK, _WAKING_SAMPLING, NO_TOOLS, self._extra_body)
+            with suppress(RemoteFailure):  # a real request will report it
+                async with AsyncExitStack() as stack:
+                    _, events = await self._send(request, stack, None)
+                    await anext(events, b"")
+
+        if self._waking is None or self._waking.done():
+            self._waking = asyncio.create_task(ask(), context=Context())
 
     def _learn_thinking(self, completion: StreamedCompletion, sent: Dialect) -> bool:
         """Change the dialect after a thought that it did not expect, and say if there was one."""
@@ -210,6 +253,7 @@ class RemoteChat:
         """Send a request, rewritten until the server takes it, and return its events."""
         server = self._server
         path = f"{server.openai_path}/chat/completions"
+        self._last_asked_s = time.monotonic()
         first = self._dialect
         dialect = first
         for requests_left in reversed(range(MAX_REQUESTS)):

@@ -65,7 +65,7 @@ class Dialect:
     thinks: bool = False  # whatever it is told
     starts_inside_thought: bool = False
     shape: int = 0  # of the history, as an index into `_SHAPES`
-    # What past messages carry as `reasoning_content`: their own, their own or "", or nothing.
+    # What past messages carry as `reasoning_content`: their own, their own or a blank, or nothing.
     past_reasoning: Literal["own", "all", "none"] = "own"
     signs_all_calls: bool = False
 
@@ -182,7 +182,7 @@ class Dialect:
     def _message(self, message: Message, reasoning: Reasoning | None) -> JsonObject:
         data = message.to_dict()
         if message.role == "assistant" and self.past_reasoning == "all":
-            data["reasoning_content"] = ""
+            data["reasoning_content"] = " "  # some servers take an empty one for missing
         if reasoning and self.past_reasoning != "none":
             data |= reasoning.message_fields
         for call in data.get("tool_calls", ()):
