@@ -215,6 +215,11 @@ def test_replacement_text_does_not_bring_the_old_words_back(translate):
     assert text_of(letters_of(translate(made(content)))[0]) == scripted("office")
 
 
+def test_an_accent_that_is_drawn_apart_joins_its_letter():
+    content = "BT /H 10 Tf 50 700 Td [(caf) -110 (\\302) 440 (e au lait)] TJ ET"
+    assert open_file(made(content), "a.pdf").passages == ["café au lait"]
+
+
 def test_a_raised_number_and_a_symbol_go_with_their_words(translate):
     content = (
         "BT /H 10 Tf 50 700 Td (The price) Tj /H 6 Tf 4 Ts (7) Tj 0 Ts /H 10 Tf ( is fixed.) Tj ET"

@@ -322,7 +322,7 @@ def _erase(canvas: Pixels, style: TextStyle) -> None:
     edge = round(SURROUND * line_px) + 1
     kept = find_rules(foreground, line_px) | _intruding_shapes(foreground, inset)
     is_side = foreground[edge:].all(axis=0) | foreground[:-edge].all(axis=0)  # of a table's corner
-    kept |= foreground & cv2.dilate(is_side[None].astype(np.uint8), np.ones((1, 3), np.uint8))
+    kept |= foreground * (np.convolve(is_side, np.ones(3), "same") > 0)
     kept[edge:-edge, edge:-edge] = 0  # letters may touch those, or blur into one
     letters = np.zeros_like(foreground)
     letters[inset:-inset, inset:-inset] = (foreground & ~kept)[inset:-inset, inset:-inset]

@@ -227,7 +227,11 @@ class _Space:
         is_level = (bottom > rect.top + 0.1 * em) & (top < rect.bottom - 0.1 * em)
         is_before = right < rect.left + 0.2 * em
         is_after = left > rect.right - 0.2 * em
-        is_in_row = bool((is_level & is_text & (is_before | is_after)).any())
+        is_wall = is_level & ~is_text
+        in_cell = (left > right[is_wall & is_before].max(initial=-np.inf)) & (
+            right < left[is_wall & is_after].min(initial=np.inf)
+        )
+        is_in_row = bool((is_level & is_text & (is_before | is_after) & in_cell).any())
         # A cell keeps out of the next column where that is empty too, and a line out of the prose.
         is_column = is_text & (abs(top - rect.top) < NEARBY_ROWS_EMS * em)
         if not is_in_row:

@@ -226,7 +226,8 @@ class InPlacePdf(SegmentedDocument):
                     writer.write_scan(page, output)
                 writer.write_layers(page)
                 writer.finish(forms)
-                page.translations.clear()
+            page.translations.clear()
+            page.layers.clear()
         file = io.BytesIO()
         with damage_in("a part of it"):
             fonts.embed()

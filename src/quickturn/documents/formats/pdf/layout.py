@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 from statistics import median
+from unicodedata import normalize
 
 from quickturn.documents.formats.inline import Inline, Wrapper
 from quickturn.documents.formats.pdf.elements import (
@@ -45,6 +46,11 @@ _ITEM_NUMBER = re.compile(
 )
 _ADDRESS = re.compile(r"@|://|^www\.")
 _CODE_SIGN = re.compile(r"[{}\[\]<>=\\|]|\w[_(]\w|\(\)|\);|^\$ |(?<!\S)--?[a-z]")
+_ACCENTS = dict(
+    zip("´ˆ˜¨¯˘˚ˇ¸", "\u0301\u0302\u0303\u0308\u0304\u0306\u030a\u030c\u0327", strict=True)
+)
+# A typist's ´ before s, t or the like is an apostrophe.
+_ACCENT_AND_LETTER = re.compile(f"(?!´[^aeıiouyAEIOU])([{''.join(_ACCENTS)}])([A-Za-zı])")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
@@ -78,6 +84,8 @@ class _Lines:
         self._lines = sorted(lines, key=lambda line: line.baseline)
         self._baselines = [line.baseline for line in self._lines]
         self._rules = rules
+        self._text_right = max((line.rect.right for line in lines), default=0)
+        self._text_width = self._text_right - min((line.rect.left for line in lines), default=0)
 
     def _between(self, line: PdfLine, low_ems: float, high_ems: float) -> list[PdfLine]:
         """Return the lines whose baselines are between two distances below that of a line."""
@@ -144,6 +152,8 @@ class _Lines:
         is_prose = bounds.width > PROSE_WIDTH_EMS * em and full_lines > max(len(stack) / 3, 1)
         tightest = min(_step_ems(above, below) for above, below in pairwise(stack))
         cell_width = self._cell_width(stack, bounds)
+        if not cell_width and bounds.width > max(PROSE_WIDTH_EMS * em, self._text_width / 2):
+            cell_width = self._text_right - bounds.left  # the page is its cell
         start = 0
         for index, (above, below) in enumerate(pairwise(stack), 1):
             # Paragraphs stand further apart than lines. So do lines with a tall formula.
@@ -319,7 +329,10 @@ def _inlines(lines: Sequence[PdfLine], usual: FontStyle, view: View) -> Iterator
         roles = list(_roles(line, usual))
         for index, word in enumerate(line.words[1:-1], 1):  # a formula's brackets and digits
             is_between = roles[index - 1] == "maths" and line.words[index + 1].style.maths
-            if is_between and not has_letters(word.text) and word.text[-1] not in ".,;":
+            is_accent = word.text in _ACCENTS and line.words[index + 1].style.maths
+            if is_accent or (
+                is_between and not has_letters(word.text) and word.text[-1] not in ".,;"
+            ):
                 roles[index] = "maths"
         for role, group in groupby(zip(line.words, roles, strict=True), lambda pair: pair[1]):
             words = [word for word, _ in group]
@@ -334,7 +347,7 @@ def _inlines(lines: Sequence[PdfLine], usual: FontStyle, view: View) -> Iterator
                 yield Inline("text", " ", before if before is wrappers else ())
             text = join_words(words).replace("\u200b", "")
             if isinstance(role, FontStyle):
-                yield Inline("text", text, wrappers)
+                yield Inline("text", _with_accents(text), wrappers)
             elif role == "marker" and first.baseline > line.baseline and text.isdigit():
                 yield Inline("text", text.translate(_SUBSCRIPTS), wrappers)  # a part of its word
             elif role == "marker":
@@ -342,6 +355,13 @@ def _inlines(lines: Sequence[PdfLine], usual: FontStyle, view: View) -> Iterator
                 yield Inline("marker", raised, wrappers, _atom(words, line, view))
             else:
                 yield Inline("atom", text, wrappers, _atom(words, line, view))
+
+
+def _with_accents(text: str) -> str:
+    """Put accents on their letters, where TeX drew each before its letter."""
+    return _ACCENT_AND_LETTER.sub(
+        lambda pair: normalize("NFC", pair[2].replace("ı", "i") + _ACCENTS[pair[1]]), text
+    )
 
 
 def _roles(line: PdfLine, usual: FontStyle) -> Iterator[FontStyle | str]:
