@@ -281,7 +281,8 @@ class _Interpreter:
         self._saved = []
         self._fonts = {}
         state = self._changed()
-        if len(values := items_of(form.get("/Matrix"))) == 6:
+        values = items_of(form.get("/Matrix"))
+        if len(values) == 6:
             state.matrix = Matrix(*map(number_of, values)).then(state.matrix)
         if box := rect_of(form.get("/BBox")):
             state.clip = state.clip.intersection(state.matrix.rect(box))
@@ -518,10 +519,14 @@ class _Painter(_Interpreter):
         stretch = state.stretch
         if state.font.is_vertical:  # it reads as a line that was turned to run downwards
             stretch = 1
-            e, f = e - 0.3 * size * a, f - 0.3 * size * b
-            a, b, direction = c, d, -size
+            e -= 0.3 * size * a
+            f -= 0.3 * size * b
+            a = c
+            b = d
+            direction = -size
         else:
-            e, f = e + c * state.rise, f + d * state.rise
+            e += c * state.rise
+            f += d * state.rise
             direction = size * stretch
         unit = math.hypot(a, b)
         if not (0 < area * abs(direction) < 1e12 and math.isfinite(e + f)):  # it is on no page

@@ -139,7 +139,8 @@ class InPlacePdf(SegmentedDocument):
             if stacked:
                 page.layers.append(_turned(stacked, view, source.view((view.angle + 90) % 360)))
         curved.sort(key=lambda word: word.runs[0].number)
-        if has_letters(text := "".join(word.text for word in curved)):
+        text = "".join(word.text for word in curved)
+        if has_letters(text):
             self.report("untranslated", "It follows a curve.", text, place=place)
         page.layers.sort(key=lambda layer: layer.view.angle != page.view.angle)
         if not page.needs_ocr:
@@ -460,7 +461,7 @@ class _PageWriter:
     def _field_rects(self) -> list[Rect]:
         annotations = items_of(entry(self._source.pages[self._number], "/Annots"))
         widgets = (one for one in annotations if entry(one, "/Subtype") in ("/Widget", "/FreeText"))
-        return [rect for widget in widgets if (rect := rect_of(widget.get("/Rect")))]
+        return list(filter(None, (rect_of(widget.get("/Rect")) for widget in widgets)))
 
     def _text(self, paragraph: PdfParagraph, inlines: list[Inline]) -> Text:
         assert paragraph.setting

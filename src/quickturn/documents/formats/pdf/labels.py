@@ -71,7 +71,8 @@ def _walk(roots: list[Any], keys: tuple[str, ...]) -> Iterator[Dictionary]:
 
 
 def _add(document: SegmentedDocument, holder: Any, key: str) -> None:
-    if isinstance(text := entry(holder, key), String):
+    text = entry(holder, key)
+    if isinstance(text, String):
         document.add_text(str(text).replace("\0", ""), partial(_replace, holder, key))
 
 

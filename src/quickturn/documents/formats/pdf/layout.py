@@ -95,7 +95,8 @@ class _Lines:
 
     def stacks(self) -> Iterator[list[PdfLine]]:
         """Group the lines that have one size, and each lie right under the last."""
-        pairs = [(line, below) for line in self._lines if (below := self._line_under(line))]
+        unders = ((line, self._line_under(line)) for line in self._lines)
+        pairs = [(line, below) for line, below in unders if below]
         steps = [
             _step_ems(above, below)
             for above, below in pairs

@@ -215,9 +215,11 @@ class SetText:
                 placed = list(group)
                 piece, x, _ = placed[0]
                 size = piece.font_size * self.scale
-                if font != (font := (piece.glyphs.font, size)):
+                if font != (piece.glyphs.font, size):
+                    font = (piece.glyphs.font, size)
                     content.append(b"%b %b Tf" % (piece.glyphs.font, written(size)))
-                if paint != (paint := piece.style.paint):
+                if paint != piece.style.paint:
+                    paint = piece.style.paint
                     content.append(paint)
                 slant = SLANT if piece.style.italic and not piece.glyphs.is_italic else 0
                 x += piece.offset * self.scale * self.squeeze
