@@ -1,25 +1,33 @@
 """Live speech translation over the socket, in real time, beside whole-sentence translation."""
 
 import asyncio
+import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from statistics import mean
 
 import numpy as np
 
-from benchmarks.corpora import NEWS, Recording, chrf, read_table
+from benchmarks.corpora import NEWS, Recording, chrf, read_table, recordings, transcript_errors
 from benchmarks.processes import ASR, CALLER_VOICE, T5, VOICE, firefox_models, open_engine, serve
-from benchmarks.run import Run
+from benchmarks.run import Run, percent
 from quickturn import Engine
 from quickturn.audio.samples import LISTENING_RATE, Samples, resample, silence
 from quickturn.models.silero import FRAME_SAMPLES
+from quickturn.stt.captions import Caption
+from tests.harness.media import trimmed
 from tests.harness.realtime_client import PCM_RATE, Event, over_socket, with_room_noise
 
 PACKET_S = 0.04
 LEAD_IN_SAMPLES = int(0.3 * LISTENING_RATE)
 TRAIL_SAMPLES = int(1.5 * LISTENING_RATE)
 LEVEL_FRAME_SAMPLES = LISTENING_RATE // 100
+REPLIES = 60
+REPLY_GAPS_S = (0.15, 0.5)
+REPLY_PEAK = 0.4
+LONGEST_REPLY_S = 8
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,8 @@ def interpreting(run: Run) -> None:
     with run.optional():
         run.heading("English to German")
         _measure(run, _news_read_aloud(run), "de", "text", T5)
+    run.heading("Mandarin into English by ear")
+    _measure(run, _recorded(run, {"zh"}, every=1), "en", "speech", T5)
     run.heading("Into English by ear")
     _measure(run, _recorded(run, {"de", "es", "fr", "ca"}, every=7), "en", "speech", T5)
 
@@ -218,3 +228,43 @@ def _translate_whole(engine: Engine, sentence: SpokenSentence, target: str, path
         return engine.transcribe(audio, language=sentence.language, to_english=True).text
     heard = engine.transcribe(audio, language=sentence.language).text
     return engine.translate(heard, to=target, source=sentence.language).text
+
+
+def quick_replies(run: Run) -> None:
+    """Caption two people, where the second answers in another language within half a second."""
+    english = _short_sentences(run, "speech-en") + _short_sentences(run, "questions")
+    foreign = _short_sentences(run, "speech-zh") + _short_sentences(run, "speech-x-en")
+    chance = random.Random(1)
+    in_turn = []
+    clips = []
+    heard = []
+    with open_engine(asr=ASR) as engine:
+        for _ in range(run.size(REPLIES, 2)):
+            pair = chance.sample([chance.choice(english), chance.choice(foreign)], 2)
+            (first, first_speech), (second, second_speech) = pair
+            gap = silence(int(chance.uniform(*REPLY_GAPS_S) * LISTENING_RATE))
+            parts = silence(LEAD_IN_SAMPLES), first_speech, gap, second_speech
+            audio = with_room_noise(np.concatenate([*parts, silence(TRAIL_SAMPLES)]))
+            languages = [first.language, second.language]
+            events = engine.interpret([audio], among=languages)
+            captions = [event for event in events if isinstance(event, Caption) and event.text]
+            spoken = groupby(caption.language for caption in captions)
+            in_turn.append([language for language, _ in spoken] == languages)
+            for clip in first, second:
+                clips.append(clip)
+                heard.append("".join(c.text for c in captions if c.language == clip.language))
+        alone = [engine.transcribe(clip.path, language=clip.language).text for clip in clips]
+    run.figure(f"Each in its own language, % of {len(in_turn)}", percent(in_turn), at_least=95)
+    run.figure("Errors, %", transcript_errors(clips, heard))
+    run.figure("Errors of each sentence alone, %", transcript_errors(clips, alone))
+
+
+def _short_sentences(run: Run, folder: str) -> list[tuple[Recording, Samples]]:
+    """Read every other clip of a set, as the thresholds were chosen on the rest."""
+    clips = run.sample(recordings(run, folder)[1::2], 8)
+    read = ((clip, trimmed(clip.samples())) for clip in clips if clip.text)
+    return [
+        (clip, speech * np.float32(REPLY_PEAK / np.abs(speech).max()))
+        for clip, speech in read
+        if len(speech) <= LONGEST_REPLY_S * LISTENING_RATE
+    ]

@@ -14,6 +14,7 @@ from benchmarks.run import Run, percent
 from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Samples, level_db, resample, silence
 from quickturn.stt.transcriber import Transcript
+from tests.harness.media import trimmed
 
 SEED = 52_907
 LONGEST_SENTENCE_S = 12
@@ -62,15 +63,6 @@ class Sentence:
         """Return the share of its words that are among those heard, in order."""
         blocks = SequenceMatcher(None, self.words, heard, autojunk=False).get_matching_blocks()
         return sum(block.size for block in blocks) / len(self.words)
-
-
-def trimmed(samples: Samples) -> Samples:
-    """Cut off what is 30 dB below the loudest part, at either end."""
-    size = LISTENING_RATE // 50
-    frames = samples[: len(samples) // size * size].reshape(-1, size)
-    power = np.square(frames).mean(axis=1)
-    loud = np.flatnonzero(power > power.max() / 1000)
-    return samples[loud[0] * size : (loud[-1] + 1) * size]
 
 
 def by_telephone(samples: Samples) -> Samples:

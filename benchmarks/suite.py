@@ -58,6 +58,7 @@ _TABLE = [
     ("captions", "stt:captions", 6, "The lag of live captions, beside WhisperLiveKit"),
     ("captions-hour", "stt:captions_hour", 12, "Lag and memory after an hour of captions"),
     ("interpreting", "interpreting:interpreting", 8, "The lag and quality of live translation"),
+    ("quick-replies", "interpreting:quick_replies", 1, "A quick reply in the other language"),
     ("clocks", "files:clocks", 1, "Word times in videos with offsets and gaps"),
     ("channels", "files:channels", 3, "Whether speakers on channels are heard apart"),
     ("stereo-cost", "files:stereo_cost", 1, "What comparing ordinary stereo's channels costs"),

@@ -107,3 +107,12 @@ def stacked(rows: Sequence[Samples]) -> Channels:
     """Make channels of rows, with silence after the shorter ones."""
     length = max(map(len, rows))
     return np.stack([np.pad(row, (0, length - len(row))) for row in rows])
+
+
+def trimmed(samples: Samples) -> Samples:
+    """Cut off what is 30 dB below the loudest part, at either end."""
+    size = LISTENING_RATE // 50
+    frames = samples[: len(samples) // size * size].reshape(-1, size)
+    power = np.square(frames).mean(axis=1)
+    loud = np.flatnonzero(power > power.max() / 1000)
+    return samples[loud[0] * size : (loud[-1] + 1) * size]

@@ -65,6 +65,20 @@ def test_a_pause_after_a_clause_leaves_the_sentence_open():
     assert segment.paused and not segment.final
 
 
+@pytest.mark.parametrize(
+    ("text", "tentative", "language", "paused"),
+    [
+        ("这件外套有大一点的", "", "zh", True),
+        ("这件外套有大一点", "的", "zh", False),
+        ("it was jerry", "", "en", True),
+        ("It was the", "", "en", False),
+    ],
+)
+def test_a_pause_ends_a_clause_where_no_marks_are_written(text, tentative, language, paused):
+    [segment] = CaptionSegmenter().add(caption(text, tentative=tentative, language=language))
+    assert (segment.paused, segment.final) == (paused, False)
+
+
 def test_a_short_hesitation_does_not_split_a_sentence():
     first = caption("I would like", ended=True)
     assert finals(first, caption("a room.", 1.8)) == ["I would like a room."]

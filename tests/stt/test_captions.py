@@ -17,6 +17,7 @@ from quickturn.stt.captions import Captioner
 from quickturn.stt.options import RecognitionOptions
 from quickturn.stt.speech_frames import FRAME_S
 from quickturn.stt.stability import MAX_WINDOW_FRAMES, CaptionWindow
+from tests.harness.media import trimmed
 from tests.stt.test_recordings import STORY
 from tests.support import SHARED_DATA, needs_shared, words
 
@@ -83,6 +84,9 @@ def live(window, frames, recogniser, step_frames):
                 clip, samples, hints = window.request(extent)
                 window.accept(clip, run_now(recogniser.recognise(samples, hints)))
             committed += [(word, window.audio.end * FRAME_S) for word in window.settle(extent)[0]]
+            if extent.held_at and (request := window.look_past(extent.held_at)):
+                look, samples, hints = request
+                window.accept_look(look, run_now(recogniser.recognise(samples, hints)))
         assert len(window.audio) <= MAX_WINDOW_FRAMES
     return committed
 
@@ -157,6 +161,19 @@ def test_each_utterance_is_in_one_of_the_two_languages(engine, say):
     assert not set("价别项") & set(text)
 
 
+@needs_shared
+@pytest.mark.parametrize("first", ["en", "zh"])
+def test_a_quick_reply_is_heard_in_its_own_language(engine, say, first):
+    chinese = np.concatenate(list(read_audio(SHARED_DATA / "speech-zh" / "SSB00050112.flac")))
+    speech = {"en": trimmed(say(STORY[0])), "zh": trimmed(chinese)}
+    order = sorted(speech, key=lambda language: language != first)
+    script = [seconds(0.3), speech[order[0]], seconds(0.3), speech[order[1]]]
+    heard, _ = captioned(engine, script, RecognitionOptions(["en", "zh"]))
+    assert [caption.language for caption in heard if caption.utterance_ended] == order
+    texts = dict(zip(order, utterances(heard), strict=True))
+    assert "一些" in texts["zh"] and errors(STORY[0], texts["en"]) < 0.3
+
+
 def test_other_languages_wait_longer_than_english_for_a_word_and_a_full_stop():
     said = [TimedWord(" no", 0, 0.5, 0.5), TimedWord(" si", 0.5, 1), TimedWord(".", 1, 1, 0.9)]
     guesses = [stability.TentativeWord(word, steady_s=0.2) for word in said]
@@ -193,9 +210,9 @@ class Reader(Recogniser):
 
 @settings(derandomize=True, deadline=None, max_examples=25)
 @given(
-    st.lists(st.tuples(st.integers(1, 40), st.integers(9, 150)), min_size=1, max_size=4),
+    st.lists(st.tuples(st.integers(1, 40), st.integers(2, 150)), min_size=1, max_size=4),
     st.sampled_from([(True, True, False), (True, True, True), (True, False, False), (False,) * 3]),
-    st.sampled_from([(), ("en",)]),
+    st.sampled_from([(), ("en",), ("en", "zh")]),
     st.integers(6, 60),
 )
 def test_no_word_is_lost_or_repeated(phrases, kind, languages, step_frames):

@@ -8,6 +8,7 @@ from itertools import accumulate
 from quickturn.models.recogniser import TimedWord, text_of
 from quickturn.runtime.scheduler import Urgency
 from quickturn.stt.captions import Caption
+from quickturn.text.languages import is_spaced
 from quickturn.text.sentences import CLAUSE_MARKS, ends_sentence, is_punctuation, split_final_marks
 from quickturn.translation.live import sentence_end
 
@@ -33,10 +34,14 @@ class SourceSegment:
     def paused(self) -> bool:
         """Whether the speaker has paused after a clause.
 
-        The captions commit the newest word only in a pause, so then only a mark is tentative.
+        The captions commit the newest word only in a pause, so then only a mark is tentative. The
+        lack of a mark means that the clause goes on, unless the recogniser is writing none: as
+        Whisper does in Chinese, and now and then in lower case.
         """
         text = (self.settled + self.tentative).rstrip()
-        return is_punctuation(self.tentative) and text.endswith(tuple(CLAUSE_MARKS))
+        writes_no_marks = not is_spaced(self.language) or text.islower()
+        ends_clause = writes_no_marks or text.endswith(tuple(CLAUSE_MARKS))
+        return is_punctuation(self.tentative) and ends_clause
 
     @property
     def urgency(self) -> Urgency:

@@ -193,6 +193,10 @@ class Captioner:
             frame = extent.end
             if ended:
                 self._changed.set()  # the next utterance may be there already
+            elif extent.held_at and not words:  # any words are shown first
+                await self._look_past(extent, stop)
+            elif extent.held_at:
+                self._changed.set()
         else:
             words = []
             ended = self._utterance_shown or stop is not None
@@ -222,6 +226,16 @@ class Captioner:
         await load_script_converters(heard.language)
         self._window.accept(clip, heard)
         self._changed.set()  # it may be due again at once
+
+    async def _look_past(self, extent: UpdateExtent, stop: int | None) -> None:
+        """Tell the language after the pause that holds an extent, if enough has been said."""
+        assert extent.held_at
+        if request := self._window.look_past(extent.held_at, stop):
+            look, samples, hints = request
+            heard = await self._recogniser.hear(samples, hints, self._scheduler, Urgency.TURN)
+            self._window.accept_look(look, heard)
+        if self._window.next_extent(stop) != extent:
+            self._changed.set()
 
     def _caption(
         self, words: Sequence[TimedWord], frame: int, *, ended: bool, flushed: bool

@@ -16,6 +16,7 @@ import numpy as np
 
 from quickturn.audio.samples import Samples
 from quickturn.models.recogniser import Hints, Hypothesis, TimedWord, spread
+from quickturn.stt.replies import Look, ReplyWatch, middle
 from quickturn.stt.speech_frames import (
     FRAME_S,
     MARGIN_FRAMES,
@@ -91,6 +92,7 @@ class UpdateExtent:
     speech_end: int
     speech_frames: int  # how many of the utterance's frames hold speech
     ends_utterance: bool
+    held_at: range | None = None  # a pause, past which the language has yet to be told
 
     @property
     def pause_frames(self) -> int:
@@ -116,7 +118,8 @@ class CaptionWindow:
     """The last seconds of a stream, and the settled and tentative words in them.
 
     Add frames to `audio`. An update is `next_extent`; then, if it `is_due`, `request` and `accept`
-    around a run of the recogniser; and last `settle`.
+    around a run of the recogniser; and last `settle`. If the extent is held at a pause, `look_past`
+    and `accept_look` follow, around another run.
 
     Words are far better recognised after the speaker's earlier ones than alone, so the window
     outlasts an utterance, unless a long silence follows or the language changes.
@@ -142,6 +145,7 @@ class CaptionWindow:
         self._resumes = False  # it takes up where it left off
         self._recogniser_state: object = None
         self._pause_cut: _Cut | None = None  # where untimed words are known to end
+        self._replies = ReplyWatch()
 
     @property
     def tentative(self) -> list[TimedWord]:
@@ -168,6 +172,12 @@ class CaptionWindow:
             return UpdateExtent(end, end, 0, ends_utterance=True)
         gap = round(self._closing_gap_s() / FRAME_S)
         before_gaps = np.flatnonzero(np.diff(speech, append=end) > gap)
+        spoken = speech[: before_gaps[0] + 1] if len(before_gaps) else speech
+        if len(self.hints.languages) > 1 and (pause := self._replies.next_pause(spoken)):
+            frames = int((spoken < pause.start).sum())
+            if pause == self._replies.change:
+                return UpdateExtent(middle(pause), pause.start, frames, ends_utterance=True)
+            return UpdateExtent(pause.stop, pause.start, frames, False, held_at=pause)
         if len(before_gaps):
             last = int(before_gaps[0])
             speech_end = int(speech[last]) + 1
@@ -265,6 +275,23 @@ class CaptionWindow:
         if not count and self._is_full_at(self._recognised_to):  # no more can be heard
             return self._end_utterance(self._recognised_to), True
         return self._commit(count), False
+
+    def look_past(
+        self, pause: range, stop: int | None = None
+    ) -> tuple[Look, Samples, Hints] | None:
+        """Return the speech after an extent's `held_at` if it is due to be recognised alone."""
+        if not self._language_known:  # what follows may help to tell it
+            self._replies.let_pass(pause)
+            return None
+        end = self.audio.end if stop is None else stop
+        look = self._replies.look(self.audio, pause, end, must=stop is not None)
+        if not look:
+            return None
+        return look, self.audio.samples(look.clip), Hints(self.hints.languages, final=False)
+
+    def accept_look(self, look: Look, heard: Hypothesis) -> None:
+        """Take the recogniser's result for `look_past`."""
+        self._replies.judge(look, heard, self.language)
 
     def restart(self, frame: int) -> None:
         """Forget everything before a frame."""

@@ -44,7 +44,7 @@ class _Checkpoint(Weights):
     """A folder's weights in float32. Each is read when wanted, as turbo's would take 3 GB."""
 
     def __init__(self, folder: Path) -> None:
-        self._places = {}
+        self._places: dict[str, tuple[Path, str]] = {}
         for shard in folder.glob("model*.safetensors"):
             if "fp32" not in shard.name:
                 with safe_open(shard, "numpy") as file:
