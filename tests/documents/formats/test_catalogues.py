@@ -138,3 +138,29 @@ def test_a_text_that_a_formula_may_match_with_a_key_stays_and_is_reported():
     rows, document = shout([*EXPORT, ["=VLOOKUP(B2,F:G,2,0)"]], ".xlsx")
     assert rows[1][1] == "Shirt"
     assert [(item.text, item.place) for item in document.reported] == [("Shirt", "Sheet!B2")]
+
+
+def test_a_product_feed_keeps_its_availability_condition_and_price():
+    header = ["id", "title", "availability", "condition", "price"]
+    rows, _ = shout([header, ["1", "Blue shirt", "out of stock", "new", "15.00 USD"]])
+    assert rows == [header, ["1", "BLUE SHIRT", "out of stock", "new", "15.00 USD"]]
+
+
+def test_comment_rows_and_the_values_of_options_stay_but_features_are_prose():
+    comment = ["#INFO", "Template= draft listings", "", "", ""]
+    header = ["sku", "name", "productOptionDescription1", "key_features", "care_instructions"]
+    rows, _ = shout([comment, header, ["a-1", "Hat", "Small;Large", "Light, warm", "Wipe"]])
+    assert rows == [comment, header, ["a-1", "HAT", "Small;Large", "LIGHT, WARM", "WIPE"]]
+
+
+def test_a_table_with_a_row_for_each_field_keeps_the_fields_and_the_handles():
+    rows = [["Type", "Identification", "Field", "Default content"]]
+    rows += [["PRODUCT", "1", "title", "Blue shirt"], ["PRODUCT", "1", "handle", "a-blue-shirt"]]
+    assert shout(rows)[0] == [rows[0], ["PRODUCT", "1", "title", "BLUE SHIRT"], rows[2]]
+
+
+@pytest.mark.parametrize("form", ["{}", "<p>{}</p>"])
+def test_shortcodes_variables_and_escaped_line_breaks_are_not_translated(form):
+    codes = r'[box][vc_column width="1/2"]{}\n{} %%sep%% %%site%%[/vc_column][/box] [{}]'
+    rows = [["sku", "description"], ["a-1", form.format(codes.format("Warm", "soft", "new"))]]
+    assert shout(rows)[0][1][1] == form.format(codes.format("WARM", "SOFT", "NEW"))

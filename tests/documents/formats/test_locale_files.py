@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -43,6 +44,7 @@ def message(text, change=shout, **fields):
         "{name}", "{{ count | money }}", "%{count}", "%(name)s", "%s", "%1$d", "%.2f", "%<n>d",
         "%count%", "$t(shop.name)", "@:shop.name", ":attribute", "$user$", "${a}", "%b", "&copy;",
         "{n, number, ::currency/usd}", "<br/>", "<code>npm i</code>", "<i></i>", "|", "{% if a %}",
+        "[name]",
     ],
 )  # fmt: skip
 def test_no_placeholder_is_translated(syntax):
@@ -59,6 +61,41 @@ def test_each_branch_of_an_icu_message_is_translated():
     assert message(text)[0] == (
         "{who} HAS {n, plural, =0 {NO FILE} other {# {k, select, a {NEW} other {OLD}} FILES}}"
     )
+
+
+def test_the_words_around_one_icu_argument_are_translated_with_each_branch():
+    text = "Delete {n, plural, one {this file} other {these files}}?"
+    assert message(text)[0] == "{n, plural, one {DELETE THIS FILE?} other {DELETE THESE FILES?}}"
+    assert message(text, lambda passage: passage)[0] == text
+
+
+def test_markdown_s_links_and_bold_go_around_their_words():
+    text = "See the [size guide]({{ url }}) for **more** help"
+    result, document = rewrite(json.dumps([text]), "a.json")
+    assert json.loads(result) == ["SEE THE [SIZE GUIDE]({{ url }}) FOR **MORE** HELP"]
+    assert not set("[]*") & set(document.passages[0])
+
+
+@pytest.mark.parametrize("setting", ["ltr", "t:shop.name", "MMM d, yyyy", "D MMMM YYYY h:mm a"])
+def test_a_setting_among_messages_is_not_translated(setting):
+    assert message(setting, lambda _: "other") == (setting, [])
+
+
+def test_a_key_that_is_also_the_code_of_another_language_stays():
+    result, _ = rewrite('{"id": {"a": "Card"}}', "a.json", source="en")
+    assert json.loads(result) == {"id": {"a": "CARD"}}
+
+
+def test_yes_and_no_are_labels_in_yaml():
+    assert rewrite("a: Yes\nb: true\n", "a.yml")[0] == 'a: "YES"\nb: true\n'
+
+
+@pytest.mark.parametrize(("other", "passages"), [("Hat", ["Sale", "Hat"]), ("Chapéu", [])])
+def test_xliff_whose_targets_are_all_copies_is_translated(other, passages):
+    unit = "<trans-unit><source><![CDATA[{}]]></source><target>{}</target></trans-unit>"
+    units = unit.format("Sale", "Sale") + unit.format("Hat", other)
+    text = f'<xliff version="1.2"><file target-language="pt"><body>{units}</body></file></xliff>'
+    assert rewrite(text, "a.xlf")[1].passages == passages
 
 
 def test_a_counted_noun_is_translated_with_a_number_of_its_form():
@@ -278,3 +315,26 @@ async def test_a_real_model_translates_around_the_syntax(firefox):
     text = "{name} bought <b>the house</b> and {n, plural, one {# book} other {# books}} for %s."
     result = json.loads(await translated(firefox, json.dumps([text]).encode(), "a.json"))[0]
     assert re.search(r"\{name\}.*<b>.*casa.*</b>.*one \{# livro\} other \{# livros\}.*%s", result)
+
+
+OPENING_TWO = """
+from concurrent.futures import ThreadPoolExecutor, wait
+from importlib.machinery import SourceFileLoader
+from quickturn.documents.formats import open_file
+
+opened = []
+
+def open_another(loader, spec):
+    if spec.name == "babel.messages":
+        opened.append(ThreadPoolExecutor().submit(open_file, b"{}", "a.json"))
+        wait(opened, timeout=1)
+
+SourceFileLoader.create_module = open_another
+open_file(b"", "a.po")
+opened[0].result()
+"""
+
+
+@pytest.mark.slow
+def test_a_file_opens_while_another_thread_imports_its_libraries():
+    subprocess.run([sys.executable, "-c", OPENING_TWO], check=True)

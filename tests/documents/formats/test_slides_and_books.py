@@ -9,7 +9,7 @@ import pytest
 from lxml import etree
 from pptx.util import Cm
 
-from quickturn.documents.formats import open_file
+from quickturn.documents.formats import OutputOptions, open_file
 from quickturn.runtime.errors import InputError
 from tests.documents.formats.samples import book, converted, rewritten, saved, slides, with_part
 
@@ -28,33 +28,47 @@ def test_slides_tables_notes_and_links_are_translated_in_the_order_shown():
     ]
 
 
-def test_text_that_filled_its_box_shrinks_as_it_grows():
-    presentation = pptx.Presentation()
-    box = presentation.slides.add_slide(presentation.slide_layouts[6]).shapes.add_textbox(
-        0, 0, Cm(2), Cm(2)
-    )
-    box.text_frame.text = "Full"
-    body = box.element.find(".//{*}bodyPr")
-    body[:] = [body.makeelement(body.tag.replace("bodyPr", "normAutofit"), fontScale="90000")]
-    result = rewritten(saved(presentation), "a.pptx", lambda passage: passage * 4, "ar")
-    shape = pptx.Presentation(io.BytesIO(result)).slides[0].shapes[0].element
-    assert shape.find(".//{*}normAutofit").get("fontScale") == "45000"
-    assert shape.find(".//{*}pPr").get("rtl") == "1"
-
-
-def test_a_long_text_shrinks_too_and_code_is_left_and_reported():
+def titled(title, body=""):
     presentation = pptx.Presentation()
     slide = presentation.slides.add_slide(presentation.slide_layouts[1])
-    slide.placeholders[1].text = "word " * 50
-    slide.shapes.title.text = "return total(a);"
-    slide.shapes.title.text_frame.paragraphs[0].runs[0].font.name = "Consolas"
-    assert [i.text for i in open_file(saved(presentation), "a.pptx").reported] == [
-        "return total(a);"
+    slide.shapes.title.text = title
+    slide.placeholders[1].text = body
+    return presentation
+
+
+def scales(data):
+    """The size of each shape's text on the first slide, in percent."""
+    shapes = pptx.Presentation(io.BytesIO(data)).slides[0].shapes
+    fits = (shape.element.xpath(".//a:normAutofit/@fontScale") for shape in shapes)
+    return [int(fit[0]) // 1000 if fit else 100 for fit in fits]
+
+
+def test_a_text_shrinks_only_if_it_outgrows_the_box_of_its_layout():
+    data = saved(titled("Store opening hours", "We open at nine"))
+    title, body = scales(rewritten(data, "a.pptx", lambda passage: f"{passage} {passage}"))
+    assert (60 < title < 90, body) == (True, 100)
+    assert scales(rewritten(data, "a.pptx", lambda passage: passage + "!")) == [100, 100]
+
+
+def test_a_label_shrinks_so_that_its_word_is_not_broken():
+    presentation = titled("")
+    button = presentation.slides[0].shapes.add_shape(1, 0, 0, Cm(3), Cm(5))
+    button.text_frame.text = "Buy"
+    result = rewritten(saved(presentation), "a.pptx", lambda _: "Kaufentscheid", "ar")
+    assert scales(result)[2] < 70
+    assert pptx.Presentation(io.BytesIO(result)).slides[0].element.xpath(".//a:pPr/@rtl")[0] == "1"
+
+
+def test_a_text_that_cannot_fit_and_code_are_reported():
+    presentation = titled("Prices", "return total(a);")
+    presentation.slides[0].placeholders[1].text_frame.paragraphs[0].runs[0].font.name = "Consolas"
+    document = open_file(saved(presentation), "a.pptx")
+    longer = [f"{passage} " * 60 for passage in document.passages]
+    assert scales(document.write(longer, OutputOptions("pt", ".pptx"))) == [50, 100]
+    assert [(item.kind, item.text) for item in document.reported] == [
+        ("untranslated", "return total(a);"),
+        ("in_doubt", "Prices"),
     ]
-    result = rewritten(saved(presentation), "a.pptx", lambda passage: passage * 4)
-    title, body = pptx.Presentation(io.BytesIO(result)).slides[0].shapes
-    assert title.text == "return total(a);"
-    assert body.element.find(".//{*}normAutofit").get("fontScale") == "50000"
 
 
 @pytest.mark.slow

@@ -4,13 +4,14 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from quickturn.documents.jobs import queue, runner, table
-from quickturn.documents.jobs.folders import INPUT, OUTPUT, JobFolder
+from quickturn.documents.jobs.folders import EXISTING, INPUT, OUTPUT, JobFolder
 from quickturn.documents.journal import Journal
 from quickturn.documents.messages import FileRequest
 from quickturn.documents.pipeline import DocumentPipeline
@@ -134,6 +135,17 @@ def test_a_job_outlasts_a_crash_of_the_database_and_ends_on_another_machine(
     passages, cursor = other.passages(job.id, limit=25)
     assert [p.index for p in passages + other.passages(job.id, cursor=cursor)[0]] == [*range(40)]
     assert folder.read(INPUT) == data
+
+
+def test_a_job_keeps_its_existing_translation_and_its_review_list(start):
+    data = b'{"a": "The house", "b": "The door", "c": "https://shop.example"}'
+    asked = replace(request("en.json"), existing='{"b": "Um portão"}')
+    job = start().jobs.add(data, asked)
+    other = start().jobs
+    assert other.wait(job.id, timeout_s=PATIENCE_S).review.kept == 1
+    assert '"b": "Um portão"' in other.result(job.id).read_text("utf-8")
+    assert [item.place for item in other.review(job.id).items] == ["c"]
+    assert other._folders[job.id].read(EXISTING) is None
 
 
 def test_a_cancel_reaches_the_process_that_runs_the_job(start, held):

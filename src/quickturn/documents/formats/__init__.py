@@ -5,6 +5,7 @@ it a row in `FORMATS`. A module is imported only when a file of its format is op
 of them need an optional library.
 """
 
+import threading
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import PurePath
@@ -46,6 +47,8 @@ FORMATS = (
 )
 FORMAT_BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
 
+# Files are opened in threads, and two that enter a package such as Babel's at once can deadlock.
+_IMPORTING = threading.Lock()
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # holds both Office's old formats and encrypted new ones
 _BINARY_SIGNATURES = (
     b"PK\x03\x04", b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"\x1f\x8b", b"{\\rtf",
@@ -59,7 +62,9 @@ def open_file(data: bytes, name: str, **fields: Any) -> SegmentedDocument:
     """
     file = InputFile(data, PurePath(name).suffix.lower(), **fields)
     try:
-        module = import_module(f"{__name__}.{_checked_format(file).module}")
+        format = _checked_format(file)
+        with _IMPORTING:
+            module = import_module(f"{__name__}.{format.module}")
         document: SegmentedDocument = module.open_document(file)
     except InputError as error:
         raise type(error)(f"Cannot translate {name}. {error}", code=error.code) from None

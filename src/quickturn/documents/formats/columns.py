@@ -40,17 +40,20 @@ def _words(spaced: str, unspaced: str) -> re.Pattern[str]:
 
 # What a header says of its column. The values alone cannot tell `Default Title` from a title.
 _KEY_HEADER = _words(
-    "id uuid guid sku handle slug key code barcode ean upc gtin isbn asin mpn ref reference "
+    "id identifier identification uuid guid sku handle slug key code barcode ean upc gtin isbn "
+    "asin mpn ref reference "
     "c[oó]digo refer[eê]ncia r[eé]f[eé]rence artikelnummer",
     "编号 編號 编码 編碼 货号 貨號 条码 條碼 代码 代碼",
 )
 _NAME_HEADER = _words(
-    "vendor brand manufacturer supplier parent url link locale currency option marca marke marque",
+    "vendor brand manufacturer supplier parent url link locale currency option field "
+    "marca marke marque",
     "品牌 供应商 供應商 链接 連結",
 )
 _SETTING_HEADER = _words(
     "type status state policy visibility tax class unit attribute category categorie tag group "
-    "collection file template layout service shipping tipo categoria atributo imposto",
+    "collection file template layout service shipping availability condition gender "
+    "tipo categoria atributo imposto",
     "类型 類型 状态 狀態 分类 分類 类目 標籤 标签 属性 屬性",
 )
 _TITLE_HEADER = _words(
@@ -58,7 +61,8 @@ _TITLE_HEADER = _words(
     "名称 名稱 品名 标题 標題",
 )
 _PROSE_HEADER = _words(
-    "description desc body caption alt note comment summary message bullet "
+    "description desc body caption alt note comment summary message bullet content feature "
+    "instruction ingredient "
     "descri[cç][aã]o descripci[oó]n descrizione beschreibung",
     "描述 说明 說明 详情 詳情 简介 簡介 备注 備註 卖点",
 )
@@ -76,7 +80,9 @@ _IS_DATA = re.compile(r'[{\[]\s*["{\[].*|[aO]:\d+:[{"].*|[a-z_]+[=:]\S.*', re.DO
 _IS_DATE = re.compile(r"\d+[-/.]\w+[-/.]\d+(?:T\S+)?")
 _IS_FLAG = re.compile(r"(?i)yes|no|y|n|on|off|enabled|disabled|是|否")
 _IS_LABEL = re.compile(r"[A-Z][a-z][^\d_]*")
-_IS_ENUM = re.compile(r"[a-z]+")
+_IS_ENUM = re.compile(r"[a-z]+(?: [a-z]+){0,2}|[A-Z]+")
+_IS_AMOUNT = re.compile(r"[\d.,]+ ?[A-Z]{3}|[A-Z]{3} ?[\d.,]+")  # as product feeds write a price
+_IS_HANDLE = re.compile(r"[a-z\d]+(?:[-_][a-z\d]+){2,}")
 _LIST_SEPARATOR = re.compile(r"\s*[,;|>\r\n]\s*")
 _WORD = regex.compile(rf"(?V1)[{UNSPACED_SCRIPTS}]{{1,2}}|[\p{{L}}\p{{M}}'--[{UNSPACED_SCRIPTS}]]+")
 
@@ -168,9 +174,10 @@ class _Column:
     @cached_property
     def is_for_programs(self) -> bool:
         """Whether a keyed table's reader would look for its values by their spelling."""
-        if self.is_named_as_key or self._mostly(_IS_FLAG):
+        if self.is_named_as_key or self._mostly(_IS_FLAG) or self._mostly(_IS_AMOUNT):
             return True
-        if self._says(_PROSE_HEADER) or self._has_sentences:
+        is_option = "option" in self._header.split()  # whatever else its header says
+        if self._has_sentences or (self._says(_PROSE_HEADER) and not is_option):
             return False
         return self._says(_NAME_HEADER) or (self._says(_SETTING_HEADER) and self._mostly(_IS_ENUM))
 
@@ -265,9 +272,11 @@ class TablePlan:
         if row in self._header_rows:
             return not (self.is_keyed or is_left_out)
         if row < self._first_record or self._is_note(row):
-            return not (is_left_out or is_machine_value(text) or text.startswith("#"))
+            is_comment = next(iter(self._rows[row].values())).startswith("#")
+            return not (is_left_out or is_machine_value(text) or is_comment)
         if index in self._translated:
-            return True
+            # A table with a row for each field has handles among its titles.
+            return self._is_restricted or not (self.is_keyed and _IS_HANDLE.fullmatch(text))
         # Among the codes of a table that a person made, there may be a label such as "Total".
         is_mixed = not (self._is_export or (self.is_keyed and self._columns[index].is_for_programs))
         return is_mixed and not is_left_out and not is_machine_value(text)

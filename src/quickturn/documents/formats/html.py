@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from quickturn.documents.formats.inline import Inline, text_of
 from quickturn.documents.formats.limits import (
     MAX_MARKS,
     MAX_NESTING,
@@ -45,8 +46,19 @@ _HTML_SIGN = re.compile(
     r"(?i)</[a-z][a-z0-9]*\s*>|<(?:br|hr|img|p|li)(?:[\s/][^<>]*)?>|&(?:#x?[0-9a-f]+|amp|nbsp|quot);"
 )
 _BLOCK_TAG = re.compile(r"(?i)<(?:br|p|div|li|td|h\d)\b")
-_TAG_OR_LINE_BREAKS = re.compile(r"<[^<>]*+>|(?P<breaks>[\r\n]\s*+)")
-_LINE_PLACEHOLDER = re.compile(r'<br data-line="\d+">')
+# What a shop's own software reads in a text: WordPress's shortcodes, the variables of its plug-ins,
+# and line breaks as WooCommerce exports them. A word in brackets may be only a word.
+_SHOP_CODE = re.compile(
+    r"""(?P<variable>%%\w{1,60}%%)
+    | (?P<code> \[/[a-z][\w-]{0,60}\] | \[[a-z]{1,30}[_-][\w-]{1,60}\] | (?:\\r)?\\n
+      | \[[a-z][\w-]{0,60}+\s++[\w-]{1,60}+=[^\[\]]{1,2000}+\]
+      | \[(?P<name>[a-z]{1,30})\](?=(?s:.){0,2000}?\[/(?P=name)\]) )""",
+    re.VERBOSE,
+)
+_FRAGMENT_MARK = re.compile(
+    rf"<[^<>]*+> | (?P<breaks>[\r\n]\s*+) | {_SHOP_CODE.pattern}", re.VERBOSE
+)
+_MARK_PLACEHOLDER = re.compile(r'<(?:br|img) data-mark="\d+">')
 _SVG_TEXT = re.compile(
     r"<(?:svg:)?text[\s>](?:(?!<(?:svg:)?text[\s>]).){0,2000}?</(?:svg:)?text>", re.DOTALL
 )
@@ -182,19 +194,22 @@ class _HtmlFragment(HtmlEditor):
         self.add_html(markup)
 
     def _add_paragraph(self, markup: str, replace_part: Replace, is_title: bool) -> None:
-        breaks: dict[str, str] = {}  # by their placeholder
+        marks: dict[str, str] = {}  # by their placeholder
 
         def hide(found: re.Match[str]) -> str:
-            if count_lines(found["breaks"] or "") < self._breaks_at_lines:
+            is_break = found["code"] or count_lines(found["breaks"] or "") >= self._breaks_at_lines
+            if not (is_break or found["variable"]):
                 return found[0]
-            placeholder = f'<br data-line="{len(breaks)}">'
-            breaks[placeholder] = found[0]
+            placeholder = f'<{"br" if is_break else "img"} data-mark="{len(marks)}">'
+            marks[placeholder] = found[0]
             return placeholder
 
         def restore(text: str) -> None:
-            replace_part(_LINE_PLACEHOLDER.sub(lambda found: breaks.get(found[0], found[0]), text))
+            replace_part(_MARK_PLACEHOLDER.sub(lambda found: marks.get(found[0], found[0]), text))
 
-        super()._add_paragraph(_TAG_OR_LINE_BREAKS.sub(hide, markup), restore, is_title=False)
+        hidden = _FRAGMENT_MARK.sub(hide, markup)
+        if not marks or has_letters(_MARK_PLACEHOLDER.sub("", hidden)):
+            super()._add_paragraph(hidden, restore, is_title=False)
 
 
 class EmbeddedTexts:
@@ -208,7 +223,8 @@ class EmbeddedTexts:
     def add(self, text: str, replace: Replace) -> None:
         """Add a text to the document. If it is HTML, it is replaced only by `finish`."""
         if not is_html(text):
-            self._document.add_text(text, replace)
+            if has_letters(text):
+                self._document.add_inlines(_plain_inlines(text), lambda new: replace(text_of(new)))
             return
         if text not in self._fragments:
             self._marks += text.count("<")
@@ -225,6 +241,17 @@ class EmbeddedTexts:
             markup = "".join(fragment.parts)
             for replace_text in places if markup != original else ():
                 replace_text(markup)
+
+
+def _plain_inlines(text: str) -> list[Inline]:
+    """Split a text that is not HTML into its words and the codes of a shop's software."""
+    inlines = []
+    position = 0
+    for found in _SHOP_CODE.finditer(text):
+        inlines.append(Inline("text", text[position : found.start()]))
+        inlines.append(Inline("atom" if found["variable"] else "break", found[0], value=found))
+        position = found.end()
+    return [*inlines, Inline("text", text[position:])]
 
 
 def _tokens(markup: str) -> list[MarkupToken]:

@@ -1,15 +1,13 @@
 """PowerPoint presentations: slides, tables, notes, comments, charts and what masters show."""
 
-import math
 import re
-
-from lxml import etree
+from collections.abc import Sequence
 
 from quickturn.documents.formats.archive import Element, local_name, qualify
 from quickturn.documents.formats.ooxml import OfficeDocument, locale_of
 from quickturn.documents.formats.segments import InputFile, OutputOptions
+from quickturn.documents.formats.slide_boxes import SlideBox
 from quickturn.text.languages import is_right_to_left
-from quickturn.text.lines import display_width
 
 _MAIN = r"presentationml\.presentation\.main"
 _SLIDE = r"presentationml\.slide"
@@ -17,9 +15,6 @@ _NOTES_AND_COMMENTS = ("notesSlide", r"presentationml\.comments", r"ms-powerpoin
 _TEMPLATES = "slideLayout|slideMaster|notesMaster|handoutMaster"
 _TITLES = ("title", "ctrTitle")
 _RUNNING_TEXTS = ("hdr", "ftr")  # a template's other placeholders hold only prompts
-_FULL_SCALE = 100_000
-_SMALLEST_SCALE = 25_000  # PowerPoint's own
-_LONG_TEXT = 200  # columns of a terminal; a box is seldom much larger than such a text
 _MONOSPACE = re.compile(r"(?i)courier|consol|menlo|monaco|\bmono\b|\bcode\b")
 _CODE_SIGN = re.compile(r"[{}]|\w\(|[;)]$| = ", re.MULTILINE)
 
@@ -35,12 +30,14 @@ class PowerPointDocument(OfficeDocument):
     def __init__(self, data: bytes) -> None:
         super().__init__(data, ".pptx", _MAIN, (_MAIN, _SLIDE, *_NOTES_AND_COMMENTS, _TEMPLATES))
         self._roots: dict[str, Element] = {}  # by part
-        self._full_bodies: list[tuple[Element, int]] = []  # each with the width of its text
+        self._boxes: list[tuple[SlideBox, Element, str, str]] = []  # with its body, text and place
+        self._layouts = self.package.part_names("slideLayout")
+        self._masters = self.package.part_names("slideMaster")
         attached = self.package.part_names(*_NOTES_AND_COMMENTS)
         main = self.package.part_names(_MAIN)[0]
         for number, slide in enumerate(self._slides_in_order(main), 1):
             self.place = f"slide {number}"
-            self._add_part(slide)
+            self._add_part(slide, self._templates_of(slide))
             for name in self.package.relationships(slide).values():
                 if name in attached:
                     self._add_part(name)
@@ -65,7 +62,16 @@ class PowerPointDocument(OfficeDocument):
         ]
         return list({name: None for name in shown if name in slides} | slides)
 
-    def _add_part(self, name: str, *, is_template: bool = False) -> None:
+    def _templates_of(self, slide: str) -> list[Element]:
+        """Return a slide's layout, and the master of that."""
+        names = [slide]
+        for kind in (self._layouts, self._masters):
+            names += [n for n in self.package.relationships(names[-1]).values() if n in kind][:1]
+        return [self.package.edit_part(name) for name in names[1:]]
+
+    def _add_part(
+        self, name: str, templates: Sequence[Element] = (), *, is_template: bool = False
+    ) -> None:
         if name in self._roots:
             return
         root = self.package.edit_part(name)
@@ -79,15 +85,19 @@ class PowerPointDocument(OfficeDocument):
                 continue
             for paragraph in body.findall("{*}p"):
                 self.add_paragraph(paragraph, is_title=role in _TITLES)
-            if _fills_its_box(body):
-                self._full_bodies.append((body, display_width(_text_of(body))))
+            shape = body.getparent()  # or a cell, which grows
+            if templates and shape is not None and body.find("{*}bodyPr") is not None:
+                self._boxes.append((SlideBox(shape, templates), body, _text_of(body), self.place))
         for comment in root.iterfind("{*}cm/{*}text"):
             self.add_element_text(comment)
         self.add_picture_descriptions(root)
 
     def serialise(self, output: OutputOptions) -> bytes:
-        for body, old_width in self._full_bodies:
-            _shrink(body, old_width)
+        for box, body, text, place in self._boxes:
+            if not box.fit():
+                reason = "It may not fit its box, even at half its size."
+                self.report("in_doubt", reason, text, _text_of(body), place=place)
+        self._boxes.clear()
         for root in self._roots.values():
             _set_language(root, output.language)
         self._roots.clear()  # so that each tree is freed once it is written
@@ -112,31 +122,6 @@ def _is_code(body: Element) -> bool:
     if not all(font is not None and _MONOSPACE.search(font.get("typeface", "")) for font in fonts):
         return False
     return bool(_CODE_SIGN.search(_text_of(body)))
-
-
-def _fills_its_box(body: Element) -> bool:
-    """Whether a shape's text has been shrunk to fit, or is long. A cell grows, as some boxes do."""
-    if body.find("{*}bodyPr/{*}normAutofit[@fontScale]") is not None:
-        return True
-    grows = body.find("../{*}spPr") is None or body.find("{*}bodyPr/{*}spAutoFit") is not None
-    return not grows and display_width(_text_of(body)) >= _LONG_TEXT
-
-
-def _shrink(body: Element, old_width: int) -> None:
-    """Scale a text down by as much as it has grown. PowerPoint does so only when it is edited."""
-    new_width = display_width(_text_of(body))
-    properties = body.find("{*}bodyPr")
-    if properties is None or new_width <= old_width:
-        return
-    fit = properties.find("{*}normAutofit")
-    if fit is None:
-        etree.strip_elements(properties, "{*}noAutofit")
-        fit = properties.makeelement(qualify(properties, "normAutofit"))
-        properties.insert(len(properties.findall("{*}prstTxWarp")), fit)  # in the schema's order
-    scale = fit.get("fontScale", "")
-    old_scale = int(scale[:6]) if scale.isdecimal() else _FULL_SCALE
-    new_scale = round(old_scale * math.sqrt(old_width / new_width))
-    fit.set("fontScale", str(max(new_scale, _SMALLEST_SCALE)))
 
 
 def _set_language(root: Element, language: str) -> None:

@@ -28,16 +28,23 @@ from quickturn.translation import icu
 
 _PRINTF = r"[-+0#']*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh?|ll?|[zjtL])?[diouxXeEfFgGcsrp@]"
 _BRACES = r"\{ (?: [^{}] | \{ (?:[^{}]|\{[^{}]{0,200}+\}){0,200}+ \} ){0,200}+ \}"
+_LINK_TARGET = r"\]\( (?:[^()\s{]|\{[^()]{0,200}?\}){1,2000}+ \)"
+_DATE_FIELD = r"(?:y++|Y++|M++|d++|Do|D++|E++|H++|h++|m++|s++|[aA])"
+_DATE_PATTERN = rf"(?=.{{0,20}}?(?:yy|YY|MM|mm)) {_DATE_FIELD} (?:[-/.,:\ ]++{_DATE_FIELD}){{1,8}}"
 _SYNTAX = re.compile(
     rf"""
     (?P<named> [$%]?\{{\s*[\w.]{{1,60}}\s*\}} | \{{\{{\s*[\w.]{{1,60}}\s*\}}\}}(?!\}})
       | %\(\w{{1,60}}\)[sd](?![a-z]) )
     | (?P<interval> (?:^|(?<=\|)) \s* [\[\]] -?(?:\d+|Inf|\*) , \s* -?(?:\d+|Inf|\*) [\[\]] )
+    | (?P<setting> \A (?: ltr | rtl | t:[\w.-]+ | {_DATE_PATTERN} ) \Z )
+    | (?P<markdown_start> \[(?=[^\[\]]{{1,500}}+{_LINK_TARGET}) | (?<![\w*])\*\*(?=[^\s*]) )
+    | (?P<markdown_end> {_LINK_TARGET} | (?<=[^\s*])\*\*(?!\*) )
     | (?P<atom>
         [$%\#]?{_BRACES}
       | <(?P<raw>code|kbd|script|style)\b[^<>]*+>[^<]*+</(?P=raw)>
       | \$t\([^()]{{1,200}}\) | @(?:\.\w+)?:(?:[\w.-]*\w|\([\w.-]+\)) | \$\w+\$ | \$\d(?![\d.,])
       | (?<![\w:]):[a-z][a-zA-Z_]++ | __\w+__ | &(?:[A-Za-z]\w{{1,10}}|\#\w{{2,7}}); | %%
+      | (?!\A\[\w+\]\Z) \[[a-z_]\w{{0,60}}+\]
       | %<\w+>{_PRINTF} | %(?:\d+\$|\([\w.]+\)){_PRINTF} | %(?![sd]%)[A-Za-z_][\w.]++% )
     | (?P<positional> (?<!\d)%{_PRINTF} | %[sd](?![a-z]) )
     | (?P<code> (?<!\d)%(?:[-_^]?[A-Za-z]|\d+) )
@@ -53,6 +60,7 @@ _BLOCK_TAGS = re.compile(r"(?i)br|p|div|[uo]l|li|h[1-6r]|t[rdh]|table")
 # The signs that mark the letter of a menu item's shortcut, as in "&File" and "_File"
 _SHORTCUTS = {sign: re.compile(rf"(?<![^\s]){sign}[^\W\d_]+(?![\w;])") for sign in "&_"}
 _LOST_SYNTAX = "Its translation did not keep its placeholders."
+_MAX_REPEATED_CHARACTERS = 200  # around an ICU argument
 _SHORTCUTS_FROM = 3  # messages, below which "&" is just an ampersand
 
 
@@ -116,7 +124,8 @@ class LocaleDocument(InPlaceEditor):
         shortcut = sign if counts[sign] >= _SHORTCUTS_FROM else ""
         for text, write, place, traits in self._pending:
             self.place = place
-            self._messages.append((LocaleMessage(self, text, traits, shortcut), write))
+            message = LocaleMessage(self, _with_whole_branches(text), traits, shortcut)
+            self._messages.append((message, partial(_write_unless_same, write, text)))
         self._pending.clear()
 
     def has_translations(self, declared: str) -> bool:
@@ -293,6 +302,11 @@ class LocaleMessage:
         return text if is_quoting else icu.with_safe_apostrophes(text)
 
 
+def _write_unless_same(write: Replace, source: str, result: str) -> None:
+    """Write a result, or the source as it was spelled if none of its words changed."""
+    write(source if result == _with_whole_branches(source) else result)
+
+
 def placeholders_of(text: str) -> Counter[str]:
     """Count a message's placeholders and tags."""
     return Counter(found[0] for found in _SYNTAX.finditer(text))
@@ -332,15 +346,43 @@ def _pair_tags(inlines: Sequence[Inline]) -> dict[int, int]:
     last_content = -1
     for index, inline in enumerate(inlines):
         tag = inline.value if inline.kind == "atom" else None
-        if not (isinstance(tag, re.Match) and tag["tag"]) or tag[0].endswith("/>"):
+        if not (isinstance(tag, re.Match) and _element_of(tag)):
             last_content = index if inline.text.strip() or inline.value else last_content
-        elif not tag["closing"]:
+        elif not (tag["closing"] or tag["markdown_end"]):
             opened.append(index)
-        elif opened and inlines[opened[-1]].value["name"] == tag["name"]:
+        elif opened and _element_of(inlines[opened[-1]].value) == _element_of(tag):
             start = opened.pop()
             if last_content > start:
                 closings[start] = index
     return closings
+
+
+def _element_of(tag: re.Match[str]) -> str:
+    """Return what a tag or a mark of Markdown's opens or closes, or "" if it is neither."""
+    if tag["markdown_start"] or tag["markdown_end"]:
+        return "**" if tag[0] == "**" else "[]"
+    return tag["name"] if tag["tag"] and not tag[0].endswith("/>") else ""
+
+
+def _with_whole_branches(text: str) -> str:
+    """Move the words around a message's one ICU argument into its branches, so that they agree."""
+    arguments = icu.find_arguments(text)
+    if len(arguments) != 1 or arguments[0].type == "selectordinal":
+        return text
+    [argument] = arguments
+    before = text[: argument.start]
+    after = text[argument.end :]
+    around = before + after
+    # Each placeholder is to appear as often as it did, and one sentence is enough to repeat.
+    has_more = _SYNTAX.search(around) or re.search(r"[{}\n]|[.!?。] ?\w|'(?!\w)", around)
+    if not has_letters(around) or len(around) > _MAX_REPEATED_CHARACTERS or has_more:
+        return text
+    parts = []
+    position = argument.start
+    for branch in argument.branches:
+        parts += [text[position : branch.start], before, text[branch.start : branch.end], after]
+        position = branch.end
+    return "".join([*parts, text[position : argument.end]])
 
 
 def _without_shortcut(text: str, sign: str) -> tuple[str, str]:

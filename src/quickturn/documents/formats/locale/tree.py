@@ -16,6 +16,7 @@ from quickturn.documents.formats.locale.plurals import CATEGORIES, missing_categ
 from quickturn.documents.formats.segments import InputFile, OutputOptions
 from quickturn.documents.locales import known_code
 from quickturn.runtime.errors import InputError
+from quickturn.text.languages import base_code
 from quickturn.translation.protection.spans import Edit, apply_edits
 
 # Files of Chrome's extensions and of FormatJS describe each message in an object.
@@ -50,12 +51,12 @@ class TreeDocument(LocaleDocument):
         self.with_bom = file.has_bom
         self._edits: list[Edit] = []
         try:
-            existing = [_under_language(root) for root in parse(file.existing or "")]
+            existing = [_under_language(root, file.target) for root in parse(file.existing or "")]
         except InputError as error:
             message = f"Its existing translation cannot be read. {error}"
             raise type(error)(message, code=error.code) from None
         for index, root in enumerate(parse(self._text)):
-            messages = _under_language(root)
+            messages = _under_language(root, file.source)
             if messages is not root:
                 key = self._text[messages.key_start : messages.key_end]
                 is_plain = key[0] not in "\"'"
@@ -179,10 +180,16 @@ def _in_one_line(node: TreeNode) -> str:
     return f"{{{', '.join(entries)}}}"
 
 
-def _under_language(root: TreeNode) -> TreeNode:
-    """Return the map under a file's one key, if that names a language, as in Rails."""
+def _under_language(root: TreeNode, language: str | None) -> TreeNode:
+    """Return the map under a file's one key, if that names its language, as in Rails.
+
+    Where the language is known, a key such as `id` or `my` is only a key.
+    """
     languages = list(_language_maps(root))
     if not languages or len(languages) < len(root.children):
+        return root
+    named = {base_code(known_code(key) or "") for key in root.children}
+    if language and named.isdisjoint([base_code(language), "en"]):
         return root
     if len(languages) > 1:
         names = ", ".join(root.children)[:100]

@@ -49,7 +49,10 @@ class XliffDocument(LocaleDocument):
             keeps = self.has_translations(declared)
             if not (keeps and declared):
                 holder.set(attribute, self.locale)
-            for unit in list(holder.iter("{*}trans-unit", "{*}segment")):
+            units = list(holder.iter("{*}trans-unit", "{*}segment"))
+            # WordPress's plug-ins export every target as a copy, and give it no state.
+            self._is_all_copies = all(map(_has_no_own_target, units))
+            for unit in units:
                 self._add_unit(unit, keeps, reads_targets=not keeps and self.is_source(declared))
         self.finish_reading()
 
@@ -64,7 +67,8 @@ class XliffDocument(LocaleDocument):
         if target is not None and _text_of(target).strip():
             state = (unit if self._is_version_2 else target).get("state")
             # Tools fill a new target with a copy of its source.
-            is_copy = state in _UNTRANSLATED_STATES and _text_of(target) == _text_of(source)
+            is_new = state in _UNTRANSLATED_STATES or (state is None and self._is_all_copies)
+            is_copy = is_new and _text_of(target) == _text_of(source)
             if keeps and not is_copy:
                 self.kept_texts.append(_text_of(source))
                 return
@@ -167,6 +171,11 @@ def _append_text(parent: Element, text: str) -> None:
 
 def _text_of(element: Element) -> str:
     return "".join(str(text) for text in element.itertext())
+
+
+def _has_no_own_target(unit: Element) -> bool:
+    texts = {_text_of(each) for each in unit.iterchildren("{*}source", "{*}target")}
+    return len(texts - {""}) <= 1
 
 
 def _is_to_be_translated(unit: Element) -> bool:

@@ -13,6 +13,7 @@ from quickturn.documents.formats.segments import InputFile
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _RESOLVER: Any = yaml.resolver.Resolver()
 _STRING_TAG = "tag:yaml.org,2002:str"
+_LABELS = ("Yes", "No", "On", "Off")  # words in YAML 1.2, and booleans only in 1.1
 _PROPERTIES = re.compile(r"(?:[&!]\S*+\s++)*+")  # an anchor or a tag
 
 
@@ -77,5 +78,6 @@ def _node_at(event: Any, text: str) -> TreeNode:
     is_plain = not event.style and not event.tag
     resolved = _RESOLVER.resolve(yaml.ScalarNode, event.value, (is_plain, False))
     is_symbol = is_plain and event.value.startswith(":")  # Ruby's
-    kind: Any = "string" if resolved == _STRING_TAG and not is_symbol else "other"
+    is_string = resolved == _STRING_TAG or event.value in _LABELS
+    kind: Any = "string" if is_string and not is_symbol else "other"
     return TreeNode(kind, start, end, event.value)
