@@ -127,7 +127,7 @@ def test_regions_have_their_own_entries_and_fall_back_to_the_language(memory):
     memory.remember("en", "pt", "Cable", "Cabo")
     assert found("Screen") == ["Tela", "Ecrã", "Monitor"]
     assert found("Cable") == ["Cabo"] * 3
-    assert [len(memory.entries("en", to)) for to in ("pt", "pt-PT")] == [4, 1]
+    assert [len(memory.entries("en", to)) for to in ("pt", "pt-PT")] == [4, 3]
     assert memory.forget("en", "pt-PT", "Screen") == 1
     assert found("Screen") == ["Tela", "Monitor", "Monitor"]
     assert memory.forget("en", "pt", None) == 3
@@ -205,7 +205,12 @@ def test_an_earlier_database_keeps_every_entry_and_gains_loose_matching(settings
         assert memory.terms("en", "pt-BR", "shop").find("Parcel")[0].translation == "Embrulho"
         if version == "0003":
             assert memory.lookup("en", "pt", "Order 7 is late") == "O pedido 7 atrasou"
-        memory.remember("en", "pt", "Good morning", "Bom dia")
+        # What was stored for pt-BR is under pt, and is still reached by the tag that stored it.
+        assert memory.entries("en", "pt-BR") == memory.entries("en", "pt") != []
+        assert memory.glossary_entries("shop", pair=("en", "pt-BR"))[0].text == "parcel"
+        assert memory.forget("en", "pt-BR", "Good morning") == 1
+        assert memory.lookup("en", "pt-BR", "Good morning") is None
+        memory.remember("en", "pt-BR", "Good morning", "Bom dia")
         assert memory.forget("en", "pt", "Good morning") == 1
         assert memory.lookup("en", "pt", "Good morning") is None
 

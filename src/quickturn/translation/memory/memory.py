@@ -157,7 +157,10 @@ class Memory:
         limit: int | None = None,
         offset: int = 0,
     ) -> list[Entry]:
-        """Return the remembered phrases, sorted by pair and text. A target takes in its regions."""
+        """Return the remembered phrases, sorted by pair and text.
+
+        A language takes in its regions, and a region the entries of its whole language.
+        """
         source = source and canonical(source)
         target = target and regional(target)
         return self._phrases.page(source, target, owner, limit, offset) if self._open() else []
@@ -269,6 +272,8 @@ class Memory:
         found = self.glossary(glossary, owner)
         if pair:
             pair = _canonical_pair(*pair)
+            if pair not in found.pairs:  # a region has the terms of its whole language
+                pair = pair[0], canonical(pair[1])
             if pair not in found.pairs:
                 raise _wrong_pair(found.name, found.pairs, pair, "glossary_not_found")
         return self._glossaries.terms(found.id, pair)

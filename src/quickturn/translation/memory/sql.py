@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.store.database import Database
 from quickturn.runtime.store.schema import dictionaries, glossaries, memory, revisions, terms
+from quickturn.text.languages import canonical
 from quickturn.translation.memory.entries import (
     MAX_GLOSSARIES,
     MAX_PHRASES,
@@ -55,6 +56,11 @@ def _visible(owners: ColumnElement[str]) -> ColumnElement[bool]:
 def _in_language(code: str) -> ColumnElement[bool]:
     """Select the entries whose target is this code, or one of its regions."""
     return or_(memory.c.target == code, memory.c.target.startswith(f"{code}-"))
+
+
+def _serves(code: str) -> ColumnElement[bool]:
+    """Select what `_in_language` does, and for a region the entries of its whole language."""
+    return or_(_in_language(code), memory.c.target == canonical(code))
 
 
 def _new_revision(connection: Connection, owner: str) -> None:
@@ -148,16 +154,22 @@ class PhraseTable:
         return len(rows)
 
     def delete(self, source: str, target: str, text: str | None, owner: str) -> int:
-        """Delete the owner's entry for a text, or with None the whole pair and its regions."""
+        """Delete the owner's entry for a text, or with None the whole pair and its regions.
+
+        If the text has no entry for this very target, those that stand in for one are deleted.
+        """
         if text is None:
-            chosen = (memory.c.source == source, _in_language(target))
+            choices = [(memory.c.source == source) & _in_language(target)]
         else:
-            chosen = (memory.c.digest == digest(source, target, text), memory.c.target == target)
-        statement = memory.delete().where(*chosen, memory.c.owner == owner)
+            has_text = memory.c.digest == digest(source, target, text)
+            choices = [has_text & (memory.c.target == target), has_text & _serves(target)]
         with self._database.writing() as connection:
-            if count := connection.execute(statement).rowcount:
-                _new_revision(connection, owner)
-        return count
+            for chosen in choices:
+                statement = memory.delete().where(chosen, memory.c.owner == owner)
+                if count := connection.execute(statement).rowcount:
+                    _new_revision(connection, owner)
+                    return count
+        return 0
 
     def page(
         self, source: str | None, target: str | None, owner: str, limit: int | None, offset: int
@@ -174,7 +186,7 @@ class PhraseTable:
         if source:
             statement = statement.where(memory.c.source == source)
         if target:
-            statement = statement.where(_in_language(target))
+            statement = statement.where(_serves(target))
         statement = statement.order_by(*_ENTRY[:3]).limit(limit).offset(offset)
         with self._database.reading() as connection:
             return [Entry(*row) for row in connection.execute(statement, {"viewer": owner})]
