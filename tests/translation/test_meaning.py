@@ -17,6 +17,7 @@ from quickturn.translation.protection.inflection import count_term
 from quickturn.translation.protection.masks import MaskedSentence, SpanFinder
 from quickturn.translation.routes import Route
 from quickturn.translation.short_messages import ShortMessage
+from quickturn.translation.spelling.numerals import numeral_edits
 from tests.translation.scripted import Scripted, service_over, through
 
 
@@ -42,6 +43,9 @@ FAITHFUL = """
     zh en | 我还没收到，不要取消 | I haven't got it, don't cancel
     zh en | 不好意思，这个不错，是不是红色的？ | Sorry, this is good, is it red?
     en zh | Do not cancel | 别取消
+    zh en | 不小心买了38码 | I bought size 38 by accident
+    zh en | 身高1米75，周3到 | I am 1.75 m tall, and come on Wednesday
+    zh en | 身高1米6 | I am 160 cm tall
     en pt | Come at 3 PM | Venha às 3 da tarde
     en de | Open 5-7 pm | Offen 17-19 Uhr
     pt en | Chego às 4 da tarde | I arrive at 16:00
@@ -89,6 +93,7 @@ DOUBTED = """
     order | en pt | Change it from 3 to 5 | Mude de 5 para 3
     order | en pt | It was $80 and is now $59 | Era $59 e agora é $80
     order | zh en | 要3个苹果和5个梨 | I want 5 apples and 3 pears
+    order | zh en | 从3个改成5个 | Change it from 5 to 3
     name | pt en | Falei com a Vitória Leite | I spoke to Victory Milk
 """
 
@@ -109,6 +114,26 @@ def test_a_time_a_unit_or_an_amount_is_repaired_in_place(reason, languages, sour
 @pytest.mark.parametrize(("reason", "languages", "source", "output"), rows(DOUBTED))
 def test_a_changed_meaning_is_doubted(reason, languages, source, output):
     assert restore(languages, source, output).doubts == [reason]
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "right"),
+    [("下午三点到", "Due at 3 am", "Due at 3 pm"), ("要两斤", "Buy 2 pounds", "Buy 1 kg")],
+)
+def test_a_time_or_a_weight_in_chinese_numerals_is_checked(source, output, right):
+    assert through(lambda _: output, source, "zh", "en").text == right
+
+
+@pytest.mark.parametrize("text", ["晚上一点都不冷", "一斤多少钱", "三四斤", "两斤半", "一百二十斤"])
+def test_an_idiom_or_a_longer_numeral_is_not_written_in_digits(text):
+    assert numeral_edits(text, []) == []
+
+
+def test_a_number_with_a_hash_and_a_fraction_hide_behind_figures():
+    text = "Order #10482 has 1½ cups, see a.com/b"
+    masked = MaskedSentence(text, spans_of(text, ("en", "pt")), ("en", "pt"))
+    assert masked.text == "Order 701 has 712 cups, see X11"
+    assert masked.restore("Pedido 701, 712 copos, X11").text == "Pedido #10482, 1½ copos, a.com/b"
 
 
 def test_a_range_of_times_is_written_on_one_clock():
@@ -178,6 +203,8 @@ KEPT = """
     en | This is Hunter from support | Hunter
     pt | Fica na Av. Sete de Setembro | Av. Sete de Setembro
     en | Add 1½ cups | 1½
+    pt | CPF 123.456.789-09, conta 56.789-X | 123.456.789-09, 56.789-X
+    pt | O CNPJ é 12.345.678/0001-90. | 12.345.678/0001-90
     zh | 请用优惠码WELCOME，订单号：45.678，见summer-sale.us。 | WELCOME, 45.678, summer-sale.us
     zh | 固件1.250，回复STOP退订 | 1.250, STOP
 """
@@ -196,6 +223,7 @@ def test_codes_names_and_addresses_are_no_words_or_quantities(language, text, ke
         "PLEASE REPLY SOON",
         "The United States sells Rose Gold to King Charles",
         "thanks.it arrived.please wait",
+        "It is 1.250-2 or 10.000-15.000",
         "Please order 1,000 in Size 9.5 cm",
     ],
 )
@@ -215,6 +243,9 @@ def test_ordinary_words_are_left_to_the_model(text):
         ("en", "Thank you.", r"^(Muito o|O)brigad[oa]\.$"),
         ("en", "thank you so much", r"(?i)^(muito )?obrigad[oa]( por tudo)?$"),
         ("pt", "obrigada", "(?i)^thanks?( you)?( very much)?$"),
+        ("en", "Thank you so much!! 🙏", "^(?!.*enviar).*brigad"),
+        ("en", "Thank you anyway", "^(?!.*enviar).*brigad"),
+        ("pt", "obrigada de novo", "again"),
         ("pt", "Carrinho", r"^\w+$"),
         ("pt", "Meu pedido 45.678 não chegou", r"45\.678"),
         ("pt", "Falei com a Vitória Leite ontem.", "Vitória Leite"),
@@ -278,8 +309,8 @@ async def test_a_short_message_is_shared_out_only_if_no_sentence_is_missing(writ
         assert text == "你好！验证码到了。"
         return SentenceTranslation(written)
 
-    message = ShortMessage(["你好！", "验证码到了。"], Route("zh-Hans", "en", []))
-    share = await message.translate("验证码到了。", by_models)
+    message = ShortMessage(["你好！", "验证码到了。"], Route("zh-Hans", "en", []), by_models)
+    share = await message.translate("验证码到了。")
     assert (share and share.text) == expected
 
 

@@ -9,13 +9,13 @@ from anyascii import anyascii
 
 from quickturn.models.translator import AlignmentLink, SubwordTranslator
 from quickturn.runtime.tasks import together
-from quickturn.text.languages import base_code, scripts_of
+from quickturn.text.languages import CHINESE, base_code, scripts_of
 from quickturn.text.sentences import folded_words, has_letters
 from quickturn.translation import icu
 from quickturn.translation.memory import Terms
 from quickturn.translation.messages import SentenceTranslation, Verdict
 from quickturn.translation.protection.masks import SpanFinder
-from quickturn.translation.protection.retries import RetryingTranslator
+from quickturn.translation.protection.retries import SHORTEST_COPY, RetryingTranslator
 from quickturn.translation.protection.spans import (
     Edit,
     ProtectedSpan,
@@ -26,11 +26,11 @@ from quickturn.translation.protection.spans import (
 )
 from quickturn.translation.routes import EarlierOutputs, Route
 from quickturn.translation.segmentation import find_sentences
+from quickturn.translation.spelling.numerals import numeral_edits
 from quickturn.translation.spelling.speller import Speller
 
 # What a model sees for a plural's "#", so that it writes the noun in that branch's form.
 _SAMPLE_COUNTS = {"zero": "0", "one": "1", "two": "2", "few": "3"}
-_SHORTEST_COPY = 5  # letters; a shorter word may be the target's own
 _OTHER_COUNT = "27"
 _COUNT_PLACEHOLDER = "{#}"
 
@@ -71,6 +71,8 @@ class ProtectedTranslator:
         spans = self._find_spans(text)
         speller = self.knowledge.speller
         edits = speller.edits(text, spans) if speller else []
+        if self.route.source in CHINESE:
+            edits = numeral_edits(text, spans)
         restored = text
         if edits:
             restored = apply_edits(text, edits)
@@ -81,7 +83,8 @@ class ProtectedTranslator:
         if has_branches:
             spans = await together(self._with_branches(span, verdicts) for span in spans)
         translation = await self._translate_with_samples(restored, spans) if has_branches else None
-        translation = translation or await self.retrying.translate(restored, spans, drafts)
+        retrying = self.retrying.for_respelled() if edits else self.retrying
+        translation = translation or await retrying.translate(restored, spans, drafts)
         if has_branches:
             translation = replace(
                 translation,
@@ -180,7 +183,7 @@ class ProtectedTranslator:
 
 def _was_only_copied(edit: Edit, output: str) -> bool:
     """Whether a word that was given its accents is in the output, with or without them."""
-    if edit.text.isascii() or len(edit.text) < _SHORTEST_COPY:
+    if edit.text.isascii() or len(edit.text) < SHORTEST_COPY:
         return False
     return anyascii(edit.text).lower() in folded_words(anyascii(output))
 

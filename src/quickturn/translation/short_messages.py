@@ -11,6 +11,7 @@ from quickturn.models.translator import SubwordTranslator
 from quickturn.text.languages import is_spaced
 from quickturn.text.sentences import ends_with_mark
 from quickturn.translation.messages import SentenceTranslation
+from quickturn.translation.protection import labels
 from quickturn.translation.routes import Route
 from quickturn.translation.segmentation import SourceText, TextSentence, find_sentences
 
@@ -41,7 +42,13 @@ class ShortMessage:
         is_all_shared = "".join("".join(shares).split()) == "".join(whole.text.split())
         if whole.verdicts or len(shares) != len(self.sentences) or not is_all_shared:
             return None
-        return replace(whole, text=shares[self.sentences.index(sentence)], drafts=())
+        share = shares[self.sentences.index(sentence)]
+        if (
+            labels.opening_of(sentence, share)
+            and (alone := await self.by_models(sentence)).verdicts
+        ):
+            return alone  # the model may have recited it
+        return replace(whole, text=share, drafts=())
 
 
 def read_short_message(text: SourceText, route: Route, by_models: ByModels) -> ShortMessage | None:

@@ -20,6 +20,9 @@ _COPY_WEIGHT = 0.5  # a word that was only copied may not have been understood
 _LONG_ABOVE = 2.5
 _OVERGROWN_ABOVE = 1.7
 _PHRASE_WORDS = 4
+_RECITED_ABOVE = 1.3
+_RECITED_WORDS = 7
+_OPENING = re.compile(r"\w[\w'’]* [\w'’]+(?=,? )")
 
 _WORD = re.compile(r"[\w'’-]+")
 _PLAIN = re.compile(r"\w(?:.*\w)?[.!:]*")
@@ -72,11 +75,32 @@ def is_padded(label: str, output: str) -> bool:
     return output.count("(") > label.count("(")
 
 
+def is_phrase(text: str) -> bool:
+    """Whether the text is only a few words, with no question mark or the like."""
+    return text.count(" ") < _PHRASE_WORDS and bool(_PLAIN.fullmatch(text))
+
+
 def is_overgrown(phrase: str, output: str) -> bool:
     """Whether a few words came out so long that the model may have recited something else."""
-    words = phrase.count(" ") + 1
-    is_long = len(output) > _OVERGROWN_ABOVE * len(phrase) and output.count(" ") >= words
-    return is_long and words <= _PHRASE_WORDS and bool(_PLAIN.fullmatch(phrase))
+    has_more_words = output.count(" ") > phrase.count(" ")
+    return has_more_words and len(output) > _OVERGROWN_ABOVE * len(phrase) and is_phrase(phrase)
+
+
+def opening_of(phrase: str, output: str) -> str | None:
+    """Return a short phrase's first two words, if its output is long enough to be a recital."""
+    if len(output) <= _RECITED_ABOVE * len(phrase) or phrase.count(" ") >= _RECITED_WORDS:
+        return None
+    opening = _OPENING.match(phrase)
+    return opening[0] if opening and _PLAIN.fullmatch(phrase) else None
+
+
+def is_recital(output: str, opening: str, opening_output: str) -> bool:
+    """Whether an output is the sentence that the model makes up from the opening words alone.
+
+    Such a sentence was frequent in its training data, so the model is very sure of it.
+    """
+    is_same = _WORD.findall(output.lower()) == _WORD.findall(opening_output.lower())
+    return is_same and is_padded(opening, opening_output)
 
 
 def as_item(label: str) -> str:

@@ -53,6 +53,8 @@ _SHOUTED = re.compile(
 )
 # Digits, and Latin, Greek and Cyrillic letters: these would join a stand-in into one word.
 _JOINING = re.compile(r"[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]")
+# A model takes "Order X11" for a product and drops the noun, and moves the X11 of "X11 cups".
+_READS_AS_FIGURE = re.compile(r"#[0-9]+|[0-9]* ?[¼-¾⅐-⅞]")
 _ODD_SPACE = re.compile(r"[^\S ]")
 _ACCENTED_CAPITALS = regex.compile(r"(?<!\w)(?=\p{Lu}*[^\0-\x7f])\p{Lu}{2,}+(?!\w)")
 _MAY_BE_ACRONYM = re.compile(r"(?<![\w'’])(?:I\b|[A-Z]{2,3}(?![\w'’]))")
@@ -257,12 +259,14 @@ class MaskedSentence:
             elif span.kind != "number":
                 self._literals[span.text] = span.kind
 
-        stand_ins = _stand_ins(text, as_figures="number" in also_hidden)
+        figures = _stand_ins(text, as_figures=True)
+        codes = _stand_ins(text, as_figures=False)
         numbers = {span.end: span for span in hidden if span.kind in ("number", "fraction")}
         self._masks: list[_Mask] = []
         edits = []
         for start, end, replacement in _merge_neighbours(text, hidden):
-            stand_in = next(stand_ins)
+            is_figure = "number" in also_hidden or _READS_AS_FIGURE.fullmatch(replacement)
+            stand_in = next(figures if is_figure else codes)
             before = _word_before(text, start)
             after = _word_after(text, end)
             number = _hidden_number(numbers[end], pair[1]) if end in numbers else None

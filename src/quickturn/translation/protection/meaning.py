@@ -22,7 +22,7 @@ _ON_24_HOURS = "de fr it nl pt ru".split()
 _WORD_FOR_WORD = re.compile(r"[\d:]+ (?:morning|afternoon|evening|night)")
 # A time with "pm", or the start of a range that ends with one.
 _AM_OR_PM = re.compile(r"[\d:.]+(?:\D{1,5}[\d:.]+)?(?: d[ae])? ?[ap]\.?m\b", re.IGNORECASE)
-_JOINED = re.compile(r"(?:\b(?:to|and|or|not)|[-–~,，、到至和或]|不是)\s*$")
+_JOINED = re.compile(r"(?:\b(?:to|and|or|not)|[-–~,，、到至和或]|不是|[改换換变變][成为為])\s*$")
 _DATE_PART = re.compile(r"[/年月日号號년월일]|st\b|nd\b|rd\b|th\b|[º.] ")
 _YEARS = range(1900, 2100)
 _SMALL_HOURS = range(1, 6)
@@ -137,6 +137,8 @@ def _check_unit(
 ) -> None:
     own = None if number.currency else units.unit_after(source, number.end)
     if not own:
+        return
+    if source[own[1] - 1] in "码碼":  # far more often a size than yards
         return
     unit = own[0]
     written = units.unit_after(output, other.end)

@@ -72,6 +72,7 @@ _NUMBER = re.compile(
       (?: \ ?(?:{_SCALE}) (?![a-z克米瓦]) )?
       # 1万5 is 15,000 and 3块5 is 3.50.
       (?: (?:(?<=[千万萬])|(?P<yuan>[块塊])) (?P<tenths>\d) (?![\d.,]\d|\d) [千百毛]? )?
+      (?: (?<=(?<![\d.,])[12])米 (?P<centimetres>\d\d?) (?![\d.,]\d|\d) )?  # 1米75
       (?: \s?(?P<after>{_CURRENCY}) (?!\ ?\d) )?
     """,
     re.VERBOSE | re.IGNORECASE,
@@ -206,8 +207,8 @@ def _as_start_of_range(number: Number, last: Number, text: str) -> Number:
 def _quantity(match: re.Match[str], decimal_mark: str | None) -> Number:
     digits = match["digits"]
     sign = -1 if match["minus"] or match["owed"] else 1
-    tenths = Decimal(match["tenths"] or 0) / 10
-    values = {sign * (value + tenths) for value in _values(digits, decimal_mark)}
+    part = Decimal(f"0.{match['tenths'] or match['centimetres'] or 0}")
+    values = {sign * (value + part) for value in _values(digits, decimal_mark)}
     power = next((power for power in _POWERS if match[f"e{power}"]), 0)
     readings: set[Hashable] = set(values) or {digits}
     scaled = None
@@ -220,6 +221,8 @@ def _quantity(match: re.Match[str], decimal_mark: str | None) -> Number:
             readings.update(values)
     elif match.string.startswith("斤", match.end()):
         readings |= {value * share for value in values for share in (Decimal("0.5"), 500)}
+    elif match["centimetres"]:
+        readings |= {value * 100 for value in values}
     elif dotted := _DOTTED_TIME.fullmatch(digits):
         clock = (int(dotted[1]), int(dotted[2]))
         readings.add(clock)
@@ -394,6 +397,8 @@ def _are_spelled(
         is_month = own_text[number.end :].lstrip().startswith(("月", "월"))
         if is_month and base_code(language) not in ("en", "zh", "ja", "ko"):
             continue
+        if own_text.endswith(_BEFORE_WEEKDAY, 0, number.start) and len(number.digits) == 1:
+            continue
         if spelled is None:
             if strict or not any(map(_is_round, number.readings)):
                 return False
@@ -411,6 +416,7 @@ def _is_round(reading: object) -> bool:
 _TEXT2NUM_LANGUAGES = ("de", "en", "es", "fr", "it", "nl", "pt")
 _HAN_LANGUAGES = ("ja", "yue", "zh")
 
+_BEFORE_WEEKDAY = ("周", "週", "星期", "礼拜", "禮拜")
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
 _MONTH = re.compile(
     r"\b(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -439,7 +445,7 @@ def _spelled_readings(text: str, language: str) -> set[Hashable] | None:
     readings: set[Hashable] = set()
     if language in _HAN_LANGUAGES:
         for run in _HAN_NUMBER.finditer(text):
-            values = _han_values(run[0])
+            values = han_values(run[0])
             readings.update(values)
             if text.startswith("折", run.end()):
                 readings.add(_percent_off(values[0]))
@@ -454,7 +460,7 @@ def _spelled_readings(text: str, language: str) -> set[Hashable] | None:
     return readings | {(hour, minute) for hour in small for minute in small}  # "seven thirty"
 
 
-def _han_values(numerals: str) -> list[int]:
+def han_values(numerals: str) -> list[int]:
     """Return the value of a run of Chinese numerals, and then any others that it may mean."""
     if all(numeral in _HAN_DIGITS for numeral in numerals):  # 二〇二四, or 三四 for "three or four"
         digits = [_HAN_DIGITS[numeral] for numeral in numerals]

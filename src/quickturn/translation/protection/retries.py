@@ -14,11 +14,12 @@ if step 5 does not repair it, and its verdict says that it is in doubt.
 The steps come first in this module, then the checks of length, then the ways to cut a sentence.
 """
 
+import copy
 import re
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import regex
 
@@ -38,6 +39,7 @@ from quickturn.text.sentences import (
     SENTENCE_MARKS,
     WIDE_SENTENCE_MARKS,
     WORD,
+    folded_words,
     gap_in_target,
     has_letters,
 )
@@ -63,7 +65,11 @@ AskModels = Callable[
 
 _SCORED = SearchOptions(score=True)
 _NEXT_BEST = SearchOptions(beam=4, alternatives=3)
-_CAPITAL_MARGIN = 0.02  # of confidence
+# The confidence that a first capital must add. To change a text that is still as it was typed risks
+# a worse translation than the model's own, and so takes more.
+_CAPITAL_MARGIN = 0.04
+_RESPELLED_CAPITAL_MARGIN = 0.02
+SHORTEST_COPY = 5  # letters; a shorter word may be the target's own
 _BRIEFER_BELOW = 0.7  # of the first output's length
 _WIDE_MARKS = str.maketrans(".!:", "。！：")
 _CODE_CHARACTER = re.compile(r"[^\w\s'’-]|[\d_]")
@@ -100,6 +106,13 @@ class RetryingTranslator:
         self._ask = ask
         self._strict = strict
         self._pair = (route.source, route.target)
+        self._capital_margin = _CAPITAL_MARGIN
+
+    def for_respelled(self) -> Self:
+        """Return a translator for a text whose spelling has been restored."""
+        other = copy.copy(self)
+        other._capital_margin = _RESPELLED_CAPITAL_MARGIN
+        return other
 
     @property
     def _searches(self) -> bool:
@@ -212,6 +225,7 @@ class RetryingTranslator:
         else:
             first = await self._attempt(masked, is_fragment, drafts)
             first = await self._without_additions(masked, first, is_fragment)
+            first = await self._without_recital(text, spans, masked, first, is_fragment)
         # A time or a unit reads better in the model's own words than as it was repaired in place.
         if first.is_sound and set(first.faults) <= {"number"}:
             return first
@@ -267,12 +281,12 @@ class RetryingTranslator:
         if not (text[0].islower() and self._searches):
             output, drafts = await self._ask(text, GREEDY, drafts)
             return self._check(masked, text, output, is_fragment, drafts)
-        # They learned from sentences with a capital, and most often do better with one. Letting
-        # their confidence decide took the chat turns that it harmed from 22 of 300 to 7.
+        # They learned from sentences with a capital, and often do better with one.
         output, drafts = await self._ask(text, _SCORED, drafts)
         if (output.confidence or 0) < labels.SURE_FROM:
             other, other_drafts = await self._ask(_with_capital(text), _SCORED, drafts)
-            if (other.confidence or 0) > (output.confidence or 0) + _CAPITAL_MARGIN:
+            is_surer = (other.confidence or 0) > (output.confidence or 0) + self._capital_margin
+            if is_surer and _is_as_faithful(other.text, output.text, text):
                 output = other
                 drafts = other_drafts
         return self._check(masked, _with_capital(text), output, is_fragment, drafts)
@@ -314,6 +328,38 @@ class RetryingTranslator:
         written = TranslatorOutput(self._written_like(briefer.words, phrase))
         translation, faults = self._check(masked, phrase, written, is_fragment)
         if not translation or faults:
+            return attempt
+        return _Attempt(_with_verdicts(translation, "repaired", ["words"]), ())
+
+    async def _without_recital(
+        self,
+        text: str,
+        spans: Sequence[ProtectedSpan],
+        masked: MaskedSentence,
+        attempt: _Attempt,
+        is_fragment: bool,
+    ) -> _Attempt:
+        """Translate a short phrase again if the model ignored all but its first two words."""
+        phrase = masked.text
+        if not attempt.translation or spans or not self._searches:
+            return attempt
+        opening = labels.opening_of(phrase, attempt.translation.text)
+        if not opening:
+            return attempt
+        alone, _ = await self._ask(_with_capital(opening), GREEDY, ())
+        if not labels.is_recital(attempt.translation.text, opening, alone.text):
+            return attempt
+        for framed in phrase, labels.as_item(phrase):
+            output, _ = await self._ask(framed, GREEDY, ())
+            other = self._candidate(masked, output)
+            if other and not labels.opening_of(phrase, other.words):
+                written = TranslatorOutput(self._written_like(other.words, phrase))
+                translation, _ = self._check(masked, phrase, written, is_fragment)
+                break
+        else:
+            parts = _cut_around(text, [(0, len(opening))])
+            translation = await self._translate_parts(text, spans, parts, MAX_HALVINGS)
+        if not translation:
             return attempt
         return _Attempt(_with_verdicts(translation, "repaired", ["words"]), ())
 
@@ -456,6 +502,20 @@ def _untranslated(text: str, spans: Sequence[ProtectedSpan]) -> SentenceTranslat
     """Copy the text, with each span replaced by its fixed translation."""
     copied = apply_edits(text, [Edit(span.start, span.end, span.text) for span in spans])
     return SentenceTranslation(copied, links=(AlignmentLink(range(len(text)), range(len(copied))),))
+
+
+def _is_as_faithful(other: str, first: str, source: str) -> bool:
+    """Whether a second output copies no more of the source than the first, and loses no comma.
+
+    That of a short phrase must also keep the last word, which a recited sentence would not.
+    """
+    if labels.is_phrase(source) and not set(folded_words(first)[-1:]) <= set(folded_words(other)):
+        return False
+    copied = set(folded_words(source)).intersection(folded_words(other))
+    newly_copied = copied.difference(folded_words(first))
+    if any(len(word) >= SHORTEST_COPY for word in newly_copied):
+        return False
+    return other.count(",") >= min(first.count(","), source.count(","))
 
 
 def _as_sentence(text: str) -> str:

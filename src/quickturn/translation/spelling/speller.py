@@ -107,7 +107,10 @@ class Speller:
             for word, respelling in found
         }
         if starts_small:
-            edits = {edit.start: edit for edit in self._capitals(words, edits)} | edits
+            capitals = self._capitals(words, edits)
+            # Models read a small "i" well, so by itself it is no reason to change their input.
+            if edits or any(edit.text != "I" for edit in capitals):
+                edits = {edit.start: edit for edit in capitals} | edits
         return sorted(edits.values())
 
     def _has_certain_word(self, text: str) -> bool:
