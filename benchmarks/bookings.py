@@ -76,7 +76,8 @@ class BookingCall:
         if self._read_back:
             return self._judge_read_back()
         if self.request:
-            request, self.request = self.request, ""
+            request = self.request
+            self.request = ""
             return request
         is_offer = is_question(question) and mentions(question, "book|appointment")
         return self._repair("request", "Yes." if is_offer else "I'd like to book an appointment.")
@@ -139,14 +140,17 @@ class Ended:
 
 
 def small_model(run: Run) -> None:
+    """Make the calls with a chat model that cannot call tools."""
     _measure(run, LLM)
 
 
 def tool_calling_model(run: Run) -> None:
+    """Make the calls with a chat model that can."""
     _measure(run, TOOL_CALLING_LLM)
 
 
 def read_calls(half: str) -> list[BookingCall]:
+    """Read one of the `HALVES`."""
     path = Path(__file__).with_name("booking_calls") / f"{half}.toml"
     return [BookingCall(**call) for call in parse_toml(path.read_text("utf-8"), path)["call"]]
 

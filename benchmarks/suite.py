@@ -42,6 +42,8 @@ _TABLE = [
     ("confirmations", "tasks:confirmations", 1, "Which answers to a read-back count as a yes"),
     ("claims", "tasks:claims", 1, "Whether a sentence that claims an action is stopped"),
     ("faq", "tasks:faq", 1, "Whether help documents know when they have no answer"),
+    ("bookings", "bookings:small_model", 3, "Spoken calls that end in the right booking"),
+    ("bookings-tools", "bookings:tool_calling_model", 7, "The same on a model that calls tools"),
     ("chat", "chat:typed_chat", 2, "The first token and the pace of typed chat"),
     ("speculation", "chat:speculation", 2, "Tokens a second with and without speculation"),
     ("distill", "chat:distill", 8, "A small model taught by a larger one"),
