@@ -136,6 +136,10 @@ def test_a_number_with_a_hash_and_a_fraction_hide_behind_figures():
     assert masked.restore("Pedido 701, 712 copos, X11").text == "Pedido #10482, 1½ copos, a.com/b"
 
 
+def test_shouted_spanish_keeps_capitals_only_in_its_acronyms():
+    assert MaskedSentence("NO HAY CABLE USB", [], ("es", "en")).text == "No hay cable USB"
+
+
 def test_a_range_of_times_is_written_on_one_clock():
     restored = restore("en pt", "Come between 1 and 4 pm", "Venha entre 1 e 4 pm")
     assert restored.text == "Venha entre 13:00 e 16:00"

@@ -10,7 +10,7 @@ from itertools import islice
 from quickturn.models.translator import SubwordTranslator
 from quickturn.text.languages import is_spaced
 from quickturn.text.sentences import ends_with_mark
-from quickturn.translation.messages import SentenceTranslation
+from quickturn.translation.messages import SentenceTranslation, Verdict
 from quickturn.translation.protection import labels
 from quickturn.translation.routes import Route
 from quickturn.translation.segmentation import SourceText, TextSentence, find_sentences
@@ -43,11 +43,10 @@ class ShortMessage:
         if whole.verdicts or len(shares) != len(self.sentences) or not is_all_shared:
             return None
         share = shares[self.sentences.index(sentence)]
-        if (
-            labels.opening_of(sentence, share)
-            and (alone := await self.by_models(sentence)).verdicts
-        ):
-            return alone  # the model may have recited it
+        if labels.opening_of(sentence, share):  # it may be a recital, which shows only alone
+            alone = await self.by_models(sentence)
+            if Verdict("repaired", "words", sentence) in alone.verdicts:
+                return alone
         return replace(whole, text=share, drafts=())
 
 

@@ -370,6 +370,10 @@ def _in_ordinary_case(text: str, spans: Sequence[ProtectedSpan], language: str) 
     frequencies = word_frequencies(base_code(language))
     for word in _MAY_BE_ACRONYM.finditer(text):
         is_unknown = frequencies and word[0].lower() not in frequencies
+        if is_unknown and language == "es":  # its list lacks inflected forms, such as "hay"
+            from stopwordsiso import stopwords
+
+            is_unknown = word[0].lower() not in stopwords(language)
         if is_unknown or (word[0] == "I" and language == "en"):
             kept.append(word.span())
     return _recased(text, [(0, 1), *kept], str.lower)

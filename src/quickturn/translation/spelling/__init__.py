@@ -2,5 +2,5 @@
 
 - `short_forms` expands "vc" and "pls".
 - `numerals` writes 下午三点 as 下午3点.
-- `speller` uses `short_forms`, word frequencies and the model's vocabulary on a sentence. Start there.
+- `speller` uses short forms, word frequencies and the model's vocabulary. Start there.
 """
