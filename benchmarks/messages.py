@@ -19,7 +19,7 @@ from quickturn.translation.messages import Translation
 
 MESSAGES = Path(__file__).with_name("messages.tsv")
 JUDGEMENTS = Path(__file__).with_name("message_judgements.tsv")
-JUDGED_SETS = ("first", "second")
+JUDGED_SETS = ("first", "second", "third")
 TARGETS = {"en": "pt", "pt": "en"}
 
 
