@@ -93,6 +93,7 @@ DOUBTED = """
     order | en pt | Change it from 3 to 5 | Mude de 5 para 3
     order | en pt | It was $80 and is now $59 | Era $59 e agora é $80
     order | zh en | 要3个苹果和5个梨 | I want 5 apples and 3 pears
+    words | en pt | Hello [name], welcome | Olá, bem-vindo
     order | zh en | 从3个改成5个 | Change it from 5 to 3
     name | pt en | Falei com a Vitória Leite | I spoke to Victory Milk
 """

@@ -55,6 +55,7 @@ _SHOUTED = re.compile(
 _JOINING = re.compile(r"[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]")
 # A model takes "Order X11" for a product and drops the noun, and moves the X11 of "X11 cups".
 _READS_AS_FIGURE = re.compile(r"#[0-9]+|[0-9]* ?[¼-¾⅐-⅞]")
+_OPENING_BRACKETS = frozenset("[(［（【〔")
 _ODD_SPACE = re.compile(r"[^\S ]")
 _ACCENTED_CAPITALS = regex.compile(r"(?<!\w)(?=\p{Lu}*[^\0-\x7f])\p{Lu}{2,}+(?!\w)")
 _MAY_BE_ACRONYM = re.compile(r"(?<![\w'’])(?:I\b|[A-Z]{2,3}(?![\w'’]))")
@@ -341,6 +342,8 @@ class MaskedSentence:
             findings.repairs.append("number")
         if changed:
             findings.doubts.append("name")
+        if "[" in self._shown_source and _OPENING_BRACKETS.isdisjoint(rest):  # "Hello [name]"
+            findings.doubts.append("words")
         if not keeps_negation(self._shown_source, rest, self._pair):
             findings.doubts.append("negation")
 
