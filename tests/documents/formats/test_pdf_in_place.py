@@ -422,3 +422,65 @@ def test_any_content_gives_a_file_that_opens(translate, tokens):
         line(50, 700, "First") + "BT /H 12 Tf 90 90 Td " + " ".join(tokens) + " (Last) Tj"
     )
     assert len(letters_of(translate(original))) == 1
+
+
+def passages(content):
+    return open_file(made(content), "a.pdf").passages
+
+
+def test_a_loosely_justified_line_beside_another_column_stays_in_its_paragraph():
+    rows = ["We bake all of our bread by hand and we", "deliver it to shops", "and homes nearby."]
+    content = line(50, 700, rows[0]) + f"16 Tw {line(50, 688, rows[1])} 0 Tw "
+    content += line(50, 676, rows[2])
+    content += "".join(line(225, y, "it is a lot to do in a day or so") for y in (688, 676))
+    assert any("deliver it to shops" in passage for passage in passages(content))
+
+
+def test_the_words_of_a_heading_that_is_spaced_out_stay_together():
+    assert passages(f"4 Tc {line(50, 700, 'OUR STORY')} {line(50, 600, 'TAX')}") == [
+        *("OUR STORY", "TAX")
+    ]
+
+
+def test_a_drop_cap_is_a_part_of_its_word(translate):
+    rows = ["hen our grandmother opened the first shop she had", "one oven and a bag of flour."]
+    content = line(80, 700, rows[0]) + line(80, 688, rows[1]) + line(50, 688, "W", size=30)
+    assert passages(content) == [f"W{' '.join(rows)}"]
+    assert "W" not in text_of(letters_of(translate(made(content)))[0])
+
+
+def test_a_cell_in_lower_case_does_not_join_the_one_above_it():
+    rows = [("Code", "Product", "Colour"), ("A1", "Tea cup", "light blue")]
+    cells = (
+        line(50 + 70 * column, 700 - 12 * row, text)
+        for row, texts in enumerate(rows)
+        for column, text in enumerate(texts)
+    )
+    assert {"Colour", "light blue"} <= set(passages("".join(cells)))
+
+
+def test_each_footnote_is_a_paragraph():
+    note = "The results cover the whole of the year from January until December."
+    content = "".join(line(50, y + 3, n, size=6) + line(56, y, note) for n, y in ((1, 99), (2, 87)))
+    assert [passage.strip() for passage in passages(content)] == [note]
+
+
+def test_the_line_that_strikes_a_price_out_moves_with_it(translate):
+    original = made(line(50, 700, "Was 59.00 now 45.00") + "72.5 702.7 25 0.6 re f")
+    result = translate(original, lambda text: text.replace("Was", "Custava antes"), "pt")
+    price = box_of(letters_of(result)[0], "59.00")
+    strokes = pypdfium2.PdfDocument(result)[0].get_objects([pypdfium2.raw.FPDF_PAGEOBJ_PATH])
+    [(left, bottom, right, _)] = (stroke.get_bounds() for stroke in strokes)
+    assert (left, right) == pytest.approx((price.left, price.right), abs=1)
+    assert price.bottom < bottom < price.top
+
+
+def test_letters_that_are_outlines_on_a_typed_page_are_listed():
+    def blobs(widths):
+        return "".join(
+            f"{x} 600 m {x + 1} 612 l {x + w} 600 l f "
+            for x, w in zip(range(50, 500, 9), widths, strict=False)
+        )
+
+    for widths, count in (((7, 5, 8, 3, 6, 7, 8), 1), ((7,) * 7, 0)):  # a word, and some stars
+        assert len(open_file(made(INVOICE + " " + blobs(widths)), "a.pdf").reported) == count

@@ -48,11 +48,7 @@ class SlideBox:
         styles = f"{{*}}txStyles/{{*}}{style}"
         self._list_styles = [
             *(found for each in self._shapes for found in each.iterfind("{*}txBody/{*}lstStyle")),
-            *(
-                found
-                for root in templates
-                for found in root.iterfind(styles)
-            ),
+            *(found for root in templates for found in root.iterfind(styles)),
         ]
         self._properties = [
             found for each in self._shapes for found in each.iterfind("{*}txBody/{*}bodyPr")

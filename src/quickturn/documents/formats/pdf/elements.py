@@ -92,6 +92,7 @@ class FontStyle(NamedTuple):
     paint: bytes = BLACK  # the instructions that set its colour
     opacity: float = 1
     underlined: bool = False
+    struck: bool = False
 
     @property
     def fixed_pitch(self) -> bool:

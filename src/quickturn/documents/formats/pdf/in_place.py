@@ -21,7 +21,11 @@ from quickturn.documents.formats.pdf.content import GlyphRun
 from quickturn.documents.formats.pdf.editing import FormCopies, PageEditor
 from quickturn.documents.formats.pdf.elements import UNKNOWN, PdfParagraph, Rect, bounding_rect
 from quickturn.documents.formats.pdf.embedding import TextFonts
-from quickturn.documents.formats.pdf.findings import report_doubtful_scan, report_unread
+from quickturn.documents.formats.pdf.findings import (
+    report_doubtful_scan,
+    report_outlines,
+    report_unread,
+)
 from quickturn.documents.formats.pdf.fitting import fit_on_line, fit_translations
 from quickturn.documents.formats.pdf.labels import add_labels, finish_catalog
 from quickturn.documents.formats.pdf.layout import (
@@ -146,6 +150,7 @@ class InPlacePdf(SegmentedDocument):
         if not page.needs_ocr:
             page.layers += _hidden_layers(source)
             self._report_pictures(source, place)
+            report_outlines(self, page.view.shapes(source.drawing), place)
         return page
 
     def _report_pictures(self, source: SourcePage, place: str) -> None:

@@ -8,7 +8,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise, takewhile
 from statistics import median
 from unicodedata import normalize
 
@@ -35,7 +35,10 @@ COLUMN_WIDTH_EMS = 10
 USUAL_STEP_EMS = 1.6  # from one baseline to the next, at most, unless the page is more open
 WIDEST_STEP_EMS = 2.6
 STACKED_STEP_EMS = 3.5
+CELL_PADDING_EMS = 2.2  # on both sides, with a space
 MAX_CELL_LINES = 5
+MAX_ROW_CELLS = 10  # that are looked at
+HANGING_INDENT_EMS = 12  # at most
 SUPERSCRIPT_BELOW = 0.87  # of the prose's size; a browser sets a footnote's number at 0.83
 MAX_CODE_WORDS = 3  # in fixed pitch inside a sentence; more are a quotation, or typed into a form
 
@@ -164,6 +167,7 @@ class _Lines:
                 and _continues(above, below, bounds, cell_width, is_prose=is_prose)
             )
             is_label = cell_width and _are_stacked(above, below)
+            runs_on = runs_on and (bool(cell_width) or not self._are_rows(above, below))
             if not runs_on or (
                 not is_label and self._starts_row(stack[start], above, below, is_prose=is_prose)
             ):
@@ -198,6 +202,20 @@ class _Lines:
             earlier += [other.rect for other in self._between(above, -0.25, 0.25)]
         return any(rect.x_overlap(other) > 0 for rect in amounts for other in earlier)
 
+    def _are_rows(self, above: PdfLine, line: PdfLine) -> bool:
+        """Whether two short lines are in two rows of a table, as the cells beside them show."""
+        if max(above.rect.width, line.rect.width) > COLUMN_WIDTH_EMS * line.size_pt:
+            return False
+        row_above = [other for other in self._between(above, -0.25, 0.25) if other is not above]
+        starts = [
+            cell
+            for cell in self._between(line, -0.25, 0.25)
+            if cell is not line and (cell.text[0].isupper() or cell.text[0].isdigit())
+        ]
+        row = islice(starts, MAX_ROW_CELLS)
+        under = sum(any(cell.rect.x_overlap(one.rect) > 0 for one in row_above) for cell in row)
+        return under > 1
+
     def _amounts_beside(self, line: PdfLine) -> list[Rect]:
         return [
             other.rect
@@ -222,13 +240,13 @@ def _continues(
     """Whether the words of two lines read as one paragraph that was wrapped."""
     if below.bullet or _AMOUNT.fullmatch(above.text) or _is_formula(above) or _is_formula(below):
         return False
-    if _ITEM_NUMBER.match(below.text):
+    if _ITEM_NUMBER.match(below.text) or (is_finished(above.text) and _starts_note(below)):
         return False
     em = below.size_pt
     last = above.words[-1]
     first = below.words[0]
     is_ideographic = is_unspaced(first.text[0]) or is_unspaced(last.text[-1])
-    needed = em if is_unspaced(first.text[0]) else first.rect.width
+    needed = em if is_unspaced(first.text[0]) else _first_word_width(below)
     spare = min(column.right - above.rect.right, column.width - above.rect.width)
     is_full = spare < needed + 1.5 * em
     is_open = not is_finished(above.text)
@@ -248,7 +266,7 @@ def _continues(
         return False
     if _AMOUNT.fullmatch(below.text) and not is_prose:
         return False
-    if cell_width and is_open and above.rect.width + needed + 1.5 * em > cell_width:
+    if cell_width and is_open and above.rect.width + needed + CELL_PADDING_EMS * em > cell_width:
         return True
     if not is_full or (below.rect.left > above.rect.left + em / 2 and not is_open):
         return False
@@ -258,8 +276,24 @@ def _continues(
     if is_open and len(above.words) > 1 and is_small_word:
         return True
     is_centred = abs(above.rect.left + above.rect.right - below.rect.left - below.rect.right) < em
+    is_flush = is_centred or abs(above.rect.right - below.rect.right) < em
+    if not is_flush and below.rect.left > above.rect.left + HANGING_INDENT_EMS * em:
+        return False
     leads_on = is_open and (last.text[-1] in ",-" or last.text.islower() or is_centred)
     return is_wide and (is_prose or leads_on or len(above.words) > 9)
+
+
+def _first_word_width(line: PdfLine) -> float:
+    """Return how wide a line is up to its first space. Letters that are spaced out lie apart."""
+    first, *rest = line.words
+    letters = [first, *takewhile(lambda word: len(word.text) == 1 and not word.after_space, rest)]
+    return letters[-1].rect.right - first.rect.left
+
+
+def _starts_note(line: PdfLine) -> bool:
+    """Whether a line starts with a footnote's raised number."""
+    first = line.words[0]
+    return first.text.isdigit() and line.baseline - first.baseline > 0.1 * line.size_pt
 
 
 def _is_formula(line: PdfLine) -> bool:
@@ -280,7 +314,7 @@ def _paragraph(lines: Sequence[PdfLine], view: View, underlines: list[int]) -> P
     characters = Counter[FontStyle]()
     for word in words:
         characters[word.style] += 0 if word.style.maths else len(word.text)
-    style = characters.most_common(1)[0][0]._replace(link="", underlined=False)
+    style = characters.most_common(1)[0][0]._replace(link="", underlined=False, struck=False)
     rect = bounding_rect(line.rect for line in lines)
     if _is_code(lines):
         indents = (round((line.rect.left - rect.left) / (0.6 * size_pt)) for line in lines)

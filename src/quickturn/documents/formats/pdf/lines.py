@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, islice, pairwise
+from itertools import groupby, islice, pairwise, takewhile
 from statistics import median_high, median_low
 
 import numpy as np
@@ -25,9 +25,13 @@ ORDINARY_SPACE_EMS = 0.45  # a gap up to this is a space between words, whatever
 # A wider gap starts a cell, unless the line's other gaps are as wide, as in justified text.
 CELL_GAP_EMS = 0.85
 WIDEST_SPACE_EMS = 2.5
+EVEN_GAPS_EMS = 0.03
 NEARBY_ROW_EMS = 6
 BULLET_GAP_EMS = 4
 UNDERLINE_DROP_EMS = 0.3
+STRIKE_RISE_EMS = 0.45
+DROP_CAP_FROM = 1.9  # times the size of its paragraph
+MAX_DROP_CAPS = 20  # on a page
 SPREAD_LABEL_EMS = 5  # Chinese spreads a short label over the width of the longer ones
 
 RIGHT_TO_LEFT = regex.compile(r"(?V1)[[\p{Bidi_Class=R}\p{Bidi_Class=AL}]&&\p{L}]")
@@ -115,7 +119,7 @@ def join_words(words: Iterable[PdfWord]) -> str:
 
 def find_lines(words: Sequence[PdfWord], rules: Rules) -> tuple[list[PdfLine], list[PdfWord]]:
     """Return the lines from the top down, and the bullets, boxes and leaders among them."""
-    rows = _find_rows(words)
+    rows = _find_rows(_with_drop_caps_joined(words))
     splitter = _CellSplitter(rows, rules)
     lines: list[PdfLine] = []
     marks: list[PdfWord] = []
@@ -140,6 +144,32 @@ def find_lines(words: Sequence[PdfWord], rules: Rules) -> tuple[list[PdfLine], l
 
 def _gap_ems(last: PdfWord, word: PdfWord) -> float:
     return (word.rect.left - last.rect.right) / max(last.size_pt, word.size_pt)
+
+
+def _with_drop_caps_joined(words: Sequence[PdfWord]) -> list[PdfWord]:
+    """Make each large initial a part of its word. The lines beside it take its space."""
+    if not words:
+        return []
+    em = median_low(word.size_pt for word in words)
+    large = (word for word in words if word.size_pt > DROP_CAP_FROM * em and len(word.text) == 1)
+    joined = list(words)
+    for cap in islice((word for word in large if word.text.isupper()), MAX_DROP_CAPS):
+        beside = [
+            word
+            for word in words
+            if abs(word.rect.left - cap.rect.right) < em
+            and cap.rect.top < word.baseline < cap.rect.bottom + em
+            and cap.size_pt > DROP_CAP_FROM * word.size_pt
+        ]
+        first = min(beside, key=lambda word: word.baseline, default=None)
+        if not (first and len(beside) > 1 and first.text[0].islower()):
+            continue
+        for word in beside:
+            word.rect = word.rect._replace(left=cap.rect.left)
+        first.text = cap.text + " " * bool(first.typed_spaces) + first.text
+        first.runs += cap.runs
+        joined.remove(cap)
+    return joined
 
 
 def _find_rows(words: Sequence[PdfWord]) -> list[list[PdfWord]]:
@@ -215,7 +245,9 @@ class _CellSplitter:
             if len(spaces) > 1 and (lower_case > len(spaces) / 3 or median_low(spaces) < 0.7):
                 usual = median_low(spaces)
             starts = [
-                self._starts_cell(stretch, index, gap, usual) for index, gap in enumerate(gaps, 1)
+                self._starts_cell(stretch, index, gap, usual)
+                and not _is_stretched_space(stretch, gaps, index)
+                for index, gap in enumerate(gaps, 1)
             ]
             yield from _cut(stretch, starts)
 
@@ -274,6 +306,32 @@ class _CellSplitter:
             for edge in _edges(last, word)
             for baseline in self._baselines.get(edge, ())
         )
+
+
+def _is_stretched_space(words: Sequence[PdfWord], gaps: Sequence[float], index: int) -> bool:
+    """Whether the gap before a word is a space, in a line that is justified or spaced out.
+
+    The row's usual gap does not tell, since another column may have most of its words.
+    """
+    last = words[index - 1]
+    word = words[index]
+    gap = gaps[index - 1]
+    if gap > WIDEST_SPACE_EMS or word.typed_spaces > 1 or not _follows(last, word):
+        return False
+    if word.typed_spaces and 1 < index < len(gaps):
+        letters = words[index - 2 : index + 2]
+        spacing = min(gaps[index - 2], gaps[index])
+        if all(len(one.text) == 1 and one.text.isalpha() for one in letters) and not (
+            letters[1].typed_spaces or letters[3].typed_spaces
+        ):
+            return gap < 2 * spacing + ORDINARY_SPACE_EMS
+    sides = (range(index - 2, max(index - 5, -1), -1), range(index - 1, min(index + 3, len(gaps))))
+    alike = [
+        words[at + 1]
+        for side in sides
+        for at in takewhile(lambda at: abs(gaps[at] - gap) < EVEN_GAPS_EMS, side)
+    ]
+    return len(alike) > 2 and sum(one.text[0].islower() and len(one.text) > 1 for one in alike) > 1
 
 
 def _follows(last: PdfWord, word: PdfWord) -> bool:
@@ -337,6 +395,8 @@ def _set_spaces(words: Sequence[PdfWord]) -> None:
     gaps = [_gap_ems(last, word) for last, word in pairwise(words)]
     is_spaced_out = len(words) > 3 and sum(len(word.text) == 1 for word in words) > 0.8 * len(words)
     is_spaced_out = is_spaced_out and all(word.text[0].isalpha() for word in words[:3])
+    if len(words) == 3 and not any(word.typed_spaces for word in words[1:]):  # as TAX may be
+        is_spaced_out = all(len(word.text) == 1 and word.text.isupper() for word in words)
     narrowest_space = median_low(gaps) + 0.12 if is_spaced_out else 0
     for (last, word), gap in zip(pairwise(words), gaps, strict=True):
         if is_unspaced(last.text[-1]) and is_unspaced(word.text[0]):
@@ -388,7 +448,7 @@ def foreground(shapes: Sequence[PdfShape], texts: Sequence[Rect]) -> list[PdfSha
 def find_underlines(
     lines: Sequence[PdfLine], shapes: Sequence[PdfShape]
 ) -> dict[PdfLine, list[int]]:
-    """Mark the words that are underlined, and return the numbers of the shapes that do that."""
+    """Mark the words that are underlined or struck out, and return the numbers of those shapes."""
     strokes = sorted(
         (shape.rect.top, shape.number, shape.rect)
         for shape in shapes
@@ -400,13 +460,17 @@ def find_underlines(
         start = bisect_left(strokes, (line.baseline - 0.5 * em,))  # under a raised word
         end = bisect_right(strokes, (line.baseline + UNDERLINE_DROP_EMS * em,))
         for _, number, rect in strokes[start:end]:
-            above = [
+            level = [
                 word
                 for word in line.words
                 if word.rect.x_overlap(rect) > min(word.rect.width, rect.width) / 2
-                and -0.2 < rect.top - word.baseline < UNDERLINE_DROP_EMS * em
+            ]
+            above = [
+                word for word in level if -0.2 < rect.top - word.baseline < UNDERLINE_DROP_EMS * em
             ]
             if not above:
+                if _strike_out(level, rect):
+                    found[line].append(number)
                 continue
             before = min(word.rect.left for word in above) - rect.left
             after = rect.right - max(word.rect.right for word in above)
@@ -417,3 +481,17 @@ def find_underlines(
                 for word in above:
                     word.style = word.style._replace(underlined=True)
     return found
+
+
+def _strike_out(words: Sequence[PdfWord], stroke: Rect) -> bool:
+    """Mark some words as struck out, if a stroke runs through them and no further."""
+    if not words or any(word.style.maths for word in words):
+        return False
+    em = words[0].size_pt
+    rect = bounding_rect(word.rect for word in words)
+    overhang = max(abs(rect.left - stroke.left), abs(rect.right - stroke.right))
+    if overhang > 0.4 * em or not 0.15 * em < words[0].baseline - stroke.top < STRIKE_RISE_EMS * em:
+        return False
+    for word in words:
+        word.style = word.style._replace(struck=True)
+    return True

@@ -247,10 +247,13 @@ class SetText:
                     yield first.style, self._rect(line, left, width)
 
     def underlines(self, to_page: Matrix) -> Iterator[bytes]:
-        """Yield the instructions that draw its underlines."""
+        """Yield the instructions that draw its underlines, and the lines that strike words out."""
         size = self.text.size_pt * self.scale
-        for style, rect in self.stretches(lambda style: style.underlined and style.paint):
-            stroke = written(rect.left, rect.bottom - 0.1 * size, rect.width, 0.06 * size)
+        under = self.stretches(lambda style: style.underlined and style.paint)
+        through = self.stretches(lambda style: style.struck and style.paint)
+        strokes = [*((*each, 0.1) for each in under), *((*each, 0.5) for each in through)]
+        for style, rect, rise in strokes:
+            stroke = written(rect.left, rect.bottom - rise * size, rect.width, 0.06 * size)
             yield b"q %b cm %b %b re f Q" % (written(*to_page), style.paint, stroke)
 
 
