@@ -1,3 +1,5 @@
+import pytest
+
 from quickturn.conversation.tools.answers import judge_answer
 from quickturn.conversation.tools.embeddings import TextEmbeddings
 
@@ -46,5 +48,20 @@ async def test_the_other_answers_are_told_apart(engine):
         "Sorry, could you repeat that?": "repeat",
         "Is it booked now?": "status",
         "Do you have parking?": "other",
+        "What if I need to cancel?": "other",
     }
     assert await judged(engine, expected) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("language", "yeses", "others"),
+    [
+        ("es", ["Perfecto", "Muy bien"], ["García", "Marta", "Mesa", "Ocho"]),
+        ("zh", ["太好了", "就这么定"], ["刘先生", "马丽"]),
+        ("de", ["Einverstanden"], ["Hans", "Schmidt"]),
+    ],
+)
+async def test_a_lone_word_is_no_yes_to_the_multilingual_model(engine, language, yeses, others):
+    answers = await judged(engine, [*yeses, *others], language)
+    assert [text for text, answer in answers.items() if answer == "yes"] == yeses

@@ -153,6 +153,18 @@ async def test_a_false_claim_becomes_an_offer(model, dial, cards, said, claim):
     assert await line.type("Yes please.") == "Your card is blocked."
 
 
+async def test_a_read_back_that_the_model_imitates_is_not_spoken(model, dial):
+    @action("Book a table", confirm="That is a table for {people} at the window. Right?")
+    def reserve(people: int):
+        return Say("Reserved.")
+
+    model("That is a table for 5 at the window. Right?")
+    line = await dial(Assistant(tools=[reserve]))
+    await line.type("Book a table for 4.")
+    assert await line.type("Yes.") == "Reserved."
+    assert await line.type("Can you change it to five people?") == "I haven't changed anything."
+
+
 async def test_a_true_claim_and_plain_talk_pass(model, dial, cards):
     answers = ["A blocked card stops working at once. Anything else?", "Yes, your card is blocked."]
     model(*answers)

@@ -16,8 +16,8 @@ def days(text, language="en", **options):
     return [str(day) for day, _ in find_dates(in_figures(text, language), calendar)]
 
 
-def times(text, **options):
-    return [f"{moment:%H:%M}" for moment, _ in find_times(in_figures(text, "en"), **options)]
+def times(text, language="en", **options):
+    return [f"{moment:%H:%M}" for moment, _ in find_times(in_figures(text, language), **options)]
 
 
 @pytest.mark.parametrize(
@@ -44,6 +44,11 @@ def times(text, **options):
         ("二月十三号", "zh", "02-13"),
         ("lieber am 13.", "de", "01-13"),
         ("明天", None, "01-03"),
+        ("今晚八点", "zh", "01-02"),
+        ("周三六点", "zh", "01-06"),
+        ("pasado mañana", "es", "01-04"),
+        ("el martes por la mañana", "es", "01-05"),
+        ("this evening", "en", "01-02"),
     ],
 )
 def test_a_day_is_counted_from_today(text, language, day):
@@ -81,10 +86,45 @@ def test_keys_are_a_date_in_the_order_of_the_language():
         ("12 a.m.", "00:00"),
         ("um 15 Uhr", "15:00"),
         ("下午三点半", "15:30"),
+        ("晚上七点一刻", "19:15"),
+        ("十一点零五分", "11:05"),
+        ("tonight at eight", "20:00"),
+        ("it hurt all night, so at nine", "09:00"),
     ],
 )
 def test_a_time_is_read_as_a_recogniser_writes_it(text, moment):
     assert times(text) == [moment]
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "moment"),
+    [
+        ("a las nueve y media de la noche", "es", "21:30"),
+        ("a las diez menos cuarto", "es", "09:45"),
+        ("a la una", "es", "13:00"),
+        ("um halb acht abends", "de", "19:30"),
+        ("viertel vor drei", "de", "14:45"),
+        ("à huit heures et demie du soir", "fr", "20:30"),
+    ],
+)
+def test_parts_of_an_hour_are_read_in_other_languages(text, language, moment):
+    assert times(text, language) == [moment]
+
+
+@pytest.mark.parametrize(
+    ("text", "figures"),
+    [
+        ("二十五个人", "25个人"),
+        ("两位", "2位"),
+        ("六", "6"),
+        ("幺三八零零", "13800"),
+        ("订一张桌子", "订一张桌子"),
+        ("我叫张三", "我叫张三"),
+        ("早一点", "早一点"),
+    ],
+)
+def test_chinese_numerals_become_figures_only_where_they_count(text, figures):
+    assert in_figures(text, "zh") == figures
 
 
 @pytest.mark.parametrize("text", ["at 555-123-4567", "(555) 321-9876", "my 2 children", "$3.30"])

@@ -175,6 +175,55 @@ async def test_a_yes_that_goes_on_as_a_correction_books_nothing(line, clinic, sa
     assert not clinic.booked
 
 
+@action("Book a table", confirm="A table for {people} on {day} at {time}, under {name}. Right?")
+def reserve(people: int, day: datetime.date, time: datetime.time, name: str):
+    """Reserve a table."""
+    return Say("Reserved.")
+
+
+@pytest.mark.parametrize(
+    ("turns", "read_back"),
+    [
+        (["Me and my wife.", "Friday at 8.", "Ann"], "2 on Friday, January 8 at 8 PM, under Ann"),
+        (
+            ["Two adults and 3 kids", "Sun", "7", "Jo, Jo Lee"],
+            "5 on Sunday, January 3 at 7 PM, under Jo Lee",
+        ),
+        (
+            ["One.", "Tomorrow morning.", "Nine.", "Sam"],
+            "1 on Sunday, January 3 at 9 AM, under Sam",
+        ),
+    ],
+)
+async def test_a_table_is_for_the_evening_and_for_the_whole_party(dial, turns, read_back):
+    call = Call(started_at=datetime.datetime(2027, 1, 2))
+    line = await dial(Assistant(tools=[reserve]), call=call)
+    assert (await talk(line, "Book a table.", *turns))[-1] == f"A table for {read_back}. Right?"
+
+
+async def test_a_validator_settles_whether_an_hour_is_in_the_evening(dial):
+    @action("Book a lesson", confirm="At {time}?")
+    def book(time: Annotated[datetime.time, Field(ge=datetime.time(10))]):
+        pass
+
+    line = await dial(Assistant(tools=[book]))
+    assert await talk(line, "Book a lesson at 8.", "No, at 11.") == ["At 8 PM?", "At 11 AM?"]
+
+
+async def test_a_stay_is_counted_from_its_start_and_each_value_is_corrected_alone(dial):
+    @action("Book a room", confirm="{check_in} to {check_out}, {email}, breakfast {breakfast}?")
+    def book(check_in: datetime.date, check_out: datetime.date, email: str, breakfast: bool):
+        """check_in: When do you arrive?
+        check_out: When do you leave?
+        """
+
+    line = await dial(Assistant(tools=[book]), call=Call(started_at=datetime.datetime(2027, 1, 2)))
+    replies = await talk(line, "Book a room.", "Monday.", "Two nights.", "Jo at ex dot org.", "No.")
+    assert replies[-1] == "Monday, January 4 to Wednesday, January 6, jo@ex.org, breakfast no?"
+    replies = await talk(line, "No, I leave on the 8th.", "And add breakfast.")
+    assert replies[-1] == "Monday, January 4 to Friday, January 8, jo@ex.org, breakfast yes?"
+
+
 async def test_a_datetime_is_asked_for_as_a_day_and_a_time(dial):
     woken = []
 

@@ -16,6 +16,7 @@ from quickturn.conversation.tools.wording import (
     negates,
     split_clauses,
     stem,
+    wonders,
     words,
 )
 from quickturn.conversation.turn_detection import without_hums
@@ -36,6 +37,8 @@ Answer: TypeAlias = Literal[
 ]
 
 MIN_SCORE = 0.45
+# The multilingual model puts any lone word, such as a name, about half way to "yes".
+MIN_MULTILINGUAL_YES_SCORE = 0.8
 MIN_WORD_SCORE = 0.3  # for a new word to count as agreeing
 MIN_REFUSING_SCORE = 0.6  # for a small word to count as anything else
 MAX_CLAUSES = 8  # a longer turn is more than an answer
@@ -85,15 +88,28 @@ async def judge_clause(clause: str, embeddings: TextEmbeddings) -> Answer:
         score = min(scores["yes"] + scores["courtesy"], 0.99)
         if score >= MIN_SCORE and not await _all_words_agree(text, embeddings):
             return "other"
+        language = base_code(embeddings.language or "en")
+        if language != "en" and not await _surely_agrees(text, score, embeddings):
+            return "other"
         # "Yes ma'am" is mostly courtesy.
-        phrases = labelled_phrases("answers", base_code(embeddings.language or "en"))
+        phrases = labelled_phrases("answers", language)
         if scores["yes"] > scores["courtesy"] / 2 or phrases.get(words(text)[0]) == "yes":
             label = "yes"
     if score < MIN_SCORE:
         return "other"
+    if label == "cancel" and is_question(clause) and wonders(clause):  # "What if I need to cancel?"
+        return "other"
     if label == "yes" and is_question(clause) and not (score == 1 and negates(text)):
         return "unsure"  # "Okay?", but not "Why not?"
     return cast(Answer, label)
+
+
+async def _surely_agrees(text: str, score: float, embeddings: TextEmbeddings) -> bool:
+    """Whether words that the multilingual model finds agreeing are no name or other lone word."""
+    if score < MIN_MULTILINGUAL_YES_SCORE:
+        return False
+    scores = await scores_of(text, "names", embeddings)
+    return scores["person"] < scores["other"]
 
 
 async def _all_words_agree(text: str, embeddings: TextEmbeddings) -> bool:

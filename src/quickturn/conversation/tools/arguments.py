@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, time
 from difflib import SequenceMatcher
 from itertools import groupby
@@ -19,8 +19,9 @@ import regex
 from quickturn.conversation.tools.dates import Calendar, bare_date, find_dates
 from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.figures import in_figures
+from quickturn.conversation.tools.meaning import scores_of
 from quickturn.conversation.tools.names import find_name
-from quickturn.conversation.tools.times import find_times
+from quickturn.conversation.tools.times import find_times, speaks_of_evening
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
     TOKEN,
@@ -34,6 +35,7 @@ from quickturn.conversation.tools.wording import (
 )
 from quickturn.models.chat import ChatModel, Message, Sampling
 from quickturn.models.llama.grammar import JsonGrammar, listed, properties, resolved
+from quickturn.models.onnx.session import Tensor
 from quickturn.runtime.scheduler import Urgency
 from quickturn.text.scripts import HAN_CHARACTER, KANA_CHARACTER
 from quickturn.text.sentences import is_question
@@ -61,15 +63,21 @@ MAX_CHOICES = 200
 MAX_MENTIONS = 8
 MAX_WRITTEN_TOKENS = 128
 PATTERN_LIMIT_S = 0.02
+MIN_EVENING_SCORE = 0.4
 
 # Words in a parameter's name that show its kind, or its direction.
 _REQUEST = {"query", "q", "question", "request", "prompt", "input", "reason", "summary", "issue"}
-_CODE = {"id", "number", "code", "pin", "zip", "phone", "digits", "reference"}
+_CODE = {
+    "id", "number", "code", "pin", "zip", "phone", "digits", "reference", "telephone", "telefon",
+    "telefono", "teléfono",
+}  # fmt: skip
 _NAME = {
     "city", "location", "place", "country", "town", "name", "destination", "origin", "company",
     "recipient", "payee",
 }  # fmt: skip
 _PERSON = {"patient", "caller", "customer", "guest", "client", "person", "user", "full", "your"}
+_OWN_NAME = {"name", "surname", "nombre", "nom", "nome"}
+_WHOSE_NAME = {"first", "last", "family", "contact", "booking", "reservation", "cliente"}
 _DIRECTIONS = {
     "from": {"from", "source", "origin"},
     "to": {"to", "target", "destination", "recipient"},
@@ -80,7 +88,9 @@ _TIMES = {"today", "tomorrow", "tonight", "outside", "morning", "afternoon", "ev
 _SWITCH = {"on": True, "enable": True, "off": False, "disable": False}
 _BLANK = "░"  # stands for words that a parameter has taken
 _NUMBER = re.compile(r"(?:(?<!\S)-)?\d{1,15}(?:,\d{3})*(?:\.\d+)?")
-_DIGITS = re.compile(r"\b(?:[A-Z]{1,4}-?)?\d+(?:[ ,.)-]{1,2}\d+)*[A-Z]?\b")
+_DIGITS = re.compile(r"\b(?:[A-Z]{1,4}-?)?\d+(?:[ ,.)-]{1,2}\d+)*[A-Z]?\b", re.ASCII)
+# The words for 1 that are also articles, so that they count only in answer to "how many?".
+_ONES = {"one", "un", "una", "uno", "une", "ein", "eine", "einen", "eins", "um", "uma", "一"}
 _REFUSED = re.compile(
     r"(?:\b(?:not|instead of|rather than|nicht|pas)(?: (?:the|on|at|for))*|不是)\s*$", re.IGNORECASE
 )
@@ -118,6 +128,7 @@ class Reading:
     asked: str | None = None  # the parameter that the words answer a question about
     expects_time: bool = False  # a bare "4" can only be a time
     kinds: Collection[ParameterKind] = _SEARCH_ORDER  # of the parameters to look for
+    in_evening: bool | None = None  # as the caller's earlier words have it, if they say
 
 
 @dataclass(frozen=True)
@@ -175,7 +186,8 @@ def _kind_of(name: str, schema: Mapping[str, Any]) -> ParameterKind:
         return "code"
     if named & _REQUEST and not is_question(str(schema.get("description"))):
         return "request"
-    if named and named <= _PERSON | {"name"}:
+    qualifiers = _PERSON | _WHOSE_NAME if named & _OWN_NAME else _PERSON
+    if named and named <= qualifiers | _OWN_NAME:
         return "person"
     return "name" if named & _NAME else "words"
 
@@ -224,6 +236,8 @@ async def _find_mentions(tool: Tool, text: str, reading: Reading) -> tuple[dict[
         unfilled = [parameter for parameter in alike if parameter.name not in reading.given]
         has_rivals = len(alike) > 1
         alike.sort(key=lambda each: (each.name != reading.asked, each not in unfilled))
+        if has_rivals and not unfilled and alike[0].name != reading.asked:
+            alike = await _corrected_first(alike, left, tool_words, reading)
         for parameter in alike:
             best: _Mention | None
             if kind == "request":
@@ -231,6 +245,8 @@ async def _find_mentions(tool: Tool, text: str, reading: Reading) -> tuple[dict[
             elif kind in ("name", "person", "words") and parameter.name in slots:
                 best = _slot_mention(slots[parameter.name], left)
             else:
+                if kind == "time":
+                    reading = await _with_half_of_day(tool, parameter, text, left, reading)
                 mentions = await _mentions(parameter, left, tool_words, reading)
                 mentions = _without_refused(mentions, left, reading.given.get(parameter.name))
                 best = await _pick(parameter, mentions[-MAX_MENTIONS:], left, has_rivals, reading)
@@ -241,6 +257,43 @@ async def _find_mentions(tool: Tool, text: str, reading: Reading) -> tuple[dict[
             for mention in await _mentions(alike[0], left, tool_words, reading):
                 left = mention.blanked_in(left)
     return {each.name: found[each.name] for each in parameters if each.name in found}, left
+
+
+async def _corrected_first(
+    rivals: list[ToolParameter], text: str, tool_words: set[str], reading: Reading
+) -> list[ToolParameter]:
+    """Put first the parameter that a lone new value is meant for: "I leave on the 15th"."""
+    if len(await _mentions(rivals[0], text, tool_words, reading)) != 1:
+        return rivals
+    said = await reading.embeddings.vector(text.replace(_BLANK, ""))
+    likeness = {each.name: float(await _meaning_of(each, reading) @ said) for each in rivals}
+    return sorted(rivals, key=lambda each: -likeness[each.name])
+
+
+async def _meaning_of(parameter: ToolParameter, reading: Reading) -> Tensor:
+    return await reading.embeddings.vector(f"{name_words(parameter.name)}. {parameter.description}")
+
+
+async def _with_half_of_day(
+    tool: Tool, parameter: ToolParameter, text: str, left: str, reading: Reading
+) -> Reading:
+    """Settle whether "at 7" is in the evening: by a validator, the words, or the kind of task."""
+    readings = [replace(reading, in_evening=is_late) for is_late in (False, True)]
+    early, late = (_time_mentions(parameter, left, each) for each in readings)
+    if early == late:
+        return reading
+    if tool.check:
+        is_refused = [bool(tool.check({parameter.name: each[-1].value})) for each in (early, late)]
+        if is_refused[0] != is_refused[1]:
+            return readings[is_refused[0]]
+    in_evening = speaks_of_evening([text])
+    if in_evening is None:
+        in_evening = reading.in_evening
+    if in_evening is None:
+        task = " ".join([tool.spec.description or name_words(tool.name), *tool.examples[:1]])
+        scores = await scores_of(without_slots(task), "hours", reading.embeddings)
+        in_evening = scores["evening"] > max(scores["day"], MIN_EVENING_SCORE)
+    return readings[in_evening]
 
 
 def _slot_mention(value: str, text: str) -> _Mention:
@@ -347,7 +400,7 @@ async def _pick(
         return mentions[0]
 
     embeddings = reading.embeddings
-    wanted = await embeddings.vector(f"{name_words(parameter.name)}. {parameter.description}")
+    wanted = await _meaning_of(parameter, reading)
     scores = []
     for mention in mentions:
         phrase = str(mention.value)
@@ -389,7 +442,7 @@ async def _mentions(
             switches = [token for token in tokens if token[0].lower() in _SWITCH]
             return [_Mention(_SWITCH[token[0].lower()], *token.span()) for token in switches]
         case "number":
-            ones = [token for token in tokens if token[0].lower() == "one" and is_asked]
+            ones = [token for token in tokens if token[0].lower() in _ONES and is_asked]
             numbers = list(_number_mentions(parameter, text))
             return numbers or [_Mention(1, *token.span()) for token in ones]
         case "date":
@@ -428,7 +481,7 @@ def _date_mentions(parameter: ToolParameter, text: str, reading: Reading) -> lis
         current = date.fromisoformat(str(reading.given.get(parameter.name)))
     calendar = Calendar(reading.today, reading.embeddings.language, reading.looks_ahead, current)
     found = list(find_dates(text, calendar))
-    if not found and parameter.name == reading.asked:
+    if not found and parameter.name == reading.asked and _BLANK not in text:  # "Friday at 8"
         bare = bare_date(text, calendar)
         found = [(bare, (0, len(text)))] if bare else []
     return [_Mention(day.isoformat(), *span) for day, span in found]
@@ -439,7 +492,8 @@ def _time_mentions(parameter: ToolParameter, text: str, reading: Reading) -> lis
     with suppress(ValueError):
         current = time.fromisoformat(str(reading.given.get(parameter.name)))
     is_expected = reading.asked == parameter.name or reading.expects_time
-    found = find_times(text, loose=is_expected, current=current)
+    in_evening = bool(reading.in_evening)
+    found = find_times(text, loose=is_expected, current=current, in_evening=in_evening)
     return [_Mention(f"{moment:%H:%M}", *span) for moment, span in found]
 
 

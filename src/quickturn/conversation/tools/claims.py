@@ -12,15 +12,17 @@ from quickturn.conversation.tools.meaning import scores_of
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
     MAX_TURN_CHARACTERS,
+    SLOT,
     content_words,
     name_words,
     negates,
     split_clauses,
+    without_slots,
     wonders,
     words,
 )
 from quickturn.models.chat import Finish
-from quickturn.text.sentences import SENTENCE_BREAK, is_question
+from quickturn.text.sentences import SENTENCE_BREAK, is_question, split_sentences
 
 NEAR_MARGIN = -0.3  # words this close to an action's examples are on its subject
 CLAIM_SCORE = 0.5
@@ -29,6 +31,7 @@ SURE_CLAIM_SCORE = 0.75
 OPENING_WORDS = 5
 BACKED_SIMILARITY = 0.6
 MAX_HELD_CHARACTERS = 400
+MIN_FRAME_WORDS = 4
 _LAST_WORD = re.compile(r"[A-Za-z']*$")
 
 
@@ -95,6 +98,11 @@ class ClaimScreen:
 
     async def is_false_claim(self, sentence: str) -> bool:
         """Whether a sentence claims an action that no tool has reported. It sets `claimed`."""
+        if not self.question:
+            for tool in self._actions:
+                if _imitates_read_back(sentence, tool):  # a yes to it would confirm nothing
+                    self.claimed = tool
+                    return True
         for clause in dict.fromkeys([sentence.strip(), *split_clauses(sentence)]):
             if is_question(clause) or not words(clause):
                 continue
@@ -123,7 +131,7 @@ class ClaimScreen:
         if margins[nearest] >= NEAR_MARGIN:
             return nearest
         # Words that were misheard may still hold the day that an action takes. Which day is moot.
-        reading = Reading(self._embeddings, date.today(), kinds=("date", "time"))
+        reading = Reading(self._embeddings, date.today(), kinds=("date", "time", "number"))
         for tool in self._actions:
             if await find_arguments(tool, text, reading):
                 return tool
@@ -158,6 +166,17 @@ async def is_claim(clause: str, action: Tool, embeddings: TextEmbeddings) -> boo
     # Names and dates drown a claim that comes before them.
     opening = " ".join(said[:OPENING_WORDS])
     return (await scores_of(opening, "claims", embeddings))["claim"] >= SURE_CLAIM_SCORE
+
+
+def _imitates_read_back(sentence: str, action: Tool) -> bool:
+    """Whether a sentence has the words around the values of an action's `confirm`, in order."""
+    template = action.confirm if isinstance(action.confirm, str) else ""
+    for part in filter(SLOT.search, split_sentences(template)):
+        frame = words(without_slots(part))
+        said = iter(words(sentence))
+        if len(frame) >= MIN_FRAME_WORDS and all(word in said for word in frame):
+            return True
+    return False
 
 
 def _has_form_of(word: str, said: Sequence[str]) -> bool:

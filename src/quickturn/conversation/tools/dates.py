@@ -23,12 +23,17 @@ Span: TypeAlias = tuple[int, int]
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 MAX_DAYS_TO_AGREE = 62  # how far off "Monday the 18th" is looked for
 MIN_NAME_LETTERS = 5  # the shorter names of a month or a weekday are abbreviations: "sat", "do"
+MIN_ABBREVIATION_LETTERS = 3
 
 _START = rf"(?V1)(?<![\w--[{HAN_KANA}]])"
-_END = rf"(?![\w--[{HAN_KANA}]])"
+_END = rf"(?:(?<=[{HAN_KANA}])|(?![\w--[{HAN_KANA}]]))"
 _ORDINAL = r"(?:st|nd|rd|th|er|º|°|[日号號])"
 _DAY = r"(?P<day>\d\d?|first)(?![:.]?\d| ?[ap]\.?m\b| o'clock)"
 _YEAR = r"(?:,? (?:de )?(?P<year>(?:19|20)\d\d)(?![ -]?\d))?"
+_DAYS_AHEAD = {  # what dateparser's lists lack
+    "tonight": 0, "this afternoon": 0, "this evening": 0, "esta tarde": 0, "esta noche": 0,
+    "ce soir": 0, "今晚": 0, "明早": 1, "明晚": 1, "pasado mañana": 2, "大后天": 3,
+}  # fmt: skip
 # What may stand between two parts of one date: "Monday, the 18th", "Tuesday of next week".
 _JOINT = regex.compile(r"[\s,]*(?:(?!or|no|to|and|bis|ou|o\b)\w{1,3}\b\s*){0,2}", regex.IGNORECASE)
 _BARE_DATE = regex.compile(r"\W*(?:\p{L}{1,4} )?(?P<digits>\d{1,4}|\d{6}|\d{8})\W*")
@@ -55,7 +60,11 @@ def find_dates(text: str, calendar: Calendar) -> Iterator[tuple[date, Span]]:
 
 
 def bare_date(text: str, calendar: Calendar) -> date | None:
-    """Read digits that answer a question for a date: a day, or a month and a day, and a year."""
+    """Read a whole answer to a question for a date: "Sat", or digits for a day, month and year."""
+    word = text.strip(" .").casefold()
+    weekdays = [name for name in vocabulary_of(calendar.language).weekdays if name.startswith(word)]
+    if len(word) >= MIN_ABBREVIATION_LETTERS and weekdays:
+        return next((day for day, _ in find_dates(weekdays[0], calendar)), None)
     found = _BARE_DATE.fullmatch(text)
     if not found:
         return None
@@ -71,19 +80,17 @@ def bare_date(text: str, calendar: Calendar) -> date | None:
 
 def spoken_date(day: date, today: date, language: str | None) -> str:
     """Write a date as it is read back, with its weekday, so that a wrong one stands out."""
+    from babel.dates import format_date, format_skeleton  # few calls need it
+    from babel.localedata import exists
+
     is_far = abs(day - today) > timedelta(180)
     vocabulary = vocabulary_of(language)
-    if vocabulary.language in ("zh", "ja"):
-        return f"{day.year}年" * is_far + f"{day.month}月{day.day}日"
-    month = _name_of(day.month, vocabulary.months)
-    weekday = _name_of(day.weekday(), vocabulary.weekdays)
-    if vocabulary.language == "en":
-        return f"{month} {day.day}, {day.year}" if is_far else f"{weekday}, {month} {day.day}"
-    return f"{day.day} {month} {day.year}" if is_far else f"{weekday}, {day.day} {month}"
-
-
-def _name_of(number: int, names: Mapping[str, int]) -> str:
-    return next(name for name, each in names.items() if each == number).capitalize()
+    locale = vocabulary.language if exists(vocabulary.language) else "en"
+    if is_far:
+        return format_date(day, "long", locale)
+    weekday = format_date(day, "EEEE", locale)
+    month_and_day = format_skeleton("MMMMd", datetime.combine(day, time()), locale=locale)
+    return month_and_day + weekday if locale in ("zh", "ja") else f"{weekday}, {month_and_day}"
 
 
 class Vocabulary:
@@ -110,7 +117,9 @@ class Vocabulary:
             r"(?P<weeks>a|one|\d\d?) weeks? (?:from|on)(?P<now> now)?",
             r"(?:(?P<next_week>下个?)|(?P<last>last |上个?)|(?P<coming>(?:next|this|coming) ))?"
             f"(?P<weekday>{_any_of(self.weekdays)})",
-            f"(?P<relative>{_relative(info, 'day')})",
+            f"(?P<soon>{_any_of(_DAYS_AHEAD)})",
+            # "Por la mañana" is a morning.
+            f"(?<!\\b(?:la|esta|guten) )(?P<relative>{_relative(info, 'day')})",
             f"(?P<week>{_relative(info, 'week')})",
             f"(?P<other_month>{_relative(info, 'month')})",
         ]
@@ -164,7 +173,7 @@ def _relative(info: Mapping[str, Any], unit: str) -> str:
     if info["name"] == "en":  # dateparser reads these too, but by rules and not from its lists
         patterns.insert(0, rf"in (?:a|one) {unit}")
         if unit == "day":
-            patterns.insert(0, "day after tomorrow|day before yesterday|tonight")
+            patterns.insert(0, "day after tomorrow|day before yesterday")
     return "|".join(patterns) or "(?!)"
 
 
@@ -211,6 +220,8 @@ def _date_of(parts: dict[str, str], vocabulary: Vocabulary, calendar: Calendar) 
     if "relative" in parts:
         relative = vocabulary.parse(parts["relative"], calendar)
         return relative and relative + later
+    if weekday is None and "soon" in parts:
+        return today + timedelta(_DAYS_AHEAD.get(parts["soon"].casefold(), 0)) + later
     if weekday is not None and in_week:
         return _in_week_of(in_week, weekday)
     if weekday is not None:

@@ -20,6 +20,7 @@ from quickturn.conversation.tools.wording import (
 from quickturn.models.chat import ToolSpec
 from quickturn.runtime.errors import InputError, LimitError, describe_os_error
 from quickturn.text.encoding import decode_text
+from quickturn.text.languages import base_code
 from quickturn.text.sentences import QUESTION_MARKS, split_sentences
 
 FAQ_SUFFIXES = (".md", ".markdown", ".txt")
@@ -32,6 +33,7 @@ MAX_WEIGHED_WORDS = 24
 MIN_MARGIN = -0.12
 SURE_MARGIN = 0.18
 COUNTERPART_SIMILARITY = 0.6
+MULTILINGUAL_COUNTERPART_SIMILARITY = 0.85  # that model finds all lone words rather alike
 MIN_WEIGHT = 0.08  # the share of its similarity that a text loses without some words
 
 # A Markdown heading, a line labelled as a question, or a short line that is one.
@@ -127,7 +129,9 @@ async def _answers(
     if margin < MIN_MARGIN:
         return False
     foreign = await _unmatched_weight(question, whole, embeddings)
-    if foreign < MIN_WEIGHT or margin < 0:
+    topic = set(content_words(passage.heading))
+    names_topic = bool(topic) and topic <= asked  # "Can I bring my dog?" under "Dogs"
+    if foreign < MIN_WEIGHT or (margin < 0 and not names_topic):
         return foreign < MIN_WEIGHT
     subject = passage.heading or split_sentences(passage.text)[0]
     return await _unmatched_weight(subject, question, embeddings) < MIN_WEIGHT
@@ -137,13 +141,15 @@ async def _unmatched_weight(text: str, other: str, embeddings: TextEmbeddings) -
     """How much of a text's meaning hangs on words that have no counterpart in the other text."""
     known = set(content_words(other))
     counterparts = [await embeddings.vector(word) for word in known]
+    is_english = base_code(embeddings.language or "en") == "en"
+    least_similarity = COUNTERPART_SIMILARITY if is_english else MULTILINGUAL_COUNTERPART_SIMILARITY
     matched = text
     for token in reversed(list(TOKEN.finditer(text))[-MAX_WEIGHED_WORDS:]):
         word = token[0].lower()
         if is_stop_word(word) or stem(word) in known:
             continue
         vector = await embeddings.vector(word)
-        if all(vector @ each < COUNTERPART_SIMILARITY for each in counterparts):
+        if all(vector @ each < least_similarity for each in counterparts):
             matched = matched[: token.start()] + matched[token.end() :]
     return 1 - float(await embeddings.vector(text) @ await embeddings.vector(matched))
 

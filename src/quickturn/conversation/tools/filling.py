@@ -24,6 +24,7 @@ from quickturn.conversation.tools.arguments import (
 from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.figures import in_figures
 from quickturn.conversation.tools.forms import Form, Intent
+from quickturn.conversation.tools.indirect import as_value
 from quickturn.conversation.tools.matching import CLEAR_MARGIN, EXAMPLE_MARGIN, only_reads
 from quickturn.conversation.tools.meaning import scores_of
 from quickturn.conversation.tools.phrases import as_choice
@@ -43,7 +44,15 @@ MAX_BARE_WORDS = 3
 SURE_SCORE = 0.5
 # Kinds of value that stand out in any sentence. Any words could be a place or a note.
 EVIDENT_KINDS: tuple[ParameterKind, ...] = ("choice", "date", "time", "code", "person", "number")
-_KIND_WORDS = {"date": {"day", "date"}, "time": {"time"}, "person": {"name"}, "code": {"number"}}
+_SWITCH_ON = "add|with|include|want|like"
+_SWITCH_OFF = "no|without|remove|skip|drop"
+_KIND_WORDS = {
+    "date": words("day date día fecha tag datum jour 日期"),
+    "time": words("time hora zeit uhrzeit heure 时间"),
+    "person": words("name nombre nom 姓名字"),
+    "code": words("number teléfono nummer numéro 电话号码"),
+    "number": words("people personas personen personnes 人数"),
+}
 
 
 @dataclass(frozen=True)
@@ -65,8 +74,12 @@ class FormFiller:
         embeddings: TextEmbeddings,
         today: date,
         other_tools_margin: Callable[[str], Awaitable[float]],
+        in_evening: bool | None,
     ) -> None:
-        """`other_tools_margin` says how well a clause matches any other tool."""
+        """`other_tools_margin` says how well a clause matches any other tool.
+
+        `in_evening` is what the caller's earlier words say of the time of day, if anything.
+        """
         self._form = form
         self._tool = form.intent.tool
         self._embeddings = embeddings
@@ -83,6 +96,7 @@ class FormFiller:
             given=given,
             asked=form.asked.name if form.asked else None,
             expects_time=self._is_read_back and "number" not in kinds,
+            in_evening=in_evening,
         )
         if not form.asked:
             self._reading = replace(self._reading, kinds=(*EVIDENT_KINDS, "name"))
@@ -94,6 +108,7 @@ class FormFiller:
         asked = form.asked
         if asked:
             text = as_choice(text, asked, form.question)
+            text = as_value(in_figures(text, self._embeddings.language), asked, intent) or text
         if asked and asked.kind == "switch":
             answer = await judge_answer(text, self._embeddings)
             if answer in ("yes", "no"):
@@ -114,7 +129,7 @@ class FormFiller:
         for clause in self._clauses(text)[-MAX_CLAUSES:]:
             answer = await judge_clause(clause, self._embeddings)
             has_no = has_no or answer == "no"
-            if stated := await self._stated_text(clause):
+            if stated := await self._stated_text(clause) or self._stated_switch(clause):
                 new |= stated
             elif await self._gives_value(clause, answer):
                 giving.append(clause)
@@ -203,6 +218,16 @@ class FormFiller:
                 return {parameter.name: stated[1]} if is_value else {}  # and not "is wrong"
         return {}
 
+    def _stated_switch(self, clause: str) -> dict[str, bool]:
+        """The switch that a clause sets by its name: "add breakfast", "without breakfast"."""
+        for parameter in parameters_of(self._tool):
+            name = re.escape(name_words(parameter.name))
+            pattern = rf"\b(?:{_SWITCH_ON}|(?P<off>{_SWITCH_OFF})) (?:the )?{name}\b"
+            stated = re.search(pattern, clause, re.IGNORECASE)
+            if parameter.kind == "switch" and stated:
+                return {parameter.name: not (stated["off"] or negates(clause[: stated.start()]))}
+        return {}
+
     async def _refused_in(self, clause: str) -> list[str]:
         """The parameters whose values a clause repeats to refuse: "Tuesday doesn't work"."""
         if not negates(clause):
@@ -219,7 +244,8 @@ class FormFiller:
             if parameter.name not in self._form.intent.arguments or names.isdisjoint(said):
                 continue
             masked = " ".join("X" if word in names else word for word in said)
-            if self._form.stage == "change" and set(content_words(masked)) == {"x"}:
+            is_bare = set(content_words(masked)) == {"x"} or len(said) <= 2
+            if self._form.stage == "change" and is_bare:
                 return parameter
             scores = await scores_of(masked, "mentions", self._embeddings)
             if scores["change"] >= SURE_SCORE:

@@ -20,7 +20,7 @@ from quickturn.models.onnx.session import Tensor
 from quickturn.text.languages import base_code
 from quickturn.text.scripts import HAN_KANA
 
-Topic: TypeAlias = Literal["answers", "mentions", "names", "claims"]
+Topic: TypeAlias = Literal["answers", "mentions", "names", "claims", "hours", "questions"]
 
 KERNEL_WIDTH = 0.3  # the loss of similarity over which a phrase's pull falls to a third
 RIDGE = 0.05

@@ -20,10 +20,16 @@ _CAPITALISED = r"(?!I\b)\p{Lu}[\p{L}\p{M}'-]*"
 _PARTICLES = r"(?: (?:d[aeiu]l?|de la|v[ao]n(?: de[nr]?)?|[ae]l|bin|and|or|\p{Lu}\.))*"
 _PROPER_NOUN = regex.compile(rf"(?<![\w'-]){_CAPITALISED}(?:{_PARTICLES} {_CAPITALISED})*")
 _INTRODUCTION = regex.compile(
-    r"(?:name(?: is|'s| should be)|heiße|name ist|me llamo|m'appelle|我叫|名字是)[ ,:]*"
+    r"(?:name(?: is|'s| should be)|heiße|name ist|auf den namen|m'appelle|au nom de|me llamo"
+    r"|nombre (?:es|de)|\b(?:soy|je suis|ich bin)(?= (?-i:\p{Lu})))[ ,:]*"
     r"(?:actually |spell?[et]d? )?(?P<name>\p{L}[\p{L}\p{M}' -]*)",
     regex.IGNORECASE,
 )
+_HAN_NAME = r"(?P<name>\p{Han}{1,4}?)(?=[的吧啊呀]?(?:$|\P{Han}))"
+_HAN_INTRODUCTION = regex.compile(
+    rf"(?:[我他她]叫|(?:名字|姓名)[是叫]|(?<![百老])姓(?!名)){_HAN_NAME}"
+)
+_HAN_ANSWER = regex.compile(rf"(?<!\p{{Han}})(?:我是|就写|是|叫|写)?{_HAN_NAME}")
 _SOMEONE_ELSE = regex.compile(r"\b(?:dr|doctor|nurse|with|see|not|in|at) $", regex.IGNORECASE)
 _SPEAKER = regex.compile(r"\b(?:this is|it's|it is|i'm|i am|for|under) $", regex.IGNORECASE)
 _MISHEARD_JOINT = regex.compile(r" (?:and|or) ")  # "Mark and Hunter" is one caller's name
@@ -54,6 +60,9 @@ async def find_name(
     span = spellings[0].span if spellings else (0, 0)
     if scored:
         *_, heard, span = max(scored)
+        for *_, fuller, fuller_span in scored:  # "Sarah, Sarah Connor"
+            if fuller_span[0] > span[1] and heard in fuller.split()[:1] + fuller.split()[-1:]:
+                heard, span = fuller, fuller_span
         heard = corrected_name(current, heard, text)
     if not (spellings and (heard or asked or current)):
         return (heard, span) if heard else None
@@ -113,6 +122,13 @@ def corrected_name(current: str, new: str, text: str, *, is_spelled: bool = Fals
 
 def _candidates(text: str, asked: bool) -> Iterator[tuple[Span, float]]:
     """Yield what could be a name, with how much its form and its place speak for that."""
+    if introduced := _HAN_INTRODUCTION.search(text):
+        yield introduced.span("name"), 3
+        return
+    if asked and (answered := _HAN_ANSWER.search(text)):
+        yield answered.span("name"), 0.3
+        return
+
     for found in _INTRODUCTION.finditer(text):
         start, end = found.span("name")
         proper_noun = _PROPER_NOUN.match(text, start)

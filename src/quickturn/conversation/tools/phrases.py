@@ -56,6 +56,7 @@ class StockPhrases:
     spell_name: str
     which: str  # asks for an argument, which goes in the braces
     either: str  # joins its choices
+    no_and_yes: tuple[str, str]  # a switch, as it is read back
     transfer: EndingPhrases
     hang_up: EndingPhrases
 
@@ -77,6 +78,7 @@ _PHRASES = {
         spell_name="Could you say the name again, and spell it?",
         which="Which {}?",
         either=" or ",
+        no_and_yes=("no", "yes"),
         transfer=EndingPhrases(
             description="Put the caller through to a person.",
             words="One moment, I'm putting you through.",
@@ -114,6 +116,7 @@ _PHRASES = {
         spell_name="请再说一遍名字，好吗？",
         which="请问{}是什么？",
         either="还是",
+        no_and_yes=("否", "是"),
         transfer=EndingPhrases(
             description="转接人工客服",
             words="请稍等，正在为您转接。",
@@ -141,6 +144,7 @@ _PHRASES = {
         spell_name="Können Sie den Namen bitte buchstabieren?",
         which="Bitte nennen Sie: {}?",
         either=" oder ",
+        no_and_yes=("nein", "ja"),
         transfer=EndingPhrases(
             description="Mit einem Mitarbeiter verbinden",
             words="Einen Moment, ich verbinde Sie.",
@@ -168,6 +172,7 @@ _PHRASES = {
         spell_name="¿Puede deletrear el nombre?",
         which="¿Puede indicarme: {}?",
         either=" o ",
+        no_and_yes=("no", "sí"),
         transfer=EndingPhrases(
             description="Pasar con una persona",
             words="Un momento, le paso con una persona.",
@@ -195,6 +200,7 @@ _PHRASES = {
         spell_name="Pouvez-vous épeler le nom ?",
         which="Pouvez-vous préciser : {} ?",
         either=" ou ",
+        no_and_yes=("non", "oui"),
         transfer=EndingPhrases(
             description="Parler à un conseiller",
             words="Un instant, je vous passe quelqu'un.",
@@ -221,6 +227,8 @@ def question_for(parameter: ToolParameter, phrases: StockPhrases) -> str:
         return description
     if HAN_CHARACTER.search(description) or KANA_CHARACTER.search(description):
         subject = _first_sentence(description)  # the parameter's name is in another language
+    elif parameter.part_of and not content_words(name_words(parameter.part_of)):  # "when"
+        subject = parameter.kind
     else:
         subject = name_words(parameter.name)
     if 0 < len(parameter.choices) <= MAX_LISTED_CHOICES:
@@ -255,6 +263,8 @@ def spoken(
                 said[name] = spoken_date(date.fromisoformat(value), today, language)
             elif parameter.kind == "time":
                 said[name] = spoken_time(time.fromisoformat(value), language)
+        if isinstance(values.get(name), bool):
+            said[name] = phrases_for(language).no_and_yes[values[name]]
         if parameter.kind == "code" and value.isdecimal() and len(value) >= MIN_SPELLED_DIGITS:
             groups = re.findall(r"\d{4}$|\d{1,3}", value)
             said[name] = ", ".join(" ".join(group) for group in groups)

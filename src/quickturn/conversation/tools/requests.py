@@ -40,7 +40,7 @@ from quickturn.conversation.tools.matching import (
     rank_tools,
     verbs_of,
 )
-from quickturn.conversation.tools.meaning import meaning_of
+from quickturn.conversation.tools.meaning import meaning_of, scores_of
 from quickturn.conversation.tools.readiness import load_parsers
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
@@ -58,7 +58,8 @@ from quickturn.text.sentences import is_question, split_sentences
 MAX_ATTEMPTS = 4
 MAX_CLAUSES = 8
 MAX_MASKED_TOOLS = 3
-MIN_QUESTION_WORDS = 3
+MIN_QUESTION_WORDS = 2
+BUSINESS_SCORE = 0.35  # of a question that only the documents or the prompt could answer
 MAX_PROMPT_SENTENCES = 100
 ASKING_CONFIDENCE = 0.6  # a weak match that also lacks an argument is no match
 AGAIN_CONFIDENCE = 0.85  # to start a task that has been done in this conversation
@@ -67,6 +68,7 @@ HINT_MARGIN = -0.12  # words this close to a task get an offer of it
 SUBJECT_MARGIN = -0.22  # words this close to a help document or a task are on its subject
 # A caller gives these anywhere in a turn, and they pull its embedding away from any example's.
 _DETAIL_KINDS: tuple[ParameterKind, ...] = ("date", "time", "person", "code")
+_OFFERED_KINDS: tuple[ParameterKind, ...] = (*_DETAIL_KINDS, "choice", "number")
 MAX_WRITTEN = 12  # sets of arguments that are kept, since a replay asks for them again
 
 
@@ -146,7 +148,10 @@ class RequestFinder:
             if best.margin < SUBJECT_MARGIN and not has_verb:
                 continue
             if not negates(clause) and (has_verb or not _was_called(best.tool, earlier)):
-                intent = await self._with_details(Intent(best.tool, {}), text, ())
+                reading = replace(self._reading(best.tool), kinds=_OFFERED_KINDS)
+                given = await find_arguments(best.tool, clause, reading)
+                given = given if _has_distinct_kinds(best.tool) else {}
+                intent = await self._with_details(Intent(best.tool, given), text, ())
                 is_near = best is matches[0] and (best.margin >= HINT_MARGIN or has_verb)
                 if is_near or await self._proposes_details(best.tool, clause):
                     return intent
@@ -162,7 +167,7 @@ class RequestFinder:
         return label == "value"
 
     async def question_for_documents(self, text: str, earlier: Sequence[Message]) -> Intent | None:
-        """Return a search for a question on the help documents' subject that none of them matches.
+        """Return a search for a question about the business that no help document matches.
 
         They will probably have no answer, which a small model invents if its prompt has none.
         """
@@ -172,7 +177,9 @@ class RequestFinder:
         if not documents or len(words(text)) < MIN_QUESTION_WORDS:
             return None
         best = next(match for match in await self._rank(text) if match.tool in documents)
-        if best.margin < SUBJECT_MARGIN:
+        is_on_subject = best.margin >= SUBJECT_MARGIN and len(words(text)) > MIN_QUESTION_WORDS
+        scores = await scores_of(text, "questions", self._embeddings)
+        if not is_on_subject and scores["business"] < max(scores["other"], BUSINESS_SCORE):
             return None
         vector = await self._embeddings.vector(text)
         prompt = " ".join(message.content for message in earlier if message.role == "system")

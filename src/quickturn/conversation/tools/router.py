@@ -33,11 +33,13 @@ from quickturn.conversation.tools.matching import (
 )
 from quickturn.conversation.tools.phrases import phrases_for, was_asked
 from quickturn.conversation.tools.requests import ASKING_CONFIDENCE, RequestFinder
+from quickturn.conversation.tools.times import speaks_of_evening
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
     KEYPAD_PREFIX,
     MAX_TURN_CHARACTERS,
     negates,
+    split_clauses,
     words,
 )
 from quickturn.models.chat import ChatModel, Finish, Message, Sampling, ToolCall, Tools
@@ -192,7 +194,10 @@ class ToolRouter:
         filling = Filling(form.intent, [])
         if form.asked or not is_keyed:  # a key that is pressed at a read-back corrects nothing
             margin = partial(self._requests.other_tools_margin, tool)
-            filling = await FormFiller(form, self._embeddings, self._today(), margin).read(text)
+            said = [message.content for message in earlier if message.role == "user"]
+            in_evening = speaks_of_evening(said[-MAX_REPLAYED_TURNS:])
+            filler = FormFiller(form, self._embeddings, self._today(), margin, in_evening)
+            filling = await filler.read(text)
 
         is_changed = filling.intent.arguments != form.intent.arguments
         if is_changed and answer != "cancel":
@@ -212,7 +217,11 @@ class ToolRouter:
             if intent != form.intent:
                 return self._call_or_ask([intent], forms)
             return ToolDecision(forms=forms)
+        if form.stage == "offer" and form.intent.missing and await self._opens_with_yes(text):
+            forms = self._after_answer("yes", forms, _last_reply(earlier)).forms
         decision = await self._route(text, _after_detour(forms), earlier, is_partial)
+        if decision.say and decision.is_new_request and "instead" in words(text):
+            return replace(decision, forms=closed(decision.forms, tool.name))
         if decision.intents or decision.say:
             return decision
         if any(map(is_question, filling.rest)):
@@ -221,6 +230,12 @@ class ToolRouter:
         is_short = len(words(text)) <= MAX_MISHEARD_WORDS and not negates(text)
         answer = "unsure" if is_short and not form.asked else "other"
         return self._after_answer(answer, forms, _last_reply(earlier))
+
+    async def _opens_with_yes(self, text: str) -> bool:
+        """Whether a turn agrees, and goes on only to ask: "Yes, and is there parking?"."""
+        first, *rest = split_clauses(text) or [""]
+        is_asking = bool(rest) and is_question(rest[-1])
+        return is_asking and await judge_answer(first, self._embeddings) == "yes"
 
     async def _after_values(
         self, filling: Filling, forms: Forms, earlier: Sequence[Message], is_partial: bool

@@ -42,7 +42,7 @@ _POLITE = re.compile(
 # Each of these takes back what was said before it.
 _CORRECTION = re.compile(
     r"(?<!\bhave )(?<!\bhas )(?<!\bhad )(?<!\bis )(?<!\bare )(?<!'s )(?<!\bwith )(?<!\bgot )"
-    r"\bno\b(?! (?:need|longer|one|more|idea)\b)"
+    r"\bno\b(?! (?:need|longer|one|more|idea|quiero|necesito)\b)"
     r"|\b(?:nope|never ?mind|i meant?|or rather|on second thoughts?|changed my mind"
     r"|(?:scratch|forget|ignore|make) (?:about )?(?:that|it)|cancel that(?! \w))\b"
     r"|(?:(?<=[,.?!;-])\s*\b(?:sorry|actually|wait|hold on|hang on|oops|instead(?! of))\b"
@@ -53,7 +53,7 @@ _CORRECTION = re.compile(
 # The rest of a clause from here on is what the caller does not want.
 _REFUSAL = re.compile(
     r"(?:\b(?:do not|don't|dont|no longer) (?:want|need|mean|care|tell|give|read|show|check|look)"
-    r"|\bno need\b|\b(?:instead of|rather than|forget about)\b"
+    r"|\bno (?:need|quiero|necesito)\b|\b(?:instead of|rather than|forget about)\b"
     r"|^\W*(?:\w+ )?(?<!\bi )(?:do not|don't|never)\b"
     r"|^\W*not\b|(?<!\bis )(?<!'s )\bnot (?:my|the|for|in|on)\b|不要|不用|不想|不是|别(?!的)).*",
     re.IGNORECASE,

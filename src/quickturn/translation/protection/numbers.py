@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from text_to_num import alpha2digit
 
+from quickturn.text.han_numerals import HAN_NUMBER, han_values
 from quickturn.text.languages import base_code
 from quickturn.text.scripts import CJK_CHARACTER
 from quickturn.translation.protection import times, units
@@ -429,13 +430,6 @@ _OTHER_WORDS = {
     r"\b(?:meio-dia|meia-noite|mediodía|medianoche|midi|minuit)\b": 12,
     r"\b(?:half|halbe?|demie?|meia|media)\b|半": 30,
 }
-_HAN_DIGITS = {
-    "零": 0, "〇": 0, "一": 1, "二": 2, "两": 2, "兩": 2, "三": 3,
-    "四": 4, "五": 5, "六": 6, "七": 7, "八": 8, "九": 9,
-}  # fmt: skip
-_HAN_UNITS = {"十": 10, "百": 100, "千": 1000}
-_HAN_MYRIADS = {"万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8}
-_HAN_NUMBER = re.compile(f"[{''.join(_HAN_DIGITS | _HAN_UNITS | _HAN_MYRIADS)}]{{1,20}}")
 
 
 def _spelled_readings(text: str, language: str) -> set[Hashable] | None:
@@ -444,7 +438,7 @@ def _spelled_readings(text: str, language: str) -> set[Hashable] | None:
     text = re.sub(r"\d", "#", text.lower())
     readings: set[Hashable] = set()
     if language in _HAN_LANGUAGES:
-        for run in _HAN_NUMBER.finditer(text):
+        for run in HAN_NUMBER.finditer(text):
             values = han_values(run[0])
             readings.update(values)
             if text.startswith("折", run.end()):
@@ -458,24 +452,3 @@ def _spelled_readings(text: str, language: str) -> set[Hashable] | None:
     readings |= {value for words, value in _OTHER_WORDS.items() if re.search(words, text)}
     small = [int(each) for each in readings if isinstance(each, int | Decimal) and 0 < each < 60]
     return readings | {(hour, minute) for hour in small for minute in small}  # "seven thirty"
-
-
-def han_values(numerals: str) -> list[int]:
-    """Return the value of a run of Chinese numerals, and then any others that it may mean."""
-    if all(numeral in _HAN_DIGITS for numeral in numerals):  # 二〇二四, or 三四 for "three or four"
-        digits = [_HAN_DIGITS[numeral] for numeral in numerals]
-        return [int("".join(map(str, digits))), *filter(None, digits)]
-    total = 0
-    group = 0  # the part below ten thousand
-    digit = 0
-    for numeral in numerals:
-        if numeral in _HAN_UNITS:
-            group += (digit or 1) * _HAN_UNITS[numeral]
-            digit = 0
-        elif numeral in _HAN_MYRIADS:
-            total += (group + digit or 1) * _HAN_MYRIADS[numeral]
-            group = 0
-            digit = 0
-        else:
-            digit = _HAN_DIGITS[numeral]
-    return [total + group + digit]

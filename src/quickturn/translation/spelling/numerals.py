@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from quickturn.translation.protection.numbers import han_values
+from quickturn.text.han_numerals import han_values
 from quickturn.translation.protection.spans import Edit, ProtectedSpan, blanked
 
 # One exact number below 100. A lone 一 is mostly an idiom or "per", and 三四 is "three or four".
