@@ -59,6 +59,7 @@ NUMBERING_ABBREVIATIONS = {
     "No": "number", "Fig": "figure", "Vol": "volume", "Ch": "chapter", "Apt": "apartment",
     "p": "page", "pp": "pages", "ext": "extension", "Ext": "extension", "Sept": "September",
     "Ste": "suite", "Rm": "room", "Bldg": "building", "Rte": "route", "Rs": "Rs",
+    "vol": "volume", "ch": "chapter", "Sec": "section", "apt": "apartment",
     **{month[:3]: month for month in MONTHS if month != "May"},
 }  # fmt: skip
 INITIALS = regex.compile(r"[A-Z]|(?:[A-Za-z]\.)+[A-Za-z]")

@@ -7,6 +7,8 @@ from quickturn.tts.english_labels import (
     END,
     SCORE_CUE,
     START,
+    SUM_CUE,
+    are_odds,
     next_content_word,
     ordinal,
     second_half,
@@ -15,6 +17,7 @@ from quickturn.tts.rules import (
     Match,
     RewriteRules,
     any_of,
+    around,
     before,
     followed_by,
     frozen,
@@ -33,6 +36,7 @@ _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 _EVERYDAY_DENOMINATORS = (2, 3, 4, 5, 8, 10, 16)
 
 _FULL_DATE = re.compile(rf"{START}({_DAY})([/.-])({_DAY})\2([12]\d{{3}}|(?<=/)\d\d){END}")
+_DASH_BETWEEN_DATES = re.compile(r"(?:(?<=\d/\d\d)|(?<=/\d{4})) ?[-–] ?(?=\d\d?/\d\d?/\d\d)")
 _SHORT_DATES = re.compile(
     rf"{START}(\d\d?)/(\d\d?|20\d\d)(?:(?: ?[-–] ?| (to|and|or|through) )(\d\d?)/(\d\d?))?{END}"
 )
@@ -44,6 +48,10 @@ _DATE_CUE = rf"""(?ix) \b (?:
       | (?:schedul|book|plann|set)\w*[ ](?:for|to) | (?:start|end|begin|arrive|ship|open|close)s )
     | by | for | from | to | before | after | between | through | starting | ending | is )
     (?:[ ]is|[ ]was)? [,:]? [ ] \(? """
+
+_FRACTION_CUE = re.compile(r"(?i)fraction|probabilit|\bchance|\bratio\b|simplif|divide|multipl[yi]")
+# On a card, 12/28 is a month and a year.
+_CARD = re.compile(r"(?i)\b(?:card|visa|mastercard|amex|debit|cv[vc]|ending in|valid thru)\b")
 
 # With dashes, these would be a code or a range.
 _DASHED_DATE = re.compile(rf"{START}{_DAY}-{_DAY}(?:-\d\d)?{END}(?!-)")
@@ -59,12 +67,20 @@ def read_names(text: str) -> str:
 
 def read(text: str, *, day_first: bool) -> str:
     """Rewrite the dates that have digits. `day_first` settles those such as 3/4/2025."""
+    text = _DASH_BETWEEN_DATES.sub(" to ", text)
     text = _FULL_DATE.sub(lambda date: _full_date(date, day_first), text)
     text = _SHORT_DATES.sub(lambda dates: _short_dates(dates, day_first), text)
     return _rules.apply(text)
 
 
 _name_rules.rewrite(r"\bM[-–]F\b(?=[,:]? (?:from )?\d)", "Monday to Friday")
+
+
+@_name_rules.rule(rf"{START}({_DAY})-([A-Z][a-zA-Z]{{2}})-((?:19|20)?\d\d){END}")
+def _ledger_date(match: Match) -> str:
+    """Read 15-Mar-24, as spreadsheets and statements write it."""
+    month = _SHORT_NAMES.get(match[2].title())
+    return f"{match[1]} {month}, {_year(match[3])}" if month in MONTHS else match[0]
 
 
 @_name_rules.rule(rf"\b({_NAME})\.?(?: ?[-–—] ?| to |(/)| (through|thru) )({_NAME})\b")
@@ -105,12 +121,15 @@ def _month_and_day(first: int, second: int, day_first: bool) -> tuple[int, int]:
     return (second, first) if first > 12 or (second <= 12 and day_first) else (first, second)
 
 
+def _year(digits: str) -> str:
+    if len(digits) > 2:
+        return digits
+    return "2000" if digits == "00" else second_half(digits)
+
+
 def _full_date(match: Match, day_first: bool) -> str:
     month, day = _month_and_day(int(match[1]), int(match[3]), day_first or match[2] == ".")
-    year = match[4]
-    if len(year) == 2:
-        year = "2000" if year == "00" else second_half(year)
-    return f"{MONTHS[month - 1]} {day}, {year}" if month <= 12 else match[0]
+    return f"{MONTHS[month - 1]} {day}, {_year(match[4])}" if month <= 12 else match[0]
 
 
 def _short_dates(match: Match, day_first: bool) -> str:
@@ -118,23 +137,28 @@ def _short_dates(match: Match, day_first: bool) -> str:
     top = int(match[1])
     bottom = int(match[2])
     cue = preceded_by(_DATE_CUE, match)
-    may_be_year = bottom > 2000 or (cue and cue["expiry"] and bottom > 24)
-    if 1 <= top <= 12 and may_be_year and not match[4]:
-        # "December 28" is right whether 12/28 gives a day or, as on a card, a year.
-        return f"{MONTHS[top - 1]} {bottom if bottom > 2000 else frozen(match[2])}"
+    expires = cue and cue["expiry"]
+    if 1 <= top <= 12 and not match[4]:
+        if bottom > 2000 or (expires and bottom > 19 and _CARD.search(around(match))):
+            return f"{MONTHS[top - 1]} {2000 + bottom % 100}"
+        if expires and bottom > 24:  # "December 28" will do for a day and for a year
+            return f"{MONTHS[top - 1]} {frozen(match[2])}"
     pairs = [(top, bottom)]
     if match[4]:
         pairs.append((int(match[4]), int(match[5])))
     dates = [_month_and_day(*pair, day_first) for pair in pairs]
     are_valid = all(1 <= month <= 12 and 1 <= day <= 31 for month, day in dates)
     is_measure = followed_by(r" (?:of|stars)\b", match) or is_unit(next_content_word(match))
-    if not are_valid or is_measure or match[0] in ("24/7", "9/11"):
+    if not are_valid or is_measure or match[0] in ("24/7", "9/11") or are_odds(match):
         return match[0]
     is_padded = "0" in (match[1][0], match[2][0])
     is_sure = is_padded or (cue and cue["sure"]) or followed_by(r",? (?:at|from) \d", match)
     are_fractions = all(a < b and b in _EVERYDAY_DENOMINATORS for a, b in pairs)
     is_score = top == bottom or (top < bottom and SCORE_CUE.search(before(match)))
-    is_likely = (cue or match[4]) and not are_fractions and not is_score
+    is_sum = SUM_CUE.search(around(match))
+    stands_alone = bottom > 12 and not (next_content_word(match) or is_sum)
+    is_no_date = are_fractions or is_score or _FRACTION_CUE.search(around(match))
+    is_likely = (cue or match[4] or stands_alone) and not is_no_date
     if not is_sure and not is_likely:
         return match[0]
     link = f" {match[3] or 'to'} "
@@ -142,7 +166,7 @@ def _short_dates(match: Match, day_first: bool) -> str:
 
 
 @_rules.rule(
-    rf"{START}([12]\d{{3}})([-/])(0[1-9]|1[0-2])\2({_DAY})(?:T(\d\d:[\d:]{{2,5}})(Z)?|{END})"
+    rf"{START}([12]\d{{3}})([-/])(0[1-9]|1[0-2])\2({_DAY})(?:[T ](\d\d:[\d:]{{2,5}})(Z)?|{END})"
 )
 def _iso_date(match: Match) -> str:
     time = f" at {match[5]}" if match[5] else ""

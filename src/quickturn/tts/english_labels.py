@@ -46,6 +46,10 @@ _VERBS = re.compile(
 
 SCORE_CUE = re.compile(r"(?i)\b(?:scor|rat(?:ed|ing)|got|grade|mark|page|step|question|quiz|test)")
 
+SUM_CUE = re.compile(
+    r"(?i)what(?: i|['’])s|calculat|subtract|equal|answer|[=+×÷]|\d (?:is|gives) \d"
+)
+
 _STATE_TABLE = """
 AL Alabama, AK Alaska, AZ Arizona, AR Arkansas, CA California, CO Colorado, CT Connecticut,
 DE Delaware, DC D-C, FL Florida, GA Georgia, HI Hawaii, ID Idaho, IL Illinois, IN Indiana, IA Iowa,
@@ -113,16 +117,21 @@ def compass(letters: str) -> str:
     return "".join(_COMPASS[letter] for letter in letters if letter in _COMPASS).capitalize()
 
 
-def next_content_word(match: Match) -> str:
+def next_content_word(match: Match, group: int = 0) -> str:
     """Return the word after a match if it is in lower case and no function word, or else ""."""
-    word = _NEXT_WORD.match(match.string, match.end())
+    word = _NEXT_WORD.match(match.string, match.end(group))
     return word[1] if word and word[1] not in FUNCTION_WORDS else ""
 
 
-def counts_something(match: Match) -> bool:
+def counts_something(match: Match, group: int = 0) -> bool:
     """Whether a plural noun follows a number, which makes it an amount."""
-    word = next_content_word(match)
+    word = next_content_word(match, group)
     return bool(_PLURAL.fullmatch(word)) and not _VERBS.fullmatch(word)
+
+
+def are_odds(match: Match) -> bool:
+    """Whether two numbers are the odds of a bet."""
+    return bool(preceded_by(r"\b[Oo]dds(?: [a-z]+)? ", match) or followed_by(" odds", match))
 
 
 def is_wordlike(letters: str) -> bool:
@@ -143,6 +152,8 @@ def is_wordlike(letters: str) -> bool:
       (?!97[89]-\d-) \d{{2,6}} (?:-\d{{2,7}}){{2,7}}
     | \(?0\d{{1,4}}\)? (?:[ ]\d{{3,6}}){{1,3}} (?<!\b\d\d[ ]\d{{4}})
     | \d{{4}} (?:[ ]\d{{4}}){{3}}  # a card
+    | (?!19|20) \d{{4}} (?:[ ]\d{{4}}){{2}} (?:[ ]\d{{1,3}})? (?<!00)  # part of an IBAN
+    | \d{{1,4}} - \d{{6,12}} (?<!00)  # too far apart for a range
     | \d{{3}} [ ] (?!19|20|\d\d00) \d{{4}} (?![ ]\d)
     | 97[89] (?:-\d{{1,7}}){{4}}  # a book
     | 1-8\d\d (?=-[A-Z])
@@ -152,17 +163,42 @@ def _grouped_code(match: Match) -> str:
     return ("plus " if match[0].startswith("+") else "") + digit_by_digit(match[0])
 
 
+_rewrite(rf"#(?={FROZEN_DIGIT})", "number ")
+
+
 # Addresses.
 
 _DIRECTION = r"(?:[NS][EW]?|[EW]|[NS]-[EW])"
 _STREET = any_of({*_STREETS, *_STREETS.values()})
 _STREET_NAME = r"(?:(?:[A-Z][\w'’-]{0,20}|\d{1,3}(?:st|nd|rd|th)) )"
+_LOWER_CASE_STREET = "st|ave|rd|blvd|dr|ln|hwy|pkwy|street|avenue"
+
+
+@_rule(
+    rf"{START}(\d{{1,5}}) ((?:(?:[a-z]{{1,20}}|\d{{1,3}}(?:st|nd|rd|th)) ){{1,3}}?)"
+    rf"({_LOWER_CASE_STREET})\b"
+)
+def _lower_case_address(match: Match) -> str:
+    """Give an address its capitals, by which the next rules know it."""
+    name = match[2].split()
+    is_doctor = match[3] == "dr" and next_content_word(match)
+    if FUNCTION_WORDS.intersection(name) or counts_something(match, 1) or is_doctor:
+        return match[0]
+    return " ".join(word.capitalize() for word in match[0].split())
+
+
+@_rule(rf"(?<=[a-z,] )([a-z]{{2}}) (?=\d{{5}}{END})")
+def _lower_case_state(match: Match) -> str:
+    """Give capitals to the state before a ZIP code. One that is also a word needs a comma."""
+    is_word = match[1] in FUNCTION_WORDS or match[1] in ("hi", "id", "me", "oh", "ok")
+    is_state = match[1].upper() in _STATES and (not is_word or before(match).endswith(", "))
+    return match[0].upper() if is_state else match[0]
 
 
 @_rule(
     rf"{START}(?<![$€£#])(?:(?P<low>\d{{1,5}}) ?[-–] ?)?(?P<number>\d{{1,5}})(?P<letter>[A-Da-d])? "
     rf"(?:(?P<side>{_DIRECTION}) (?!(?:{_STREET})\b))?"
-    rf"(?P<name>{_STREET_NAME}{{1,4}}|(?=Broadway)|[a-z]+ (?=street|avenue))"
+    rf"(?P<name>{_STREET_NAME}{{1,4}}|(?=Broadway))"
     rf"(?P<street>{_STREET})\b(?: (?P<quarter>{_DIRECTION})(?![\w-]))?"
 )
 def _street_address(match: Match) -> str:
@@ -216,17 +252,19 @@ def _british_postcode(match: Match) -> str:
     return f"{spelled_code(match[1])}, {spelled_code(match[2])}"
 
 
-_rewrite(rf"\b({any_of(_PREMISES)}) (?=#?\d)", lambda match: f"{_PREMISES[match[1]]} ")
-_rewrite(r"\bno\. ?(?=\d{3})|\bNo\.(?=\d)", "number ")
+_rewrite(rf"(?i)\b({any_of(_PREMISES)}) (?=#?\d)", lambda m: f"{_PREMISES[m[1].title()]} ")
+_rewrite(rf"\b([NSEW]) (?=\d{{1,3}}(?:st|nd|rd|th) (?:{_STREET})\b)", lambda m: f"{compass(m[1])} ")
+_rewrite(rf"\bno\. ?(?=\d{{3}}|{FROZEN_DIGIT})|\bNo\.(?=\d)", "number ")
 _rewrite(rf"(?<={FROZEN_DIGIT}),? x(?=\d)", ", extension ")  # after a telephone number
 _rewrite(r"\b((?:I|US|SR)-\d{1,3}) ?([NSEW])\b", lambda road: f"{road[1]} {compass(road[2])}")
 _rewrite(r"\bPO(?= Box)", "P-O")
+_rewrite(r"(?<=[a-z] )A(?= [a-z])", spelled("A"))  # "plan A is", not the article
 _rewrite(r"(?<=[A-Za-z]{2}) ?# ?(?=[A-Z\d]{3})", " #")
 
 
 _PLACE = (
     "room|suite|apartment|flat|unit|gate|seat|row|platform|terminal|flight|route|highway|hwy|bus"
-    "|interstate|box|building|exit|locker|cabin|bay|form|boeing|size|grade|class|section"
+    "|train|port|interstate|box|building|exit|locker|cabin|bay|form|boeing|size|grade|class|section"
 )
 
 
@@ -273,7 +311,8 @@ def _labelled_digits(match: Match) -> str:
     label = _LABEL.search(before(match) + "#" * has_sign)
     if not label:
         is_emergency = digits == "911" and not counts_something(match)
-        return digit_by_digit(digits) if is_emergency else match[0]
+        is_named_after = followed_by(rf"(?i) is your (?:[\w-]+ ){{0,3}}(?:{_SECRET})\b", match)
+        return digit_by_digit(digits) if is_emergency or is_named_after else match[0]
     is_round = digits.endswith("000") and digits[0] != "0"
     is_amount = counts_something(match) and not has_sign
     if label["ending"]:

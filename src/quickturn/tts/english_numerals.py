@@ -13,6 +13,8 @@ from quickturn.tts.english_labels import (
     END,
     SCORE_CUE,
     START,
+    SUM_CUE,
+    are_odds,
     compass,
     counts_something,
     digit_by_digit,
@@ -28,6 +30,7 @@ from quickturn.tts.rules import (
     RewriteRules,
     after,
     any_of,
+    around,
     before,
     followed_by,
     frozen,
@@ -81,7 +84,8 @@ _BARE_UNITS = {
     "J": _regular("joule"),
     "N": _regular("newton"),
 }
-_PORTIONS = ("tablet", "pill", "stick", "can", "onion", "lemon", "block")
+_PACKS = ("tablet", "pill", "capsule", "stick", "can", "block", "bottle", "bag", "jar", "pack")
+_PORTIONS = (*_PACKS, "onion", "lemon")
 # Words that follow an amount without being what it describes.
 _AFTER_AMOUNTS = re.compile(
     r"\w+(?:ed|ly|able|ing|wide)|free|max|worth|cash|short|overall|higher|lower|alone|went|came"
@@ -90,7 +94,8 @@ _AFTER_AMOUNTS = re.compile(
 _MAX_QUOTATION = 300
 _SWAP_SEPARATORS = str.maketrans(".,", ",.")
 # What a price or a rate can be "per", besides a unit or a plain word.
-_PERIODS = {"s": "second", "s²": "second squared", "d": "day", "ea": "item", "pp": "person"}
+_PERIODS = {"s": "second", "d": "day", "ea": "item", "pp": "person"}
+_PERIODS |= dict.fromkeys(("s²", "s2"), "second squared")
 
 _DIGIT = re.compile("[0-9¼-¾⅐-⅞²³]")
 _NUMBER = r"(?:\d{1,3}(?:,\d{3}){1,5}|\d{1,15})(?:\.\d{1,15})?"
@@ -105,16 +110,17 @@ _READABLE_CODE = re.compile(
     r"(?i:\d+(?:st|nd|rd|th))|(?:[1-9]\d?(?!\d)|(?:[B-DF-HJ-NP-TV-Z]{2}|[B-Za-z])(?![A-Za-z])){2,3}"
 )
 _DATE_BEFORE_YEAR = rf"\b(?:{any_of(MONTHS)})(?: \d\d?[a-z]{{2}},)? "
-_TOTAL = r"(?i)\b(?:population|audience|revenue|sales|profit|budget|worth)\b\D{0,20}"
+_TOTAL = (
+    r"(?i)\b(?:population|audience|revenue|sales|profit|budget|worth|total|balance|score)\b\D{0,20}"
+)
 _DETERMINER = (
     r"(?i)(?:\b(?:an?|the|this|its|his|her|their|your|our|my|each)|\w['’]s) "
     r"(?:(?:new|extra|huge|small|large|flat|\w+(?:al|ly|ed|ive|ous)) )?"
 )
-_SUM_CUE = re.compile(
-    r"(?i)what(?: i|['’])s|calculat|subtract|equal|answer|[=+×÷]|\d (?:is|gives) \d"
-)
+_ESTIMATE = r"\b(?:about|over|than|nearly|are|were|has|have|had|least) "
 _THERMAL_CUE = re.compile(
     r"(?i)temp|oven|bake|heat|fever|degree|\b(?:high|low|cold|warm|hot)s?\b|°"
+    r"|weather|forecast|outside|sunny|cloud|rain|snow|thermo|chill|freez|roast|cook"
 )
 
 _rules = RewriteRules()
@@ -148,10 +154,11 @@ def _describes_noun(match: Match) -> bool:
     return bool(word) and not _AFTER_AMOUNTS.fullmatch(word)
 
 
-@_rule(rf"{START}\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?!\w|\.\d)")
+@_rule(rf"{START}\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d{{2,5}})?(?!\w|\.\d)")
 def _network_address(match: Match) -> str:
-    parts = match[0].split(".")
-    return " dot ".join(digit_by_digit(part) if len(part) > 2 else frozen(part) for part in parts)
+    address, _, port = match[0].partition(":")
+    parts = [digit_by_digit(part) if len(part) > 2 else frozen(part) for part in address.split(".")]
+    return " dot ".join(parts) + (f" port {in_pairs(port)}" if port else "")
 
 
 @_rule(rf"{START}(v)?(\d{{1,4}}(?:\.\d{{1,4}}){{1,5}})(?!\w|\.\d)")
@@ -169,6 +176,9 @@ _rewrite(r"\b24[-x]7\b(?! (?:win|victory|lead|loss))", "24 7")
 _rewrite(
     r"\b0(\d)([0-5]\d)(?= hours\b)", lambda time: frozen(f"oh {time[1]} {second_half(time[2])}")
 )
+_rewrite(r"\b(0\d)([0-5]\d)[-–]([01]\d|2[0-4])([0-5][05])\b(?![-:/])", r"\1:\2-\3:\4")
+_rewrite(r"\b(1[0-2]|\d)((?::\d\d)?)a ?[-–] ?(1[0-2]|\d)((?::\d\d)?)p\b", r"\1\2am-\3\4pm")
+_rewrite(r"(?<=\d) ?y/o\b", " year old")
 _rewrite(r"\b007\b(?![-:/]|[.,]\d)", "double oh 7")
 _rewrite(r"\b100s(?= of\b)", "hundreds")
 _rewrite(r"\b1,?000s(?= of\b)", "thousands")
@@ -215,7 +225,10 @@ def _resolution(match: Match) -> str:
 @_rule(r"""(?:(?<=[\d"”'])|(?<=\d[cm]m)|(?<=\d (?:[cm]m|in|ft)))( ?[x×] ?(?=[1-9])| [x×] (?=0))""")
 def _times_or_by(match: Match) -> str:
     size = followed_by(r"""[\d.]+(?: ?[x×] ?[\d.]+)? ?(?:(in\b|["”'])|([a-z]+))""", match)
+    unit = UNITS.get(size[2]) if size else None
     is_size = size and (size[1] or is_unit(size[2]))
+    if unit and unit.singular.endswith(("gram", "liter", "ounce")):  # so many packs
+        return " times "
     if is_size or (" " not in match[0] and "=" not in after(match)):
         return " by "
     return match[0] if "×" in match[0] else " times "
@@ -226,16 +239,19 @@ _rewrite(r"\b(\d\d?)p\b", lambda m: f"{m[1]} {'penny' if m[1] == '1' else 'pence
 _SYMBOL = any_of(CURRENCIES)
 _MAGNITUDE = rf"(?: ?(?:{any_of(MAGNITUDES.values())})|{any_of(MAGNITUDES)})\b"
 _UNIT = any_of(UNITS)
-_PER = rf"(?: ?/ ?(?P<per>(?:100 ?)?(?:{_UNIT}|s²|[a-z]{{1,12}}))(?![\w²]))?"
+_PER = (
+    rf"(?: ?/ ?(?:(?P<count>\d{{1,4}}) ?(?={_UNIT}))?"
+    rf"(?P<per>{_UNIT}|s[²2]|[a-z]{{1,12}})(?![\w²]))?"
+)
 
 
 def _per(match: Match) -> str:
-    if not match["per"]:
+    symbol = match["per"]
+    if not symbol:
         return ""
-    symbol = match["per"].removeprefix("100").lstrip()
     unit = UNITS.get(symbol)
-    if symbol != match["per"]:
-        return f" per 100 {unit.plural if unit else symbol}"
+    if match["count"]:
+        return f" per {match['count']} {unit.plural if unit else symbol}"
     return f" per {unit.singular if unit else _PERIODS.get(symbol, symbol)}"
 
 
@@ -274,6 +290,9 @@ def _fraction_sign(match: Match) -> str:
 
 # Measures. These symbols are units only in the right company.
 
+# Before a small letter, a symbol's full stop ends no sentence.
+_rewrite(r"(?<=\d) in\.(?= [a-z])", "in")
+_rewrite(rf"(\d ?(?:{_UNIT}|in))\.(?= [a-z])", r"\1")
 _rewrite(r"(?<=\d)m(?= ago\b)", " min")
 _rewrite(
     r"\b(in|for|after|every|wait|under|within|takes?|took) (\d{1,3})s\b(?<!in \d0s)", r"\1 \2 sec"
@@ -323,7 +342,7 @@ def _closes_quotation(text: str, index: int) -> bool:
 @_rule(rf"{START}({_NUMBER}) ?([CFA])(?![\w'’-])")
 def _degrees_or_amps(match: Match) -> str:
     amount, letter = match.groups()
-    context = f"{before(match)} {after(match)}"
+    context = around(match)
     if letter == "A":
         is_current = re.search(r"\d ?[VW]\b|current|fuse|breaker|charg|circuit|draw", context)
         return f"{amount} {_noun(_regular('amp'), amount, match)}" if is_current else match[0]
@@ -363,13 +382,14 @@ def _measure(match: Match) -> str:
     amount = _quantity(amount) + (match["size"] or "")
     # These units describe a device more often than they measure a substance: "60 W bulb".
     is_rating = names[0].endswith(("byte", "watt", "volt", "pixel")) and _describes_noun(match)
-    is_adjective = is_rating or match["gap"] == "-" or followed_by("-[a-z]", match)
+    is_pack = next_content_word(match).removesuffix("s") in _PACKS
+    is_adjective = is_rating or is_pack or match["gap"] == "-" or followed_by("-[a-z]", match)
     noun = names[0] if is_adjective else _noun(names, amount, match)
     low = f"{_quantity(match['low'])} to " if match["low"] else ""
     return f"{low}{amount} {noun}{ending}"
 
 
-_rewrite(r"(\d [a-z]{3,12}|%)/(?=[a-z]{3})", r"\1 per ")
+_rewrite(r"((?:\d|\bper) [a-z]{3,12}|%)/(?=[a-z]{3})", r"\1 per ")
 
 # Times, ranges and scores.
 
@@ -377,6 +397,30 @@ _rewrite(rf"{START}(1[0-2]|0?\d)\.([0-5]\d)(?= ?[AaPp][Mm]\b)", r"\1:\2")
 _rewrite(r"(?<=[\dMm]) ?[-–] ?(?=noon|midnight)|(?<=noon) ?[-–] ?(?=\d)", " to ")
 # espeak would take these for words.
 _rewrite(r"\b(?:(?<=[\dM] )(?:AD|ET|CEST|IST|AEST|AEDT|SAST)|AD(?= \d))\b", lambda m: spelled(m[0]))
+
+
+@_rule(rf"{START}(?<![-–])(\d{{1,3}})[-–](\d{{1,3}})(?:[-–](\d\d?))?{END}(?![-–%])")
+def _tally(match: Match) -> str:
+    """Read the numbers with dashes that are no range: a team's record, sets of tennis, 4-4-2."""
+    *firsts, last = filter(None, match.groups())
+    falls = int(match[1]) > int(match[2])
+    is_record = (
+        preceded_by(r"\brecord (?:of|is|was|to|at) ", match)
+        or followed_by(r" (?:record|start)\b", match)
+        or (falls and preceded_by(r"\b(?:(?:improve|move|fall|drop)\w* to|are|went|now) ", match))
+    )
+    if is_record and not (counts_something(match) or are_odds(match) or _is_timetable(match)):
+        return frozen(f"{', '.join(firsts)} and {last}".replace(" and 0", " and oh"))
+    sets = r"[0-7][-–][0-7]"
+    is_tennis = preceded_by(f"{sets}, ", match) or followed_by(rf", {sets}\b", match)
+    if match[3] or match[1] == match[2] == "50" or (is_tennis and {*match.groups()} & {"6", "7"}):
+        return frozen(" ".join([*firsts, last]))
+    return match[0]
+
+
+def _is_timetable(match: Match) -> bool:
+    """Whether a pair such as 9-5 is the hours of a day."""
+    return bool(re.search(r"(?i)\bhours|\bopen|day\b|\b[ap]m\b", around(match)))
 
 
 @_rule(rf"{START}(\d\d?)[-–](\d){END}(?![-–%])")
@@ -393,12 +437,19 @@ def _score(match: Match) -> str:
 )
 def _range(match: Match) -> str:
     descends = match[2] and match[1].isdigit() and match[3] and int(match[1]) > int(match[3])
-    subtracts = descends and _SUM_CUE.search(f"{before(match)} {after(match)}")
+    subtracts = descends and SUM_CUE.search(around(match))
     if preceded_by(r"\b[Bb]etween ", match) and not followed_by(
         r"\S+(?: [AaPp][Mm])? and \d", match
     ):
         return f"{match[1]} and "
     return f"{match[1]} {'minus' if subtracts else 'to'} "
+
+
+@_rule(rf"\b(in|lasted|took|time of) (\d\d?):([0-5]\d):([0-5]\d){END}")
+def _time_taken(match: Match) -> str:
+    amounts = zip(map(int, match.group(2, 3, 4)), ("hour", "minute", "second"), strict=True)
+    parts = [f"{n} {unit if n == 1 else plural(unit)}" for n, unit in amounts if n]
+    return f"{match[1]} {' '.join(parts)}" if parts else match[0]
 
 
 @_rule(rf"{START}([01]?\d|2[0-4])(?::([0-5]\d)(?::([0-5]\d))?)?(?: ?([AaPp])[Mm])?(?<=[\dMm]){END}")
@@ -435,8 +486,11 @@ def _fraction(match: Match) -> str:
     top = int(match[2])
     bottom = int(match[3])
     next_word = match[4] or ""
-    if (top, bottom) in ((24, 7), (9, 11), (50, 50), (20, 20)):
+    is_split = top + bottom == 100 and top >= bottom >= 10  # a 70/30 blend
+    if is_split or (top, bottom) in ((24, 7), (9, 11), (20, 20)):
         return f"{whole}{top} {bottom}"
+    if are_odds(match):
+        return f"{whole}{top} to {bottom}"
     is_scale = bottom in (10, 100) and top > 1
     is_rating = next_word == "stars" or is_scale or top == bottom or SCORE_CUE.search(before(match))
     if top <= bottom and not is_unit(next_word) and (is_rating or bottom not in _PARTS):
@@ -477,7 +531,7 @@ def _year(match: Match) -> str:
     )
     if (int(century) < 15 and not is_dated) or (century in ("10", "20") and rest[0] == "0"):
         return match[0]
-    is_estimate = preceded_by(r"\b(?:about|over|than|nearly|are|were|has|have|had|least) ", match)
+    is_estimate = preceded_by(_ESTIMATE, match)
     is_amount = is_estimate or int(century) < 19 or followed_by(" people", match)
     if not cue and rest != "00" and is_amount and counts_something(match):
         return match[0]
@@ -515,6 +569,15 @@ def _mixed_code(match: Match) -> str:
         else:
             words.append(in_pairs(run))
     return " ".join(words)
+
+
+@_rule(rf"{START}[1-9]\d{{4,5}}(?<!00){END}(?!%)")
+def _short_code(match: Match) -> str:
+    """Read five or six bare digits as a code: an amount has a comma, or something to count."""
+    is_sum = SUM_CUE.search(around(match)) or followed_by(r" (?:times|to \d)", match)
+    has_cue = preceded_by(rf"(?:{_ESTIMATE}|(?:minus|times|by|\d to) )", match)
+    is_amount = next_content_word(match) or is_sum or has_cue or preceded_by(_TOTAL, match)
+    return match[0] if is_amount else digit_by_digit(match[0])
 
 
 @_rule(r"(?<![\d.])(?<!\d,)(?:0\d++|\d{7,}+(?<!000)|\d{16,}+)(?!\.\d)")

@@ -68,8 +68,14 @@ _ENGLISH_SIGNS = {
 }  # fmt: skip
 _JOINED_INITIALS = re.compile(r"\b([A-Z]{1,2})&([A-Z]{1,2})\b")
 _ENGLISH_SIGN = re.compile(
-    r"[<>!=]=|[-=]>|[→&]|(?<= )[<>](?= )|[<>](?=\$?\d)|\b(?:and/or|w/o|N/A)\b|\bw/(?= )"
+    r"[<>!=]=|[-=]>|[→&]|(?<= )[<>](?= )|\A<(?= \d)|[<>](?=\$?\d)|\b(?:and/or|w/o|N/A)\b|\bw/(?= )"
 )
+
+# Asterisks that are no Markdown: a telephone's key, and the hidden digits of a card.
+_STAR_KEY = re.compile(
+    r"(?i)\b(press|dial|hit|enter|followed by|the) \*(?=\d{1,4}\b(?![^*]{0,40}\*)|[ .,]|\Z)"
+)
+_MASK = re.compile(r"(?<![\w*•])(?:ending (?:in )?)?(?:[*•xX]{4,12}[ -]?){1,3}(?=\d{4}\b(?!\*))")
 
 _TIDYING = [
     (re.compile(pattern), replacement)
@@ -107,6 +113,7 @@ def normalise(text: str, language: str) -> str:
     text = _UNSPEAKABLE.sub(" ", text)
     text = romanised(_without_hidden_markup(text), language)
     if is_english:
+        text = _MASK.sub("ending in ", _STAR_KEY.sub(r"\1 star ", text))
         text = _as_prose(_read_addresses(text, _ADDRESS_WORDS))
         text = _JOINED_INITIALS.sub(lambda name: "&".join(map(spelled, name.groups())), text)
         text = _ENGLISH_SIGN.sub(lambda sign: f" {_ENGLISH_SIGNS[sign[0]]} ", text)

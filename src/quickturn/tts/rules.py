@@ -58,6 +58,11 @@ def after(match: Match) -> str:
     return match.string[match.end() : match.end() + CONTEXT_CHARACTERS]
 
 
+def around(match: Match) -> str:
+    """Return the text on both sides of a match."""
+    return f"{before(match)} {after(match)}"
+
+
 def preceded_by(pattern: str, match: Match) -> Match | None:
     """Find a pattern that ends where a match starts."""
     return re.search(rf"{pattern}\Z", before(match))
