@@ -188,9 +188,10 @@ def prompts(run: Run) -> None:
 
 
 def _other_noises(noises: Sequence[Samples]) -> list[Samples]:
-    """Make more noises: each one by telephone, and a part of each mixed with the next."""
+    """Make more noises: each one by telephone, faint, and in part mixed with the next."""
     mixed = []
     for first, second in pairwise(noises):
         length = min(len(first), len(second)) // 2
         mixed.append((first[-length:] + second[-length:]) / 2)
-    return [*map(by_telephone, noises), *mixed]
+    faint = [noise * np.float32(0.02) for noise in noises]
+    return [*map(by_telephone, noises), *faint, *mixed]

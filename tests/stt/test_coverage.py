@@ -8,7 +8,7 @@ import pytest
 from quickturn.audio.samples import silence
 from quickturn.models.recogniser import TimedWord, paired, spread, text_of
 from quickturn.models.silero import FRAME_SAMPLES
-from quickturn.stt.coverage import SpeechClip
+from quickturn.stt.coverage import SpeechClip, is_recited
 from quickturn.stt.speech_frames import FRAME_S, SpeechFrames
 
 
@@ -24,6 +24,12 @@ def test_a_word_that_is_timed_over_a_skipped_sentence_does_not_cover_it():
     clip = clip_of((0.3, 3), (3.4, 5))
     [gap] = clip.gaps([TimedWord(" The", 0.3, 3.6), *spread("shop was closed.", 3.6, 5)])
     assert [cut * FRAME_S for cut in clip.cuts_around(gap)] == [pytest.approx(3.2, abs=0.1)]
+
+
+def test_a_word_that_is_drawn_out_over_other_speech_does_not_cover_it():
+    clip = clip_of((0.3, 1.2), (1.6, 3))
+    [gap] = clip.gaps([TimedWord(" The", 0.3, 1.2), *spread("shop was closed.", 1.6, 3)])
+    assert gap.stop * FRAME_S == pytest.approx(1.2, abs=0.1)
 
 
 def test_speech_that_has_its_words_has_no_gap():
@@ -50,6 +56,15 @@ def test_a_doubtful_stock_phrase_does_not_fill_a_gap_of_noise():
     first = spread("The shop was closed.", 0.3, 2)
     again = [*first, TimedWord(" Thank", 2.4, 3, 0.1), TimedWord(" you", 3, 3.4, 0.97)]
     assert clip.filled(first, again) == first
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [((0.1, 0.98), True), ((0.8, 0.98), False), ((0.1, 0.6), False), ((0.1,), False)],
+)
+def test_a_stock_phrase_is_a_guess_and_then_a_recitation(scores, expected):
+    words = [TimedWord(" word", 0, 1, score) for score in scores]
+    assert is_recited([*words, TimedWord(".", 1, 1, 0.3)]) == expected
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -35,6 +35,12 @@ def test_audio_longer_than_a_window_loses_nothing(engine, say):
     assert any(abs(segment.start_s - last_story_s) < 0.5 for segment in transcript.segments)
 
 
+def test_faint_speech_after_loud_speech_is_heard(engine, say):
+    faint = say(STORY[2]) * np.float32(0.001)
+    audio = np.concatenate([say(STORY[0]), silence(LISTENING_RATE // 2), faint])
+    assert {"baker", "bread", "hour"} <= set(words(engine.transcribe(audio).text))
+
+
 @pytest.mark.parametrize("level", [0, 0.001, 0.2])
 def test_silence_and_hiss_give_no_words(engine, level):
     hiss = np.random.default_rng(0).normal(0, level, 5 * LISTENING_RATE).astype(np.float32)

@@ -37,6 +37,8 @@ SAME_LANGUAGE_PROBABILITY = 0.6  # phrases of clear speech in the clip's languag
 # Noise draws a stock phrase such as "Thank you", whose first word scores under 0.2.
 STOCK_WORDS = 2
 STOCK_PROBABILITY = 0.25
+RECITED_PROBABILITY = 0.9  # the rest of such a phrase follows from its first word
+RECITED_WORDS = range(2, 7)
 REPEATS = 3  # from this many on, Whisper's count of a phrase is not trusted
 LONG_PAUSE_SHARE = 0.6  # of the longest pause; a shorter one is inside what is repeated
 
@@ -198,6 +200,14 @@ def cuts_between_languages(phrases: Sequence[range], probabilities: Sequence[flo
     return cuts
 
 
+def is_recited(words: Sequence[TimedWord]) -> bool:
+    """Whether the words are a stock phrase: a guess at the first, and the rest known by heart."""
+    scores = [word.probability for word in spoken(words)]
+    if len(scores) not in RECITED_WORDS:
+        return False
+    return scores[0] < STOCK_PROBABILITY and min(scores[1:]) >= RECITED_PROBABILITY
+
+
 def spoken(words: Sequence[TimedWord]) -> list[TimedWord]:
     """Return the words without their punctuation."""
     return [word for word in words if not word.is_punctuation]
@@ -214,7 +224,9 @@ def _without_strays(words: Sequence[TimedWord]) -> list[TimedWord]:
     units = attach_punctuation(words)
     for index, word in enumerate(units):
         pairs = list(pairwise(units[max(index - 1, 0) : index + 2]))
-        is_alone = all(after.start_s - before.end_s >= STRAY_S for before, after in pairs)
+        is_drawn_out = word.end_s - word.start_s > _longest_s(word)
+        pause_s = STRAY_S / 2 if is_drawn_out else STRAY_S
+        is_alone = all(after.start_s - before.end_s >= pause_s for before, after in pairs)
         runs_on = any(before.text[-1] not in SENTENCE_MARKS for before, _ in pairs)
         if not (is_alone and runs_on):
             kept.append(word)

@@ -7,14 +7,23 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from itertools import chain, cycle, groupby, islice
 
+import numpy as np
+
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.models.onnx.session import Interruption, run_data_parallel
 from quickturn.models.recogniser import Hints, Hypothesis, Recogniser, spread, text_of
 from quickturn.models.registry import ModelRegistry
-from quickturn.models.silero import FRAME_SAMPLES, SpeechDetector
+from quickturn.models.silero import FRAME_SAMPLES, Silero
 from quickturn.runtime.context import count
 from quickturn.runtime.scheduler import Urgency
-from quickturn.stt.coverage import GAP_FRAMES, Passage, SpeechClip, cuts_between_languages, spoken
+from quickturn.stt.coverage import (
+    GAP_FRAMES,
+    Passage,
+    SpeechClip,
+    cuts_between_languages,
+    is_recited,
+    spoken,
+)
 from quickturn.stt.options import RecognitionOptions
 from quickturn.stt.speech_frames import CUT_PAUSE_FRAMES, FRAME_S, SpeechFrames
 from quickturn.stt.transcriber import (
@@ -36,6 +45,9 @@ MAX_WINDOW_FRAMES = round(12 / FRAME_S)
 LONG_PAUSE_FRAMES = 41
 CUT_PAUSES = (CUT_PAUSE_FRAMES, LONG_PAUSE_FRAMES)
 WINDOWS_PER_CORE = 8  # each holds 25 MB of whisper-base's keys and values
+# The voice detector misses faint speech, so a faint sound is scored again at this peak.
+USUAL_PEAK = 0.5
+FAINT_PEAKS = (1e-4, 0.125)
 ROUNDS = 6  # the most times that any speech is recognised, in ever smaller parts
 STEP_S = 0.6  # the cores wait for each other after every step
 
@@ -61,7 +73,7 @@ async def transcribe(
     hints = options.hints(recogniser)
     hints = replace(hints, timed=True, examined=len(hints.languages or recogniser.languages) > 1)
     script = chinese_script([options.script, *options.languages, *models.settings.languages])
-    reader = _WindowReader(blocks, (await models.voice_activity()).stream_of_anyone())
+    reader = _WindowReader(blocks, await models.voice_activity())
     words_by_language = Counter[str]()
     segments: list[TranscriptSegment] = []
     text = ""
@@ -95,9 +107,10 @@ async def transcribe(
 class _WindowReader:
     """Reads a recording ahead of its recognition, and cuts it into windows."""
 
-    def __init__(self, blocks: Iterator[Samples], detector: SpeechDetector) -> None:
+    def __init__(self, blocks: Iterator[Samples], silero: Silero) -> None:
         self._blocks = blocks
-        self._detector = detector
+        self._silero = silero
+        self._detector = silero.stream_of_anyone()
         self._samples = 0
 
     @property
@@ -109,7 +122,7 @@ class _WindowReader:
 
         The first has only one window, which gives the language and soon something to show.
         """
-        windows = self._windows()
+        windows = map(self._with_faint_speech, self._windows())
 
         def read(size: int) -> asyncio.Task[list[SpeechFrames]]:
             return asyncio.create_task(asyncio.to_thread(lambda: list(islice(windows, size))))
@@ -136,6 +149,16 @@ class _WindowReader:
                 cut_after_frames = MAX_WINDOW_FRAMES + LONG_PAUSE_FRAMES
         self._detect(silence(-self._samples % FRAME_SAMPLES), audio)
         yield audio
+
+    def _with_faint_speech(self, window: SpeechFrames) -> SpeechFrames:
+        faintest, loudest = FAINT_PEAKS
+        for clip in window.unexplained_sounds():
+            samples = window.samples(clip)
+            peak = np.abs(samples).max()
+            if faintest < peak < loudest:
+                scored = self._silero.stream_of_anyone().push(samples * (USUAL_PEAK / peak))
+                window.rescore(clip, [probability for _, probability in scored])
+        return window
 
     def _detect(self, samples: Samples, audio: SpeechFrames) -> None:
         for frame, probability in self._detector.push(samples):
@@ -212,6 +235,8 @@ class _Listener:
             sure = replace(hints, voiced=True)
             scheduler = self.models.scheduler
             heard = await self.recogniser.hear(clip.samples(), sure, scheduler, self.urgency)
+        if is_recited(heard.words) and not audio.is_voiced(clip.frames):
+            heard = Hypothesis("", heard.language)
         timed = heard.words or spread(heard.text, 0, len(clip.frames) * FRAME_S)
         passage = Passage(heard.language, audio.align(timed, clip.frames))
         if not heard.text:  # it is taken for noise, unless some of it is clearly speech

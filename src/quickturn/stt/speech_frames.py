@@ -22,6 +22,8 @@ MARGIN_FRAMES = 10  # kept either side of speech, for soft first and last sounds
 SKIPPED_FRAMES = round(3 / FRAME_S)  # this much speech with no words was skipped by the recogniser
 WORD_GAP_FRAMES = 4  # no word holds a silence this long
 STRETCH_GAP_FRAMES = 6  # between two things that are said apart, such as dictated letters
+FAINT_FRAMES = round(0.5 / FRAME_S)  # a shorter stretch between speech is not looked into
+FAINT_RANGE = 10.0  # speech has frames this many times as loud as its pauses; babble has not
 CUT_PAUSE_FRAMES = 9  # a window is cut in the middle of its quietest stretch of this length
 
 
@@ -93,6 +95,27 @@ class SpeechFrames:
         is_sure = np.array(self._probabilities) >= SURE_PROBABILITY
         clear = (run for run in runs if is_sure[run - self.start].sum() >= MIN_SPEECH_FRAMES)
         return [range(int(run[0]), int(run[-1]) + 1) for run in clear]
+
+    def unexplained_sounds(self) -> list[range]:
+        """Return the stretches, away from any speech, that rise and fall as speech does."""
+        speech = self.speech(self.end).tolist()
+        starts = [self.start, *(frame + STRETCH_GAP_FRAMES for frame in speech)]
+        stops = [*(frame - STRETCH_GAP_FRAMES for frame in speech), self.end]
+        sounds = []
+        for clip in map(range, starts, stops):
+            if len(clip) >= FAINT_FRAMES:
+                levels = np.sort(self.samples(clip).reshape(len(clip), -1).std(axis=1))
+                if levels[-MIN_SURE_FRAMES] > FAINT_RANGE * levels[len(levels) // 10]:
+                    sounds.append(clip)
+        return sounds
+
+    def rescore(self, clip: range, probabilities: Sequence[float]) -> None:
+        """Give a clip's frames these probabilities, if by them someone clearly speaks in it."""
+        first = clip.start - self.start
+        rescored = self.copy()
+        rescored._probabilities[first : first + len(clip)] = probabilities
+        if any(map(rescored.is_voiced, rescored.stretches(clip))):
+            self._probabilities = rescored._probabilities
 
     def speech_clip(self, end: int, earliest: int = 0) -> range:
         """Return the clip worth recognising before `end`: its speech and a margin, or nothing."""
