@@ -53,6 +53,15 @@ async def test_with_piper_openai_names_get_a_man_or_a_woman(say):
         assert in_call is await engine.models.voice(CALLER_VOICE)
 
 
+async def test_the_voice_setting_takes_an_openai_name(say):
+    with Engine(voice="onyx") as engine:
+        assert await engine.models.voice() is await engine.models.voice(CALLER_VOICE)
+        assert await engine.models.voice_for("en") is await engine.models.voice(CALLER_VOICE)
+        assert await engine.models.voice() is not await engine.models.voice(MODELS["voice"])
+    with Engine(voice="alloy") as engine:
+        assert await engine.models.voice() is await engine.models.voice(MODELS["voice"])
+
+
 def test_an_openai_name_never_replaces_the_settings_voice(engine, say):
     assert sound(engine, "onyx") == sound(engine, None)
 

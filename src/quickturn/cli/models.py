@@ -10,6 +10,7 @@ from quickturn.cli.flags import read_settings
 from quickturn.models import pairs
 from quickturn.models.layouts import marian_models
 from quickturn.models.store import JOBS, ModelJob, ModelStore
+from quickturn.models.store.catalog import openai_voices
 from quickturn.models.store.families import load_voice
 from quickturn.models.store.sources import disk_path, firefox_pair
 from quickturn.runtime.errors import InputError, ModelError, describe_os_error
@@ -89,7 +90,7 @@ def _pull_speech(store: ModelStore, settings: Settings) -> None:
         ("voice_activity", None, None),
     ]
     unvoiced = codes or ["en"]
-    if settings.voice:
+    if settings.voice and settings.voice not in openai_voices():
         wanted.append(("speech", settings.voice, None))
         unvoiced = unvoiced[1:]  # a named voice is the first language's
     wanted += [("speech", None, code) for code in unvoiced if store.first_listed("speech", [code])]

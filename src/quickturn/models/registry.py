@@ -385,8 +385,7 @@ class ModelRegistry:
 
     async def input_models(self, *languages: str) -> InputModels:
         """Return all the models that listen to a conversation in any of `languages`."""
-        is_named = self.settings.voice or self._external.has_voice
-        if is_named and not (languages or self.settings.languages):
+        if self._voices.is_named and not (languages or self.settings.languages):
             voice = await self.voice()
             languages = (voice.language,)
         load = partial(SmartTurn, threads=self.threads)
@@ -707,7 +706,11 @@ class _Voices:
         self._loader = loader
         self._store = loader.store
         self._external = external
-        self._named = settings.voice or (OWN_VOICE if external.has_voice else None)
+        # One of OpenAI's names chooses a speaker, in whichever language is spoken.
+        self._openai_name = settings.voice if settings.voice in openai_voices() else None
+        named = None if self._openai_name else settings.voice
+        self._named = named or (OWN_VOICE if external.has_voice else None)
+        self.is_named = bool(self._named)
         languages = [spoken_code(tag) for tag in settings.languages]
         listed = self._store.first_listed("speech", languages)
         self._language = listed or next(iter(languages), "en")
@@ -792,6 +795,8 @@ class _Voices:
         return names
 
     def _default_name(self) -> str:
+        if self._openai_name:
+            return self._openai_name
         registered = self._loader.loaded.get(("speech", self._named or self._language))
         return public_id(registered.id) if registered else "default"
 
@@ -807,6 +812,10 @@ class _Voices:
             self._chosen_ids[chosen.model.language] = chosen.id
         elif named == self._named:
             self._named_language = chosen.model.language
+        if self._openai_name and not named:
+            stand_ins = self._candidates(self._openai_name, chosen.model.language, in_call=True)
+            if stand_ins:
+                return await self._choose(stand_ins[0], language)
         speaker = self._store.speaker(chosen.id)
         return chosen.model.speaking_as(speaker) if speaker else chosen.model
 
