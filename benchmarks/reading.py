@@ -15,11 +15,13 @@ from benchmarks.corpora import chat_messages, news, read_table
 from benchmarks.run import Run, percent, timed
 from quickturn.models import pinyin
 from quickturn.models.piper import espeak_phonemes
-from quickturn.tts.normalise import normalise
+from quickturn.tts.normalise import is_chinese, normalise
 
 VERDICTS = Path(__file__).with_name("reading_verdicts.tsv")
+# A model wrote these, to be like an assistant's replies. No rule has been tuned on them.
+WRITTEN = Path(__file__).with_name("reading_sentences.txt")
 SEED = 16
-# The rules were corrected after each set but the last was judged.
+# The rules were corrected after each drawn set but the last was judged.
 SETS = 5
 # These use up the news. Later sets take each of its lines in the other language.
 SETS_OF_NEW_NEWS = 4
@@ -28,13 +30,13 @@ _SENTENCE_BREAK = re.compile(r"(?<=[a-z\d]{3}[.?!]) +(?=[A-Z])|(?<=[。？！])"
 
 
 def reading(run: Run) -> None:
-    """Read each set of 100 sentences, and look up the verdict on each reading."""
+    """Read each set of sentences, and look up the verdict on each reading."""
     verdicts = {row["reading"]: row["verdict"] for row in read_table(VERDICTS)}
     times_ms = []
-    for number in range(SETS):
-        run.heading(f"Set {number + 1}, {'held out' if number == SETS - 1 else 'tuned on'}")
+    for title, sentences in _sets(run):
+        run.heading(title)
         are_right = []
-        for text, language in run.sample(draw(run, number)):
+        for text, language in run.sample(sentences):
             words, time_ms = timed(normalise, text, language)
             times_ms.append(time_ms)
             said = sounds(words, language)
@@ -45,6 +47,14 @@ def reading(run: Run) -> None:
         run.figure("Read as a person would, %", percent(are_right), at_least=97)
     run.heading("All sets")
     run.percentiles("Normalising a sentence", times_ms)
+
+
+def _sets(run: Run) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    for number in range(SETS):
+        use = "held out" if number == SETS - 1 else "tuned on"
+        yield f"Set {number + 1}, {use}", draw(run, number)
+    lines = WRITTEN.read_text(encoding="utf-8").splitlines()
+    yield "Written, held out", [(text, "zh" if is_chinese(text) else "en") for text in lines]
 
 
 def draw(run: Run, number: int) -> list[tuple[str, str]]:
