@@ -11,7 +11,8 @@ from quickturn.models import pairs
 from quickturn.models.layouts import marian_models
 from quickturn.models.store import JOBS, ModelJob, ModelStore
 from quickturn.models.store.catalog import openai_voices
-from quickturn.models.store.families import load_voice
+from quickturn.models.store.families import load_recogniser, load_voice
+from quickturn.models.store.selection import Reach
 from quickturn.models.store.sources import disk_path, firefox_pair
 from quickturn.runtime.errors import InputError, ModelError, describe_os_error
 from quickturn.runtime.machine import default_threads
@@ -22,6 +23,7 @@ from quickturn.text.languages import base_code, spoken_code
 app = typer.Typer(help="List, download, remove and carry models.", no_args_is_help=True)
 app.callback()(read_settings)
 
+TIMED_PROVIDERS = ("auto", "cpu")  # another may be absent where the models are pulled
 _ID_HELP = "A catalog id, a hub repository, a Piper voice, or a file or folder."
 MAX_CHRF_LOSS = 0.5
 
@@ -101,16 +103,28 @@ def _pull_speech(store: ModelStore, settings: Settings) -> None:
             _pull_voices(store, settings, language)
         elif store.entries(job) and not pairs.is_external(named):
             _pull_choice(store, job, named, language)
+    if settings.large_asr or not (settings.asr or settings.only == "talk"):
+        _pull_large_recogniser(store, settings, store.deciding_languages("recognition", codes))
+
+
+def _pull_large_recogniser(store: ModelStore, settings: Settings, languages: str | None) -> None:
+    """Pull the recogniser for recordings, if one is named or this machine is quick enough."""
+    may_choose = any(entry.large for entry in store.entries("recognition"))
     if settings.large_asr:
         _pull_choice(store, "recognition", settings.large_asr, None)
+    elif may_choose and settings.provider in TIMED_PROVIDERS:
+        from quickturn.models.self_checks import recognition_now
+
+        load = partial(load_recogniser, threads=settings.threads or default_threads())
+        choice = store.choose("recognition", None, languages, load, recognition_now, Reach.LARGE)
+        typer.echo(choice.fallback or f"{choice.id} is ready for recordings.")
 
 
 def _pull_voices(store: ModelStore, settings: Settings, language: str | None) -> None:
     """Pull a language's voice, and the lighter ones that a slower machine would use."""
     listed = [entry for entry in store.entries("speech") if entry.lists(language)]
     has_gauge = any(entry.gauges for entry in listed)
-    # Another provider may be absent where the models are pulled, so it cannot be timed.
-    if has_gauge and settings.provider in ("auto", "cpu"):
+    if has_gauge and settings.provider in TIMED_PROVIDERS:
         from quickturn.models.self_checks import speech_now
 
         load = partial(load_voice, threads=settings.threads or default_threads())

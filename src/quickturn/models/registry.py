@@ -321,6 +321,7 @@ def _size_mb(path: Path) -> float:
 
 _TranslatorGetter: TypeAlias = Callable[[], Awaitable[Translator]]
 
+LARGE_RETRY_S = 600  # between a server's tries to download the large recogniser
 OWN_VOICE = "own"  # stands in for the name of a voice that was given as an object
 VOICE_RETRY_S = 60  # so that a voice that failed to download is not sought for every sentence
 
@@ -627,6 +628,7 @@ class _Recognisers:
         self._has_own = bool(settings.asr) or external.has_recogniser
         self.waits_for_download = True  # of the large one; a warm engine's requests never do
         self._download: threading.Thread | None = None
+        self._next_download_s = 0.0
         self._downloading_for: set[str] = set()  # the choices to make again when it ends
         self._second_costs_s = weakref.WeakKeyDictionary[Recogniser, float]()
 
@@ -679,9 +681,11 @@ class _Recognisers:
         reach = Reach.LARGE if self.waits_for_download else Reach.CACHED
         chosen = await self._choose(self._settings.large_asr, languages, reach)
         if chosen.fallback and reach is Reach.CACHED:
-            self._download = self._download or self._store.retry_first_choices()
-            if self._download.is_alive():
-                self._downloading_for.add(f"{LARGE} {languages}")
+            is_running = self._download and self._download.is_alive()
+            if not is_running and time.monotonic() >= self._next_download_s:
+                self._download = self._store.retry_first_choices()
+                self._next_download_s = time.monotonic() + LARGE_RETRY_S
+            self._downloading_for.add(f"{LARGE} {languages}")
         return chosen.model
 
     async def _choose(

@@ -29,9 +29,16 @@ T = TypeVar("T")
 
 
 async def recognition(model: Recogniser, known: SelfCheck, scheduler: Scheduler) -> float:
-    """Recognise the sample clip. The cost is for each second of audio."""
+    """Run `recognition_now` on the scheduler."""
+    return await scheduler.call(lambda: recognition_now(model, known), Urgency.REQUEST)
+
+
+def recognition_now(model: Recogniser, known: SelfCheck) -> float:
+    """Recognise the sample clip on this thread. The cost is for each second of audio."""
     clip = sample_speech()
-    heard, seconds = await _timed(lambda: run_now(model.recognise(clip)), scheduler)
+    started = time.monotonic()
+    heard = run_now(model.recognise(clip))
+    seconds = time.monotonic() - started
     _expect(known.expect.lower() in heard.text.lower(), f"it heard {heard.text!r}")
     return seconds * LISTENING_RATE / len(clip)
 

@@ -43,9 +43,8 @@ class ReplyWatch:
 
     def next_pause(self, speech: NDArray[np.intp]) -> range | None:
         """Return the first pause between these frames of speech that has not been passed."""
-        before = np.flatnonzero(
-            (np.diff(speech) > REPLY_GAP_FRAMES) & (speech[1:] > self._passed_to)
-        )
+        is_pause = np.diff(speech) > REPLY_GAP_FRAMES
+        before = np.flatnonzero(is_pause & (speech[1:] > self._passed_to))
         return range(speech[before[0]] + 1, speech[before[0] + 1]) if len(before) else None
 
     def look(self, audio: SpeechFrames, pause: range, end: int, *, must: bool) -> Look | None:
