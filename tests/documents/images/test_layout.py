@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from quickturn.documents.images.drawing import LEFT, FreeSpace, _guess_alignment
 from quickturn.documents.images.geometry import RotatedRect
 from quickturn.documents.images.layout import (
     PrintedLine,
@@ -9,7 +11,7 @@ from quickturn.documents.images.layout import (
     in_reading_order,
     split_paragraphs,
 )
-from quickturn.documents.images.text_style import TextStyle
+from quickturn.documents.images.text_style import TextStyle, measure_style
 
 
 def line(text, frame):
@@ -42,6 +44,8 @@ def block(text, left=0, top=0):
         ("Name: the blue winter jacket|Size: large", None),
         ("最高洗涤温度30℃|常规程序|不可漂白", None),
         ("umol/L|umol/L|g/L", None),
+        ("• Delivery to your door|Assembly by our staff", None),
+        ("United Kingdom|sales@shop.example", None),
     ],
 )
 def test_wrapped_lines_are_joined_and_lists_are_not(lines, paragraphs):
@@ -71,3 +75,15 @@ def test_every_line_comes_out_exactly_once(frames, text):
         id(one) for found in lines for one in found
     )
     assert bool(ordered) == bool(frames)
+
+
+def test_an_item_of_a_list_keeps_to_the_left_whatever_space_it_has():
+    [item] = block("2. Returns are free", left=300)
+    assert _guess_alignment(item, FreeSpace(300, 5, 0, 0), np.array([item.rect.corners])) == LEFT
+
+
+def test_a_link_does_not_give_its_colour_to_its_line():
+    image = np.full((40, 600, 3), 255, np.uint8)
+    for x in range(10, 590, 10):
+        image[10:30, x : x + 3] = (0, 0, 238) if 300 < x < 450 else (40, 40, 40)
+    assert measure_style(image, RotatedRect(300, 20, 600, 40)).colour == (40, 40, 40)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quickturn.documents.images.geometry import Mask, Points, RotatedRect, resize
-from quickturn.documents.images.layout import PrintedParagraph
+from quickturn.documents.images.layout import LIST_MARK, PrintedParagraph
 from quickturn.documents.images.text_style import (
     MAX_CROP_COLUMNS,
     TextStyle,
@@ -207,6 +207,8 @@ def _top_offset(paragraph: PrintedParagraph, layout: TextLayout, space: FreeSpac
 
 def _guess_alignment(paragraph: PrintedParagraph, space: FreeSpace, all_corners: Points) -> float:
     """Judge alignment by a paragraph's own lines, or else by its neighbours and its free space."""
+    if LIST_MARK.match(paragraph.text):
+        return LEFT
     rect = paragraph.rect
     size = paragraph.size_px
     raggedness = {

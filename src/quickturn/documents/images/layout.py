@@ -29,9 +29,10 @@ _IDEOGRAPH = regex.compile(rf"[{HAN_KANA}]")
 _UNSPACED = regex.compile(rf"[{HAN_KANA}，。、；：！？）】」（【「]")
 _ASCENDER = regex.compile(r"[\p{Lu}\d\p{Greek}bdfhijklt!?/&%#$€£'\"()\[\]{}]|[^\x00-\x7f]")
 _DESCENDER = regex.compile(r"[gjpqyç()\[\]{}@]")
+LIST_MARK = regex.compile(r"[•·●○■□▪◆►▶✓√①-⑳]|\(?(\d{1,2}|[a-z])[.)] ")
 # A bullet, an item's number, or a field's label
 _NEW_ITEM = regex.compile(
-    r"[•·●○■□▪◆►▶*※✓√①-⑳【]|[-–—] |\(?(\d{1,2}|[a-z])[.)] "
+    rf"{LIST_MARK.pattern}|[*※【]|[-–—] "
     r"|[（(]?[\d一二三四五六七八九十]{1,2}[、．）]"
     r"|\d{1,2}\.\p{Han}|\p{Han}{2,6} ?[:：]|\p{Lu}\p{L}+( \p{L}+)? ?: "
 )
@@ -317,9 +318,12 @@ def _was_wrapped(line: PrintedLine, following: PrintedLine, spare_px: float) -> 
     next_word_px = following.rect.width * (len(next_text.split()[0]) + 1) / len(next_text)
     is_full = spare_px < next_word_px + line.size_px
     words = text.split()
+    if regex.fullmatch(r"\S+@\S+|www\.\S+|https?:\S+", next_text) and not words[-1].islower():
+        return False  # the last line of an address
     if next_text[0].islower():
         return text[-1] == "-" or (len(words) > 1 and (is_full or text[-1] not in ".!?:"))
     is_prose = len(words) >= 4 and sum(word.islower() for word in words) >= 2
+    is_prose = is_prose and not LIST_MARK.match(text)  # the next item's bullet may not be read
     is_long = len(words) >= 5 and len(text) >= 32
     return is_full and (text[-1] in ",-" or is_prose or is_long)
 

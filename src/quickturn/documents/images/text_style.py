@@ -11,6 +11,7 @@ from quickturn.models.ppocr import Pixels
 
 CROP_ROWS = 40  # every line is measured at this height
 MAX_CROP_COLUMNS = 4096
+COLOUR_STRETCHES = 6
 RULE_SEARCH_PX = 32  # the height of a line in which rules are looked for
 
 Colour = tuple[int, ...]
@@ -107,10 +108,23 @@ def measure_style(image: Pixels, rect: RotatedRect) -> TextStyle:
     row_px = rect.height / CROP_ROWS
     tight = rect.part(left * column_px, top * row_px, right * column_px, bottom * row_px)
 
-    # Thin strokes are mostly blurred edge, so the colour is that of their strongest part.
-    strongest = (distances >= np.percentile(distances[letters > 0], 85)) & (letters > 0)
-    colour = _median_colour(crop[strongest])
+    colour = _ink_colour(crop, letters, distances)
     return TextStyle(tight, colour, background, _stroke_width(letters, distances) * row_px)
+
+
+def _ink_colour(crop: Pixels, letters: Mask, distances: NDArray[np.uint8]) -> Colour:
+    """Return the colour of most of a line, even if a link in it stands out more.
+
+    Thin strokes are mostly blurred edge, so each stretch has the colour of its strongest part.
+    """
+    filled = np.flatnonzero(letters.any(axis=0))
+    count = min(len(filled) // (2 * CROP_ROWS) + 1, COLOUR_STRETCHES)
+    strongest = []
+    for columns in np.array_split(filled, count):
+        is_letter = letters[:, columns] > 0
+        strengths = distances[:, columns][is_letter]
+        strongest.append(crop[:, columns][is_letter][strengths >= np.percentile(strengths, 85)])
+    return _median_colour(np.concatenate(strongest))
 
 
 def _clear_rules(letters: Mask) -> None:
