@@ -4,6 +4,8 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from starlette.types import ASGIApp
+
 from quickturn.engine import Engine
 from quickturn.server.app import create_app
 from quickturn.server.hosting.listener import Tls, listen, local_url
@@ -21,7 +23,7 @@ def running(
 
 
 @contextmanager
-def hosting(app) -> Iterator[str]:
+def hosting(app: ASGIApp) -> Iterator[str]:
     """Serve any ASGI app, such as the stand-in for a service, and yield its URL."""
     with socket.create_server(("127.0.0.1", 0)) as listener, hosted(app, listener):
         yield local_url(listener)
