@@ -43,6 +43,11 @@ class Exchange:
     def reply_s(self) -> float:
         return sum(len(samples) for _, samples in self.audio) / self.rate
 
+    @property
+    def stalls(self) -> bool:
+        """Whether the loudspeaker ran dry anywhere in the reply."""
+        return bool(self.audio) and SimulatedPlayback(self.audio, self.rate).stalls() > 0
+
     def latency_ms(self, *, gapless: bool = True) -> float | None:
         """Return the time from the end of speech to the first audible sample, if there was one.
 

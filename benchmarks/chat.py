@@ -1,6 +1,9 @@
 """The local chat model: typed chat over HTTP, speculative decoding, and a distilled model."""
 
+import asyncio
 import json
+import math
+import random
 import subprocess
 import time
 from collections import defaultdict
@@ -16,11 +19,16 @@ from openai.types.chat import ChatCompletionMessageParam
 from benchmarks.caller import INSTRUCTIONS, REPLY_TOKENS
 from benchmarks.corpora import NEWS, chat_messages, read_table, recordings
 from benchmarks.processes import LLM, QUICKTURN, VOICE_AGENT, open_engine, serve
-from benchmarks.run import Run, Unavailable, percentile, timed
+from benchmarks.run import Run, Unavailable, ms_since, percentile, timed
 from quickturn import Engine
+from tests.harness.realtime_client import RealtimeClient, over_socket
 
 TURNS_PER_CONVERSATION = 10
 TYPING_S = 0.5
+# The gaps between keys, Enter included, are log-normal. This median is 70 words a minute.
+KEY_GAP_S = 0.17
+KEY_GAP_SIGMA = 0.5
+TYPED_QUESTIONS = 30
 
 PASSAGE_WORDS = 45
 SPECULATION_TASKS = {
@@ -67,6 +75,45 @@ def _converse(client: OpenAI, questions: Sequence[str]) -> list[list[float]]:
         messages.append({"role": "assistant", "content": text})
         replies.append((np.diff(moments_s) * 1000).tolist())
     return replies
+
+
+def while_typing(run: Run) -> None:
+    """Time the first token after Enter on a socket, with and without `quickturn.typing` events."""
+    questions = [clip.text for clip in recordings(run, "questions")][: run.size(TYPED_QUESTIONS, 1)]
+    # Half are typed as many people do, with no mark that shows their end.
+    questions[1::2] = [question.lower().rstrip(".?!") for question in questions[1::2]]
+    with serve(**VOICE_AGENT) as server:
+        whole_ms = asyncio.run(_first_tokens_ms(server.realtime_url, questions, by_key=False))
+    with serve(**VOICE_AGENT) as server:  # a new one, which has none of these prompts cached
+        by_key_ms = asyncio.run(_first_tokens_ms(server.realtime_url, questions, by_key=True))
+    run.percentiles("First token, sent whole", whole_ms)
+    run.percentiles("First token, read while typed", by_key_ms, p95=80)
+
+
+async def _first_tokens_ms(url: str, questions: Sequence[str], *, by_key: bool) -> list[float]:
+    session = {"type": "realtime", "output_modalities": ["text"], "max_output_tokens": REPLY_TOKENS}
+    chance = random.Random(0)
+    waits_ms = []
+    for start in range(0, len(questions), TURNS_PER_CONVERSATION):
+        async with over_socket(url) as client:
+            await client.send("session.update", session=session)
+            for question in questions[start : start + TURNS_PER_CONVERSATION]:
+                await asyncio.sleep(TYPING_S)
+                if by_key:
+                    await _type(client, question, chance)
+                entered_s = time.perf_counter()
+                await client.send_text(question)
+                await client.send("response.create")
+                await client.receive_until("response.output_text.delta")
+                waits_ms.append(ms_since(entered_s))
+                await client.receive_until("response.done")
+    return waits_ms
+
+
+async def _type(client: RealtimeClient, text: str, chance: random.Random) -> None:
+    for length in range(1, len(text) + 1):
+        await client.send("quickturn.typing", text=text[:length])
+        await asyncio.sleep(chance.lognormvariate(math.log(KEY_GAP_S), KEY_GAP_SIGMA))
 
 
 def speculation(run: Run) -> None:

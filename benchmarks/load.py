@@ -1,7 +1,9 @@
 """Calls within capacity: several at once, one beside bulk work, and one on a cluster."""
 
 import asyncio
+import math
 import random
+import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -25,8 +27,13 @@ from benchmarks.caller import (
 from benchmarks.corpora import Recording, news, news_pages, spoken_questions, write_docx
 from benchmarks.processes import VOICE_AGENT, RunningServer, firefox_models, serve
 from benchmarks.run import Run, Unavailable, percentile, timed
+from quickturn.runtime.machine import default_threads
 
 TURN_PERIOD_S = 15.0
+HELD_P95_MS = 1500
+FIRST_CALLS_PER_CORE = 4
+RESOLUTION = 0.1  # the search ends when it knows the most calls to within this share
+NO_LIMIT_CALLS = 1000
 
 
 def calls(run: Run) -> None:
@@ -39,7 +46,52 @@ def calls(run: Run) -> None:
         asyncio.run(first_turns(url, clips[:1], enough_s=ENOUGH_REPLY_S))
         for seed in range(run.size(3, 1)):
             exchanges += asyncio.run(_calls_at_once(run, url, clips, count, random.Random(seed)))
-    report_turns(run, f"{count} calls", exchanges, p95=1500, missed=0)
+    report_turns(run, f"{count} calls", exchanges, p95=HELD_P95_MS, missed=0)
+
+
+def capacity(run: Run) -> None:
+    """Find the most calls that this version holds, and that an earlier one does."""
+    settings = VOICE_AGENT | {"max_calls": NO_LIMIT_CALLS}
+    first = FIRST_CALLS_PER_CORE * default_threads()
+    target = None
+    with run.optional(), serve("serve", shlex.split(run.peer("earlier")), **settings) as server:
+        earlier = most_calls(run, server, first)
+        run.figure("The most calls that the earlier version holds", earlier)
+        target = 2 * earlier
+    with serve(**settings) as server:
+        run.figure("The most calls held", most_calls(run, server, target or first), at_least=target)
+
+
+def most_calls(run: Run, server: RunningServer, first: int) -> int:
+    """Search for the most calls that a server holds, by trying `first` and then bisecting."""
+    clips = spoken_questions(run)
+    asyncio.run(first_turns(server.realtime_url, clips[:1], enough_s=ENOUGH_REPLY_S))
+    if run.quick:
+        return 2 if holds_calls(run, server, 2) else 0
+    held = 0
+    too_many = math.inf
+    count = first
+    while too_many - held > max(RESOLUTION * held, 1):
+        if holds_calls(run, server, count):
+            held = count
+        else:
+            too_many = count
+        count = math.ceil(1.5 * held) if math.isinf(too_many) else int(held + too_many) // 2
+    return held
+
+
+def holds_calls(run: Run, server: RunningServer, count: int) -> bool:
+    """Make this many calls at once, and tell whether every turn was answered, nearly all soon."""
+    clips = spoken_questions(run)
+    before_s = server.cpu_s()
+    exchanges = asyncio.run(
+        _calls_at_once(run, server.realtime_url, clips, count, random.Random(0))
+    )
+    report_turns(run, f"{count} calls", exchanges)
+    run.figure("Replies whose sound stalls", sum(exchange.stalls for exchange in exchanges))
+    run.figure("The server's CPU time a turn, s", (server.cpu_s() - before_s) / len(exchanges))
+    answered = latencies_ms(exchanges)
+    return len(answered) == len(exchanges) and percentile(answered, 95) < HELD_P95_MS
 
 
 async def _calls_at_once(

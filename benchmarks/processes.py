@@ -123,6 +123,11 @@ class RunningServer:
         """Return the worker's resident memory."""
         return float(self.worker.memory_info().rss / 1e6)
 
+    def cpu_s(self) -> float:
+        """Return the CPU time that its processes have used."""
+        family = [self.supervisor, *self.supervisor.children(recursive=True)]
+        return float(sum(sum(process.cpu_times()[:2]) for process in family))
+
     def post(self, path: str, **content: Any) -> httpx.Response:
         """Send a request that must succeed. `content` is httpx's `json`, `data` or `files`."""
         return self.http.post(path, **content).raise_for_status()
@@ -175,13 +180,15 @@ def is_healthy(http: httpx.Client, path: str = "/health") -> bool:
 
 
 @contextmanager
-def serve(subcommand: str = "serve", /, **settings: object) -> Iterator[RunningServer]:
+def serve(
+    subcommand: str = "serve", program: Sequence[str] = QUICKTURN, /, **settings: object
+) -> Iterator[RunningServer]:
     """Run `quickturn serve` with these settings, by default in an empty home of its own."""
     _pull_models(settings)
     port = free_port()
     with TemporaryDirectory() as home:
         variables = _variables({"home": home, "drain_s": 0, **settings})
-        with launch([*QUICKTURN, subcommand, "--port", port], port, variables=variables) as server:
+        with launch([*program, subcommand, "--port", port], port, variables=variables) as server:
             yield server
 
 

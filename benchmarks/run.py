@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 ROOT = Path(__file__).parents[1]
 PEERS = {
+    "earlier": "COMMAND that runs another version of quickturn, with a cache of its own",
     "pipecat": "URL of a running Realtime server with the same models",
     "whisperlivekit": "URL of a running server's /asr socket, started with --pcm-input",
     "kokoro": "FILE onnx/model.onnx, from Kokoro's repository",

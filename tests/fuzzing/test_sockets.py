@@ -62,6 +62,7 @@ class Conversation:
         {"type": "response.cancel", "response_id": "r"},
         {"type": "output_audio_buffer.clear"},
         {"type": "quickturn.keypad.press", "key": "1"},
+        {"type": "quickturn.typing", "text": "What is"},
         {"type": "quickturn.report", **REPORT},
     )
 

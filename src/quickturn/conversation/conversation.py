@@ -23,8 +23,6 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Self
 
-import regex
-
 from quickturn.audio.input import AudioInput
 from quickturn.audio.samples import Samples
 from quickturn.conversation import events
@@ -36,7 +34,7 @@ from quickturn.conversation.line import Line
 from quickturn.conversation.listener import Listener, Turn
 from quickturn.conversation.options import Listening, Replying
 from quickturn.conversation.playback import AssistantVoice, AudioOutput, SpeechCache
-from quickturn.conversation.prefiller import Prefiller
+from quickturn.conversation.prefiller import Prefiller, settled_words
 from quickturn.conversation.records.recording import Recorder
 from quickturn.conversation.records.transcript import TranscriptWriter
 from quickturn.conversation.reply import LocalReply, Responder
@@ -55,16 +53,12 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.tasks import Tasks
 from quickturn.stt.options import RecognitionOptions
-from quickturn.text.scripts import HAN_KANA
 
 KEYS = frozenset("0123456789*#ABCD")
 MAX_KEYS = 32
 KEYPAD_PAUSE_S = 2.0  # long enough to look at a card for the next four digits
 CLOCK_STEP = timedelta(minutes=5)  # the model is told the time again when it has moved this far
 MAX_HELD_PACKETS = 500
-
-# A partial transcript's last word is often cut short, and its last mark is only a guess.
-_UNSETTLED_END = regex.compile(rf"[^\w\s]*(\s+\S+|[{HAN_KANA}]{{1,2}}\W*|^[!-~]+)$")
 
 
 class Conversation:
@@ -164,6 +158,15 @@ class Conversation:
         """Press a key of a telephone. An entry ends with `#` or a pause, and is then answered."""
         if not self._line.is_closing:
             self._keypad.press(key)
+            self._line.note_caller()
+
+    def note_typing(self, text: str) -> None:
+        """Take the whole of a message that is still being typed, so that its reply comes sooner.
+
+        A local model reads it ahead. It joins no history or record, and goes to no other server.
+        """
+        if not self._line.is_closing:
+            self._backend.note_typing(text)
             self._line.note_caller()
 
     def add(self, item: Item, after: str | None = None) -> None:
@@ -317,6 +320,9 @@ class Backend(ABC):
 
     @abstractmethod
     def clear_audio(self) -> None: ...
+
+    @abstractmethod
+    def note_typing(self, text: str) -> None: ...
 
     @abstractmethod
     async def respond(self, options: Replying | None, tag: object) -> None: ...
@@ -485,6 +491,11 @@ class LocalBackend(Backend):
         self._listener.clear()
         self._draft.drop()
 
+    def note_typing(self, text: str) -> None:
+        if not (self.responder.is_active or self._listener.in_turn):
+            self.tell_time()
+            self._prefiller.prefill_typed(self.replying, text)
+
     async def respond(self, options: Replying | None, tag: object) -> None:
         if not self.responder.is_active:
             self._answering.drop()  # the client's request takes the place of ours
@@ -566,7 +577,7 @@ class LocalBackend(Backend):
         if not self.responder.is_active and self.tools.prefetches(self.replying):
             prompt = self._prompt_ending_with(turn, text)
             self.tools.prefetch(self.replying, prompt, on_results=self._prefiller.prefill_again)
-        self._prefiller.prefill(self.replying, _UNSETTLED_END.sub("", text), turn.replaces)
+        self._prefiller.prefill(self.replying, settled_words(text), turn.replaces)
 
     def turn_paused(self, turn: Turn, text: str) -> None:
         if self._draft.policy == "always":

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Collection, Sequence
 
+import regex
+
 from quickturn.conversation.history import LocalHistory
 from quickturn.conversation.options import Replying
 from quickturn.conversation.reply import LocalReply, Responder
@@ -12,6 +14,18 @@ from quickturn.runtime.context import Dialogue, set_dialogue
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import Tasks
+from quickturn.text.scripts import HAN_KANA
+from quickturn.text.sentences import SENTENCE_MARKS
+
+TYPING_PAUSE_S = 0.25  # longer than most gaps between keys
+
+# The last word of a partial transcript is often cut short, and its last mark is only a guess.
+_UNSETTLED_END = regex.compile(rf"[^\w\s]*(\s+\S+|[{HAN_KANA}]{{1,2}}\W*|^[!-~]+)$")
+
+
+def settled_words(text: str) -> str:
+    """Return a message that is still being spoken or typed, without the end that may change."""
+    return _UNSETTLED_END.sub("", text).strip()
 
 
 class Prefiller:
@@ -39,10 +53,28 @@ class Prefiller:
         if self._responder.is_active:
             return
         self._last_request = (options, words, without)
-        prompt = self._history.prompt(options.instructions, then=words, without=without)
-        messages = self._tools.with_prefetched_results(prompt)
+        messages = self._prompt(options, words, without)
         tools = self._tools.offered(options)
         self._work.hold((messages, tools), lambda: self._start_reading(messages, tools))
+
+    def prefill_typed(self, options: Replying, text: str) -> None:
+        """Have the model read a message's finished words, and all of it once it may be complete.
+
+        That is at a sentence's mark or a pause in the typing. The opening of the assistant's
+        message is then read too, which leaves one token to read when the message is sent.
+        """
+
+        async def read() -> None:
+            tools = self._tools.offered(options)
+            message = text.strip()
+            if not message.endswith(tuple(SENTENCE_MARKS)):
+                await self._read(self._prompt(options, settled_words(text)), tools)
+                await asyncio.sleep(TYPING_PAUSE_S)
+            if message:
+                await self._read([*self._prompt(options, message), Message("assistant", "")], tools)
+
+        self._last_request = None
+        self._work.hold((text, options), lambda: self._tasks.start(read()))
 
     def prefill_again(self) -> None:
         """Repeat the last prefill, now that a lookup's result can be part of it."""
@@ -71,6 +103,12 @@ class Prefiller:
             messages = self._history.prompt(options.instructions, then="")
             tools = self._tools.offered(options)
             self._work.hold((messages, tools), lambda: self._start_reading(messages, tools))
+
+    def _prompt(
+        self, options: Replying, words: str, without: Collection[str] = ()
+    ) -> Sequence[Message]:
+        prompt = self._history.prompt(options.instructions, then=words, without=without)
+        return self._tools.with_prefetched_results(prompt)
 
     def _start_reading(self, messages: Sequence[Message], tools: Tools) -> asyncio.Task[None]:
         return self._tasks.start(self._read(messages, tools))

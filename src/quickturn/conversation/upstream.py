@@ -646,6 +646,9 @@ class UpstreamBackend(Backend):
         self._uplink.clear()
         self._client.send("input_audio_buffer.clear")
 
+    def note_typing(self, text: str) -> None:
+        """Do nothing, because words that have not been sent must not leave the machine."""
+
     async def respond(self, options: Replying | None, tag: object) -> None:
         options = options or self.replying
         if self.tools.pending_action:

@@ -75,6 +75,9 @@ def test_over_tls_the_page_comes_by_http2_and_its_socket_still_works(open_page, 
         send(page, BOX, "Say hello.")
         expect(page.locator(FINISHED).last).to_contain_text(re.compile(r"\w+"))
         assert frames.of("response.done")
+        page.get_by_label(BOX).press_sequentially("And")
+        until(page, lambda: len(frames.of("quickturn.typing")))
+        assert "And".startswith(frames.of("quickturn.typing")[-1]["text"])
 
 
 @pytest.mark.slow

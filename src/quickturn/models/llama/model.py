@@ -336,6 +336,9 @@ class LocalChat:
     def _prefill_steps(
         self, messages: Sequence[Message], tools: Tools, slot: CacheSlot
     ) -> Steps[None]:
+        # A reply reads its prompt's last token again, for which this model would start afresh.
+        if messages[-1].role == "assistant" and not self._model.rewinds:
+            return
         with suppress(InputError), slot:  # `reply` will report it
             tokens = self._prompt(messages, tools, unfinished=True)
             yield from self._cache.read(tokens, slot, predict=0)

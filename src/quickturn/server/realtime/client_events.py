@@ -377,6 +377,13 @@ class PressKey(Schema):
     key: str = Field(max_length=1)
 
 
+class Typing(Schema):
+    """The whole of a message that is still being typed."""
+
+    type: Literal["quickturn.typing"]
+    text: str = Field(max_length=MESSAGE_CHARACTERS)
+
+
 class TransferFailed(Schema):
     """Nobody answered the transfer that the client tried, so the assistant should go on."""
 
@@ -522,6 +529,7 @@ ClientEvent: TypeAlias = (
     | ClearAudio
     | ClearOutputAudio
     | PressKey
+    | Typing
     | TransferFailed
     | UpdateSession
     | CreateItem

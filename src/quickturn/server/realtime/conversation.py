@@ -85,6 +85,8 @@ class ConversationSession(RealtimeSession[client.ClientEvent]):
                 self._clear_output_audio()
             case client.PressKey():
                 self.conversation.press(request.key)
+            case client.Typing():
+                self.conversation.note_typing(request.text)
             case client.TransferFailed():
                 await self.conversation.transfer_failed()
             case client.UpdateSession():

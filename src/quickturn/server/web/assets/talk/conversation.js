@@ -15,6 +15,7 @@ const HARMLESS = [
 const PROBE = { type: "conversation.item.retrieve", item_id: "probe" };
 const WORDLESS_MS = 2000; // a sound that has become no turn by now was noise
 const HOPELESS_TRIES = 4;
+const READ_AHEAD_CHARACTERS = 4000; // a longer message is not sent again at every key
 
 /** A Realtime session that outlives its sockets. `onChange` follows its `state`. */
 export class Conversation {
@@ -55,6 +56,12 @@ export class Conversation {
       onDrop: showing(this.#drop),
       onEnd: showing(this.#end),
     });
+  }
+
+  /** Lets the model read a message that is still being typed. */
+  type(text) {
+    if (this.#ready && !this.#socket.backlogBytes && text.length <= READ_AHEAD_CHARACTERS)
+      this.#socket.send({ type: "quickturn.typing", text: text.toWellFormed?.() ?? text });
   }
 
   write(text, spoken) {

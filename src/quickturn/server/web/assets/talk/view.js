@@ -122,6 +122,7 @@ export default function talkView() {
   }
 
   box.addEventListener("input", () => conversation.open(), { once: true }); // ready by the time of Enter
+  box.addEventListener("input", () => conversation.type(box.value));
   setTimeout(() => player.prepare());
   render();
   return view;
