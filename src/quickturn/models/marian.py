@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel
-from sentencepiece import SentencePieceProcessor
 
 from quickturn.models.batching import BatchModel
 from quickturn.models.layouts import MarianFiles
@@ -27,6 +26,7 @@ from quickturn.models.seq2seq import (
     EncodedBatch,
     Seq2SeqModel,
     encode_by_length,
+    read_vocabulary,
     whole_blocks,
 )
 from quickturn.models.translator import (
@@ -102,10 +102,10 @@ class Marian:
             return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
 
         self.config = MarianConfig.model_validate_json((folder / "marian.json").read_bytes())
-        self.source_words = SentencePieceProcessor(str(folder / "source.spm"))
+        self.source_words = read_vocabulary(folder / "source.spm")
         self.target_words = self.source_words
         if not self.config.shared_words:
-            self.target_words = SentencePieceProcessor(str(folder / "target.spm"))
+            self.target_words = read_vocabulary(folder / "target.spm")
         self.end = self.target_words.eos_id()
         self.targets = mapped("target")
         self._bias = mapped("bias")
@@ -275,7 +275,7 @@ class FxTranslateFallback:
     keeps_sentences = True
 
     def __init__(self, folder: Path, fallback: str) -> None:
-        self.words = SentencePieceProcessor(str(folder / "source.spm"))
+        self.words = read_vocabulary(folder / "source.spm")
         self.fallback: str | None = fallback
         self._folder = folder
         self._thread_local = threading.local()  # an engine works only on the thread that made it

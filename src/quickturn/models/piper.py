@@ -7,14 +7,14 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from piper.phonemize_espeak import EspeakPhonemizer
+from piper.phonemize_espeak import ESPEAK_DATA_DIR, EspeakPhonemizer
 
 from quickturn.audio.samples import Samples
+from quickturn.models.native_paths import plain_folder
 from quickturn.models.onnx.session import OnnxSession, Tensor
 from quickturn.models.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes, SpeechPlan, Voice, trimmed
 from quickturn.text.languages import spoken_code
 
-_espeak = cache(EspeakPhonemizer)
 # espeak-ng skips these marks, where a voice should pause.
 _WIDE_MARKS = str.maketrans(
     {wide: f"{mark} " for wide, mark in zip("，、。？！：；", ",,.?!:;", strict=True)}
@@ -25,6 +25,11 @@ PAD = "_"
 OPENING = "^"
 CLOSING = "$"
 NOISE_VALUES = 16_381  # the graph repeats them; a prime, so that no two channels get the same
+
+
+@cache
+def _espeak() -> EspeakPhonemizer:
+    return EspeakPhonemizer(plain_folder(ESPEAK_DATA_DIR))
 
 
 def espeak_phonemes(

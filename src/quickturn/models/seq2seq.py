@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain, groupby, pairwise
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -209,6 +210,11 @@ class WordBoundaryDecoder:
 def in_spaced_word(character: str) -> bool:
     """Whether a character is a digit or has case. Scripts with case put spaces between words."""
     return character.isdigit() or character.lower() != character.upper()
+
+
+def read_vocabulary(path: Path) -> SentencePieceProcessor:
+    """Load a SentencePiece model. The library itself opens only ASCII paths on Windows."""
+    return SentencePieceProcessor(model_proto=path.read_bytes())
 
 
 def word_endings(words: SentencePieceProcessor) -> Tensor:

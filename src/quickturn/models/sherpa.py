@@ -10,6 +10,7 @@ import sherpa_onnx
 
 from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.models.layouts import SherpaFiles
+from quickturn.models.native_paths import plain_folder
 from quickturn.models.onnx.session import record_placement, sherpa_provider
 from quickturn.models.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser, TimedWord, words_of
 from quickturn.runtime.errors import ModelError
@@ -50,8 +51,9 @@ def _load(files: SherpaFiles, threads: int, language: str) -> Any:
     options = {"language": language, "use_itn": True} if files.family == "sense_voice" else {}
     provider = sherpa_provider()
     record_placement(files.tokens, provider)
+    paths = [str(plain_folder(file.parent) / file.name) for file in (*files.models, files.tokens)]
     try:
-        return load(*map(str, (*files.models, files.tokens)), threads, provider=provider, **options)
+        return load(*paths, threads, provider=provider, **options)
     except RuntimeError as error:
         raise ModelError(f"sherpa-onnx cannot load {files.models[0]}: {error}") from None
 

@@ -9,7 +9,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
-from sentencepiece import SentencePieceProcessor
 
 from quickturn.models.onnx.session import BoundRun, Interruption, OnnxSession, Tensor
 from quickturn.models.seq2seq import (
@@ -17,6 +16,7 @@ from quickturn.models.seq2seq import (
     EncodedBatch,
     Seq2SeqModel,
     encode_by_length,
+    read_vocabulary,
     whole_blocks,
 )
 from quickturn.models.translator import Pair
@@ -93,7 +93,7 @@ class T5:
     def __init__(self, folder: Path, threads: int) -> None:
         config = T5Config.read(folder)
         self.config = config
-        self.source_words = SentencePieceProcessor(str(folder / "spiece.model"))
+        self.source_words = read_vocabulary(folder / "spiece.model")
         self.target_words = self.source_words
         self.end = config.eos_token_id
         self._folder = folder
