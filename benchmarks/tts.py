@@ -37,7 +37,7 @@ from quickturn.models import self_checks
 from quickturn.models.chat import Sampling
 from quickturn.models.kokoro import CONFIG, SAMPLE_RATE
 from quickturn.models.onnx.session import OnnxSession
-from quickturn.models.store.selection import TIMINGS
+from quickturn.models.store.meter import TIMINGS
 from quickturn.tts.normalise import normalise
 from quickturn.tts.synthesiser import Synthesiser
 from quickturn.tts.visemes import SILENCE, Viseme, merged
@@ -179,7 +179,8 @@ def voice_choice(run: Run) -> None:
 async def _cost(engine: Engine) -> float:
     voice = await engine.models.voice()
     [check] = (entry.check for entry in engine.models.store.entries() if entry.id == VOICE)
-    return min([await self_checks.speech(voice, check, engine.scheduler) for _ in range(TIMINGS)])
+    timings = [await self_checks.speech(voice, check, engine.scheduler) for _ in range(TIMINGS)]
+    return min(timing.wall_s for timing in timings)
 
 
 def chinese_speech(run: Run) -> None:

@@ -13,7 +13,7 @@ from quickturn.models.store import JOBS, ModelJob, ModelStore
 from quickturn.models.store.catalog import openai_voices
 from quickturn.models.store.families import load_recogniser, load_voice
 from quickturn.models.store.selection import Reach
-from quickturn.models.store.sources import disk_path, firefox_pair
+from quickturn.models.store.sources import disk_path, firefox_pair, uses_traditional
 from quickturn.runtime.errors import InputError, ModelError, describe_os_error
 from quickturn.runtime.machine import default_threads
 from quickturn.runtime.settings import Settings
@@ -45,7 +45,8 @@ def list_models(
         others = store.cached(job)
         for entry in store.entries(job):
             pair = firefox_pair(entry.id)
-            if pair and not (everything or pair in pairs.FIRST_PAIRS[0] or entry.id in others):
+            is_first = pair in pairs.FIRST_PAIRS[0] and not uses_traditional(entry.id)
+            if pair and not (everything or is_first or entry.id in others):
                 hidden += 1
                 continue
             count = len(entry.languages)

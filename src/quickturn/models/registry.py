@@ -54,6 +54,7 @@ from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.machine import default_threads, usable_memory_bytes
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.stopwatch import Timing
 from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.text.languages import base_code, spoken_code
 
@@ -68,7 +69,7 @@ LONGEST_RECHECK_S = 160.0
 
 T = TypeVar("T")
 # Runs a model's self-check and returns its cost in time.
-CheckFunction: TypeAlias = Callable[[T, SelfCheck, Scheduler], Awaitable[float]]
+CheckFunction: TypeAlias = Callable[[T, SelfCheck, Scheduler], Awaitable[Timing]]
 ModelKey: TypeAlias = tuple[ModelJob, str | None]  # with the model's name, or else its languages
 
 
@@ -216,10 +217,10 @@ class ModelLoader:
             return chosen
         loop = asyncio.get_running_loop()
 
-        async def run_check(model: T, known: SelfCheck) -> float:
+        async def run_check(model: T, known: SelfCheck) -> Timing:
             return await check(model, known, self.scheduler)
 
-        def check_on_loop(model: T, known: SelfCheck) -> float:
+        def check_on_loop(model: T, known: SelfCheck) -> Timing:
             return asyncio.run_coroutine_threadsafe(run_check(model, known), loop).result()
 
         def load_once() -> ChosenModel[T]:
@@ -274,7 +275,7 @@ class ModelLoader:
         named: str | None,
         language: str | None,
         load: Callable[[Path], T],
-        check: Callable[[T, SelfCheck], float],
+        check: Callable[[T, SelfCheck], Timing],
         reach: Reach,
     ) -> ChosenModel[T]:
         paths: list[Path] = []
@@ -662,7 +663,7 @@ class _Recognisers:
             return quick
         if large not in self._second_costs_s:
             check = partial(self_checks.recognition, large, SelfCheck(), self._loader.scheduler)
-            self._second_costs_s[large] = min(await check(), await check())
+            self._second_costs_s[large] = min((await check()).wall_s, (await check()).wall_s)
         cost_s = self._second_costs_s[large]
         return VerifiedRecogniser(quick, large, second_costs_s=cost_s, budget_s=budget_s)
 

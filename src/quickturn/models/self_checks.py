@@ -1,9 +1,8 @@
 """Self-checks: each runs a model on a known input, and raises `ModelError` if the result is wrong.
 
-Each returns the model's cost in seconds, which the store compares with the catalog's `max_cost`.
+Each returns the model's timing, which the store turns into a cost to compare with `max_cost`.
 """
 
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from quickturn.audio.samples import LISTENING_RATE
 from quickturn.models.batching import SentenceBatcher
-from quickturn.models.chat import ChatModel, Message, Sampling
+from quickturn.models.chat import ChatModel, Finish, Message, Sampling
 from quickturn.models.embedder import Embedder
 from quickturn.models.onnx.session import Interruption
 from quickturn.models.ppocr import LINE_PX, PpOcr
@@ -24,101 +23,106 @@ from quickturn.models.turn_end import SmartTurn
 from quickturn.models.voice import Voice
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Scheduler, Urgency, run_now
+from quickturn.runtime.stopwatch import Stopwatch, Timing
 
 T = TypeVar("T")
 
 
-async def recognition(model: Recogniser, known: SelfCheck, scheduler: Scheduler) -> float:
+async def recognition(model: Recogniser, known: SelfCheck, scheduler: Scheduler) -> Timing:
     """Run `recognition_now` on the scheduler."""
     return await scheduler.call(lambda: recognition_now(model, known), Urgency.REQUEST)
 
 
-def recognition_now(model: Recogniser, known: SelfCheck) -> float:
+def recognition_now(model: Recogniser, known: SelfCheck) -> Timing:
     """Recognise the sample clip on this thread. The cost is for each second of audio."""
     clip = sample_speech()
-    started = time.monotonic()
+    stopwatch = Stopwatch()
     heard = run_now(model.recognise(clip))
-    seconds = time.monotonic() - started
+    timing = stopwatch.read()
     _expect(known.expect.lower() in heard.text.lower(), f"it heard {heard.text!r}")
-    return seconds * LISTENING_RATE / len(clip)
+    return timing.per(len(clip) / LISTENING_RATE)
 
 
-async def chat(model: ChatModel, known: SelfCheck, _: Scheduler) -> float:
-    """Answer a simple question. The cost is for each token."""
+async def chat(model: ChatModel, known: SelfCheck, scheduler: Scheduler) -> Timing:
+    """Answer a simple question. The cost is for each token after the first."""
     stream = model.reply([Message("user", known.input)], Sampling(max_tokens=24))
-    pieces = [(piece, time.monotonic()) async for piece in stream]
-    text = "".join(piece for piece, _ in pieces if isinstance(piece, str))
+    pieces = [await anext(stream)]
+    stopwatch = await scheduler.call(Stopwatch, Urgency.REQUEST)
+    pieces += [piece async for piece in stream]
+    timing = await scheduler.call(stopwatch.read, Urgency.REQUEST)
+    text = "".join(piece for piece in pieces if isinstance(piece, str))
     _expect(bool(text) and known.expect.lower() in text.lower(), f"it answered {text!r}")
-    return float(np.median(np.diff([arrival for _, arrival in pieces])))
+    tokens = sum(piece.completion_tokens for piece in pieces if isinstance(piece, Finish))
+    return timing.per(max(tokens - 1, 1))
 
 
-async def speech(model: Voice, known: SelfCheck, scheduler: Scheduler) -> float:
+async def speech(model: Voice, known: SelfCheck, scheduler: Scheduler) -> Timing:
     """Run `speech_now` on the scheduler."""
     return await scheduler.call(lambda: speech_now(model, known), Urgency.REQUEST)
 
 
-def speech_now(model: Voice, known: SelfCheck) -> float:
+def speech_now(model: Voice, known: SelfCheck) -> Timing:
     """Speak a sentence on this thread. The cost is for each second of audio."""
-    started = time.monotonic()
+    stopwatch = Stopwatch()
     plan = model.plan(model.phonemes(known.input), speed=1)
     samples = model.render(plan, 0, plan.frames)
-    seconds = time.monotonic() - started
+    timing = stopwatch.read()
     _expect(np.abs(samples).max() > 0.02, "it made no sound")
-    return seconds * model.sample_rate / len(samples)
+    return timing.per(len(samples) / model.sample_rate)
 
 
-async def voice_activity(model: Silero, _: SelfCheck, scheduler: Scheduler) -> float:
+async def voice_activity(model: Silero, _: SelfCheck, scheduler: Scheduler) -> Timing:
     """Find the speech in the sample clip. The cost is for each second of audio."""
     clip = sample_speech()
-    frames, seconds = await _timed(lambda: model.stream().push(clip), scheduler)
+    frames, timing = await _timed(lambda: model.stream().push(clip), scheduler)
     _expect(any(probability > 0.5 for _, probability in frames), "it found no speech")
-    return seconds * LISTENING_RATE / len(clip)
+    return timing.per(len(clip) / LISTENING_RATE)
 
 
-async def turn_end(model: SmartTurn, _: SelfCheck, scheduler: Scheduler) -> float:
+async def turn_end(model: SmartTurn, _: SelfCheck, scheduler: Scheduler) -> Timing:
     """Score the end of the sample clip. The cost is for each second of audio."""
     clip = sample_speech()
-    completeness, seconds = await _timed(lambda: model.completeness(clip), scheduler)
+    completeness, timing = await _timed(lambda: model.completeness(clip), scheduler)
     _expect(0 <= completeness <= 1, "it gave no probability")
-    return seconds * LISTENING_RATE / len(clip)
+    return timing.per(len(clip) / LISTENING_RATE)
 
 
-async def translation(pair: Pair, model: SentenceBatcher, _: SelfCheck, __: Scheduler) -> float:
+async def translation(pair: Pair, model: SentenceBatcher, _: SelfCheck, __: Scheduler) -> Timing:
     """Translate a sentence. A Firefox model has already had a stricter check, in `load_marian`."""
     source = SourceSentence(check_sentences(pair[0])[0])
-    started = time.monotonic()
+    stopwatch = Stopwatch()
     [output] = await model.translate(pair, [source], Urgency.REQUEST, GREEDY)
     _expect(output.text, "it wrote nothing")
-    return time.monotonic() - started
+    return stopwatch.read()
 
 
-async def embedding(model: Embedder, _: SelfCheck, scheduler: Scheduler) -> float:
+async def embedding(model: Embedder, _: SelfCheck, scheduler: Scheduler) -> Timing:
     """Tell like sentences from unlike ones. The cost is for each sentence."""
     texts = ["Will it rain today?", "What is the weather like?", "I want to pay my bill."]
-    (rain, weather, bill), seconds = await _timed(lambda: list(map(model.embed, texts)), scheduler)
+    (rain, weather, bill), timing = await _timed(lambda: list(map(model.embed, texts)), scheduler)
     _expect(rain @ weather > rain @ bill + 0.1, "it cannot tell like sentences from unlike")
-    return seconds / len(texts)
+    return timing.per(len(texts))
 
 
-async def ocr(model: PpOcr, known: SelfCheck, scheduler: Scheduler) -> float:
+async def ocr(model: PpOcr, known: SelfCheck, scheduler: Scheduler) -> Timing:
     """Read a line of printed text."""
     from PIL import Image, ImageDraw  # Pillow comes with the documents extra
 
     line = Image.new("RGB", (8 * LINE_PX, LINE_PX), "white")
     ImageDraw.Draw(line).text((8, 4), known.input, "black", font_size=32)
     steps = model.read([np.asarray(line)], Interruption())
-    [read], seconds = await _timed(lambda: run_now(steps), scheduler)
+    [read], timing = await _timed(lambda: run_now(steps), scheduler)
     _expect(known.expect in read.text, f"it read {read.text!r}")
-    return seconds
+    return timing
 
 
-async def _timed(work: Callable[[], T], scheduler: Scheduler) -> tuple[T, float]:
+async def _timed(work: Callable[[], T], scheduler: Scheduler) -> tuple[T, Timing]:
     """Run work on the scheduler, and time it without its wait in the queue."""
 
-    def timed() -> tuple[T, float]:
-        started = time.monotonic()
+    def timed() -> tuple[T, Timing]:
+        stopwatch = Stopwatch()
         result = work()
-        return result, time.monotonic() - started
+        return result, stopwatch.read()
 
     return await scheduler.call(timed, Urgency.REQUEST)
 

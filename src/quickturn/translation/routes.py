@@ -4,10 +4,11 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise, permutations
 
 from quickturn.models.registry import ModelRegistry
+from quickturn.models.store.sources import uses_traditional
 from quickturn.models.translator import (
     AlignmentLink,
     SearchOptions,
@@ -92,17 +93,26 @@ class Route:
             outputs += await model.translate([source], urgency, wanted)
             text = outputs[-1].text
         result = outputs[0] if len(outputs) == 1 else _through_pivot(*outputs)
-        if self.target == TRADITIONAL:
-            result = _in_traditional(result, self.region)
-        return result, tuple(output.text for output in outputs)
+        return self._in_target_script(result), tuple(output.text for output in outputs)
 
     def _in_model_script(self, text: str) -> str:
-        """Write Chinese as Simplified. Clients say "zh" of either script, so the text decides."""
+        """Write Chinese as the model reads it. Clients say "zh" of either script."""
         if self.source not in CHINESE:
             return text
-        if self.source == TRADITIONAL or chinese_script_of(text) == TRADITIONAL:
-            return to_chinese_script(text, SIMPLIFIED)
-        return text
+        is_traditional = self.source == TRADITIONAL or chinese_script_of(text) == TRADITIONAL
+        if self.models and uses_traditional(self.models[0].id):
+            return text if is_traditional else to_chinese_script(text, TRADITIONAL)
+        return to_chinese_script(text, SIMPLIFIED) if is_traditional else text
+
+    def _in_target_script(self, output: TranslatorOutput) -> TranslatorOutput:
+        """Write a model's Chinese in the script and the vocabulary that were asked for."""
+        if self.target in CHINESE and self.models and uses_traditional(self.models[-1].id):
+            if self.target == TRADITIONAL and self.region in ("", "TW"):
+                return output
+            simplify = partial(to_chinese_script, script=SIMPLIFIED)
+            alternatives = tuple(map(simplify, output.alternatives))
+            output = replace(output, text=simplify(output.text), alternatives=alternatives)
+        return _in_traditional(output, self.region) if self.target == TRADITIONAL else output
 
 
 class RouteFinder:

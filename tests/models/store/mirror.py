@@ -36,7 +36,9 @@ class Mirror(ThreadingHTTPServer):
         self.cut_now = threading.Event()  # clear it, and a cut connection hangs instead
         self.cut_now.set()
 
-    def add_repo(self, repo: str, files: dict[str, bytes], folder: str = "") -> None:
+    def add_repo(
+        self, repo: str, files: dict[str, bytes], folder: str = "", revision: str = "main"
+    ) -> None:
         listing = []
         for name, content in files.items():
             path = f"{folder}/{name}".lstrip("/")
@@ -45,8 +47,8 @@ class Mirror(ThreadingHTTPServer):
             listing += [
                 {"type": "file", "path": path, "size": len(content), "oid": oid, "lfs": lfs}
             ]
-            self.pages[f"/{repo}/resolve/main/{path}"] = content
-        self.pages[f"/api/models/{repo}/tree/main{folder}"] = json.dumps(listing).encode()
+            self.pages[f"/{repo}/resolve/{revision}/{path}"] = content
+        self.pages[f"/api/models/{repo}/tree/{revision}{folder}"] = json.dumps(listing).encode()
 
     def add_folder(self, repo: str, folder: Path) -> None:
         self.add_repo(repo, {path.name: path.read_bytes() for path in folder.iterdir()})

@@ -1,16 +1,20 @@
 import gzip
 import hashlib
 import json
+from pathlib import Path
 
 import pytest
 
 from quickturn.engine import Engine
 from quickturn.models.store import ModelStore
+from quickturn.models.store.catalog import read_catalog
 from quickturn.models.store.download import Downloader, DownloadError
-from quickturn.models.store.sources import FirefoxSource
-from quickturn.models.translator import SourceSentence
+from quickturn.models.store.sources import FirefoxSource, find_source
+from quickturn.models.translator import GREEDY, SourceSentence, TranslatorOutput
+from quickturn.runtime.errors import ModelError
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
+from quickturn.translation.routes import Route
 
 KINDS = {"model": "model", "lex": "lexicalShortlist", "vocab": "vocab"}
 KINDS |= {"srcvocab": "srcVocab", "trgvocab": "trgVocab"}
@@ -56,6 +60,71 @@ def test_the_released_middle_size_is_preferred(mirror, fetch):
     publish(mirror, "en-zh", others, "Nightly")
     publish(mirror, "en-zh", others, architecture="tiny")
     assert fetch() == SMALL
+
+
+def fetch_listed(mirror, name, into):
+    catalog = {entry.id: entry for entry in read_catalog()}
+    [model] = find_source(name, catalog, None, mirror.url).fetch(Downloader(quiet=True), into, None)
+    return model.name, model.read_bytes()
+
+
+def test_an_unreleased_model_is_taken_only_from_outside_the_catalog(mirror, tmp_path):
+    for pair in ("de-en", "be-en"):
+        publish(mirror, pair, SMALL, "Nightly")
+    with pytest.raises(DownloadError, match="no released model"):
+        fetch_listed(mirror, "firefox/de-en", tmp_path)
+    assert fetch_listed(mirror, "firefox/be-en", tmp_path)[0] == "model.been.intgemm.alphas.bin"
+
+
+@pytest.mark.parametrize("source", ["bs", "hr", "sr"])
+def test_three_languages_share_the_released_hbs_model(mirror, tmp_path, source):
+    publish(mirror, f"{source}-en", SMALL, "Nightly")
+    publish(mirror, "hbs-en", dict.fromkeys(SMALL, b"hbs"))
+    found = fetch_listed(mirror, f"firefox/{source}-en", tmp_path)
+    assert found == (f"model.{source}en.intgemm.alphas.bin", b"hbs")
+
+
+@pytest.mark.parametrize(
+    ("languages", "asked"),
+    [("en", ["zh"]), ("zh-TW,zh,en", ["zh"]), ("zh-HK,en", ["zh_hant", "zh"])],
+)
+def test_a_server_for_traditional_chinese_tries_its_own_models_first(mirror, languages, asked):
+    for code in ("zh", "zh_hant"):
+        publish(mirror, f"en-{code}", SMALL)
+    store = ModelStore(Settings.load(languages=languages, firefox_registry=mirror.url))
+    for path in [path for path in mirror.pages if path.endswith(".gz")]:
+        del mirror.pages[path]
+    with pytest.raises(ModelError, match=f"Cannot download firefox/en-{asked[0]}:"):
+        store.choose("translation", None, "en>zh", Path, None)
+    folders = [sent.path.split("/")[2] for sent in mirror.downloads()]
+    assert folders == [f"en-{code}" for code in asked]
+
+
+class Recorder:
+    """Stands for one of Mozilla's models for Traditional Chinese."""
+
+    def __init__(self, name, writes):
+        self.id = name
+        self.writes = writes
+
+    def knows(self, character):
+        return True
+
+    async def translate(self, sources, urgency, search):
+        self.read = sources[0].text
+        return [TranslatorOutput(self.writes)]
+
+
+@pytest.mark.parametrize(
+    ("script", "text"), [("zh-Hant", "他姓范，住這裡"), ("zh-Hans", "他姓范，住这里")]
+)
+async def test_a_model_for_traditional_chinese_serves_both_scripts(script, text):
+    writer = Recorder("firefox/en-zh_hant", "他姓范，住這裡")
+    output, _ = await Route("en", script, [writer]).translate("?", Urgency.REQUEST, GREEDY)
+    assert output.text == text
+    reader = Recorder("firefox/zh_hant-en", "?")
+    await Route(script, "en", [reader]).translate(text, Urgency.REQUEST, GREEDY)
+    assert reader.read.endswith("住這裡")
 
 
 def test_a_cut_download_resumes(mirror, fetch):

@@ -10,7 +10,7 @@ import pytest
 
 from quickturn import Engine
 from quickturn.models.store import CatalogEntry, ModelStore, model_store
-from quickturn.models.store.catalog import NpmPackage
+from quickturn.models.store.catalog import NpmPackage, read_catalog
 from quickturn.models.store.packages import registry_url
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.settings import Settings
@@ -24,7 +24,8 @@ def chosen(store, *languages):
     )
 
 
-def test_chinese_gets_sense_voice_where_it_can_be_had(store, mirror):
+def test_chinese_gets_sense_voice_where_it_can_be_had(mirror):
+    store = ModelStore(Settings(), [replace(entry, pin=None) for entry in read_catalog()])
     [entry] = (entry for entry in store.entries() if entry.id == SENSE_VOICE)
     files = {"tokens.txt": b"<|withitn|> 0", "model.int8.onnx": b"8", "model.onnx": b"32"}
     mirror.add_repo(entry.repo, files)

@@ -12,10 +12,12 @@ from quickturn.models.store import (
     model_store,
     selection,
 )
-from quickturn.models.store.catalog import Gauge
+from quickturn.models.store.catalog import Gauge, read_catalog
+from quickturn.models.store.meter import Cost, Meter
 from quickturn.models.store.selection import Reach
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.stopwatch import Timing
 from tests.models.store.mirror import Mirror
 
 SMALL = CatalogEntry("a/small", "chat", "MIT", 10, 0.05, ("en",), SelfCheck("Capital?", "Paris"))
@@ -39,6 +41,7 @@ class Machine:
     catalog: list[CatalogEntry] = field(default_factory=lambda: [HUGE, GOOD, SMALL])
     costs: dict[str, list[float]] = field(default_factory=dict)
     wrong: set[str] = field(default_factory=set)
+    stretch: float = 1  # how much longer everything takes by the clock, beside other programs
     checked: list[Model] = field(default_factory=list)
 
     def start(self, language: str | None = None, named: str | None = None) -> ChosenModel[Model]:
@@ -48,13 +51,14 @@ class Machine:
             "chat", named, language, lambda p: Model(p.read_text()), self.check
         )
 
-    def check(self, model: Model, check: SelfCheck) -> float:
+    def check(self, model: Model, check: SelfCheck) -> Timing:
         assert check == SMALL.check
         self.checked.append(model)
         if model.id in self.wrong:
             raise ModelError("it said Rome.")
         costs = self.costs.get(model.id, [0.01])
-        return costs.pop(0) if len(costs) > 1 else costs[0]
+        cost = costs.pop(0) if len(costs) > 1 else costs[0]
+        return Timing(wall_s=self.stretch * cost, thread_s=cost, cpu_s=2 * cost)
 
 
 def publish(mirror: Mirror, *entries: CatalogEntry) -> None:
@@ -66,6 +70,9 @@ def publish(mirror: Mirror, *entries: CatalogEntry) -> None:
 @pytest.fixture
 def machine(mirror: Mirror, monkeypatch: pytest.MonkeyPatch) -> Machine:
     monkeypatch.setattr(model_store, "usable_cores", lambda: 2)
+    monkeypatch.setattr(model_store, "default_threads", lambda: 2)
+    monkeypatch.setattr(model_store, "usable_memory_bytes", lambda: 8e9)
+    monkeypatch.setattr(Meter, "chat_cost_per_mb", lambda _: None)
     publish(mirror, HUGE, GOOD, SMALL)
     return Machine()
 
@@ -258,3 +265,86 @@ def test_a_large_model_is_chosen_only_within_reach(machine: Machine, mirror: Mir
     assert not store.is_cached("a/good")
     store.retry_first_choices().join()
     assert [choose(reach).id for reach in Reach] == ["a/small", "a/good", "a/good"]
+
+
+@pytest.mark.parametrize("catalog", [[GOOD, SMALL], [GAUGED, SMALL]], ids=["plain", "gauged"])
+def test_a_busy_machine_chooses_as_an_idle_one(machine: Machine, catalog) -> None:
+    machine.catalog = catalog
+    machine.stretch = 8
+    assert machine.start() == ChosenModel("a/good", Model("a/good"))
+    assert (machine.start().id, machine.checked) == ("a/good", [])
+
+
+@pytest.mark.parametrize(("busy_s", "idle_s"), [(0.06, 0.04), (0.04, 0.06)])
+def test_a_close_call_on_a_busy_machine_is_made_again(machine: Machine, busy_s, idle_s) -> None:
+    machine.stretch = 8
+    machine.costs = {"a/good": [busy_s]}
+    busy = machine.start().id
+    machine.stretch = 1
+    machine.costs = {"a/good": [idle_s]}
+    idle = machine.start().id
+    assert idle == ("a/good" if idle_s < GOOD.max_cost else "a/small") != busy
+    assert (machine.start().id, machine.checked) == (idle, [])
+
+
+def test_a_gauge_that_just_failed_on_a_busy_machine_is_read_again(machine: Machine) -> None:
+    machine.catalog = [GAUGED, SMALL]
+    machine.stretch = 8
+    machine.costs = {"a/small": [0.022]}
+    assert machine.start().id == "a/small"
+    machine.stretch = 1
+    machine.costs = {"a/small": [0.018]}
+    assert machine.start().id == "a/good"
+
+
+def catalogs_chat(machine: Machine, mirror: Mirror) -> None:
+    """Give the machine the real catalog's chat models, with stand-ins for their files."""
+    entries = [entry for entry in read_catalog() if entry.job == "chat"]
+    machine.catalog = [replace(entry, pin=None, check=SMALL.check) for entry in entries]
+    publish(mirror, *entries)
+
+
+def test_built_sizes_are_compared_and_not_downloads(machine: Machine, mirror: Mirror) -> None:
+    catalogs_chat(machine, mirror)
+    machine.costs = {"Qwen/Qwen3-0.6B-GGUF": [0.06]}
+    assert machine.start().id == "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+@pytest.mark.parametrize(
+    ("memory_gb", "ms_per_gb", "expected"),
+    [(8, 20, "Qwen3-1.7B"), (2, 20, "Qwen3-0.6B"), (1, 20, "135M"), (8, 50, "Qwen3-0.6B"),
+     (8, 110, "360M"), (8, 900, "135M")],
+)  # fmt: skip
+def test_memory_and_the_probe_leave_one_download(
+    machine: Machine, mirror: Mirror, monkeypatch, memory_gb, ms_per_gb, expected
+) -> None:
+    catalogs_chat(machine, mirror)
+    monkeypatch.setattr(model_store, "usable_cores", lambda: 8)
+    monkeypatch.setattr(model_store, "usable_memory_bytes", lambda: memory_gb * 1e9)
+    probes = [Cost(ms_per_gb / 1e6)]
+    monkeypatch.setattr(Meter, "chat_cost_per_mb", lambda _: probes.pop())  # a second would fail
+    first = machine.start()
+    assert expected in first.id and len(mirror.downloads()) == 1
+    assert ("too slow here" in (first.fallback or "")) == (ms_per_gb > 20)
+    assert machine.start() == first
+
+
+def test_a_model_that_the_probe_refused_can_be_pulled_or_be_the_last_resort(
+    machine: Machine, mirror: Mirror, monkeypatch
+) -> None:
+    large = replace(HUGE, min_cores=1)
+    machine.catalog = [large, SMALL]
+    monkeypatch.setattr(Meter, "chat_cost_per_mb", lambda _: Cost(1))
+    assert machine.start().id == "a/small"
+    machine.store.pull(large.id)
+    assert machine.start().id == large.id
+    machine.store.remove(large.id)
+    machine.store.remove("a/small")
+    publish(mirror, large)
+    assert machine.start() == ChosenModel(large.id, Model(large.id))
+
+
+def test_the_probe_runs_llama_cpp_and_leaves_nothing(tmp_path: Path) -> None:
+    cost = Meter(1, tmp_path / "work").chat_cost_per_mb()
+    assert cost and cost.seconds > 0
+    assert not list((tmp_path / "work").iterdir())

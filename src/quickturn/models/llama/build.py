@@ -173,15 +173,23 @@ class _StoredTensor:
         return gguf.quant_shape_to_byte_shape(self.shape, self.type)
 
 
-def _convert(source: Path, target: Path, layer_type: _GgmlType, notes: Mapping[str, str]) -> None:
-    config = LlamaConfig.read(source)
-    architecture = ARCHITECTURES[config.model_type]
-    writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[architecture])
+def start_file(
+    source: Path, target: Path, config: LlamaConfig, layer_type: _GgmlType, notes: Mapping[str, str]
+) -> gguf.GGUFWriter:
+    """Return the writer of a GGUF file, with a checkpoint's shape and tokenizer described."""
+    writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[ARCHITECTURES[config.model_type]])
     for key, note in notes.items():
         writer.add_string(key, note)
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{layer_type.name}"])
     _describe_model(writer, config)
     _describe_tokenizer(writer, source, config.vocab_size)
+    return writer
+
+
+def _convert(source: Path, target: Path, layer_type: _GgmlType, notes: Mapping[str, str]) -> None:
+    config = LlamaConfig.read(source)
+    architecture = ARCHITECTURES[config.model_type]
+    writer = start_file(source, target, config, layer_type, notes)
     factors = _describe_rope(writer, config)
     tensors = _list_tensors(source, config, layer_type)
     for tensor in tensors:

@@ -10,9 +10,10 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -170,6 +171,19 @@ def _open_on(graph: Path | bytes, options: Any, provider: Provider) -> Any:
 # Sessions
 
 
+_spins = ContextVar("spins", default=True)
+
+
+@contextmanager
+def without_spinning() -> Iterator[None]:
+    """Have the sessions that are opened meanwhile sleep between nodes, to time their work alone."""
+    token = _spins.set(False)
+    try:
+        yield
+    finally:
+        _spins.reset(token)
+
+
 class Interruption:
     """Lets more urgent work stop a job's run between two nodes, rather than wait for its end."""
 
@@ -243,6 +257,8 @@ class OnnxSession:
         options.log_severity_level = _ERRORS_ONLY
         # Threads spin between the nodes of one run, and sleep as soon as it ends.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        if not _spins.get():
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Every input length is new, and each session's arena would keep its own peak for ever.
         options.enable_mem_pattern = brief
         options.enable_cpu_mem_arena = False

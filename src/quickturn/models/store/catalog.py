@@ -1,15 +1,15 @@
 """The catalog of known models, read from `catalog.toml`."""
 
 import tomllib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from pydantic import TypeAdapter
 
-from quickturn.text.languages import spoken_code
+from quickturn.text.languages import base_code, spoken_code
 
 ModelJob = Literal[
     "recognition",
@@ -53,6 +53,14 @@ class NpmPackage:
 
 
 @dataclass(frozen=True)
+class Pin:
+    """The exact files to take from a repository on the hub."""
+
+    revision: str
+    sha256: Mapping[str, str] = field(hash=False)  # by the file's path in the repository
+
+
+@dataclass(frozen=True)
 class Gauge:
     """A smaller model, whose cost tells whether a machine should download a larger one."""
 
@@ -72,15 +80,23 @@ class CatalogEntry:
     languages: tuple[str, ...] = ()  # empty for a model that does not depend on the language
     check: SelfCheck = SelfCheck()
     min_cores: int = 1
+    built_mb: int = 0  # where it is not the download's size
+    context_mb: int = 0
     wheel: Wheel | None = None
     npm: NpmPackage | None = None
     repo: str = ""  # on the hub, if it is not the id
     files: tuple[str, ...] = ()  # the ones to take from it, where they cannot be told by name
+    pin: Pin | None = None
     speakers: tuple[str, ...] = ()  # of a voice, each named as ID:SPEAKER; the default first
     first_for: tuple[str, ...] = ()  # languages for which it is preferred, on any machine
     rank: int = 0  # its place among the models preferred for a language, lowest first
     gauges: tuple[Gauge, ...] = ()
     large: bool = False  # a recogniser for recordings and for verifying, never the one that listens
+
+    @property
+    def weights_mb(self) -> int:
+        """The size of what runs, by which models of one job compare in speed."""
+        return self.built_mb or self.size_mb
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -96,14 +112,15 @@ class CatalogEntry:
 
 def read_catalog() -> tuple[CatalogEntry, ...]:
     """Read every model's entry, in order of preference within each job."""
-    catalog = _read_file()
+    catalog = _read_file("catalog.toml")
+    pins = _read_file("pins.toml")
     rows = []
     for own in [
         *_firefox_rows(catalog["firefox"]),
         *catalog["models"],
         *_piper_rows(catalog["piper"]),
     ]:
-        row = catalog["jobs"][own["job"]] | own
+        row = catalog["jobs"][own["job"]] | own | {"pin": pins.get(own["id"])}
         listed = row.get("languages", "")  # codes, or the name of a list of them
         row["languages"] = catalog["languages"].get(listed, listed).split()
         rows.append(row)
@@ -113,18 +130,19 @@ def read_catalog() -> tuple[CatalogEntry, ...]:
 @cache
 def openai_voices() -> dict[str, list[str]]:
     """Return the voices that may stand for each of OpenAI's, the best first."""
-    return dict(_read_file()["openai_voices"])
+    return dict(_read_file("catalog.toml")["openai_voices"])
 
 
-def _read_file() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+def _read_file(name: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
 
 
 def _firefox_rows(section: dict[str, Any]) -> Iterator[dict[str, Any]]:
     pairs = [(code, "en") for code in section.pop("into_english").split()]
     pairs += [("en", code) for code in section.pop("from_english").split()]
     for source, target in pairs:
-        yield section | {"id": f"firefox/{source}-{target}", "languages": f"{source}>{target}"}
+        languages = f"{base_code(source)}>{base_code(target)}"
+        yield section | {"id": f"firefox/{source}-{target}", "languages": languages}
 
 
 def _piper_rows(section: dict[str, Any]) -> Iterator[dict[str, Any]]:

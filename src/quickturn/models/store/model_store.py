@@ -19,6 +19,7 @@ from quickturn.models.store.families import (
     job_of,
     run_builder,
 )
+from quickturn.models.store.meter import Meter
 from quickturn.models.store.progress import progress
 from quickturn.models.store.selection import (
     REJECTION_KEPT_S,
@@ -28,11 +29,19 @@ from quickturn.models.store.selection import (
     SelfCheckResult,
     SelfCheckResults,
 )
-from quickturn.models.store.sources import DiskSource, ModelSource, disk_path, find_source, suggest
+from quickturn.models.store.sources import (
+    DiskSource,
+    ModelSource,
+    disk_path,
+    find_source,
+    suggest,
+    uses_traditional,
+)
 from quickturn.runtime.errors import InputError, ModelError, describe_os_error
-from quickturn.runtime.machine import usable_cores, usable_memory_bytes
+from quickturn.runtime.machine import default_threads, usable_cores, usable_memory_bytes
 from quickturn.runtime.settings import Settings
-from quickturn.text.languages import spoken_code
+from quickturn.runtime.stopwatch import Timing
+from quickturn.text.languages import TRADITIONAL, canonical, spoken_code
 
 T = TypeVar("T")
 
@@ -47,8 +56,12 @@ class ModelStore:
         self._cache = ModelCache(settings.cache)
         self._registry = settings.firefox_registry
         self._languages = settings.languages or ("en",)
+        scripts = {canonical(tag) for tag in self._languages if spoken_code(tag) == "zh"}
+        self._prefers_traditional = scripts == {TRADITIONAL}
         self._cores = min(usable_cores(), settings.threads or usable_cores())
         self._check_results = SelfCheckResults(self._cache.root, self._cores, settings.provider)
+        threads = min(self._cores, settings.threads or default_threads())
+        self._meter = Meter(threads, self._cache.root / "work")
         self._downloader = Downloader()
         self._unreachable: dict[str, list[str]] = {}  # better models, by the one used instead
 
@@ -124,7 +137,7 @@ class ModelStore:
         named: str | None,
         language: str | None,
         load: Callable[[Path], T],
-        check: Callable[[T, SelfCheck], float] | None,
+        check: Callable[[T, SelfCheck], Timing] | None,
         reach: Reach = Reach.MODEST,
     ) -> ChosenModel[T]:
         """Load the named model, or else the best for the language that works on this machine.
@@ -142,11 +155,14 @@ class ModelStore:
                 f"No {job} model in the catalog lists the language '{language}'. "
                 "Name a model that has it."
             )
-        start = partial(Selection, self._check_results, self.is_cached, self.path, load, check)
+        start = partial(
+            Selection, self._check_results, self.is_cached, self.path, load, check, self._meter
+        )
+        memory_mb = usable_memory_bytes() / 1e6
         gauged = [entry for entry in candidates if entry.gauges and not self.is_cached(entry.id)]
         modest = [entry for entry in candidates if entry not in gauged]
         selection = start()
-        choice = selection.run(modest, self._cores)
+        choice = selection.run(modest, self._cores, memory_mb)
         worthwhile = [entry for entry in gauged if self._is_worth(entry, choice.id, selection)]
         if worthwhile and reach is Reach.CACHED:
             wanted = worthwhile[0].id
@@ -154,7 +170,7 @@ class ModelStore:
             return replace(choice, fallback=f"Using {choice.id} until {wanted} has downloaded.")
         if worthwhile:
             selection = start()
-            choice = selection.run([*worthwhile, *modest], self._cores)
+            choice = selection.run([*worthwhile, *modest], self._cores, memory_mb)
         self._unreachable[choice.id] = selection.unreachable_before(choice.id)
         return choice
 
@@ -228,6 +244,8 @@ class ModelStore:
     def _candidates(self, job: ModelJob, language: str | None) -> list[CatalogEntry]:
         """List the models that have the language, with those preferred for it first."""
         listing = [entry for entry in self.entries(job) if entry.lists(language)]
+        if not self._prefers_traditional:
+            listing = [entry for entry in listing if not uses_traditional(entry.id)]
         codes = set(map(spoken_code, (language or "").split(",")))
         ahead = sorted((e for e in listing if codes & set(e.first_for)), key=lambda e: e.rank)
         others = [entry for entry in listing if entry not in ahead]

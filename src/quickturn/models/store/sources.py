@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 from typing import Protocol
@@ -18,11 +18,13 @@ from urllib.parse import quote
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from quickturn.models.layouts import marian_models
-from quickturn.models.store.catalog import CatalogEntry, ModelJob
+from quickturn.models.store.catalog import CatalogEntry, ModelJob, Pin
 from quickturn.models.store.download import Downloader, DownloadError, RemoteFile, Site
 from quickturn.models.store.families import expect_job, job_of
 from quickturn.models.store.packages import NpmSource, WheelSource
 from quickturn.runtime.errors import ModelError
+from quickturn.runtime.http import host_of
+from quickturn.text.languages import base_code
 
 
 class ModelSource(Protocol):
@@ -57,7 +59,7 @@ def find_source(
     if entry and entry.wheel:
         packages.append(WheelSource(name, entry.wheel))
     if entry and entry.files:
-        hub = HubSource(name, entry.repo or name, paths=entry.files)
+        hub = HubSource(name, entry.repo or name, paths=entry.files, pin=entry.pin)
         return _HubAndPackages(hub, tuple(packages))
     if packages:
         return packages[0]
@@ -66,9 +68,9 @@ def find_source(
     if name.startswith((".", "~")) or name.endswith((".gguf", ".onnx")) or Path(name).anchor:
         raise ModelError(f"There is no file or folder {name}.")
     if pair := firefox_pair(name):
-        return FirefoxSource(name, pair, registry)
+        return FirefoxSource(name, pair, registry, released_only=bool(entry))
     if source := HubSource.parse(name):
-        return source
+        return replace(source, pin=entry.pin) if entry else source
     raise ModelError(f"Unknown model '{name}'. {suggest(name, catalog, job)}")
 
 
@@ -150,6 +152,7 @@ class HubSource:
     quant: str | None = None
     stamp: str = ""
     paths: tuple[str, ...] = ()  # if given, these files and no others
+    pin: Pin | None = None
 
     @classmethod
     def parse(cls, name: str) -> "HubSource | None":
@@ -171,10 +174,7 @@ class HubSource:
             "HF_ENDPOINT",
             {"Authorization": f"Bearer {token}"} if token else {},
         )
-        folders = dict.fromkeys(f"/{path}".rpartition("/")[0] for path in self.paths)
-        files: dict[str, RemoteFile] = {}
-        for folder in folders or [self.folder]:
-            files |= self._list(downloader, site, folder)
+        files = self._files(downloader, site)
         blobs = Path(constants.HF_HUB_CACHE, f"models--{self.repo.replace('/', '--')}", "blobs")
 
         def save(name: str) -> Path:
@@ -216,8 +216,40 @@ class HubSource:
         except ModelError as error:
             raise ModelError(f"Cannot build {self.id}: {error}") from None
 
-    def _list(self, downloader: Downloader, site: Site, folder: str) -> dict[str, RemoteFile]:
-        url = f"{site.url}/api/models/{self.repo}/tree/main{quote(folder)}"
+    def _files(self, downloader: Downloader, site: Site) -> dict[str, RemoteFile]:
+        """List the files on offer by name: for a pinned model, the pinned ones alone."""
+        if self.pin is None:
+            return self._list(downloader, site, "main")
+        try:
+            listed = self._list(downloader, site, self.pin.revision)
+        except DownloadError as error:
+            if error.status is None:
+                raise
+            listed = self._list(downloader, site, "main")  # all that some mirrors keep
+        files = {}
+        for path, sha256 in self.pin.sha256.items():
+            name = PurePosixPath(path).name
+            found = listed.get(name)
+            # A large file's SHA-256 is in the listing, so the wrong one is not even downloaded.
+            if found is None or (len(found.digest) == len(sha256) and found.digest != sha256):
+                raise DownloadError(
+                    f"{host_of(site.url)} lacks the {name} that this version of quickturn pins. "
+                    "Set HF_ENDPOINT to another mirror, or upgrade quickturn."
+                )
+            files[name] = replace(found, digest=sha256)
+        return files
+
+    def _list(self, downloader: Downloader, site: Site, revision: str) -> dict[str, RemoteFile]:
+        folders = dict.fromkeys(f"/{path}".rpartition("/")[0] for path in self.paths)
+        files: dict[str, RemoteFile] = {}
+        for folder in folders or [self.folder]:
+            files |= self._list_folder(downloader, site, revision, folder)
+        return files
+
+    def _list_folder(
+        self, downloader: Downloader, site: Site, revision: str, folder: str
+    ) -> dict[str, RemoteFile]:
+        url = f"{site.url}/api/models/{self.repo}/tree/{revision}{quote(folder)}"
         try:
             listing = TypeAdapter(list[_HubListing]).validate_json(downloader.read(site, url)[0])
         except ValidationError:
@@ -226,7 +258,7 @@ class HubSource:
         for item in listing:
             name = Path(PurePosixPath(item.path).name).name  # no folder, by either system's rules
             if item.type == "file" and name:
-                file_url = f"{site.url}/{self.repo}/resolve/main/{quote(item.path)}"
+                file_url = f"{site.url}/{self.repo}/resolve/{revision}/{quote(item.path)}"
                 files[name] = RemoteFile(file_url, (item.lfs or item).oid, item.size)
         return files
 
@@ -250,7 +282,9 @@ def pick_gguf(repo: str, files: Collection[str], quant: str | None) -> list[str]
 # Mozilla's registry
 
 FIREFOX_MIRROR_SETTING = "QUICKTURN_FIREFOX_REGISTRY"
-_FIREFOX_ID = re.compile(r"firefox/([a-z]{2,3})-([a-z]{2,3})")
+_FIREFOX_ID = re.compile(r"firefox/([a-z]{2,3}(?:_hant)?)-([a-z]{2,3}(?:_hant)?)")
+# One model reads all three of these languages, and the registry lists it under their common code.
+_REGISTRY_NAMES = dict.fromkeys(("bs-en", "hr-en", "sr-en"), "hbs-en")
 # In order of preference. The middle size is nearly as good as the largest, and much quicker.
 _ARCHITECTURES = ("base-memory", "base", "tiny")
 _FIREFOX_FILE_NAMES = {
@@ -277,10 +311,14 @@ class _RegistryModel(BaseModel):
         has_vocabulary = "vocab" in self.files or self.files.keys() >= {"srcVocab", "trgVocab"}
         return "model" in self.files and has_vocabulary
 
+    @property
+    def is_released(self) -> bool:
+        return (self.status or "").startswith("Release")
+
     def rank(self) -> tuple[bool, bool, list[bool]]:
         """A sort key that prefers released models, and then the earlier architectures."""
-        released = (self.status or "").startswith("Release")
-        return released, bool(self.status), [self.architecture == name for name in _ARCHITECTURES]
+        sizes = [self.architecture == name for name in _ARCHITECTURES]
+        return self.is_released, bool(self.status), sizes
 
 
 class _FirefoxRegistry(BaseModel):
@@ -290,7 +328,13 @@ class _FirefoxRegistry(BaseModel):
 def firefox_pair(name: str) -> tuple[str, str] | None:
     """Return the source and target language of a name such as `firefox/zh-en`."""
     match = _FIREFOX_ID.fullmatch(name)
-    return (match[1], match[2]) if match else None
+    return (base_code(match[1]), base_code(match[2])) if match else None
+
+
+def uses_traditional(name: str) -> bool:
+    """Whether a name is that of a Firefox model which reads or writes Traditional Chinese."""
+    match = _FIREFOX_ID.fullmatch(name)
+    return bool(match and "zh_hant" in match.groups())
 
 
 @dataclass(frozen=True)
@@ -301,6 +345,7 @@ class FirefoxSource:
     pair: tuple[str, str]
     registry: str
     stamp: str = ""
+    released_only: bool = False
 
     def fetch(self, downloader: Downloader, into: Path, job: ModelJob | None) -> list[Path]:
         # Not the registry's own `baseUrl`, which in a plain copy still points at the original.
@@ -317,17 +362,20 @@ class FirefoxSource:
 
     def _choose(self, listing: str) -> _RegistryModel:
         try:
-            models = _FirefoxRegistry.model_validate_json(listing).models.get(
-                "-".join(self.pair), []
-            )
+            registry = _FirefoxRegistry.model_validate_json(listing).models
         except ValidationError:
             raise DownloadError(
                 f"models.json is not a registry. Check {FIREFOX_MIRROR_SETTING}."
             ) from None
+        name = self.id.removeprefix("firefox/")
+        models = registry.get(name, []) + registry.get(_REGISTRY_NAMES.get(name, ""), [])
         complete = [model for model in models if model.is_complete]
         if not complete:
             raise DownloadError("the registry has no model for this pair.")
-        return max(complete, key=_RegistryModel.rank)
+        best = max(complete, key=_RegistryModel.rank)
+        if self.released_only and not best.is_released:
+            raise DownloadError("the registry has no released model for this pair.")
+        return best
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,46 @@
+"""Times a model's work so that other busy programs cannot make it look slow."""
+
+import time
+from dataclasses import dataclass
+
+# On an idle machine, the thread that leads a model's work runs for nearly all of its time.
+MAX_IDLE_STRETCH = 1.25
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How long some work took: by the clock, on its leading thread, and on all threads together."""
+
+    wall_s: float
+    thread_s: float
+    cpu_s: float
+
+    @property
+    def was_held_up(self) -> bool:
+        """Whether the work spent much of its time waiting for a core."""
+        return self.wall_s > MAX_IDLE_STRETCH * self.thread_s
+
+    def per(self, units: float) -> "Timing":
+        """Divide it among tokens, or seconds of audio."""
+        return Timing(self.wall_s / units, self.thread_s / units, self.cpu_s / units)
+
+    def when_idle_s(self, threads: int, serial_share: float) -> float:
+        """Estimate its time on an idle machine from its CPU time, by Amdahl's law."""
+        return min(self.wall_s, self.cpu_s * (serial_share + (1 - serial_share) / threads))
+
+
+class Stopwatch:
+    """Starts when it is made. Make it and read it on the thread that does the work."""
+
+    def __init__(self) -> None:
+        self._wall_s = time.perf_counter()
+        self._thread_s = time.thread_time()
+        self._cpu_s = time.process_time()
+
+    def read(self) -> Timing:
+        """Return the time since the start."""
+        return Timing(
+            wall_s=time.perf_counter() - self._wall_s,
+            thread_s=time.thread_time() - self._thread_s,
+            cpu_s=time.process_time() - self._cpu_s,
+        )
