@@ -14,6 +14,9 @@ from quickturn.runtime.errors import ModelError
 
 NOISE = "noise"
 PHONEME_TYPES = ("espeak", "pinyin")
+CONVOLUTIONS = ("Conv", "ConvTranspose")
+# What makes a convolution's attributes those of an image that is one row high.
+_ROW_ATTRIBUTES = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0}
 
 
 def build(source: Path, target: Path) -> None:
@@ -38,8 +41,41 @@ def build(source: Path, target: Path) -> None:
     graph.input.append(helper.make_tensor_value_info(NOISE, onnx.TensorProto.FLOAT, [None]))
     replace_nodes(graph, "RandomNormalLike", _given_noise)
     save_folded(subgraph(model, [NOISE, *inputs], durations + latents), target / "planner.onnx")
-    save_folded(subgraph(model, latents + speaker, [graph.output[0].name]), target / "vocoder.onnx")
+    vocoder = subgraph(model, latents + speaker, [graph.output[0].name])
+    _convolve_in_two_dimensions(vocoder.graph)
+    save_folded(vocoder, target / "vocoder.onnx")
     shutil.copyfile(config, target / "voice.json")
+
+
+def _convolve_in_two_dimensions(graph: onnx.GraphProto) -> None:
+    """Treat the vocoder's signal as an image of one row, which gives the same sound twice as fast.
+
+    ONNX Runtime has direct kernels, fused with the sums after them, only for two dimensions. All
+    that lies between the convolutions works on each value alone, and so needs no change.
+    """
+    weights = {weight.name: weight for weight in graph.initializer}
+    nodes = list(graph.node)
+    if any(node.op_type in CONVOLUTIONS and node.input[1] not in weights for node in nodes):
+        return  # an export that computes its weights runs as it is
+    images: set[str] = set()
+    graph.ClearField("node")
+    graph.ClearField("value_info")
+    graph.output[0].type.tensor_type.ClearField("shape")
+    for node in nodes:
+        if node.op_type in CONVOLUTIONS:
+            weight = weights[node.input[1]]
+            if node.input[0] not in images:
+                shape = np.array([1, weight.dims[1], 1, -1])
+                node.input[0] = NodeWriter(graph, node.name).op("Reshape", node.input[0], shape)
+            weight.dims.insert(2, 1)
+            for attribute in node.attribute:
+                if attribute.name == "pads":
+                    attribute.ints[:] = [0, attribute.ints[0], 0, attribute.ints[1]]
+                elif attribute.name in _ROW_ATTRIBUTES:
+                    attribute.ints.insert(0, _ROW_ATTRIBUTES[attribute.name])
+        if node.op_type in CONVOLUTIONS or images.intersection(node.input):
+            images.update(node.output)
+        graph.node.append(node)
 
 
 def _given_noise(random: onnx.NodeProto, writer: NodeWriter) -> str:

@@ -52,7 +52,7 @@ BUILDERS = (
 # Raise a job's number when one of its builders' output changes, and cached builds are made again.
 BUILD_FORMATS: dict[ModelJob, int] = {
     "recognition": 4,
-    "speech": 2,
+    "speech": 3,
     "voice_activity": 1,
     "chat": 1,
     "embedding": 1,
@@ -60,7 +60,7 @@ BUILD_FORMATS: dict[ModelJob, int] = {
     "translation": 3,
 }
 # The earlier formats that still load, so that a machine with no network keeps its models.
-EARLIER_FORMATS: dict[ModelJob, tuple[int, ...]] = {"recognition": (3,)}
+EARLIER_FORMATS: dict[ModelJob, tuple[int, ...]] = {"recognition": (3,), "speech": (2,)}
 
 # By the `model_type` in a checkpoint's config.json.
 MODEL_TYPES: dict[str, ModelJob] = {
