@@ -48,6 +48,7 @@ from quickturn.translation.messages import Options, Translation
 if TYPE_CHECKING:
     from quickturn.audio.files import AudioFile
     from quickturn.conversation.call import Outcome as CallOutcome
+    from quickturn.conversation.contention import Contention
     from quickturn.conversation.conversation import Backend, Conversation
     from quickturn.conversation.playback import SpeechCache
     from quickturn.conversation.records.keeper import CallKeeper
@@ -205,6 +206,13 @@ class Engine:
         from quickturn.conversation.playback import SpeechCache
 
         return SpeechCache(self.models)
+
+    @cached_property
+    def contention(self) -> "Contention":
+        """Whether the calls compete for the cores."""
+        from quickturn.conversation.contention import Contention
+
+        return Contention(self.scheduler)
 
     @cached_property
     def calls(self) -> "CallKeeper":
@@ -661,7 +669,9 @@ class Engine:
             from quickturn.routing.chat import RoutedChat
 
             chat = RoutedChat(router, chat, caller, partial(reply_with_tools, self.models))
-        return await LocalBackend.open(self.models, chat, self.speech_cache, toolbox, call)
+        return await LocalBackend.open(
+            self.models, chat, self.speech_cache, self.contention, toolbox, call
+        )
 
     async def _warm_conversation(self) -> None:
         import_module("quickturn.conversation.conversation")  # or the first caller would wait

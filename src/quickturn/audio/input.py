@@ -254,10 +254,11 @@ class EchoRemover:
 
     def _search(self) -> None:
         """Look for what was played in what was heard, by their whitened cross-correlation."""
+        latest = np.concatenate([self._heard[-back] for back in range(SEARCH_EVERY_STEPS, 0, -1)])
+        if _power(latest) < INAUDIBLE or not any(self._played_powers):
+            return
         heard = np.concatenate(self._heard)
         played = np.concatenate(self._played)
-        if _power(heard[-SEARCH_EVERY_STEPS * STEP :]) < INAUDIBLE or not any(self._played_powers):
-            return
 
         # Both ends fade, because two cut edges would match each other.
         fading = np.minimum(np.hanning(len(heard)) * 50, 1)

@@ -7,7 +7,7 @@
    only for a barge-in, which stops that reply. `turn_detection` says how that is decided.
 2. With each partial transcript (`words_heard`) the chat model prefills its prompt.
 3. At each pause (`turn_paused`) a reply is drafted. It is dropped if the caller goes on. A draft
-   that would cost a remote request waits for `turn_probably_over`.
+   that would cost a remote request, or other callers' time, waits for `turn_probably_over`.
 4. At `turn_ended` the transcript joins the history, and the draft is released if its prompt is
    still the right one.
 """
@@ -28,6 +28,7 @@ from quickturn.audio.samples import Samples
 from quickturn.conversation import events
 from quickturn.conversation.assistant import Assistant
 from quickturn.conversation.call import Call, Outcome, is_fixed
+from quickturn.conversation.contention import Contention
 from quickturn.conversation.events import Event, Item
 from quickturn.conversation.history import History, LocalHistory, new_id
 from quickturn.conversation.line import Line
@@ -405,12 +406,13 @@ class LocalBackend(Backend):
         models: ModelRegistry,
         chat: ChatModel,
         speech_cache: SpeechCache,
+        contention: Contention,
         toolbox: Toolbox,
         call: Call,
     ) -> Self:
         """Load the input models for the assistant's languages."""
         input_models = await models.input_models(*toolbox.languages)
-        return cls(models, input_models, chat, speech_cache, toolbox, call)
+        return cls(models, input_models, chat, speech_cache, contention, toolbox, call)
 
     def __init__(
         self,
@@ -418,15 +420,17 @@ class LocalBackend(Backend):
         input_models: InputModels,
         chat: ChatModel,
         speech_cache: SpeechCache,
+        contention: Contention,
         toolbox: Toolbox,
         call: Call,
     ) -> None:
         super().__init__(models.settings, toolbox)
         self._models = models
         self._chat = chat
+        self._contention = contention
         self._voice = AssistantVoice(speech_cache, self._output)
         self._listener = Listener(
-            input_models, models.scheduler, self._microphone, self, self.tasks
+            input_models, models.scheduler, contention, self._microphone, self, self.tasks
         )
         self.history = LocalHistory(chat, models.settings.history_tokens)
         self.tools = LocalToolLoop(
@@ -490,6 +494,7 @@ class LocalBackend(Backend):
     def clear_audio(self) -> None:
         self._listener.clear()
         self._draft.drop()
+        self._contention.forget(self)  # its line may have dropped
 
     def note_typing(self, text: str) -> None:
         if not (self.responder.is_active or self._listener.in_turn):
@@ -508,6 +513,7 @@ class LocalBackend(Backend):
 
     async def close(self) -> None:
         self._listener.clear()
+        self._contention.forget(self)
         self._prefiller.dialogue.is_open = False
         self._draft.drop()
         self.responder.stop("cancelled")
@@ -563,6 +569,7 @@ class LocalBackend(Backend):
 
     def turn_started(self, turn: Turn, audio_ms: int) -> None:
         self.emit(events.SpeechStarted(turn.id, audio_ms))
+        self._contention.note_turn(self)
         if self.listening.barge_in or self._reply_waits_to_act:
             self.responder.stop("barge_in")
         self._draft.drop()
@@ -580,11 +587,11 @@ class LocalBackend(Backend):
         self._prefiller.prefill(self.replying, settled_words(text), turn.replaces)
 
     def turn_paused(self, turn: Turn, text: str) -> None:
-        if self._draft.policy == "always":
+        if self._draft.policy == "always" and not self._contention.is_high:
             self._start_draft(turn, text)
 
     def turn_probably_over(self, turn: Turn) -> None:
-        if self._draft.policy == "likely":
+        if self._draft.policy != "off":
             self._start_draft(turn, turn.text)
 
     def turn_resumed(self) -> None:

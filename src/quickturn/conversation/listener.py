@@ -13,8 +13,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
+import numpy as np
+
 from quickturn.audio.input import AudioInput
 from quickturn.audio.samples import LISTENING_RATE, Samples, blocks_of, level_db, silence
+from quickturn.conversation.contention import Contention
 from quickturn.conversation.endpointing import (
     AT_ONCE_MS,
     CHECK_SILENCES_MS,
@@ -47,8 +50,11 @@ from quickturn.stt.speech_frames import SPEECH_PROBABILITY
 from quickturn.stt.transcriber import Transcriber, Transcript, TurnEnding
 
 PARTIAL_FRAMES = 9  # of new speech between partial transcripts
+CONTENDED_PARTIAL_FRAMES = 4000 // FRAME_MS  # only so that a long turn is not all left to its end
 # An external recogniser is asked only once a pause has lasted this long. Most are shorter.
 EXTERNAL_PAUSE_S = 0.12
+# Between turns, the room's sound is handled this much at a time, for a fraction of the cost.
+ROOM_SOUND_SAMPLES = 6 * FRAME_SAMPLES
 MAX_BACKLOG_WINDOWS = 4  # of audio that is still to be recognised, before its sender must wait
 RECENT_FRAMES = 4000 // FRAME_MS  # more than can pass between a turn's end and its reopening
 
@@ -68,6 +74,7 @@ class Turn:
         self,
         transcriber: Transcriber,
         machine: TurnMachine,
+        contention: Contention,
         on_transcript: Callable[["Turn", Transcript], None],
     ) -> None:
         self.id = new_id("item")
@@ -79,11 +86,13 @@ class Turn:
         self.voice_end_s = time.monotonic()
         self.needs_audio = asyncio.Event()  # set while a check waits for more of the pause
         self._machine = machine
+        self._contention = contention
         self._is_external = transcriber.recogniser.is_external
         self._on_transcript = on_transcript
         self._new_speech_frames = 0
         self._paused_at_frame: int | None = None
         self._corrected: Transcript | None = None  # by a check later in this pause
+        self._first_ending: TurnEnding | None = None  # if this pause's transcript began as one
         self._drafts: DraftGate[asyncio.Task[Transcript]] = DraftGate()
         self._recognition: asyncio.Task[Transcript] | None = None
         self._frame_added = asyncio.Event()
@@ -108,29 +117,32 @@ class Turn:
             return
         if probability >= SPEECH_PROBABILITY:
             self._new_speech_frames += 1
-        # Each request to an external recogniser costs, so only a barge-in gets partial ones.
-        wants_partials = self._machine.is_pending or not self._is_external
-        is_due = wants_partials and self._new_speech_frames >= PARTIAL_FRAMES
         is_overlong = self.transcriber.open_frames > self.transcriber.window_frames
         is_idle = self._recognition is None or self._recognition.done()
-        if (is_due or is_overlong) and is_idle:
+        if is_idle and (is_overlong or self._is_partial_due()):
             self._start_recognition(self.transcriber.frames)
 
-    def pause(self) -> asyncio.Task[Transcript]:
-        """Note a pause, and transcribe the turn at once, because it may be over.
-
-        Every call within one pause returns the same task.
-        """
+    def note_pause(self) -> int:
+        """Note a pause, unless it has been noted, and return the frame at which it began."""
         if self._paused_at_frame is None:
             self._paused_at_frame = self.transcriber.frames
             self.voice_end_s = time.monotonic() - FRAME_MS / 1000
             self._drafts.drop()  # a partial transcript does not get the care of a final one
-        return self._start_recognition(self._paused_at_frame)
+        return self._paused_at_frame
+
+    def pause(self, ending_at: int | None = None) -> asyncio.Task[Transcript]:
+        """Note a pause, and transcribe the turn at once, because it may be over.
+
+        Every call within one pause returns the same task. With `ending_at`, one pass up to that
+        frame serves as both the transcript and the next `recognise_ending`.
+        """
+        return self._start_recognition(self.note_pause(), ending_at)
 
     def resume(self) -> None:
         """Note that the speech goes on. The pause's transcript now counts as a partial one."""
         self._paused_at_frame = None
         self._corrected = None
+        self._first_ending = None
         if self._is_external and not self._machine.is_pending:
             self._drafts.drop()
 
@@ -154,6 +166,9 @@ class Turn:
 
     async def recognise_ending(self, end_frame: int) -> TurnEnding:
         """Recognise the turn again with its pause up to `end_frame`, for the end-of-turn model."""
+        if ending := self._first_ending:
+            self._first_ending = None
+            return ending
         set_trace(self.trace)
         with self.trace.span("turn_check"):
             return await self.transcriber.ending(Urgency.TURN, end_frame)
@@ -176,20 +191,40 @@ class Turn:
         if self._recognition and self.transcriber.open_frames > max_backlog:
             await asyncio.wait([self._recognition])
 
-    def _start_recognition(self, frames: int) -> asyncio.Task[Transcript]:
+    def _is_partial_due(self) -> bool:
+        """A barge-in always gets partial transcripts. Other speech does while they are cheap."""
+        if self._new_speech_frames < PARTIAL_FRAMES:
+            return False
+        if self._machine.is_pending:
+            return True
+        if self._is_external:  # each request costs
+            return False
+        return self._new_speech_frames >= CONTENDED_PARTIAL_FRAMES or not self._contention.is_high
+
+    def _start_recognition(
+        self, frames: int, ending_at: int | None = None
+    ) -> asyncio.Task[Transcript]:
         """Transcribe the turn as it is at this length, unless that has been started."""
         self._new_speech_frames = 0
         self._recognition = self._drafts.hold(
-            frames, lambda: asyncio.create_task(self._recognise())
+            frames, lambda: asyncio.create_task(self._recognise(frames, ending_at))
         )
         return self._recognition
 
-    async def _recognise(self) -> Transcript:
+    async def _recognise(self, frames: int, ending_at: int | None) -> Transcript:
         set_trace(self.trace)
         with self.trace.span("recognition"):
             if self._is_external and self._machine.paused:
                 await asyncio.sleep(EXTERNAL_PAUSE_S)
-            transcript = await self.transcriber.transcript(self._urgency, final=self.paused)
+            ending = None
+            if ending_at is not None:
+                ending = await self.transcriber.ending(self._urgency, ending_at, is_first=True)
+            if ending and self._paused_at_frame == frames:
+                self._first_ending = ending
+            if ending and not (ending.doubtful and self.paused):
+                transcript = ending.transcript
+            else:
+                transcript = await self.transcriber.transcript(self._urgency, final=self.paused)
         self.text = transcript.text
         self._on_transcript(self, transcript)
         return transcript
@@ -243,6 +278,7 @@ class Listener:
         self,
         input_models: InputModels,
         scheduler: Scheduler,
+        contention: Contention,
         microphone: AudioInput,
         callbacks: TurnCallbacks,
         tasks: Tasks,
@@ -252,6 +288,7 @@ class Listener:
         self.settled = asyncio.Event()  # set while nothing heard so far can stop the reply
         self.settled.set()
         self._scheduler = scheduler
+        self._contention = contention
         self._microphone = microphone
         self._callbacks = callbacks
         self._tasks = tasks
@@ -261,6 +298,7 @@ class Listener:
         self._machine = TurnMachine()
         self._endpointer = Endpointer()
         self._recent: deque[tuple[Samples, float]] = deque(maxlen=RECENT_FRAMES)
+        self._room_sound = silence(0)  # which has been put aside, and is still to be heard
         self._last_turn: Turn | None = None
         self._spoke_over = ReplyPosition.STATEMENT
         self._pause_task: asyncio.Task[None] | None = None
@@ -311,6 +349,12 @@ class Listener:
         for index, block in enumerate(blocks_of(samples)):
             if index:
                 await asyncio.sleep(0)  # a long recording must not hog the event loop
+            can_wait = self._can_wait(block)
+            block = np.concatenate([self._room_sound, block])
+            if can_wait and len(block) < ROOM_SOUND_SAMPLES:
+                self._room_sound = block
+                continue
+            self._room_sound = silence(0)
             echoes_before = self._microphone.echoes_found
             cleaned = self._microphone.clean(block)
             if self._microphone.echoes_found > echoes_before and not self.in_turn:
@@ -339,6 +383,18 @@ class Listener:
         if self.turn:
             self.turn.drop()
         self._reset()
+
+    def _can_wait(self, block: Samples) -> bool:
+        """Whether a live packet can change nothing, and so need not be heard at once.
+
+        Removing an echo needs the microphone in step with the loudspeaker.
+        """
+        machine = self._machine
+        is_live = self._options.detect_turns and self._options.in_real_time
+        is_resting = machine.state is TurnState.IDLE and machine.is_settled
+        if not (is_live and is_resting) or self._microphone.echoes_found:
+            return False
+        return machine.voice.is_background(level_db(block))
 
     async def _keep_pace(self) -> None:
         """Wait until the pause has been judged as far as its audio allows.
@@ -436,11 +492,15 @@ class Listener:
         self.turn = None
 
     def _pause(self, turn: Turn) -> None:
-        turn.pause()
         self._cancel_pause_task()
         if self._machine.is_pending:
+            turn.pause()
             self._pause_task = self._tasks.start(self._await_verdict(turn))
+        elif self._contention.is_high:
+            turn.note_pause()
+            self._pause_task = self._tasks.start(self._check_if_pause_lasts(turn))
         else:
+            turn.pause()
             self._pause_task = self._tasks.start(self._check_end_of_turn(turn))
 
     def _resume(self, turn: Turn) -> None:
@@ -500,6 +560,13 @@ class Listener:
             raise
 
     # End of turn: each pause gives the machine a wait.
+
+    async def _check_if_pause_lasts(self, turn: Turn) -> None:
+        """Recognise nothing until the pause's first check is due. Most pauses end before that."""
+        end_frame = await turn.wait_for_silence(CHECK_SILENCES_MS[0])
+        if self._machine.adaptive and self.input_models.turn_models:
+            turn.pause(ending_at=end_frame)
+        await self._check_end_of_turn(turn)
 
     async def _check_end_of_turn(self, turn: Turn) -> None:
         """Have a reply drafted for the words so far, and set the pause's wait."""
@@ -566,7 +633,7 @@ class Listener:
             self._pause_task.cancel()
 
     def _new_turn(self, transcriber: Transcriber) -> Turn:
-        return Turn(transcriber, self._machine, self._on_transcript)
+        return Turn(transcriber, self._machine, self._contention, self._on_transcript)
 
     def _new_transcriber(self) -> Transcriber:
         recogniser = self.input_models.recogniser

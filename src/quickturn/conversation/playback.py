@@ -38,10 +38,15 @@ from quickturn.tts.lexicon import Lexicon
 from quickturn.tts.synthesiser import Synthesiser, Timeline
 from quickturn.tts.visemes import Viseme
 
-PACKET_S = 0.02
+PACKET_S = 0.04  # each costs the event loop a wake-up
 TIMER_SLACK_S = 0.002  # timers are only good to a millisecond or two
 FADE_S = 0.005  # a wave that is cut anywhere clicks
 MAX_UNPLAYED_S = 60  # bounds the audio that a rambling model can pile up
+# What lies past an interruption is wasted, so the voice rests while this much sound is in hand.
+# The chat model rests sooner, and so starts on the next sentence only when the voice has no more.
+SOUND_AHEAD_S = 3.5
+TEXT_AHEAD_S = 3.0
+SHORTEST_REST_S = 0.1
 MAX_CACHED_SAMPLES = 4_000_000  # 16 MB, or nearly three minutes at 24 kHz
 
 # The answer waits for a filler to end, so a wait shorter than the shortest is left silent.
@@ -121,6 +126,14 @@ class Playback:
     async def wait_until_sent(self) -> None:
         await self._all_sent.wait()
 
+    async def wait_until_needed(self, ahead_s: float) -> None:
+        """Wait until no more than this much is left to play, if the caller can interrupt it."""
+        while True:
+            limit_s = MAX_UNPLAYED_S if math.isinf(self._output.lead_s) else ahead_s
+            if self.unplayed_s <= limit_s:
+                return
+            await asyncio.sleep(max(self.unplayed_s - limit_s, SHORTEST_REST_S))
+
     def pause(self) -> None:
         """Fade out, and send nothing more until `resume`."""
         if not self._paused:
@@ -154,9 +167,10 @@ class Playback:
             self._send_timer.cancel()
         while self._unsent and not self._paused:
             room_s = self._output.lead_s - self._buffered_s
-            if room_s < PACKET_S - TIMER_SLACK_S:
+            packet_s = min(PACKET_S, self._output.lead_s / 2)
+            if room_s < packet_s - TIMER_SLACK_S:
                 loop = asyncio.get_running_loop()
-                self._send_timer = loop.call_later(PACKET_S - room_s, self._send_due)
+                self._send_timer = loop.call_later(packet_s - room_s, self._send_due)
                 return
             self._send(self._take(room_s))
         if not self._unsent:
@@ -452,8 +466,7 @@ class SpeechPlayback(Playback):
                     waited_s = time.monotonic() - self._started_s
                     self._cache.delays.note(waited_s - self._excused_s)
                 await self._deliver(partial(self._add_answer, samples))
-                while self.unplayed_s > MAX_UNPLAYED_S:  # noqa: ASYNC110 (it falls with the clock)
-                    await asyncio.sleep(self.unplayed_s - MAX_UNPLAYED_S)
+                await self.wait_until_needed(SOUND_AHEAD_S)
 
     def _add_answer(self, samples: Samples) -> None:
         assert self.timeline

@@ -25,7 +25,7 @@ from quickturn.conversation.events import (
 )
 from quickturn.conversation.history import History, LocalHistory, new_id
 from quickturn.conversation.options import Replying
-from quickturn.conversation.playback import AssistantVoice, Playback, SpeechPlayback
+from quickturn.conversation.playback import TEXT_AHEAD_S, AssistantVoice, Playback, SpeechPlayback
 from quickturn.conversation.turn_detection import ReplyPosition
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message
 from quickturn.runtime.context import Stage, Trace, set_trace
@@ -301,6 +301,8 @@ class LocalReply(Reply):
                     finish = piece
                 else:
                     await self.write(piece)
+                    if self._chat.is_local:  # a server writes on whether it is read or not
+                        await self.playback.wait_until_needed(TEXT_AHEAD_S)
         if finish.refusal:  # it has been said, and is the answer
             return replace(finish, reason="stop")
         if finish.reason == "content_filter":

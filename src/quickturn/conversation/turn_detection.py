@@ -391,6 +391,7 @@ INAUDIBLE_DB = 50  # counting nothing this far below the loudest,
 AFTER_BREATH_MS = 128  # and holds the turn open until this long after it,
 MAX_BREATH_MS = 480  # but never longer than this past its wait
 NOISE_GATE_MARGIN_DB = 6
+ROOM_MARGIN_DB = 3  # a sound this close to the background begins no speech
 
 
 class VoiceGate:
@@ -411,6 +412,10 @@ class VoiceGate:
     def clarity_db(self) -> float:
         """How far the voice stands above the background."""
         return max(self._levels_db, default=0) - median_low(self._background_db)
+
+    def is_background(self, level_db: float) -> bool:
+        """Whether nobody is speaking, and a sound of this level is only the room's."""
+        return not self.speech_ms and level_db < median_low(self._background_db) + ROOM_MARGIN_DB
 
     @property
     def hears_faint_sound(self) -> bool:

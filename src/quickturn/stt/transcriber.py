@@ -151,8 +151,11 @@ class Transcriber:
         segments = await self._transcribe_window(self.frames, urgency, final)
         return self._transcript_with(segments, frames, final)
 
-    async def ending(self, urgency: Priority, end: int) -> TurnEnding:
-        """Recognise the turn in one pass, with all of its last pause up to the frame `end`."""
+    async def ending(self, urgency: Priority, end: int, *, is_first: bool = False) -> TurnEnding:
+        """Recognise the turn in one pass, with all of its last pause up to the frame `end`.
+
+        If it `is_first` in this pause, and not doubtful, it takes the place of a final transcript.
+        """
         await self._close_windows(urgency)
         speech = self._audio.speech_clip(end)
         if not speech:
@@ -161,9 +164,12 @@ class Transcriber:
         clip = range(speech.start, end)
         hints = replace(self._hints(clip, final=True), final=False)
         heard = await self._recognise(clip, hints, urgency)
-        transcript = self._transcript_with(await self._accept(heard, clip), end, final=True)
+        segments = await self._accept(heard, clip)
         lacks_words = _count_words(heard.text) < max(self._fewest_words(clip), 1)
-        return TurnEnding(transcript, heard.doubtful or lacks_words, heard.summary)
+        doubtful = heard.doubtful or lacks_words
+        if is_first and not doubtful:
+            self._note_pause(clip, segments)
+        return TurnEnding(self._transcript_with(segments, end, final=True), doubtful, heard.summary)
 
     async def _close_windows(self, urgency: Priority) -> None:
         while len(self._audio) > self.window_frames:
@@ -208,9 +214,12 @@ class Transcriber:
             heard = await self._recognise(clip, self._hints(clip, final=False), urgency)
             return await self._accept(heard, clip)
         segments = await self._transcribe_or_split(clip, urgency, self._fewest_words(clip))
+        self._note_pause(clip, segments)
+        return segments
+
+    def _note_pause(self, clip: range, segments: Sequence[TranscriptSegment]) -> None:
         self._stretches_at_pause = len(self._audio.stretches(clip))
         self._words_at_pause = _count_words_in(segments)
-        return segments
 
     def _fewest_words(self, clip: range) -> int:
         """Return how many words a clip must hold.
