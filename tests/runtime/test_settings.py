@@ -59,3 +59,42 @@ def test_folders_may_start_with_a_tilde_or_be_relative(config):
 def test_a_named_file_must_exist(config):
     with pytest.raises(InputError, match="Cannot read other"):
         Settings.load("other.toml")
+
+
+@pytest.mark.parametrize(
+    ("name", "nearest"),
+    [
+        ("QUICKTURN_API_KEY", "QUICKTURN_API_KEYS"),
+        ("quickturn_apikeys", "QUICKTURN_API_KEYS"),
+        ("QUICKTURN_DB_URL", "QUICKTURN_DATABASE_URL"),
+        ("QUICKTURN_CONFIG_FILE", "QUICKTURN_CONFIG"),
+    ],
+)
+def test_an_unknown_variable_names_the_nearest_and_not_its_value(
+    config, monkeypatch, name, nearest
+):
+    monkeypatch.setenv(name, "a-secret")
+    with pytest.raises(InputError, match=rf"{name.upper()} is not .* mean {nearest}\?") as refusal:
+        Settings.load()
+    assert "a-secret" not in str(refusal.value)
+
+
+def test_variables_of_kubernetes_and_of_keys_are_not_mistakes(config, monkeypatch):
+    config.write_text('remote = {url = "http://a", api_key_env = "QUICKTURN_CORE_KEY"}')
+    for service in "QUICKTURN", "QUICKTURN_SERVE_SVC":
+        for name, value in {
+            "SERVICE_HOST": "10.0.0.11",
+            "SERVICE_PORT": "80",
+            "SERVICE_PORT_HTTP": "80",
+            "PORT": "tcp://10.0.0.11:80",
+            "PORT_80_TCP": "tcp://10.0.0.11:80",
+            "PORT_80_TCP_PROTO": "tcp",
+            "PORT_80_TCP_PORT": "80",
+            "PORT_80_TCP_ADDR": "10.0.0.11",
+        }.items():
+            monkeypatch.setenv(f"{service}_{name}", value)
+    monkeypatch.setenv("QUICKTURN_CORE_KEY", "key")
+    monkeypatch.setenv("QUICKTURN_PROBE_API_KEY", "key")
+    assert Settings.load().port == Settings().port == 8000
+    monkeypatch.setenv("QUICKTURN_PORT", "81")
+    assert Settings.load().port == 81

@@ -1,9 +1,11 @@
 """Every setting. Arguments win over `QUICKTURN_*` variables, which win over `quickturn.toml`."""
 
 import os
+import re
 from base64 import b64decode
 from contextlib import suppress
 from datetime import tzinfo
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -17,7 +19,13 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
 
 from quickturn.runtime.errors import InputError, describe_invalid, describe_os_error
 from quickturn.runtime.files import parse_toml
@@ -35,6 +43,17 @@ from quickturn.runtime.remotes import (
 
 DEFAULT_CONFIG = Path("quickturn.toml")
 MIN_WEBHOOK_KEY_BYTES = 24
+PREFIX = "QUICKTURN_"
+CONFIG_VARIABLE = "QUICKTURN_CONFIG"
+PROBE_KEY_VARIABLE = "QUICKTURN_PROBE_API_KEY"
+
+# What Kubernetes sets in every pod for a Service whose name starts with "quickturn".
+_SERVICE_LINK = re.compile(
+    r"""\w+_SERVICE_(HOST|PORT(_\w+)?)=.*
+      | \w+_PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?=.*
+      | \w+_PORT=(tcp|udp|sctp)://.*""",
+    re.VERBOSE,
+)
 
 
 def _split_commas(value: object) -> object:
@@ -102,10 +121,31 @@ Prefetch = Annotated[
 ]
 
 
+def _own_variables() -> dict[str, str]:
+    """Return the `QUICKTURN_*` variables, by their names in capitals, without Kubernetes' own."""
+    return {
+        name.upper(): value
+        for name, value in os.environ.items()
+        if name.upper().startswith(PREFIX) and not _SERVICE_LINK.fullmatch(f"{name}={value}")
+    }
+
+
+class _Variables(EnvSettingsSource):
+    """The settings that variables give. Kubernetes' `QUICKTURN_PORT` is an address, and not one."""
+
+    def __call__(self) -> dict[str, Any]:
+        own = _own_variables()
+        return {name: value for name, value in super().__call__().items() if _variable(name) in own}
+
+
+def _variable(setting: str) -> str:
+    return PREFIX + setting.upper()
+
+
 class Settings(BaseSettings):
     """Every setting of an engine and a server. docs/settings.md says what each does."""
 
-    model_config = SettingsConfigDict(env_prefix="QUICKTURN_", frozen=True, env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix=PREFIX, frozen=True, env_ignore_empty=True)
 
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
@@ -234,13 +274,24 @@ class Settings(BaseSettings):
         return self
 
     @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, _Variables(settings_cls)
+
+    @classmethod
     def load(cls, config: Path | str | None = None, **overrides: Any) -> Self:
         """Read all three sources. An override of None counts as not given."""
-        config = config or os.environ.get("QUICKTURN_CONFIG")
+        config = config or os.environ.get(CONFIG_VARIABLE)
         stored = _read_toml(Path(config or DEFAULT_CONFIG), required=bool(config))
         given = {name: value for name, value in overrides.items() if value is not None}
         try:
-            return cls(**(stored | EnvSettingsSource(cls)() | given))
+            settings = cls(**(stored | _Variables(cls)() | given))
         except ValidationError as error:
             invalid = describe_invalid(error)
             is_unknown = invalid.kind == "extra_forbidden"
@@ -249,6 +300,20 @@ class Settings(BaseSettings):
             if name in ("remote", "rules"):  # tables, whose field is named too
                 name = ".".join([str(name), *(part for part in inside if isinstance(part, str))])
             raise InputError(f"Bad setting '{name}': {cause}.") from None
+        settings._check_variables()
+        return settings
+
+    def _check_variables(self) -> None:
+        """Refuse a variable that nothing reads. A misspelt one could leave the server open."""
+        known = [*map(_variable, type(self).model_fields), CONFIG_VARIABLE, PROBE_KEY_VARIABLE]
+        remote_keys = [remote.api_key_env.upper() for remote in self.remote if remote.api_key_env]
+        if unknown := _own_variables().keys() - {*known, *remote_keys}:
+            name = min(unknown)
+            [nearest] = get_close_matches(name, known, n=1, cutoff=0)
+            raise InputError(
+                f"The variable {name} is not a setting. Did you mean {nearest}? "
+                "Correct it, or unset it."
+            )
 
 
 def _read_toml(path: Path, *, required: bool) -> dict[str, Any]:

@@ -29,8 +29,8 @@ from quickturn.lab.probe.proxy import DEFAULT_PORTS, NetworkProfile, SimulatedNe
 from quickturn.lab.probe.results import EndpointKind, printable
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.http import is_loopback
+from quickturn.runtime.settings import PROBE_KEY_VARIABLE
 
-KEY_VARIABLE = "QUICKTURN_PROBE_API_KEY"
 _SERVER_KEYS_VARIABLE = "QUICKTURN_API_KEYS"  # used only for a server on this machine
 # A provider's own variable is never sent to another host.
 _PROVIDER_VARIABLES = {
@@ -124,11 +124,11 @@ def find_targets(
         model = models[index % len(models)] if models else None
         variable = key_variables[index % len(key_variables)] if key_variables else None
         targets.append(ProbeTarget(url, found_kind, model, _find_key(url.host, variable)))
-        if variable is None and os.environ.get(KEY_VARIABLE) and not is_loopback(url.host):
+        if variable is None and os.environ.get(PROBE_KEY_VARIABLE) and not is_loopback(url.host):
             hosts_sharing_a_key.add(url.host)
     if len(hosts_sharing_a_key) > 1:
         raise InputError(
-            f"{KEY_VARIABLE} would go to {len(hosts_sharing_a_key)} hosts. "
+            f"{PROBE_KEY_VARIABLE} would go to {len(hosts_sharing_a_key)} hosts. "
             "Name each URL's own variable with --key-env."
         )
     return targets
@@ -160,7 +160,7 @@ def _parse_url(text: str) -> httpx.URL:
         without_secrets = text.partition("?")[0].rpartition("@")[2]
         raise InputError(f"'{without_secrets}' is not a URL such as http://127.0.0.1:8000/v1.")
     if url.userinfo:
-        raise InputError(f"A URL must not hold a password. Put the key in {KEY_VARIABLE}.")
+        raise InputError(f"A URL must not hold a password. Put the key in {PROBE_KEY_VARIABLE}.")
     return url
 
 
@@ -182,7 +182,7 @@ def _find_key(host: str, variable: str | None) -> str | None:
     if variable is not None and not os.environ.get(variable):
         # The name is not repeated, because it may be the key itself.
         raise InputError("--key-env takes the name of an environment variable that is set.")
-    names = [variable or KEY_VARIABLE]
+    names = [variable or PROBE_KEY_VARIABLE]
     for domain, name in _PROVIDER_VARIABLES.items():
         if f".{host}".endswith(f".{domain}"):
             names.append(name)
