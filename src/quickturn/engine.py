@@ -303,9 +303,7 @@ class Engine:
         toolbox = await self.toolbox(assistant)
         keeper = self._keeper() if keep else None
         recorded = self.settings.call_recordings
-        async with call_lifetime(
-            assistant, call, keeper, recorded=recorded, private=caller.private
-        ) as recorder:
+        async with call_lifetime(assistant, call, keeper, caller, recorded=recorded) as recorder:
             backend = await self._backend(toolbox, call, caller)
             conversation = await Conversation.open(backend, recorder)
             try:
@@ -318,10 +316,8 @@ class Engine:
         from quickturn.conversation.lifetime import call_lifetime
 
         call.outcome = outcome
-        private = _current_caller(private=False).private
-        async with call_lifetime(
-            self.assistants.choose(call), call, self._keeper(), private=private
-        ):
+        caller = _current_caller(private=False)
+        async with call_lifetime(self.assistants.choose(call), call, self._keeper(), caller):
             pass
 
     def chat(self, prompt: Prompt, **options: Any) -> Iterator[str]:

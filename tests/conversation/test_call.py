@@ -11,6 +11,7 @@ from quickturn import Assistant, Call, Engine
 from quickturn.conversation.assistant import worded
 from quickturn.conversation.call import run_hook
 from quickturn.conversation.lifetime import call_lifetime
+from quickturn.runtime.context import Caller
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.settings import Settings
 
@@ -59,7 +60,7 @@ async def test_a_failed_function_is_named_without_its_message():
 async def test_on_end_runs_however_a_call_ends(error, outcome):
     ended = []
     with pytest.raises(error):
-        async with call_lifetime(Assistant(on_end=ended.append), Call(), keeper=None):
+        async with call_lifetime(Assistant(on_end=ended.append), Call(), None, Caller()):
             raise error
     assert [call.outcome for call in ended] == [outcome]
 

@@ -32,10 +32,10 @@ from quickturn.lab.report.periods import parse_moment
 from quickturn.models.chat import Message, Sampling, ToolSpec
 from quickturn.models.llama.template import call_grammar, parse_calls
 from quickturn.models.marian_build import read_checkpoint, read_lexicon
+from quickturn.models.masking import redact
 from quickturn.models.remote import RemoteChat, RemoteConnection, RemoteTranslator
 from quickturn.models.store import ModelStore
 from quickturn.models.translator import SourceSentence
-from quickturn.routing.masking import redact
 from quickturn.runtime.objectives import Objective
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.models.chat import ToolCall
+from quickturn.models.masking import Mask, mask_messages, redact
 from quickturn.routing.chat import RepeatFilter
-from quickturn.routing.masking import Mask, mask_messages, redact
 from quickturn.routing.remote import LONGEST_REST_S, CircuitBreaker
 
 PERSONAL = {

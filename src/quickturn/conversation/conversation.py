@@ -42,9 +42,9 @@ from quickturn.conversation.reply import LocalReply, Responder
 from quickturn.conversation.reply_drafts import ReplyDrafts
 from quickturn.conversation.tool_loop import LocalToolLoop, ToolLoop
 from quickturn.conversation.toolbox import Toolbox
-from quickturn.conversation.tools.wording import KEYPAD_PREFIX
 from quickturn.conversation.turn_detection import ReplyPosition
 from quickturn.models.chat import ChatModel, Finish, Message
+from quickturn.models.masking import KEYPAD_PREFIX
 from quickturn.models.pairs import is_url
 from quickturn.models.recogniser import language_code
 from quickturn.models.registry import InputModels, ModelRegistry

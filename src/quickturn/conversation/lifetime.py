@@ -9,6 +9,7 @@ from quickturn.conversation.assistant import Assistant
 from quickturn.conversation.call import Call, run_hook
 from quickturn.conversation.records.keeper import CallKeeper
 from quickturn.conversation.records.recording import Recorder
+from quickturn.runtime.context import Caller
 from quickturn.runtime.errors import QuickturnError
 from quickturn.runtime.tasks import first_of
 
@@ -23,9 +24,9 @@ async def call_lifetime(
     assistant: Assistant,
     call: Call,
     keeper: CallKeeper | None,
+    caller: Caller,
     *,
     recorded: bool = False,
-    private: bool = False,
 ) -> AsyncIterator[Recorder | None]:
     """Hold a call for the length of a block. However that ends, `on_end` runs once.
 
@@ -52,7 +53,7 @@ async def call_lifetime(
             except QuickturnError as error:
                 _log.warning("%s", error)
         if keeper and files:
-            await keeper.keep(call, files, private=private)
+            await keeper.keep(call, files, private=caller.private)
 
     try:
         if assistant.on_start and not call.outcome:

@@ -15,8 +15,8 @@ from quickturn.conversation.events import Emit, Item, PrefetchCount, PrefetchCou
 from quickturn.conversation.toolbox import Toolbox, ToolResult
 from quickturn.conversation.tools.forms import arguments_of
 from quickturn.conversation.tools.router import ToolDecision
-from quickturn.conversation.tools.wording import KEYPAD_PREFIX
 from quickturn.models.chat import ToolCall
+from quickturn.models.masking import KEYPAD_PREFIX
 
 MAX_PREFETCHES = 6  # a turn's load on the tools' servers is bounded, however long it rambles
 FRESH_S = 20.0  # a result that is older is looked up again

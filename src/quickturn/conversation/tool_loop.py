@@ -43,8 +43,9 @@ from quickturn.conversation.tools.model_calls import grounded
 from quickturn.conversation.tools.phrases import phrases_for
 from quickturn.conversation.tools.router import ToolDecision, ToolRouter
 from quickturn.conversation.tools.tool import Tool
-from quickturn.conversation.tools.wording import KEYPAD_PREFIX, SLOT
+from quickturn.conversation.tools.wording import SLOT
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, ToolCall, Tools
+from quickturn.models.masking import KEYPAD_PREFIX
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.scheduler import Urgency

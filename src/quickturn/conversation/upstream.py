@@ -87,12 +87,12 @@ class UpstreamHistory(History[UpstreamEntry]):
         entry = self._entry(item.id)
         (upstream_id,) = entry.parts
         place = {} if after is None else {"previous_item_id": self._upstream_id_before(entry)}
-        fields = {"id": upstream_id, **item_to_dict(item)}
+        fields = {"id": upstream_id, **item_to_dict(item, self._client.mask)}
         self._client.send("conversation.item.create", item=fields, **place)
         return previous_id
 
     def add_note(self, text: str) -> None:
-        note = item_to_dict(Item("", "system", text))
+        note = item_to_dict(Item("", "system", text), self._client.mask)
         self._client.send_best_effort("conversation.item.create", item=note)
 
     def record(self, entry: UpstreamEntry) -> str | None:
@@ -364,11 +364,13 @@ class UpstreamReply(Reply):
             self._request(script)
         self._needs_request = True
         self._response_start_s = self.playback.duration_s
+        self._client.mask.rest()  # which drops what a reply that was cut off left behind
         with self.trace.span("model"):
             frame = await self._next_frame()
             while frame["type"] != "response.done":
                 self._relay(frame)
                 frame = await self._next_frame()
+        self._add_text(self._client.mask.rest())
         self._last_finish = self._finish_of(frame["response"])
         return self._last_finish
 
@@ -403,7 +405,7 @@ class UpstreamReply(Reply):
             case "response.output_audio_transcript.delta":
                 self._add_text(frame["delta"])
             case "response.output_text.delta":
-                self._add_text(frame["delta"])
+                self._add_text(self._client.mask.restore_piece(frame["delta"]))
                 self._report_timing()
             case "quickturn.visemes":
                 shift_ms = self._response_start_s * 1000
@@ -426,8 +428,9 @@ class UpstreamReply(Reply):
                 self._emit(events.ReplyResumed())
 
     def _add_text(self, text: str) -> None:
-        self._update_item(text=self.item.text + text)
-        self._emit(events.ReplyText(text))
+        if text:
+            self._update_item(text=self.item.text + text)
+            self._emit(events.ReplyText(text))
 
     def _add_audio(self, samples: Samples) -> None:
         if len(samples):
@@ -461,7 +464,8 @@ class UpstreamReply(Reply):
             reason = "stop"
             for item in response.get("output") or ():
                 if item.get("type") == "function_call":
-                    calls.append(ToolCall(item["name"], item["arguments"], item["call_id"]))
+                    call = ToolCall(item["name"], item["arguments"], item["call_id"])
+                    calls.append(self._client.mask.restore_call(call))
                     self._call_item_ids[item["call_id"]] = item.get("id", "")
         usage = response.get("usage") or {}
         before = self._last_finish
@@ -582,7 +586,7 @@ class UpstreamToolLoop(ToolLoop[UpstreamReply]):
         return calls, ""
 
     def _send_item(self, item: Item) -> None:
-        self._client.send("conversation.item.create", item=item_to_dict(item))
+        self._client.send("conversation.item.create", item=item_to_dict(item, self._client.mask))
 
 
 class UpstreamBackend(Backend):

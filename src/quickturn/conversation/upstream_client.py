@@ -16,6 +16,7 @@ from quickturn.conversation.events import Item
 from quickturn.conversation.history import new_id
 from quickturn.conversation.options import Listening, Replying
 from quickturn.models.chat import Tools
+from quickturn.models.masking import Mask
 from quickturn.models.remote.listing import realtime_transcription
 from quickturn.runtime.errors import UpstreamError
 from quickturn.runtime.http import is_loopback_url
@@ -67,10 +68,11 @@ class UpstreamClient:
             raise UpstreamError(f"{name} answered {status}. {advice}") from None
         except (OSError, ValueError, WebSocketException) as error:
             raise UpstreamError(f"{name} cannot be reached: {type(error).__name__}.") from None
-        return cls(socket, name, key)
+        return cls(socket, name, key, Mask((), settings.mask_remote))
 
-    def __init__(self, socket: ClientConnection, name: str, key: str) -> None:
+    def __init__(self, socket: ClientConnection, name: str, key: str, mask: Mask) -> None:
         self.is_quickturn = False  # others refuse fields that they do not know
+        self.mask = mask  # of the whole session, as the upstream keeps the history
         self._socket = socket
         self._name = name
         self._key = key
@@ -165,18 +167,20 @@ def script_to_dict(words: str, *, for_quickturn: bool) -> JsonObject:
     return {"instructions": _VERBATIM + words, "tool_choice": "none", "max_output_tokens": "inf"}
 
 
-def item_to_dict(item: Item) -> JsonObject:
+def item_to_dict(item: Item, mask: Mask) -> JsonObject:
     """Return the `item` of a `conversation.item.create` event, without an id."""
     if call := item.call:
         return {
             "type": "function_call",
             "call_id": call.id,
             "name": call.name,
-            "arguments": call.arguments,
+            "arguments": mask.hide_json(call.arguments),
         }
     if item.role == "tool":
-        return {"type": "function_call_output", "call_id": item.call_id, "output": item.text}
-    part = {"type": "output_text" if item.role == "assistant" else "input_text", "text": item.text}
+        output = mask.hide_json(item.text)
+        return {"type": "function_call_output", "call_id": item.call_id, "output": output}
+    kind = "output_text" if item.role == "assistant" else "input_text"
+    part = {"type": kind, "text": mask.hide(item.text)}
     return {"type": "message", "role": item.role, "content": [part]}
 
 

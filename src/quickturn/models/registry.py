@@ -582,10 +582,15 @@ class ModelRegistry:
         settings = self.settings
         patience_s = settings.remote_patience_ms / 1000
         if is_url(settings.llm) and settings.llm != url:  # the settings are for another server
-            return RemoteChat(url, None, patience_s=patience_s)
+            return RemoteChat(url, None, patience_s=patience_s, masking=settings.mask_remote)
         key = settings.llm_api_key.get_secret_value() if settings.llm_api_key else None
         return RemoteChat(
-            url, settings.llm_model, key, extra_body=settings.llm_extra_body, patience_s=patience_s
+            url,
+            settings.llm_model,
+            key,
+            extra_body=settings.llm_extra_body,
+            patience_s=patience_s,
+            masking=settings.mask_remote,
         )
 
     @cached_property

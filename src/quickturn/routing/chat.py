@@ -11,8 +11,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, Sampling, Tools
+from quickturn.models.masking import texts_of
 from quickturn.routing.hedging import HedgedRequest
-from quickturn.routing.masking import mask_messages, texts_of
 from quickturn.routing.remote import Remote
 from quickturn.routing.router import Router, RoutingPlan
 from quickturn.runtime.context import Caller, Served, random_id
@@ -196,10 +196,7 @@ class RoutedReply:
         if needs_tools and not remote.endpoint.chat.calls_tools:
             raise UpstreamError(f"The remote {remote.name} takes no tools.")
         self._asked.append(remote)
-        if remote.masks:
-            stream = _masked_reply(remote, self._messages, self._sampling, self._tools)
-        else:
-            stream = remote.endpoint.chat.progress(self._messages, self._sampling, self._tools)
+        stream = remote.endpoint.chat.progress(self._messages, self._sampling, self._tools)
         return await self._first_piece(stream)
 
     async def _first_piece(self, stream: _Pieces) -> _Started:
@@ -240,20 +237,6 @@ class RoutedReply:
         if self._tools.specs:
             facts["tools"] = [spec.to_dict() for spec in self._tools.specs]
         self._router.recorder.add("chat", [*self._messages, reply], **facts)
-
-
-async def _masked_reply(
-    remote: Remote, messages: Sequence[Message], sampling: Sampling, tools: Tools
-) -> _Pieces:
-    """Ask a remote with placeholders for personal data, and put the data back in its reply."""
-    hidden, mask = mask_messages(messages)
-    async with aclosing(remote.endpoint.chat.progress(hidden, sampling, tools)) as pieces:
-        async for piece in pieces:
-            if isinstance(piece, str):
-                yield mask.restore_piece(piece)
-            else:
-                yield mask.rest()
-                yield replace(piece, calls=tuple(map(mask.restore_call, piece.calls)))
 
 
 async def continue_reply(

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from quickturn.models.chat import Message
-from quickturn.routing.masking import mask_messages
+from quickturn.models.masking import mask_messages
 from quickturn.runtime.errors import describe_os_error
 from quickturn.runtime.remotes import Task
 from quickturn.runtime.settings import Settings

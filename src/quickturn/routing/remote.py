@@ -23,7 +23,7 @@ from quickturn.models.remote.connection import BAD_REQUESTS
 from quickturn.models.remote.listing import ANY_MODEL
 from quickturn.models.translator import Pair, SourceSentence, Translator
 from quickturn.runtime.errors import UpstreamError
-from quickturn.runtime.remotes import RemoteApi, RemoteServer, Task, covers
+from quickturn.runtime.remotes import Masking, RemoteApi, RemoteServer, Task, covers
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.tasks import PerLoop
@@ -120,9 +120,11 @@ class MovingAverage:
 class RemoteEndpoint:
     """The API at a remote's address, and the chat model and translators behind it."""
 
-    def __init__(self, server: RemoteServer, api_key: str | None) -> None:
+    def __init__(self, server: RemoteServer, api_key: str | None, masking: Masking) -> None:
         self.connection = RemoteConnection(server.url.get_secret_value(), api_key, "remote")
-        self.chat = RemoteChat(self.connection, server.model, extra_body=server.extra_body)
+        self.chat = RemoteChat(
+            self.connection, server.model, extra_body=server.extra_body, masking=masking
+        )
         self.api: RemoteApi | None = server.api  # None until `identify` has found it
         if not self.api and self.connection.host.endswith(".deepl.com"):
             self.api = "deepl"
@@ -238,8 +240,8 @@ class Remote:
     def __init__(self, server: RemoteServer, api_key: str | None, settings: Settings) -> None:
         self.server = server
         self.name = server.label
-        self.endpoint = RemoteEndpoint(server, api_key)
-        self.masks = settings.mask_remote if server.mask is None else server.mask
+        self.masking = settings.mask_remote if server.mask is None else server.mask
+        self.endpoint = RemoteEndpoint(server, api_key, self.masking)
         self.breakers = {task: CircuitBreaker() for task in get_args(Task)}
         self.round_trip = MovingAverage()
         self.error = ""  # the last failure, in words that can be logged

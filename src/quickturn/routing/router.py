@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from quickturn.models.masking import find_personal
 from quickturn.models.pairs import OWN_CHAT, is_url
 from quickturn.models.registry import ModelRegistry
 from quickturn.models.translator import Pair
 from quickturn.routing.experiments.assignment import ArmAssigner
-from quickturn.routing.masking import find_personal
 from quickturn.routing.recording import ReplyRecorder
 from quickturn.routing.remote import Remote
 from quickturn.runtime.context import Caller, Served

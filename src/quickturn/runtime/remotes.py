@@ -24,6 +24,8 @@ Task: TypeAlias = Literal["chat", "translation"]
 Policy: TypeAlias = Literal["local", "remote_first", "remote", "race"]
 TranslationPolicy: TypeAlias = Literal[Policy, "local_first"]
 StreamPolicy: TypeAlias = Literal[TranslationPolicy, "refine"]
+# What is hidden from a remote: nothing, cards and keypad entries, or all personal data.
+Masking: TypeAlias = bool | Literal["cards"]
 RemoteApi: TypeAlias = Literal["openai", "deepl", "libretranslate", "quickturn"]
 
 
@@ -102,7 +104,7 @@ class RemoteServer(StrictModel):
     extra_body: ExtraBody = {}  # laid over each chat request
     tasks: Annotated[tuple[Task, ...], BeforeValidator(_listed)] = ("chat", "translation")
     pairs: Pairs = ()
-    mask: bool | None = None  # else as `mask_remote` says
+    mask: Masking | None = None  # else as `mask_remote` says
     standby: bool = False  # used only where a rule or an experiment names it
 
     @model_validator(mode="before")

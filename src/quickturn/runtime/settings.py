@@ -32,6 +32,7 @@ from quickturn.runtime.files import parse_toml
 from quickturn.runtime.objectives import Objective
 from quickturn.runtime.remotes import (
     ExtraBody,
+    Masking,
     Policy,
     RemoteServer,
     RoutingRule,
@@ -207,7 +208,7 @@ class Settings(BaseSettings):
     remote_patience_ms: float = Field(default=5000, gt=0, le=600_000)
     hedge_ms: float = Field(default=150, ge=0, le=600_000)
     rules: tuple[RoutingRule, ...] = ()
-    mask_remote: bool = False
+    mask_remote: Masking = "cards"
     record_remote: bool = False
     record_mb: float = Field(default=1000, gt=0)
 

@@ -343,6 +343,7 @@ class AdmissionMiddleware:
             limited.check_size(size)
             if client.policy.key not in KEYLESS:
                 await self._authenticator.identify(connection, client)
+                client.note_privacy(client.preset)
                 if ticket := self._ticket(connection, client):
                     limited.hold(ticket)
                     limited.check_size(size)

@@ -26,6 +26,7 @@ from quickturn.runtime.context import (
 )
 from quickturn.runtime.record import Outcome, Record, user_number
 from quickturn.server.policy import DEFAULT_POLICY, KEYLESS, AdmissionClass, RoutePolicy, policy_of
+from quickturn.server.privacy import asks_for_privacy, means_private
 
 if TYPE_CHECKING:
     from quickturn.translation.service import TranslationService
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _PRIVATE_IN_QUERY = re.compile(rb"(?:^|&)private=([^&]+)")
-_NO = (b"0", b"false", b"no", b"off")
 
 
 class ServerState:
@@ -105,6 +105,11 @@ class ClientContext:
         self.is_identified = True
         self.owner = owner
         set_owner(owner)
+
+    def note_privacy(self, fields: object) -> None:
+        """Keep the request from remotes if these fields of it say so. Nothing undoes that."""
+        if asks_for_privacy(fields):
+            self.caller.private = True
 
     def name_user(self, name: object) -> None:
         """Record the end user's id, if the client sent one."""
@@ -226,12 +231,12 @@ class ContextMiddleware:
 
 
 def _read_caller(headers: dict[bytes, bytes], query: bytes) -> Caller:
-    """Read the caller's privacy and hop count. Anything but a plain no means private."""
+    """Read the caller's privacy and hop count."""
     said = [headers.get(b"x-quickturn-private", b"0")]
     said += _PRIVATE_IN_QUERY.findall(query)  # a browser's socket can only say it there
     hops = headers.get(HOPS_HEADER.encode(), b"")[:3]
     return Caller(
-        private=any(word.lower() not in _NO for word in said),
+        private=any(means_private(word.decode("latin-1")) for word in said),
         hops=int(hops) if hops.isdigit() else 0,
         measured=True,
     )

@@ -28,7 +28,7 @@ from quickturn.documents.messages import (
     PreviewPhrase,
 )
 from quickturn.documents.review import Review
-from quickturn.runtime.context import Served, current_context, is_private
+from quickturn.runtime.context import Served, current_context
 from quickturn.runtime.record import Api
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import in_daemon_thread
@@ -103,7 +103,6 @@ class FileFields(FormatFields, LanguageFields):
             beam=self.beam,
             glossary=self.glossary,
             owner=owner,
-            private=self.private or is_private(),
             formality=self.formality,
             context=self.context,
         )

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from quickturn.documents.files import SUFFIXES
 from quickturn.documents.review import Review
-from quickturn.runtime.context import is_private, traced
+from quickturn.runtime.context import traced
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.record import Api
 from quickturn.runtime.store import in_store_thread
@@ -100,7 +100,6 @@ class TranslateFields(LanguageFields):
             conversation=self.conversation,
             owner=owner,
             cache=self.cache,
-            private=self.private or is_private(),
             formality=self.formality,
             near_matches=self.near_matches,
         )

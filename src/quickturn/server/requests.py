@@ -10,6 +10,8 @@ through one of these instead:
 | `query_params` | The query string |
 | `multipart_upload` | A form with one file, which is spooled to disk |
 | `any_fields` | JSON, a form and the query alike, as LibreTranslate and DeepL do |
+
+Each that reads a body also heeds its field `private`, whether or not the schema has one.
 """
 
 import asyncio
@@ -161,7 +163,10 @@ def json_body(schema: type[BaseModel], *, may_be_empty: bool = False) -> Request
         if may_be_empty and not body:
             body = b"{}"
         with parsing():
-            return schema.model_validate_json(body)
+            asked = schema.model_validate_json(body)
+        if b'"private"' in body:
+            current_client().note_privacy(json_fields(body))
+        return asked
 
     return RequestInput(read, schema=schema, media_types=(JSON,))
 
@@ -185,6 +190,7 @@ def multipart_upload(schema: type[M], what: str, *, lists: Sequence[str] = ()) -
             if not isinstance(file, UploadFile):
                 message = f"'file' is required: upload the {what} as multipart/form-data."
                 raise FieldError("file", message, "missing_required_parameter")
+            current_client().note_privacy({"private": form.getlist("private")})
             sent: Fields = {name: form[name] or None for name in form}
             for name in lists:
                 sent[name] = form.getlist(f"{name}[]") + form.getlist(name)
@@ -238,6 +244,7 @@ async def read_fields(request: Request) -> Fields:
     if client.fields is None:
         takes_file = client.policy.upload is not None
         client.fields = query_fields(request.scope) | await _body_fields(request, takes_file)
+        client.note_privacy(client.fields)
     return client.fields
 
 

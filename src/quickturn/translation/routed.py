@@ -8,15 +8,17 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from quickturn.models.chat import Message
 from quickturn.models.chat_translator import REMOTE_REPLIES, prompt
+from quickturn.models.masking import find_personal, redact
 from quickturn.routing.hedging import HedgedRequest
-from quickturn.routing.masking import find_personal, redact
 from quickturn.routing.router import STAYING, Router, RoutingPlan
 from quickturn.runtime.context import Caller
 from quickturn.runtime.errors import ModelError
+from quickturn.runtime.remotes import Masking
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import Pacer, PerLoop
 from quickturn.text.languages import CHINESE, CODES, SIMPLIFIED, base_code
@@ -65,7 +67,7 @@ class RoutedRequest:
         route = self.template.route
 
         def may_tell(wording: str) -> bool:
-            is_masked = remote.masks and any(find_personal(wording))
+            is_masked = any(find_personal(wording, remote.masking))
             return not is_masked and self.plan.lets_reach(remote, wording)
 
         model = remote.endpoint.translator(self.plan.pair)
@@ -73,7 +75,7 @@ class RoutedRequest:
             self.template,
             options=replace(self.template.options, context=self._context_for(remote)),
             route=Route(route.source, route.target, [model], route.region),
-            find_personal=_personal_places if remote.masks else None,
+            find_personal=partial(_personal_places, remote.masking) if remote.masking else None,
             may_tell=may_tell,
             strict=self.load_local is not None,
         )
@@ -85,7 +87,7 @@ class RoutedRequest:
             context = self.template.options.context
             if not self.plan.lets_reach(remote, context):
                 context = ""
-            self._contexts[remote.name] = redact([context])[0] if remote.masks else context
+            self._contexts[remote.name] = redact([context], remote.masking)[0]
         return self._contexts[remote.name]
 
 
@@ -293,5 +295,5 @@ async def _plain_sentences(text: SourceText, pacer: Pacer) -> str:
     return " ".join(sentences)
 
 
-def _personal_places(text: str) -> list[range]:
-    return [range(start, end) for start, end, _ in find_personal(text)]
+def _personal_places(masking: Masking, text: str) -> list[range]:
+    return [range(start, end) for start, end, _ in find_personal(text, masking)]

@@ -36,13 +36,13 @@ from quickturn.conversation.tools.requests import ASKING_CONFIDENCE, RequestFind
 from quickturn.conversation.tools.times import speaks_of_evening
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
-    KEYPAD_PREFIX,
     MAX_TURN_CHARACTERS,
     negates,
     split_clauses,
     words,
 )
 from quickturn.models.chat import ChatModel, Finish, Message, Sampling, ToolCall, Tools
+from quickturn.models.masking import KEYPAD_PREFIX
 from quickturn.models.registry import ModelRegistry
 from quickturn.text.sentences import QUESTION_MARKS, SENTENCE_MARKS, is_question
 

@@ -17,7 +17,6 @@ MAX_TURN_CHARACTERS = 1000  # of a long turn, the end is what counts
 # One Chinese or Japanese character, or a word with its inner marks: "don't", "3.5", "10:30".
 TOKEN = regex.compile(rf"[{HAN_KANA}]|[^\W_{HAN_KANA}]+(?:['.:-][^\W_{HAN_KANA}]+)*")
 SLOT = re.compile(r"\{(\w+)\}")
-KEYPAD_PREFIX = "Keypad: "  # opens the user's message for keys pressed on a telephone
 
 # Words that say nothing about which tool is wanted.
 _STOP_WORDS = frozenset(

@@ -20,10 +20,10 @@ from sacrebleu import CHRF
 from quickturn.lab.distill.examples import Example
 from quickturn.lab.statistics import Estimate, Summary, mean, summarise
 from quickturn.models.chat import ChatModel, Sampling
+from quickturn.models.masking import Mask
 from quickturn.models.pairs import is_url
 from quickturn.models.registry import ModelRegistry, public_id
 from quickturn.models.translator import Pair, SourceSentence, Translator
-from quickturn.routing.masking import Mask
 from quickturn.routing.remote import Remote
 from quickturn.routing.router import Router
 from quickturn.runtime.errors import InputError
@@ -134,9 +134,8 @@ async def _answer_locally(models: ModelRegistry, pair: Pair | None, example: Exa
 
 async def _answer_remotely(remote: Remote, pair: Pair | None, example: Example) -> Answer:
     """Ask a remote, masking private details as a served request would."""
-    mask = Mask(example.texts)
-    if remote.masks:
-        example = example.rewritten(mask.hide)
+    mask = Mask(example.texts, remote.masking)
+    example = example.rewritten(mask.hide)
     if pair:
         answer = await _time_translation(remote.endpoint.translator(pair), example)
     else:

@@ -28,8 +28,8 @@ from pydantic import (
 from quickturn.lab.distill.folder import DistillRecipe
 from quickturn.models.chat import Message
 from quickturn.models.chat_translator import prompt
+from quickturn.models.masking import Mask
 from quickturn.models.translator import Pair
-from quickturn.routing.masking import Mask
 from quickturn.routing.recording import recordings_folder
 from quickturn.runtime.errors import InputError, LimitError, describe_invalid, describe_os_error
 from quickturn.runtime.settings import Settings
@@ -45,7 +45,9 @@ MAX_TEST_EXAMPLES = 200  # more would only make the comparison slow
 MAX_LOG_MB = 500
 MAX_MESSAGES = 1000
 
-_STAND_IN = re.compile(r"\[(EMAIL|CARD|PHONE)_\d+\]")  # what masking leaves of a private detail
+_STAND_IN = re.compile(
+    r"\[(EMAIL|CARD|PHONE|KEYPAD)_\d+\]"
+)  # what masking leaves of a private detail
 # The shapes of made-up details, in which each ? becomes a letter and each # a digit.
 _SHAPES = {
     "EMAIL": ("??????@example.com", "????.?????@example.org"),

@@ -16,6 +16,7 @@ from cachetools import TTLCache
 from pydantic_core import from_json
 
 from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, Tools, ToolSpec
+from quickturn.models.masking import mask_messages
 from quickturn.models.remote.completion import Reasoning, StreamedCompletion
 from quickturn.models.remote.connection import (
     RemoteConnection,
@@ -28,6 +29,7 @@ from quickturn.models.remote.listing import ModelCard, ranked
 from quickturn.models.thoughts import closes_thought
 from quickturn.runtime.context import current_context
 from quickturn.runtime.http import event_data
+from quickturn.runtime.remotes import Masking
 from quickturn.runtime.scheduler import Priority, Urgency
 
 BYTES_PER_TOKEN = 4
@@ -63,6 +65,7 @@ class RemoteChat:
         *,
         extra_body: Mapping[str, Any] | None = None,
         patience_s: float | None = None,
+        masking: Masking = "cards",
     ) -> None:
         """`patience_s` is for a model that nothing stands in for, whose replies get one retry.
 
@@ -72,6 +75,7 @@ class RemoteChat:
         self.model = model
         self._extra_body = extra_body or {}
         self._patience_s = patience_s
+        self._masking = masking
         self._dialect = Dialect()
         self._accepted: frozenset[str] = frozenset()  # the fields of requests that it has taken
         self._spare_models: list[str] = []
@@ -157,14 +161,27 @@ class RemoteChat:
             return retried(ask, None)
         return self._waking_on_timeout(retried(ask, self._patience_s))
 
-    async def progress(
+    def progress(
         self,
         messages: Sequence[Message],
         sampling: Sampling,
         tools: Tools,
         patience_s: float | None = None,
     ) -> AsyncGenerator[str | Finish]:
-        """Stream a reply, with an empty piece for each part of a tool call to show it is alive."""
+        """Stream a reply, with an empty piece for each part of a tool call to show it is alive.
+
+        The server sees placeholders for whatever is masked, and the reply has the values again.
+        """
+        hidden, mask = mask_messages(messages, self._masking)
+        return mask.restore_reply(self._stream(hidden, sampling, tools, patience_s))
+
+    async def _stream(
+        self,
+        messages: Sequence[Message],
+        sampling: Sampling,
+        tools: Tools,
+        patience_s: float | None,
+    ) -> AsyncGenerator[str | Finish]:
         checking = self._checking
         is_on_this_loop = checking and checking.get_loop() is asyncio.get_running_loop()
         if checking and is_on_this_loop and self._may_be_thinking and messages is not _CHECK:
@@ -229,7 +246,9 @@ class RemoteChat:
     async def _check(self) -> None:
         text = ""
         try:
-            async with aclosing(self.progress(_CHECK, _CHECK_SAMPLING, _CHECK_TOOLS)) as pieces:
+            async with aclosing(
+                self._stream(_CHECK, _CHECK_SAMPLING, _CHECK_TOOLS, None)
+            ) as pieces:
                 async for piece in pieces:
                     self._may_be_thinking = True
                     text += piece if isinstance(piece, str) else ""

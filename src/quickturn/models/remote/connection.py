@@ -18,9 +18,9 @@ from h2.exceptions import ProtocolError
 from pydantic_core import from_json
 
 from quickturn.models.remote.listing import ModelCard, read_cards
-from quickturn.runtime.context import HOPS_HEADER, current_context, traced
+from quickturn.runtime.context import HOPS_HEADER, current_context, is_private, traced
 from quickturn.runtime.errors import InputError, UpstreamError
-from quickturn.runtime.http import proxy_for
+from quickturn.runtime.http import is_loopback, proxy_for
 from quickturn.runtime.tasks import PerLoop
 
 T = TypeVar("T")
@@ -236,7 +236,10 @@ class RemoteConnection:
         """Send an `Upload`, or any other `body` as JSON, and give the response if it is a success.
 
         An answer that the block cannot parse also becomes a `RemoteFailure`, which names `style`.
+        Every model's requests pass through here, so this is where a private one is stopped last.
         """
+        if body is not None and is_private() and not is_loopback(self.host):
+            raise InputError(f"The request is private. {self.name} is on another machine.")
         async with self._exchange(method, path, body, _REQUEST_TIMEOUTS) as response:
             status = response.status_code
             if not response.is_success:

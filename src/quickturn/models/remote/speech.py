@@ -18,9 +18,6 @@ from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples, silence
 from quickturn.models.recogniser import Hints, Hypothesis, TimedWord, in_time_of, paired, spread
 from quickturn.models.remote.connection import RemoteConnection, RemoteFailure, Upload, retried
 from quickturn.models.remote.listing import ANY_MODEL, RemoteJob, language_fields, ranked
-from quickturn.runtime.context import current_context
-from quickturn.runtime.errors import InputError
-from quickturn.runtime.http import is_loopback
 from quickturn.text.languages import NAMES
 
 SPEECH_RATE = 24_000  # of OpenAI's headerless audio
@@ -58,11 +55,7 @@ class _SpeechServer:
         self._patience_s = patience_s
 
     def _fields(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """Return a request's fields, or raise `InputError` if it may not be sent."""
-        caller = current_context().caller
-        if caller and caller.private and not is_loopback(self._server.host):
-            name = self._server.name
-            raise InputError(f"The request is private. {name} is on another machine.")
+        """Return a request's fields, with the model and the settings' own."""
         merged = {"model": self._model, **fields, **self._extra_body}
         return {name: value for name, value in merged.items() if value is not None}
 

@@ -17,8 +17,10 @@ from quickturn.conversation.conversation import Conversation
 from quickturn.conversation.options import Replying
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.http import is_loopback_url
 from quickturn.runtime.tasks import first_of
 from quickturn.server import limits
+from quickturn.server.context import current_client
 from quickturn.server.errors import FieldError
 from quickturn.server.openai.models import chat_model
 from quickturn.server.realtime import client_events as client
@@ -123,6 +125,14 @@ class ConversationSession(RealtimeSession[client.ClientEvent]):
             if isinstance(happened, events.HungUp):
                 return
 
+    def keep_private(self) -> None:
+        """Keep the rest of the session from remotes, or end it if it runs on another machine."""
+        super().keep_private()
+        upstream = self._models.settings.upstream
+        if upstream and not is_loopback_url(upstream):
+            self.hang_up("failed")
+            raise InputError("The session is private, but its upstream is on another machine.")
+
     async def update(self, changes: dict[str, Any]) -> None:
         """Change the session's settings. If it raises, nothing has changed."""
         config = self.config.updated(changes)
@@ -205,6 +215,7 @@ class ConversationSession(RealtimeSession[client.ClientEvent]):
             async for text in connection.frames():
                 transcription = _transcription_request(text)
                 if transcription:
+                    current_client().note_privacy(transcription)
                     return
                 yield text
 

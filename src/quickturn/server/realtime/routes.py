@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 from quickturn.conversation.history import new_id
 from quickturn.interpreting.cues import CueStyle
 from quickturn.interpreting.subtitles import Subtitles
+from quickturn.runtime.context import is_private
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.replicas import located
 from quickturn.runtime.settings import LineLength, ReadingSpeed
@@ -207,7 +208,9 @@ async def _read_offer(request: Request) -> tuple[str, dict[str, Any]]:
             parts[name] = part if isinstance(part, str) else _decode(await part.read())
     with parsing():
         fields = CallForm.model_validate(parts)
-    return fields.sdp, json_fields(fields.session or "{}")
+    session = json_fields(fields.session or "{}")
+    current_client().note_privacy(parts | {"session": session})
+    return fields.sdp, session
 
 
 def _decode(data: bytes) -> str:
@@ -231,6 +234,7 @@ class SecretRequest(Schema):
     """A request for a client secret, with the settings that its sessions start with."""
 
     expires_after: SecretExpiry = SecretExpiry()
+    private: bool = False  # quickturn's own: so are its sessions
     session: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -272,7 +276,8 @@ async def create_translation_secret(request: Request, asked: _SecretBody) -> Min
 async def _mint(request: Request, asked: SecretRequest, session: dict[str, Any]) -> MintedSecret:
     secrets: ClientSecrets = request.app.state.secrets
     seconds = asked.expires_after.seconds
-    value, expires_at = await secrets.mint(current_client().owner, seconds, asked.session)
+    preset = asked.session | {"private": True} if is_private() else asked.session
+    value, expires_at = await secrets.mint(current_client().owner, seconds, preset)
     return {"value": value, "expires_at": expires_at, "session": session}
 
 

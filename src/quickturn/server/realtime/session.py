@@ -17,12 +17,15 @@ from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples
+from quickturn.runtime.context import Caller, current_context, is_private
 from quickturn.runtime.errors import BusyError, InputError, LimitError, QuickturnError
 from quickturn.runtime.tasks import explained, first_of
 from quickturn.server import limits
 from quickturn.server.errors import FieldError
+from quickturn.server.privacy import asks_for_privacy
 from quickturn.server.realtime.client_events import AudioFormat, event_id, parse_event
 from quickturn.server.realtime.server_events import ServerEvent, error_event, event
+from quickturn.server.requests import json_fields
 
 E = TypeVar("E")
 
@@ -43,6 +46,7 @@ class RealtimeSession(ABC, Generic[E]):
     overflow: ClassVar[Overflow] = "wait"
 
     def __init__(self, input_format: AudioFormat) -> None:
+        self._caller = current_context().caller or Caller()  # who opened it
         self._decoder = InputDecoder(input_format)
         self._outboxes: list[Outbox] = []  # one for each connection that is being served
 
@@ -67,6 +71,8 @@ class RealtimeSession(ABC, Generic[E]):
 
         `greeting` is the type of the first event, which describes the session.
         """
+        if is_private():  # it may have come back, or joined a call, by a private socket
+            self.keep_private()
         outbox = Outbox(self.overflow)
 
         async def receive() -> None:
@@ -89,9 +95,15 @@ class RealtimeSession(ABC, Generic[E]):
     async def answer(self, text: str | None) -> ServerEvent | None:
         """Parse and handle one frame. A failure becomes an error event, and the session goes on."""
         try:
+            if text and '"private"' in text and asks_for_privacy(json_fields(text)):
+                self.keep_private()
             return await self.handle(parse_event(text, self.client_events))
         except Exception as error:
             return error_event(explained(error), event_id(text))
+
+    def keep_private(self) -> None:
+        """Keep the rest of the session from remotes."""
+        self._caller.private = True
 
     async def send(self, message: ServerEvent) -> None:
         """Send an event to every client of the session."""

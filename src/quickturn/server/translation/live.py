@@ -72,6 +72,7 @@ class _TextBox:
             await self._socket.send_text(to_json({"revision": revision} | reply).decode())
 
     async def _translate(self, fields: Fields) -> dict[str, Any]:
+        current_client().note_privacy(fields)
         edit = parse_fields(_EditMessage, query_fields(self._socket.scope) | fields)
         options = edit.options(current_client().owner)
         if self._typing is None or options != self._options:
