@@ -54,7 +54,8 @@ def edge(engine, translating, far, tmp_path, stack):
         made = stack.enter_context(Engine(**(MODELS | PATIENT | usual | settings)))
         loaded, borrowed = made.models._loader.loaded, dict(engine.models._loader.loaded)
         loaded.update(borrowed)
-        made.models._translators.loaded.update(translating.models._translators.loaded)
+        if made.settings.translator == T5:
+            made.models._translators.loaded.update(translating.models._translators.loaded)
         stack.callback(lambda: [loaded.pop(key, None) for key in borrowed])
         return made
 

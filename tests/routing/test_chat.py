@@ -193,6 +193,26 @@ def test_rules_route_by_privacy_length_and_confidence(edge, far, engine):
     assert len(far.asked) == 2
 
 
+@pytest.mark.parametrize("setting", ["remote", "llm"])
+def test_by_default_a_remote_sees_no_card_and_no_keypad_entry(edge, far, setting):
+    engine = edge(**{"remote": [], setting: far.url})
+    arguments = '{"card": "[CARD_1]", "pin": "[KEYPAD_1]"}'
+    call = {"index": 0, "function": {"name": "pay", "arguments": arguments}}
+    far.words = "Paid by [CA", "RD_1].", {"tool_calls": [call]}
+    said = [
+        {"role": "user", "content": "I am ann@example.com, with 4111 1111 1111 1111."},
+        {"role": "assistant", "content": "Key in your PIN."},
+        {"role": "user", "content": "Keypad: 4155"},
+    ]
+    text, finish = ask(engine, said, tools=Tools((ToolSpec("pay"),)))
+    assert text == "Paid by 4111 1111 1111 1111."
+    assert json.loads(finish.calls[0].arguments) == {"card": "4111 1111 1111 1111", "pin": "4155"}
+    assert [message["content"] for message in far.asked[-1]["messages"]][::2] == [
+        "I am ann@example.com, with [CARD_1].",
+        "Keypad: [KEYPAD_1]",
+    ]
+
+
 def test_a_remote_sees_stand_ins_and_the_user_sees_the_values(edge, far):
     engine = edge(mask_remote=True, record_remote=True)
     call = {"index": 0, "function": {"name": "dial", "arguments": '{"to": "[PHONE_1]"}'}}

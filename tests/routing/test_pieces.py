@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.models.chat import ToolCall
+from quickturn.models.chat import Message, ToolCall
 from quickturn.models.masking import Mask, mask_messages, redact
 from quickturn.routing.chat import RepeatFilter
 from quickturn.routing.remote import LONGEST_REST_S, CircuitBreaker
@@ -50,6 +50,59 @@ def test_a_masked_text_comes_back_however_the_stream_is_cut(parts, gap, size):
     assert not any(value in hidden for value in PERSONAL) and redact([hidden]) == [hidden]
     pieces = [mask.restore_piece(hidden[i : i + size]) for i in range(0, len(hidden), size)]
     assert "".join(pieces) + mask.rest() == text
+
+
+CARDS = (
+    "4111111111111111",
+    "4111 1111 1111 1111",
+    "4111, 1111, 1111, 1111",
+    "4111.1111.1111.1111",
+    "4 1 1, 1 1 1, 1 1 1, 1 1 1, 1 1 1 1",
+    "４１１１１１１１１１１１１１１１",
+    "4111 1111 1111 1112",  # mistyped
+    "3782-822463-10005",
+    "30569309025904",
+    "6205500000000000004",
+    "2223003122003222",
+)
+NO_CARDS = (
+    *PLAIN,
+    "ann@example.com",
+    "+44 20 7946 0958",
+    "978-0-306-40615-7",
+    "1798840000000",
+    "3.141592653589793",
+    "2020, 2021, 2022, 2023",
+    "12 45 67 23 89 10 34 56 78 90",
+)
+
+
+@pytest.mark.parametrize("frame", ["Use {}.", "请用{}。", "It is {} 12/27."])
+def test_by_default_cards_are_hidden_and_nothing_else(frame):
+    for value in CARDS:
+        assert redact([frame.format(value)], "cards") == [frame.format("[CARD_1]")]
+        assert redact([frame.format(value)], False) == [frame.format(value)]
+    for value in NO_CARDS:
+        assert redact([frame.format(value)], "cards") == [frame.format(value)]
+
+
+def test_a_keypad_entry_stays_hidden_in_all_that_follows_it():
+    said = [
+        Message("user", "Keypad: 2"),
+        Message("user", "Keypad: 4155"),
+        Message("assistant", "That is 4 1 5 5, for 2 people?"),
+        *ToolCall("verify", '{"pin": 4155}').answered("PIN 4155, 12 tries, order 41550"),
+    ]
+    hidden, mask = mask_messages(said, "cards")
+    assert [message.content for message in hidden] == [
+        "Keypad: 2",
+        "Keypad: [KEYPAD_1]",
+        "That is [KEYPAD_2], for 2 people?",
+        "",
+        "PIN [KEYPAD_1], 12 tries, order 41550",
+    ]
+    assert json.loads(mask.restore_call(hidden[3].calls[0]).arguments) == {"pin": "4155"}
+    assert "4155" not in repr(hidden[3].calls[0].arguments)
 
 
 def test_a_tool_calls_json_stays_valid():

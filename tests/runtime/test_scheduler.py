@@ -132,6 +132,21 @@ async def test_one_owners_queue_does_not_hold_up_another_owner(scheduler):
     assert log[:3] == ["first step", "quiet", "second step"]
 
 
+async def test_one_owners_requests_do_not_starve_another_owners_files(scheduler):
+    scheduler._usage = FadingUsage(lambda: 0)  # which never fades
+    scheduler._usage.charge((Urgency.REQUEST, "busy"), FADE_S)
+    slow = Stepper(log := [])
+    set_owner("busy")
+    jobs = [await slow.start(scheduler, Urgency.REQUEST)]
+    jobs.append(await queue(scheduler, log, "own file", Urgency.BULK))
+    jobs.append(await queue(scheduler, log, "own call", Urgency.CALL))
+    set_owner("quiet")
+    jobs.append(await queue(scheduler, log, "other file", Urgency.BULK))
+    slow.go.set()
+    await asyncio.gather(*jobs)
+    assert log == ["first step", "own call", "other file", "second step", "own file"]
+
+
 async def test_a_cancelled_job_leaves_the_back_of_its_queue_at_once(scheduler):
     slow, depths = Stepper([]), []
     jobs = [await slow.start(scheduler, Urgency.TURN)]

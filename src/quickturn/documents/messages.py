@@ -33,6 +33,8 @@ class FileRequest:
     columns: tuple[str, ...] = ()
     keep_columns: tuple[str, ...] = ()
     existing: str | None = None  # a JSON or YAML file's earlier translation, which is kept
+    # Of a job: the `routing_digest` of the process that took it. Under any other it is private.
+    routing: str | None = None
 
 
 def file_request(
@@ -122,7 +124,7 @@ ACTIVE_STATUSES = ("queued", "running")
 
 @dataclass(frozen=True)
 class JobFailure:
-    """The error that ended a job."""
+    """The error that ended a job, or that it is waiting out."""
 
     code: str
     message: str
@@ -141,8 +143,9 @@ class Job:
     progress: FileProgress
     error: JobFailure | None
     created: datetime
-    expires: datetime
+    expires: datetime  # at the earliest: only a job that has ended expires
     review: Review | None = None  # once it is done, with only the first of its items
+    waiting: JobFailure | None = None  # why a queued job's last attempt stopped
 
     @property
     def owner(self) -> str:

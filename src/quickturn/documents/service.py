@@ -158,6 +158,11 @@ class DocumentService:
                 requests[tag] = checked
         return requests
 
+    def routing_digest(self) -> str:
+        """Return a digest of the settings that say where a text may go, or "" if nowhere."""
+        routed = self._translation.routed()
+        return routed.router.translation_digest() if routed else ""
+
     def check_file(self, data: bytes, request: FileRequest) -> None:
         """Open a file only to raise the reason why it cannot be translated, if any. It blocks."""
         check_size(len(data), request.name)

@@ -37,6 +37,7 @@ _KEYPAD_ENTRY = re.compile(rf"{KEYPAD_PREFIX}[A-D*#]*+\d[\dA-D*#]*+")
 _DIGITS = re.compile(r"\d+")
 _DIGIT_GROUPS = re.compile(rf"\d++(?:(?:{_GAP}|[,，、*\n]){{1,3}}+\d++)*+")
 _CARD_DIGITS = range(13, 20)
+_DATE_AND_CODE_DIGITS = 7
 _CARD_ISSUER = re.compile(r"2[2-7]|[3-6]|8[12]|9792")
 _CARD_LAYOUTS = ((4, 4, 4, 4, 3), (4, 4, 4, 4), (4, 6, 5), (4, 6, 4), (4, 4, 4, 3), (6, 13))
 _YEARS = re.compile(r"((19|20)\d\d)+")
@@ -79,15 +80,12 @@ def _find_cards(text: str, start: int, end: int) -> Iterator[PersonalData]:
             continue
         found = list(_DIGITS.finditer(text, *run.span()))
         groups = ["".join(str(int(digit)) for digit in group[0]) for group in found]
-        is_decimal = len(groups) == 2 and text[found[1].start() - 1] == "."
-        if is_decimal and len(groups[0]) < _CARD_DIGITS.start:
-            continue
-        if _is_valid_card("".join(groups)):  # however it is grouped, as when it was dictated
-            yield PersonalData(*run.span(), "CARD")
-            continue
-        first = 0
+        is_decimal = run[0].count(".") == 1 and text[found[0].end() : found[1].start()] == "."
+        first = 2 if is_decimal and len(groups[0]) < _CARD_DIGITS.start else 0
         while first < len(groups):
             count = _groups_of_card(groups[first : first + len(_CARD_LAYOUTS[0])])
+            if not (count or first):
+                count = _dictated_groups(groups)
             if count:
                 yield PersonalData(found[first].start(), found[first + count - 1].end(), "CARD")
             first += count or 1
@@ -105,6 +103,19 @@ def _groups_of_card(groups: Sequence[str]) -> int:
     if sizes[:4] == (4, 4, 4, 4) and not _YEARS.fullmatch("".join(groups[:4])):
         return 4
     return 1 if sizes[0] == 16 and _CARD_ISSUER.match(groups[0]) else 0
+
+
+def _dictated_groups(groups: Sequence[str]) -> int:
+    """Return how many groups of any size make a card number, with at most a date and a code after.
+
+    One in ten runs of digits passes the check, so a longer list of numbers is not searched.
+    """
+    if sum(map(len, groups)) <= _CARD_DIGITS.stop + _DATE_AND_CODE_DIGITS:
+        for count in range(len(groups), 0, -1):
+            digits = "".join(groups[:count])
+            if (count == len(groups) or len(digits) in (15, 16)) and _is_valid_card(digits):
+                return count
+    return 0
 
 
 def _is_valid_card(digits: str) -> bool:

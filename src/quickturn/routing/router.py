@@ -1,5 +1,6 @@
 """The router, which plans where each request goes, and counts where requests went."""
 
+import hashlib
 import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from quickturn.routing.experiments.assignment import ArmAssigner
 from quickturn.routing.recording import ReplyRecorder
 from quickturn.routing.remote import Remote
 from quickturn.runtime.context import Caller, Served
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, PrivacyError
 from quickturn.runtime.http import host_of, is_loopback_url
 from quickturn.runtime.remotes import LOCAL, RemoteServer, RoutingRule, StreamPolicy, Task, covers
 from quickturn.runtime.settings import Settings
@@ -234,9 +235,24 @@ class Router:
             needed = {"chat": settings.llm, "recognition": settings.asr, "speech": settings.voice}
         for job, named in needed.items():
             if named and "://" in named and not is_loopback_url(named):
-                raise InputError(
+                raise PrivacyError(
                     f"The request is private, but this server's {job} model is on another machine."
                 )
+
+    def translation_digest(self) -> str:
+        """Return a digest of the settings that say where a text may go, or "" if nowhere."""
+        settings = self._settings
+        own = self._own_model("translation") or ""
+        places = [
+            (remote.server.host, remote.server.pairs, remote.server.standby, remote.masking)
+            for remote in self.remotes
+            if "translation" in remote.server.tasks
+        ]
+        if is_url(own) and not is_loopback_url(own):
+            places.append((host_of(own), (), False, settings.mask_remote))
+        rules = [rule.model_dump_json(exclude_defaults=True) for rule in settings.rules]
+        described = ascii((places, rules, settings.translation_policy))
+        return hashlib.sha256(described.encode()).hexdigest()[:32] if places else ""
 
     def own(self, task: Task, model: str | None) -> Served:
         """Say who serves a request that no remote takes.

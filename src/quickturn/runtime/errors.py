@@ -31,6 +31,7 @@ class QuickturnError(Exception):
     """
 
     code = "server_error"
+    is_passing = False  # the same work may well succeed later
 
     def __init__(self, message: str, *, code: str | None = None) -> None:
         super().__init__(message)
@@ -49,10 +50,17 @@ class LimitError(InputError):
     code = "limit_exceeded"
 
 
+class PrivacyError(InputError):
+    """A private request needs a model that is on another machine."""
+
+    code = "private_request"
+
+
 class BusyError(QuickturnError):
     """There is no room for the request now."""
 
     code = "server_busy"
+    is_passing = True
 
     def __init__(self, message: str, retry_after_s: int, *, code: str | None = None) -> None:
         super().__init__(message, code=code)
@@ -69,12 +77,14 @@ class UpstreamError(QuickturnError):
     """A remote model refused, failed or could not be reached."""
 
     code = "upstream_error"
+    is_passing = True
 
 
 class StoreError(QuickturnError):
     """The database cannot be opened, read or written."""
 
     code = "store_unavailable"
+    is_passing = True
 
 
 class OutageError(StoreError):

@@ -2,7 +2,8 @@
 
 Models that run side by side on a few cores slow each other down several times over, so they take
 turns. A job is a generator that yields wherever it may be paused or dropped. Among equally urgent
-jobs, those of the owner who has had the least of the cores lately go first.
+jobs, those of the owner who has had the least of the cores lately go first. All that is less urgent
+than a call counts as equal between owners, so one's requests cannot starve another's files.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from operator import attrgetter
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from quickturn.runtime.context import Span, Trace, current_context
 
@@ -79,6 +80,17 @@ class Urgency(IntEnum):
 # A function is asked again before every step, on the worker's thread.
 Priority: TypeAlias = Urgency | Callable[[], Urgency]
 _Account: TypeAlias = tuple[Urgency, str]  # and an owner
+_SHARED = (Urgency.REQUEST, Urgency.AHEAD, Urgency.BULK)  # these are one level between owners
+
+
+class _Rank(NamedTuple):
+    """A job's sort key."""
+
+    is_wanted: bool  # a cancelled or failed job comes first, so that it is freed
+    level: Urgency
+    slices: float  # that its owner has used at this level
+    urgency: Urgency
+    queued_s: float
 
 
 def urgency_now(priority: Priority) -> Urgency:
@@ -101,19 +113,27 @@ class _QueuedSteps:
     error: BaseException | None = None  # of its priority or its interrupt
     spans: list[Span] = field(default_factory=list)  # of its latest unbroken run of steps
 
-    def rank(self, used_s: dict[_Account, float]) -> tuple[bool, Urgency, float, float]:
-        """Return its sort key. A cancelled or failed job comes first, so that it is freed."""
+    def rank(self, used_s: dict[_Account, float]) -> _Rank:
+        """Return its place in the queue, given what each account has used."""
         try:
             self.urgency = urgency_now(self.priority)
         except BaseException as error:
             self.error = error
         wanted = not (self.error or self.result.cancelled())
-        slices = used_s.get((self.urgency, self.owner), 0) // SLICE_S
-        return wanted, self.urgency, slices, self.queued_s
+        level = _SHARED if self.urgency in _SHARED else (self.urgency,)
+        slices = sum(used_s.get((urgency, self.owner), 0) for urgency in level) // SLICE_S
+        return _Rank(wanted, level[0], slices, self.urgency, self.queued_s)
 
-    def outranks(self, other: "_QueuedSteps") -> bool:
-        """Tell whether it goes first by urgency alone, whatever the owners have used."""
-        return self.rank({})[:2] < other.rank({})[:2]
+    def outranks(self, other: "_QueuedSteps", used_s: dict[_Account, float]) -> bool:
+        """Tell whether it should cut another's step short, which wastes that step.
+
+        It must go first, and either be more urgent or belong to an owner who has had next to
+        nothing. So two busy owners do not interrupt each other.
+        """
+        own = self.rank(used_s)._replace(queued_s=0)
+        others = other.rank(used_s)._replace(queued_s=0)
+        is_light = own.level in _SHARED and not own.slices
+        return own < others and (is_light or own.urgency < others.urgency)
 
     def give_way(self) -> None:
         """Ask it to cut its current step short."""
@@ -177,7 +197,7 @@ class Scheduler:
             queue = self._queues.setdefault((urgency, owner), [])
             bisect.insort(queue, job, key=_PLACE)
             self.depth += 1
-            if self._running and job.outranks(self._running):
+            if self._running and job.outranks(self._running, self._usage.used_s()):
                 self._running.give_way()
             self._changed.notify()
         queued = [trace.begin("queue", now_s) for trace in traces]

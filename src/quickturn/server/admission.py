@@ -55,6 +55,9 @@ OPENING_AT_ONCE = 8
 OPENING_S = 2.0  # a new socket counts as a call for this long, even if it is silent
 TALKING_S = 30.0  # and for this long after it last talked
 
+# Where few files may be open, a key's idle calls, sockets and waiting polls must leave some over.
+CONNECTION_SHARES = 4
+
 LONGEST_RETRY_S = 30
 CALL_RETRY_S = 5
 
@@ -124,6 +127,7 @@ class Admission:
         self._settings = engine.settings
         self._monitor = engine.monitor
         self._clock = clock
+        self._connections_each = limits.connection_room() // CONNECTION_SHARES
         self._open = defaultdict[tuple[TicketKind, Owner], set[Ticket]](set)
         self._flooded_s = defaultdict[Owner, float](lambda: -math.inf)
         usual_per_s = limits.REQUESTS_PER_SECOND if self._settings.api_keys else math.inf
@@ -197,6 +201,7 @@ class Admission:
         else:
             most = self._settings.key_requests
             what = "requests in progress"
+        most = min(most, self._connections_each)
         if count >= most:
             self._refuse("open", f"This key is at its limit of {most} {what}.")
 

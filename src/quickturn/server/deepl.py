@@ -253,6 +253,8 @@ async def document_status(id: str, asked: _DocumentKey) -> DocumentStatus:
         reply["review"] = job.review
     elif not job.is_active:
         reply["error_message"] = job.error.message if job.error else "The job was cancelled."
+    elif job.waiting:
+        reply["error_message"] = job.waiting.message
     elif job.progress.seconds_remaining is not None:
         reply["seconds_remaining"] = job.progress.seconds_remaining
     return reply

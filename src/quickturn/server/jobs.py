@@ -22,6 +22,7 @@ from quickturn.documents.messages import (
     FileStage,
     FinishedPassage,
     Job,
+    JobFailure,
     JobStatus,
     KeyFact,
     Layout,
@@ -140,7 +141,7 @@ class PassagesQuery(Schema):
 
 
 class JobError(TypedDict):
-    """Why a job failed."""
+    """Why a job failed, or why it waits to be tried again."""
 
     code: str
     message: str
@@ -163,6 +164,7 @@ class JobResponse(TypedDict):
     facts: tuple[KeyFact, ...]
     review: Review | None
     error: JobError | None
+    waiting: JobError | None
     created: datetime
     expires: datetime
 
@@ -303,10 +305,15 @@ def _describe(job: Job) -> JobResponse:
         "terms": preview.terms if preview else (),
         "facts": preview.facts if preview else (),
         "review": job.review,
-        "error": {"code": job.error.code, "message": job.error.message} if job.error else None,
+        "error": _describe_failure(job.error),
+        "waiting": _describe_failure(job.waiting),
         "created": job.created,
         "expires": job.expires,
     }
+
+
+def _describe_failure(failure: JobFailure | None) -> JobError | None:
+    return {"code": failure.code, "message": failure.message} if failure else None
 
 
 # What the three file APIs share

@@ -1,7 +1,7 @@
 """LibreTranslate's API: text, files, language detection and suggestions."""
 
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Annotated, Any, Literal, NotRequired, cast
 from urllib.parse import quote
 
@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from quickturn.documents.files import SUFFIXES
 from quickturn.documents.review import Review
 from quickturn.runtime.context import traced
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.record import Api
 from quickturn.runtime.store import in_store_thread
 from quickturn.server import limits
@@ -259,7 +259,12 @@ async def translate_file(
     job = await submit_upload(asked.options(owner), asked)
     try:
         with traced("inference"):
-            job = await jobs.ended(job.id, owner)
+            async with aclosing(jobs.watch(job.id, owner)) as changes:
+                async for changed in changes:
+                    job = changed
+                    # This client holds its connection, so it is told of an outage.
+                    if job.waiting and not job.waiting.is_input:
+                        raise QuickturnError(job.waiting.message, code=job.waiting.code)
         await in_store_thread(jobs.result, job.id, owner)
     except BaseException:  # it failed, or the client left: nobody will come for it
         with suppress(InputError):

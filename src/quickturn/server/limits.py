@@ -1,5 +1,7 @@
 """Limits on size, rate and time, set well above real use. `docs/limits.md` lists them."""
 
+import sys
+
 MIB = 1 << 20
 
 HEAD_BYTES = 1 << 17  # a request's URL and headers
@@ -42,3 +44,17 @@ CACHE_SECONDS = 86_400
 IDEMPOTENT_SECONDS = 86_400
 IDEMPOTENT_BYTES = 32 * MIB  # of answers, for each API key
 IDEMPOTENT_RUNNING = 256  # for each API key
+
+OPEN_FILES = 10_240  # the most that macOS allows. It starts a process with 256
+RESERVED_FILES = 512  # for the store, the models, uploads, remotes and calls' media
+
+
+def connection_room() -> int:
+    """Return how many connections may be open, leaving the process enough files for its work."""
+    files = OPEN_FILES
+    if sys.platform != "win32":
+        import resource
+
+        soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        files = soft if soft > 0 else files
+    return max(files - RESERVED_FILES, files // 2)

@@ -41,6 +41,8 @@ _REFUSAL = re.compile(
 class UnusableAnswer(UpstreamError):
     """A remote answered, but not with a translation."""
 
+    is_passing = False
+
 
 class CheckedTranslator:
     """A remote's `Translator` that raises `UnusableAnswer` for anything but a translation."""

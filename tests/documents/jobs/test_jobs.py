@@ -1,4 +1,6 @@
 import asyncio
+import errno
+import os
 import subprocess
 import sys
 import threading
@@ -10,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from quickturn.documents.jobs import queue, runner, table
+from quickturn.documents.jobs import queue, retries, runner, table
 from quickturn.documents.jobs.folders import EXISTING, INPUT, OUTPUT, JobFolder
 from quickturn.documents.journal import Journal
 from quickturn.documents.messages import FileRequest
@@ -40,6 +42,8 @@ def start(firefox_pair, tmp_path, database_url, monkeypatch):
     """Each call is another engine on the same home and database."""
     monkeypatch.setenv("QUICKTURN_DATABASE_URL", database_url or "")
     monkeypatch.setattr(runner, "CLAIM_INTERVAL_S", 0.05)
+    monkeypatch.setattr(retries, "LONGEST_PAUSE_S", 0.05)
+    monkeypatch.setattr(retries, "FIRST_PAUSE_S", 0.05)
     given = {"only": "translate", "translator": str(firefox_pair), "home": tmp_path}
     with ExitStack() as engines:
         yield lambda **settings: engines.enter_context(Engine(**given | settings))
@@ -161,16 +165,16 @@ def test_a_cancel_reaches_the_process_that_runs_the_job(start, held):
 
 def test_each_owner_has_its_own_bounded_queue_and_its_turn(start, held):
     jobs = start(job_queue=4, job_storage_mb=0.001).jobs
-    first, *_ = (jobs.add(b"Hello.", request(f"ann{n}.txt", "ann")) for n in range(4))
+    for n in range(4):
+        jobs.add(b"Hello.", request(f"ann{n}.txt", "ann"))
     with pytest.raises(LimitError, match="4 jobs"):
         jobs.add(b"Hello.", request(owner="ann"))
     with pytest.raises(LimitError, match=r"0\.001 MB"):
         jobs.add(b"Hello. " * 200, request(owner="bob"))
     until(lambda: len(held.names) == runner.AT_ONCE)
     jobs.add(b"Hello.", request("bob.txt", "bob"))
-    jobs.cancel(first.id, "ann")
     until(lambda: len(held.names) > runner.AT_ONCE)
-    assert held.names[runner.AT_ONCE] == "bob.txt"
+    assert held.names[runner.AT_ONCE :] == ["bob.txt"]
 
 
 def test_expiry_deletes_every_trace_of_the_text(start, tmp_path, monkeypatch):
@@ -187,14 +191,49 @@ def test_expiry_deletes_every_trace_of_the_text(start, tmp_path, monkeypatch):
 
 
 @in_sqlite
-def test_a_failed_save_fails_the_job_and_names_no_path(start, tmp_path, monkeypatch):
+def test_a_job_waits_out_a_failing_disk_and_names_no_path(start, tmp_path, monkeypatch):
     add = Journal.add
-    monkeypatch.setattr(Journal, "add", lambda _, record: add(Journal(tmp_path), record))
     jobs = start().jobs
-    job = jobs.wait(jobs.add(text_file(2), request()).id, timeout_s=PATIENCE_S)
-    assert (job.status, job.error.code) == ("failed", "store_unavailable")
-    assert str(tmp_path) not in job.error.message
-    until(lambda: not list(tmp_path.glob("jobs/*")))
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "add", lambda _, record: add(Journal(tmp_path), record))
+        id = jobs.add(text_file(2), request()).id
+        job = until(lambda: (job := jobs.get(id)).waiting and job)
+    assert (job.status, job.error, job.waiting.code) == ("queued", None, "store_unavailable")
+    assert str(tmp_path) not in job.waiting.message
+    job = jobs.wait(id, timeout_s=PATIENCE_S)
+    assert (job.status, job.waiting) == ("done", None)
+    assert is_whole(jobs.result(id).read_text("utf-8"), 2)
+
+
+@in_sqlite
+@pytest.mark.parametrize(("number", "status"), [(errno.EMFILE, "done"), (errno.EINVAL, "failed")])
+def test_a_shortage_is_no_fault_of_the_file_however_often(start, monkeypatch, number, status):
+    failures, parse = iter(range(6)), DocumentPipeline._parse  # more than its strikes allow
+
+    def fail():
+        try:
+            raise OSError(number, os.strerror(number))
+        except OSError:
+            raise InputError("The file is damaged.") from None
+
+    def flaky(pipeline, step):
+        return parse(pipeline, step if next(failures, None) is None else fail)
+
+    monkeypatch.setattr(DocumentPipeline, "_parse", flaky)
+    jobs = start().jobs
+    assert jobs.wait(jobs.add(b"Hello.", request()).id, timeout_s=PATIENCE_S).status == status
+
+
+def test_an_unfinished_job_outlasts_any_downtime(start, held, monkeypatch):
+    with start() as engine:
+        job = engine.jobs.add(text_file(2), request())
+    now = table.now
+    monkeypatch.setattr(table, "now", lambda: now() + timedelta(days=30))
+    held.go.set()
+    jobs = start().jobs
+    assert [each.id for each in jobs.latest()] == [job.id]
+    assert jobs.wait(job.id, timeout_s=PATIENCE_S).status == "done"
+    assert is_whole(jobs.result(job.id).read_text("utf-8"), 2)
 
 
 @in_sqlite

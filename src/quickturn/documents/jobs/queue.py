@@ -3,6 +3,8 @@
 import asyncio
 import hmac
 import secrets
+import threading
+import time
 from collections.abc import AsyncGenerator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
@@ -26,7 +28,8 @@ from quickturn.runtime.store.database import Postgres, open_database
 from quickturn.runtime.tasks import BackgroundLoop
 
 CHECK_S = 6  # DeepL's client gives up on an upload after 10 s, and sends it again
-CHECKS_AT_ONCE = 2  # each holds a whole parsed file
+OWN_CHECKS = 2  # at once, for each owner. Each holds a whole parsed file
+CHECKS_AT_ONCE = 8
 # A watcher's pause between looks at the database grows from the first to the second.
 FIRST_POLL_S = 0.01
 POLL_S = 0.1
@@ -51,6 +54,7 @@ class JobQueue:
             self._folders = JobFolders(home / JOBS_FOLDER)
         self._table = JobTable(self._database, documents.settings)
         self._checks = ThreadPoolExecutor(CHECKS_AT_ONCE)
+        self._check_places: dict[str, threading.Semaphore] = {}  # by owner
         self._runner = JobRunner(self._folders, self._table, documents)
         loop.run(self._runner.start())
 
@@ -82,17 +86,15 @@ class JobQueue:
 
     def add(self, data: bytes, request: FileRequest) -> Job:
         """Queue a file's bytes. A bad file or request raises here, and nothing is stored."""
-        request = replace(request, name=safe_name(request.name))
+        request = replace(
+            request, name=safe_name(request.name), routing=self._documents.routing_digest()
+        )
         request = self._loop.run(self._documents.check_request(request))
         owner = request.options.owner
         existing = (request.existing or "").encode(errors="replace")
         size = len(data) + len(existing)
         self._table.check_quota(owner, size)
-        check = self._checks.submit(self._documents.check_file, data, request)
-        # If the check is slow, the job will come upon the same fault.
-        with naming_extras(), suppress(TimeoutError):
-            check.result(CHECK_S)
-        check.cancel()
+        self._check(data, request)
 
         id = secrets.token_hex(16)
         key = secrets.token_hex(16)
@@ -216,6 +218,19 @@ class JobQueue:
         self._runner.close()
         self._database.close()
 
+    def _check(self, data: bytes, request: FileRequest) -> None:
+        """Raise if a file cannot be opened. If that is slow to tell, its job will find out."""
+        until_s = time.monotonic() + CHECK_S
+        owner = request.options.owner
+        places = self._check_places.setdefault(owner, threading.Semaphore(OWN_CHECKS))
+        if not places.acquire(timeout=CHECK_S):
+            return
+        check = self._checks.submit(self._documents.check_file, data, request)
+        check.add_done_callback(lambda _: places.release())
+        with naming_extras(), suppress(TimeoutError):
+            check.result(until_s - time.monotonic())
+        check.cancel()
+
     def _done(self, id: str, owner: str) -> Job:
         """Return a job that has a result, or raise the reason why it has none."""
         job = self.get(id, owner)
@@ -224,7 +239,8 @@ class JobQueue:
             raise error_type(job.error.message, code=job.error.code)
         if job.status != "done":
             code = "job_not_ready" if job.is_active else "job_cancelled"
-            raise InputError(f"The job is {job.status}, so it has no result.", code=code)
+            cause = f" It will be tried again. {job.waiting.message}" if job.waiting else ""
+            raise InputError(f"The job is {job.status}, so it has no result.{cause}", code=code)
         return job
 
     def _with_details(self, job: Job) -> Job:

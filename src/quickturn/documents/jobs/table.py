@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from quickturn.documents.messages import ACTIVE_STATUSES, FileProgress, FileRequest, Job, JobFailure
 from quickturn.runtime.errors import LimitError
@@ -22,6 +22,11 @@ _HAS_FILES = jobs.c.status.in_([*ACTIVE_STATUSES, "done"])
 def now() -> datetime:
     """Return the time as the database stores it: in UTC, without a zone."""
     return datetime.now(UTC).replace(tzinfo=None)
+
+
+def _is_kept() -> ColumnElement[bool]:
+    """The condition that a job has not expired. An active one never does."""
+    return _IS_ACTIVE | (jobs.c.expires > now())
 
 
 class JobTable:
@@ -59,18 +64,22 @@ class JobTable:
 
     def get(self, id: str) -> Job | None:
         """Return a job without its preview, or None if there is none or it has expired."""
-        rows = self._database.fetch(select(jobs).where(jobs.c.id == id, jobs.c.expires > now()))
-        return _to_job(rows[0]) if rows else None
+        rows = self._database.fetch(select(jobs).where(jobs.c.id == id, _is_kept()))
+        return self._to_job(rows[0]) if rows else None
 
     def latest(self, owner: str, limit: int, offset: int) -> list[Job]:
         """Return a page of an owner's jobs, the newest first."""
-        owned = select(jobs).where(jobs.c.owner == owner, jobs.c.expires > now())
+        owned = select(jobs).where(jobs.c.owner == owner, _is_kept())
         page = owned.order_by(jobs.c.created.desc(), jobs.c.id).limit(limit).offset(offset)
-        return [_to_job(row) for row in self._database.fetch(page)]
+        return [self._to_job(row) for row in self._database.fetch(page)]
 
     def active(self) -> Sequence[Any]:
-        """Return the id, owner, translator and strikes of each active job, the oldest first."""
-        columns = select(jobs.c.id, jobs.c.owner, jobs.c.translator, jobs.c.strikes)
+        """Return each active job's id, owner, translator and strikes, the oldest first.
+
+        `is_abandoned` says that no process has worked on it for as long as a result is kept.
+        """
+        is_abandoned = (jobs.c.expires <= now()).label("is_abandoned")
+        columns = select(jobs.c.id, jobs.c.owner, jobs.c.translator, jobs.c.strikes, is_abandoned)
         return self._database.fetch(columns.where(_IS_ACTIVE).order_by(jobs.c.created))
 
     def strikes(self, id: str) -> int:
@@ -80,7 +89,7 @@ class JobTable:
 
     def update(self, id: str, **columns: object) -> bool:
         """Change an active job and renew its expiry. Return False if it has already ended."""
-        change = jobs.update().where(jobs.c.id == id, _IS_ACTIVE, jobs.c.expires > now())
+        change = jobs.update().where(jobs.c.id == id, _IS_ACTIVE)
         with self._database.writing(id) as connection:
             result = connection.execute(change.values(expires=self._new_expiry(), **columns))
             return bool(result.rowcount)
@@ -89,6 +98,11 @@ class JobTable:
         """End an active job with an error."""
         self.update(id, status="failed", error=asdict(failure), seconds_remaining=None)
 
+    def requeue(self, id: str, cause: JobFailure, strikes: int) -> None:
+        """Put an active job back in the queue, with what stopped it."""
+        error = asdict(cause)
+        self.update(id, status="queued", error=error, seconds_remaining=None, strikes=strikes)
+
     def delete(self, id: str) -> None:
         """Delete a job's row, but not its files."""
         with self._database.writing(id) as connection:
@@ -96,7 +110,7 @@ class JobTable:
 
     def expired_ids(self) -> list[str]:
         """List the jobs that are due to be deleted."""
-        rows = self._database.fetch(select(jobs.c.id).where(jobs.c.expires <= now()))
+        rows = self._database.fetch(select(jobs.c.id).where(~_is_kept()))
         return [row.id for row in rows]
 
     def ids_with_files(self) -> set[str]:
@@ -106,9 +120,25 @@ class JobTable:
     def _new_expiry(self) -> datetime:
         return now() + timedelta(hours=self._settings.job_expiry_hours)
 
+    def _to_job(self, row: Any) -> Job:
+        is_active = row.status in ACTIVE_STATUSES
+        failure = JobFailure(**row.error) if row.error else None
+        return Job(
+            id=row.id,
+            key=row.key,
+            status=row.status,
+            request=_REQUEST.validate_python(row.request),
+            source=row.source,
+            progress=FileProgress(row.stage, row.fraction, row.characters, row.seconds_remaining),
+            error=failure if row.status == "failed" else None,
+            created=row.created.replace(tzinfo=UTC),
+            expires=(self._new_expiry() if is_active else row.expires).replace(tzinfo=UTC),
+            waiting=failure if is_active else None,
+        )
+
     def _check_quota(self, connection: Connection, owner: str, size: int) -> None:
         totals = select(func.count().filter(_IS_ACTIVE), func.coalesce(func.sum(jobs.c.size), 0))
-        owned = totals.where(jobs.c.owner == owner, _HAS_FILES, jobs.c.expires > now())
+        owned = totals.where(jobs.c.owner == owner, _HAS_FILES, _is_kept())
         active, stored_bytes = connection.execute(owned).one()
         if active >= self._settings.job_queue:
             message = f"{active} jobs are waiting or running, which is the limit. Retry later."
@@ -127,17 +157,3 @@ def progress_columns(progress: FileProgress) -> dict[str, object]:
         "characters": progress.characters,
         "seconds_remaining": progress.seconds_remaining,
     }
-
-
-def _to_job(row: Any) -> Job:
-    return Job(
-        id=row.id,
-        key=row.key,
-        status=row.status,
-        request=_REQUEST.validate_python(row.request),
-        source=row.source,
-        progress=FileProgress(row.stage, row.fraction, row.characters, row.seconds_remaining),
-        error=JobFailure(**row.error) if row.error else None,
-        created=row.created.replace(tzinfo=UTC),
-        expires=row.expires.replace(tzinfo=UTC),
-    )

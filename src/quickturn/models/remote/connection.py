@@ -19,7 +19,7 @@ from pydantic_core import from_json
 
 from quickturn.models.remote.listing import ModelCard, read_cards
 from quickturn.runtime.context import HOPS_HEADER, current_context, is_private, traced
-from quickturn.runtime.errors import InputError, UpstreamError
+from quickturn.runtime.errors import InputError, PrivacyError, UpstreamError
 from quickturn.runtime.http import is_loopback, proxy_for
 from quickturn.runtime.tasks import PerLoop
 
@@ -55,6 +55,7 @@ class RemoteFailure(UpstreamError):
         self.said = said
         self.status = status
         self.retry_after_s = retry_after_s
+        self.is_passing = status not in BAD_REQUESTS and not 200 <= status < 300
 
     @property
     def is_worth_retrying(self) -> bool:
@@ -239,7 +240,7 @@ class RemoteConnection:
         Every model's requests pass through here, so this is where a private one is stopped last.
         """
         if body is not None and is_private() and not is_loopback(self.host):
-            raise InputError(f"The request is private. {self.name} is on another machine.")
+            raise PrivacyError(f"The request is private. {self.name} is on another machine.")
         async with self._exchange(method, path, body, _REQUEST_TIMEOUTS) as response:
             status = response.status_code
             if not response.is_success:

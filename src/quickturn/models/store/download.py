@@ -29,6 +29,8 @@ SHOWN_BYTES = 5_000_000  # a smaller download gets no progress bar
 class DownloadError(ModelError):
     """A failed download. It says nothing about the model itself, so a later try may work."""
 
+    is_passing = True
+
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status

@@ -161,7 +161,8 @@ class Selection(Generic[T]):
         # With nothing to fall back on, the next start should try everything afresh.
         for entry in self._rejected:
             self.results.forget(entry.id)
-        raise ModelError(next(filter(None, (each.reason for each in self._rejected.values()))))
+        first = next(result for result in self._rejected.values() if result.reason)
+        raise (DownloadError if first.outcome == "unreachable" else ModelError)(first.reason)
 
     def passes_gauge(self, gauge: Gauge, smaller: CatalogEntry) -> bool:
         """Whether `smaller`, the gauge's model, shows that a larger one is worth its download."""

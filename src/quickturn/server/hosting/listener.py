@@ -15,9 +15,7 @@ from typing import NoReturn, Self
 
 from quickturn.runtime.errors import InputError, describe_os_error
 from quickturn.runtime.settings import Settings
-from quickturn.server.limits import READ_STALL_SECONDS
-
-OPEN_FILES = 10_240  # the most that macOS allows. It starts a process with 256
+from quickturn.server.limits import OPEN_FILES, READ_STALL_SECONDS
 
 
 def listen(settings: Settings) -> socket.socket:

@@ -5,6 +5,7 @@ so they fail if those internals change.
 """
 
 import asyncio
+import math
 import socket
 import threading
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from uvicorn.protocols.http.zttp_h2_impl import RequestResponseCycle, ZttpH2Prot
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from quickturn.server.errors import logger
+from quickturn.server.hosting.connections import Acceptor
 from quickturn.server.hosting.listener import Tls
 from quickturn.server.limits import HEAD_BYTES, KEEP_ALIVE_SECONDS, SOCKET_MESSAGE_BYTES
 
@@ -42,6 +44,14 @@ class Http1(HttpToolsProtocol):
     _in_head = False
     _refusal = ""
     _head_deadline: asyncio.TimerHandle | None = None
+
+    @property
+    def idle_since_s(self) -> float:
+        """As `MayIdle`. Half a head is no request, and a response must have been sent whole."""
+        is_idle = not self.cycle or self.cycle.response_complete
+        if not is_idle or self.transport.get_write_buffer_size():
+            return math.inf
+        return _started_s(self._head_deadline or self.timeout_keep_alive_task, self.config)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         tls = transport.get_extra_info("ssl_object")
@@ -131,6 +141,13 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
 class Http2(ZttpH2Protocol):
     """HTTP/2 in which a response waits for its reader. Uvicorn would queue all of it."""
 
+    @property
+    def idle_since_s(self) -> float:
+        """As `MayIdle`."""
+        if self.cycles or self.conn.has_pending_send() or self.transport.get_write_buffer_size():
+            return math.inf
+        return _started_s(self.timeout_keep_alive_task, self.config)
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._changed = asyncio.Event()
         self.app = partial(_paced, self.app, self._changed)
@@ -147,6 +164,11 @@ class Http2(ZttpH2Protocol):
         super().data_received(data)
         self._changed.set()  # it may have granted more room, or cancelled a stream
         self._changed.clear()
+
+
+def _started_s(keep_alive: asyncio.TimerHandle | None, config: uvicorn.Config) -> float:
+    """Return when a keep-alive timer was started, or infinity if there is none."""
+    return keep_alive.when() - config.timeout_keep_alive if keep_alive else math.inf
 
 
 class _PacedStream:
@@ -170,6 +192,23 @@ async def _paced(
     app: Any, changed: asyncio.Event, scope: Scope, receive: Receive, send: Any
 ) -> None:
     await app(scope, receive, _PacedStream(send.__self__, changed).send)
+
+
+class _Server(uvicorn.Server):
+    """Uvicorn's server, whose connections come from an `Acceptor`."""
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        [listener] = sockets or ()
+        listener.listen(self.config.backlog)
+        new_protocol = partial(Http1, self.config, self.server_state, self.lifespan.state)
+        acceptor = Acceptor(listener, new_protocol, self.config.ssl, self.server_state.connections)
+        self._accepting = asyncio.create_task(acceptor.run())
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        await super().shutdown(sockets)
 
 
 @contextmanager
@@ -197,7 +236,7 @@ def hosted(
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=1,
     )
-    server = uvicorn.Server(config)
+    server = _Server(config)
     thread = threading.Thread(
         target=server.run, args=[[listener]], name="quickturn-server", daemon=True
     )

@@ -16,7 +16,7 @@ from quickturn.conversation.call import Outcome
 from quickturn.conversation.conversation import Conversation
 from quickturn.conversation.options import Replying
 from quickturn.models.registry import ModelRegistry
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, PrivacyError
 from quickturn.runtime.http import is_loopback_url
 from quickturn.runtime.tasks import first_of
 from quickturn.server import limits
@@ -131,7 +131,7 @@ class ConversationSession(RealtimeSession[client.ClientEvent]):
         upstream = self._models.settings.upstream
         if upstream and not is_loopback_url(upstream):
             self.hang_up("failed")
-            raise InputError("The session is private, but its upstream is on another machine.")
+            raise PrivacyError("The session is private, but its upstream is on another machine.")
 
     async def update(self, changes: dict[str, Any]) -> None:
         """Change the session's settings. If it raises, nothing has changed."""
