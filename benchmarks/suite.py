@@ -98,6 +98,7 @@ _TABLE = [
     ("calls", "load:calls", 4, "Four calls at once"),
     ("most-calls", "load:capacity", 9, "The most calls held, beside an earlier version"),
     ("beside-bulk", "load:beside_bulk", 9, "A call beside documents and long lists"),
+    ("beside-flood", "fairness:beside_flood", 1, "A message and a job beside another key's flood"),
     ("cluster", "load:cluster", 4, "What Ray Serve and PostgreSQL add"),
     ("overload", "stress:overload", 7, "Ten times the capacity, beside one call"),
     ("soak", "stress:soak", 65, "An hour of mixed work with vanishing clients"),

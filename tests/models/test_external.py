@@ -123,7 +123,7 @@ def test_a_voice_is_asked_for_each_sentence_and_once_more_after_a_failure(far):
 
 
 async def test_a_private_request_goes_to_no_speech_server_on_another_machine(far, monkeypatch):
-    monkeypatch.setattr("quickturn.models.remote.speech.is_loopback", lambda _: False)
+    monkeypatch.setattr("quickturn.models.remote.connection.is_loopback", lambda _: False)
     monkeypatch.setattr("quickturn.routing.router.is_loopback_url", lambda _: False)
     with Engine(voice=far.url) as engine:
         with calling_as(Caller(private=True)), pytest.raises(InputError, match="private"):

@@ -199,7 +199,8 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup([])
-        [listener] = sockets or ()
+        assert sockets
+        [listener] = sockets
         listener.listen(self.config.backlog)
         new_protocol = partial(Http1, self.config, self.server_state, self.lifespan.state)
         acceptor = Acceptor(listener, new_protocol, self.config.ssl, self.server_state.connections)
