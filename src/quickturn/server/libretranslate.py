@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from quickturn.documents.files import SUFFIXES
 from quickturn.documents.review import Review
-from quickturn.runtime.context import traced
+from quickturn.runtime.context import is_private, traced
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.record import Api
 from quickturn.runtime.store import in_store_thread
@@ -195,7 +195,7 @@ async def translate_cacheable(
 ) -> Response:
     """Translate, with a reply that browsers and CDNs can cache."""
     response = json_response(await translate(asked))
-    if asked.conversation or not asked.cache:
+    if asked.conversation or not asked.cache or is_private():
         response.headers["Cache-Control"] = "no-store"
         return response
     return cacheable(response, if_none_match, asked.max_age, keyed=bool(current_client().owner))

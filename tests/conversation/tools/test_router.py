@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quickturn.conversation.tools.embeddings import TextEmbeddings
+from quickturn.conversation.tools.matching import asks_for
 from quickturn.conversation.tools.router import ToolRouter
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import attempts, slot_values, words
@@ -152,3 +153,16 @@ def test_a_slot_takes_the_words_in_its_place():
     assert slot_values(example, 'So what does the word "give up" mean?') == {"word": "give up"}
     assert slot_values(example, "What does it mean?") == {}
     assert slot_values(example, "What does it cost?") is None
+
+
+@pytest.mark.parametrize(
+    ("said", "asked"),
+    [
+        ("Sperre meine Karte.", "yes"),
+        ("Sperre meine Karte, ach, lieber doch erst morgen.", "maybe"),
+        ("Sperre meine Karte. Halt, vergiss es.", "maybe"),
+    ],
+)
+def test_words_that_may_take_an_action_back_in_another_language_need_a_yes(said, asked):
+    tool = Tool(ToolSpec("block_card"), None, examples=("Sperre meine Karte",))
+    assert asks_for(tool, attempts(said)[-1], "", "de") == asked

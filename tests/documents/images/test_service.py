@@ -1,4 +1,5 @@
 import asyncio
+import io
 from functools import partial
 
 import numpy as np
@@ -25,6 +26,13 @@ def test_the_heading_comes_first_and_the_picture_reads_as_the_translation(firefo
     assert (second.source, second.target) == ("en", "pt")
     assert "casa" in second.translation
     assert reads_as(" ".join(p.text for p in firefox.read_image(whole.data)), whole.text)
+
+
+def test_the_review_says_that_an_animation_has_lost_its_other_frames(firefox):
+    first, second = (Image.new("RGB", (64, 64), colour) for colour in ("white", "black"))
+    first.save(file := io.BytesIO(), "PNG", save_all=True, append_images=[second])
+    [item] = firefox.translate_image(file.getvalue(), to="pt").review
+    assert (item.kind, item.text) == ("untranslated", "2 frames")
 
 
 def test_a_translation_keeps_to_its_button_and_its_colours(firefox):

@@ -107,6 +107,7 @@ def test_a_cached_answer_is_good_until_a_correction(ann, bob):
         ({"max_age": 60}, "public, max-age=60", "private, max-age=60"),
         ({"conversation": "1", "max_age": 60}, "no-store", "no-store"),
         ({"cache": "false"}, "no-store", "no-store"),
+        ({"private": "true", "max_age": 60}, "no-store", "no-store"),
     ],
 )
 def test_a_shared_cache_never_serves_a_keyed_or_passing_answer_unasked(

@@ -16,6 +16,7 @@ from quickturn.conversation.tools.embeddings import (
 )
 from quickturn.conversation.tools.tool import Tool
 from quickturn.conversation.tools.wording import (
+    KNOWN_LANGUAGES,
     SLOT,
     Clause,
     RequestAttempt,
@@ -28,6 +29,7 @@ from quickturn.conversation.tools.wording import (
     words,
 )
 from quickturn.models.onnx.session import Tensor
+from quickturn.text.languages import base_code
 
 # With no rival, a margin of 0.03 is a confidence of 0.60, 0.09 of 0.75, and 0.18 of 0.90.
 TEMPERATURE = 0.08
@@ -160,11 +162,14 @@ def only_reads(tool: Tool) -> bool:
     return bool(_READING_VERBS.intersection(first_words))
 
 
-def asks_for(tool: Tool, attempt: RequestAttempt, values: str) -> Literal["yes", "maybe", "no"]:
+def asks_for(
+    tool: Tool, attempt: RequestAttempt, values: str, language: str | None = None
+) -> Literal["yes", "maybe", "no"]:
     """Say whether the words ask for an action. Closeness in meaning is not enough for that.
 
     For a yes they must hold all the content words of one example, or of the name, and no foreign
-    ones. The words of `values`, which are the arguments, are not foreign.
+    ones. The words of `values`, which are the arguments, are not foreign. In a `language` whose
+    refusals we cannot read, a foreign word anywhere in the turn may be one.
     """
     phrases = [without_slots(example) for example in tool.examples] + [name_words(tool.name)]
     if any(words(attempt.text) == words(phrase) for phrase in phrases):
@@ -188,6 +193,8 @@ def asks_for(tool: Tool, attempt: RequestAttempt, values: str) -> Literal["yes",
     has_foreign_word = any(not allowed.issuperset(content_words(clause.text)) for clause in asking)
     later = attempt.clauses[attempt.clauses.index(asking[-1]) + 1 :] if asking else ()
     is_doubtful = attempt.after_bare_no or any(negates(clause.text) for clause in later)
+    if language and base_code(language) not in KNOWN_LANGUAGES:
+        is_doubtful = is_doubtful or not allowed.issuperset(said)
     if not has_whole_phrase or is_doubtful or (has_foreign_word and tool.examples):
         return "maybe"
     return "yes"

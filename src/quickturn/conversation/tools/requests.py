@@ -259,7 +259,8 @@ class RequestFinder:
             # The caller has made the request again, in answer to our question about it.
             intents = [replace(intents[0], arguments=last.arguments | intents[0].arguments)]
         distinct = {(intent.tool, intent.call.arguments): intent for intent in intents}
-        return [_checked(intent, attempt) for intent in distinct.values()]
+        language = self._embeddings.language
+        return [_checked(intent, attempt, language) for intent in distinct.values()]
 
     async def _requests_in(self, attempt: RequestAttempt) -> list[Intent]:
         """Match each clause with a tool or, failing that, take the attempt's best weak match."""
@@ -373,11 +374,12 @@ def _needs_form(intent: Intent) -> bool:
     return not only_reads(intent.tool) and bool(intent.tool.confirm or intent.missing)
 
 
-def _checked(intent: Intent, attempt: RequestAttempt) -> Intent:
+def _checked(intent: Intent, attempt: RequestAttempt, language: str | None) -> Intent:
     """Have an action confirmed if its tool wants that, or the words do not clearly ask for it."""
     if only_reads(intent.tool):
         return intent
-    is_clear = asks_for(intent.tool, attempt, describe_arguments(intent.arguments)) == "yes"
+    values = describe_arguments(intent.arguments)
+    is_clear = asks_for(intent.tool, attempt, values, language) == "yes"
     return intent.in_doubt(not is_clear)
 
 

@@ -13,6 +13,7 @@ import regex
 from quickturn.text.scripts import HAN_KANA
 from quickturn.text.sentences import split_sentences
 
+KNOWN_LANGUAGES = ("en", "zh")
 MAX_TURN_CHARACTERS = 1000  # of a long turn, the end is what counts
 # One Chinese or Japanese character, or a word with its inner marks: "don't", "3.5", "10:30".
 TOKEN = regex.compile(rf"[{HAN_KANA}]|[^\W_{HAN_KANA}]+(?:['.:-][^\W_{HAN_KANA}]+)*")

@@ -105,6 +105,9 @@ class ImageFile:
             self._image = Image.open(io.BytesIO(data), formats=list(_FORMATS))
             self.format = _FORMATS.get(self._image.format or "", "jpeg")  # phones' JPEGs are "MPO"
             self.sizes = self._page_sizes()
+            # A phone's JPEG has further frames too, but they are maps of depth and brightness.
+            has_frames = self.format not in ("tiff", "jpeg")
+            self.unread_frames: int = getattr(self._image, "n_frames", 1) - 1 if has_frames else 0
         self._check_sizes()
         is_rgb = self._image.mode in ("RGB", "RGBA", "P")
         self.colour_profile: bytes | None = self._image.info.get("icc_profile") if is_rgb else None

@@ -15,6 +15,7 @@ from quickturn.documents.images.files import ImageFile, ImagePage, ImageWriter
 from quickturn.documents.images.findings import (
     DOUBTFUL_BELOW,
     DOUBTFUL_READING,
+    FIRST_FRAME_ONLY,
     SET_SMALL,
     SMALL_BELOW,
 )
@@ -124,6 +125,10 @@ class ImageService:
                     translator.report(region, Finding("in_doubt", SET_SMALL))
         await translator.check_mostly_translated(regions)
         width, height = upright_sizes[0]
+        review = translator.review(regions, len(file.sizes))
+        if file.unread_frames:
+            frames = f"{file.unread_frames + 1:,} frames"
+            review += (ReviewItem("untranslated", FIRST_FRAME_ONLY, frames),)
         yield TranslatedImage(
             tuple(regions),
             width,
@@ -131,7 +136,7 @@ class ImageService:
             format=writer.format if writer else file.format,
             data=writer.data() if writer else b"",
             served_by=served_by_all(translator.servers),
-            review=translator.review(regions, len(file.sizes)),
+            review=review,
         )
 
     async def _draw(
