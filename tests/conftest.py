@@ -22,13 +22,15 @@ def _isolated(tmp_path_factory):
     """No test touches the user's stored state, or asks Mozilla's registry for anything.
 
     Nor does the machine's speed choose its models, which on a quick one are large downloads. And
-    every call begins at the same time, because the time is in the chat model's prompt.
+    every call begins at the same time, because the time is in the chat model's prompt. Steps run
+    one at a time, whatever the cores, unless a test asks for lanes.
     """
     modest = [entry for entry in model_store.read_catalog() if not entry.gauges]
     with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # held, but never listening
         patch.setenv("QUICKTURN_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("QUICKTURN_FIREFOX_REGISTRY", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        patch.setenv("QUICKTURN_LANES", "1")
         patch.setattr(model_store, "read_catalog", lambda: modest)
         clock = SimpleNamespace(now=lambda _zone: datetime(2027, 1, 4, 10))
         patch.setattr("quickturn.conversation.call.datetime", clock)

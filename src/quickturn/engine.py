@@ -37,6 +37,7 @@ from quickturn.models.registry import ModelRegistry
 from quickturn.models.store.catalog import openai_voices
 from quickturn.runtime.context import Caller, Served, Trace, calling_as, count, current_context
 from quickturn.runtime.errors import InputError, naming_extras
+from quickturn.runtime.lanes import Lanes
 from quickturn.runtime.record import Api, Outcome, Record, user_number
 from quickturn.runtime.remotes import LOCAL
 from quickturn.runtime.scheduler import Scheduler, Urgency
@@ -108,7 +109,7 @@ class Engine:
         self._starting = Lock()  # two job queues would both resume the stored jobs
         self._experiments_file = self.settings.home / EXPERIMENTS_FILE
         self._is_routed = _names_a_remote(self.settings)
-        self.scheduler = Scheduler()
+        self.scheduler = Scheduler(Lanes.divide(self.settings.threads, self.settings.lanes))
         self._loop = BackgroundLoop()
         try:
             self.models = ModelRegistry(self.settings, self.scheduler, own_models)

@@ -10,6 +10,7 @@ from quickturn.models.samples import ENGLISH
 from quickturn.models.translator import GREEDY, SearchOptions, SourceSentence
 from quickturn.runtime.context import set_owner
 from quickturn.runtime.errors import ModelError
+from quickturn.runtime.lanes import Lanes
 from quickturn.runtime.scheduler import Scheduler, Urgency, run_now
 
 PAIR = ("en", "pt")
@@ -67,6 +68,18 @@ async def test_waiting_calls_share_batches_of_like_length(model, ask):
     outputs = await asyncio.gather(*map(ask, mixed))
     assert model.finished == [short, long]
     assert [output.text[-1] for [output] in outputs[::2]] == list("01234567")
+
+
+async def test_a_long_list_has_a_batch_on_each_lane(model, monkeypatch):
+    meeting = threading.Barrier(2, timeout=30)
+    monkeypatch.setattr(model, "go", meeting)
+    sources = [SourceSentence(f"Room {n}") for n in range(10, 42)]
+    with closing(Scheduler(Lanes(2, 1, 1))) as scheduler:
+        outputs = await SentenceBatcher(model, scheduler).translate(
+            PAIR, sources, Urgency.BULK, GREEDY
+        )
+    assert [output.text[-2:] for output in outputs] == [str(n) for n in range(10, 42)]
+    assert [len(batch) for batch in model.finished] == [8] * 4
 
 
 async def test_another_owners_sentence_is_in_the_next_batch_however_many_wait(model, ask):

@@ -7,7 +7,7 @@ import pytest
 from quickturn.engine import Engine
 from quickturn.runtime.errors import BusyError
 from quickturn.runtime.record import Api, Outcome, Record
-from quickturn.server.admission import Admission
+from quickturn.server.admission import Admission, LoopRoom
 from quickturn.server.limits import MIB
 
 
@@ -101,12 +101,35 @@ def test_requests_that_wait_for_their_clients_leave_room(door):
     assert len(door.flood()) == 3
 
 
-@pytest.mark.parametrize(("turn_s", "calls"), [(3, 4), (1, 6), (0, 24)])
+@pytest.mark.parametrize(("turn_s", "calls"), [(3, 4), (1, 6), (0, 80)])
 def test_as_many_calls_are_taken_as_their_turns_leave_time_for(door, turn_s, calls):
     (door := door()).costs(Api.VOICE, turn_s)
     assert len(door.flood("call", talking=True)) == door.admission.load().call_capacity == calls
     assert door.admission.load().ratio == 1
     door.admission.admit("call", "ann", returning=True)
+
+
+@pytest.mark.parametrize(("lanes", "at_first", "calls"), [(1, 4, 4), (2, 8, 10), (8, 32, 57)])
+def test_lanes_that_share_a_queue_take_more_calls_than_their_sum(door, lanes, at_first, calls):
+    door = door(threads=2 * lanes, lanes=lanes)
+    assert door.admission.load().call_capacity == at_first
+    door.costs(Api.VOICE, 1.5)
+    assert len(door.flood("call", talking=True)) == calls
+
+
+def test_a_backlog_is_divided_between_the_lanes(door):
+    (door := door(lanes=4)).costs(Api.CHAT, 0.5)
+    assert len(door.flood()) == 80
+
+
+@pytest.mark.parametrize(
+    ("calls", "share", "room"), [(100, 0.5, 130), (60, 0.8, 60), (60, 0.9, 50), (2, 1, 24)]
+)
+def test_the_event_loop_takes_calls_until_its_core_is_nearly_full(calls, share, room):
+    loop = LoopRoom(iter([7, 7 + 2 * share]).__next__)
+    for now_s in 0, 0.5, 2:
+        loop.sample(now_s, lambda: calls)
+    assert loop.calls == room
 
 
 def test_captions_count_for_what_they_cost_over_the_time_between_two_turns(door):

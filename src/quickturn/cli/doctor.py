@@ -68,9 +68,8 @@ def doctor(
     # The local models are timed by themselves, and each remote afterwards.
     with Engine(settings, chat_policy="local", translation_policy="local", rules=()) as engine:
         memory = psutil.virtual_memory()
-        threads = engine.models.threads
         row("system", f"{platform.platform()}, Python {platform.python_version()}")
-        row("cores", f"{usable_cores()} usable of {os.cpu_count()}; {threads} threads")
+        row("cores", f"{usable_cores()} usable of {os.cpu_count()}; {engine.scheduler.lanes}")
         row("memory", f"{memory.available / _GB:.1f} GB free of {memory.total / _GB:.1f} GB")
         row("budget", f"{engine.models.budget.budget_mb / 1000:.1f} GB, past which idle models go")
         row("provider", settings.provider)

@@ -19,7 +19,7 @@ from quickturn.cli.output import describe_models
 from quickturn.cluster.local import local_ray
 from quickturn.runtime import machine
 from quickturn.runtime.errors import InputError, QuickturnError
-from quickturn.runtime.machine import MAX_DEFAULT_THREADS, usable_cores
+from quickturn.runtime.machine import usable_cores
 from quickturn.runtime.settings import Settings
 from quickturn.server.hosting.listener import Tls, listen, local_url
 from quickturn.server.hosting.supervisor import POLL_S, Supervisor, SupervisorLink
@@ -194,7 +194,7 @@ def cluster(
     most = replicas if max_replicas is None else max_replicas
     if most < replicas:
         raise InputError("--max-replicas is less than --replicas.")
-    cores = min(max(usable_cores() // most, 1), MAX_DEFAULT_THREADS)
+    cores = max(usable_cores() // most, 1)
     tls = Tls.of(settings)
     with listen(settings) as listener:  # which checks the address, for Ray to listen there
         url = local_url(listener, "https" if tls else "http")

@@ -1,6 +1,6 @@
 """Batches the sentences that wait for a translation model at the same time.
 
-A batch starts as soon as the last one ends, so no sentence waits for others to arrive.
+A batch starts as soon as there are cores for it, so no sentence waits for others to arrive.
 """
 
 import asyncio
@@ -62,34 +62,36 @@ class _QueuedSentence:
     size: int  # in bytes
     output: asyncio.Future[TranslatorOutput]
     trace: Trace | None
+    is_taken: bool = False  # into a batch
 
 
 _SIZE = attrgetter("size")
 
 
 class SentenceBatcher:
-    """Queues sentences for one model, in a lane for each owner, urgency and search."""
+    """Queues sentences for one model, apart for each owner, urgency and search."""
 
     def __init__(self, model: BatchModel, scheduler: Scheduler) -> None:
         self.model = model
         self.scheduler = scheduler
-        self._lanes: PerLoop[dict[tuple[str, Urgency, SearchOptions], _Lane]] = PerLoop(dict)
+        self._queues: PerLoop[dict[tuple[str, Urgency, SearchOptions], _Queue]] = PerLoop(dict)
 
     async def translate(
         self, pair: Pair, sources: Sequence[SourceSentence], urgency: Urgency, search: SearchOptions
     ) -> list[TranslatorOutput]:
         """Queue the sentences and wait for their translations. Cancelling withdraws them."""
         context = current_context()
-        lanes = self._lanes.get()
+        queues = self._queues.get()
         key = (context.owner, urgency, search)
-        if key not in lanes:
-            lanes[key] = _Lane(self, urgency, search, on_end=lambda: lanes.pop(key))
-        lane = lanes[key]
+        if key not in queues:
+            queues[key] = _Queue(self, urgency, search, on_end=lambda: queues.pop(key))
+        queue = queues[key]
         loop = asyncio.get_running_loop()
         outputs = [loop.create_future() for _ in sources]
         for source, output in zip(sources, outputs, strict=True):
             size = len(source.text.encode())
-            lane.add(_QueuedSentence(pair, source, size, output, context.trace))
+            queue.add(_QueuedSentence(pair, source, size, output, context.trace))
+        queue.start_soon()
         try:
             with traced("queue"):
                 return [await output for output in outputs]
@@ -97,12 +99,12 @@ class SentenceBatcher:
             for output in outputs:
                 if not output.cancel() and not output.cancelled():
                     output.exception()  # or asyncio would log it as never retrieved
-            lane.drop_if_unwanted()
+            queue.drop_unwanted()
             raise
 
 
-class _Lane:
-    """The queue of one owner, urgency and search. It runs its batches in turn, and then ends.
+class _Queue:
+    """The queue of one owner, urgency and search. It runs its batches, and then ends.
 
     Owners do not share batches, because a shared one would wait behind all of one owner's other
     work.
@@ -121,37 +123,48 @@ class _Lane:
         self._on_end = on_end
         self._by_age: deque[_QueuedSentence] = deque()
         self._by_size: list[_QueuedSentence] = []
-        self._batch: list[_QueuedSentence] = []
-        self._job: asyncio.Task[list[TranslatorOutput]] | None = None
-        asyncio.get_running_loop().call_soon(self._start)
+        self._batches: dict[asyncio.Task[list[TranslatorOutput]], list[_QueuedSentence]] = {}
+        self._starting: asyncio.Handle | None = None
 
     def add(self, sentence: _QueuedSentence) -> None:
         self._by_age.append(sentence)
         bisect.insort(self._by_size, sentence, key=_SIZE)
 
-    def drop_if_unwanted(self) -> None:
-        """Cancel the running batch if nobody waits for any of its sentences."""
-        if self._job and all(sentence.output.done() for sentence in self._batch):
-            self._job.cancel()
+    def start_soon(self) -> None:
+        """Start batches once the other callers in this pass of the loop have added theirs."""
+        self._starting = self._starting or asyncio.get_running_loop().call_soon(self._start)
+
+    def drop_unwanted(self) -> None:
+        """Cancel each running batch that nobody waits for any sentence of."""
+        for job, batch in self._batches.items():
+            if all(sentence.output.done() for sentence in batch):
+                job.cancel()
 
     def _start(self) -> None:
-        while self._by_age and self._by_age[0].output.done():
-            self._by_age.popleft()
-        if not self._by_age:
+        if self._starting:
+            self._starting.cancel()
+            self._starting = None
+        while self._by_age and len(self._batches) < self._batcher.scheduler.lanes.abreast:
+            oldest = self._by_age.popleft()
+            if not (oldest.is_taken or oldest.output.done()):
+                self._run(self._take_around(oldest))
+        if not self._batches:
             self._on_end()
-            return
-        self._batch = self._take_around(self._by_age[0])
+
+    def _run(self, batch: list[_QueuedSentence]) -> None:
         stop = Interruption()
-        sources = [(sentence.pair, sentence.source) for sentence in self._batch]
+        sources = [(sentence.pair, sentence.source) for sentence in batch]
         steps = self._batcher.model.translate(sources, self._search, stop)
-        traces = {sentence.trace for sentence in self._batch if sentence.trace}
+        traces = {sentence.trace for sentence in batch if sentence.trace}
         scheduler = self._batcher.scheduler
-        job = scheduler.run(steps, self._urgency, interrupt=stop.request, traces=traces)
-        self._job = asyncio.create_task(job)
-        self._job.add_done_callback(self._finish)
+        job = asyncio.create_task(
+            scheduler.run(steps, self._urgency, interrupt=stop.request, traces=traces)
+        )
+        self._batches[job] = batch
+        job.add_done_callback(self._finish)
 
     def _finish(self, job: asyncio.Task[list[TranslatorOutput]]) -> None:
-        for index, sentence in enumerate(self._batch):
+        for index, sentence in enumerate(self._batches.pop(job)):
             if job.cancelled() or sentence.output.done():
                 sentence.output.cancel()
             elif error := job.exception():
@@ -182,6 +195,7 @@ class _Lane:
             else:
                 break
             if not sentence.output.done():
+                sentence.is_taken = True
                 batch.append(sentence)
                 room -= (1 + sentence.size // ROW_BYTES) * self._search.width
         del waiting[low:high]

@@ -289,10 +289,10 @@ class FxTranslateFallback:
         search: SearchOptions,
         stop: Interruption,
     ) -> Steps[list[TranslatorOutput]]:
-        if not hasattr(self._thread_local, "engine"):
-            self._thread_local.engine = reference_engine(self._folder)
         outputs = []
         for _, source in sources:
-            yield
+            yield  # the next step may be on another lane's thread
+            if not hasattr(self._thread_local, "engine"):
+                self._thread_local.engine = reference_engine(self._folder)
             outputs.append(TranslatorOutput(self._thread_local.engine.translate(source.text)))
         return outputs

@@ -51,7 +51,7 @@ from quickturn.models.verifying import VerifiedRecogniser
 from quickturn.models.voice import Voice
 from quickturn.runtime import machine
 from quickturn.runtime.errors import InputError, ModelError
-from quickturn.runtime.machine import default_threads, usable_memory_bytes
+from quickturn.runtime.machine import usable_memory_bytes
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.stopwatch import Timing
@@ -224,6 +224,7 @@ class ModelLoader:
             return asyncio.run_coroutine_threadsafe(run_check(model, known), loop).result()
 
         def load_once() -> ChosenModel[T]:
+            self.scheduler.lanes.confine_thread()  # a session's threads start from this one
             with self._loading:
                 known = self._in_memory(key)
                 return known or self._load(key, named, language, load, check_on_loop, reach)
@@ -358,7 +359,7 @@ class ModelRegistry:
         self.scheduler = scheduler
         self.store = ModelStore(settings)
         self.budget = MemoryBudget(settings.memory_budget_mb)
-        self.threads = settings.threads or default_threads()
+        self.threads = scheduler.lanes.widest  # of one step
         self._language = base_code(settings.languages[0]) if settings.languages else None
         self._loader = ModelLoader(self.store, scheduler, self.budget)
         self._external = ExternalModels(settings, own or {})

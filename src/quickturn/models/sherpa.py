@@ -14,6 +14,7 @@ from quickturn.models.native_paths import plain_folder
 from quickturn.models.onnx.session import record_placement, sherpa_provider
 from quickturn.models.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser, TimedWord, words_of
 from quickturn.runtime.errors import ModelError
+from quickturn.runtime.lanes import ask_for_widest
 from quickturn.runtime.scheduler import Steps
 
 MIN_SAMPLES = LISTENING_RATE // 4  # less than a model's first window would crash it
@@ -32,6 +33,7 @@ class Sherpa(Recogniser):
 
     def recognise(self, samples: Samples, hints: Hints = NO_HINTS) -> Steps[Hypothesis]:
         allowed = tuple(hints.languages) or self.languages
+        ask_for_widest()  # its threads are fixed when it loads
         yield
         result = _decode(self._model, samples)
         detected = result.lang.strip("<|>")

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
@@ -10,24 +11,91 @@ import psutil
 # Models of this size wait on memory and on each other's threads beyond about eight.
 MAX_DEFAULT_THREADS = 8
 
+EFFICIENCY_SPEED = 0.5  # of a performance core's, where the system does not say
+SLOW_BELOW = 0.75  # of the fastest core's speed; cores of one kind differ by a few percent
+
 _M_ARENA_MAX = -8  # from glibc's malloc.h
+_CPUS = "sys/devices/system/cpu"
 
 
-def usable_cores() -> int:
-    """Count the physical cores, less what the affinity mask and a container's quota take away."""
+def usable_cores(root: Path = Path("/")) -> int:
+    """Count the physical cores that models run on, within the affinity mask and any CPU quota.
+
+    Efficiency cores count only if a step would be slower without them.
+    """
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        allowed = len(os.sched_getaffinity(0))
+    if sys.platform == "linux":
+        cpus = performance_cpus(root) or _allowed_cpus()
+        cores = min(_count_cores(cpus, root), cores)
         # Two hyperthreads of one core still beat a single thread.
-        cores = min(max(cores, 2), allowed)
+        cores = max(cores, min(len(cpus), 2))
+    else:
+        fast = _performance_cores(cores)
+        cores = fast if _is_quicker_on(fast, cores, EFFICIENCY_SPEED) else cores
     quota = cpu_quota()
     if quota is not None:
         cores = min(cores, int(quota))
     return max(cores, 1)
 
 
+def performance_cpus(root: Path = Path("/")) -> frozenset[int]:
+    """Return Linux's fast CPUs if a step should keep off some slower ones, and else none."""
+    efficient = _cpu_list(root / "sys/devices/cpu_atom/cpus")  # Intel's
+    speeds: dict[int, float] = {}
+    for cpu in _allowed_cpus():
+        [capacity] = _words(root / _CPUS / f"cpu{cpu}/cpu_capacity") or ["1024"]
+        speeds[cpu] = min(int(capacity) / 1024, EFFICIENCY_SPEED if cpu in efficient else 1)
+    fastest = max(speeds.values(), default=0)
+    fast = frozenset(cpu for cpu, speed in speeds.items() if speed >= SLOW_BELOW * fastest)
+    if len(fast) == len(speeds):
+        return frozenset()
+    slowest = min(speeds.values()) / fastest
+    is_quicker = _is_quicker_on(_count_cores(fast, root), _count_cores(speeds, root), slowest)
+    return fast if is_quicker else frozenset()
+
+
+def _is_quicker_on(fast: int, cores: int, slowest_speed: float) -> bool:
+    """Whether a step is quicker on the fast cores alone. It keeps its slowest thread's pace."""
+    return fast >= min(cores, MAX_DEFAULT_THREADS) * slowest_speed
+
+
+def _allowed_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+
+
+def _count_cores(cpus: Iterable[int], root: Path) -> int:
+    """Count the physical cores that some of Linux's CPUs are the hyperthreads of."""
+    cores = set()
+    for cpu in cpus:
+        siblings = _cpu_list(root / _CPUS / f"cpu{cpu}/topology/thread_siblings_list")
+        cores.add(min(siblings, default=cpu))
+    return len(cores)
+
+
+def _cpu_list(path: Path) -> set[int]:
+    """Read a list of CPUs such as "0-3,8"."""
+    cpus: set[int] = set()
+    for stretch in filter(None, "".join(_words(path)).split(",")):
+        first, _, last = stretch.partition("-")
+        cpus.update(range(int(first), int(last or first) + 1))
+    return cpus
+
+
+def _performance_cores(cores: int) -> int:
+    """Count the performance cores among all the physical ones, on a system other than Linux."""
+    if sys.platform == "darwin":
+        count = ctypes.c_int()
+        size = ctypes.c_size_t(ctypes.sizeof(count))
+        name = b"hw.perflevel0.physicalcpu"
+        ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(count), ctypes.byref(size), None, 0)
+        return count.value or cores
+    # Where only some cores have a second hyperthread, those are the performance cores.
+    doubled = (os.cpu_count() or cores) - cores
+    return doubled if 0 < doubled < cores else cores
+
+
 def default_threads() -> int:
-    """Return the threads that a model runs on, unless the `threads` setting is given."""
+    """Return the most threads that one step runs on, unless the `threads` setting is given."""
     return min(usable_cores(), MAX_DEFAULT_THREADS)
 
 

@@ -1,9 +1,12 @@
-"""One worker owns the cores and runs the most urgent small step next.
+"""The scheduler owns the cores, and runs the most urgent small step on each lane that is free.
 
 Models that run side by side on a few cores slow each other down several times over, so they take
 turns. A job is a generator that yields wherever it may be paused or dropped. Among equally urgent
 jobs, those of the owner who has had the least of the cores lately go first. All that is less urgent
 than a call counts as equal between owners, so one's requests cannot starve another's files.
+
+All lanes take from the same queues, so a job's steps may run on different threads, though never two
+at once, and different jobs may run on one model at the same time.
 """
 
 import asyncio
@@ -15,10 +18,12 @@ from collections.abc import Callable, Collection, Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import islice
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from quickturn.runtime.context import Span, Trace, current_context
+from quickturn.runtime.context import Caller, Span, Trace, current_context
+from quickturn.runtime.lanes import Lanes, StepShare, set_share
 
 K = TypeVar("K")
 
@@ -29,7 +34,7 @@ FORGOTTEN_S = 1e-4
 class FadingUsage(Generic[K]):
     """How long each account has had the cores lately. It fades, so a burst is soon forgiven.
 
-    One thread charges it, and any may read it.
+    One thread at a time charges it, and any may read it.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
@@ -44,7 +49,7 @@ class FadingUsage(Generic[K]):
         self._latest = self._clock(), used_s
 
     def used_s(self) -> dict[K, float]:
-        """Return each account's use. They add up to `FADE_S` on cores that never rest."""
+        """Return each account's use. They add up to `FADE_S` on a lane that never rests."""
         charged_s, used_s = self._latest
         kept = math.exp((charged_s - self._clock()) / FADE_S)
         return {key: each * kept for key, each in used_s.items() if each * kept > FORGOTTEN_S}
@@ -77,7 +82,7 @@ class Urgency(IntEnum):
     BULK = 6  # long files and housekeeping
 
 
-# A function is asked again before every step, on the worker's thread.
+# A function is asked again before every step, on a worker's thread.
 Priority: TypeAlias = Urgency | Callable[[], Urgency]
 _Account: TypeAlias = tuple[Urgency, str]  # and an owner
 _SHARED = (Urgency.REQUEST, Urgency.AHEAD, Urgency.BULK)  # these are one level between owners
@@ -109,6 +114,11 @@ class _QueuedSteps:
     result: asyncio.Future[Any]
     interrupt: Callable[[], None] | None
     traces: Collection[Trace]
+    is_ready: Callable[[], bool] | None
+    fewest_lanes: int
+    caller: Caller | None  # a server has one for each call or request
+    lanes: int = 0  # that it holds now
+    was_asked: bool = False  # to cut its current step short
     urgency: Urgency = Urgency.BULK  # when it was last ranked
     error: BaseException | None = None  # of its priority or its interrupt
     spans: list[Span] = field(default_factory=list)  # of its latest unbroken run of steps
@@ -135,8 +145,15 @@ class _QueuedSteps:
         is_light = own.level in _SHARED and not own.slices
         return own < others and (is_light or own.urgency < others.urgency)
 
+    def may_start(self) -> bool:
+        """Whether it can take a step now, if only to be dropped."""
+        if self.lanes:
+            return False
+        return not self.is_ready or self.is_ready() or self.result.cancelled()
+
     def give_way(self) -> None:
         """Ask it to cut its current step short."""
+        self.was_asked = True
         try:
             if self.interrupt:
                 self.interrupt()
@@ -145,24 +162,33 @@ class _QueuedSteps:
 
 
 class Scheduler:
-    """Runs every model's work on one thread, a step at a time, the most urgent first."""
+    """Runs every model's work a step at a time, the most urgent first, with a thread a lane."""
 
-    def __init__(self) -> None:
-        self.busy_s = 0.0
+    def __init__(self, lanes: Lanes | None = None) -> None:
+        self.lanes = lanes or Lanes()
+        self.busy_s = 0.0  # the mean of the lanes
         self.depth = 0  # the jobs that are waiting or running
-        # Each is in order, so only its first job is ranked, however long it grows.
+        # Each is in order, so only its first jobs are ranked, however long it grows.
         self._queues: dict[tuple[Priority, str], list[_QueuedSteps]] = {}
         self._usage: FadingUsage[_Account] = FadingUsage()
-        self._running: _QueuedSteps | None = None
-        self._changed = threading.Condition()
+        self._running: set[_QueuedSteps] = set()
+        self._free_lanes = self.lanes.count
+        self._lock = threading.RLock()
+        # The last worker to rest is the first to wake, as its caches and its threads are warm.
+        self._resting: list[threading.Condition] = []
         self._closed = False
-        self._worker = threading.Thread(target=self._work, name="quickturn-models", daemon=True)
-        self._worker.start()
+        self._workers = [
+            threading.Thread(target=self._work, name="quickturn-models", daemon=True)
+            for _ in range(self.lanes.count)
+        ]
+        for worker in self._workers:
+            worker.start()
 
     def load(self, down_to: Urgency = Urgency.REQUEST) -> float:
-        """Return the share of the last few seconds that went to work at least this urgent."""
+        """Return the share of the lanes' recent time that went to work at least this urgent."""
         used_s = self._usage.used_s().items()
-        return sum(each for (urgency, _), each in used_s if urgency <= down_to) / FADE_S
+        urgent_s = sum(each for (urgency, _), each in used_s if urgency <= down_to)
+        return urgent_s / FADE_S / self.lanes.count
 
     @property
     def is_saturated(self) -> bool:
@@ -177,12 +203,15 @@ class Scheduler:
         *,
         interrupt: Callable[[], None] | None = None,
         traces: Collection[Trace] | None = None,
+        is_ready: Callable[[], bool] | None = None,
+        fewest_lanes: int = 1,
     ) -> T:
         """Run a job to its end. Cancelling the caller drops the job after its current step.
 
         An owner's equally urgent jobs run in order of `queued_s`, so a job can keep an earlier
         one's place. `interrupt` asks the job to cut its current step short, for a more urgent one.
         Its time is charged to the caller's trace, or to `traces` if it serves several callers.
+        It is passed over while `is_ready` is false, which only the end of a step may change.
         """
         context = current_context()
         if traces is None:
@@ -190,21 +219,33 @@ class Scheduler:
         now_s = time.monotonic()
         owner = context.owner
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        job = _QueuedSteps(steps, urgency, owner, queued_s or now_s, result, interrupt, traces)
-        with self._changed:
+        job = _QueuedSteps(
+            steps,
+            urgency,
+            owner,
+            queued_s or now_s,
+            result,
+            interrupt,
+            traces,
+            is_ready,
+            fewest_lanes=min(fewest_lanes, self.lanes.most_for_a_step),
+            caller=context.caller,
+        )
+        with self._lock:
             if self._closed:
                 raise RuntimeError("The engine is closed.")
             queue = self._queues.setdefault((urgency, owner), [])
             bisect.insort(queue, job, key=_PLACE)
             self.depth += 1
-            if self._running and job.outranks(self._running, self._usage.used_s()):
-                self._running.give_way()
-            self._changed.notify()
+            if self._free_lanes:
+                self._wake_worker()
+            else:
+                self._make_way_for(job)
         queued = [trace.begin("queue", now_s) for trace in traces]
         try:
             return await result
         except asyncio.CancelledError:
-            with self._changed:  # to the front, where it is dropped and what it holds is freed
+            with self._lock:  # to the front, where it is dropped and what it holds is freed
                 job.queued_s = 0
                 queue.sort(key=_PLACE)
             raise
@@ -224,26 +265,72 @@ class Scheduler:
         return await self.run(steps(), urgency, queued_s)
 
     def close(self) -> None:
-        """Cancel what is queued and wait for the current step."""
-        with self._changed:
+        """Cancel what is queued and wait for the current steps."""
+        with self._lock:
             self._closed = True
-            self._changed.notify()
-        self._worker.join()
+            self._wake_worker()
+        for worker in self._workers:
+            worker.join()
+
+    def _wake_worker(self) -> None:
+        if self._resting:
+            self._resting.pop().notify()
+
+    def _make_way_for(self, job: _QueuedSteps) -> None:
+        """Interrupt the least urgent step that a new job outranks."""
+        used_s = self._usage.used_s()
+        interruptible = [each for each in self._running if each.interrupt]
+        outranked = [each for each in interruptible if job.outranks(each, used_s)]
+        if outranked:
+            max(outranked, key=lambda each: (not each.was_asked, each.urgency)).give_way()
 
     def _work(self) -> None:
+        self.lanes.confine_thread()
+        woken = threading.Condition(self._lock)
+        job = None
         while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._queues or self._closed)
-                if not self._queues:
-                    return
-                used_s = self._usage.used_s()
-                firsts = (queue[0] for queue in self._queues.values())
-                job = min(firsts, key=lambda job: job.rank(used_s))
-                if job is not self._running:
-                    self._running = job
-                    job.spans = []
+            with self._lock:
+                if job:
+                    self._release(job)
+                # Rebinding `job` also keeps an idle worker from holding its audio and tensors.
+                job = self._take_next(after=job)
+                while not job:
+                    if self._closed and not self._queues:
+                        self._wake_worker()
+                        return
+                    self._resting.append(woken)
+                    woken.wait()
+                    job = self._take_next(after=None)
+                if self._free_lanes and self.depth > len(self._running):
+                    self._wake_worker()
             self._step(job)
-            del job  # an idle worker must not keep the last job's audio and tensors alive
+
+    def _take_next(self, after: _QueuedSteps | None) -> _QueuedSteps | None:
+        """Give lanes to the first job in rank and return it, unless it must wait for more."""
+        waiting: list[_QueuedSteps] = []
+        for queue in self._queues.values():
+            waiting += islice(filter(_QueuedSteps.may_start, queue), self._free_lanes)
+        used_s = self._usage.used_s()
+        job = min(waiting, key=lambda job: job.rank(used_s), default=None)
+        if not job or job.fewest_lanes > self._free_lanes:
+            return None
+        # A call's own jobs take turns on all the lanes, which is quickest for its next sound.
+        rivals = {each.caller for each in (*self._running, *waiting) if each.urgency <= job.urgency}
+        fair_share = min(
+            self.lanes.count // len(rivals), self.lanes.most_for_a_step, self._free_lanes
+        )
+        job.lanes = max(fair_share, job.fewest_lanes)
+        job.was_asked = False
+        if job is not after:
+            job.spans = []
+        self._free_lanes -= job.lanes
+        self._running.add(job)
+        return job
+
+    def _release(self, job: _QueuedSteps) -> None:
+        self._running.discard(job)
+        self._free_lanes += job.lanes
+        job.lanes = 0
 
     def _step(self, job: _QueuedSteps) -> None:
         try:
@@ -266,26 +353,41 @@ class Scheduler:
         job.spans = job.spans or [trace.begin("inference", started_s) for trace in job.traces]
         for span in job.spans:
             span.end_s = None
+        share = StepShare(self.lanes.threads_of(job.lanes), self.lanes.threads)
+        if self.lanes.count > 1:
+            set_share(share)
         try:
             next(job.steps)
         finally:
-            ended_s = time.monotonic()
-            self.busy_s += ended_s - started_s
-            self._usage.charge((job.urgency, job.owner), ended_s - started_s)
+            if share.needs_widest:
+                job.fewest_lanes = self.lanes.most_for_a_step
+            self._charge(job, started_s, time.monotonic())
+
+    def _charge(self, job: _QueuedSteps, started_s: float, ended_s: float) -> None:
+        """Count a step as the time that it would take on one lane: on four, it takes about half.
+
+        Counting borrowed lanes in full would make a machine with two jobs look full.
+        """
+        lane_s = (ended_s - started_s) * math.sqrt(job.lanes)
+        with self._lock:
+            self.busy_s += lane_s / self.lanes.count
+            self._usage.charge((job.urgency, job.owner), lane_s)
             for trace, span in zip(job.traces, job.spans, strict=True):
-                trace.busy_s += (ended_s - started_s) / len(job.spans)
+                trace.busy_s += lane_s / len(job.spans)
                 span.end_s = ended_s
 
     def _finish(self, job: _QueuedSteps, settle: Callable[[Any], object], outcome: object) -> None:
         """Hand a job's outcome to its caller, and give that a moment to submit the next job."""
-        with self._changed:
+        with self._lock:
             queue = self._queues[job.priority, job.owner]
             queue.remove(job)
             if not queue:
                 del self._queues[job.priority, job.owner]
-            self._running = None
+            self._running.discard(job)
             self.depth -= 1
-            contended = bool(self._queues)
+            contended = self.depth > len(self._running)
+            if not contended:
+                self._release(job)
         loop = job.result.get_loop()
         handed_over = threading.Event()
 

@@ -233,6 +233,7 @@ class Settings(BaseSettings):
     subtitle_reading_speed: ReadingSpeed = 17
 
     threads: int | None = Field(default=None, ge=1)
+    lanes: int | None = Field(default=None, ge=1, le=256)
     provider: Provider = "auto"
     memory_budget_mb: float | None = Field(default=None, gt=0)  # follows the machine unless set
     firefox_registry: str = (

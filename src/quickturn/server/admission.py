@@ -20,6 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quickturn.engine import Engine
 from quickturn.runtime.errors import BusyError, InputError, LimitError, StoreError
+from quickturn.runtime.lanes import LANE_THREADS
 from quickturn.runtime.record import Api
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.telemetry.monitor import TURN_EVERY_S
@@ -47,9 +48,14 @@ UNMEASURED_REQUEST_S = 0.25
 FREE_S = 0.002  # a remote's replies and remembered phrases cost less
 STALLED_S = 1.0  # a request that waits longer for its client is not waiting for the models
 
-CALLS_SHARE = 0.4  # of the models' time; beyond it, turns wait for each other
+CALLS_SHARE = 0.4  # of one lane's time; beyond it, turns wait for each other
 FEWEST_CALLS = 4
-MOST_CALLS = 24  # listening to each takes about 3.7% of the event loop's one core
+UNMEASURED_CALLS_PER_CORE = 2
+# One event loop listens to every call, however many lanes there are.
+LOOP_SHARE = 0.8  # of its core; beyond it, audio waits
+LOOP_SHARE_PER_CALL = 0.01  # what a further call is expected to take, until it is measured
+LOOP_SAMPLE_S = 1.0
+FEWEST_LOOP_CALLS = 24  # or one key's flood of requests would keep every call out
 RESERVE = 1.25  # of the capacity for calls, for keys that have less than their share
 OPENING_AT_ONCE = 8
 OPENING_S = 2.0  # a new socket counts as a call for this long, even if it is silent
@@ -78,6 +84,36 @@ class TokenBucket:
 
     def take(self, now_s: float) -> None:
         self._paid_s = max(self._paid_s, now_s) + self._interval_s
+
+
+def busy_lanes(count: int) -> float:
+    """Return how many lanes calls may fill on average, and wait no longer than on a single lane.
+
+    Lanes share one queue, so the reserve grows only with the square root of the load (Erlang).
+    """
+    margin = (1 - CALLS_SHARE) / math.sqrt(CALLS_SHARE)
+    return ((math.sqrt(margin**2 + 4 * count) - margin) / 2) ** 2
+
+
+class LoopRoom:
+    """How many calls the event loop can listen to, going by its CPU time of late."""
+
+    def __init__(self, cpu_clock: Callable[[], float] = time.thread_time) -> None:
+        self.calls = round(LOOP_SHARE / LOOP_SHARE_PER_CALL)
+        self._cpu_clock = cpu_clock
+        self._sampled_s = -math.inf
+        self._cpu_s = 0.0
+
+    def sample(self, now_s: float, count_calls: Callable[[], int]) -> None:
+        """Measure again if it is time to. Call it on the loop's thread."""
+        if now_s - self._sampled_s < LOOP_SAMPLE_S:
+            return
+        cpu_s = self._cpu_clock()
+        share = (cpu_s - self._cpu_s) / (now_s - self._sampled_s)
+        further = round((LOOP_SHARE - share) / LOOP_SHARE_PER_CALL)
+        self.calls = max(count_calls() + further, FEWEST_LOOP_CALLS)
+        self._sampled_s = now_s
+        self._cpu_s = cpu_s
 
 
 @dataclass(frozen=True)
@@ -126,6 +162,8 @@ class Admission:
         self.is_draining = False
         self._settings = engine.settings
         self._monitor = engine.monitor
+        self._lanes = engine.monitor.scheduler.lanes
+        self._loop_room = LoopRoom()
         self._clock = clock
         self._connections_each = limits.connection_room() // CONNECTION_SHARES
         self._open = defaultdict[tuple[TicketKind, Owner], set[Ticket]](set)
@@ -170,6 +208,7 @@ class Admission:
             if self.is_draining:
                 self._refuse("draining", "The server is shutting down.", 1, code="server_busy")
             if kind == "call":
+                self._sample_loop()
                 self._check_calls(owner, opening=True)
             elif kind == "work":
                 self._check_work(owner, api)
@@ -177,6 +216,7 @@ class Admission:
 
     def note_talk(self, ticket: Ticket) -> None:
         """Count a call as talking. Its socket may have opened long ago, so it needs room again."""
+        self._sample_loop()
         if not ticket.has_seat:
             self._check_calls(ticket.owner, opening=False)
         ticket.has_seat = True
@@ -258,13 +298,20 @@ class Admission:
             self._flooded_s[owner] = now_s
             self._refuse_for_room("requests", keys > 1, backlog_s)
 
+    def _sample_loop(self) -> None:
+        self._loop_room.sample(self._clock(), lambda: len(self._calls(opening=False)))
+
     def _call_capacity(self) -> int:
-        turn_s = max(self._monitor.costs.mean_s(Api.VOICE, math.inf), FREE_S)
-        measured = int(CALLS_SHARE * TURN_EVERY_S / turn_s)
-        return self._settings.max_calls or min(max(measured, FEWEST_CALLS), MOST_CALLS)
+        lanes = self._lanes
+        turn_s = self._monitor.costs.mean_s(Api.VOICE, math.inf)
+        if math.isinf(turn_s):
+            calls = UNMEASURED_CALLS_PER_CORE * lanes.count * min(lanes.threads, LANE_THREADS)
+        else:
+            calls = int(round(busy_lanes(lanes.count), 3) * TURN_EVERY_S / max(turn_s, FREE_S))
+        return self._settings.max_calls or min(max(calls, FEWEST_CALLS), self._loop_room.calls)
 
     def _backlog_s(self, work: list[Ticket]) -> float:
-        return sum(self._mean_s(ticket.api) for ticket in work)
+        return sum(self._mean_s(ticket.api) for ticket in work) / self._lanes.count
 
     def _mean_s(self, api: Api) -> float:
         """Return the models' time that one request is expected to take."""

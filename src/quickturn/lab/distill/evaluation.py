@@ -28,6 +28,7 @@ from quickturn.routing.remote import Remote
 from quickturn.routing.router import Router
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.remotes import RemoteServer
+from quickturn.runtime.lanes import Lanes
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
 
@@ -104,7 +105,7 @@ def ask(
     answered: Callable[[Answer], None],
 ) -> None:
     """Ask `warm_up` and then each example in turn, passing each example's answer to `answered`."""
-    scheduler = Scheduler()
+    scheduler = Scheduler(Lanes.divide(model.settings.threads, count=1))
     models = ModelRegistry(model.settings, scheduler)
 
     async def ask_all() -> None:

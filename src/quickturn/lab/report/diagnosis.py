@@ -67,8 +67,8 @@ _BY_PART = {
     "network": "Run the server nearer to its users, and have clients keep their connections open.",
     "upload": "Send less in each request, or compress the files in it.",
     "queue": (
-        "Add cores (set `threads` if there are over 8), move the chat model to another machine "
-        "with `--llm URL`, or give each ability its own server with `--only`."
+        "Add cores, move the chat model to another machine with `--llm URL`, "
+        "or give each ability its own server with `--only`."
     ),
     "preprocess": (
         "A model that loads on first use counts here: warm it at the start with `--languages` or "

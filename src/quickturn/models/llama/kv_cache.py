@@ -1,8 +1,8 @@
 """The chat model's KV cache: reads prompts in small steps, and never the same prefix twice.
 
-The model's context holds one conversation, or a few short ones while their replies are batched. The
-others are swapped out to memory. Keeping them all in llama.cpp's cache would be simpler, but there
-each token attends to every stored one.
+Each of the model's contexts holds one conversation, or a few short ones while their replies are
+batched. The others are swapped out to memory, from where any context can take them. Keeping them
+all in llama.cpp's cache would be simpler, but there each token attends to every stored one.
 
 When a conversation forgets its old turns, they are cut out of its cache and the rest is moved up.
 Reading the rest again would take seconds, which a quick conversation never leaves.
@@ -10,6 +10,7 @@ Reading the rest again would take seconds, which a quick conversation never leav
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from mmap import mmap
@@ -25,7 +26,9 @@ SWAP_BYTES = 96 << 20
 # Conversations in progress may go over that, or they would evict each other at every turn.
 RECENT_S = 10.0
 BETWEEN_TURNS_S = 120.0
-RECENT_BYTES = min(1 << 30, usable_memory_bytes() // 8)  # less than the memory budget leaves free
+RECENT_BYTES = 1 << 30
+RECENT_BYTES_PER_LANE = 256 << 20
+RECENT_MEMORY_SHARE = 1 / 8  # less than the memory budget leaves free
 
 STEP_S = 0.08  # how long one step of reading a prompt should take
 # A token costs 9 ms in a batch of 8 and 7 ms in one of 32, so the end of a prompt that someone is
@@ -47,6 +50,7 @@ class CacheSlot:
     owner: str = field(default_factory=lambda: current_context().owner)
     dialogue: Dialogue | None = field(default_factory=lambda: current_context().dialogue)
     is_active: bool = False
+    awaited: threading.Event | None = None  # the end of a step in the context that it needs
 
     def __enter__(self) -> Self:
         self.is_active = True
@@ -54,6 +58,10 @@ class CacheSlot:
 
     def __exit__(self, *_: object) -> None:
         self.is_active = False
+
+    def is_ready(self) -> bool:
+        """Whether it is worth trying to take a context for it."""
+        return self.awaited is None or self.awaited.is_set()
 
     @property
     def awaits_next_turn(self) -> bool:
@@ -136,7 +144,10 @@ class SwappedSequence(TokenSequence):
 class KvSwap:
     """The sequences that are swapped out, within a limit on their memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, lanes: int) -> None:
+        wanted_bytes = max(RECENT_BYTES, lanes * RECENT_BYTES_PER_LANE)
+        self._recent_bytes = min(wanted_bytes, RECENT_MEMORY_SHARE * usable_memory_bytes())
+        self._changing = threading.Lock()
         # Replaced and never changed in place, so any thread may read it.
         self.entries: Sequence[SwappedSequence] = ()
         self._timer = threading.Thread()
@@ -153,26 +164,26 @@ class KvSwap:
 
     def add(self, new: SwappedSequence) -> None:
         """Add an entry in place of those that it continues."""
-        self.entries = [*(old for old in self.entries if not new.continues(old)), new]
+        with self._changing:
+            self.entries = [*(old for old in self.entries if not new.continues(old)), new]
 
     def forget(self, dialogue: Dialogue) -> None:
         """Drop a conversation's entries."""
-        self.entries = [entry for entry in self.entries if entry.slot.dialogue is not dialogue]
+        with self._changing:
+            self.entries = [entry for entry in self.entries if entry.slot.dialogue is not dialogue]
 
     def evict(self) -> None:
         """Drop entries until the swap fits. Recent ones may stay, and are looked at again later."""
-        while True:
-            size = sum(len(entry.state) for entry in self.entries)
-            if size <= SWAP_BYTES:
-                return
-            first = min(self.entries, key=lambda entry: entry.kept_until_s)
-            if size <= RECENT_BYTES and time.monotonic() < first.kept_until_s:
-                self._evict_later()
-                return
-            self.entries = [entry for entry in self.entries if entry is not first]
+        with self._changing:
+            while (size := sum(len(entry.state) for entry in self.entries)) > SWAP_BYTES:
+                first = min(self.entries, key=lambda entry: entry.kept_until_s)
+                if size <= self._recent_bytes and time.monotonic() < first.kept_until_s:
+                    self._evict_later()
+                    return
+                self.entries = [entry for entry in self.entries if entry is not first]
 
     def _evict_later(self) -> None:
-        """Start a timer, as no later read may come. At worst a race costs one cache entry."""
+        """Start a timer, as no later read may come."""
         if threading.current_thread() is self._timer or not self._timer.is_alive():
             self._timer = threading.Timer(RECENT_S, self.evict)
             self._timer.daemon = True
@@ -186,25 +197,41 @@ class PrefixCache:
     """Reads token sequences into the model, starting from the longest prefix that is cached.
 
     Owners share no tokens but the `public` ones, or a reply's speed would reveal another's prompt.
+    It reads in the context that the calling thread uses.
     """
 
-    def __init__(self, model: Llama, public: Sequence[int]) -> None:
+    def __init__(self, model: Llama, public: Sequence[int], lanes: int) -> None:
         self._model = model
         self._public = public
-        self._swap = KvSwap()
-        self._held: dict[int, TokenSequence] = {}  # what is in the model, by its sequence ids
+        self._swap = KvSwap(lanes)
+        self._held_by_context = defaultdict[int, dict[int, TokenSequence]](dict)
         self._step_tokens = 2 * TILE_TOKENS
 
     def cached_length(self, tokens: Sequence[int], slot: CacheSlot) -> int:
         """Count the first tokens that need no reading. Any thread may call this."""
-        sequences = [*self._held.copy().values(), *self._swap.entries]
-        plan = self._best_cuts(tokens, slot)
+        held = [each for index in list(self._held_by_context) for each in self.held_in(index)]
+        return self.length_among([*held, *self.swapped], tokens, slot)
+
+    def held_in(self, context_index: int) -> list[TokenSequence]:
+        """List what is in a context now. Any thread may call this."""
+        return list(self._held_by_context[context_index].values())
+
+    @property
+    def swapped(self) -> Sequence[TokenSequence]:
+        """The sequences that any context can restore."""
+        return self._swap.entries
+
+    def length_among(
+        self, sequences: Sequence[TokenSequence], tokens: Sequence[int], slot: CacheSlot
+    ) -> int:
+        """Count the first tokens that the best of some cached sequences would spare reading."""
+        plan = self._best_cuts(sequences, tokens, slot)
         if plan:
             return plan.length
         return max((self._reusable_length(each, tokens, slot) for each in sequences), default=0)
 
     def holds(self, slot: CacheSlot) -> bool:
-        """Whether the slot's tokens are in the model now, rather than swapped out."""
+        """Whether the slot's tokens are in this thread's context now."""
         return any(each.slot is slot for each in self._held.values())
 
     def read(self, tokens: Sequence[int], slot: CacheSlot, *, predict: int) -> Steps[None]:
@@ -270,6 +297,11 @@ class PrefixCache:
         self._swap.evict()
         return rows
 
+    @property
+    def _held(self) -> dict[int, TokenSequence]:
+        """What is in this thread's context, by its sequence ids."""
+        return self._held_by_context[self._model.context_index]
+
     def _resize_step(self, tokens: int, seconds: float) -> None:
         """Fit the step to `STEP_S` in whole tiles, at the speed of the read just timed."""
         tiles = round(STEP_S * tokens / max(seconds, 1e-3) / TILE_TOKENS)
@@ -282,7 +314,7 @@ class PrefixCache:
                 self._release(sequence_id)
         if slot.dialogue:
             slot.dialogue.cache_slot = slot
-        if plan := self._best_cuts(tokens, slot):
+        if plan := self._best_cuts([*self._held.values(), *self.swapped], tokens, slot):
             self._cut(plan, slot)
         held = self._held.get(0) or TokenSequence([], slot)
         keep = self._reusable_length(held, tokens, slot)
@@ -308,11 +340,12 @@ class PrefixCache:
         self._swap.evict()
         return held.tokens
 
-    def _best_cuts(self, tokens: Sequence[int], slot: CacheSlot) -> CutPlan | None:
+    def _best_cuts(
+        self, sequences: Sequence[TokenSequence], tokens: Sequence[int], slot: CacheSlot
+    ) -> CutPlan | None:
         """Plan to cut a conversation's forgotten turns from its cache, if that keeps the most."""
         if not (slot.dialogue and slot.dialogue.has_forgotten and self._model.cuts):
             return None
-        sequences = [*self._held.copy().values(), *self._swap.entries]
         own = [each for each in sequences if each.slot.dialogue is slot.dialogue]
         plans = [plan_cuts(each, tokens) for each in own]
         best = max(plans, key=lambda plan: (plan.length, not plan.stretches), default=None)

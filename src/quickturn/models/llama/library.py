@@ -7,6 +7,7 @@ are passed by value, so they must match the build that pyproject.toml pins.
 
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -58,6 +59,7 @@ model_params llama_model_default_params(void);
 context_params llama_context_default_params(void);
 void *llama_model_load_from_file(const char *, model_params);
 void *llama_init_from_model(void *, context_params);
+void llama_set_n_threads(void *, int, int);
 void llama_free(void *);
 void llama_model_free(void *);
 int llama_model_n_ctx_train(void *);
@@ -155,8 +157,15 @@ _CANDIDATE = np.dtype([("token", np.int32), ("logit", np.float32), ("p", np.floa
 Sampler: TypeAlias = Callable[[int], int]
 
 
+class _ChosenContext(threading.local):
+    index = 0
+
+
 class Llama:
-    """A loaded GGUF model, and the sequences of tokens that it has read. Use it on one thread."""
+    """A loaded GGUF model, and its contexts, which hold the sequences of tokens that it has read.
+
+    A thread works in the first context until it calls `use`. Two must not work in one at once.
+    """
 
     def __init__(self, path: Path, context_tokens: int, threads: int) -> None:
         c = library()
@@ -164,6 +173,7 @@ class Llama:
         recent_errors.clear()
         on_gpu = allows_gpu_layers() and c.llama_supports_gpu_offload()
         record_placement(path, "gpu" if on_gpu else "cpu")
+        self.on_gpu = bool(on_gpu)
         loading = c.llama_model_default_params()
         loading.n_gpu_layers = -1 if on_gpu else 0  # all or none
         self._model = c.llama_model_load_from_file(os.fsencode(path), loading)
@@ -185,7 +195,9 @@ class Llama:
         params.n_threads_batch = threads
         # On a CPU, flash attention took 38 ms a token after 1,000 tokens, and plain attention 25.
         params.flash_attn_type = 0
-        self._context = c.llama_init_from_model(self._model, params)
+        self._params = params
+        self._chosen = _ChosenContext()
+        self._contexts = {0: c.llama_init_from_model(self._model, params)}
         _require(self._context, f"run {path}")
         self.cuts = self.rewinds and c.llama_memory_can_shift(c.llama_get_memory(self._context))
         self.architecture = self.metadata("general.architecture")
@@ -204,6 +216,29 @@ class Llama:
             for token, kind in enumerate(kinds)
             if kind & CONTROL or (kind & USER_DEFINED and self._token_text(token).startswith("<"))
         ]
+
+    @property
+    def context_index(self) -> int:
+        """The number of the context that this thread works in."""
+        return self._chosen.index
+
+    def use(self, index: int, threads: int) -> None:
+        """Have this thread work in a context, on so many threads. Its first use opens it."""
+        if index not in self._contexts:
+            context = self._c.llama_init_from_model(self._model, self._params)
+            _require(context, "open another context")
+            self._contexts[index] = context
+        self._chosen.index = index
+        self._c.llama_set_n_threads(self._context, threads, threads)
+
+    def measure_context_bytes(self) -> int:
+        """Return the size of one context's KV cache. It empties the first sequence."""
+        sizes = []
+        for _ in range(2):
+            self.read([0], predict=0)
+            sizes.append(self._c.llama_state_seq_get_size(self._context, 0))
+        self.rewind(0)
+        return int(sizes[0] + (sizes[1] - sizes[0]) * self.context_tokens)
 
     def metadata(self, key: str) -> str:
         """Return a short value of the file's metadata as text, or "" if it has none."""
@@ -323,16 +358,20 @@ class Llama:
         self._logits(-1)[list(tokens)] = -np.inf
 
     def close(self) -> None:
-        """Free the context and the model."""
-        self._c.llama_free(self._context)
+        """Free the contexts and the model."""
+        while self._contexts:
+            self._c.llama_free(self._contexts.popitem()[1])
         self._c.llama_model_free(self._model)
-        self._context = ffi.NULL
         self._model = ffi.NULL
 
     def __del__(self) -> None:
         """Free a model that was dropped without `close`, as when replies were still using it."""
-        if getattr(self, "_context", None):
+        if getattr(self, "_contexts", None):
             self.close()
+
+    @property
+    def _context(self) -> Any:
+        return self._contexts[self._chosen.index]
 
     def _logits(self, row: int) -> NDArray[np.float32]:
         scores = self._c.llama_get_logits_ith(self._context, row)

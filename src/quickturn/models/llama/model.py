@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from quickturn.models.chat import NO_TOOLS, Finish, Message, Sampling, Tools
+from quickturn.models.llama.contexts import ContextPool
 from quickturn.models.llama.kv_cache import TILE_TOKENS, CacheSlot, PrefixCache, TokenSequence
 from quickturn.models.llama.library import SEQUENCES, Llama, Sampler
 from quickturn.models.llama.speculation import AcceptanceRates, PromptLookup
@@ -64,10 +65,10 @@ class ReplySequence(TokenSequence):
 class ContinuousBatcher:
     """Runs each reply's next step, and takes other waiting replies along when that is faster."""
 
-    def __init__(self, model: Llama, cache: PrefixCache, scheduler: Scheduler) -> None:
+    def __init__(self, model: Llama, cache: PrefixCache, contexts: ContextPool) -> None:
         self._model = model
         self._cache = cache
-        self._scheduler = scheduler
+        self._contexts = contexts
         self._waiting: dict[ReplySequence, None] = {}  # an ordered set
 
     async def next_token(
@@ -93,7 +94,8 @@ class ContinuousBatcher:
             if may_batch:
                 self._waiting[reply] = None
             try:
-                await self._scheduler.run(steps(), urgency, queued_s)
+                lent = self._contexts.lend(steps(), reply.tokens, reply.slot)
+                await self._contexts.run(lent, reply.slot, urgency, queued_s)
             finally:
                 self._waiting.pop(reply, None)
         return reply.pending.popleft()
@@ -109,7 +111,8 @@ class ContinuousBatcher:
                 break
             # The leader's owner pays for the pass, so each other owner gets one row at most.
             may_join = other.slot.owner == leader.slot.owner or other.slot.owner not in owners
-            if may_join and len(other.tokens) <= room and self._wants_token(other):
+            fits = may_join and len(other.tokens) <= room and self._wants_token(other)
+            if fits and self._contexts.enlist(other.slot):
                 batch.append(other)
                 owners.add(other.slot.owner)
                 room -= len(other.tokens)
@@ -146,8 +149,10 @@ class LocalChat:
         self._model = Llama(path, context_tokens, threads)
         self._template = ChatTemplate(self._model)
         opening = [Message("system", instructions), Message("user", "")]
-        self._cache = PrefixCache(self._model, self._template.tokens(opening, unfinished=True))
-        self._batcher = ContinuousBatcher(self._model, self._cache, scheduler)
+        public = self._template.tokens(opening, unfinished=True)
+        self._cache = PrefixCache(self._model, public, scheduler.lanes.count)
+        self._contexts = ContextPool(self._model, self._cache, scheduler, threads)
+        self._batcher = ContinuousBatcher(self._model, self._cache, self._contexts)
         self._follow_up: asyncio.Task[None] | None = None
         self._reply_count = 0
         self.context_tokens = self._model.context_tokens
@@ -159,16 +164,20 @@ class LocalChat:
     async def prefill(
         self, messages: Sequence[Message], urgency: Urgency, tools: Tools = NO_TOOLS
     ) -> None:
-        await self._scheduler.run(self._prefill_steps(messages, tools, CacheSlot()), urgency)
+        slot = CacheSlot()
+        await self._contexts.run(self._prefill_steps(messages, tools, slot), slot, urgency)
 
     async def confidence(self, messages: Sequence[Message], urgency: Priority) -> float | None:
-        def steps(slot: CacheSlot) -> Steps[float]:
+        def likeliest(tokens: list[int]) -> Steps[tuple[int, float]]:
+            yield from self._cache.read(tokens, slot, predict=1)
+            return self._model.likeliest()
+
+        def steps() -> Steps[float]:
             scores: list[float] = []
             with suppress(InputError), slot:
                 tokens = self._prompt(messages, NO_TOOLS)
                 while len(scores) < CONFIDENCE_TOKENS and len(tokens) < self.context_tokens:
-                    yield from self._cache.read(tokens, slot, predict=1)
-                    token, score = self._model.likeliest()
+                    token, score = yield from self._contexts.lend(likeliest(tokens), tokens, slot)
                     tokens.append(token)
                     scores.append(score)
                     if self._model.ends_reply(token):
@@ -178,7 +187,8 @@ class LocalChat:
                 return 0
             return math.exp(sum(scores) / len(scores))
 
-        return await self._scheduler.run(steps(CacheSlot()), urgency)
+        slot = CacheSlot()
+        return await self._contexts.run(steps(), slot, urgency)
 
     def reply(
         self,
@@ -304,8 +314,8 @@ class LocalChat:
     ) -> None:
         """Read all but a prompt's last chunk, each as a job that yields to other callers' turns."""
         for end in range(cached_tokens + PROMPT_CHUNK_TOKENS, len(tokens), PROMPT_CHUNK_TOKENS):
-            steps = self._cache.read(tokens[:end], slot, predict=0)
-            await self._scheduler.run(steps, max(urgency_now(urgency), Urgency.CALL))
+            steps = self._read_ahead(tokens[:end], slot)
+            await self._contexts.run(steps, slot, max(urgency_now(urgency), Urgency.CALL))
 
     async def _prefill_follow_up(
         self,
@@ -331,7 +341,7 @@ class LocalChat:
             if replies != self._reply_count:
                 return
         with suppress(RuntimeError):  # the engine has closed meanwhile
-            await self._scheduler.run(steps(), Urgency.AHEAD)
+            await self._contexts.run(steps(), slot, Urgency.AHEAD)
 
     def _prefill_steps(
         self, messages: Sequence[Message], tools: Tools, slot: CacheSlot
@@ -341,7 +351,10 @@ class LocalChat:
             return
         with suppress(InputError), slot:  # `reply` will report it
             tokens = self._prompt(messages, tools, unfinished=True)
-            yield from self._cache.read(tokens, slot, predict=0)
+            yield from self._read_ahead(tokens, slot)
+
+    def _read_ahead(self, tokens: Sequence[int], slot: CacheSlot) -> Steps[None]:
+        return self._contexts.lend(self._cache.read(tokens, slot, predict=0), tokens, slot)
 
     def _as_advised(self, sampling: Sampling) -> Sampling:
         """Fill in the options that the model's makers advise. Greedy replies stay greedy."""

@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from quickturn.runtime.errors import InputError, ModelError
+from quickturn.runtime.lanes import ask_for_widest, current_share, step_threads
 from quickturn.runtime.scheduler import Steps
 from quickturn.runtime.settings import Provider
 
@@ -50,6 +52,8 @@ _FATAL_ONLY = 4
 MAX_INTERRUPTIONS = 50
 # How long a cancelled data-parallel job may run on. More urgent work interrupts it at once.
 DATA_PARALLEL_STEP_S = 0.1
+# A larger model is not loaded a second time to run on one lane. Its steps take several lanes.
+NARROWED_MODEL_BYTES = 200_000_000
 
 T = TypeVar("T")
 Tensor: TypeAlias = NDArray[Any]
@@ -270,11 +274,18 @@ class OnnxSession:
             raise ModelError(f"ONNX Runtime cannot load {path}: {error}") from error
         self.inputs: list[str] = [node.name for node in self._session.get_inputs()]
         self._outputs: list[str] = [node.name for node in self._session.get_outputs()]
+        self._threads = threads if self._on_cpu else 1
+        self._open_narrow = partial(OnnxSession, path, fuse=fuse, brief=brief)
+        self._narrow: OnnxSession | None = None
+        self._narrowing = threading.Lock()  # taken once, and never released
+        model_bytes = sum(file.stat().st_size for file in path.parent.glob("*.onnx*"))
+        self._is_large = model_bytes > NARROWED_MODEL_BYTES
 
     def __call__(self, *inputs: Tensor, stop: Interruption | None = None) -> list[Tensor]:
         """Run the graph. Inputs and outputs are in the graph's order."""
         feed = dict(zip(self.inputs, inputs, strict=True))
-        outputs: list[Tensor] = self._session.run(self._outputs, feed, stop and stop.options)
+        session = self._for_this_step()
+        outputs: list[Tensor] = session.run(self._outputs, feed, stop and stop.options)
         return outputs
 
     def bind(self, inputs: list[Tensor], outputs: list[Tensor], stop: Interruption) -> BoundRun:
@@ -284,7 +295,8 @@ class OnnxSession:
         """
         if not self._on_cpu:
             return BoundRun(inputs, outputs, partial(self._run_into, inputs, outputs, stop))
-        binding = self._session.io_binding()
+        session = self._for_this_step()
+        binding = session.io_binding()
         for bind, names, arrays in (
             (binding.bind_input, self.inputs, inputs),
             (binding.bind_output, self._outputs, outputs),
@@ -292,8 +304,32 @@ class OnnxSession:
             for name, array in zip(names, arrays, strict=False):
                 assert array.flags.c_contiguous
                 bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-        run = partial(self._session.run_with_iobinding, binding, stop.options)
+        run = partial(session.run_with_iobinding, binding, stop.options)
         return BoundRun(inputs, outputs, run)
+
+    def _for_this_step(self) -> Any:
+        """Return the session that fits the step's share of the cores.
+
+        A session's threads are fixed, so all the steps that have less than the widest share use a
+        second one, of one lane's threads. It loads in the background when it is first wanted.
+        """
+        share = current_share()
+        if not share or share.threads >= self._threads:
+            return self._session
+        if self._narrow:
+            return self._narrow._session
+        if self._is_large:
+            ask_for_widest()
+        elif self._narrowing.acquire(blocking=False):
+            threading.Thread(target=self._load_narrow, args=[share.lane_threads]).start()
+        return self._session
+
+    def _load_narrow(self, threads: int) -> None:
+        try:
+            self._narrow = self._open_narrow(threads)
+        except ModelError as error:  # its files were removed, or memory ran out
+            self._is_large = True
+            _log.warning("%s Its steps will take several lanes.", error)
 
     def _run_into(self, inputs: list[Tensor], outputs: list[Tensor], stop: Interruption) -> None:
         """Run without a binding, since a device copies a bound input and misses later writes."""
@@ -312,7 +348,7 @@ def run_data_parallel(
     """Run several jobs as one scheduler job, each on a thread of its own.
 
     A small model's nodes are too short to share between threads: two threads in one run gain about
-    half, where two runs of one thread gain nearly double.
+    half, where two runs of one thread gain nearly double. With fewer threads, they take turns.
     """
     jobs = [start(stop.branch()) for start in starts]
     results: dict[Steps[T], T] = {}
@@ -326,10 +362,14 @@ def run_data_parallel(
             results[job] = end.value
 
     with ThreadPoolExecutor(len(jobs), "quickturn-batch", _lower_thread_priority) as threads:
-        while unfinished := [job for job in jobs if job not in results]:
+        unfinished = jobs
+        while unfinished:
             yield
+            count = step_threads(len(unfinished))
             step = partial(advance, until_s=time.monotonic() + step_s)
-            list(threads.map(step, unfinished))  # waits for all, and raises any error
+            list(threads.map(step, unfinished[:count]))  # waits for all, and raises any error
+            in_turn = unfinished[count:] + unfinished[:count]
+            unfinished = [job for job in in_turn if job not in results]
             stop.options.terminate = False
     return [results[job] for job in jobs]
 

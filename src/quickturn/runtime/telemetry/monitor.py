@@ -62,7 +62,7 @@ class Monitor:
         self.refusals = dict.fromkeys(("full", "share", "rate", "open", "draining"), 0)
         self.core_use = math.nan
         self.machine_use = math.nan
-        self.costs = ModelCosts()
+        self.costs = ModelCosts(scheduler.lanes.count)
         # Gets each finished request of an experiment, on the event loop, so it must be quick.
         self.on_end: Callable[[Record], None] = lambda _: None
 
@@ -234,9 +234,10 @@ def _allowed_cores() -> float:
 
 
 class ModelCosts:
-    """The mean model time of each kind of request on this machine, for admission control."""
+    """The mean time on one lane of each kind of request on this machine, for admission control."""
 
-    def __init__(self) -> None:
+    def __init__(self, lanes: int = 1) -> None:
+        self._most_s = _MAX_COST_S * lanes
         self._mean_s: dict[Api, float] = {}
         self._counts = Counter[Api]()
 
@@ -249,7 +250,7 @@ class ModelCosts:
             busy_s = busy_s * TURN_EVERY_S / record.audio_in_s
         elif api is Api.TYPED:
             api = Api.VOICE
-        busy_s = min(busy_s, _MAX_COST_S)
+        busy_s = min(busy_s, self._most_s)
         mean_s = self._mean_s.get(api, 0)
         # Work that was cut short shows only that the whole would have cost more.
         if record.outcome is Outcome.COMPLETED or (api in self._mean_s and busy_s > mean_s):

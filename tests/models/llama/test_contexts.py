@@ -1,0 +1,92 @@
+"""The chat model on three lanes of one thread."""
+
+import asyncio
+import re
+import threading
+from contextlib import closing
+
+import pytest
+
+from quickturn.models.chat import Message
+from quickturn.models.llama import contexts
+from quickturn.models.llama.model import LocalChat
+from quickturn.runtime.context import Caller, Dialogue, calling_as, set_dialogue, set_owner
+from quickturn.runtime.lanes import Lanes
+from quickturn.runtime.scheduler import Scheduler, Urgency
+from tests.models.llama.test_model import ask, counting
+from tests.support import MODELS
+
+SHOP = Message("system", "You work at the flower shop. Be kind and brief, and never swear.")
+
+
+@pytest.fixture
+def open_chat(engine):
+    with closing(Scheduler(Lanes(3, 1, 1))) as scheduler:
+        yield lambda: LocalChat(engine.models.store.path(MODELS["llm"]), scheduler, 512, 1)
+
+
+def start(chat, messages, **sampling):
+    with calling_as(Caller()):
+        return asyncio.create_task(ask(chat, messages, **sampling))
+
+
+def meet_in_first_reads(chat, monkeypatch, parties):
+    """Make so many reads wait for each other, and return the contexts that are read in."""
+    meeting = threading.Barrier(parties, timeout=30)
+    used = []
+    read = chat._model.read
+
+    def meeting_read(*tokens, **options):
+        used.append(chat._model.context_index)
+        if len(used) <= parties:
+            meeting.wait()
+        read(*tokens, **options)
+
+    monkeypatch.setattr(chat._model, "read", meeting_read)
+    return used
+
+
+async def test_more_replies_than_lanes_are_written_at_once_and_do_not_mix(open_chat, monkeypatch):
+    chat = open_chat()
+    used = meet_in_first_reads(chat, monkeypatch, 3)
+    starts = 10, 20, 30, 40, 50, 60, 70, 80
+    asks = [start(chat, counting(n), temperature=0.01, max_tokens=9) for n in starts]
+    for first, (text, _) in zip(starts, await asyncio.gather(*asks), strict=True):
+        assert re.findall(r"\d+", text)[:2] == [str(first + 5), str(first + 6)]
+    assert set(used) == {0, 1, 2}
+
+
+async def test_a_prefix_is_found_in_whichever_context_read_it_but_only_by_its_owner(
+    open_chat, monkeypatch
+):
+    chat = open_chat()
+    used = meet_in_first_reads(chat, monkeypatch, 2)
+    prompts = [[SHOP, Message("user", "Hello")], [Message("user", "Do you sell tulips? " * 4)]]
+    await asyncio.gather(*(chat.prefill(prompt, Urgency.AHEAD) for prompt in prompts))
+    assert set(used) == {0, 1}
+    for prompt in prompts:
+        _, finish = await ask(chat, prompt, max_tokens=1)
+        assert finish.prompt_tokens - finish.cached_tokens <= 8
+    set_owner("another")
+    _, finish = await ask(chat, prompts[0], max_tokens=1)
+    assert finish.cached_tokens < 8
+
+
+async def test_a_conversation_waits_for_its_own_step_rather_than_read_it_all_again(
+    open_chat, monkeypatch
+):
+    chat = open_chat()
+    used = meet_in_first_reads(chat, monkeypatch, 1)
+    set_dialogue(Dialogue())
+    prompt = [SHOP, Message("user", "Hello")]
+    await asyncio.gather(*(chat.prefill(prompt, Urgency.AHEAD) for _ in range(3)))
+    assert set(used) == {0}
+
+
+async def test_a_model_with_a_large_cache_keeps_one_context(open_chat, monkeypatch):
+    monkeypatch.setattr(contexts, "CACHE_BYTES_PER_LANE", 5_000_000)  # its cache has 11.8 MB
+    chat = open_chat()
+    used = meet_in_first_reads(chat, monkeypatch, 1)
+    replies = await asyncio.gather(*(start(chat, counting(n), max_tokens=4) for n in (10, 30)))
+    assert "15" in replies[0][0] and "35" in replies[1][0]
+    assert set(used) == {0}
