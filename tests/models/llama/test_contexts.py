@@ -64,9 +64,14 @@ async def test_a_prefix_is_found_in_whichever_context_read_it_but_only_by_its_ow
     prompts = [[SHOP, Message("user", "Hello")], [Message("user", "Do you sell tulips? " * 4)]]
     await asyncio.gather(*(chat.prefill(prompt, Urgency.AHEAD) for prompt in prompts))
     assert set(used) == {0, 1}
+    homes = []
     for prompt in prompts:
+        earlier = len(used)
         _, finish = await ask(chat, prompt, max_tokens=1)
+        chat._follow_up.cancel()
         assert finish.prompt_tokens - finish.cached_tokens <= 8
+        homes += set(used[earlier:])
+    assert sorted(homes) == [0, 1]
     set_owner("another")
     _, finish = await ask(chat, prompts[0], max_tokens=1)
     assert finish.cached_tokens < 8

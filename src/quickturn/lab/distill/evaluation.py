@@ -27,8 +27,8 @@ from quickturn.models.translator import Pair, SourceSentence, Translator
 from quickturn.routing.remote import Remote
 from quickturn.routing.router import Router
 from quickturn.runtime.errors import InputError
-from quickturn.runtime.remotes import RemoteServer
 from quickturn.runtime.lanes import Lanes
+from quickturn.runtime.remotes import RemoteServer
 from quickturn.runtime.scheduler import Scheduler, Urgency
 from quickturn.runtime.settings import Settings
 
