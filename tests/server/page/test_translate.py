@@ -121,7 +121,8 @@ def test_terms_and_phrases_are_added_changed_and_removed(open_desk, shop, seriou
 
 
 def test_a_dropped_stream_resumes_without_repeats_and_can_be_cancelled(open_desk, shop, go):
-    text = "The door is open. We walk slowly to the beach."
+    # With fewer sentences, it would go to the model whole.
+    text = "The door is open. The sun is up. It is warm. We walk slowly to the beach."
     with Proxy(shop) as proxy:
         page = open_desk(proxy.url)
         send(page, MINE, "Please speak slowly.")
