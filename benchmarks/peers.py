@@ -30,7 +30,8 @@ def load_faster_whisper(threads: int, model: str, batch_size: int = 0) -> Callab
     from faster_whisper import BatchedInferencePipeline, WhisperModel
 
     with TemporaryDirectory() as folder:
-        converter = TransformersConverter(model, ["tokenizer.json", "preprocessor_config.json"])
+        copied = ["tokenizer.json", "preprocessor_config.json"]
+        converter = TransformersConverter(model, copy_files=copied)
         converter.convert(folder, quantization="int8", force=True)
         whisper = WhisperModel(folder, device="cpu", compute_type="int8", cpu_threads=threads)
     transcribe = whisper.transcribe
