@@ -315,12 +315,19 @@ class Whisper(Recogniser):
 
 
 def _respelled(plain: Sequence[TimedWord], prompted: Sequence[TimedWord]) -> tuple[TimedWord, ...]:
-    """Return the `plain` words at their own times, spelled and punctuated like the `prompted`."""
+    """Return the `plain` words at their own times, spelled and punctuated like the `prompted`.
+
+    They keep their own probabilities, by which a phrase that noise drew is told.
+    """
     if not _sound_alike(plain, prompted):
         return tuple(plain)
     words = []
     for heard, spelled in paired(plain, prompted):
-        words += in_time_of(heard, spelled) if _is_as_long(heard, spelled) else heard
+        if _is_as_long(heard, spelled):
+            probability = heard[0].probability
+            words += [replace(word, probability=probability) for word in in_time_of(heard, spelled)]
+        else:
+            words += heard
     return tuple(words)
 
 
