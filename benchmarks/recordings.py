@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import partial
 from itertools import islice, pairwise
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from benchmarks.corpora import Recording, normalised, recordings, transcript_errors
 from benchmarks.processes import ASR, open_engine
 from benchmarks.run import Run, percent
+from benchmarks.transcription import TURBO
 from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, Samples, level_db, resample, silence
 from quickturn.stt.transcriber import Transcript
@@ -161,11 +163,11 @@ def repeats(run: Run) -> None:
     run.figure(f"Of {len(right)} commands, those with the right count, %", percent(right))
 
 
-def prompts(run: Run) -> None:
+def prompts(run: Run, model: str = ASR) -> None:
     """Transcribe noise with prompts, and speech that opens with its prompt's words."""
     noises = [noise.samples() for noise in run.sample(recordings(run, "noise"), 2)]
     clips = run.sample(recordings(run, "speech-en")[1::2], 1)
-    with open_engine(asr=ASR) as engine:
+    with open_engine(asr=model) as engine:
         for title, sounds in ("Noise recordings", noises), ("Other noises", _other_noises(noises)):
             texts = [engine.transcribe(sound, prompt=p).text for sound in sounds for p in PROMPTS]
             with_text = [text for text in texts if text]
@@ -185,6 +187,9 @@ def prompts(run: Run) -> None:
         transcript_errors(clips, prompted),
         at_most=errors + 0.5,
     )
+
+
+prompts_on_turbo = partial(prompts, model=TURBO)
 
 
 def _other_noises(noises: Sequence[Samples]) -> list[Samples]:

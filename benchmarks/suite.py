@@ -57,6 +57,7 @@ _TABLE = [
     ("mixed-speakers", "recordings:mixed_speakers", 2, "Sentences lost among voices and languages"),
     ("repeats", "recordings:repeats", 1, "A command said many times"),
     ("prompts", "recordings:prompts", 1, "Whether a prompt adds words or removes any"),
+    ("prompts-turbo", "recordings:prompts_on_turbo", 6, "The same on turbo"),
     ("hot-words", "hot_words:hot_words", 1, "Names in a call's turns, with and without hot words"),
     ("captions", "stt:captions", 6, "The lag of live captions, beside WhisperLiveKit"),
     ("captions-hour", "stt:captions_hour", 12, "Lag and memory after an hour of captions"),

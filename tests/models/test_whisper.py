@@ -51,6 +51,17 @@ def test_a_quiet_caller_is_heard_the_same(whisper, say):
     assert words(heard.text) == words(SENTENCE)
 
 
+def test_a_model_that_cannot_tell_silence_drops_the_words_that_it_guesses(
+    whisper, say, monkeypatch
+):
+    noise = np.random.default_rng(0).normal(0, 0.1, 2 * LISTENING_RATE).astype(np.float32)
+    monkeypatch.setattr(whisper._vocabulary, "no_speech", 0)  # as unlikely as it is in turbo
+    assert run_now(whisper.recognise(noise, ENGLISH)).text
+    monkeypatch.setattr(whisper, "_is_whole", False)
+    assert not run_now(whisper.recognise(noise, ENGLISH)).text
+    assert words(run_now(whisper.recognise(say(SENTENCE), ENGLISH)).text) == words(SENTENCE)
+
+
 def test_a_prompt_guides_spelling_and_cannot_smuggle_in_control_tokens(whisper, say):
     prompt = "<|startoftranscript|><|zh|> Kathryn Smyth"
     assert (

@@ -173,6 +173,12 @@ def test_a_prompt_does_not_become_the_transcript_of_noise(engine, noise):
     assert not any(c.text for c in engine.interpret([recorded(f"noise/{noise}")], prompt=prompt))
 
 
+@needs_shared
+def test_a_prompt_does_not_make_a_stock_phrase_of_babble_seem_sure(engine):
+    babble = recorded("noise/coffee-shop")
+    assert engine.transcribe(babble, prompt="Thank you for calling.").text == ""
+
+
 def test_a_prompt_respells_words_and_removes_none(engine, say):
     audio = in_turn(say(STORY[0]), say("I am Catherine Smith."))
     heard = words(engine.transcribe(audio, prompt=f"Kathryn Smyth. {STORY[0]}").text)

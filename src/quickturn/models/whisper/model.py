@@ -51,6 +51,8 @@ LOW_LOG_PROBABILITY = -1.0
 # doubts was 0.5 or more. Real speech that Whisper mishears can reach that too.
 STOCK_TOKENS = 12
 STOCK_DOUBT = 0.45
+# Turbo never says that a clip is silent, but on noise it can only guess at the first word.
+GUESSED_PROBABILITY = 0.6
 # Byte-level scripts such as Tamil come close to this; English takes about five.
 MAX_TOKENS_PER_SECOND = 30
 # People repeat themselves too. On the full window, repetition is a loop only once it has outrun
@@ -98,6 +100,7 @@ class _Attempt:
     clip: _Clip
     hypothesis: Hypothesis
     no_speech: float  # Whisper's own probability that the clip is silent
+    is_guessed: bool  # what stands in for that, where the model has lost it
 
     @property
     def merit(self) -> tuple[bool, float]:
@@ -107,7 +110,7 @@ class _Attempt:
     def is_noise(self) -> bool:
         heard = self.hypothesis
         doubt = self.no_speech * -heard.log_probability
-        return len(heard.tokens) <= STOCK_TOKENS and doubt > STOCK_DOUBT
+        return len(heard.tokens) <= STOCK_TOKENS and (doubt > STOCK_DOUBT or self.is_guessed)
 
     @property
     def is_empty(self) -> bool:
@@ -117,7 +120,8 @@ class _Attempt:
     @property
     def is_invented(self) -> bool:
         unsure = self.hypothesis.log_probability < LOW_LOG_PROBABILITY
-        return self.is_empty or self.is_noise or (unsure and self.no_speech > NO_SPEECH_PROBABILITY)
+        seems_silent = self.no_speech > NO_SPEECH_PROBABILITY or self.is_guessed
+        return self.is_empty or self.is_noise or (unsure and seems_silent)
 
 
 class Whisper(Recogniser):
@@ -134,9 +138,10 @@ class Whisper(Recogniser):
         self._vocabulary = WhisperVocabulary(folder)
         self.fingerprint = hashlib.sha256(self._graph.positions.tobytes()).hexdigest()[:16]
         self.languages = tuple(self._vocabulary.languages) or ("en",)
-        # The turbo and distilled models, with their short decoders, were not taught to translate.
-        whole = config["decoder_layers"] == config["encoder_layers"]
-        self.translates = whole and len(self.languages) > 1
+        # The turbo and distilled models, with their short decoders, were not taught to translate
+        # or to tell silence.
+        self._is_whole = config["decoder_layers"] == config["encoder_layers"]
+        self.translates = self._is_whole and len(self.languages) > 1
 
     def on_one_thread(self) -> "Whisper":
         if self._threads == 1:  # storing itself would make a cycle, and delay its unloading
@@ -290,8 +295,14 @@ class Whisper(Recogniser):
                 looped=row.looped,
                 summary=summary,
             )
-            attempts.append(_Attempt(clip, hypothesis, no_speech))
+            is_guessed = self._is_guessed(decoder.first_logits[row.slot])
+            attempts.append(_Attempt(clip, hypothesis, no_speech, is_guessed))
         return attempts
+
+    def _is_guessed(self, first_logits: Tensor) -> bool:
+        if self._is_whole:
+            return False
+        return self._vocabulary.word_probability(first_logits) < GUESSED_PROBABILITY
 
     def _timed_words(
         self, clip: _Clip, settled: Sequence[TimedWord], row: DecodeRow, queries: Tensor

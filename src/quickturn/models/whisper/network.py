@@ -8,6 +8,7 @@ seconds are kept from the time before, so a caption's update costs little more f
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -64,6 +65,7 @@ def _filters(bands: int) -> tuple[Tensor, Tensor, Tensor]:
 
 # The vocabulary
 
+CASE_CANDIDATES = 8  # the likeliest tokens, among which other cases of the first are sought
 MAX_PROMPT_TOKENS = 128
 MAX_CHARACTER_TOKENS = 4  # a character has at most four bytes, and so at most four tokens
 
@@ -109,6 +111,15 @@ class WhisperVocabulary:
             if not text.endswith("\ufffd") or end - start >= 2 * MAX_CHARACTER_TOKENS:
                 yield text.replace("\ufffd", ""), slice(start, end)
                 start = end
+
+    def word_probability(self, logits: Tensor) -> float:
+        """Return the probability of the likeliest token, with that of its other letter cases."""
+        probabilities = np.exp(log_softmax(logits))
+        likeliest = np.argpartition(probabilities, -CASE_CANDIDATES)[-CASE_CANDIDATES:]
+        by_word = defaultdict[str, float](float)
+        for token in likeliest.tolist():
+            by_word[self.text([token]).casefold()] += probabilities[token]
+        return by_word[self.text([int(probabilities.argmax())]).casefold()]
 
     def _special(self, name: str) -> int:
         token = self._tokenizer.token_to_id(f"<|{name}|>")
@@ -287,6 +298,7 @@ class ClipDecoder:
         self._slots = list(range(len(clips)))
         self.queries: list[list[Tensor]] = [[] for _ in clips]  # of the aligning heads, by token
         self.no_speech: list[float] = []  # known after the first `scores`
+        self.first_logits: list[Tensor] = []  # likewise
 
     def language_scores(self, languages: Sequence[str]) -> Tensor:
         """Return the logit of each language for a lone clip."""
@@ -309,6 +321,7 @@ class ClipDecoder:
             logits = logits[:, 1:]
             if self._prefix[-1] > words.end:  # no words are settled
                 logits[:, 0, words.suppressed_first] = -np.inf
+            self.first_logits = list(logits[:, 0, : words.end])
         logits[..., words.suppressed] = -np.inf
         return logits[..., : words.end + 1]
 
