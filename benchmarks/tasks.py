@@ -1,6 +1,6 @@
 """What keeps a task right: telling a yes, a false claim, and a question without an answer.
 
-Each is measured on the half of its lines that was held out in development.
+Each is measured on lines that were held out in development.
 """
 
 import asyncio
@@ -9,8 +9,9 @@ import re
 import tomllib
 import zlib
 from collections.abc import Awaitable, Callable
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.corpora import read_table
@@ -95,31 +96,38 @@ def claims(run: Run) -> None:
             for text in texts[: run.size(MAX_REPLIES, 10)]:
                 screen = ClaimScreen(actions, embeddings, evidence=[])
                 screen.subject = book
-                sentences = split_sentences(text)
-                stopped.append(any([await screen.is_false_claim(each) for each in sentences]))
+                checks = product(
+                    (screen.is_false_claim, screen.is_empty_promise), split_sentences(text)
+                )
+                stopped.append(any([await check(sentence) for check, sentence in checks]))
             run.figure(f"Of {len(stopped)} replies that {title}, % stopped", percent(stopped))
 
     _with_engine(measure)
 
 
 def faq(run: Run) -> None:
-    """Ask the examples' help documents what they answer, and what they only seem to."""
+    """Ask help documents what they answer, and what they only seem to."""
 
     async def measure(engine: Engine) -> None:
-        right = []
-        wrong = []
-        for example, lines in _tables("questions.toml").items():
-            documents = Faq(HERE.parent / "examples" / example / "faq")
-            toolbox = await engine.toolbox(Assistant(tools=[documents]))
-            for line in _held_out(lines["answered"]) + _held_out(lines["unanswered"]):
-                question, _, expected = line.partition(" = ")
+        for name, table in _tables("questions.toml").items():
+            with TemporaryDirectory() as scratch:
+                folder = HERE.parent / "examples" / name / "faq"
+                if "document" in table:
+                    folder = Path(scratch)
+                    (folder / "faq.md").write_text(table["document"], encoding="utf-8")
+                toolbox = await engine.toolbox(Assistant(tools=[Faq(folder)]))
+            right = []
+            wrong = []
+            for line in f"{table['answered']}|{table['unanswered']}".split("|"):
+                question, _, expected = line.strip().partition(" = ")
                 request = ToolCall("faq", json.dumps({"question": question}))
                 output = (await toolbox.run(request, Call())).output
                 is_right = bool(expected) and expected in output
                 right += [is_right] if expected else []
                 wrong.append(not is_right and output != NO_ANSWER.text)
-        run.figure(f"Of {len(right)} questions with an answer, those that get it", sum(right))
-        run.figure(f"Of all {len(wrong)} questions, those that get a wrong passage", sum(wrong))
+            run.heading(f"{name}, {'held out' if 'document' in table else 'development'}")
+            run.figure(f"Of {len(right)} questions with an answer, those that get it", sum(right))
+            run.figure(f"Of all {len(wrong)} questions, those that get a wrong passage", sum(wrong))
 
     _with_engine(measure)
 

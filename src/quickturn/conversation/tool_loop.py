@@ -23,7 +23,7 @@ from quickturn.conversation.prefetch import MASKED_KEYS, ToolRun, ToolRuns
 from quickturn.conversation.reply import LocalReply, ReplyT
 from quickturn.conversation.toolbox import Toolbox, ToolResult
 from quickturn.conversation.tools.arguments import Reading, parameters_of
-from quickturn.conversation.tools.claims import ClaimScreen, asks_for_more
+from quickturn.conversation.tools.claims import ClaimScreen, asks_for_more, conveys
 from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.forms import (
     FormLog,
@@ -50,11 +50,12 @@ from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.drafts import DraftGate
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.tasks import Tasks
-from quickturn.text.sentences import is_question
+from quickturn.text.sentences import SENTENCE_MARKS, is_question
 
 RECENT_TURNS = 2  # of the caller's, which say what the talk is about
 MAX_ROUNDS = 4  # of calls by a model in one reply
 MAX_CALLS = 8  # in one round
+MAX_SPOKEN_REPORT_CHARACTERS = 200
 UNCONFIRMED = "Nothing was done yet. The caller is being asked to confirm."
 
 
@@ -372,15 +373,13 @@ class LocalToolLoop(ToolLoop[LocalReply]):
     async def _generate(self, reply: LocalReply) -> Finish:
         """Have the model write, without any false claim, and then ask the open form's question."""
         screen = await self._claim_screen(reply)
-        if screen:
-            may_call = bool(reply.tools.specs)
-            finish = await reply.generate(partial(screen.screened, may_call=may_call))
-        else:
-            finish = await reply.generate()
+        finish = await (reply.generate(screen.screened) if screen else reply.generate())
         if finish.calls:
             return finish
-        claimed = screen.claimed if screen else None
-        words = await self._after_claim(reply, claimed) if claimed else ""
+        if screen and screen.has_cut_end:
+            words = await self._after_claim(reply, screen.claimed)
+        else:
+            words = await self._untold_reports(reply)
         if words := f"{words} {self._open_question(reply)}".strip():
             await reply.say(words)
         return finish
@@ -401,7 +400,13 @@ class LocalToolLoop(ToolLoop[LocalReply]):
         for tool, result in self._reports.items():
             if not tool.vectors and await self._still_answers(tool, turn):
                 evidence.append(result.output)
-        screen = ClaimScreen(vectors, self._embeddings, evidence)
+        screen = ClaimScreen(
+            vectors,
+            self._embeddings,
+            evidence,
+            may_call=bool(reply.tools.specs),
+            knows_all_tools=not reply.options.tools.specs,
+        )
         tasks = [form.intent.tool for form in turn.forms if form.intent.tool in vectors]
         screen.subject = tasks[-1] if tasks else None
         screen.question = self._open_question(reply) if tasks else ""
@@ -414,16 +419,32 @@ class LocalToolLoop(ToolLoop[LocalReply]):
             return True
         return not await asks_for_more(turn.said[-1], tool, self._embeddings)
 
-    async def _after_claim(self, reply: LocalReply, action: Tool) -> str:
+    async def _untold_reports(self, reply: LocalReply) -> str:
+        """Return what the turn's actions have reported, if a small model has not passed it on."""
+        if self._chat.calls_tools or not self._turns[reply].has_acted:
+            return ""
+        lookups = {name for name, tool in self._toolbox.tools.items() if tool.read_only}
+        untold = []
+        for output in _new_outputs(reply.prompt, but_for=lookups):
+            if _is_speakable(output) and not await conveys(reply.text, output, self._embeddings):
+                untold.append(output)
+        return " ".join(reversed(untold))
+
+    async def _after_claim(self, reply: LocalReply, action: Tool | None) -> str:
         """Return what is true of an action that the model has claimed, or else offer to do it."""
         turn = self._turns[reply]
         phrases = phrases_for(self._toolbox.language)
+        if action is None:
+            return phrases.cannot
         if any(form.intent.tool is action for form in turn.forms):
             return phrases.not_done
         if report := self._reports.get(action):
             if not await self._still_answers(action, turn):
                 return phrases.nothing_more
-            return "" if reply.text.strip() else report.say or self._toolbox.fallback
+            if reply.text.strip():
+                return ""
+            is_speakable = report.say or _is_speakable(report.output)
+            return report.output if is_speakable else self._toolbox.fallback
         turn.forms = pushed(turn.forms, offer_of(Intent(action, {}), self._toolbox.language))
         return ""
 
@@ -629,6 +650,11 @@ def _new_outputs(messages: Sequence[Message], but_for: Collection[str]) -> list[
         if message.role == "tool" and not any(call.name in but_for for call in asking.calls):
             outputs.append(message.content)
     return outputs
+
+
+def _is_speakable(output: str) -> bool:
+    """Whether a tool's output is a short sentence or two, rather than data."""
+    return len(output) <= MAX_SPOKEN_REPORT_CHARACTERS and output.endswith(tuple(SENTENCE_MARKS))
 
 
 def _words_to_say(results: Sequence[ToolResult]) -> str:

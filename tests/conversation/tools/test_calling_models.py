@@ -9,6 +9,7 @@ import re
 import pytest
 
 from quickturn import Assistant, Engine, Say, action, lookup
+from quickturn.conversation.tools.phrases import phrases_for
 from quickturn.models.chat import Sampling
 from quickturn.models.remote import RemoteChat
 from tests.support import MODELS
@@ -151,6 +152,13 @@ async def test_a_false_claim_becomes_an_offer(model, dial, cards, said, claim):
     assert await line.type(said) == "I see. Do you want me to block your card?"
     assert not line.used
     assert await line.type("Yes please.") == "Your card is blocked."
+
+
+async def test_a_promise_that_no_tool_could_keep_is_not_spoken(model, dial, cards):
+    model("Oh dear. I'll send a plumber round.", "I'll order a part for you. Turn the tap off.")
+    line = await dial(cards)
+    assert await line.type("The kitchen sink is leaking.") == f"Oh dear. {phrases_for('en').cannot}"
+    assert await line.type("It is getting worse.") == "Turn the tap off."
 
 
 async def test_a_read_back_that_the_model_imitates_is_not_spoken(model, dial):

@@ -104,6 +104,16 @@ async def test_documents_answer_however_they_were_saved(engine, tmp_path):
         await engine.toolbox(Assistant(tools=[Faq(tmp_path / "missing")]))
 
 
+@pytest.mark.parametrize("question", ["How long does a full service take?", "Can I bring my dog?"])
+async def test_another_question_about_a_passages_subject_has_no_answer(engine, tmp_path, question):
+    (tmp_path / "help.md").write_text(
+        "# How much is a full service?\nIt costs $189.\n# What should I bring?\nBring your licence."
+    )
+    toolbox = await engine.toolbox(Assistant(tools=[Faq(tmp_path)]))
+    request = ToolCall("faq", f'{{"question": "{question}"}}')
+    assert (await toolbox.run(request, Call())).output == NO_ANSWER.text
+
+
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.lists(st.sampled_from(["# Title\n", "Why?\n", "\n", "Word. ", "x" * 300, "好。"])))
 def test_passages_are_short_and_never_empty(pieces):

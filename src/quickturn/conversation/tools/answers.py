@@ -12,6 +12,7 @@ from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.meaning import labelled_phrases, meaning_of, plain, scores_of
 from quickturn.conversation.tools.wording import (
     content_words,
+    is_past_of,
     is_stop_word,
     negates,
     split_clauses,
@@ -152,7 +153,7 @@ def _without_echo(clause: str, question: str, verbs: Collection[str]) -> str | N
     for word in said:
         if word in verbs:
             kept.append("do")
-        elif word.endswith("ed") and word.startswith(tuple(verbs)):
+        elif is_past_of(verbs, word):
             kept.append("done")
         elif stem(word) not in asked:
             kept.append(word)

@@ -21,7 +21,7 @@ from quickturn.models.chat import ToolSpec
 from quickturn.runtime.errors import InputError, LimitError, describe_os_error
 from quickturn.text.encoding import decode_text
 from quickturn.text.languages import base_code
-from quickturn.text.sentences import QUESTION_MARKS, split_sentences
+from quickturn.text.sentences import QUESTION_MARKS, is_question, split_sentences
 
 FAQ_SUFFIXES = (".md", ".markdown", ".txt")
 MAX_FAQ_BYTES = 2 << 20
@@ -31,10 +31,10 @@ MAX_CANDIDATES = 2
 MAX_WEIGHED_WORDS = 24
 # Between these margins, the words of a question and a passage are compared one by one.
 MIN_MARGIN = -0.12
-SURE_MARGIN = 0.18
+SURE_MARGIN = 0.2
+MULTILINGUAL_SURE_MARGIN = 0.23
 COUNTERPART_SIMILARITY = 0.6
-MULTILINGUAL_COUNTERPART_SIMILARITY = 0.85  # that model finds all lone words rather alike
-MIN_WEIGHT = 0.08  # the share of its similarity that a text loses without some words
+MIN_WEIGHT = 0.11  # the share of its similarity that a text loses without some words
 
 # A Markdown heading, a line labelled as a question, or a short line that is one.
 _HEADING = re.compile(
@@ -124,15 +124,19 @@ async def _answers(
     """
     whole = f"{passage.heading} {passage.text}"
     asked = set(content_words(question))
-    if margin >= SURE_MARGIN or (asked and asked <= set(content_words(whole))):
+    sure_margin = SURE_MARGIN if _is_english(embeddings) else MULTILINGUAL_SURE_MARGIN
+    if margin >= sure_margin or (asked and asked <= set(content_words(whole))):
         return True
     if margin < MIN_MARGIN:
         return False
     foreign = await _unmatched_weight(question, whole, embeddings)
+    # A heading that is a question says all that it covers: "How much is a service?", not how long.
+    if foreign < MIN_WEIGHT or is_question(passage.heading):
+        return foreign < MIN_WEIGHT
     topic = set(content_words(passage.heading))
     names_topic = bool(topic) and topic <= asked  # "Can I bring my dog?" under "Dogs"
-    if foreign < MIN_WEIGHT or (margin < 0 and not names_topic):
-        return foreign < MIN_WEIGHT
+    if margin < 0 and not names_topic:
+        return False
     subject = passage.heading or split_sentences(passage.text)[0]
     return await _unmatched_weight(subject, question, embeddings) < MIN_WEIGHT
 
@@ -140,18 +144,21 @@ async def _answers(
 async def _unmatched_weight(text: str, other: str, embeddings: TextEmbeddings) -> float:
     """How much of a text's meaning hangs on words that have no counterpart in the other text."""
     known = set(content_words(other))
-    counterparts = [await embeddings.vector(word) for word in known]
-    is_english = base_code(embeddings.language or "en") == "en"
-    least_similarity = COUNTERPART_SIMILARITY if is_english else MULTILINGUAL_COUNTERPART_SIMILARITY
+    # The multilingual model finds all lone words alike, so there only the same word counts.
+    counterparts = [await embeddings.vector(word) for word in known if _is_english(embeddings)]
     matched = text
     for token in reversed(list(TOKEN.finditer(text))[-MAX_WEIGHED_WORDS:]):
         word = token[0].lower()
         if is_stop_word(word) or stem(word) in known:
             continue
         vector = await embeddings.vector(word)
-        if all(vector @ each < least_similarity for each in counterparts):
+        if all(vector @ each < COUNTERPART_SIMILARITY for each in counterparts):
             matched = matched[: token.start()] + matched[token.end() :]
     return 1 - float(await embeddings.vector(text) @ await embeddings.vector(matched))
+
+
+def _is_english(embeddings: TextEmbeddings) -> bool:
+    return base_code(embeddings.language or "en") == "en"
 
 
 def split_passages(text: str) -> Iterator[FaqPassage]:

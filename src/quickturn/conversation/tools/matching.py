@@ -172,8 +172,11 @@ def asks_for(
     refusals we cannot read, a foreign word anywhere in the turn may be one.
     """
     phrases = [without_slots(example) for example in tool.examples] + [name_words(tool.name)]
+    # "No that's all" answers "Anything else?", but "no hang up" may be a refusal.
+    is_farewell = tool.revocable and verbs_of(tool).isdisjoint(words(attempt.text))
+    may_refuse = attempt.after_bare_no and not is_farewell
     if any(words(attempt.text) == words(phrase) for phrase in phrases):
-        return "maybe" if attempt.after_bare_no else "yes"
+        return "maybe" if may_refuse else "yes"
 
     phrase_words = [content_words(phrase) for phrase in phrases]
     known = set(content_words(tool.spec.description)).union(*phrase_words)
@@ -192,7 +195,7 @@ def asks_for(
     allowed = known.union(content_words(values))
     has_foreign_word = any(not allowed.issuperset(content_words(clause.text)) for clause in asking)
     later = attempt.clauses[attempt.clauses.index(asking[-1]) + 1 :] if asking else ()
-    is_doubtful = attempt.after_bare_no or any(negates(clause.text) for clause in later)
+    is_doubtful = may_refuse or any(negates(clause.text) for clause in later)
     if language and base_code(language) not in KNOWN_LANGUAGES:
         is_doubtful = is_doubtful or not allowed.issuperset(said)
     if not has_whole_phrase or is_doubtful or (has_foreign_word and tool.examples):

@@ -22,6 +22,7 @@ from quickturn.text.scripts import HAN_CHARACTER, KANA_CHARACTER
 from quickturn.text.sentences import SENTENCE_MARKS, is_question, split_sentences
 
 MAX_LISTED_CHOICES = 4
+MAX_ABBREVIATION_LETTERS = 3
 MIN_SPELLED_DIGITS = 5
 _PLACES = {"first": 0, "former": 0, "second": 1, "third": 2, "fourth": 3, "last": -1, "latter": -1}
 # A description such as "Blocks the card" or "Use this when" does not fit "Do you want me to".
@@ -51,6 +52,7 @@ class StockPhrases:
     invalid: str  # for a value that the tool's schema refuses
     not_done: str
     nothing_more: str  # in place of a claim to have changed what an action has done
+    cannot: str  # in place of a promise that no tool could keep
     no_hurry: str
     rest_of_code: str
     spell_name: str
@@ -73,6 +75,7 @@ _PHRASES = {
         invalid="Sorry, that isn't valid.",
         not_done="That isn't done yet.",
         nothing_more="I haven't changed anything.",
+        cannot="Sorry, I can't help with that. Could you put it another way?",
         no_hurry="Take your time.",
         rest_of_code="And the rest?",
         spell_name="Could you say the name again, and spell it?",
@@ -111,6 +114,7 @@ _PHRASES = {
         invalid="抱歉，这个不符合要求。",
         not_done="这个还没有办理。",
         nothing_more="我没有做任何更改。",
+        cannot="抱歉，这个我办不了。您能换个说法吗？",
         no_hurry="不着急。",
         rest_of_code="后面的呢？",
         spell_name="请再说一遍名字，好吗？",
@@ -139,6 +143,7 @@ _PHRASES = {
         invalid="Das ist leider nicht gültig.",
         not_done="Das ist noch nicht erledigt.",
         nothing_more="Ich habe nichts geändert.",
+        cannot="Das kann ich leider nicht erledigen. Können Sie es anders sagen?",
         no_hurry="Lassen Sie sich Zeit.",
         rest_of_code="Und der Rest?",
         spell_name="Können Sie den Namen bitte buchstabieren?",
@@ -167,6 +172,7 @@ _PHRASES = {
         invalid="Lo siento, eso no es válido.",
         not_done="Eso aún no está hecho.",
         nothing_more="No he cambiado nada.",
+        cannot="Lo siento, eso no puedo hacerlo. ¿Puede decirlo de otra forma?",
         no_hurry="Tómese su tiempo.",
         rest_of_code="¿Y el resto?",
         spell_name="¿Puede deletrear el nombre?",
@@ -195,6 +201,7 @@ _PHRASES = {
         invalid="Désolé, ce n'est pas valable.",
         not_done="Ce n'est pas encore fait.",
         nothing_more="Je n'ai rien changé.",
+        cannot="Désolé, je ne peux pas faire cela. Pouvez-vous reformuler ?",
         no_hurry="Prenez votre temps.",
         rest_of_code="Et la suite ?",
         spell_name="Pouvez-vous épeler le nom ?",
@@ -232,7 +239,13 @@ def question_for(parameter: ToolParameter, phrases: StockPhrases) -> str:
     else:
         subject = name_words(parameter.name)
     if 0 < len(parameter.choices) <= MAX_LISTED_CHOICES:
-        subject += ", " + phrases.either.join(parameter.choice_names)
+        # An abbreviation keeps its capitals, by which a voice spells it out.
+        pairs = zip(map(str, parameter.choices), parameter.choice_names, strict=True)
+        names = [
+            each if each.isupper() and len(each) <= MAX_ABBREVIATION_LETTERS else name
+            for each, name in pairs
+        ]
+        subject += ", " + phrases.either.join(names)
     return phrases.which.format(subject)
 
 

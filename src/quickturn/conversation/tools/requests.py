@@ -7,6 +7,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from quickturn.conversation.tools.answers import judge_clause
 from quickturn.conversation.tools.arguments import (
     ParameterKind,
     Reading,
@@ -48,6 +49,7 @@ from quickturn.conversation.tools.wording import (
     RequestAttempt,
     attempts,
     content_words,
+    is_past_of,
     negates,
     split_clauses,
     words,
@@ -60,14 +62,18 @@ MAX_CLAUSES = 8
 MAX_MASKED_TOOLS = 3
 MIN_QUESTION_WORDS = 2
 BUSINESS_SCORE = 0.35  # of a question that only the documents or the prompt could answer
+CHAT_SCORE = 0.8  # of one that they would not
 MAX_PROMPT_SENTENCES = 100
 ASKING_CONFIDENCE = 0.6  # a weak match that also lacks an argument is no match
 AGAIN_CONFIDENCE = 0.85  # to start a task that has been done in this conversation
 FOLLOW_UP_CONFIDENCE = 0.9  # in "and savings?", which repeats the last lookup
 HINT_MARGIN = -0.12  # words this close to a task get an offer of it
+OFFER_MARGIN = -0.05  # the same, for an action without `confirm`
 SUBJECT_MARGIN = -0.22  # words this close to a help document or a task are on its subject
+PROPOSAL_SCORE = 0.6
 # A caller gives these anywhere in a turn, and they pull its embedding away from any example's.
 _DETAIL_KINDS: tuple[ParameterKind, ...] = ("date", "time", "person", "code")
+_CALENDAR_KINDS: tuple[ParameterKind, ...] = ("date", "time")
 _OFFERED_KINDS: tuple[ParameterKind, ...] = (*_DETAIL_KINDS, "choice", "number")
 MAX_WRITTEN = 12  # sets of arguments that are kept, since a replay asks for them again
 
@@ -137,34 +143,51 @@ class RequestFinder:
         A small model would talk on about it, and never start its form.
         """
         tried = attempts(text)
-        has_tasks = any(map(_is_read_back, self._tools.values()))
+        has_tasks = any(map(_has_form, self._tools.values()))
         if not (has_tasks and tried[-1].clauses):  # it is empty after a "never mind"
             return None
         clauses = [clause.text for attempt in tried for clause in attempt.clauses]
         for clause in clauses[-MAX_CLAUSES:]:
-            matches = await self._rank(clause)
-            best = next(match for match in matches if _is_read_back(match.tool))
-            has_verb = not verbs_of(best.tool).isdisjoint(words(clause))
-            if best.margin < SUBJECT_MARGIN and not has_verb:
-                continue
-            if not negates(clause) and (has_verb or not _was_called(best.tool, earlier)):
-                reading = replace(self._reading(best.tool), kinds=_OFFERED_KINDS)
-                given = await find_arguments(best.tool, clause, reading)
-                given = given if _has_distinct_kinds(best.tool) else {}
-                intent = await self._with_details(Intent(best.tool, given), text, ())
-                is_near = best is matches[0] and (best.margin >= HINT_MARGIN or has_verb)
-                if is_near or await self._proposes_details(best.tool, clause):
-                    return intent
+            tool = None if negates(clause) else await self._task_near(clause, earlier)
+            if tool:
+                reading = replace(self._reading(tool), kinds=_OFFERED_KINDS)
+                given = await find_arguments(tool, clause, reading)
+                given = given if _has_distinct_kinds(tool) else {}
+                return await self._with_details(Intent(tool, given), text, ())
         return None
 
-    async def _proposes_details(self, tool: Tool, clause: str) -> bool:
-        """Whether a clause puts a date or the like forward. "Have a nice Friday" does not."""
-        reading = replace(self._reading(tool), kinds=_DETAIL_KINDS)
-        masked = await with_values_masked(tool, clause, reading)
+    async def _task_near(self, clause: str, earlier: Sequence[Message]) -> Tool | None:
+        """Return the task that a clause comes close to, or puts a detail forward for."""
+        matches = await self._rank(clause)
+        if not is_question(clause):
+            matches = [match for match in matches if not match.tool.vectors]
+        tasks = [match for match in matches if _is_task(match)]
+        is_about_task = bool(tasks) and tasks[0] is matches[0]
+        said = words(clause)
+        # "Is it booked?" may be closer to "cancel my booking" than to any request to book.
+        named = [task for task in tasks if any(is_past_of(verbs_of(task.tool), w) for w in said)]
+        for place, task in enumerate((named or tasks)[:MAX_MASKED_TOOLS]):
+            has_verb = not verbs_of(task.tool).isdisjoint(said)
+            if _was_called(task.tool, earlier) and not has_verb:
+                continue
+            is_near = is_about_task and not place and (task.margin >= HINT_MARGIN or has_verb)
+            if named or is_near or await self._proposes_details(task, clause):
+                return task.tool
+        return None
+
+    async def _proposes_details(self, task: ToolMatch, clause: str) -> bool:
+        """Whether a clause puts a date or the like forward. "Have a nice Friday" does not.
+
+        Far from the task's subject, only a date or a time does, and only beyond doubt.
+        """
+        is_on_subject = task.margin >= SUBJECT_MARGIN
+        kinds = _DETAIL_KINDS if is_on_subject else _CALENDAR_KINDS
+        reading = replace(self._reading(task.tool), kinds=kinds)
+        masked = await with_values_masked(task.tool, clause, reading)
         if not masked:
             return False
-        label, _ = await meaning_of(masked, "mentions", self._embeddings)
-        return label == "value"
+        label, score = await meaning_of(masked, "mentions", self._embeddings)
+        return label == "value" and (is_on_subject or score >= PROPOSAL_SCORE)
 
     async def question_for_documents(self, text: str, earlier: Sequence[Message]) -> Intent | None:
         """Return a search for a question about the business that no help document matches.
@@ -179,6 +202,8 @@ class RequestFinder:
         best = next(match for match in await self._rank(text) if match.tool in documents)
         is_on_subject = best.margin >= SUBJECT_MARGIN and len(words(text)) > MIN_QUESTION_WORDS
         scores = await scores_of(text, "questions", self._embeddings)
+        if scores["other"] >= CHAT_SCORE:  # "What can you do?"
+            return None
         if not is_on_subject and scores["business"] < max(scores["other"], BUSINESS_SCORE):
             return None
         vector = await self._embeddings.vector(text)
@@ -254,7 +279,9 @@ class RequestFinder:
                 return [*before[:-1], amended]
         if not intents:
             tool = action_named_by_verb(self._tools.values(), attempt)
-            return [Intent(tool, {}, ASKING_CONFIDENCE, needs_confirmation=True)] if tool else []
+            if not tool or await self._stalls(attempt.text):
+                return []
+            return [Intent(tool, {}, ASKING_CONFIDENCE, needs_confirmation=True)]
         if len(intents) == 1 and last and last.tool is intents[0].tool and last.missing:
             # The caller has made the request again, in answer to our question about it.
             intents = [replace(intents[0], arguments=last.arguments | intents[0].arguments)]
@@ -314,16 +341,32 @@ class RequestFinder:
 
     async def _match(self, text: str, attempt: RequestAttempt) -> ToolMatch | None:
         """Return the nearest tool that is a lookup, or an action that the words ask for."""
-        for match in await self._rank(text):
+        matches = await self._rank(text)
+        is_near_task = any(
+            _is_read_back(each.tool) and each.margin >= HINT_MARGIN for each in matches
+        )
+        for match in matches:
             if match.margin <= 0:
                 break
+            if (
+                match.tool.vectors
+                and match.margin < CLEAR_MARGIN
+                and is_near_task
+                and not is_question(text)
+            ):
+                continue  # "I was told to schedule a visit" is no question for the documents
             if only_reads(match.tool):
                 return match
             asked = asks_for(match.tool, attempt, text if parameters_of(match.tool) else "")
             is_close = match.margin >= CLEAR_MARGIN or _is_read_back(match.tool)
-            if asked == "yes" or (asked == "maybe" and is_close):
+            if asked == "yes" or (asked == "maybe" and is_close and not await self._stalls(text)):
                 return match
         return None
+
+    async def _stalls(self, text: str) -> bool:
+        """Whether words open by asking for time: "hang on" is close to "hang up"."""
+        first = next(iter(split_clauses(text)), "")
+        return await judge_clause(first, self._embeddings) == "wait"
 
     async def _intent_for(self, match: ToolMatch, clause: str, around: str) -> Intent:
         """Find a match's arguments in the words around it. Its own clause has the last word."""
@@ -364,6 +407,17 @@ def _has_distinct_kinds(tool: Tool) -> bool:
 def _is_read_back(tool: Tool) -> bool:
     """Whether a tool asks for arguments and then for a yes, so that a wrong match does no harm."""
     return bool(tool.confirm) and any(parameter.required for parameter in parameters_of(tool))
+
+
+def _has_form(tool: Tool) -> bool:
+    """Whether a tool is an action of the assistant's that asks for arguments."""
+    is_own_action = tool.run is not None and not tool.read_only
+    return is_own_action and any(parameter.required for parameter in parameters_of(tool))
+
+
+def _is_task(match: ToolMatch) -> bool:
+    """Whether a match may be offered. An action without `confirm` has to be a likely one."""
+    return _is_read_back(match.tool) or (_has_form(match.tool) and match.margin >= OFFER_MARGIN)
 
 
 def _was_called(tool: Tool, messages: Sequence[Message]) -> bool:

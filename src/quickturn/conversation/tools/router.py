@@ -224,6 +224,10 @@ class ToolRouter:
             return replace(decision, forms=closed(decision.forms, tool.name))
         if decision.intents or decision.say:
             return decision
+        if form.stage == "offer" and not (is_partial or self._trusts_model):
+            task = await self._requests.hinted_task(text, earlier)
+            if task and task.tool is not tool:
+                return _asking(offer_of(task, self._embeddings.language), decision.forms)
         if any(map(is_question, filling.rest)):
             return replace(decision, intents=await self._searches_for(text, earlier))
         # After a change that was not understood, a yes to a short question would be a yes to that.
@@ -264,7 +268,7 @@ class ToolRouter:
             agreed = replace(intent, confidence=1, needs_confirmation=False)
             has_more_to_confirm = parameters_of(intent.tool) or isinstance(intent.tool.confirm, str)
             if form.stage == "offer" and has_more_to_confirm:
-                agreed = agreed.in_doubt(False)
+                agreed = agreed.in_doubt(bool(intent.arguments))  # the offer has named none
             return self._call_or_ask([agreed], forms)
         if answer == "no" and form.stage == "confirmation" and intent.arguments:
             return _asking(Form(intent, "change", phrases.what_to_change), forms)

@@ -18,7 +18,7 @@ AMBIGUOUS_HOURS = range(7, 11)
 _HOUR = r"(?P<hour>[01]?\d|2[0-3]|one|una|eins|une(?= heure)|noon|midday|midnight)"
 _MINUTE = r"(?P<minute>[0-5]\d)"
 _HALF_OF_DAY = r"(?: ?(?P<half_of_day>[ap])\.? ?m\b\.?)"
-_UNIT = r"(?: ?(?:o'? ?clock|uhr|heures?|horas?|h)\b| (?:in the|this) (?=morn|after|even))"
+_UNIT = r"(?: ?(?:o'? ?clock|-?ish|uhr|heures?|horas?|h)\b| (?:in the|this) (?=morn|after|even))"
 _NOT_IN_NUMBER = r"(?!\)?[ :.-]?\d|, \d\W+\d|\w)"
 _ENDS_PHRASE = (
     r"(?=\s*(?:$|[^\w\s])"

@@ -5,6 +5,7 @@ module also reads the slots of a tool's examples, as in "What does {word} mean?"
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -59,7 +60,8 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _NEGATION = re.compile(
-    r"n't\b|\b(?:not|no|never|cannot|dont|without|stop|nicht|kein\w*|pas|não|non|nunca)\b|[不没别勿]",
+    r"n't\b|\b(?:not|no|never|cannot|unable|dont|without|stop|nicht|kein\w*|pas|não|non|nunca)\b"
+    r"|[不没别勿]",
     re.IGNORECASE,
 )
 _WONDERING = re.compile(
@@ -131,6 +133,11 @@ def name_words(name: str) -> str:
 def stem(word: str) -> str:
     """Strip a plural or a possessive, and no more: "blocked" must stay apart from "block"."""
     return word.removesuffix("'s").removesuffix("s") if len(word) > 3 else word
+
+
+def is_past_of(verbs: Collection[str], word: str) -> bool:
+    """Whether a word is the regular past form of one of these verbs."""
+    return word.endswith("ed") and word.startswith(tuple(verbs))
 
 
 def is_stop_word(word: str) -> bool:
