@@ -26,6 +26,7 @@ from quickturn.translation.protection.spans import (
 )
 from quickturn.translation.routes import EarlierOutputs, Route
 from quickturn.translation.segmentation import find_sentences
+from quickturn.translation.spelling.number_sign import number_sign_edits
 from quickturn.translation.spelling.numerals import numeral_edits
 from quickturn.translation.spelling.speller import Speller
 
@@ -71,7 +72,9 @@ class ProtectedTranslator:
         spans = self._find_spans(text)
         speller = self.knowledge.speller
         edits = speller.edits(text, spans) if speller else []
-        if self.route.source in CHINESE:
+        if self.route.source == "en":
+            edits = sorted([*edits, *number_sign_edits(text, spans)])
+        elif self.route.source in CHINESE:
             edits = numeral_edits(text, spans)
         restored = text
         if edits:

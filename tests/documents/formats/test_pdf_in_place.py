@@ -484,3 +484,47 @@ def test_letters_that_are_outlines_on_a_typed_page_are_listed():
 
     for widths, count in (((7, 5, 8, 3, 6, 7, 8), 1), ((7,) * 7, 0)):  # a word, and some stars
         assert len(open_file(made(INVOICE + " " + blobs(widths)), "a.pdf").reported) == count
+
+
+def test_a_cell_that_is_cut_off_leaves_the_next_amount_in_its_column(translate):
+    cut = "q 48 695 102 14 re W n " + line(50, 700, "Paid for the September deliveries") + "Q "
+    original = made(cut + line(155, 700, "26406576"))
+    assert open_file(original, "a.pdf").passages[0] == "Paid for the September"
+    before, after = (letters_of(data)[0] for data in (original, translate(original)))
+    assert box_of(after, "26406576")[1:5] == box_of(before, "26406576")[1:5]
+
+
+def test_a_line_that_is_drawn_in_bands_is_translated_once_and_not_in_bold(translate):
+    bands = (f"q 48 {y} 200 {height} re W n " for y, height in ((690, 9), (699, 5), (704, 9)))
+    result = translate(made("".join(band + line(50, 700, "Fresh bread") + "Q " for band in bands)))
+    assert (pixels(result) == pixels(translate(made(line(50, 700, "Fresh bread"))))).all()
+    assert text_of(letters_of(result)[0]) == scripted("Fresh bread")
+
+
+def test_an_index_that_is_drawn_last_moves_with_its_word(translate):
+    content = line(50, 700, "The room has CO") + line(136, 700, "in its air today.")
+    content += line(50, 600, "The end") + line(129, 698, "2", size=7)
+    assert passages(content) == ["The room has CO₂ in its air today.", "The end"]
+
+
+def test_a_drop_cap_leaves_the_line_under_it_in_order():
+    rows = ["hen our grandmother opened the first shop she had", "one oven and a bag of flour and"]
+    content = line(80, 700, rows[0]) + line(80, 688, rows[1]) + line(50, 688, "W", size=30)
+    content += line(50, 676, "little else to her name.")
+    assert " ".join(passages(content)) == f"W{' '.join(rows)} little else to her name."
+
+
+def test_the_rules_and_boxes_of_a_typed_receipt_are_not_code():
+    rows = ["=" * 24, "| Fresh bread | 2 |", "[x] Paid in cash", "=" * 24]
+    content = "".join(line(50, 700 - 12 * row, text, "C") for row, text in enumerate(rows))
+    found = " ".join(passages(content))
+    assert "Fresh bread" in found and "Paid in cash" in found
+
+
+def test_a_journals_sign_on_the_key_of_a_letter_keeps_its_font():
+    def rename(pdf):
+        pdf.pages[0].Resources.Font.B.BaseFont = Name("/AdvPS3FDD77")
+
+    content = "BT /H 10 Tf 50 700 Td (It holds where T) Tj /B 10 Tf (Z) Tj /H 10 Tf (0 only.) Tj ET"
+    [passage] = open_file(made(content, change=rename), "a.pdf").passages
+    assert "TZ0" not in passage and passage.startswith("It holds where T<")

@@ -24,6 +24,16 @@ _RECITED_ABOVE = 1.3
 _RECITED_WORDS = 7
 _OPENING = re.compile(r"\w[\w'’]* [\w'’]+(?=,? )")
 
+# What English forms give a number, as a pattern
+NUMBERED_THINGS = (
+    "invoice|order|receipt|bill|quote|account|acct|customer|client|reference|ref|item|part|model"
+    "|serial|batch|lot|product|article|document|contract|policy|claim|case|ticket|booking|tracking"
+    "|phone|telephone|tel|mobile|fax|contact|room|apt|flat|house|card|cheque|passport|licen[cs]e"
+    "|registration|reg|vat|tax|id|po|security"
+)
+_FIELD = re.compile(rf"([^\W\d_]+(?: [^\W\d_]+)?)(?= ?[:#])|(?i:({NUMBERED_THINGS})(?= \0))")
+_GLOSS = re.compile(r" \([^\W\d]+(?: [^\W\d]+){0,2}\)(?=[.:]?$)")
+
 _WORD = re.compile(r"[\w'’-]+")
 _PLAIN = re.compile(r"\w(?:.*\w)?[.!:]*")
 _FRAME_MARKS = '.:-–—"!¡,。：！ '
@@ -73,6 +83,24 @@ def is_padded(label: str, output: str) -> bool:
     if is_wordy and len(output) > _LONG_ABOVE * len(label):
         return True
     return output.count("(") > label.count("(")
+
+
+def field_name_length(text: str) -> int:
+    """Return the length of the label in "Due date: 3 May", or 0. The text's spans are NULs."""
+    field = _FIELD.match(text)
+    return field.end() if field else 0
+
+
+def without_gloss(source: str, output: str) -> str:
+    """Drop a closing remark in brackets that a model learned from Wikipedia: "(em inglês)"."""
+    gloss = _GLOSS.search(output)
+    if not gloss or not set("()[]（）").isdisjoint(source):
+        return output
+    rest = output[: gloss.start()]
+    if len(rest.split()) < len(source.split()):  # it may hold some of the source's words
+        return output
+    ending = output[gloss.end() :]
+    return rest if rest.endswith(ending) or not source.endswith(ending) else rest + ending
 
 
 def is_phrase(text: str) -> bool:

@@ -132,6 +132,35 @@ class RetryingTranslator:
 
         `halvings` and `is_fragment` are for the parts of a sentence that was cut.
         """
+        translation = await self._take_steps(text, spans, drafts, halvings, is_fragment)
+        if translation.text == text and self._searches:
+            return await self._translate_field_name(text, spans) or translation
+        return translation
+
+    async def _translate_field_name(
+        self, text: str, spans: Sequence[ProtectedSpan]
+    ) -> SentenceTranslation | None:
+        """Translate the label of "Invoice number: INV-2031" alone, after a model copied it all."""
+        length = labels.field_name_length(blanked(text, spans, "\0"))
+        if not length or not text[length:].strip(" :"):
+            return None
+        translation = await self._translate_parts(text, spans, [range(length)], MAX_HALVINGS)
+        is_better = translation.text.lower() != text.lower() and not translation.in_doubt
+        if not is_better:
+            return None
+        rest = range(length, len(text))  # which is copied
+        link = AlignmentLink(rest, _shifted(rest, len(translation.text) - len(text)))
+        name = AlignmentLink(range(length), range(link.target.start))
+        return replace(translation, links=(name, link))
+
+    async def _take_steps(
+        self,
+        text: str,
+        spans: Sequence[ProtectedSpan],
+        drafts: EarlierOutputs,
+        halvings: int,
+        is_fragment: bool,
+    ) -> SentenceTranslation:
         if not has_letters(blanked(text, spans)):
             return _untranslated(text, spans)
         masked = MaskedSentence(text, spans, self._pair)
@@ -402,6 +431,10 @@ class RetryingTranslator:
                 written = self._punctuate_like_source(written, masked.text, is_fragment)
             return masked.restore(written, links)
 
+        plain = labels.without_gloss(masked.text, output.text) if self._searches else output.text
+        if plain != output.text:
+            links = tuple(link for link in output.links if link.target.stop <= len(plain))
+            output = replace(output, text=plain, links=links)
         restored = "words" if output.runaway else restore(output.text, output.links)
         if isinstance(restored, str):
             return _Attempt(None, [restored])

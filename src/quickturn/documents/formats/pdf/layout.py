@@ -24,7 +24,13 @@ from quickturn.documents.formats.pdf.elements import (
     Setting,
     bounding_rect,
 )
-from quickturn.documents.formats.pdf.lines import PdfLine, Rules, join_words
+from quickturn.documents.formats.pdf.lines import (
+    MAX_SCRIPT_CHARACTERS,
+    SUPERSCRIPT_BELOW,
+    PdfLine,
+    Rules,
+    join_words,
+)
 from quickturn.documents.formats.pdf.page import PdfWord, View
 from quickturn.documents.images.reading_order import TextBox, reading_order
 from quickturn.text.lines import is_finished, is_unspaced, line_joiner
@@ -39,7 +45,6 @@ CELL_PADDING_EMS = 2.2  # on both sides, with a space
 MAX_CELL_LINES = 5
 MAX_ROW_CELLS = 10  # that are looked at
 HANGING_INDENT_EMS = 12  # at most
-SUPERSCRIPT_BELOW = 0.87  # of the prose's size; a browser sets a footnote's number at 0.83
 MAX_CODE_WORDS = 3  # in fixed pitch inside a sentence; more are a quotation, or typed into a form
 
 _AMOUNT = re.compile(r"(?:[A-Z]{3} ?)?[^\w]{0,3}\d[\d\W]*+(?:[^\W\d]{1,3}\.?)?")
@@ -48,7 +53,9 @@ _ITEM_NUMBER = re.compile(
     r"\d{1,3}(?:\.[^\W\d]|、)|（\d{1,3}）|[一二三四五六七八九十]+、|\[\d+] [A-Z]"
 )
 _ADDRESS = re.compile(r"@|://|^www\.")
-_CODE_SIGN = re.compile(r"[{}\[\]<>=\\|]|\w[_(]\w|\(\)|\);|^\$ |(?<!\S)--?[a-z]")
+_CODE_SIGN = re.compile(r"[{}\[\]<>=\\|]|\w_\w|[a-z]\((?!s\))|\(\)|\);|^\$ |(?<!\S)--?[a-z]")
+# What a receipt or a typed form is drawn with: rules, the sides of cells, and boxes to tick
+_TYPED_DRAWING = re.compile(r"([=<>|])\1{2,}|(?<!\S)\|(?!\S)|^\||\|$|\[[ xX_]*]")
 _ACCENTS = dict(
     zip("´ˆ˜¨¯˘˚ˇ¸", "\u0301\u0302\u0303\u0308\u0304\u0306\u030a\u030c\u0327", strict=True)
 )
@@ -304,8 +311,9 @@ def _is_code(lines: Sequence[PdfLine]) -> bool:
     """Whether lines are a program's. A letter or a receipt may be set in fixed pitch too."""
     if not all(word.style.fixed_pitch for line in lines for word in line.words):
         return False
-    signs = sum(len(_CODE_SIGN.findall(line.text)) for line in lines)
-    return signs >= max(sum(len(line.words) for line in lines) / 4, 1)
+    texts = [_TYPED_DRAWING.sub(" ", line.text) for line in lines]
+    signs = sum(len(_CODE_SIGN.findall(text)) for text in texts)
+    return signs >= max(sum(len(text.split()) for text in texts) / 4, 1)
 
 
 def _paragraph(lines: Sequence[PdfLine], view: View, underlines: list[int]) -> PdfParagraph:
@@ -411,7 +419,7 @@ def _roles(line: PdfLine, usual: FontStyle) -> Iterator[FontStyle | str]:
         is_ordinal = word.text.isalpha() and last and last.text[-1].isdigit()
         if word.style.maths or word.kind == "symbol" or (is_small and role == "maths"):
             role = "maths"
-        elif is_small and len(word.text) < 6 and not is_ordinal:
+        elif is_small and len(word.text) <= MAX_SCRIPT_CHARACTERS and not is_ordinal:
             role = "marker"
         elif may_have_code and word.style.fixed_pitch and word.text.isascii():
             is_value = role == word.style or (last and last.text.endswith(":"))

@@ -32,6 +32,9 @@ UNDERLINE_DROP_EMS = 0.3
 STRIKE_RISE_EMS = 0.45
 DROP_CAP_FROM = 1.9  # times the size of its paragraph
 MAX_DROP_CAPS = 20  # on a page
+SUPERSCRIPT_BELOW = 0.87  # of the prose's size; a browser sets a footnote's number at 0.83
+MAX_SCRIPT_CHARACTERS = 5
+FIXED_SPACE_EMS = 0.3  # half of a space in fixed pitch. TeX's listings set signs less far apart
 SPREAD_LABEL_EMS = 5  # Chinese spreads a short label over the width of the longer ones
 
 RIGHT_TO_LEFT = regex.compile(r"(?V1)[[\p{Bidi_Class=R}\p{Bidi_Class=AL}]&&\p{L}]")
@@ -119,7 +122,7 @@ def join_words(words: Iterable[PdfWord]) -> str:
 
 def find_lines(words: Sequence[PdfWord], rules: Rules) -> tuple[list[PdfLine], list[PdfWord]]:
     """Return the lines from the top down, and the bullets, boxes and leaders among them."""
-    rows = _find_rows(_with_drop_caps_joined(words))
+    rows = _find_rows(_with_scripts_in_place(_with_drop_caps_joined(words)))
     splitter = _CellSplitter(rows, rules)
     lines: list[PdfLine] = []
     marks: list[PdfWord] = []
@@ -154,12 +157,17 @@ def _with_drop_caps_joined(words: Sequence[PdfWord]) -> list[PdfWord]:
     large = (word for word in words if word.size_pt > DROP_CAP_FROM * em and len(word.text) == 1)
     joined = list(words)
     for cap in islice((word for word in large if word.text.isupper()), MAX_DROP_CAPS):
-        beside = [
+        level = [
             word
             for word in words
-            if abs(word.rect.left - cap.rect.right) < em
-            and cap.rect.top < word.baseline < cap.rect.bottom + em
+            if cap.rect.top < word.baseline < cap.rect.bottom + em
             and cap.size_pt > DROP_CAP_FROM * word.size_pt
+        ]
+        under = {word.baseline for word in level if abs(word.rect.left - cap.rect.left) < em / 2}
+        beside = [
+            word
+            for word in level
+            if abs(word.rect.left - cap.rect.right) < em and word.baseline not in under
         ]
         first = min(beside, key=lambda word: word.baseline, default=None)
         if not (first and len(beside) > 1 and first.text[0].islower()):
@@ -170,6 +178,33 @@ def _with_drop_caps_joined(words: Sequence[PdfWord]) -> list[PdfWord]:
         first.runs += cap.runs
         joined.remove(cap)
     return joined
+
+
+def _with_scripts_in_place(words: list[PdfWord]) -> list[PdfWord]:
+    """Put each raised or lowered word after the one that it touches. Some are drawn last."""
+    by_end = defaultdict[int, list[PdfWord]](list)
+    for word in words:
+        by_end[int(word.rect.right)].append(word)
+    scripts = defaultdict[int, list[PdfWord]](list)  # by the identity of the word before them
+    for last, word in pairwise(words):
+        if len(word.text) > MAX_SCRIPT_CHARACTERS or abs(_gap_ems(last, word)) < CELL_GAP_EMS:
+            continue
+        start = int(word.rect.left)
+        for base in (one for end in range(start - 1, start + 2) for one in by_end.get(end, ())):
+            is_shifted = 0.05 < abs(word.baseline - base.baseline) / base.size_pt < 0.6
+            if is_shifted and 0.45 < word.size_pt / base.size_pt < SUPERSCRIPT_BELOW:
+                scripts[id(base)].append(word)
+                break
+    if not scripts:
+        return words
+    moved = {id(word) for group in scripts.values() for word in group}
+
+    def with_scripts(word: PdfWord) -> Iterator[PdfWord]:
+        yield word
+        for script in scripts.get(id(word), ()):
+            yield from with_scripts(script)
+
+    return [one for word in words if id(word) not in moved for one in with_scripts(word)]
 
 
 def _find_rows(words: Sequence[PdfWord]) -> list[list[PdfWord]]:
@@ -257,8 +292,7 @@ class _CellSplitter:
         gap = _gap_ems(last, word)
         if gap > BULLET_GAP_EMS or _differ_in_size(last, word):
             return True
-        clips = (last.runs[-1].show.state.clip, word.runs[0].show.state.clip)
-        if clips[0] != clips[1] and clips[0].gap(clips[1]) > -1:  # each cell has its own
+        if _is_clipped_apart(last, word):
             return True
         if gap < -0.7:
             return not _are_scripts(last, word)
@@ -284,9 +318,11 @@ class _CellSplitter:
         are_amounts = _AMOUNT.fullmatch(word.text) and _AMOUNT.fullmatch(last.text)
         if are_amounts and (gap > 1.3 * usual or (index == 1 and _DECIMALS.search(last.text))):
             return True
+        lacks_its_space = self._has_typed_spaces and not word.typed_spaces
+        if lacks_its_space and gap > CELL_GAP_EMS and not is_unspaced(word.text[0]):
+            return True
         if gap <= ORDINARY_SPACE_EMS:
             # A number at the right of its cell stands as close to the next cell as a word would.
-            lacks_its_space = self._has_typed_spaces and not word.typed_spaces
             is_amount = index == 1 and _AMOUNT.fullmatch(last.text) and last.size_pt == word.size_pt
             return bool(is_amount and lacks_its_space and not is_unspaced(word.text[0]))
         if gap > WIDEST_SPACE_EMS or (gap > CELL_GAP_EMS and not _follows(last, word)):
@@ -306,6 +342,16 @@ class _CellSplitter:
             for edge in _edges(last, word)
             for baseline in self._baselines.get(edge, ())
         )
+
+
+def _is_clipped_apart(last: PdfWord, word: PdfWord) -> bool:
+    """Whether a word lies outside the clip of the last. Each cell may have its own."""
+    run = word.runs[0]
+    clip = last.runs[-1].show.state.clip
+    if any(one.show.state.clip == run.show.state.clip for one in last.runs):
+        return False
+    start = Rect(run.x, run.y, run.x, run.y)
+    return clip.gap(run.show.state.clip) > -1 or clip.gap(start) > WORD_GAP_EMS * run.size_pt
 
 
 def _is_stretched_space(words: Sequence[PdfWord], gaps: Sequence[float], index: int) -> bool:
@@ -404,7 +450,9 @@ def _set_spaces(words: Sequence[PdfWord]) -> None:
         elif is_spaced_out:
             word.after_space = gap > max(narrowest_space, WORD_GAP_EMS)
         else:
-            word.after_space = gap > WORD_GAP_EMS or (word.typed_spaces > 0 and gap > 0.05)
+            is_fixed = last.style.fixed_pitch and word.style.fixed_pitch
+            widest_join = FIXED_SPACE_EMS if is_fixed else WORD_GAP_EMS
+            word.after_space = gap > widest_join or (word.typed_spaces > 0 and gap > 0.05)
 
 
 def _in_logical_order(words: list[PdfWord]) -> list[PdfWord]:

@@ -91,8 +91,16 @@ def hide_covered(drawing: Drawing) -> None:
             within = (left >= rect.left) & (right <= rect.right)
             within &= (low >= rect.top) & (high <= rect.bottom)
             hidden[:count] |= within[:count]
+    if not hidden.any():
+        return
+    seen = {_place_of(runs[number]) for number in np.flatnonzero(~hidden)}
     for number in np.flatnonzero(hidden):
-        runs[number].is_hidden = True
+        # A printer's driver draws a line again for each band of the page that it crosses.
+        runs[number].is_hidden |= _place_of(runs[number]) not in seen
+
+
+def _place_of(run: GlyphRun) -> tuple[str, float, float]:
+    return run.text, round(run.x, 2), round(run.y, 2)
 
 
 def runs_by_angle(runs: Sequence[GlyphRun]) -> dict[int, list[GlyphRun]]:
@@ -110,15 +118,17 @@ def find_words(
     areas = [(view.from_page.rect(rect), link) for rect, link in links]
     words: list[PdfWord] = []
     placed: dict[tuple[str, int, int], tuple[GlyphRun, PdfWord]] = {}
-    styles: dict[int, FontStyle] = {}  # by the identity of a state
+    # By the identity of a state
+    styles: dict[int, FontStyle] = {}
+    clip_ends: dict[int, float] = {}
     for run, kind in _with_kinds(runs):
         if original := _drawn_before(run, placed):
             original.runs.append(run)
-            original.style = original.style._replace(bold=True)
+            if all(_place_of(run) != _place_of(other) for other in original.runs[:-1]):
+                original.style = original.style._replace(bold=True)
             continue
         x, y = view.from_page.point(run.x, run.y)
         size = run.size_pt
-        rect = Rect(x, y - ASCENT_EMS * size, x + run.length, y + DESCENT_EMS * size)
         state = run.show.state
         if id(state) not in styles:
             styles[id(state)] = state.font.style._replace(
@@ -126,7 +136,12 @@ def find_words(
                 paint=state.paint,
                 opacity=state.opacity,
             )
+            clip_ends[id(state)] = view.from_page.rect(state.clip).right
         style = styles[id(state)]
+        right = x + run.length
+        if not run.is_hidden and x < clip_ends[id(state)] < right - 0.1 * size:
+            right = clip_ends[id(state)]  # a spreadsheet cuts off what is too long for its cell
+        rect = Rect(x, y - ASCENT_EMS * size, right, y + DESCENT_EMS * size)
         for area, link in areas:
             if area.top < y - size / 3 < area.bottom and area.x_overlap(rect) > rect.width / 2:
                 style = style._replace(link=link)

@@ -46,6 +46,8 @@ _SERIF = re.compile(
 )
 _MATHS = re.compile(r"math|cm(?:mi|sy|ex)|ms[ab]m|[pt]x(?:mi|sy|ex)|mt(?:mi|sy|ex)", re.IGNORECASE)
 _PICTORIAL = re.compile(r"dings|dingbats|awesome|icons", re.IGNORECASE)
+# Journals that are set with Advent number their fonts, and put signs on letters: Z may be "=".
+_NUMBERED = re.compile(r"/?AdvPS?[0-9A-F]+ ")
 # Flags of a font's descriptor
 _HAS_SERIFS = 1 << 1
 _IS_ITALIC = 1 << 6
@@ -105,12 +107,15 @@ class SourceFont:
         self._glyphs: dict[bytes, Glyph] = {}
         self._by_text: dict[str, Glyph] = {}
         self._noted: set[bytes] = set()
+        self._shows_words = False
         self.style = FontStyle()
         self.scale = 1.0  # of its letters, to the size that the content gives
 
     def note(self, string: bytes) -> None:
         """Record the codes of a string."""
-        self._noted.update(self._split(string))
+        codes = self._split(string)
+        self._noted.update(codes)
+        self._shows_words |= len(codes) > 2
 
     def glyphs(self, string: bytes) -> list[Glyph]:
         """Return the glyphs of a string."""
@@ -138,9 +143,10 @@ class SourceFont:
         found = list(self._read_specimen(codes))
         # A font for one sign, such as the rupee's, puts it on a key that is seldom used.
         is_one_sign = "rupee" in name.lower() or {text for _, text, _ in found} <= set("`~^ ")
+        has_only_signs = is_one_sign or (_NUMBERED.match(name) and not self._shows_words)
         for code, text, width in found:
             kind = _kind_of(text, is_pictorial)
-            if is_one_sign and kind is GlyphKind.LETTER:
+            if has_only_signs and kind is GlyphKind.LETTER:
                 kind = GlyphKind.SYMBOL
             self._glyphs[code] = Glyph(code, text, width, kind)
         self._by_text = {glyph.text: glyph for glyph in self._glyphs.values()}
