@@ -46,3 +46,9 @@ def test_no_is_spelled_out_only_where_it_means_number(text, spelled):
 )
 def test_a_remark_that_the_model_added_in_brackets_is_dropped(source, output, kept):
     assert without_gloss(source, output) == (kept or output)
+
+
+@pytest.mark.parametrize("title", ["Long Sleeve Cotton Top", "Classic Varsity Top"])
+def test_a_products_title_is_no_name_and_keeps_its_capital(firefox, title):
+    translation = firefox.translate(title, source="en", to="pt").text
+    assert translation[0].isupper() and not {"Long", "Cotton", "Classic"} & set(translation.split())

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 
 from quickturn.text.frequencies import word_frequencies
@@ -126,6 +127,12 @@ def _versions(text: str, language: str) -> Iterator[tuple[int, int]]:
 def _people(text: str, language: str) -> Iterator[tuple[int, int]]:
     """Yield the place of each full name, and of each single name that is greeted or has a title."""
     given_names, surnames = known_names(language)
+
+    def may_be_name(word: str) -> bool:
+        """Whether it may stand inside a name. The middle of "Long Sleeve Cotton" may not."""
+        is_known = word in given_names or word in surnames
+        return is_known or word.lower() not in word_frequencies(language)
+
     for run in _RUN.finditer(text):
         if _is_after(_INTRODUCTION, text, run.start()):
             yield run.span()
@@ -135,7 +142,8 @@ def _people(text: str, language: str) -> Iterator[tuple[int, int]]:
             is_given = word[0] in given_names
             if not is_given and word[0] not in surnames:
                 continue
-            known = [each for each in words[index + 1 :] if each[0] in surnames]
+            rest = takewhile(lambda each: may_be_name(each[0]), words[index + 1 :])
+            known = [each for each in rest if each[0] in surnames]
             is_addressed = _is_after(_ADDRESSED, text, word.start())
             is_addressed |= is_given and _is_after(_SPEAKER, text, word.start())
             is_colour = language == "en" and known and known[-1][0] in _COLOURS

@@ -429,6 +429,8 @@ class RetryingTranslator:
                 return "words"
             if is_fragment or model_input != masked.text:
                 written = self._punctuate_like_source(written, masked.text, is_fragment)
+            elif self._searches and masked.text[:2].istitle() and masked.text[:2].isalpha():
+                written = _with_capital(written)  # a product's title may have lost it
             return masked.restore(written, links)
 
         plain = labels.without_gloss(masked.text, output.text) if self._searches else output.text
