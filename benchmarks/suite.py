@@ -98,6 +98,8 @@ _TABLE = [
     ("screenshot", "documents:screenshot", 1, "Translating a phone's screenshot"),
     ("calls", "load:calls", 4, "Four calls at once"),
     ("most-calls", "load:capacity", 9, "The most calls held, beside an earlier version"),
+    ("lanes", "lanes:second_lane", 6, "Calls and bulk translation on two lanes, against one"),
+    ("every-core", "lanes:every_core", 4, "The most calls held on 16 cores or more"),
     ("beside-bulk", "load:beside_bulk", 9, "A call beside documents and long lists"),
     ("beside-flood", "fairness:beside_flood", 1, "A message and a job beside another key's flood"),
     ("cluster", "load:cluster", 4, "What Ray Serve and PostgreSQL add"),

@@ -25,10 +25,9 @@ def usable_cores(root: Path = Path("/")) -> int:
     """
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
     if sys.platform == "linux":
-        cpus = performance_cpus(root) or _allowed_cpus()
-        cores = min(_count_cores(cpus, root), cores)
+        cores = min(len(one_cpu_per_core(root)), cores)
         # Two hyperthreads of one core still beat a single thread.
-        cores = max(cores, min(len(cpus), 2))
+        cores = max(cores, min(len(_allowed_cpus()), 2))
     else:
         fast = _performance_cores(cores)
         cores = fast if _is_quicker_on(fast, cores, EFFICIENCY_SPEED) else cores
@@ -36,6 +35,11 @@ def usable_cores(root: Path = Path("/")) -> int:
     if quota is not None:
         cores = min(cores, int(quota))
     return max(cores, 1)
+
+
+def one_cpu_per_core(root: Path = Path("/")) -> list[int]:
+    """List one of Linux's CPUs for each physical core that models run on."""
+    return _first_hyperthreads(performance_cpus(root) or _allowed_cpus(), root)
 
 
 def performance_cpus(root: Path = Path("/")) -> frozenset[int]:
@@ -50,7 +54,8 @@ def performance_cpus(root: Path = Path("/")) -> frozenset[int]:
     if len(fast) == len(speeds):
         return frozenset()
     slowest = min(speeds.values()) / fastest
-    is_quicker = _is_quicker_on(_count_cores(fast, root), _count_cores(speeds, root), slowest)
+    cores = _first_hyperthreads(speeds, root)
+    is_quicker = _is_quicker_on(len(fast.intersection(cores)), len(cores), slowest)
     return fast if is_quicker else frozenset()
 
 
@@ -63,13 +68,13 @@ def _allowed_cpus() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
 
 
-def _count_cores(cpus: Iterable[int], root: Path) -> int:
-    """Count the physical cores that some of Linux's CPUs are the hyperthreads of."""
-    cores = set()
-    for cpu in cpus:
+def _first_hyperthreads(cpus: Iterable[int], root: Path) -> list[int]:
+    """Keep one of these CPUs for each physical core."""
+    by_core: dict[int, int] = {}
+    for cpu in sorted(cpus):
         siblings = _cpu_list(root / _CPUS / f"cpu{cpu}/topology/thread_siblings_list")
-        cores.add(min(siblings, default=cpu))
-    return len(cores)
+        by_core.setdefault(min(siblings, default=cpu), cpu)
+    return list(by_core.values())
 
 
 def _cpu_list(path: Path) -> set[int]:

@@ -4,11 +4,12 @@ import asyncio
 import re
 import threading
 from contextlib import closing
+from functools import partial
 
 import pytest
 
 from quickturn.models.chat import Message
-from quickturn.models.llama import contexts
+from quickturn.models.llama import contexts, library
 from quickturn.models.llama.model import LocalChat
 from quickturn.runtime.context import Caller, Dialogue, calling_as, set_dialogue, set_owner
 from quickturn.runtime.lanes import Lanes
@@ -86,6 +87,38 @@ async def test_a_conversation_waits_for_its_own_step_rather_than_read_it_all_aga
     prompt = [SHOP, Message("user", "Hello")]
     await asyncio.gather(*(chat.prefill(prompt, Urgency.AHEAD) for _ in range(3)))
     assert set(used) == {0}
+
+
+def test_a_context_that_runs_out_of_room_grows_and_keeps_its_sequences(engine, monkeypatch):
+    monkeypatch.setattr(library, "OPENING_CONTEXT_TOKENS", 256)
+    with closing(library.Llama(engine.models.store.path(MODELS["llm"]), 1024, 1)) as model:
+        prompt = model.tokenize("The password is marmquoz. I repeat: the password is marm")
+        model.read(prompt, predict=1)
+        expected, _ = model.likeliest()
+        model.rewind(len(prompt) - 1)
+        short = model.save()
+        filling = (256 - len(prompt) + 1) // 7
+        model.rewind(0)
+        model.read([5] * filling, predict=0)
+        filler = model.save()
+        model.read([5] * 8, predict=0)
+        longer = model.save()
+        for index, overflow in enumerate(
+            [
+                partial(model.read, [5] * 8, predict=0, into=[1] * 8),
+                partial(model.restore, longer, 1),
+            ],
+            1,
+        ):
+            model.use(index, 1)
+            model.restore(short)
+            for sequence in range(1, 8):
+                model.restore(filler, sequence)
+            assert model._c.llama_n_ctx(model._context) == 256
+            overflow()
+            model.read(prompt[-1:], predict=1)
+            assert model._c.llama_n_ctx(model._context) == 512
+            assert model.likeliest()[0] == expected
 
 
 async def test_a_model_with_a_large_cache_keeps_one_context(open_chat, monkeypatch):

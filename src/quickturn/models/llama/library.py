@@ -60,6 +60,7 @@ context_params llama_context_default_params(void);
 void *llama_model_load_from_file(const char *, model_params);
 void *llama_init_from_model(void *, context_params);
 void llama_set_n_threads(void *, int, int);
+uint32_t llama_n_ctx(void *);
 void llama_free(void *);
 void llama_model_free(void *);
 int llama_model_n_ctx_train(void *);
@@ -145,6 +146,9 @@ def _package(name: str) -> Path:
 
 MAX_BATCH_TOKENS = 128
 SEQUENCES = 8  # they share one context. The first is the one that reads prompts
+# llama.cpp touches all of a context's memory, so any but the first opens small and grows.
+OPENING_CONTEXT_TOKENS = 1024
+NO_ROOM = 1  # from llama_decode, which has then changed nothing
 TOP_K = 40
 PENALTY_WINDOW_TOKENS = 256
 RANDOM_SEED = 0xFFFFFFFF
@@ -159,6 +163,7 @@ Sampler: TypeAlias = Callable[[int], int]
 
 class _ChosenContext(threading.local):
     index = 0
+    threads = 1
 
 
 class Llama:
@@ -225,10 +230,9 @@ class Llama:
     def use(self, index: int, threads: int) -> None:
         """Have this thread work in a context, on so many threads. Its first use opens it."""
         if index not in self._contexts:
-            context = self._c.llama_init_from_model(self._model, self._params)
-            _require(context, "open another context")
-            self._contexts[index] = context
+            self._contexts[index] = self._open_context(OPENING_CONTEXT_TOKENS, threads)
         self._chosen.index = index
+        self._chosen.threads = threads
         self._c.llama_set_n_threads(self._context, threads, threads)
 
     def measure_context_bytes(self) -> int:
@@ -282,7 +286,10 @@ class Llama:
             each = ffi.new("int *[]", [sequences + row for row in range(len(into))])
             batch.n_seq_id = ones
             batch.seq_id = each
-        _require(self._c.llama_decode(self._context, batch) == 0, "read the prompt")
+        status = self._c.llama_decode(self._context, batch)
+        while status == NO_ROOM and self._grow():
+            status = self._c.llama_decode(self._context, batch)
+        _require(status == 0, "read the prompt")
         self._c.llama_synchronize(self._context)
 
     def rewind(self, length: int, sequence: int = 0) -> bool:
@@ -313,10 +320,9 @@ class Llama:
 
     def restore(self, state: mmap, sequence: int = 0) -> None:
         """Load a saved KV cache into a sequence."""
-        size = self._c.llama_state_seq_set_data(
-            self._context, ffi.from_buffer(state), len(state), sequence
-        )
-        _require(size, "restore a conversation")
+        data = ffi.from_buffer(state)
+        while not self._c.llama_state_seq_set_data(self._context, data, len(state), sequence):
+            _require(self._grow(), "restore a conversation")
 
     def sampler(self, sampling: Sampling) -> Sampler:
         """Return the function that picks one reply's tokens."""
@@ -372,6 +378,29 @@ class Llama:
     @property
     def _context(self) -> Any:
         return self._contexts[self._chosen.index]
+
+    def _open_context(self, tokens: int, threads: int) -> Any:
+        params = ffi.new("context_params *", self._params)[0]
+        params.n_ctx = min(tokens, self.context_tokens)
+        params.n_threads = threads
+        params.n_threads_batch = threads
+        context = self._c.llama_init_from_model(self._model, params)
+        _require(context, "open another context")
+        return context
+
+    def _grow(self) -> bool:
+        """Move this thread's sequences to a context twice as long, unless it has its full size."""
+        old = self._context
+        tokens = self._c.llama_n_ctx(old)
+        if tokens >= self.context_tokens:
+            return False
+        recent_errors.clear()
+        states = [self.save(sequence) for sequence in range(self._params.n_seq_max)]
+        self._contexts[self._chosen.index] = self._open_context(2 * tokens, self._chosen.threads)
+        self._c.llama_free(old)
+        for sequence, state in enumerate(states):
+            self.restore(state, sequence)
+        return True
 
     def _logits(self, row: int) -> NDArray[np.float32]:
         scores = self._c.llama_get_logits_ith(self._context, row)

@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 
 from quickturn.runtime.errors import InputError, ModelError
 from quickturn.runtime.lanes import ask_for_widest, current_share, step_threads
+from quickturn.runtime.machine import trim_heap
 from quickturn.runtime.scheduler import Steps
 from quickturn.runtime.settings import Provider
 
@@ -327,6 +328,7 @@ class OnnxSession:
     def _load_narrow(self, threads: int) -> None:
         try:
             self._narrow = self._open_narrow(threads)
+            trim_heap()  # loading leaves as much again of freed memory
         except ModelError as error:  # its files were removed, or memory ran out
             self._is_large = True
             _log.warning("%s Its steps will take several lanes.", error)
