@@ -31,8 +31,12 @@ ENV RAY_worker_niceness=0 \
     RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=quickturn.cluster.proxy.middlewares
 USER 1000
 WORKDIR /data
+# `--build-arg MODELS="ID ID..."` puts those models in the image. It must come before VOLUME, after
+# which changes to /data are discarded.
+ARG MODELS
+RUN [ -z "$MODELS" ] || quickturn models pull $MODELS
 VOLUME /data
 EXPOSE 8000
-# The first start downloads and builds the models.
-HEALTHCHECK --start-period=15m CMD wget -q -O /dev/null "http://127.0.0.1:${QUICKTURN_PORT:-8000}/health"
+# The first start downloads and builds the models that are missing.
+HEALTHCHECK --start-period=15m CMD ["quickturn", "health"]
 CMD ["quickturn", "serve"]

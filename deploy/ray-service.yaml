@@ -29,6 +29,7 @@ spec:
         num-cpus: "0"  # no replica runs here
       template:
         spec:
+          enableServiceLinks: false  # a Service named quickturn would set QUICKTURN_PORT
           securityContext: &unprivileged
             runAsNonRoot: true
             runAsUser: 1000
@@ -51,6 +52,7 @@ spec:
           num-cpus: "2"  # one replica to a pod
         template:
           spec:
+            enableServiceLinks: false
             securityContext: *unprivileged
             containers:
               - name: replica
@@ -59,8 +61,10 @@ spec:
                 resources:  # the third core is for Ray's proxy and agents
                   requests: {cpu: "3", memory: 4Gi}
                   limits: {cpu: "3", memory: 4Gi}
-                volumeMounts:
-                  - {name: data, mountPath: /data}
+                env:
+                  - {name: QUICKTURN_HOME, value: /state/home}
+                volumeMounts:  # not at /data, where it would hide the models in the image
+                  - {name: state, mountPath: /state}
             volumes:
-              - name: data
-                emptyDir: {}  # each new pod downloads the models, unless the image has them
+              - name: state
+                emptyDir: {}

@@ -25,9 +25,11 @@ def manylinux(machine: str) -> list[str]:
 SYSTEMS = {
     "Linux x86-64": ("linux", "Linux", "x86_64", manylinux("x86_64")),
     "Linux Arm": ("linux", "Linux", "aarch64", manylinux("aarch64")),
+    "macOS 14": ("darwin", "Darwin", "arm64", list(tags.mac_platforms((14, 0), "arm64"))),
     "macOS 15": ("darwin", "Darwin", "arm64", list(tags.mac_platforms((15, 0), "arm64"))),
     "Windows": ("win32", "Windows", "AMD64", ["win_amd64"]),
 }
+KERNELS = {"macOS 14": "23.6.0", "macOS 15": "24.3.0", "Windows": "11"}
 
 
 def needed(environment: dict[str, str]) -> Iterator[dict]:
@@ -53,6 +55,7 @@ def lacking_wheels(system: str, minor: int) -> set[str]:
         "sys_platform": platform,
         "platform_system": name,
         "platform_machine": machine,
+        "platform_release": KERNELS.get(system, "6.8.0-23.generic"),
         "os_name": "nt" if platform == "win32" else "posix",
         "python_version": f"3.{minor}",
         "python_full_version": f"3.{minor}.0",

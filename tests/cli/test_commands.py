@@ -81,6 +81,8 @@ def test_doctor_reports_the_models_and_a_round_trip(run: Run) -> None:
     assert status == 0
     assert rows["recognition"] == "openai/whisper-base (cpu)"
     assert "onnxruntime" in rows["runtimes"]
+    assert rows["llama.cpp"] == "loads"
+    assert rows["restart"] == "a new worker takes over the port"
     assert "France" in rows["transcribe"]
     assert "Paris" in rows["reply"]
     assert "--only translate" in rows["translate"]

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,13 @@ def test_the_manifest_suits_this_ray_and_its_application_wants_keys_and_a_databa
             call(import_attr(app.import_path), app.args)
         monkeypatch.setenv(name, value)
     assert isinstance(call(import_attr(app.import_path), app.args), ray.serve.Application)
+
+
+def test_no_pod_gets_a_services_variables_or_hides_the_images_models():
+    cluster = yaml.safe_load(MANIFEST.read_text())["spec"]["rayClusterConfig"]
+    [cache] = re.findall(r"QUICKTURN_CACHE=(\S+)", MANIFEST.with_name("Dockerfile").read_text())
+    for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        pod = group["template"]["spec"]
+        assert pod["enableServiceLinks"] is False
+        for mount in pod["containers"][0].get("volumeMounts", ()):
+            assert not Path(cache).is_relative_to(mount["mountPath"])

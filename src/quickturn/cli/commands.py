@@ -11,6 +11,7 @@ from quickturn.cli import (
     distill,
     doctor,
     experiments,
+    health,
     memory,
     models,
     probe,
@@ -37,6 +38,7 @@ for command in (
     report.report,
     distill.distill,
     doctor.doctor,
+    health.health,
 ):
     app.command()(command)
 app.add_typer(calls.app, name="calls")

@@ -62,6 +62,7 @@ def doctor(
     )
     import psutil
 
+    from quickturn.cli.system_check import check_system
     from quickturn.engine import Engine
     from quickturn.runtime.machine import usable_cores
 
@@ -78,6 +79,7 @@ def doctor(
         row("home", _folder(settings.home))
         for label, device in _audio_devices():
             row(label, device)
+        faults = check_system(settings)
         if language:
             failed = LanguageCheck(engine, language).run()
             typer.echo("\n".join(describe_models(engine.models, providers=True)))
@@ -85,6 +87,8 @@ def doctor(
                 raise QuickturnError(f"These failed in {language}: {', '.join(failed)}.")
         else:
             _check(engine)
+    if faults:
+        raise QuickturnError(f"The models work, but these checks failed: {', '.join(faults)}.")
     typer.echo("All is well.")
 
 

@@ -3,10 +3,9 @@
 import gc
 import logging
 import signal
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -21,7 +20,7 @@ from quickturn.runtime import machine
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.machine import usable_cores
 from quickturn.runtime.settings import Settings
-from quickturn.server.hosting.listener import Tls, listen, local_url
+from quickturn.server.hosting.listener import Port, Tls, listen, local_url
 from quickturn.server.hosting.supervisor import POLL_S, Supervisor, SupervisorLink
 
 if TYPE_CHECKING:
@@ -80,8 +79,9 @@ def serve(
         settings = shared.settings
         tls = Tls(shared.certificate.path)
     machine.share_arenas()
-    with listen(settings) as listener:
-        Supervisor(partial(_run_server, settings, shared, listener, tls), settings.drain_s).run()
+    with closing(Port(settings)) as opened:
+        work = partial(_run_server, settings, shared, opened, tls)
+        Supervisor(work, settings.drain_s, opened.prepare_for_restart).run()
 
 
 def _assistant_settings(given: list[str]) -> dict[str, Any]:
@@ -100,13 +100,14 @@ def _assistant_settings(given: list[str]) -> dict[str, Any]:
 def _run_server(
     settings: Settings,
     shared: "Share | None",
-    listener: socket.socket,
+    port: Port,
     tls: Tls | None,
     parent: SupervisorLink,
 ) -> None:
     """Run the engine and the server until a signal, in the process that the supervisor watches."""
     from quickturn.engine import Engine
 
+    listener = port.listener
     with Engine(settings) as engine:
         # Loading models mostly releases the GIL, so the web framework is imported meanwhile.
         warming = ThreadPoolExecutor(1).submit(_warm, engine)

@@ -37,6 +37,7 @@ from quickturn.models.translator import (
     TranslatorOutput,
 )
 from quickturn.runtime.errors import ModelError
+from quickturn.runtime.machine import require_avx2
 from quickturn.runtime.scheduler import Steps, run_now
 
 if TYPE_CHECKING:
@@ -252,6 +253,7 @@ def keep_originals(files: MarianFiles, folder: Path) -> None:
 
 def reference_engine(folder: Path) -> "fxtranslate.Translator":
     """Load a built model's original files in fxtranslate."""
+    require_avx2("fxtranslate, which checks each Firefox model,", "Name another with --translator.")
     import fxtranslate
 
     kept = [(folder / name).read_bytes() for name in _ORIGINAL_FILES if (folder / name).exists()]

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from quickturn.runtime.errors import ModelError
+
 # Models of this size wait on memory and on each other's threads beyond about eight.
 MAX_DEFAULT_THREADS = 8
 
@@ -102,6 +104,23 @@ def _performance_cores(cores: int) -> int:
 def default_threads() -> int:
     """Return the most threads that one step runs on, unless the `threads` setting is given."""
     return min(usable_cores(), MAX_DEFAULT_THREADS)
+
+
+def lacks_avx2() -> bool:
+    """Whether this is an x86 processor below x86-64-v3, the level that has AVX2, FMA and BMI2."""
+    import numpy as np
+
+    missing = np.show_config(mode="dicts")["SIMD Extensions"].get("not found", ())
+    return "X86_V3" in missing
+
+
+def require_avx2(library: str, alternative: str) -> None:
+    """Raise `ModelError` where a library's AVX2 instructions would end the process."""
+    if lacks_avx2():
+        raise ModelError(
+            f"{library} needs a processor with AVX2, and this one has none. In a virtual machine, "
+            f"set the processor type to the host's. {alternative}"
+        )
 
 
 def cpu_quota(root: Path = Path("/")) -> float | None:

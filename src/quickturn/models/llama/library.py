@@ -23,8 +23,10 @@ from numpy.typing import NDArray
 from quickturn.models.chat import Sampling
 from quickturn.models.onnx.session import allows_gpu_layers, record_placement
 from quickturn.runtime.errors import ModelError
+from quickturn.runtime.machine import require_avx2
 
 LOG_LEVEL_ERROR = 4
+_WITHOUT_LLAMA = "To do without it, give --llm the URL of a chat server."
 
 ffi: Any = FFI()
 ffi.cdef("""
@@ -120,6 +122,7 @@ _log_callback = ffi.callback("void(int, const char *, void *)", _log)
 @cache
 def library() -> Any:
     """Load llama.cpp once, and return its C functions."""
+    require_avx2("A local chat model", _WITHOUT_LLAMA)
     # OpenMP's threads spin at every barrier, and after a token on the cores that the next model
     # needs. Beside one busy process, a token took 340 ms at 20,000 spins and 60 ms at 1,000.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
@@ -131,8 +134,12 @@ def library() -> Any:
         else:
             llama = ffi.dlopen(str(next(_package("xllamacpp").glob("xllamacpp*.so"))))
     except OSError as error:
-        remedy = "It needs OpenMP (libgomp1 on Debian). " if "libgomp" in str(error) else ""
-        raise ModelError(f"Cannot load llama.cpp. {remedy}{error}") from None
+        remedy = ""
+        if sys.platform == "win32":  # whose error never names the missing library
+            remedy = "It needs Microsoft's Visual C++ Redistributable, which has OpenMP. "
+        elif "libgomp" in str(error):
+            remedy = "It needs OpenMP: install libgomp1 on Debian or Ubuntu, or libgomp on Fedora. "
+        raise ModelError(f"Cannot load llama.cpp. {remedy}{_WITHOUT_LLAMA} ({error})") from None
     llama.llama_log_set(_log_callback, ffi.NULL)
     llama.llama_backend_init()
     return llama

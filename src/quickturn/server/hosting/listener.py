@@ -17,6 +17,10 @@ from quickturn.runtime.errors import InputError, describe_os_error
 from quickturn.runtime.settings import Settings
 from quickturn.server.limits import OPEN_FILES, READ_STALL_SECONDS
 
+# On Windows a socket stays tied to the I/O completion port of the first event loop that used it,
+# and any other loop gets WinError 87.
+SOCKET_OUTLIVES_WORKER = sys.platform != "win32"
+
 
 def listen(settings: Settings) -> socket.socket:
     """Open the port. An address that other machines can reach needs an API key."""
@@ -46,6 +50,24 @@ def listen(settings: Settings) -> socket.socket:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, READ_STALL_SECONDS * 1000)
     _allow_connections()
     return listener
+
+
+class Port:
+    """The listening socket that a supervisor hands to one worker after another."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.listener = listen(settings)
+        number = self.listener.getsockname()[1]
+        self._settings = settings.model_copy(update={"port": number})
+
+    def prepare_for_restart(self) -> None:
+        """Make it fit for the next worker, once the last one has ended."""
+        if not SOCKET_OUTLIVES_WORKER:
+            self.listener.close()
+            self.listener = listen(self._settings)
+
+    def close(self) -> None:
+        self.listener.close()
 
 
 def local_url(listener: socket.socket, scheme: str = "http") -> str:

@@ -119,10 +119,16 @@ class _WorkerProcess:
 class Supervisor:
     """Runs the worker process, restarts it after a crash, and stops it on a signal."""
 
-    def __init__(self, work: Callable[[SupervisorLink], None], drain_s: float) -> None:
+    def __init__(
+        self,
+        work: Callable[[SupervisorLink], None],
+        drain_s: float,
+        before_restart: Callable[[], None] = lambda: None,
+    ) -> None:
         """`work` can be pickled. It reports when it is ready, and returns on `stop_signal`."""
         self._work = work
         self._drain_s = drain_s
+        self._before_restart = before_restart
         self._signals: list[tuple[int, float]] = []  # each with the time that it came
 
     def run(self) -> None:
@@ -144,6 +150,7 @@ class Supervisor:
             if not (crashes or worker.ready):
                 raise QuickturnError(cause)
             crashes = 1 if time.monotonic() - worker.started_s > STEADY_S else crashes + 1
+            self._before_restart()
             self._back_off(cause, BACK_OFF_S[min(crashes, len(BACK_OFF_S)) - 1])
 
     def _back_off(self, cause: str, wait_s: float) -> None:
