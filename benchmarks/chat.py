@@ -50,14 +50,14 @@ def typed_chat(run: Run) -> None:
     replies = []
     with serve(**VOICE_AGENT) as server, OpenAI(base_url=f"{server.url}/v1", api_key="-") as client:
         for start in range(0, len(questions), TURNS_PER_CONVERSATION):
-            replies += _converse(client, questions[start : start + TURNS_PER_CONVERSATION])[1:]
+            replies += converse(client, questions[start : start + TURNS_PER_CONVERSATION])[1:]
     gaps_ms = [ms for reply in replies for ms in reply[1:]]
     run.percentiles("First token", [reply[0] for reply in replies], p95=200)
     run.figure("Tokens a second", 1000 * len(gaps_ms) / sum(gaps_ms), at_least=20)
     run.figure("Gap between tokens: p99, ms", percentile(gaps_ms, 99), at_most=50)
 
 
-def _converse(client: OpenAI, questions: Sequence[str]) -> list[list[float]]:
+def converse(client: OpenAI, questions: Sequence[str]) -> list[list[float]]:
     """Ask the questions in one conversation. Return the milliseconds before each reply's tokens."""
     messages: list[ChatCompletionMessageParam] = [{"role": "system", "content": INSTRUCTIONS}]
     replies = []

@@ -46,6 +46,8 @@ _TABLE = [
     ("bookings-tools", "bookings:tool_calling_model", 7, "The same on a model that calls tools"),
     ("chat", "chat:typed_chat", 2, "The first token and the pace of typed chat"),
     ("chat-typing", "chat:while_typing", 5, "The first token of a message read as it is typed"),
+    ("default-chat", "first_start:default_chat", 2, "The latency and memory of Qwen3-0.6B's shape"),
+    ("first-start", "first_start:beside_busy_programs", 1, "The models chosen on a busy machine"),
     ("speculation", "chat:speculation", 2, "Tokens a second with and without speculation"),
     ("distill", "chat:distill", 8, "A small model taught by a larger one"),
     ("transcription", "transcription:short_clips", 6, "Short clips, beside faster-whisper"),

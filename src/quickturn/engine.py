@@ -691,6 +691,8 @@ class Engine:
         replying = replace(assistant.replying(self.settings), language=assistant.language)
         await self.speech_cache.record(replying, *toolbox.phrases)
         await toolbox.warm()
+        specs = tuple(tool.spec for tool in toolbox.available(NO_TOOLS))
+        await self.models.warm_prompt(replying.instructions, Tools(specs))
 
     async def _reply(
         self, messages: Sequence[Message], sampling: Sampling, tools: Tools, caller: Caller

@@ -22,7 +22,7 @@ import psutil
 
 from quickturn.models import self_checks
 from quickturn.models.batching import BatchedTranslator, SentenceBatcher
-from quickturn.models.chat import ChatModel, Message
+from quickturn.models.chat import ChatModel, Message, Tools
 from quickturn.models.chat_translator import ChatTranslator
 from quickturn.models.embedder import Embedder
 from quickturn.models.external import ExternalVoice
@@ -464,6 +464,15 @@ class ModelRegistry:
         chosen = await self._choose_chat(named or self.settings.llm)
         return chosen.model
 
+    async def warm_prompt(self, instructions: str, tools: Tools) -> None:
+        """Have a local chat model read an assistant's instructions and tools before any call."""
+        if not is_url(self.settings.llm):
+            from quickturn.models.llama.model import LocalChat
+
+            chat = await self.chat()
+            if isinstance(chat, LocalChat):
+                await chat.read_for_all(instructions, tools)
+
     def chat_id(self, named: str | None = None) -> str:
         """Return the chat model's id as clients see it, or "" until it has loaded."""
         registered = self._loader.loaded.get(("chat", named or self.settings.llm or self._language))
@@ -550,8 +559,10 @@ class ModelRegistry:
     async def _choose_chat(self, named: str | None) -> ChosenModel[ChatModel]:
         if named and is_url(named):
             return await self._remote_chat(named)
+        from quickturn.models.llama.library import library
         from quickturn.models.llama.model import LocalChat  # translation alone needs no jinja2
 
+        library()  # a system that cannot run it is told so before any download
         load = partial(
             LocalChat,
             scheduler=self.scheduler,

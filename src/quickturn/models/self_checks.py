@@ -4,6 +4,7 @@ Each returns the model's timing, which the store turns into a cost to compare wi
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -43,13 +44,13 @@ def recognition_now(model: Recogniser, known: SelfCheck) -> Timing:
     return timing.per(len(clip) / LISTENING_RATE)
 
 
-async def chat(model: ChatModel, known: SelfCheck, scheduler: Scheduler) -> Timing:
+async def chat(model: ChatModel, known: SelfCheck, _: Scheduler) -> Timing:
     """Answer a simple question. The cost is for each token after the first."""
     stream = model.reply([Message("user", known.input)], Sampling(max_tokens=24))
     pieces = [await anext(stream)]
-    stopwatch = await scheduler.call(Stopwatch, Urgency.REQUEST)
+    stopwatch = Stopwatch()
     pieces += [piece async for piece in stream]
-    timing = await scheduler.call(stopwatch.read, Urgency.REQUEST)
+    timing = replace(stopwatch.read(), thread_s=0)  # this thread only waited
     text = "".join(piece for piece in pieces if isinstance(piece, str))
     _expect(bool(text) and known.expect.lower() in text.lower(), f"it answered {text!r}")
     tokens = sum(piece.completion_tokens for piece in pieces if isinstance(piece, Finish))

@@ -12,13 +12,12 @@ class Timing:
     """How long some work took: by the clock, on its leading thread, and on all threads together."""
 
     wall_s: float
-    thread_s: float
+    thread_s: float  # 0 for work that has no one leading thread
     cpu_s: float
 
-    @property
-    def was_held_up(self) -> bool:
+    def was_held_up(self, threads: int) -> bool:
         """Whether the work spent much of its time waiting for a core."""
-        return self.wall_s > MAX_IDLE_STRETCH * self.thread_s
+        return self.wall_s > MAX_IDLE_STRETCH * max(self.thread_s, self.cpu_s / threads)
 
     def per(self, units: float) -> "Timing":
         """Divide it among tokens, or seconds of audio."""

@@ -202,7 +202,7 @@ class PrefixCache:
 
     def __init__(self, model: Llama, public: Sequence[int], lanes: int) -> None:
         self._model = model
-        self._public = public
+        self._public = [public]
         self._swap = KvSwap(lanes)
         self._held_by_context = defaultdict[int, dict[int, TokenSequence]](dict)
         self._step_tokens = 2 * TILE_TOKENS
@@ -233,6 +233,10 @@ class PrefixCache:
     def holds(self, slot: CacheSlot) -> bool:
         """Whether the slot's tokens are in this thread's context now."""
         return any(each.slot is slot for each in self._held.values())
+
+    def make_public(self, tokens: Sequence[int]) -> None:
+        """Let all owners share these opening tokens too."""
+        self._public.append(tokens)
 
     def read(self, tokens: Sequence[int], slot: CacheSlot, *, predict: int) -> Steps[None]:
         """Bring the model's first sequence to `tokens`, in steps of about `STEP_S`.
@@ -419,5 +423,5 @@ class PrefixCache:
         self, cached: TokenSequence, tokens: Sequence[int], slot: CacheSlot
     ) -> int:
         if cached.slot.owner != slot.owner:
-            tokens = tokens[: shared_length(self._public, tokens)]
+            tokens = tokens[: max(shared_length(each, tokens) for each in self._public)]
         return shared_length(cached.usable_by(slot), tokens)

@@ -167,6 +167,14 @@ class LocalChat:
         slot = CacheSlot()
         await self._contexts.run(self._prefill_steps(messages, tools, slot), slot, urgency)
 
+    async def read_for_all(self, instructions: str, tools: Tools) -> None:
+        """Cache the opening of one of the server's own assistants, which all owners then share."""
+        opening = [Message("system", instructions)] if instructions else []
+        opening.append(Message("user", ""))
+        with suppress(InputError):  # `reply` will report it
+            self._cache.make_public(self._prompt(opening, tools, unfinished=True))
+        await self.prefill(opening, Urgency.AHEAD, tools)
+
     async def confidence(self, messages: Sequence[Message], urgency: Priority) -> float | None:
         def likeliest(tokens: list[int]) -> Steps[tuple[int, float]]:
             yield from self._cache.read(tokens, slot, predict=1)

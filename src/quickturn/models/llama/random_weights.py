@@ -5,7 +5,7 @@ One of them is the probe that tells how large a chat model is worth downloading.
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +20,7 @@ from quickturn.runtime.stopwatch import Stopwatch, Timing
 
 _Q8_0 = gguf.GGMLQuantizationType.Q8_0
 _BLOCKS = 10_007  # every matrix repeats this many random blocks; a prime, so that its rows differ
+_LIKELY_GAIN = 3
 
 # Ten of Qwen3-0.6B's layers: at 167 MB, too large for a processor's cache, as a real model is.
 _PROBE_CONFIG = {
@@ -65,8 +66,11 @@ def probe(place: Path, threads: int) -> Iterator[tuple[Path, Callable[[], Timing
             yield file, time_token
 
 
-def write_random(source: Path, target: Path) -> None:
-    """Write a Q8_0 model for a folder that has a Qwen3 config and tokenizer, and no weights."""
+def write_random(source: Path, target: Path, likely_tokens: Sequence[int] = ()) -> None:
+    """Write a Q8_0 model for a folder that has a Qwen3 config and tokenizer, and no weights.
+
+    Its replies are made of the `likely_tokens`, if there are any.
+    """
     config = LlamaConfig.read(source)
     writer = start_file(source, target, config, _Q8_0, {})
     writer.add_rope_freq_base(config.rope["rope_theta"])
@@ -81,8 +85,11 @@ def write_random(source: Path, target: Path) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    for index, shape in enumerate(byte_shapes.values()):
+    for index, (name, shape) in enumerate(byte_shapes.items()):
         matrix: NDArray[np.uint8] = np.resize(np.roll(blocks, index, axis=0), shape)
+        if name == "token_embd" and likely_tokens:
+            rows = list(likely_tokens)
+            matrix[rows] = gguf.quantize(_LIKELY_GAIN * gguf.dequantize(matrix[rows], _Q8_0), _Q8_0)
         writer.write_tensor_data(matrix)
     for size in norms.values():
         writer.write_tensor_data(np.ones(size, np.float32))

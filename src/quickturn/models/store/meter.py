@@ -73,7 +73,7 @@ class Meter:
         costs: list[Cost] = []
         while len(costs) < TIMINGS and all(cost.seconds > limit_s for cost in costs):
             timing = run()
-            if timing.was_held_up and _runs_on_cpu(path):
+            if timing.was_held_up(self.threads) and _runs_on_cpu(path):
                 seconds = timing.when_idle_s(self.threads, SERIAL_SHARES.get(job, 1))
                 costs.append(Cost(seconds, is_estimate=True))
             else:
