@@ -23,7 +23,7 @@ from quickturn.models.translator import GREEDY, Pair, SourceSentence
 from quickturn.models.turn_end import SmartTurn
 from quickturn.models.voice import Voice
 from quickturn.runtime.errors import ModelError
-from quickturn.runtime.scheduler import Scheduler, Urgency, run_now
+from quickturn.runtime.scheduler import Scheduler, Steps, Urgency, run_now
 from quickturn.runtime.stopwatch import Stopwatch, Timing
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 async def recognition(model: Recogniser, known: SelfCheck, scheduler: Scheduler) -> Timing:
     """Run `recognition_now` on the scheduler."""
-    return await scheduler.call(lambda: recognition_now(model, known), Urgency.REQUEST)
+    return await _on_all_threads(lambda: recognition_now(model, known), scheduler)
 
 
 def recognition_now(model: Recogniser, known: SelfCheck) -> Timing:
@@ -59,7 +59,7 @@ async def chat(model: ChatModel, known: SelfCheck, _: Scheduler) -> Timing:
 
 async def speech(model: Voice, known: SelfCheck, scheduler: Scheduler) -> Timing:
     """Run `speech_now` on the scheduler."""
-    return await scheduler.call(lambda: speech_now(model, known), Urgency.REQUEST)
+    return await _on_all_threads(lambda: speech_now(model, known), scheduler)
 
 
 def speech_now(model: Voice, known: SelfCheck) -> Timing:
@@ -126,6 +126,17 @@ async def _timed(work: Callable[[], T], scheduler: Scheduler) -> tuple[T, Timing
         return result, stopwatch.read()
 
     return await scheduler.call(timed, Urgency.REQUEST)
+
+
+async def _on_all_threads(check: Callable[[], Timing], scheduler: Scheduler) -> Timing:
+    """Run a check as one step of the widest kind, so that other requests do not narrow it."""
+
+    def steps() -> Steps[Timing]:
+        yield from ()
+        return check()
+
+    lanes = scheduler.lanes.most_for_a_step
+    return await scheduler.run(steps(), Urgency.REQUEST, fewest_lanes=lanes)
 
 
 def _expect(passed: object, failure: str) -> None:

@@ -17,7 +17,7 @@ class Timing:
 
     def was_held_up(self, threads: int) -> bool:
         """Whether the work spent much of its time waiting for a core."""
-        return self.wall_s > MAX_IDLE_STRETCH * max(self.thread_s, self.cpu_s / threads)
+        return self.wall_s > MAX_IDLE_STRETCH * (self.thread_s or self.cpu_s / threads)
 
     def per(self, units: float) -> "Timing":
         """Divide it among tokens, or seconds of audio."""
