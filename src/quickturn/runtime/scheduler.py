@@ -65,6 +65,7 @@ HANDOVER_PASSES = 4
 TURN_HANDOVER_S = 0.015  # other calls' audio slows the loop, and a step let in can take 100 ms
 # Owners whose use is this close count as equal. Two short jobs that shared would both end late.
 SLICE_S = 0.25
+LIGHT_BY = 3  # an owner who has had this many times less than another may interrupt that one
 SATURATED = 0.8
 
 _PLACE = attrgetter("queued_s")
@@ -137,12 +138,12 @@ class _QueuedSteps:
     def outranks(self, other: "_QueuedSteps", used_s: dict[_Account, float]) -> bool:
         """Tell whether it should cut another's step short, which wastes that step.
 
-        It must go first, and either be more urgent or belong to an owner who has had next to
-        nothing. So two busy owners do not interrupt each other.
+        It must go first, and either be more urgent or belong to an owner who has had far less of
+        the cores. So two busy owners do not interrupt each other.
         """
         own = self.rank(used_s)._replace(queued_s=0)
         others = other.rank(used_s)._replace(queued_s=0)
-        is_light = own.level in _SHARED and not own.slices
+        is_light = own.level in _SHARED and own.slices * LIGHT_BY <= others.slices
         return own < others and (is_light or own.urgency < others.urgency)
 
     def may_start(self) -> bool:
