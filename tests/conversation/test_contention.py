@@ -3,12 +3,14 @@ import asyncio
 import numpy as np
 import pytest
 
+from quickturn.audio import wire
 from quickturn.audio.samples import LISTENING_RATE, silence
 from quickturn.conversation import events as e
 from quickturn.conversation import playback
 from quickturn.conversation.contention import Contention
-from quickturn.models.silero import SpeechDetector
 from quickturn.runtime.scheduler import Scheduler
+from quickturn.server.realtime.client_events import PcmFormat
+from quickturn.server.realtime.session import InputDecoder
 from tests.conversation.calling import PACKET
 
 QUESTION = "What is the capital of France?"
@@ -69,20 +71,24 @@ async def test_on_contended_cores_a_client_may_commit_before_the_first_check(cal
     assert (await call.until(e.TurnCommitted, microphone=False)).item.text == QUESTION
 
 
-async def test_a_quiet_room_is_scored_in_runs_and_a_sound_at_once(call, monkeypatch):
+async def test_a_quiet_room_is_heard_in_runs_and_a_sound_at_once(call):
+    decoder = InputDecoder(PcmFormat())
     sizes = []
-    push = SpeechDetector.push
 
-    def watched(detector, samples):
-        sizes.append(len(samples))
-        return push(detector, samples)
+    async def send(packet):
+        async for samples in decoder.decode(wire.encode(packet, "pcm16"), conversation.room_db):
+            sizes.append(len(samples))
+            await conversation.hear(samples)
 
-    monkeypatch.setattr(SpeechDetector, "push", watched)
-    room = np.random.default_rng(0).normal(0, 1e-3, 103 * PACKET).astype(np.float32)
-    await hear_at_once(call, room)
-    assert len(sizes) < 30
-    await call.conversation.hear(10 * room[:PACKET])
-    assert sum(sizes) == 104 * PACKET
+    conversation = call.conversation
+    room = np.random.default_rng(0).normal(0, 1e-3, (103, 480)).astype(np.float32)
+    for packet in room:
+        await send(packet)
+    await send(10 * room[0])
+    assert len(sizes) < 30 and not decoder.has_gathered
+    assert sum(sizes) == pytest.approx(104 * PACKET, abs=32)
+    await call.configure(detect_turns=False)
+    assert conversation.room_db == -np.inf
 
 
 async def test_a_reply_is_made_only_a_little_ahead_of_its_playback(engine, call, monkeypatch):

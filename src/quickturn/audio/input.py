@@ -228,7 +228,7 @@ class EchoRemover:
     def _step(self, heard: Samples) -> None:
         """Advance the microphone and the loudspeaker by one step."""
         played = self._next_played()
-        has_restarted = played.any() and not self._played[-1].any()
+        has_restarted = np.count_nonzero(played) and not np.count_nonzero(self._played[-1])
         self._unbroken_steps = 0 if has_restarted else self._unbroken_steps + 1
         self._total_steps += 1
         self._heard.append(heard)
@@ -245,6 +245,10 @@ class EchoRemover:
 
     def _next_played(self) -> Samples:
         """Take one step from the loudspeaker's queue, padded with silence."""
+        if self._unplayed and len(self._unplayed[0]) > STEP:
+            chunk = self._unplayed[0]
+            self._unplayed[0] = chunk[STEP:]
+            return chunk[:STEP]
         step = silence(0)
         while self._unplayed and len(step) < STEP:
             step = np.concatenate([step, self._unplayed.popleft()])
@@ -267,7 +271,7 @@ class EchoRemover:
         correlation = np.abs(np.fft.irfft(played_spectrum * heard_spectrum.conj()))
         start = int(correlation[: MAX_DELAY_STEPS * STEP + 1].argmax())
         around = range(start - AROUND_PEAK_SAMPLES, start + AROUND_PEAK_SAMPLES)
-        floor = np.median(correlation.take(around, mode="wrap"))
+        floor = np.sort(correlation.take(around, mode="wrap"))[AROUND_PEAK_SAMPLES]
         source = played[start : start + len(heard)]
         if correlation[start] <= MIN_PEAK * floor or _power(source) < INAUDIBLE:
             return

@@ -3,6 +3,7 @@
 FFmpeg does the resampling. It is imported only then, because translating text does without it.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeAlias
@@ -34,7 +35,7 @@ def clipped(samples: Samples) -> Samples:
 
 def level_db(samples: Samples) -> float:
     """Return the mean power in decibels below full scale. Silence is -100."""
-    return float(10 * np.log10(np.square(samples).mean() + 1e-10))
+    return 10 * math.log10(float(samples @ samples) / max(len(samples), 1) + 1e-10)
 
 
 def blocks_of(samples: Samples) -> Iterator[Samples]:

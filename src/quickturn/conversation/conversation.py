@@ -13,6 +13,7 @@
 """
 
 import asyncio
+import math
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -115,6 +116,13 @@ class Conversation:
     def call(self) -> Call:
         """Who is on the line, and what has been said."""
         return self._backend.tools.call
+
+    @property
+    def room_db(self) -> float:
+        """The level under which the next audio can change nothing, so that it may be gathered."""
+        if self._recorder:  # which places audio by when it comes
+            return -math.inf
+        return self._backend.room_db
 
     async def configure(self, listening: Listening, replying: Replying) -> None:
         """Replace the options."""
@@ -310,6 +318,11 @@ class Backend(ABC):
         self._microphone = AudioInput(detect_mute=True)
         self._output = AudioOutput(self._microphone, settings.playback_lead_ms / 1000)
 
+    @property
+    def room_db(self) -> float:
+        """See `Conversation.room_db`. A backend that does not detect speech itself has none."""
+        return -math.inf
+
     @abstractmethod
     async def configure(self, listening: Listening, replying: Replying) -> None: ...
 
@@ -455,6 +468,13 @@ class LocalBackend(Backend):
         self._commit_task: asyncio.Task[None] | None = None
         self._reopenable: Turn | None = None  # the last turn, if its end was detected
         self._unanswered: Turn | None = None
+
+    @property
+    def room_db(self) -> float:
+        reply = self.responder.latest
+        if self.responder.is_active and reply and not reply.playback.duration_s:
+            return -math.inf  # its echo is looked for from where the microphone has got to
+        return self._listener.room_db
 
     async def configure(self, listening: Listening, replying: Replying) -> None:
         toolbox = self._toolbox

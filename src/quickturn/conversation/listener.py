@@ -13,8 +13,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-import numpy as np
-
 from quickturn.audio.input import AudioInput
 from quickturn.audio.samples import LISTENING_RATE, Samples, blocks_of, level_db, silence
 from quickturn.conversation.contention import Contention
@@ -53,8 +51,6 @@ PARTIAL_FRAMES = 9  # of new speech between partial transcripts
 CONTENDED_PARTIAL_FRAMES = 4000 // FRAME_MS  # only so that a long turn is not all left to its end
 # An external recogniser is asked only once a pause has lasted this long. Most are shorter.
 EXTERNAL_PAUSE_S = 0.12
-# Between turns, the room's sound is handled this much at a time, for a fraction of the cost.
-ROOM_SOUND_SAMPLES = 6 * FRAME_SAMPLES
 MAX_BACKLOG_WINDOWS = 4  # of audio that is still to be recognised, before its sender must wait
 RECENT_FRAMES = 4000 // FRAME_MS  # more than can pass between a turn's end and its reopening
 
@@ -298,7 +294,6 @@ class Listener:
         self._machine = TurnMachine()
         self._endpointer = Endpointer()
         self._recent: deque[tuple[Samples, float]] = deque(maxlen=RECENT_FRAMES)
-        self._room_sound = silence(0)  # which has been put aside, and is still to be heard
         self._last_turn: Turn | None = None
         self._spoke_over = ReplyPosition.STATEMENT
         self._pause_task: asyncio.Task[None] | None = None
@@ -313,6 +308,19 @@ class Listener:
     def may_reopen(self) -> bool:
         """Whether the last turn may yet turn out not to be over."""
         return self._machine.may_reopen
+
+    @property
+    def room_db(self) -> float:
+        """The level under which live sound can change nothing, and so may be heard a little late.
+
+        There is none during a turn, or where an echo must be kept in step with its source.
+        """
+        machine = self._machine
+        is_live = self._options.detect_turns and self._options.in_real_time
+        is_resting = machine.state is TurnState.IDLE and machine.is_settled
+        if is_live and is_resting and not self._microphone.echoes_found:
+            return machine.voice.room_db
+        return -math.inf
 
     def configure(self, options: Listening, languages: tuple[str, ...], patience: float) -> None:
         """Apply new options. `patience` is the assistant's, which the options' own multiplies."""
@@ -349,12 +357,6 @@ class Listener:
         for index, block in enumerate(blocks_of(samples)):
             if index:
                 await asyncio.sleep(0)  # a long recording must not hog the event loop
-            can_wait = self._can_wait(block)
-            block = np.concatenate([self._room_sound, block])
-            if can_wait and len(block) < ROOM_SOUND_SAMPLES:
-                self._room_sound = block
-                continue
-            self._room_sound = silence(0)
             echoes_before = self._microphone.echoes_found
             cleaned = self._microphone.clean(block)
             if self._microphone.echoes_found > echoes_before and not self.in_turn:
@@ -383,18 +385,6 @@ class Listener:
         if self.turn:
             self.turn.drop()
         self._reset()
-
-    def _can_wait(self, block: Samples) -> bool:
-        """Whether a live packet can change nothing, and so need not be heard at once.
-
-        Removing an echo needs the microphone in step with the loudspeaker.
-        """
-        machine = self._machine
-        is_live = self._options.detect_turns and self._options.in_real_time
-        is_resting = machine.state is TurnState.IDLE and machine.is_settled
-        if not (is_live and is_resting) or self._microphone.echoes_found:
-            return False
-        return machine.voice.is_background(level_db(block))
 
     async def _keep_pace(self) -> None:
         """Wait until the pause has been judged as far as its audio allows.

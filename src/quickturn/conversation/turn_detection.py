@@ -391,7 +391,7 @@ INAUDIBLE_DB = 50  # counting nothing this far below the loudest,
 AFTER_BREATH_MS = 128  # and holds the turn open until this long after it,
 MAX_BREATH_MS = 480  # but never longer than this past its wait
 NOISE_GATE_MARGIN_DB = 6
-ROOM_MARGIN_DB = 3  # a sound this close to the background begins no speech
+ROOM_MARGIN_DB = 4  # a sound this close to the background begins no speech
 
 
 class VoiceGate:
@@ -413,9 +413,10 @@ class VoiceGate:
         """How far the voice stands above the background."""
         return max(self._levels_db, default=0) - median_low(self._background_db)
 
-    def is_background(self, level_db: float) -> bool:
-        """Whether nobody is speaking, and a sound of this level is only the room's."""
-        return not self.speech_ms and level_db < median_low(self._background_db) + ROOM_MARGIN_DB
+    @property
+    def room_db(self) -> float:
+        """The level under which a sound is only the room's. There is none while someone speaks."""
+        return -math.inf if self.speech_ms else median_low(self._background_db) + ROOM_MARGIN_DB
 
     @property
     def hears_faint_sound(self) -> bool:

@@ -44,7 +44,7 @@ def espeak_phonemes(
 class Piper(Voice):
     """A `Voice` that runs a Piper model in two parts: a planner, and a vocoder for each chunk."""
 
-    max_chunk_frames = 144
+    max_chunk_frames = 96
 
     def __init__(self, folder: Path, threads: int) -> None:
         config = json.loads((folder / "voice.json").read_bytes())

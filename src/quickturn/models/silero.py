@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from quickturn.audio.samples import LISTENING_RATE, Samples, silence
 from quickturn.models.onnx.session import OnnxSession, Tensor
@@ -49,7 +48,8 @@ class SpeechDetector:
         if len(pending) < size:
             self._pending = pending
             return []
-        windows = sliding_window_view(pending, size)[::FRAME_SAMPLES].copy()
+        starts = range(0, len(pending) - size + 1, FRAME_SAMPLES)
+        windows = np.array([pending[start : start + size] for start in starts])
         self._pending = pending[len(windows) * FRAME_SAMPLES :]
         return list(zip(windows[:, CONTEXT_SAMPLES:], self._score(windows), strict=True))
 

@@ -74,9 +74,11 @@ class ConversationSession(RealtimeSession[client.ClientEvent]):
         return {"id": self.id, "object": "realtime.session", "model": model} | self.config.to_dict()
 
     async def handle(self, request: client.ClientEvent) -> ServerEvent | None:
+        if self._decoder.has_gathered and not isinstance(request, client.AppendAudio):
+            await self.hear(self._decoder.take_gathered())
         match request:
             case client.AppendAudio():
-                await self._append_audio(request.audio)
+                await self._append_audio(request.audio, self.conversation.room_db)
             case client.CommitAudio():
                 await self.conversation.commit()
             case client.ClearAudio():

@@ -5,18 +5,20 @@ event. Its own events go out through an outbox. A subclass says what the events 
 """
 
 import asyncio
+import math
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, ClassVar, Generic, Literal, NoReturn, TypeAlias, TypeVar
 
+import numpy as np
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 from starlette import status
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from quickturn.audio import wire
-from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples
+from quickturn.audio.samples import LISTENING_RATE, Resampler, Samples, level_db, silence
 from quickturn.runtime.context import Caller, current_context, is_private
 from quickturn.runtime.errors import BusyError, InputError, LimitError, QuickturnError
 from quickturn.runtime.tasks import explained, first_of
@@ -36,6 +38,7 @@ Write: TypeAlias = Callable[[bytes], Awaitable[None]]
 Overflow: TypeAlias = Literal["wait", "fail", "drop"]
 
 _SLICE_BYTES = 24_000  # a long append is heard in slices, so that other sessions keep their pace
+_GATHERED_S = 0.2  # of a quiet room's sound, which costs far less in one piece than in ten
 _WAIT_OVER_BYTES = 65_536
 
 
@@ -113,8 +116,8 @@ class RealtimeSession(ABC, Generic[E]):
     def session_event(self, kind: str) -> ServerEvent:
         return event(kind, session=self.describe())
 
-    async def _append_audio(self, audio: bytes) -> None:
-        async for samples in self._decoder.decode(audio):
+    async def _append_audio(self, audio: bytes, room_db: float = -math.inf) -> None:
+        async for samples in self._decoder.decode(audio, room_db):
             await self.hear(samples)
 
     def _set_input_format(self, input_format: AudioFormat) -> None:
@@ -128,9 +131,13 @@ class InputDecoder:
     def __init__(self, format: AudioFormat) -> None:
         self.format = format
         self._resampler = Resampler(format.rate, LISTENING_RATE)
+        self._gathered = silence(0)
 
-    async def decode(self, audio: bytes) -> AsyncIterator[Samples]:
-        """Yield the audio at 16 kHz, a slice at a time."""
+    async def decode(self, audio: bytes, room_db: float = -math.inf) -> AsyncIterator[Samples]:
+        """Yield the audio at 16 kHz, a slice at a time.
+
+        Packets that are quieter than `room_db` are held until there are enough, or a louder one.
+        """
         encoding = self.format.encoding
         if encoding == "pcm16" and len(audio) % 2:  # before any slice is heard
             message = f"audio/pcm has two bytes per sample, but {len(audio)} bytes came."
@@ -138,7 +145,21 @@ class InputDecoder:
         for start in range(0, len(audio), _SLICE_BYTES):
             if start:
                 await asyncio.sleep(0)
-            yield self._resampler.push(wire.decode(audio[start : start + _SLICE_BYTES], encoding))
+            samples = wire.decode(audio[start : start + _SLICE_BYTES], encoding)
+            self._gathered = np.concatenate([self._gathered, samples])
+            has_room = len(self._gathered) < _GATHERED_S * self.format.rate
+            if not (has_room and level_db(samples) < room_db):
+                yield self.take_gathered()
+
+    @property
+    def has_gathered(self) -> bool:
+        return len(self._gathered) > 0
+
+    def take_gathered(self) -> Samples:
+        """Return the packets that are held, at 16 kHz."""
+        samples = self._gathered
+        self._gathered = silence(0)
+        return self._resampler.push(samples)
 
     def clear(self) -> None:
         """Drop the little audio that the resampler holds back."""

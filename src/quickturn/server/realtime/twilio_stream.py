@@ -82,7 +82,8 @@ class MediaStream:
             elif not self._started.is_set():
                 continue  # nothing can be sent yet, so its replies would only pile up
             elif message.media and message.media.track == "inbound":
-                async for samples in decoder.decode(message.media.payload):
+                room_db = self._session.conversation.room_db
+                async for samples in decoder.decode(message.media.payload, room_db):
                     await self._session.hear(samples)
             elif message.dtmf:
                 await self._press(message.dtmf.digit)
