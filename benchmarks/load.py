@@ -32,6 +32,7 @@ from quickturn.runtime.machine import default_threads
 TURN_PERIOD_S = 15.0
 HELD_P95_MS = 1500
 FIRST_CALLS_PER_CORE = 4
+SEARCH_STEP = 1.25
 RESOLUTION = 0.1  # the search ends when it knows the most calls to within this share
 NO_LIMIT_CALLS = 1000
 
@@ -63,7 +64,7 @@ def capacity(run: Run) -> None:
 
 
 def most_calls(run: Run, server: RunningServer, first: int) -> int:
-    """Search for the most calls that a server holds, by trying `first` and then bisecting."""
+    """Search for the most calls that a server holds, in steps from `first`, then by halves."""
     clips = spoken_questions(run)
     asyncio.run(first_turns(server.realtime_url, clips[:1], enough_s=ENOUGH_REPLY_S))
     if run.quick:
@@ -76,7 +77,12 @@ def most_calls(run: Run, server: RunningServer, first: int) -> int:
             held = count
         else:
             too_many = count
-        count = math.ceil(1.5 * held) if math.isinf(too_many) else int(held + too_many) // 2
+        if math.isinf(too_many):
+            count = math.ceil(held * SEARCH_STEP)
+        elif not held:
+            count = int(too_many / SEARCH_STEP)
+        else:
+            count = int(held + too_many) // 2
     return held
 
 
