@@ -5,6 +5,7 @@ The file routes of LibreTranslate and DeepL are built on the same jobs, through 
 """
 
 import asyncio
+import mimetypes
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import datetime
@@ -61,6 +62,8 @@ MAX_WAIT_S = 300
 MAX_LISTED = 1000
 MAX_COLUMNS = 1000
 MAX_TARGETS_CHARACTERS = 1000
+
+mimetypes.add_type("text/x-ssa", ".ass")  # some systems list it as a kind of audio
 
 # An uploaded page must never run as one of ours.
 _DOWNLOAD_HEADERS = {

@@ -528,3 +528,16 @@ def test_a_journals_sign_on_the_key_of_a_letter_keeps_its_font():
     content = "BT /H 10 Tf 50 700 Td (It holds where T) Tj /B 10 Tf (Z) Tj /H 10 Tf (0 only.) Tj ET"
     [passage] = open_file(made(content, change=rename), "a.pdf").passages
     assert "TZ0" not in passage and passage.startswith("It holds where T<")
+
+
+def test_captions_side_by_side_keep_a_gap_as_they_grow(translate):
+    captions = {50: ("Fresh bread from", "our own oven"), 190: ("Good coffee from", "the hills")}
+    content = "".join(
+        line(x, 700 - 12 * row, text)
+        for x, rows in captions.items()
+        for row, text in enumerate(rows)
+    )
+    result = translate(made(content), lambda text: " ".join(text[0] * 30), "pt")
+    letters = letters_of(result)[0]
+    end = max(letter.right for letter in letters if letter.text == "F")
+    assert min(letter.left for letter in letters if letter.text == "G") - end > 25

@@ -31,6 +31,7 @@ PROSE_SHARE = 0.8  # of the lines in one style, at whose size all of them are se
 SMALLEST_SCALE = 0.02
 # How much free space stays free
 TEXT_GUTTER_EMS = 0.4
+BLOCK_GUTTER_EMS = 3  # at most, beside a paragraph of several lines
 WALL_GUTTER_EMS = 0.2
 NEIGHBOURS_EMS = 9  # how far up and down other lines tell of a line's alignment
 NEARBY_ROWS_EMS = 3.5
@@ -224,6 +225,8 @@ class _Space:
         is_text = owner != _WALL
         gap = np.maximum(left - rect.right, rect.left - right)
         gutter = np.where(is_text, np.clip(gap / 3, TEXT_GUTTER_EMS * em, em), WALL_GUTTER_EMS * em)
+        if len(lines) > 1:  # it can grow longer, and two that are side by side must read as two
+            gutter = np.where(is_text, np.clip(0.6 * gap, gutter, BLOCK_GUTTER_EMS * em), gutter)
         is_level = (bottom > rect.top + 0.1 * em) & (top < rect.bottom - 0.1 * em)
         is_before = right < rect.left + 0.2 * em
         is_after = left > rect.right - 0.2 * em
