@@ -519,6 +519,7 @@ def test_the_rules_and_boxes_of_a_typed_receipt_are_not_code():
     content = "".join(line(50, 700 - 12 * row, text, "C") for row, text in enumerate(rows))
     found = " ".join(passages(content))
     assert "Fresh bread" in found and "Paid in cash" in found
+    assert passages(line(50, 700, "Total = 5", "C")) == ["Total = 5"]
 
 
 def test_a_journals_sign_on_the_key_of_a_letter_keeps_its_font():

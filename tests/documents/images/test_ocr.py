@@ -65,3 +65,12 @@ def test_a_blank_image_has_no_text(translating, size):
 )
 def test_photos_of_labels_and_signs_are_read(translating, name, words):
     assert any(words in p.text for p in translating.read_image(SHARED_DATA / "images" / name))
+
+
+async def test_a_footer_under_a_scanned_page_of_larger_text_is_found(translating):
+    page = Image.new("RGB", (1700, 2200), "white")
+    for row in range(6):
+        write(page, (100, 100 + 90 * row), "Your order has left our warehouse today", 60)
+    write(page, (100, 2000), "Registered in Dublin", 16)
+    found = await read_paragraphs(translating.models, page)
+    assert reads_as(found[-1].text, "Registered in Dublin")

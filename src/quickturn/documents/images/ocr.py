@@ -47,6 +47,9 @@ URGENT_S = 1.0  # after this, a large image gives way to other people's messages
 # The length of text in each batch, in line heights. The last value holds from then on.
 STREAMED_BATCH_LENGTHS = (0, 60, 120)  # the first is one block, and the next ones fill every core
 BULK_BATCH_LENGTHS = (240,)
+# The area of the copy on which lines are first looked for, for each screenful of an image
+FIRST_SEARCH_PIXELS = 240_000
+PAGE_SEARCH_PIXELS = 2_000_000  # or the small print of a letterhead or a footer is lost
 
 
 async def read_paragraphs(
@@ -54,7 +57,7 @@ async def read_paragraphs(
 ) -> list[ScannedParagraph]:
     """Read the paragraphs of a scanned page, in reading order."""
     page = await asyncio.to_thread(ImagePage.from_image, image)
-    found = await _read_in_order(models, page.pixels, urgency)
+    found = await _read_in_order(models, page.pixels, urgency, PAGE_SEARCH_PIXELS)
     return await asyncio.to_thread(lambda: [one.to_scanned(page.pixels.shape) for one in found])
 
 
@@ -62,20 +65,25 @@ async def read_pixels(
     models: ModelRegistry, pixels: Pixels, urgency: Urgency, area: Box
 ) -> list[ImageParagraph]:
     """Read paragraphs in reading order. `area` is where the pixels lie in a larger image."""
-    found = await _read_in_order(models, pixels, urgency)
+    found = await _read_in_order(models, pixels, urgency, FIRST_SEARCH_PIXELS)
     return await asyncio.to_thread(lambda: [paragraph.to_result(area) for paragraph in found])
 
 
 async def _read_in_order(
-    models: ModelRegistry, pixels: Pixels, urgency: Urgency
+    models: ModelRegistry, pixels: Pixels, urgency: Urgency, search_pixels: int
 ) -> list[PrintedParagraph]:
-    async with aclosing(read_batches(models, pixels, urgency, BULK_BATCH_LENGTHS)) as batches:
+    batches = read_batches(models, pixels, urgency, BULK_BATCH_LENGTHS, search_pixels)
+    async with aclosing(batches):
         found = [paragraph async for batch in batches for paragraph in batch]
     return await asyncio.to_thread(in_reading_order, found)
 
 
 async def read_batches(
-    models: ModelRegistry, pixels: Pixels, urgency: Urgency, batch_lengths: Sequence[int]
+    models: ModelRegistry,
+    pixels: Pixels,
+    urgency: Urgency,
+    batch_lengths: Sequence[int],
+    search_pixels: int = FIRST_SEARCH_PIXELS,
 ) -> AsyncGenerator[list[PrintedParagraph]]:
     """Yield the paragraphs a batch at a time, the most prominent first."""
     reader = _ImageReader(await models.ocr(), pixels)
@@ -87,7 +95,7 @@ async def read_batches(
     async def run(steps: Steps[T]) -> T:
         return await models.scheduler.run(steps, priority, interrupt=reader.stop.request)
 
-    lines = await run(reader.find_lines())
+    lines = await run(reader.find_lines(search_pixels))
     blocks = await asyncio.to_thread(find_blocks, lines)
     for batch in _batches(blocks, batch_lengths):
         yield await run(reader.read_blocks(batch))
@@ -133,9 +141,9 @@ class _ImageReader:
         self._stretch = LATIN_STRETCH
         self.stop = Interruption()
 
-    def find_lines(self) -> Steps[list[RotatedRect]]:
+    def find_lines(self, search_pixels: int) -> Steps[list[RotatedRect]]:
         """Detect the lines, work out which way up the page is, and orient them to it."""
-        rects = yield from _detect_lines(self._ocr, self._pixels, self.stop)
+        rects = yield from _detect_lines(self._ocr, self._pixels, search_pixels, self.stop)
         if len(rects) > MAX_LINES:
             raise LimitError(f"The image has {len(rects):,} lines; the limit is {MAX_LINES:,}.")
         rects = [_orient(rect, 0) for rect in rects]
@@ -256,8 +264,7 @@ def _mean_confidence(lines: Sequence[PrintedLine]) -> float:
 
 # Detection. The search is on a small copy of the image, and on a larger one only if need be.
 
-# These two areas are of one screenful. A long screenshot is several, all searched at one scale.
-FIRST_SEARCH_PIXELS = 240_000
+# This area is of one screenful. A long screenshot is several, all searched at one scale.
 MAX_SEARCH_PIXELS = 4_000_000
 SCREEN_ASPECT = 2.4
 MAX_SEARCH_PIXELS_IN_ALL = 30_000_000
@@ -281,7 +288,9 @@ class _LineCore:
     score: float
 
 
-def _detect_lines(ocr: PpOcr, image: Pixels, stop: Interruption) -> Steps[list[RotatedRect]]:
+def _detect_lines(
+    ocr: PpOcr, image: Pixels, search_pixels: int, stop: Interruption
+) -> Steps[list[RotatedRect]]:
     """Return a rectangle for each line, whose width is its longer side, read in any direction."""
     short, long = sorted(image.shape[:2])
     screen_pixels = short * min(long, SCREEN_ASPECT * short)
@@ -290,7 +299,7 @@ def _detect_lines(ocr: PpOcr, image: Pixels, stop: Interruption) -> Steps[list[R
         math.sqrt(MAX_SEARCH_PIXELS_IN_ALL / (short * long)),
         MAX_ENLARGEMENT if screen_pixels < FIRST_SEARCH_PIXELS else 1.25,
     )
-    first_scale = min(math.sqrt(FIRST_SEARCH_PIXELS / screen_pixels), max_scale, 1)
+    first_scale = min(math.sqrt(search_pixels / screen_pixels), max_scale, 1)
     scale = first_scale
     while True:
         probabilities = yield from _text_probabilities(ocr, image, scale, stop)

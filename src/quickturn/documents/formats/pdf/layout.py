@@ -247,6 +247,8 @@ def _continues(
     """Whether the words of two lines read as one paragraph that was wrapped."""
     if below.bullet or _AMOUNT.fullmatch(above.text) or _is_formula(above) or _is_formula(below):
         return False
+    if _is_equation(above) and _is_equation(below):
+        return False
     if _ITEM_NUMBER.match(below.text) or (is_finished(above.text) and _starts_note(below)):
         return False
     em = below.size_pt
@@ -307,13 +309,20 @@ def _is_formula(line: PdfLine) -> bool:
     return any(word.style.maths for word in line.words) and not line.is_prose
 
 
+def _is_equation(line: PdfLine) -> bool:
+    """Whether a line is an equation with a few words in it."""
+    return "=" in line.text and 2 * sum(word.style.maths for word in line.words) > len(line.words)
+
+
 def _is_code(lines: Sequence[PdfLine]) -> bool:
     """Whether lines are a program's. A letter or a receipt may be set in fixed pitch too."""
     if not all(word.style.fixed_pitch for line in lines for word in line.words):
         return False
     texts = [_TYPED_DRAWING.sub(" ", line.text) for line in lines]
-    signs = sum(len(_CODE_SIGN.findall(text)) for text in texts)
-    return signs >= max(sum(len(text.split()) for text in texts) / 4, 1)
+    signs = [sign for text in texts for sign in _CODE_SIGN.findall(text)]
+    if signs in (["="], ["<"], [">"]):  # as in "Total = 5"
+        return False
+    return len(signs) >= max(sum(len(text.split()) for text in texts) / 4, 1)
 
 
 def _paragraph(lines: Sequence[PdfLine], view: View, underlines: list[int]) -> PdfParagraph:
