@@ -186,6 +186,7 @@ def tool_words(text):
     return (
         wording.attempts(text),
         [*dates.find_dates(text, dates.Calendar(date(2027, 1, 2)))],
+        [*dates.find_birth_dates(text, dates.Calendar(date(2027, 1, 2)))],
         [*times.find_times(text, loose=True)],
     )
 

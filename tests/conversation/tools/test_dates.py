@@ -4,7 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quickturn.conversation.tools.dates import Calendar, bare_date, find_dates, spoken_date
+from quickturn.conversation.tools.dates import (
+    Calendar,
+    bare_date,
+    find_birth_dates,
+    find_dates,
+    spoken_date,
+)
 from quickturn.conversation.tools.figures import in_figures
 from quickturn.conversation.tools.times import find_times, spoken_time
 
@@ -53,6 +59,33 @@ def times(text, language="en", **options):
 )
 def test_a_day_is_counted_from_today(text, language, day):
     assert days(text, language) == [f"2027-{day}"]
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "day"),
+    [
+        ("June first nineteen eighty", "en", "1980-06-01"),
+        ("the third of July, fifty eight", "en", "1958-07-03"),
+        ("May second twenty oh five", "en", "2005-05-02"),
+        ("February 29, 1996", "en", "1996-02-29"),
+        ("12/25/70", "en", "1970-12-25"),
+        ("25/12/1970", "en", "1970-12-25"),
+        ("twelve twenty five nineteen seventy", "en", "1970-12-25"),
+        ("07041985", "en", "1985-07-04"),
+        ("1985-07-04", "en", "1985-07-04"),
+        ("no, nineteen fifty eight", "en", "1958-10-09"),
+        ("el 3 de julio de 1958", "es", "1958-07-03"),
+        ("1990年3月5日", "zh", "1990-03-05"),
+        ("October 9", "en", None),
+        ("March 9 at 10", "en", None),
+        ("March 9, 10 am", "en", None),
+        ("March 5, 2031", "en", None),
+    ],
+)
+def test_a_date_of_birth_is_past_and_has_its_year(text, language, day):
+    calendar = Calendar(SATURDAY, language, current=date(1975, 10, 9))
+    found = find_birth_dates(in_figures(text, language), calendar)
+    assert [str(each) for each, _ in found] == ([day] if day else [])
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeAlias
 
 import regex
 
-from quickturn.conversation.tools.dates import Calendar, bare_date, find_dates
+from quickturn.conversation.tools.dates import Calendar, bare_date, find_birth_dates, find_dates
 from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.figures import in_figures
 from quickturn.conversation.tools.meaning import scores_of
@@ -55,7 +55,7 @@ ParameterKind: TypeAlias = Literal[
 ]
 # Each word of a request is used once, so the kinds that are easiest to recognise go first.
 _SEARCH_ORDER: tuple[ParameterKind, ...] = (
-    "request", "choice", "switch", "date", "time", "code", "person", "name", "number", "words",
+    "request", "choice", "date", "switch", "time", "code", "person", "name", "number", "words",
 )  # fmt: skip
 
 MAX_PARAMETERS = 16
@@ -67,6 +67,17 @@ MIN_EVENING_SCORE = 0.4
 
 # Words in a parameter's name that show its kind, or its direction.
 _REQUEST = {"query", "q", "question", "request", "prompt", "input", "reason", "summary", "issue"}
+_MESSAGE = {"message", "note", "notes", "comment", "comments", "instructions", "details", "text"}
+BIRTH_WORDS = {
+    "birth",
+    "birthdate",
+    "birthday",
+    "born",
+    "dob",
+    "nacimiento",
+    "naissance",
+    "geburtsdatum",
+}
 _CODE = {
     "id", "number", "code", "pin", "zip", "phone", "digits", "reference", "telephone", "telefon",
     "telefono", "teléfono",
@@ -110,6 +121,15 @@ class ToolParameter:
     @property
     def description(self) -> str:
         return str(self.schema.get("description") or "")
+
+    @property
+    def is_birth_date(self) -> bool:
+        return self.kind == "date" and _is_about_birth(self.name)
+
+    @property
+    def is_message(self) -> bool:
+        """Whether it is free text that is taken down word for word."""
+        return self.kind == "words" and not _MESSAGE.isdisjoint(name_words(self.name).split())
 
     @property
     def choice_names(self) -> list[str]:
@@ -178,7 +198,7 @@ def _kind_of(name: str, schema: Mapping[str, Any]) -> ParameterKind:
         if "integer" not in types and "number" not in types:
             return "structure"
         return "code" if named & (_CODE - {"number"}) else "number"
-    if schema.get("format") == "date" or "date" in named:
+    if schema.get("format") == "date" or "date" in named or _is_about_birth(name):
         return "date"
     if schema.get("format") == "time" or name_words(name).split()[-1:] == ["time"]:
         return "time"
@@ -190,6 +210,12 @@ def _kind_of(name: str, schema: Mapping[str, Any]) -> ParameterKind:
     if named and named <= qualifiers | _OWN_NAME:
         return "person"
     return "name" if named & _NAME else "words"
+
+
+def _is_about_birth(name: str) -> bool:
+    """Whether a name is that of a date of birth. `birth_place` and `birthday_cake` are not."""
+    named = set(name_words(name).split()) - _PERSON - {"date", "of", "fecha", "de"}
+    return bool(named) and named <= BIRTH_WORDS
 
 
 async def find_arguments(tool: Tool, text: str, reading: Reading) -> dict[str, Any]:
@@ -233,11 +259,14 @@ async def _find_mentions(tool: Tool, text: str, reading: Reading) -> tuple[dict[
         if reading.asked and kind in ("request", "words", "name", "switch"):
             # Any words at all would pass for free text, so it must be what was asked for.
             alike = [parameter for parameter in alike if parameter.name == reading.asked]
+        if any(each.is_birth_date and each.name == reading.asked for each in alike):
+            alike = [each for each in alike if each.is_birth_date]  # "May 4" only lacks its year
         unfilled = [parameter for parameter in alike if parameter.name not in reading.given]
         has_rivals = len(alike) > 1
         alike.sort(key=lambda each: (each.name != reading.asked, each not in unfilled))
         if has_rivals and not unfilled and alike[0].name != reading.asked:
             alike = await _corrected_first(alike, left, tool_words, reading)
+        alike.sort(key=lambda each: not each.is_birth_date)  # it takes no other kind of date
         for parameter in alike:
             best: _Mention | None
             if kind == "request":
@@ -254,7 +283,7 @@ async def _find_mentions(tool: Tool, text: str, reading: Reading) -> tuple[dict[
                 found[parameter.name] = best.value
                 left = best.blanked_in(left)
         if kind in ("date", "time") and alike:  # nor is a date that was taken back a name
-            for mention in await _mentions(alike[0], left, tool_words, reading):
+            for mention in await _mentions(alike[-1], left, tool_words, reading):
                 left = mention.blanked_in(left)
     return {each.name: found[each.name] for each in parameters if each.name in found}, left
 
@@ -439,7 +468,10 @@ async def _mentions(
             # Of two that end together, the longer counts as the later.
             return sorted(found, key=lambda mention: (mention.end, -mention.start))
         case "switch":
+            if is_question(parameter.description) and not is_asked:  # the "on" of "on my bill"
+                return []
             switches = [token for token in tokens if token[0].lower() in _SWITCH]
+            switches = [each for each in switches if not _leads_to_date(each, text)]
             return [_Mention(_SWITCH[token[0].lower()], *token.span()) for token in switches]
         case "number":
             ones = [token for token in tokens if token[0].lower() in _ONES and is_asked]
@@ -466,6 +498,12 @@ async def _mentions(
     return phrases
 
 
+def _leads_to_date(token: regex.Match[str], text: str) -> bool:
+    return token[0].lower() == "on" and text.startswith(
+        (f" {_BLANK}", f" the {_BLANK}"), token.end()
+    )
+
+
 def _number_mentions(parameter: ToolParameter, text: str) -> Iterator[_Mention]:
     for number in _NUMBER.finditer(text):
         value = float(number[0].replace(",", ""))
@@ -480,6 +518,8 @@ def _date_mentions(parameter: ToolParameter, text: str, reading: Reading) -> lis
     with suppress(ValueError):
         current = date.fromisoformat(str(reading.given.get(parameter.name)))
     calendar = Calendar(reading.today, reading.embeddings.language, reading.looks_ahead, current)
+    if parameter.is_birth_date:
+        return [_Mention(day.isoformat(), *span) for day, span in find_birth_dates(text, calendar)]
     found = list(find_dates(text, calendar))
     if not found and parameter.name == reading.asked and _BLANK not in text:  # "Friday at 8"
         bare = bare_date(text, calendar)

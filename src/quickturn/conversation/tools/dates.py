@@ -37,6 +37,15 @@ _DAYS_AHEAD = {  # what dateparser's lists lack
 # What may stand between two parts of one date: "Monday, the 18th", "Tuesday of next week".
 _JOINT = regex.compile(r"[\s,]*(?:(?!or|no|to|and|bis|ou|o\b)\w{1,3}\b\s*){0,2}", regex.IGNORECASE)
 _BARE_DATE = regex.compile(r"\W*(?:\p{L}{1,4} )?(?P<digits>\d{1,4}|\d{6}|\d{8})\W*")
+# As the parser of numbers writes a spoken year: "19 80", "20 0 5", "58".
+_SPOKEN_YEAR = r"(?P<year>(?:(?:19|20) ?)?\d ?\d)(?![ :.-]?\d|\w| [ap]\.?m\b| o'clock)"
+_YEAR_AFTER_DATE = regex.compile(rf"[ ,]+(?:(?:of|in|de) )?'?{_SPOKEN_YEAR}")
+_LONE_YEAR = regex.compile(rf"(?<!\d ?)(?=(?:19|20) ?\d){_SPOKEN_YEAR}")
+_DIGITS_OF_DATE = regex.compile(
+    rf"(?<![\d/.-] ?)(?|(\d\d?)[ /.-](\d\d?)[ /.-]|(\d\d)(\d\d)){_SPOKEN_YEAR}"
+)
+_ISO_DATE = regex.compile(r"\d{4}-\d\d-\d\d")
+_IN_LEAP_YEAR = date(2000, 7, 1)
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,34 @@ def find_dates(text: str, calendar: Calendar) -> Iterator[tuple[date, Span]]:
         with suppress(ValueError, OverflowError):  # 31 June
             if day := _date_of(parts, vocabulary, calendar):
                 yield day, span
+
+
+def find_birth_dates(text: str, calendar: Calendar) -> Iterator[tuple[date, Span]]:
+    """Yield each date that has its year, which is never a coming one. A lone year corrects one."""
+    vocabulary = vocabulary_of(calendar.language)
+    yearless = Calendar(_IN_LEAP_YEAR, calendar.language)
+    found: list[tuple[date | None, str, Span]] = []
+    for parts, (start, end) in _grouped_parts(text, vocabulary.pattern):
+        following = _YEAR_AFTER_DATE.match(text, end)
+        with suppress(ValueError):
+            if "year" in parts or _ISO_DATE.fullmatch(parts.get("numeric", "")):
+                day = _date_of(parts, vocabulary, yearless)
+                found += [(day, str(day.year), (start, end))] if day else []
+            elif "month" in parts and following:
+                day = _date_of(parts, vocabulary, yearless)
+                found.append((day, following["year"], (start, following.end())))
+    for digits in [] if found else _DIGITS_OF_DATE.finditer(text):
+        day = vocabulary.parse(f"{digits[1]}/{digits[2]}/{_IN_LEAP_YEAR.year}", yearless)
+        found.append((day, digits["year"], digits.span()))
+    if not found and (lone := _LONE_YEAR.search(text)):
+        found.append((calendar.current, lone["year"], lone.span()))
+    for day, figures, span in found:
+        year = int(figures.replace(" ", ""))
+        if year < 100:
+            year = calendar.today.year - (calendar.today.year - year) % 100
+        with suppress(ValueError):  # 29 February
+            if day and day.replace(year=year) <= calendar.today:
+                yield day.replace(year=year), span
 
 
 def bare_date(text: str, calendar: Calendar) -> date | None:

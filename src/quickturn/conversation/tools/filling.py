@@ -8,10 +8,12 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import date
+from itertools import groupby
 from typing import Any
 
 from quickturn.conversation.tools.answers import Answer, judge_answer, judge_clause
 from quickturn.conversation.tools.arguments import (
+    BIRTH_WORDS,
     ParameterKind,
     Reading,
     ToolParameter,
@@ -21,6 +23,7 @@ from quickturn.conversation.tools.arguments import (
     starts_code,
     with_values_masked,
 )
+from quickturn.conversation.tools.dates import Calendar, find_dates
 from quickturn.conversation.tools.embeddings import TextEmbeddings
 from quickturn.conversation.tools.figures import in_figures
 from quickturn.conversation.tools.forms import Form, Intent
@@ -32,6 +35,7 @@ from quickturn.conversation.tools.spelling import find_spellings
 from quickturn.conversation.tools.wording import (
     content_words,
     corrects,
+    is_polite_no,
     name_words,
     negates,
     split_clauses,
@@ -61,7 +65,7 @@ class Filling:
 
     intent: Intent
     rest: list[str]  # the clauses that are neither values nor short answers
-    digits: str = ""  # the start of a code
+    digits: str = ""  # the start of a code, or a date of birth that lacks its year
     is_invalid: bool = False  # its digits are no code, and not the start of one
 
 
@@ -106,12 +110,17 @@ class FormFiller:
         form = self._form
         intent = form.intent
         asked = form.asked
+        if asked and asked.is_message and await self._is_message(text):
+            arguments = intent.arguments | {asked.name: text.strip()}
+            return Filling(replace(intent, arguments=arguments), [])
+        if asked and asked.is_birth_date:
+            text = f"{form.digits} {text}".strip()
         if asked:
             text = as_choice(text, asked, form.question)
             text = as_value(in_figures(text, self._embeddings.language), asked, intent) or text
         if asked and asked.kind == "switch":
             answer = await judge_answer(text, self._embeddings)
-            if answer in ("yes", "no"):
+            if answer in ("yes", "no") or (answer == "cancel" and is_polite_no(text)):
                 arguments = intent.arguments | {asked.name: answer == "yes"}
                 return Filling(replace(intent, arguments=arguments), [])
 
@@ -156,6 +165,12 @@ class FormFiller:
         intent = replace(intent, arguments=intent.arguments | new)
         is_plain = not rest and await says_only(self._tool, given_words, self._reading)
         return Filling(intent.in_doubt(self._is_read_back or not is_plain), rest)
+
+    async def _is_message(self, text: str) -> bool:
+        """Whether a turn is a message to take down, rather than a short answer or a request."""
+        if await judge_answer(text, self._embeddings) != "other" or corrects(text):
+            return False
+        return await self._other_tools_margin(text) < EXAMPLE_MARGIN
 
     def _clauses(self, text: str) -> list[str]:
         """Split a turn into clauses, but not between spelled letters."""
@@ -239,11 +254,15 @@ class FormFiller:
     async def _asks_to_change(self, clause: str) -> ToolParameter | None:
         """The parameter that a clause names without a value: "the time is wrong"."""
         said = words(clause)
-        for parameter in parameters_of(self._tool):
+        for parameter in sorted(parameters_of(self._tool), key=lambda each: not each.is_birth_date):
             names = {*words(name_words(parameter.name)), *_KIND_WORDS.get(parameter.kind, ())}
+            if parameter.is_birth_date:  # "the date" alone is another one
+                names = set() if BIRTH_WORDS.isdisjoint(said) else {"date", "of", *BIRTH_WORDS}
             if parameter.name not in self._form.intent.arguments or names.isdisjoint(said):
                 continue
-            masked = " ".join("X" if word in names else word for word in said)
+            masked = " ".join(
+                word for word, _ in groupby("X" if each in names else each for each in said)
+            )
             is_bare = set(content_words(masked)) == {"x"} or len(said) <= 2
             if self._form.stage == "change" and is_bare:
                 return parameter
@@ -256,6 +275,11 @@ class FormFiller:
         """Add the turn's digits to those before, for a code that is given in pieces."""
         asked = self._form.asked
         figures = in_figures(text, self._embeddings.language)
+        if asked and asked.is_birth_date and not self._form.digits:  # its year may follow
+            days = find_dates(figures, Calendar(self._reading.today, self._embeddings.language))
+            said = next((figures[start:end] for _, (start, end) in days), "")
+            has_day = bool(re.search(r"\d", said)) and not is_question(text.strip())
+            return replace(filling, digits=said) if has_day else filling
         digits = self._form.digits + re.sub(r"\D", "", figures)
         has_words = any(word.isalpha() for word in content_words(figures))
         if not (asked and asked.kind == "code") or digits == self._form.digits:

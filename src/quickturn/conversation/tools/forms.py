@@ -103,7 +103,7 @@ class Form:
     question: str  # asked again after each detour
     asked: ToolParameter | None = None
     preface: str = ""  # said before the question this once: why a value was refused
-    digits: str = ""  # the start of a code that is being given in pieces
+    digits: str = ""  # the start of a code or a date of birth that is being given in pieces
     misheard: str = ""  # the name that is being spelled
 
     @property

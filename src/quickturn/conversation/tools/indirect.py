@@ -24,6 +24,7 @@ _STAY = re.compile(
     r"(?:(?:nights?|noches?|nächte|nacht|nuits?|days?)\b|晚|天|(?P<weeks>weeks?)\b)(?! from| on)",
     re.IGNORECASE,
 )
+_PRICE = re.compile(r"\D*(\d+)(?: (?:dollars?|euros?|pounds?))? (\d\d)\W*")  # "forty-two fifty"
 _SPOKEN_ADDRESS = re.compile(r"\w+(?: dot \w+)* at \w+(?:(?: dot |\.)\w+)+", re.IGNORECASE)
 
 
@@ -31,7 +32,10 @@ def as_value(answer: str, asked: ToolParameter, intent: Intent) -> str | None:
     """Return the value that an answer stands for, or None if it is not indirect."""
     if asked.kind == "number" and _PEOPLE.search(f"{asked.name} {asked.description}"):
         return _head_count(answer)
-    if asked.kind == "date":
+    is_decimal = asked.kind == "number" and asked.schema.get("type") == "number"
+    if is_decimal and (price := _PRICE.fullmatch(answer)):
+        return f"{price[1]}.{price[2]}"
+    if asked.kind == "date" and not asked.is_birth_date:
         return _end_of_stay(answer, asked, intent)
     if "mail" in asked.name.lower() and (spoken := _SPOKEN_ADDRESS.search(answer)):
         return spoken[0].lower().replace(" at ", "@").replace(" dot ", ".")
@@ -55,7 +59,8 @@ def _head_count(answer: str) -> str | None:
 
 def _end_of_stay(answer: str, asked: ToolParameter, intent: Intent) -> str | None:
     """Count a length of time from the first of a tool's dates. "In 3 days" counts from today."""
-    first = next(each for each in parameters_of(intent.tool) if each.kind == "date")
+    dates = [each for each in parameters_of(intent.tool) if each.kind == "date"]
+    first = next(each for each in dates if not each.is_birth_date)
     stay = _STAY.search(answer)
     if stay and first.name != asked.name and not answer[: stay.start()].lower().endswith("in "):
         days = int(stay["count"] or 1) * (7 if stay["weeks"] else 1)

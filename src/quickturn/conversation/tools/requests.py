@@ -51,6 +51,7 @@ from quickturn.conversation.tools.wording import (
     content_words,
     is_past_of,
     negates,
+    slot_values,
     split_clauses,
     words,
 )
@@ -277,6 +278,8 @@ class RequestFinder:
             amended = await self._amended(last, attempt.text, only=False)
             if amended:
                 return [*before[:-1], amended]
+        if not intents and last and (repeated := _with_other_subject(last, attempt.text)):
+            return [*before[:-1], repeated]
         if not intents:
             tool = action_named_by_verb(self._tools.values(), attempt)
             if not tool or await self._stalls(attempt.text):
@@ -396,6 +399,17 @@ class RequestFinder:
         if not found or (only and not await says_only(tool, text, reading)):
             return None
         return replace(intent, arguments=intent.arguments | found).in_doubt(not (missing and only))
+
+
+def _with_other_subject(intent: Intent, text: str) -> Intent | None:
+    """Return a lookup of one phrase again, for the one in "what about aspirin?"."""
+    parameters = parameters_of(intent.tool)
+    if not only_reads(intent.tool) or [each.kind for each in parameters] != ["words"]:
+        return None
+    for opening in "what about", "how about":
+        if values := slot_values(f"{opening} {{{parameters[0].name}}}", text):
+            return replace(intent, arguments=values)
+    return None
 
 
 def _has_distinct_kinds(tool: Tool) -> bool:

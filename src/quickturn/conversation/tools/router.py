@@ -200,7 +200,8 @@ class ToolRouter:
             filling = await filler.read(text)
 
         is_changed = filling.intent.arguments != form.intent.arguments
-        if is_changed and answer != "cancel":
+        is_switch = form.asked is not None and form.asked.kind == "switch"  # "no need" answers it
+        if is_changed and (answer != "cancel" or is_switch):
             return await self._after_values(filling, forms, earlier, is_partial)
         if filling.is_invalid:
             return _asking(replace(form, digits="", preface=self._phrases.invalid), forms)

@@ -160,6 +160,12 @@ def corrects(text: str) -> bool:
     return bool(_CORRECTION.search(text))
 
 
+def is_polite_no(text: str) -> bool:
+    """Whether the text is a no with one word to soften it: "no need", "nein danke"."""
+    said = words(text)
+    return len(said) == 2 and said[0] in ("no", "non", "nein") and "cancel" not in said[1]
+
+
 def wonders(sentence: str) -> bool:
     """Whether a sentence asks about a thing, reports it or supposes it, rather than asks for it."""
     return bool(_WONDERING.search(sentence))
