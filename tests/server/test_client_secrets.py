@@ -8,6 +8,7 @@ from quickturn.server import limits
 from quickturn.server.auth import Authenticator
 from quickturn.server.client_secrets import ENTRY_BYTES, ClientSecrets, SharedSecrets
 from quickturn.server.context import ClientContext
+from quickturn.server.keyring import Keyring
 from quickturn.server.policy import RoutePolicy
 
 
@@ -49,11 +50,11 @@ async def test_a_client_secret_ends_with_the_key_that_made_it(tmp_path, database
     async def identified(key, **keys):
         headers = [(b"authorization", f"Bearer {key}".encode())]
         settings = Settings.load(home=tmp_path, database_url=database_url, replica="a", **keys)
-        authenticator = Authenticator(settings)
+        authenticator = Authenticator(settings, Keyring(settings))
         client = ClientContext(None, RoutePolicy(key="or_secret"), Caller(), True, None)
         socket = HTTPConnection({"type": "websocket", "headers": headers})
         await authenticator.identify(socket, client)
-        return client.owner, authenticator.secrets
+        return client.key, authenticator.secrets
 
     for minted_with in {"api_keys": "ann,bob"}, {"api_keys": "bob", "admin_keys": "ann"}, {}:
         ann, secrets = await identified("ann", **minted_with)

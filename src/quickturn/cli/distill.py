@@ -75,7 +75,7 @@ def distill(
     from quickturn.lab.distill.folder import RunFolder
     from quickturn.lab.distill.run import DistillRun, show
     from quickturn.routing.experiments.experiment import check_name, offer
-    from quickturn.server.auth import Authenticator
+    from quickturn.runtime.store.keys import read_keys
 
     settings = Settings.load(config)
     if canary:
@@ -101,7 +101,7 @@ def distill(
     with run_folder.held():
         recipe = run_folder.recipe(given)
         run = DistillRun(run_folder, recipe, settings)
-        verdict = run.finish(named_teacher, Authenticator(settings).owners)
+        verdict = run.finish(named_teacher, read_keys(settings).owners())
     show(verdict, translates=bool(recipe.pair))
     if verdict.failures:
         raise InputError(

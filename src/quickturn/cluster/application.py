@@ -9,6 +9,7 @@ from quickturn.cluster.policies import ReplicaRouter, scale
 from quickturn.cluster.replica import Replica
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.store.keys import has_keys
 
 # Failures only. Ray's access log has a line for every request.
 LOGGING = {"log_level": "WARNING", "enable_access_log": False}
@@ -33,8 +34,11 @@ class ClusterSize(BaseModel, extra="forbid"):
 def build(size: ClusterSize) -> serve.Application:
     """Build the application for a cluster of machines, from the settings that `serve` reads."""
     settings = Settings.load()
-    if not settings.api_keys:
-        raise InputError("Other machines can reach a cluster, so set QUICKTURN_API_KEYS.")
+    if not has_keys(settings):
+        raise InputError(
+            "Other machines can reach a cluster, so run `quickturn keys create NAME` "
+            "or set QUICKTURN_API_KEYS."
+        )
     if not settings.database_url:
         raise InputError("A cluster's machines share a database, so set QUICKTURN_DATABASE_URL.")
     return application(size, {}, reserved_cores=size.cores)

@@ -73,7 +73,7 @@ class Call:
     timezone: str | None = None  # an IANA name. None is the assistant's, or else this machine's
     # Give it to set the call's clock. Without a zone of its own it is read in `timezone`.
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
-    owner: str = field(default="", repr=False)  # the digest of the API key that its record is for
+    owner: str = field(default="", repr=False)  # the workspace that it belongs to
     outcome: Outcome | None = field(default=None, init=False)  # known once it has ended
     # What `transcript` is made of, by the id of an item or of a tool call.
     entries: dict[str, TranscriptEntry] = field(default_factory=dict, init=False, repr=False)

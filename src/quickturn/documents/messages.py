@@ -146,10 +146,11 @@ class Job:
     expires: datetime  # at the earliest: only a job that has ended expires
     review: Review | None = None  # once it is done, with only the first of its items
     waiting: JobFailure | None = None  # why a queued job's last attempt stopped
+    api_key: str = ""  # the digest of the one that was given `key`, if any
 
     @property
     def owner(self) -> str:
-        """Who submitted it. Nobody else can see it."""
+        """Its workspace. No other can see it."""
         return self.request.options.owner
 
     @property

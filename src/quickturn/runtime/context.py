@@ -228,7 +228,8 @@ class Dialogue:
 class RequestContext:
     """What every layer may ask about the request or turn that it is working on."""
 
-    owner: str = ""  # the digest of the API key, or "" without one
+    owner: str = ""  # the workspace
+    has_key: bool = False  # it came with an API key, so the server may have other workspaces
     caller: Caller | None = None
     trace: Trace | None = None
     dialogue: Dialogue | None = None
@@ -248,9 +249,9 @@ def set_context(context: RequestContext) -> None:
     _current.set(context)
 
 
-def set_owner(owner: str) -> None:
-    """Charge this task's work to an API key."""
-    _current.set(replace(_current.get(), owner=owner))
+def set_owner(owner: str, *, has_key: bool = False) -> None:
+    """Charge this task's work to a workspace."""
+    _current.set(replace(_current.get(), owner=owner, has_key=has_key))
 
 
 def set_trace(trace: Trace) -> None:

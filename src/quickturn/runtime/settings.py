@@ -99,6 +99,7 @@ _Commas = BeforeValidator(_split_commas)
 _Place = Annotated[Path, AfterValidator(_absolute)]
 _Objective = Annotated[str, AfterValidator(lambda text: Objective.parse(text).text)]
 _SecretUrl = Annotated[SecretStr, AfterValidator(_web_address)]  # it may hold a token
+_Workspace = Annotated[str, Field(pattern=r"^\w[\w.@-]{0,63}$")]
 AssistantName = Annotated[str, Field(pattern="^[A-Za-z0-9_-]{1,64}$")]
 _Remotes = Annotated[
     tuple[RemoteServer, ...],
@@ -164,6 +165,7 @@ class Settings(BaseSettings):
     twilio_account_sid: str | None = Field(default=None, pattern="^AC[0-9a-fA-F]{32}$")
     twilio_api_url: str = Field(default="https://api.twilio.com", pattern="^https?://[^?#]+$")
     twilio_number: str | None = None  # that calls are placed from
+    twilio_workspace: _Workspace | None = None  # of incoming calls; the first key's unless set
 
     call_days: float = Field(default=0, ge=0, le=36_500)  # 0 keeps no calls
     call_recordings: bool = False

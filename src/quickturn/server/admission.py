@@ -19,6 +19,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quickturn.engine import Engine
+from quickturn.runtime.context import current_context
 from quickturn.runtime.errors import BusyError, InputError, LimitError, StoreError
 from quickturn.runtime.lanes import LANE_THREADS
 from quickturn.runtime.record import Api
@@ -168,12 +169,17 @@ class Admission:
         self._connections_each = limits.connection_room() // CONNECTION_SHARES
         self._open = defaultdict[tuple[TicketKind, Owner], set[Ticket]](set)
         self._flooded_s = defaultdict[Owner, float](lambda: -math.inf)
-        usual_per_s = limits.REQUESTS_PER_SECOND if self._settings.api_keys else math.inf
-        self._per_s = self._settings.key_requests_per_s or usual_per_s
         # Each kind has its own, so that a key can cancel the work with which it floods the server.
         self._buckets = defaultdict[tuple[TicketKind, Owner], TokenBucket](
             lambda: TokenBucket(self._per_s)
         )
+
+    @property
+    def _per_s(self) -> float:
+        """The rate of requests that the current client's workspace may keep up."""
+        has_key = self._settings.api_keys or current_context().has_key
+        usual_per_s = limits.REQUESTS_PER_SECOND if has_key else math.inf
+        return self._settings.key_requests_per_s or usual_per_s
 
     def drain(self) -> None:
         """Refuse all new work and calls from now on."""

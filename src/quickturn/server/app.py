@@ -7,9 +7,11 @@ A request passes through these, from the outside in:
 3. `TracingMiddleware` records the wait.
 4. `OriginMiddleware` checks the Host and the Origin, and answers CORS.
 5. `AdmissionMiddleware` checks the size, the key and the load.
-6. FastAPI calls the route.
+6. `RevocationMiddleware` cuts it off if its key is revoked.
+7. FastAPI calls the route.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -26,7 +28,7 @@ from quickturn.engine import Engine
 from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.server import admin, calls, deepl, jobs, libretranslate, openapi, page, traces
 from quickturn.server.admission import Admission, AdmissionMiddleware
-from quickturn.server.auth import Authenticator, OriginMiddleware
+from quickturn.server.auth import Authenticator, OriginMiddleware, RevocationMiddleware
 from quickturn.server.context import ContextMiddleware, PolicyIndex, ServerState, current_client
 from quickturn.server.errors import error_response
 from quickturn.server.openai import chat, models, speech, transcriptions
@@ -76,7 +78,8 @@ def create_app(
 ) -> ASGIApp:
     """Build the app. The caller owns and warms the engine; `/health` is 503 until `is_warm()`."""
     admission = admission or Admission(engine)
-    authenticator = Authenticator(engine.settings)
+    server = ServerState(engine, is_warm)
+    authenticator = Authenticator(engine.settings, server.keys)
     api = FastAPI(
         openapi_url=None,  # ours is in `openapi`, without the pages that load from a CDN
         # Not `include_router`, which builds each route a second time and slows every match.
@@ -85,6 +88,7 @@ def create_app(
         middleware=[
             Middleware(OriginMiddleware, engine.settings),
             Middleware(AdmissionMiddleware, admission, authenticator),
+            Middleware(RevocationMiddleware),
         ],
         exception_handlers={
             **dict.fromkeys((*_EXPECTED, Exception), _answer_error),
@@ -96,12 +100,12 @@ def create_app(
     )
     api.state.engine = engine
     api.state.admission = admission
-    api.state.owners = authenticator.owners
+    api.state.keys = server.keys
     api.state.secrets = authenticator.secrets
     api.state.policies = PolicyIndex(api.routes)
 
     app = compressed(TracingMiddleware(api))
-    return ContextMiddleware(app, ServerState(engine, is_warm), api.state.policies)
+    return ContextMiddleware(app, server, api.state.policies)
 
 
 def compressed(app: ASGIApp) -> ASGIApp:
@@ -111,10 +115,11 @@ def compressed(app: ASGIApp) -> ASGIApp:
 
 @asynccontextmanager
 async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
-    """Connect to the remote models on the server's own loop, and run the routers' lifespans."""
+    """Connect to the remote models, follow the keys, and run the routers' lifespans."""
     engine: Engine = api.state.engine
     engine.connect()
     async with AsyncExitStack() as lifespans:
+        lifespans.callback(asyncio.create_task(api.state.keys.follow()).cancel)
         for router in ROUTERS:
             await lifespans.enter_async_context(router.lifespan_context(api))
         yield

@@ -1,24 +1,26 @@
 """Who may call: the Host and Origin checks, CORS, and API keys."""
 
-import hashlib
-import hmac
+import asyncio
 import ipaddress
 import re
-from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import HTTPConnection, Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.status import WS_1008_POLICY_VIOLATION
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.store.keys import key_digest
 from quickturn.server.client_secrets import PREFIX, ClientSecrets, SharedSecrets
 from quickturn.server.context import ClientContext, current_client
 from quickturn.server.errors import error_response, logger
-from quickturn.server.policy import RoutePolicy
+from quickturn.server.keyring import Access, Keyring
+from quickturn.server.policy import KEYLESS, RoutePolicy
 from quickturn.server.requests import KEY_FIELDS, query_fields, read_fields
 
 _SCHEMES = ("bearer", "deepl-auth-key")
@@ -106,77 +108,104 @@ def _warn_once(message: str) -> None:
 
 
 class Authenticator:
-    """Finds a client's API key or client secret, and works out whose it is.
+    """Finds a client's API key or client secret, and the workspace that it opens."""
 
-    An owner is the digest of a key, or "" on a server that has no keys.
-    """
-
-    def __init__(self, settings: Settings) -> None:
-        self.owners = [_digest(key.get_secret_value().encode()) for key in settings.api_keys]
-        self._admins = [_digest(key.get_secret_value().encode()) for key in settings.admin_keys]
+    def __init__(self, settings: Settings, keyring: Keyring) -> None:
+        self._keyring = keyring
         is_shared = settings.database_url or settings.replica
         self.secrets = SharedSecrets(settings) if is_shared else ClientSecrets()
 
     async def identify(self, connection: HTTPConnection, client: ClientContext) -> None:
-        """Set the client's owner, or raise `InputError` if its route's key rule is not met."""
+        """Set the client's workspace, or raise `InputError` if its route's key rule is not met."""
+        await self._keyring.refresh()
         offered = _keys_in_headers(connection)
         secrets = [key for key in offered if key.startswith(PREFIX.encode())]
         if not secrets:
-            owner = await self._owner_of_key(connection, offered, client.policy)
+            access = await self._access_of_key(connection, offered, client.policy)
         elif client.policy.key == "or_secret":
-            owner, client.preset = await self._redeem(secrets[0])
+            access, client.preset = await self._redeem(secrets[0])
         else:
             message = "A client secret only opens Realtime sessions. Send an API key."
             raise InputError(message, code="invalid_api_key")
-        client.identify(owner)
+        client.identify(access)
         if client.policy.key == "admin":
             self._check_admin(offered)
 
-    async def _redeem(self, secret: bytes) -> tuple[str, dict[str, Any]]:
-        """Return a client secret's owner and session, if the key that minted it is still valid."""
-        owner, preset = await self.secrets.redeem(secret)
-        # A secret in the database outlasts the restart that takes its key away.
-        if self.owners and owner not in self.owners + self._admins:
-            message = "The client secret was not made with one of the server's keys."
-            raise InputError(f"{message} Ask for a new one.", code="invalid_api_key")
-        return owner, preset
+    async def _redeem(self, secret: bytes) -> tuple[Access, dict[str, Any]]:
+        """Return what a client secret opens and its session, if the key that minted it is valid."""
+        key, preset = await self.secrets.redeem(secret)
+        if access := self._keyring.access(key):
+            return access, preset
+        message = "The client secret was not made with one of the server's keys."
+        raise InputError(f"{message} Ask for a new one.", code="invalid_api_key")
 
-    async def _owner_of_key(
+    async def _access_of_key(
         self, connection: HTTPConnection, offered: list[bytes], policy: RoutePolicy
-    ) -> str:
-        if not self.owners:
-            return ""
-        known = self.owners + self._admins
-        if owner := _match(offered, known):
-            return owner
+    ) -> Access:
+        if self._keyring.is_open:
+            return Access()
+        if access := self._first_access(offered):
+            return access
         code = "invalid_api_key"
         if policy.api.key_in_fields:
             in_fields = await _keys_in_fields(connection)
-            if owner := _match(in_fields, known):
-                return owner
+            if access := self._first_access(in_fields):
+                return access
             if not (offered or in_fields):  # LibreTranslate tells the two apart; OpenAI does not
                 code = "missing_api_key"
-        message = "The API key is missing or wrong. Send one of the server's api_keys."
-        raise InputError(message, code=code)
+        raise InputError(
+            "The API key is missing, wrong or revoked. "
+            "Send one from `quickturn keys create`, or one of the server's api_keys.",
+            code=code,
+        )
+
+    def _first_access(self, offered: list[bytes]) -> Access | None:
+        return next(filter(None, (self._keyring.access(key_digest(key)) for key in offered)), None)
 
     def _check_admin(self, offered: list[bytes]) -> None:
+        admins = self._keyring.keys.admins
         # Where nothing has a key, whoever can reach the server is its operator.
-        if (self.owners or self._admins) and not _match(offered, self._admins):
+        if self._keyring.is_open and not admins:
+            return
+        digests = map(key_digest, offered)
+        if not any(digest in admins and self._keyring.access(digest) for digest in digests):
             message = "Changing an experiment affects every client. Send one of the admin_keys."
             raise InputError(message, code="admin_key_required")
 
 
-def _digest(key: bytes) -> str:
-    """Hash a key. Comparing digests hides its length too."""
-    return hashlib.sha256(key).hexdigest()
+class RevocationMiddleware:
+    """Cuts off a socket or a request in progress once its key is revoked."""
 
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
 
-def _match(offered: Iterable[bytes], known: list[str]) -> str | None:
-    """Return the digest of the first offered key that is known."""
-    for digest in map(_digest, offered):
-        if any(hmac.compare_digest(digest, other) for other in known):
-            return digest
-    return None
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or current_client().policy.key in KEYLESS:
+            await self._app(scope, receive, send)
+            return
+        client = current_client()
+        last_sent = ""
+
+        async def note_and_send(message: Message) -> None:
+            nonlocal last_sent
+            last_sent = message["type"]
+            await send(message)
+
+        cutoff = asyncio.timeout(None)
+        try:
+            async with cutoff:
+                with client.server.keys.holding(client.access, lambda: cutoff.reschedule(0)):
+                    await self._app(scope, receive, note_and_send)
+        except TimeoutError:
+            if not cutoff.expired():
+                raise
+            if not last_sent:
+                refusal = InputError("The API key no longer opens this.", code="invalid_api_key")
+                await error_response(refusal, client.policy.api)(scope, receive, send)
+            elif last_sent in ("websocket.accept", "websocket.send"):
+                closing = {"code": WS_1008_POLICY_VIOLATION, "reason": "invalid_api_key"}
+                with suppress(OSError, RuntimeError):  # the client has left already
+                    await send({"type": "websocket.close", **closing})
 
 
 def _keys_in_headers(connection: HTTPConnection) -> list[bytes]:

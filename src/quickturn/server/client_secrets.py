@@ -27,7 +27,7 @@ ENTRY_BYTES = 512  # about what one costs beside its session
 class Grant(NamedTuple):
     """What a secret stands for."""
 
-    owner: str  # of the key that minted it
+    owner: str  # the digest of the key that minted it, with which it ends
     expires_at: int  # Unix time
     session: bytes  # the settings that its sessions start with, as JSON
 
@@ -47,7 +47,7 @@ class ClientSecrets:
         return secret, expires_at
 
     async def redeem(self, secret: bytes) -> tuple[str, dict[str, Any]]:
-        """Return the owner of the key that minted a secret, and the session that it starts."""
+        """Return the digest of the key that minted a secret, and the session that it starts."""
         if grant := await self._find(_digest(secret)):
             return grant.owner, from_json(grant.session)
         message = "The client secret has expired or is wrong. Ask for a new one."

@@ -1,6 +1,6 @@
 """The server's part of the request context, and the outermost middleware, which creates it.
 
-`current_client()` gives a handler its engine, its route's policy and the owner of its key. The
+`current_client()` gives a handler its engine, its route's policy and its workspace. The
 tasks that a request or a socket starts inherit it, like the rest of `runtime.context`.
 """
 
@@ -25,6 +25,8 @@ from quickturn.runtime.context import (
     set_owner,
 )
 from quickturn.runtime.record import Outcome, Record, user_number
+from quickturn.runtime.store.keys import NO_KEY
+from quickturn.server.keyring import Access, Keyring
 from quickturn.server.policy import DEFAULT_POLICY, KEYLESS, AdmissionClass, RoutePolicy, policy_of
 from quickturn.server.privacy import asks_for_privacy, means_private
 
@@ -42,6 +44,7 @@ class ServerState:
     def __init__(self, engine: Engine, is_warm: Callable[[], bool]) -> None:
         self.engine = engine
         self.is_warm = is_warm
+        self.keys = Keyring(engine.settings)
         self._shared: dict[Callable[[], Any], Any] = {}
         self._translation: TranslationService | None = None
         self._loading_translation = asyncio.Lock()
@@ -81,7 +84,8 @@ class ClientContext:
 
     # Set by authentication.
     is_identified: bool = False
-    owner: str = ""  # the digest of its API key, or "" without one
+    owner: str = ""  # its workspace
+    key: str = NO_KEY  # the digest of its API key, or of the one that minted its client secret
     preset: dict[str, Any] | None = None  # the session of its client secret, if it sent one
 
     # Set by admission: the server was too busy for it, or it stopped reading.
@@ -100,11 +104,16 @@ class ClientContext:
     def engine(self) -> Engine:
         return self.server.engine
 
-    def identify(self, owner: str) -> None:
-        """Record whose key the client sent, and charge this task's work to that key."""
+    @property
+    def access(self) -> Access:
+        return Access(self.key, self.owner)
+
+    def identify(self, access: Access) -> None:
+        """Record the client's key and workspace, and charge this task's work to that workspace."""
         self.is_identified = True
-        self.owner = owner
-        set_owner(owner)
+        self.key = access.key
+        self.owner = access.owner
+        set_owner(access.owner, has_key=access.key != NO_KEY)
 
     def note_privacy(self, fields: object) -> None:
         """Keep the request from remotes if these fields of it say so. Nothing undoes that."""

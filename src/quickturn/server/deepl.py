@@ -461,7 +461,9 @@ _PairFields = Annotated[PairFields, any_fields(PairFields)]
 def create_glossary_v2(new: Annotated[NewGlossaryV2, any_fields(NewGlossaryV2)]) -> GlossaryV2:
     """Create a glossary for one pair of languages."""
     memory, owner = _memory_and_owner()
-    made = memory.create_glossary(new.name, new.terms(), owner, case_sensitive=new.case_sensitive)
+    made = memory.create_glossary(
+        new.name, new.terms(), owner, case_sensitive=new.case_sensitive, share=False
+    )
     return _as_v2(made)
 
 
@@ -503,7 +505,11 @@ def create_glossary_v3(
     """Create a glossary for several pairs of languages."""
     memory, owner = _memory_and_owner()
     terms = _all_terms(new.dictionaries)
-    return _as_v3(memory.create_glossary(new.name, terms, owner, case_sensitive=new.case_sensitive))
+    return _as_v3(
+        memory.create_glossary(
+            new.name, terms, owner, case_sensitive=new.case_sensitive, share=False
+        )
+    )
 
 
 @router.get("/v3/glossaries")

@@ -332,7 +332,7 @@ async def submit_upload(options: Options, asked: FormatFields, *, name: str | No
     """Make a job of the file in the current request's form."""
     data, request = _take_upload(options, asked, name)
     jobs = await job_queue()
-    return await in_daemon_thread(lambda: jobs.add(data, request))
+    return await in_daemon_thread(partial(jobs.add, data, request, current_client().key))
 
 
 def _take_upload(

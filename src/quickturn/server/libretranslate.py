@@ -224,7 +224,7 @@ def suggest(asked: Annotated[SuggestRequest, any_fields(SuggestRequest)]) -> Sug
     """Store a translation in the key's memory."""
     client = current_client()
     memory = client.engine.translation.memory
-    memory.remember(asked.source, asked.target, asked.q, asked.s, client.owner)
+    memory.remember(asked.source, asked.target, asked.q, asked.s, client.owner, share=False)
     return {"success": True}
 
 
@@ -278,10 +278,15 @@ async def translate_file(
 @router.get("/download_file/{secret}/{name}", response_class=Response, responses=sends("*/*"))
 @policy(api=LIBRETRANSLATE, key="linkable")
 async def download_file(secret: str, name: str) -> FileResponse:
-    """Download a translated file. The link holds a secret of its own."""
+    """Download a translated file. The link holds a secret, and ends with the key that made it."""
     job_id, _, key = secret.partition(".")
     jobs = await job_queue()
-    return await download(jobs, await in_store_thread(jobs.unlocked, job_id, key))
+    keys = current_client().server.keys
+    await keys.refresh()
+    job = await in_store_thread(jobs.unlocked, job_id, key)
+    if job.api_key and not keys.access(job.api_key):
+        raise InputError("This link has ended with the API key that made it.", code="not_found")
+    return await download(jobs, job)
 
 
 # What clients read before they have a key
@@ -339,7 +344,9 @@ async def list_languages() -> list[SupportedLanguage]:
 async def frontend_settings() -> FrontendSettings:
     """Tell a LibreTranslate front end what this server offers."""
     engine = current_client().engine
-    has_keys = bool(engine.settings.api_keys)
+    keys = current_client().server.keys
+    await keys.refresh()
+    has_keys = not keys.is_open
     targets = {target for _, target in engine.translation.pairs()}
     target = "en" if "en" in targets else min(targets, default="en")
     return {

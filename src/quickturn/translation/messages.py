@@ -26,7 +26,7 @@ class Options:
     glossary: str | None = None  # a glossary's id or name
     context: str = ""  # earlier messages, for detection and a chat model; not translated
     conversation: str | None = None  # any id; its earlier messages serve as context
-    owner: str = ""  # a digest of the API key; it keeps caches and conversations apart
+    owner: str = ""  # the workspace, whose memory, glossaries, caches and conversations it uses
     cache: bool = True
     # No remote sees it. A private request's jobs stay so, since their options are stored.
     private: bool = field(default_factory=is_private)

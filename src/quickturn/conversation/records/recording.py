@@ -142,7 +142,6 @@ class _StereoFile:
                 self._wave.close()
 
     def _open(self) -> wave.Wave_write:
-        self._path.parent.mkdir(exist_ok=True)
         self._path.touch(0o600)
         file = wave.open(str(self._path), "wb")  # noqa: SIM115 (it is open for the whole call)
         file.setparams((2, 2, LISTENING_RATE, 0, "NONE", ""))

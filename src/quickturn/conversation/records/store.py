@@ -1,14 +1,14 @@
 """The records of ended calls: a JSON file for each, beside its recording, until they expire.
 
-Each API key has a folder. A file's name says when its call began and when it expires, so calls are
-listed in order and swept without being read.
+Each workspace has a folder. A file's name says when its call began and when it expires, so calls
+are listed in order and swept without being read.
 """
 
 import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any, Literal, NotRequired
@@ -21,9 +21,9 @@ from quickturn.runtime.errors import InputError, StoreError, describe_os_error
 from quickturn.runtime.files import replacing
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store import CALLS_FOLDER
+from quickturn.runtime.workspaces import folder_name
 
-OUTBOX = "outbox"  # the folder of what the webhook has yet to take
-_KEYLESS = "open"  # the folder of the calls that were made without a key
+OUTBOX = "outbox"  # in a workspace's folder: what the webhook has yet to take
 _LONGEST_WRITE_S = 600
 _NAME_PATTERN = "[0-9]*.[0-9]*.*.*"
 
@@ -79,7 +79,7 @@ class CallFiles:
 
     @property
     def undelivered(self) -> Path:
-        return self.folder.parent / OUTBOX / f"{self.name}.json"
+        return self.folder / OUTBOX / f"{self.name}.json"
 
     @property
     def has_expired(self) -> bool:
@@ -107,25 +107,30 @@ def describe_call(call: Call, files: CallFiles) -> CallRecord:
 
 
 class CallStore:
-    """Reads and writes the records. Its methods block. An `owner` of None means every key."""
+    """Reads and writes the records. Its methods block. An `owner` of None means every workspace."""
 
     def __init__(self, settings: Settings) -> None:
         self._folder = settings.home / CALLS_FOLDER
 
     def place(self, call: Call, lifetime_s: float) -> CallFiles:
-        """Choose where a call that is beginning will be kept."""
+        """Choose where a call that is beginning will be kept.
+
+        Only this makes the folder, so a call that outlasts its workspace leaves nothing behind.
+        """
+        folder = self._folder / folder_name(call.owner)
         try:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            folder.mkdir(exist_ok=True)
         except OSError as error:
             cause = describe_os_error(error)
             raise StoreError(f"Cannot keep calls in {self._folder}: {cause}.") from None
         now_s = time.time()
-        folder = self._folder / (call.owner or _KEYLESS)
         return CallFiles(folder, int(now_s * 1000), math.ceil(now_s + lifetime_s), call.id)
 
     def write(self, path: Path, content: object) -> None:
         """Write one of a call's JSON files."""
-        path.parent.mkdir(exist_ok=True)
+        if path.parent.parent != self._folder:  # the outbox
+            path.parent.mkdir(exist_ok=True)
         with replacing(path, 0o600) as file:
             file.write(to_json(content, serialize_unknown=True, inf_nan_mode="null"))
 
@@ -167,17 +172,18 @@ class CallStore:
 
     def undelivered(self) -> list[CallFiles]:
         """List the calls that the webhook has yet to take."""
-        return list(self._named(f"{OUTBOX}/{_NAME_PATTERN}"))
+        waiting = self._named(f"*/{OUTBOX}/{_NAME_PATTERN}")
+        return [replace(files, folder=files.folder.parent) for files in waiting]
 
     def sweep(self) -> None:
         """Delete the files that have expired, and any that a crash left half written."""
-        for path in self._folder.glob("*/.*.part"):
+        for path in self._folder.rglob(".*.part"):
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > _LONGEST_WRITE_S:
                     path.unlink()
-        for path in self._folder.glob(f"*/{_NAME_PATTERN}"):
+        for path in self._folder.rglob(_NAME_PATTERN):
             files = CallFiles.of(path)
-            if files and files.has_expired:
+            if files and files.has_expired and path.is_file():
                 with suppress(OSError):  # on Windows it may be open, until the next sweep
                     path.unlink()
 
@@ -188,9 +194,8 @@ class CallStore:
                 yield files
 
     def _kept(self, owner: str | None) -> list[CallFiles]:
-        folder = "*" if owner is None else owner or _KEYLESS
-        named = self._named(f"{folder}/{_NAME_PATTERN}")
-        kept = [files for files in named if files.folder.name != OUTBOX]
+        folder = "*" if owner is None else folder_name(owner)
+        kept = self._named(f"{folder}/{_NAME_PATTERN}")
         return sorted(kept, key=lambda files: (files.began_ms, files.call_id), reverse=True)
 
     def _find(self, call_id: str, owner: str | None) -> CallFiles:

@@ -84,7 +84,7 @@ class JobQueue:
             raise
         return jobs
 
-    def add(self, data: bytes, request: FileRequest) -> Job:
+    def add(self, data: bytes, request: FileRequest, api_key: str = "") -> Job:
         """Queue a file's bytes. A bad file or request raises here, and nothing is stored."""
         request = replace(
             request, name=safe_name(request.name), routing=self._documents.routing_digest()
@@ -102,7 +102,7 @@ class JobQueue:
             self._folders[id].create(data)
             if existing:
                 self._folders[id].save(EXISTING, existing)
-            self._table.add(id, key, request, size)
+            self._table.add(id, key, api_key, request, size)
         except OutageError:  # the row may have been stored, and if not the sweep takes the file
             raise
         except BaseException:

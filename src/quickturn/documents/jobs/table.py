@@ -41,12 +41,13 @@ class JobTable:
         with self._database.reading() as connection:
             self._check_quota(connection, owner, size)
 
-    def add(self, id: str, key: str, request: FileRequest, size: int) -> None:
+    def add(self, id: str, key: str, api_key: str, request: FileRequest, size: int) -> None:
         """Queue a job, unless it would pass its owner's limits."""
         owner = request.options.owner
         row = {
             "id": id,
             "key": key,
+            "api_key": api_key,
             "owner": owner,
             "translator": self._settings.translator or "",
             "request": _REQUEST.dump_python(request, mode="json", exclude={"existing"}),
@@ -126,6 +127,7 @@ class JobTable:
         return Job(
             id=row.id,
             key=row.key,
+            api_key=row.api_key,
             status=row.status,
             request=_REQUEST.validate_python(row.request),
             source=row.source,

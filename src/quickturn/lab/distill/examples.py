@@ -33,11 +33,12 @@ from quickturn.models.translator import Pair
 from quickturn.routing.recording import recordings_folder
 from quickturn.runtime.errors import InputError, LimitError, describe_invalid, describe_os_error
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.workspaces import DEFAULT
 from quickturn.text.encoding import decode_text
 from quickturn.text.languages import SIMPLIFIED, TRADITIONAL
 from quickturn.text.scripts import to_chinese_script
 from quickturn.translation.memory import Memory
-from quickturn.translation.memory.entries import SHARED, fold
+from quickturn.translation.memory.entries import fold
 
 MIN_EXAMPLES = 50
 TEST_SHARE = 0.2
@@ -118,7 +119,7 @@ def gather(
         files += _recording_files(recipe, settings, owners)
     examples = [example for file in files for example in read_log(file, recipe.pair, skipped)]
     if recipe.source and recipe.target:  # last, so that a correction replaces a recording
-        memory_owners = owners if recipe.all_keys and owners else [SHARED]
+        memory_owners = owners if recipe.all_keys and owners else [DEFAULT]
         with closing(Memory(settings)) as memory:
             for owner in memory_owners:
                 examples += _from_memory(memory, recipe.source, recipe.target, owner, skipped)

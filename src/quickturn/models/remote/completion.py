@@ -136,7 +136,8 @@ class StreamedCompletion:
 def _token_counts(usage: dict[str, Any]) -> tuple[int, int, int]:
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
     # The server takes all of our keys for one, so its cache would tell each of the others' prompts.
-    if current_context().owner:
+    context = current_context()
+    if context.owner or context.has_key:
         cached = 0
     prompt = usage.get("prompt_tokens")
     completion = usage.get("completion_tokens")

@@ -13,6 +13,7 @@ from quickturn.runtime.settings import Settings
 FILE_NAME = "quickturn.db"
 JOBS_FOLDER = "jobs"
 CALLS_FOLDER = "calls"
+RECORDINGS_FOLDER = "recordings"
 EXPERIMENTS_FILE = "experiments.json"
 THREADS = 16  # they mostly wait, so their number does not follow the cores
 
@@ -25,6 +26,11 @@ _POOL = ThreadPoolExecutor(THREADS, "quickturn-store")
 def database_file(settings: Settings) -> Path:
     """Return the path of the SQLite database."""
     return settings.home / FILE_NAME
+
+
+def has_database(settings: Settings) -> bool:
+    """Whether there is a database to open. SQLite has no file until something is stored."""
+    return bool(settings.database_url) or database_file(settings).exists()
 
 
 async def in_store_thread(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

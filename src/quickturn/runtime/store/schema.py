@@ -19,7 +19,7 @@ from sqlalchemy import (
     types,
 )
 
-VERSION = "0004"
+VERSION = "0005"
 
 
 class _WithoutNul(TypeDecorator[str]):
@@ -39,6 +39,17 @@ Text = types.Text().with_variant(_WithoutNul(), "postgresql")
 
 metadata = MetaData()
 
+# Every `owner` is a workspace. `runtime.store.keys.Key` explains this table's other columns.
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("created", DateTime),
+    Column("is_revoked", Boolean, nullable=False),
+)
+
 memory = Table(
     "memory",
     metadata,
@@ -51,6 +62,8 @@ memory = Table(
     Column("translation", Text, nullable=False),
     # What a lookup asks for. It is null from an upgrade until the memory is next opened.
     Column("search_key", LargeBinary, index=True),
+    # Every workspace reads it. Only those of the default workspace can be.
+    Column("is_shared", Boolean, nullable=False, server_default=false()),
 )
 
 glossaries = Table(
@@ -62,6 +75,7 @@ glossaries = Table(
     Column("is_default", Boolean, nullable=False),
     Column("created", DateTime, nullable=False),  # UTC
     Column("is_case_sensitive", Boolean, nullable=False, server_default=false()),
+    Column("is_shared", Boolean, nullable=False, server_default=false()),
 )
 
 # The part of a glossary that is for one pair.
@@ -119,6 +133,7 @@ jobs = Table(
     Column("strikes", Integer, nullable=False),
     Column("created", DateTime, nullable=False),  # UTC
     Column("expires", DateTime, nullable=False, index=True),
+    Column("api_key", Text, nullable=False, server_default=""),  # a digest: its link ends with it
 )
 
 # Used with PostgreSQL alone. A file is its parts in order, and the journal has one for each record.
@@ -137,7 +152,7 @@ client_secrets = Table(
     "client_secrets",
     metadata,
     Column("digest", LargeBinary, primary_key=True),
-    Column("owner", Text, nullable=False, index=True),
+    Column("owner", Text, nullable=False, index=True),  # here the digest of the key that minted it
     Column("expires_at", BigInteger, nullable=False, index=True),  # Unix time
     Column("session", LargeBinary, nullable=False),
 )

@@ -15,6 +15,7 @@ from typing import NoReturn, Self
 
 from quickturn.runtime.errors import InputError, describe_os_error
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.store.keys import has_keys
 from quickturn.server.limits import OPEN_FILES, READ_STALL_SECONDS
 
 # On Windows a socket stays tied to the I/O completion port of the first event loop that used it,
@@ -32,10 +33,10 @@ def listen(settings: Settings) -> socket.socket:
         raise InputError(f"Cannot listen on {host!r}: there is no such host.") from None
     # IPv4 first: some clients try only 127.0.0.1 for `localhost`.
     family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-    if not settings.api_keys and not ipaddress.ip_address(address[0]).is_loopback:
+    if not ipaddress.ip_address(address[0]).is_loopback and not has_keys(settings):
         raise InputError(
             f"Other machines can reach {host}, so it needs a key. "
-            "Set QUICKTURN_API_KEYS, or api_keys in quickturn.toml, or use --share."
+            "Run `quickturn keys create NAME`, set QUICKTURN_API_KEYS, or use --share."
         )
     try:
         listener = socket.create_server(address, family=family)

@@ -56,7 +56,7 @@ class CallSession(ConversationSession):
     def __init__(
         self,
         call_id: str,
-        owner: str | None,
+        owner: str,
         conversation: Conversation,
         models: ModelRegistry,
         *,

@@ -49,14 +49,14 @@ class ConversationSession(RealtimeSession[client.ClientEvent]):
     def __init__(
         self,
         session_id: str,
-        owner: str | None,
+        owner: str,
         conversation: Conversation,
         models: ModelRegistry,
     ) -> None:
         self.config = ConversationConfig.default(models, conversation.replying)
         super().__init__(self.config.audio.input.format)
         self.id = session_id
-        self.owner = owner  # None for a telephone call, which belongs to every API key
+        self.owner = owner  # its workspace
         self.conversation = conversation
         conversation.set_connected(False)
         self.encoder = EventEncoder(with_audio=self.sends_audio_events)

@@ -19,6 +19,7 @@ from quickturn.runtime.settings import Settings
 from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import FieldError
+from quickturn.server.keyring import Access
 from quickturn.server.policy import policy
 from quickturn.server.realtime.call_setup import ShortText, Variables
 from quickturn.server.requests import Schema, json_body
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     import httpx
 
 TWILIO_TIMEOUT_S = 15.0
-_NEEDED_SETTINGS = ("twilio_account_sid", "twilio_auth_token", "public_url", "api_keys")
+_NEEDED_SETTINGS = ("twilio_account_sid", "twilio_auth_token", "public_url")
 _QUEUED_S = 86_400  # Twilio starts one call a second, and gives up on those still queued by then
 
 router = APIRouter()
@@ -38,6 +39,7 @@ class PlacedCall:
     """A call that Twilio has been asked to make, and has not reported the end of."""
 
     call: Call  # its id and its clock are set when it is answered
+    access: Access  # of the key that placed it
     private: bool
     detects_voicemail: bool
     voicemail: str | None  # in place of the assistant's message
@@ -79,7 +81,10 @@ async def place_call(asked: Annotated[DialRequest, json_body(DialRequest)]) -> Q
     """Ring a telephone through Twilio, and connect whoever answers to an assistant."""
     client = current_client()
     settings = client.engine.settings
-    if missing := [name for name in _NEEDED_SETTINGS if not getattr(settings, name)]:
+    missing = [name for name in _NEEDED_SETTINGS if not getattr(settings, name)]
+    if client.server.keys.is_open:
+        missing.append("api_keys (or a key from `quickturn keys create`)")
+    if missing:
         raise InputError(f"To place calls, the server needs these settings: {', '.join(missing)}.")
     call = _call_to(asked)
     assistant = client.engine.assistants.choose(call)
@@ -99,7 +104,9 @@ async def place_call(asked: Annotated[DialRequest, json_body(DialRequest)]) -> Q
         form["AsyncAmd"] = "true"  # or a person would hear nothing until Twilio is sure of them
         form["AsyncAmdStatusCallback"] = form["StatusCallback"]
     # Twilio's first webhook can overtake its answer. After a timeout the call may be ringing too.
-    placed = PlacedCall(call, client.caller.private, asked.detect_voicemail, asked.voicemail)
+    placed = PlacedCall(
+        call, client.access, client.caller.private, asked.detect_voicemail, asked.voicemail
+    )
     placed_calls[token] = placed
     try:
         sid = await _create_call(settings, form)

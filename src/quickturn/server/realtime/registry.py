@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from quickturn.conversation.conversation import Conversation
 from quickturn.engine import Engine
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError
+from quickturn.runtime.store.keys import NO_KEY
 from quickturn.runtime.tasks import Tasks, explained
 from quickturn.server import limits
 from quickturn.server.admission import Admission
@@ -51,16 +52,17 @@ class SessionRegistry:
         return await self._open(self._sessions, call, make, changes or None, ExitStack())
 
     async def open_call(
-        self, call: Call, owner: str | None, changes: dict[str, Any], sample_rate: int
+        self, call: Call, changes: dict[str, Any], sample_rate: int, *, is_incoming: bool = False
     ) -> CallSession:
         """Open a call whose replies are played at a sample rate. Raises `BusyError` if full."""
         # A call outlasts its request, so it has its own ticket. With a key, it has been let in.
-        ticket = self._admission.admit("call", owner, returning=owner is not None)
+        charged = None if is_incoming else call.owner
+        ticket = self._admission.admit("call", charged, returning=not is_incoming)
         ticket.has_seat = False
         self._admission.note_talk(ticket)
         held = ExitStack()
         held.enter_context(ticket)
-        make = partial(CallSession, call.id, owner, sample_rate=sample_rate, ticket=ticket)
+        make = partial(CallSession, call.id, call.owner, sample_rate=sample_rate, ticket=ticket)
         return await self._open(self._calls, call, make, changes, held)
 
     def find_session(self, session_id: str) -> ConversationSession:
@@ -69,8 +71,8 @@ class SessionRegistry:
     def find_call(self, call_id: str) -> CallSession:
         return _find(self._calls, call_id)
 
-    def limit_dropped_sessions(self, owner: str | None) -> None:
-        """End the oldest of a key's dropped sessions, if it has too many waiting to be resumed."""
+    def limit_dropped_sessions(self, owner: str) -> None:
+        """End a workspace's oldest dropped sessions, if it has too many waiting to be resumed."""
         dropped = [
             (session.dropped_at_s, session.id)
             for session in self._sessions.values()
@@ -102,7 +104,8 @@ class SessionRegistry:
                     session.hang_up_after(_FIRST_TRANSPORT_S)
                     sessions[session.id] = session
                     opened.set_result(session)
-                    await session.ended.wait()
+                    with _ending_with_its_key(session):
+                        await session.ended.wait()
                     if sessions.get(session.id) is session:  # a telephone call's id may be reused
                         del sessions[session.id]
             except Exception as error:
@@ -114,12 +117,20 @@ class SessionRegistry:
         return await asyncio.shield(opened)
 
 
-def _find(sessions: dict[str, S], session_id: str) -> S:
-    """Return a session that the current client may reach. Another key's seems not to exist."""
+def _ending_with_its_key(session: ConversationSession) -> AbstractContextManager[None]:
+    """Hang up if the key that opened a session is revoked. An incoming call was opened by none."""
     client = current_client()
-    # A telephone call has no owner. Every API key reaches it, but no client secret does.
-    owners = (client.owner, None) if client.preset is None else (client.owner,)
+    if session.conversation.call.transport == "phone" and client.key == NO_KEY:
+        return nullcontext()
+    return client.server.keys.holding(client.access, partial(session.hang_up, "cancelled"))
+
+
+def _find(sessions: dict[str, S], session_id: str) -> S:
+    """Return a session that the client may reach. Another workspace's seems not to exist."""
+    client = current_client()
     session = sessions.get(session_id)
-    if session is None or session.ended.is_set() or session.owner not in owners:
-        raise InputError(f"{session_id[:100]!r} has ended, or never began.", code="not_found")
-    return session
+    if session and not session.ended.is_set() and session.owner == client.owner:
+        is_telephone = session.conversation.call.transport == "phone"
+        if not (is_telephone and client.preset is not None):  # a stranger may hold a client secret
+            return session
+    raise InputError(f"{session_id[:100]!r} has ended, or never began.", code="not_found")

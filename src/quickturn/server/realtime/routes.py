@@ -277,7 +277,7 @@ async def _mint(request: Request, asked: SecretRequest, session: dict[str, Any])
     secrets: ClientSecrets = request.app.state.secrets
     seconds = asked.expires_after.seconds
     preset = asked.session | {"private": True} if is_private() else asked.session
-    value, expires_at = await secrets.mint(current_client().owner, seconds, preset)
+    value, expires_at = await secrets.mint(current_client().key, seconds, preset)
     return {"value": value, "expires_at": expires_at, "session": session}
 
 

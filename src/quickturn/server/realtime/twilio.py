@@ -30,6 +30,7 @@ from quickturn.runtime.tasks import first_of
 from quickturn.server import limits
 from quickturn.server.context import current_client
 from quickturn.server.errors import logger
+from quickturn.server.keyring import Access
 from quickturn.server.policy import policy
 from quickturn.server.realtime.call import CallEnding, CallSession
 from quickturn.server.realtime.dialling import PlacedCall, PlacedCalls, phone_number
@@ -161,12 +162,13 @@ async def _open_call(
     registry = SessionRegistry.of(request)
     if placed:
         placed.is_answered = True
-        client.identify(placed.call.owner)
+        client.identify(placed.access)
         client.caller.private = placed.private
         context = _started(placed, webhook.sid)
     else:
+        client.identify(Access(owner=client.server.keys.keys.telephone_owner()))
         context = _call_of(request, webhook)
-    session = await registry.open_call(context, context.owner if placed else None, {}, FORMAT.rate)
+    session = await registry.open_call(context, {}, FORMAT.rate, is_incoming=not placed)
     call = _PhoneCall(session)
     calls = client.server.shared(_PhoneCalls)
     calls[webhook.sid] = call
@@ -185,7 +187,7 @@ async def _open_call(
 
 
 def _call_of(request: Request, webhook: TwilioWebhook) -> Call:
-    """Describe a call that was not placed here. Its record is for the first of the API keys."""
+    """Describe a call that was not placed here."""
     is_outbound = webhook.direction.startswith("outbound")
     caller, line = webhook.origin, webhook.destination
     if is_outbound:
@@ -199,7 +201,7 @@ def _call_of(request: Request, webhook: TwilioWebhook) -> Call:
         id=webhook.sid,
         transport="phone",
         assistant=request.path_params.get("assistant"),
-        owner=next(iter(request.app.state.owners), ""),
+        owner=current_client().owner,
     )
 
 
@@ -315,6 +317,7 @@ async def _read_webhook(request: Request) -> TwilioWebhook:
         message = f"Twilio's webhook is over the limit of {limits.WEBHOOK_BYTES:,} bytes."
         raise InputError(message, code="request_too_large")
     fields = form_fields(body)
+    await current_client().server.keys.refresh()
     _check_signature(request, fields, current_client().engine.settings)
     with parsing():
         return TwilioWebhook.model_validate(fields)
@@ -326,7 +329,7 @@ def _check_signature(request: Request, fields: Fields, settings: Settings) -> No
     Twilio cannot send an API key. A server with no keys and no token is open, as elsewhere.
     """
     if settings.twilio_auth_token is None:
-        if settings.api_keys:
+        if not current_client().server.keys.is_open:
             message = "Telephone calls are off. Set twilio_auth_token to take them."
             raise InputError(message, code="invalid_api_key")
         return

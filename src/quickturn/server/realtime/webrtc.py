@@ -86,7 +86,7 @@ async def answer_call(request: Request, call: Call, offer: str, changes: dict[st
     peer = WebRtcPeer(IceConfig.from_settings(client.engine.settings, server_address))
     try:
         await peer.take_offer(offer)
-        session = await registry.open_call(call, call.owner, changes, TRACK_RATE)
+        session = await registry.open_call(call, changes, TRACK_RATE)
         answer = await peer.answer()
     except BaseException:
         await peer.close()

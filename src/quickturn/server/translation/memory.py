@@ -108,7 +108,8 @@ def add_entries() -> EntriesStored:
     else:
         sent = [parse_fields(NewEntry, fields)]
     entries = [_checked(entry, number) for number, entry in enumerate(sent, 1)]
-    return {"stored": client.engine.translation.memory.remember_all(entries, client.owner)}
+    memory = client.engine.translation.memory
+    return {"stored": memory.remember_all(entries, client.owner, share=False)}
 
 
 def _checked(entry: NewEntry, number: int) -> Entry:

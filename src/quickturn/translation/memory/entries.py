@@ -23,8 +23,6 @@ from quickturn.text.languages import (
     scripts_of,
 )
 
-SHARED = ""  # the owner whose entries every API key sees
-
 MAX_TEXT_CHARACTERS = 10_000
 MAX_TERM_CHARACTERS = 200
 MAX_TERMS = 100_000  # for one pair of one glossary

@@ -10,11 +10,11 @@ from cachetools import LRUCache
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store import database_file, in_store_thread
+from quickturn.runtime.workspaces import DEFAULT
 from quickturn.text.languages import CHINESE, SIMPLIFIED, base_code, canonical, region_of, regional
 from quickturn.text.scripts import to_chinese_script
 from quickturn.translation.memory.entries import (
     MAX_TEXT_CHARACTERS,
-    SHARED,
     Entry,
     Glossary,
     Pair,
@@ -47,8 +47,9 @@ _CACHED_NEAR_ENTRIES = 200_000  # likewise, and always the last pair
 class Memory:
     """Stores approved translations of whole sentences, and glossaries.
 
-    An owner sees its own entries and the shared ones, and changes only its own. `amatch`,
-    `alookup` and `aterms` suit an event loop; every other method blocks.
+    An owner is a workspace. It sees its own entries and the shared ones, and changes only its own.
+    What the default workspace stores is shared unless `share` is off, and no other's ever is.
+    `amatch`, `alookup` and `aterms` suit an event loop; every other method blocks.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -78,21 +79,23 @@ class Memory:
                 self._database.close()
             self._database = None
 
-    def version(self, owner: str = SHARED) -> str:
+    def version(self, owner: str = DEFAULT) -> str:
         """Return a value that differs after any change that this owner can see, by any process."""
         return self._phrases.version(owner) if self._open() else ""
 
     # Whole sentences.
 
-    def lookup(self, source: str, target: str, text: str, owner: str = SHARED) -> str | None:
+    def lookup(self, source: str, target: str, text: str, owner: str = DEFAULT) -> str | None:
         """Return the approved translation of a text, if there is one that needs no model."""
         return _literal(self.match(source, target, text, owner))
 
-    async def alookup(self, source: str, target: str, text: str, owner: str = SHARED) -> str | None:
+    async def alookup(
+        self, source: str, target: str, text: str, owner: str = DEFAULT
+    ) -> str | None:
         """Do what `lookup` does, without waiting for a database across a network."""
         return _literal(await self.amatch(source, target, text, owner))
 
-    def match(self, source: str, target: str, text: str, owner: str = SHARED) -> Match | None:
+    def match(self, source: str, target: str, text: str, owner: str = DEFAULT) -> Match | None:
         """Return the entry that holds best for a text, if any does."""
         if not self._open():
             return None
@@ -101,7 +104,7 @@ class Memory:
         return _best_match(rows, text, target, owner)
 
     async def amatch(
-        self, source: str, target: str, text: str, owner: str = SHARED
+        self, source: str, target: str, text: str, owner: str = DEFAULT
     ) -> Match | None:
         """Do what `match` does, without waiting for a database across a network."""
         if not self._is_remote:
@@ -113,7 +116,7 @@ class Memory:
         return _best_match(await asyncio.wrap_future(asked), text, target, owner)
 
     def near(
-        self, source: str, target: str, text: str, owner: str = SHARED, *, limit: int = 3
+        self, source: str, target: str, text: str, owner: str = DEFAULT, *, limit: int = 3
     ) -> list[NearMatch]:
         """Return the entries that are most like a text, in any region of the target."""
         if not 1 <= limit <= MAX_NEAR_MATCHES:
@@ -130,20 +133,29 @@ class Memory:
         return index.nearest(text, limit)
 
     def remember(
-        self, source: str, target: str, text: str, translation: str, owner: str = SHARED
+        self,
+        source: str,
+        target: str,
+        text: str,
+        translation: str,
+        owner: str = DEFAULT,
+        *,
+        share: bool = True,
     ) -> None:
         """Store a translation, in place of what this owner had for the text."""
-        self.remember_all([Entry(source, target, text, translation)], owner)
+        self.remember_all([Entry(source, target, text, translation)], owner, share=share)
 
-    def remember_all(self, entries: Iterable[Entry], owner: str = SHARED) -> int:
+    def remember_all(
+        self, entries: Iterable[Entry], owner: str = DEFAULT, *, share: bool = True
+    ) -> int:
         """Store all or none, and return how many. The last for a text replaces the others."""
         checked = [checked_phrase(entry) for entry in entries]
         if not checked:
             return 0
         self._open(create=True)
-        return self._phrases.replace(checked, owner)
+        return self._phrases.replace(checked, owner, is_shared=share and owner == DEFAULT)
 
-    def forget(self, source: str, target: str, text: str | None, owner: str = SHARED) -> int:
+    def forget(self, source: str, target: str, text: str | None, owner: str = DEFAULT) -> int:
         """Remove one text, or with None the whole pair and its regions. Returns how many went."""
         source, target = _canonical_pair(source, target)
         return self._phrases.delete(source, target, text, owner) if self._open() else 0
@@ -152,7 +164,7 @@ class Memory:
         self,
         source: str | None = None,
         target: str | None = None,
-        owner: str = SHARED,
+        owner: str = DEFAULT,
         *,
         limit: int | None = None,
         offset: int = 0,
@@ -168,7 +180,7 @@ class Memory:
     # The terms that apply to a request.
 
     def terms(
-        self, source: str, target: str, glossary: str | None = None, owner: str = SHARED
+        self, source: str, target: str, glossary: str | None = None, owner: str = DEFAULT
     ) -> Terms:
         """Return the terms of the named glossary, and then those of the pair's default ones."""
         pair = _canonical_pair(source, target)
@@ -177,7 +189,7 @@ class Memory:
         return _as_terms(rows, indexes)
 
     async def aterms(
-        self, source: str, target: str, glossary: str | None = None, owner: str = SHARED
+        self, source: str, target: str, glossary: str | None = None, owner: str = DEFAULT
     ) -> Terms:
         """Do what `terms` does, in a thread only to open or reach the database, or to index."""
         if not self._is_remote and (self._database or not self._path.exists()):
@@ -237,11 +249,12 @@ class Memory:
         self,
         name: str,
         entries: Iterable[Entry],
-        owner: str = SHARED,
+        owner: str = DEFAULT,
         *,
         default: bool = False,
         case_sensitive: bool = False,
         replace: bool = False,
+        share: bool = True,
     ) -> Glossary:
         """Store a glossary. With `replace`, one of this name keeps its id and its other pairs."""
         name = checked_name(name)
@@ -250,14 +263,20 @@ class Memory:
             raise InputError("A glossary needs at least one term.")
         self._open(create=True)
         return self._glossaries.create(
-            name, checked, owner, default=default, case_sensitive=case_sensitive, replace=replace
+            name,
+            checked,
+            owner,
+            default=default,
+            case_sensitive=case_sensitive,
+            replace=replace,
+            is_shared=share and owner == DEFAULT,
         )
 
-    def glossaries(self, owner: str = SHARED) -> list[Glossary]:
+    def glossaries(self, owner: str = DEFAULT) -> list[Glossary]:
         """Return the owner's own glossaries and then the shared ones, each newest first."""
         return self._glossaries.all(owner) if self._open() else []
 
-    def glossary(self, glossary: str, owner: str = SHARED) -> Glossary:
+    def glossary(self, glossary: str, owner: str = DEFAULT) -> Glossary:
         """Return the glossary with this id, or else the first with this name."""
         seen = self.glossaries(owner)
         found = [g for g in seen if g.id == glossary] or [g for g in seen if g.name == glossary]
@@ -266,7 +285,7 @@ class Memory:
         return found[0]
 
     def glossary_entries(
-        self, glossary: str, owner: str = SHARED, pair: Pair | None = None
+        self, glossary: str, owner: str = DEFAULT, pair: Pair | None = None
     ) -> list[Entry]:
         """Return a glossary's terms, for one pair or for all."""
         found = self.glossary(glossary, owner)
@@ -281,7 +300,7 @@ class Memory:
     def edit_glossary(
         self,
         glossary: str,
-        owner: str = SHARED,
+        owner: str = DEFAULT,
         *,
         name: str | None = None,
         add: Iterable[Entry] = (),
@@ -296,7 +315,7 @@ class Memory:
             {_canonical_pair(*pair) for pair in drop},
         )
 
-    def delete_glossary(self, glossary: str, owner: str = SHARED) -> Glossary:
+    def delete_glossary(self, glossary: str, owner: str = DEFAULT) -> Glossary:
         """Delete one of the owner's glossaries, and return it as it was."""
         found = self._own_glossary(glossary, owner)
         self._glossaries.delete(found)
@@ -306,8 +325,8 @@ class Memory:
         found = self.glossary(glossary, owner)
         if found.owner != owner:
             raise InputError(
-                f"The glossary '{found.name}' is shared, so an API key cannot change it. "
-                "Use `quickturn glossary` on the server.",
+                f"The glossary '{found.name}' is shared, so a workspace cannot change it. "
+                "Use `quickturn glossary` on the server, without --workspace.",
                 code="glossary_read_only",
             )
         return found

@@ -8,17 +8,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Protocol
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, or_, select
 
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.store.database import Database
 from quickturn.runtime.store.schema import dictionaries, glossaries, memory, revisions, terms
+from quickturn.runtime.workspaces import DEFAULT
 from quickturn.text.languages import canonical
 from quickturn.translation.memory.entries import (
     MAX_GLOSSARIES,
     MAX_PHRASES,
     MAX_TERMS,
-    SHARED,
     Entry,
     Glossary,
     Pair,
@@ -48,9 +48,9 @@ class DictionaryRow(Protocol):
     revision: str
 
 
-def _visible(owners: ColumnElement[str]) -> ColumnElement[bool]:
+def _visible(table: Table) -> ColumnElement[bool]:
     """Select the shared rows, and those of the owner in the parameter `viewer`."""
-    return or_(owners == bindparam("viewer"), owners == SHARED)
+    return or_(table.c.owner == bindparam("viewer"), (table.c.owner == DEFAULT) & table.c.is_shared)
 
 
 def _in_language(code: str) -> ColumnElement[bool]:
@@ -63,20 +63,22 @@ def _serves(code: str) -> ColumnElement[bool]:
     return or_(_in_language(code), memory.c.target == canonical(code))
 
 
-def _new_revision(connection: Connection, owner: str) -> None:
+def new_revision(connection: Connection, owner: str) -> None:
     """Record that an owner's entries changed, for `PhraseTable.version`."""
     connection.execute(revisions.delete().where(revisions.c.owner == owner))
     connection.execute(revisions.insert().values(owner=owner, revision=secrets.token_hex(8)))
 
 
-_REVISIONS = select(revisions.c.revision).where(_visible(revisions.c.owner))
+_REVISIONS = select(revisions.c.revision).where(
+    or_(revisions.c.owner == bindparam("viewer"), revisions.c.owner == DEFAULT)
+)
 _ENTRY = [memory.c[field] for field in Entry._fields]
 _KEY_NAMES = [f"key{n}" for n in range(SEARCH_KEYS)]  # a list would be compiled for each query
 _LOOKUP = select(memory.c.owner, *_ENTRY).where(
-    memory.c.search_key.in_([bindparam(name) for name in _KEY_NAMES]), _visible(memory.c.owner)
+    memory.c.search_key.in_([bindparam(name) for name in _KEY_NAMES]), _visible(memory)
 )
 _LOOKUP_ALL = select(memory.c.search_key, *_LOOKUP.selected_columns).where(
-    memory.c.search_key.in_(bindparam("keys")), _visible(memory.c.owner)
+    memory.c.search_key.in_(bindparam("keys")), _visible(memory)
 )
 _UNKEYED = select(memory.c.digest, memory.c.owner, *_ENTRY).where(memory.c.search_key.is_(None))
 _SET_KEY = memory.update().where(
@@ -88,7 +90,7 @@ _OWN_THEN_NEWEST = (glossaries.c.owner.desc(), glossaries.c.created.desc())
 _ALL_GLOSSARIES = (
     select(glossaries, dictionaries)
     .select_from(glossaries.outerjoin(dictionaries))
-    .where(_visible(glossaries.c.owner))
+    .where(_visible(glossaries))
     .order_by(*_OWN_THEN_NEWEST, dictionaries.c.source, dictionaries.c.target)
 )
 _NAMED = or_(glossaries.c.id == bindparam("wanted"), glossaries.c.name == bindparam("wanted"))
@@ -133,24 +135,30 @@ class PhraseTable:
             found[row.search_key].append(row[1:])
         return found
 
-    def replace(self, entries: Iterable[Entry], owner: str) -> int:
+    def replace(self, entries: Iterable[Entry], owner: str, *, is_shared: bool) -> int:
         """Store entries in place of the owner's earlier ones, and return how many."""
         latest = {}
         for entry in entries:
             latest[digest(entry.source, entry.target, entry.text), entry.target] = entry
         # In key order, which takes a large import through the index once.
         rows = [
-            {"digest": key, "owner": owner, "search_key": entry_key(entry), **entry._asdict()}
+            {
+                "digest": key,
+                "owner": owner,
+                "is_shared": is_shared,
+                "search_key": entry_key(entry),
+                **entry._asdict(),
+            }
             for (key, _), entry in sorted(latest.items())
         ]
         with self._database.writing() as connection:
             connection.execute(_DELETE, rows)
             connection.execute(memory.insert(), rows)
             held = select(func.count()).where(memory.c.owner == owner)
-            if owner != SHARED and connection.execute(held).scalar_one() > MAX_PHRASES:
+            if owner != DEFAULT and connection.execute(held).scalar_one() > MAX_PHRASES:
                 limit = f"the limit of {MAX_PHRASES:,} memory entries"
-                raise LimitError(f"This API key would be over {limit}. Remove some first.")
-            _new_revision(connection, owner)
+                raise LimitError(f"This workspace would be over {limit}. Remove some first.")
+            new_revision(connection, owner)
         return len(rows)
 
     def delete(self, source: str, target: str, text: str | None, owner: str) -> int:
@@ -167,7 +175,7 @@ class PhraseTable:
             for chosen in choices:
                 statement = memory.delete().where(chosen, memory.c.owner == owner)
                 if count := connection.execute(statement).rowcount:
-                    _new_revision(connection, owner)
+                    new_revision(connection, owner)
                     return count
         return 0
 
@@ -182,7 +190,7 @@ class PhraseTable:
             own.c.owner == owner,
             own.c.owner != memory.c.owner,
         )
-        statement = select(*_ENTRY).where(_visible(memory.c.owner), ~overridden.exists())
+        statement = select(*_ENTRY).where(_visible(memory), ~overridden.exists())
         if source:
             statement = statement.where(memory.c.source == source)
         if target:
@@ -254,21 +262,26 @@ class GlossaryTables:
         default: bool,
         case_sensitive: bool,
         replace: bool,
+        is_shared: bool,
     ) -> Glossary:
         """Add a glossary or, with `replace`, refill these pairs in the newest of its name."""
         with self._database.writing() as connection:
             namesakes = select(glossaries.c.id).filter_by(name=name, owner=owner)
             known = connection.scalar(namesakes.order_by(*_OWN_THEN_NEWEST)) if replace else None
             glossary_id = known or str(uuid.uuid4())
-            flags = {"is_default": default, "is_case_sensitive": case_sensitive}
+            flags = {
+                "is_default": default,
+                "is_case_sensitive": case_sensitive,
+                "is_shared": is_shared,
+            }
             if known:
                 row = glossaries.update().filter_by(id=known)
                 connection.execute(row.values(**flags))
             else:
                 held = select(func.count()).where(glossaries.c.owner == owner)
-                if owner != SHARED and connection.execute(held).scalar_one() >= MAX_GLOSSARIES:
+                if owner != DEFAULT and connection.execute(held).scalar_one() >= MAX_GLOSSARIES:
                     limit = f"the limit of {MAX_GLOSSARIES:,} glossaries"
-                    raise LimitError(f"This API key is at {limit}. Delete some first.")
+                    raise LimitError(f"This workspace is at {limit}. Delete some first.")
                 now = datetime.now(UTC).replace(tzinfo=None)
                 values = {"id": glossary_id, "name": name, "owner": owner, "created": now}
                 connection.execute(glossaries.insert().values(**flags, **values))
@@ -286,7 +299,7 @@ class GlossaryTables:
     def delete(self, glossary: Glossary) -> None:
         with self._database.writing() as connection:
             connection.execute(glossaries.delete().filter_by(id=glossary.id))
-            _new_revision(connection, glossary.owner)
+            new_revision(connection, glossary.owner)
 
 
 def _read_glossaries(connection: Connection, owner: str, **only: str) -> list[Glossary]:
@@ -341,5 +354,5 @@ def _write_terms(
             connection.execute(dictionaries.insert(), key | summary)
             rows = [key | {"position": n} | entry._asdict() for n, entry in enumerate(merged)]
             connection.execute(terms.insert(), rows)
-    _new_revision(connection, owner)
+    new_revision(connection, owner)
     return _read_glossaries(connection, owner, id=glossary_id)[0]
