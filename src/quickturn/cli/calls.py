@@ -32,10 +32,12 @@ _SERVER_TIMEOUT_S = 30.0
 def list_calls(
     context: typer.Context,
     limit: Annotated[int, Option(min=1, help="How many, from the newest.")] = 20,
+    workspace: Annotated[str | None, Option(metavar="NAME", help="Else all of them.")] = None,
     as_json: _Json = False,
 ) -> None:
-    """Print the calls of every API key, the newest first."""
-    calls = _store(context).recent(limit=limit)
+    """Print the calls of every workspace or of one, the newest first."""
+    owner = flags.owner_of(context.obj, workspace) if workspace else None
+    calls = _store(context).recent(owner, limit=limit)
     if as_json:
         typer.echo(json.dumps({"object": "list", "data": calls}, indent=2, ensure_ascii=False))
     elif calls:

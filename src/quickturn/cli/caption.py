@@ -60,6 +60,7 @@ def caption(
     translator: flags.Translator = None,
     voice: flags.Voice = None,
     languages: flags.Languages = None,
+    workspace: flags.Workspace = None,
     config: flags.Config = None,
 ) -> None:
     """Subtitle a recording, or caption and interpret the microphone."""
@@ -85,7 +86,13 @@ def caption(
     if output:
         check_destination(output, file if file and file.exists() else None)
         format = format or _format_of(output)
-    options = {"to": to, "source": source, "two_way": two_way, "glossary": glossary}
+    options = {
+        "to": to,
+        "source": source,
+        "two_way": two_way,
+        "glossary": glossary,
+        "owner": flags.owner_of(settings, workspace),
+    }
     failure = None
     if file:
         reading = {"track": track, "channels": channels, "align": both}

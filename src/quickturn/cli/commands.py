@@ -12,6 +12,7 @@ from quickturn.cli import (
     doctor,
     experiments,
     health,
+    jobs,
     memory,
     models,
     probe,
@@ -22,6 +23,7 @@ from quickturn.cli import (
     talk,
     translate,
     turns,
+    workspaces,
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -37,6 +39,8 @@ for command in (
     probe.probe,
     report.report,
     distill.distill,
+    workspaces.backup,
+    workspaces.restore,
     doctor.doctor,
     health.health,
 ):
@@ -45,6 +49,9 @@ app.add_typer(calls.app, name="calls")
 app.add_typer(models.app, name="models")
 app.add_typer(memory.memory_app, name="memory")
 app.add_typer(memory.glossary_app, name="glossary")
+app.add_typer(jobs.app, name="jobs")
+app.add_typer(workspaces.keys_app, name="keys")
+app.add_typer(workspaces.app, name="workspaces")
 app.add_typer(experiments.app, name="experiments")
 app.add_typer(turns.app, name="turns")
 

@@ -33,7 +33,7 @@ def distill(
     target: Annotated[str | None, Option("--to", metavar="xx", rich_help_panel=_DATA)] = None,
     all_keys: Annotated[
         bool,
-        Option("--all-keys", help="Learn from every API key's text.", rich_help_panel=_DATA),
+        Option("--all-keys", help="Learn from every workspace's text.", rich_help_panel=_DATA),
     ] = False,
     no_redact: Annotated[
         bool,
@@ -68,6 +68,7 @@ def distill(
         str | None,
         Option(metavar="NAME", help="If it passes, start a canary.", rich_help_panel=_RESULT),
     ] = None,
+    workspace: flags.Workspace = None,
     config: flags.Config = None,
 ) -> None:
     """Fine-tune a small model on logs, recordings or a translation memory, and test it."""
@@ -85,6 +86,7 @@ def distill(
         "recordings": recordings or None,
         "source": source,
         "target": target,
+        "owner": None if workspace is None else flags.owner_of(settings, workspace),
         "all_keys": all_keys or None,
         "redact": False if no_redact else None,
         "max_examples": max_examples,

@@ -1,11 +1,13 @@
 """Options that several commands take. Each is None unless given, so that settings show through."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Context, Option
 
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.workspaces import DEFAULT
 
 Config = Annotated[Path | None, Option(help="A settings file in place of ./quickturn.toml.")]
 Asr = Annotated[str | None, Option(metavar="ID|URL", help="The recogniser, or a speech server.")]
@@ -36,6 +38,20 @@ Track = Annotated[
 Channels = Annotated[
     Literal["auto", "mix", "apart"], Option(help="Whether each channel has a speaker of its own.")
 ]
+Workspace = Annotated[str | None, Option(metavar="NAME", help="In place of `default`.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+
+
+def owner_of(settings: Settings, workspace: str | None, *, may_be_new: bool = False) -> str:
+    """Return the owner that `--workspace` names. An unknown one raises, unless it `may_be_new`."""
+    if workspace is None:
+        return DEFAULT
+    from quickturn.storage.stored import Stored
+
+    with closing(Stored(settings)) as stored:
+        return (
+            stored.existing_or_new(workspace) if may_be_new else stored.workspace(workspace).owner
+        )
 
 
 def read_settings(context: Context, config: Config = None) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from quickturn.cli import flags
+from quickturn.cli.output import counted
 from quickturn.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,10 +40,6 @@ def _print_notes(notes: Iterable[str]) -> None:
         typer.echo(note, err=True)
 
 
-def _counted(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"
-
-
 def _pair_names(pairs: Iterable[tuple[str, str]]) -> str:
     return ", ".join(" to ".join(pair) for pair in sorted(set(pairs)))
 
@@ -61,16 +58,24 @@ def add(
     translation: str,
     source: _RequiredSource,
     target: _RequiredTarget,
+    workspace: flags.Workspace = None,
 ) -> None:
     """Remember a translation, in place of any earlier one."""
-    _open_memory(context).remember(source, target, text, translation)
+    owner = flags.owner_of(context.obj, workspace, may_be_new=True)
+    _open_memory(context).remember(source, target, text, translation, owner, share=not workspace)
     typer.echo("Remembered.")
 
 
 @memory_app.command("list")
-def list_entries(context: typer.Context, source: _Source = None, target: _Target = None) -> None:
+def list_entries(
+    context: typer.Context,
+    source: _Source = None,
+    target: _Target = None,
+    workspace: flags.Workspace = None,
+) -> None:
     """Print an entry a line: both languages, the text and its translation, between tabs."""
-    _print_entries(_open_memory(context).entries(source, target))
+    owner = flags.owner_of(context.obj, workspace)
+    _print_entries(_open_memory(context).entries(source, target, owner))
 
 
 @memory_app.command()
@@ -80,9 +85,11 @@ def search(
     source: _RequiredSource,
     target: _RequiredTarget,
     limit: Annotated[int, typer.Option(help="The most entries to print, up to 10.")] = 3,
+    workspace: flags.Workspace = None,
 ) -> None:
     """Print the entries most like a text: the score, the target, the text and its translation."""
-    found = _open_memory(context).near(source, target, text, limit=limit)
+    owner = flags.owner_of(context.obj, workspace)
+    found = _open_memory(context).near(source, target, text, owner, limit=limit)
     _print_entries((str(each.score), each.target, each.text, each.translation) for each in found)
 
 
@@ -93,11 +100,14 @@ def remove_entries(
     target: _RequiredTarget,
     text: Annotated[str | None, typer.Argument(help="The source text.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every entry of the pair.")] = False,
+    workspace: flags.Workspace = None,
 ) -> None:
     """Forget one text, or a whole pair."""
     if (text is None) != everything:
         raise InputError("Pass either the text to remove or --all.")
-    count = _open_memory(context).forget(source, target, text)
+    count = _open_memory(context).forget(
+        source, target, text, flags.owner_of(context.obj, workspace)
+    )
     if not count:
         raise InputError(f"The memory has no such entry for {source} to {target}.")
     typer.echo(f"Removed {_entries(count)}.")
@@ -111,12 +121,14 @@ def import_memory(
     target: _Target = None,
     encoding: _Encoding = None,
     sheet: _Sheet = None,
+    workspace: flags.Workspace = None,
 ) -> None:
     """Add every entry of a file, or none if one is bad."""
     from quickturn.translation.memory.files import read_file
 
     imported = read_file(file, source, target, encoding=encoding, sheet=sheet)
-    count = _open_memory(context).remember_all(imported.entries)
+    owner = flags.owner_of(context.obj, workspace, may_be_new=True)
+    count = _open_memory(context).remember_all(imported.entries, owner, share=not workspace)
     _print_notes(imported.notes)
     pairs = _pair_names(entry.pair for entry in imported.entries)
     typer.echo(f"Imported {_entries(count)} ({pairs}).")
@@ -128,17 +140,18 @@ def export_memory(
     file: _File,
     source: _Source = None,
     target: _Target = None,
+    workspace: flags.Workspace = None,
 ) -> None:
     """Write the memory to a file."""
     from quickturn.translation.memory.files import write_file
 
-    entries = _open_memory(context).entries(source, target)
+    entries = _open_memory(context).entries(source, target, flags.owner_of(context.obj, workspace))
     write_file(file, entries)
     typer.echo(f"Exported {_entries(len(entries))}.")
 
 
 def _entries(count: int) -> str:
-    return _counted(count, "entry", "entries")
+    return counted(count, "entry", "entries")
 
 
 glossary_app = typer.Typer(help="Keep glossaries of terms.", no_args_is_help=True)
@@ -148,21 +161,26 @@ _Name = Annotated[str, typer.Argument(metavar="NAME", help="A glossary's name or
 
 
 @glossary_app.command("list")
-def list_glossaries(context: typer.Context) -> None:
+def list_glossaries(context: typer.Context, workspace: flags.Workspace = None) -> None:
     """Print a glossary a line: its id, name, pairs, size and use, between tabs."""
-    for glossary in _open_memory(context).glossaries():
+    owner = flags.owner_of(context.obj, workspace)
+    for glossary in _open_memory(context).glossaries(owner):
         pairs = _pair_names(glossary.pairs)
         size = _terms(sum(glossary.pairs.values()))
         use = "default" if glossary.default else "when named"
         if glossary.case_sensitive:
             use += ", case-sensitive"
+        if glossary.owner != owner:
+            use += ", shared"
         typer.echo("\t".join([glossary.id, glossary.name, pairs, size, use]))
 
 
 @glossary_app.command()
-def show(context: typer.Context, name: _Name) -> None:
+def show(context: typer.Context, name: _Name, workspace: flags.Workspace = None) -> None:
     """Print a term a line: both languages, the term and its translation, between tabs."""
-    _print_entries(_open_memory(context).glossary_entries(name))
+    _print_entries(
+        _open_memory(context).glossary_entries(name, flags.owner_of(context.obj, workspace))
+    )
 
 
 @glossary_app.command("import")
@@ -180,16 +198,24 @@ def import_glossary(
     ] = False,
     encoding: _Encoding = None,
     sheet: _Sheet = None,
+    workspace: flags.Workspace = None,
 ) -> None:
     """Make a glossary from a file. The same name again replaces the terms of the file's pairs."""
     from quickturn.translation.memory.files import read_file
 
     imported = read_file(file, source, target, terms=True, encoding=encoding, sheet=sheet)
+    owner = flags.owner_of(context.obj, workspace, may_be_new=True)
     memory = _open_memory(context)
     entries = imported.entries
-    before = {glossary.id: glossary.pairs for glossary in memory.glossaries()}
+    before = {glossary.id: glossary.pairs for glossary in memory.glossaries(owner)}
     glossary = memory.create_glossary(
-        name or file.stem, entries, default=default, case_sensitive=case_sensitive, replace=True
+        name or file.stem,
+        entries,
+        owner,
+        default=default,
+        case_sensitive=case_sensitive,
+        replace=True,
+        share=not workspace,
     )
     pairs = {entry.pair for entry in entries}
     replaced = sum(before.get(glossary.id, {}).get(pair, 0) for pair in pairs)
@@ -201,20 +227,23 @@ def import_glossary(
 
 
 @glossary_app.command("export")
-def export_glossary(context: typer.Context, name: _Name, file: _File) -> None:
+def export_glossary(
+    context: typer.Context, name: _Name, file: _File, workspace: flags.Workspace = None
+) -> None:
     """Write a glossary to a file."""
     from quickturn.translation.memory.files import write_file
 
-    entries = _open_memory(context).glossary_entries(name)
+    entries = _open_memory(context).glossary_entries(name, flags.owner_of(context.obj, workspace))
     write_file(file, entries)
     typer.echo(f"Exported {_terms(len(entries))}.")
 
 
 @glossary_app.command("remove")
-def remove_glossary(context: typer.Context, name: _Name) -> None:
+def remove_glossary(context: typer.Context, name: _Name, workspace: flags.Workspace = None) -> None:
     """Delete a glossary."""
-    typer.echo(f"Removed '{_open_memory(context).delete_glossary(name).name}'.")
+    removed = _open_memory(context).delete_glossary(name, flags.owner_of(context.obj, workspace))
+    typer.echo(f"Removed '{removed.name}'.")
 
 
 def _terms(count: int) -> str:
-    return _counted(count, "term", "terms")
+    return counted(count, "term", "terms")

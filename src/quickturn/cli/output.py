@@ -19,6 +19,11 @@ def plain(text: str) -> str:
     return " ".join(_CONTROLS.sub(" ", text).split())
 
 
+def counted(count: int, one: str, many: str) -> str:
+    """Return a number with its noun."""
+    return f"{count:,} {one if count == 1 else many}"
+
+
 def row(label: str, value: str) -> None:
     """Print a label and its value."""
     typer.echo(f"{label:<16}{value}")

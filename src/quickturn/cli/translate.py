@@ -90,6 +90,7 @@ def translate(
     near_matches: Annotated[
         int, Option(metavar="N", help="Show up to N like entries of the memory.")
     ] = 0,
+    workspace: flags.Workspace = None,
     config: flags.Config = None,
 ) -> None:
     """Translate text, documents and images, keeping their layout, numbers and links."""
@@ -112,6 +113,7 @@ def translate(
         (format or TextFormat.TEXT).value,
         beam=beam,
         glossary=glossary,
+        owner=flags.owner_of(settings, workspace),
         context=context,
         private=private,
         formality=formality.value,

@@ -39,7 +39,7 @@ from quickturn.documents.review import Review
 from quickturn.models.registry import ModelRegistry
 from quickturn.runtime.errors import InputError, LimitError
 from quickturn.runtime.scheduler import Urgency
-from quickturn.runtime.store import in_store_thread
+from quickturn.runtime.store import UNFINISHED_FOLDER, in_store_thread
 from quickturn.runtime.tasks import in_daemon_thread
 from quickturn.text.languages import canonical
 from quickturn.translation.service import TranslationService
@@ -66,7 +66,7 @@ class DocumentService:
         self._models = models
         self._translation = translation
         self._images = images
-        self._journals_folder = self.settings.home / "unfinished"
+        self._journals_folder = self.settings.home / UNFINISHED_FOLDER
 
     async def translate_path(
         self,

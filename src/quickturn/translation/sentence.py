@@ -24,6 +24,7 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.store import PHRASE_CACHE_FILE
 from quickturn.runtime.tasks import Pacer, SingleFlight
 from quickturn.text.languages import with_region
 from quickturn.text.scripts import chinese_script_of, regional_words, to_chinese_script
@@ -45,7 +46,6 @@ CacheKey = tuple[str, ...]
 TYPED_SENTENCES = 2048
 TYPED_DRAFTS = 8
 
-PHRASE_CACHE_FILE = "phrases-1.jsonl"
 _CHECKS_VERSION = 2  # in every key, so that a cache on disk gives nothing that passed older checks
 _SAVE_EVERY_S = 60
 _ENTRY_OVERHEAD_BYTES = 180  # the key and the OrderedDict's slot and link

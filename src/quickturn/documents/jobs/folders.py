@@ -5,6 +5,7 @@ A document's text is nowhere else, so removing its job's folder deletes all of i
 
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -21,7 +22,8 @@ from quickturn.documents.messages import Preview
 from quickturn.documents.review import Review
 from quickturn.runtime.errors import InputError, StoreError, describe_os_error
 from quickturn.runtime.files import replacing, sync_folder
-from quickturn.runtime.store.database import AdvisoryLock, Postgres
+from quickturn.runtime.store import JOBS_FOLDER
+from quickturn.runtime.store.database import AdvisoryLock, Database, Postgres
 from quickturn.runtime.store.schema import job_files
 
 # The files of a job. No name comes from a client.
@@ -35,6 +37,7 @@ JOURNAL = "finished.jsonl"
 ORPHAN_AFTER_S = 600  # a job's input is saved a moment before its row
 SHORT_REVIEW_ITEMS = 20
 
+_LOCK = "lock"
 _PREVIEW = TypeAdapter(Preview)
 _REVIEW = TypeAdapter(Review)
 _PART_BYTES = 1 << 20  # the database driver holds several copies of a row
@@ -74,6 +77,19 @@ class JobFolder:
         with _hiding_paths(), replacing(self.path / name) as file:
             file.write(data)
 
+    def read_all(self) -> dict[str, bytes]:
+        """Return every file that the job has, by its name."""
+        names = [path.name for path in self.path.glob("[!.]*") if path.name != _LOCK]
+        return {name: data for name in names if (data := self.read(name)) is not None}
+
+    def write_all(self, files: dict[str, bytes]) -> None:
+        """Put what `read_all` gave, from either kind of folder, in place of the job's files."""
+        self.remove()
+        if files:
+            self.make_directory()
+        for name, data in files.items():
+            self.save(name, data)
+
     def discard(self, name: str) -> None:
         """Delete one of the job's files, if it is there."""
         (self.path / name).unlink(missing_ok=True)
@@ -107,7 +123,7 @@ class JobFolder:
 
     def claim(self) -> bool:
         """Try to become the one process that runs the job. The claim ends if the process dies."""
-        self._file_lock = FileLock(self.path / "lock", mode=0o600, thread_local=False)
+        self._file_lock = FileLock(self.path / _LOCK, mode=0o600, thread_local=False)
         try:
             self._file_lock.acquire(blocking=False)
         except (Timeout, FileNotFoundError):
@@ -181,6 +197,22 @@ class PostgresJobFolder(JobFolder):
             for start in range(0, len(data) or 1, _PART_BYTES):  # an empty file has one part
                 part = self._row(name, start, data[start : start + _PART_BYTES])
                 connection.execute(job_files.insert(), part)
+
+    def read_all(self) -> dict[str, bytes]:
+        query = job_files.select().filter_by(job=self._id).order_by(job_files.c.position)
+        parts = defaultdict[str, list[bytes]](list)
+        for row in self._database.fetch(query):
+            parts[row.name].append(row.data + b"\n" if row.name == JOURNAL else row.data)
+        return {name: b"".join(each) for name, each in parts.items()}
+
+    def write_all(self, files: dict[str, bytes]) -> None:
+        self.remove()
+        for name in files.keys() - {JOURNAL}:
+            self.save(name, files[name])
+        lines = filter(None, files.get(JOURNAL, b"").split(b"\n"))
+        if records := [self._row(JOURNAL, number, line) for number, line in enumerate(lines, 1)]:
+            with self._database.writing(self._id) as connection:
+                connection.execute(job_files.insert(), records)
 
     def discard(self, name: str) -> None:
         self._delete(self._is_file(name))
@@ -267,3 +299,11 @@ class PostgresJobFolders(JobFolders):
         for row in self._database.fetch(select(job_files.c.job).where(is_old).distinct()):
             if row.job not in keep:
                 self[row.job].remove()
+
+
+def open_folders(database: Database, home: Path) -> JobFolders:
+    """Return the folders of the jobs whose rows are in a database."""
+    if isinstance(database, Postgres):
+        # It has a folder of its own, or its sweep would delete the jobs of SQLite.
+        return PostgresJobFolders(home / "results", database)
+    return JobFolders(home / JOBS_FOLDER)

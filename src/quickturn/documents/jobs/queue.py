@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, overload
 
 from quickturn.documents.files import read_file, safe_name
-from quickturn.documents.jobs.folders import EXISTING, SHORT_REVIEW, JobFolders, PostgresJobFolders
+from quickturn.documents.jobs.folders import EXISTING, SHORT_REVIEW, open_folders
 from quickturn.documents.jobs.runner import JobRunner
 from quickturn.documents.jobs.table import JobTable
 from quickturn.documents.journal import PassageRecord
@@ -23,8 +23,8 @@ from quickturn.documents.pipeline import plain_text_of
 from quickturn.documents.review import Review
 from quickturn.documents.service import DocumentService
 from quickturn.runtime.errors import InputError, OutageError, QuickturnError, naming_extras
-from quickturn.runtime.store import JOBS_FOLDER, in_store_thread
-from quickturn.runtime.store.database import Postgres, open_database
+from quickturn.runtime.store import in_store_thread
+from quickturn.runtime.store.database import open_database
 from quickturn.runtime.tasks import BackgroundLoop
 
 CHECK_S = 6  # DeepL's client gives up on an upload after 10 s, and sends it again
@@ -45,13 +45,7 @@ class JobQueue:
         self._documents = documents
         self._loop = loop
         self._database = open_database(documents.settings)
-        home = documents.settings.home
-        self._folders: JobFolders
-        if isinstance(self._database, Postgres):
-            # It has a folder of its own, or its sweep would delete the jobs of SQLite.
-            self._folders = PostgresJobFolders(home / "results", self._database)
-        else:
-            self._folders = JobFolders(home / JOBS_FOLDER)
+        self._folders = open_folders(self._database, documents.settings.home)
         self._table = JobTable(self._database, documents.settings)
         self._checks = ThreadPoolExecutor(CHECKS_AT_ONCE)
         self._check_places: dict[str, threading.Semaphore] = {}  # by owner

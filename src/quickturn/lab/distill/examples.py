@@ -110,7 +110,7 @@ def gather(
 ) -> list[Example]:
     """Collect a recipe's examples, distinct and redacted, oldest first.
 
-    `owners` are those of the server's API keys. `skipped` counts what is left out, by the reason.
+    `owners` are the workspaces that keys open. `skipped` counts what is left out, by the reason.
     """
     if not (recipe.logs or recipe.recordings or recipe.pair):
         raise InputError("Say what to learn from: --log FILE, --recordings, or --from and --to.")
@@ -119,7 +119,7 @@ def gather(
         files += _recording_files(recipe, settings, owners)
     examples = [example for file in files for example in read_log(file, recipe.pair, skipped)]
     if recipe.source and recipe.target:  # last, so that a correction replaces a recording
-        memory_owners = owners if recipe.all_keys and owners else [DEFAULT]
+        memory_owners = owners if recipe.all_keys and owners else [recipe.owner]
         with closing(Memory(settings)) as memory:
             for owner in memory_owners:
                 examples += _from_memory(memory, recipe.source, recipe.target, owner, skipped)
@@ -135,14 +135,18 @@ def gather(
 def _recording_files(
     recipe: DistillRecipe, settings: Settings, owners: Sequence[str]
 ) -> list[Path]:
-    if len(owners) > 1 and not recipe.all_keys:
+    # The default workspace's folder may hold those from before each had its own.
+    if len(owners) > 1 and not recipe.all_keys and recipe.owner == DEFAULT:
         raise InputError(
             "Recordings mix the text of all API keys, and a model can repeat it to any of "
-            "them. Pass --all-keys to accept that."
+            "them. Pass --all-keys to accept that, or choose one --workspace."
         )
     task = "translation" if recipe.pair else "chat"
-    folder = recordings_folder(settings)
-    files = sorted(folder.glob(f"{task}-*.jsonl"))
+    folder = recordings_folder(settings, DEFAULT if recipe.all_keys else recipe.owner)
+    files = list((folder.rglob if recipe.all_keys else folder.glob)(f"{task}-*.jsonl"))
+    if len(owners) == 1 and owners[0] != DEFAULT == recipe.owner and not recipe.all_keys:
+        files += recordings_folder(settings, owners[0]).glob(f"{task}-*.jsonl")
+    files.sort(key=lambda file: file.name)
     if not files:
         raise InputError(
             f"There are no {task} recordings in {folder}. "

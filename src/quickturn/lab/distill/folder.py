@@ -32,6 +32,7 @@ class DistillRecipe(BaseModel, frozen=True):
     recordings: bool = False
     source: _Language | None = None
     target: _Language | None = None
+    owner: str = ""  # the workspace to learn from
     all_keys: bool = False
     redact: bool = True
     max_examples: int = Field(default=5000, ge=50)

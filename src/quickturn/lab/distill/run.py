@@ -57,7 +57,7 @@ class DistillRun:
         self.model = folder.path / f"tuned-{recipe.quantise}.gguf"
 
     def finish(self, teacher: ComparedModel | None, owners: Sequence[str] = ()) -> DistillVerdict:
-        """Do the stages that are left. `owners` are those of the server's API keys."""
+        """Do the stages that are left. `owners` are the workspaces that keys open."""
         if not (self.model.exists() or find_spec("torch")):
             raise InputError(
                 "Training needs PyTorch. Run this as `uv run --extra distill quickturn distill`, "

@@ -14,6 +14,8 @@ FILE_NAME = "quickturn.db"
 JOBS_FOLDER = "jobs"
 CALLS_FOLDER = "calls"
 RECORDINGS_FOLDER = "recordings"
+UNFINISHED_FOLDER = "unfinished"
+PHRASE_CACHE_FILE = "phrases-1.jsonl"
 EXPERIMENTS_FILE = "experiments.json"
 THREADS = 16  # they mostly wait, so their number does not follow the cores
 

@@ -84,6 +84,10 @@ class Database(ABC):
             self._version(connection)  # a newer quickturn may have upgraded it meanwhile
             yield connection
 
+    @abstractmethod
+    def purge(self) -> None:
+        """Clear deleted rows out of the database's files, as far as it allows."""
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -150,6 +154,11 @@ class Sqlite(Database):
         """Read a few indexed rows, quickly enough for an event loop."""
         with self._quick_lock, self._explained():
             return self._quick.execute(statement, values).all()
+
+    def purge(self) -> None:
+        """Empty the log, which still has the pages as they were. The file's own are zeroed."""
+        with self._explained(), self._engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         with self._quick_lock:
@@ -232,6 +241,10 @@ class Postgres(Database):
     def fetch(self, statement: Executable, **values: object) -> Sequence[Any]:
         with self._explained(), self._single.connect() as connection:
             return connection.execute(statement, values).all()
+
+    def purge(self) -> None:
+        with self._explained(), self._single.connect() as connection:
+            connection.exec_driver_sql("VACUUM memory, glossaries, terms, jobs, job_files")
 
     def hold(self, subject: str) -> "AdvisoryLock | None":
         """Take the lock on a subject, or return None if another connection has it."""
