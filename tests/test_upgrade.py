@@ -18,14 +18,17 @@ from tests.documents.numbered import is_whole
 HOMES = Path(__file__).with_name("homes")
 
 
-@pytest.fixture
-def upgraded(firefox_pair, tmp_path, request):
-    written = HOMES / getattr(request, "param", "0002")
-    shutil.copytree(written / "jobs", tmp_path / "jobs")
-    with closing(sqlite3.connect(tmp_path / "quickturn.db")) as database, database:
+def lay_out(written, home):
+    shutil.copytree(written / "jobs", home / "jobs")
+    with closing(sqlite3.connect(home / "quickturn.db")) as database, database:
         for dump in (written / "quickturn.sql", *written.glob("jobs.sql")):
             database.executescript(dump.read_text("utf-8"))
         database.execute("UPDATE jobs SET expires = datetime('now', '+1 day')")
+
+
+@pytest.fixture
+def upgraded(firefox_pair, tmp_path, request):
+    lay_out(HOMES / getattr(request, "param", "0002"), tmp_path)
     with Engine(only="translate", translator=str(firefox_pair), home=tmp_path) as engine:
         yield engine
 
