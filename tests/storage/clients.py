@@ -1,6 +1,6 @@
 """A translation server on the test's home, and its clients."""
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 
@@ -55,5 +55,9 @@ def serving(firefox_pair, **settings):
 
 def holding(home, text):
     """List the files under a home that hold a text."""
-    files = (path for path in home.rglob("*") if path.is_file())
-    return [path.name for path in files if text.encode() in path.read_bytes()]
+    found = []
+    for path in home.rglob("*"):
+        with suppress(FileNotFoundError):  # SQLite's log goes with its last connection
+            if path.is_file() and text.encode() in path.read_bytes():
+                found.append(path.name)
+    return found

@@ -9,6 +9,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("QUICKTURN_HOME", str(tmp_path / "home"))
     monkeypatch.setattr("quickturn.storage.keys.TAKES_EFFECT_S", 0.02)
     monkeypatch.setattr("quickturn.server.keyring.TAKES_EFFECT_S", 0.02)
+    monkeypatch.setattr("quickturn.server.keyring.STALL_S", 120)
     return tmp_path / "home"
 
 

@@ -14,6 +14,7 @@ import pytest
 from quickturn.documents.jobs.folders import JobFolder
 from quickturn.documents.jobs.table import now
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.store.keys import key_digest
 from quickturn.storage.stored import Stored
 from tests.documents.numbered import is_whole
 from tests.storage.clients import FROM_TO, PAIR, Client, serving
@@ -64,41 +65,45 @@ def check_restored(run, firefox_pair, key, texts, jobs):
 
 @pytest.mark.slow
 def test_a_backup_of_a_busy_server_restores_into_an_empty_home_and_into_postgres(
-    run, firefox_pair, postgres, tmp_path, monkeypatch
+    run, home, firefox_pair, postgres, tmp_path, monkeypatch
 ):
+    # Its half-done job is for another translator, and so is unfinished however quick the server is.
+    lay_out(HOMES / "0003-keys", home)
+    run("workspaces", "rename", key_digest(b"leaked-key"), "acme")
+    run("memory", "remove", "--all", *FROM_TO, "--workspace", "acme")
+    half_done = run("jobs", "list", "--workspace", "acme").split()[0]
     key = run("keys", "create", "ann", "--workspace", "acme").split()[-1]
     acknowledged = []
     stopping = threading.Event()
     with doomed_server(firefox_pair) as url, Client(url, key) as ann, ThreadPoolExecutor() as pool:
-        ann.make_glossary()
         done = ann.submit(3, glossary="shop", wait=100)
         importing = pool.submit(import_until, stopping, ann, acknowledged)
         try:
-            jobs = {ann.submit(LONG_JOB, glossary="shop"): LONG_JOB, done: 3}
+            jobs = {ann.submit(LONG_JOB, glossary="shop"): LONG_JOB, done: 3, half_done: 150}
             passages = f"/jobs/{next(iter(jobs))}/passages"
             until(lambda: acknowledged and ann.get(passages).json()["passages"])
-            jobs[ann.submit(LONG_JOB // 2, glossary="shop", beam=2)] = LONG_JOB // 2
+            jobs[ann.submit(20, glossary="shop")] = 20
             texts = acknowledged.copy()
             run("backup", tmp_path / "busy.zip")
         finally:
             stopping.set()
         importing.result()
 
-    def restore(backup, home, database_url=""):
-        monkeypatch.setenv("QUICKTURN_HOME", str(tmp_path / home))
+    def restore(backup, folder, database_url=""):
+        monkeypatch.setenv("QUICKTURN_HOME", str(tmp_path / folder))
         monkeypatch.setenv("QUICKTURN_DATABASE_URL", database_url)
         run("restore", tmp_path / backup)
 
     restore("busy.zip", "beside-postgres", postgres.new_database())
     unfinished = run("jobs", "list", "--workspace", "acme")
-    assert "running" in unfinished or "queued" in unfinished
+    assert "running" in unfinished
     run("backup", tmp_path / "postgres.zip")
     check_restored(run, firefox_pair, key, texts, jobs)
     restore("busy.zip", "empty")
     check_restored(run, firefox_pair, key, texts, jobs)
 
-    def job_files(home):
-        files = (tmp_path / home).glob("jobs/*/*")
+    def job_files(folder):
+        files = (tmp_path / folder).glob("jobs/*/*")
         return {path.parts[-2:]: path.read_bytes().split() for path in files}
 
     restore("busy.zip", "direct")

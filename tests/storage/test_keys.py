@@ -113,7 +113,8 @@ async def test_a_telephone_call_belongs_to_one_workspace(run, create, engine, ho
         secret = ann.post("/v1/realtime/client_secrets", json={}).json()["value"]
         assert ann.post(hang_up, headers={"authorization": f"Bearer {secret}"}).status_code == 404
         side_channel = socket_url(url, f"?call_id={phone.sid}")
-        with connect(side_channel, additional_headers=bob.headers) as socket:
+        bobs_key = {"authorization": bob.headers["authorization"]}
+        with connect(side_channel, additional_headers=bobs_key) as socket:
             assert "not_found" in socket.recv(60)
         assert ann.post(hang_up).is_success
 
