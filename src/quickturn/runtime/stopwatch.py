@@ -5,6 +5,10 @@ from dataclasses import dataclass
 
 # On an idle machine, the thread that leads a model's work runs for nearly all of its time.
 MAX_IDLE_STRETCH = 1.25
+# The process is at rest when it uses less than this share of a core over a short look.
+RESTING_SHARE = 0.05
+LOOK_S = 0.1
+MAX_LOOKS = 100
 
 
 @dataclass(frozen=True)
@@ -43,3 +47,16 @@ class Stopwatch:
             thread_s=time.thread_time() - self._thread_s,
             cpu_s=time.process_time() - self._cpu_s,
         )
+
+
+def wait_for_other_threads() -> None:
+    """Wait a while for this process's other work to end, as its CPU time would count in a timing.
+
+    A starting server imports its web framework while the models load.
+    """
+    for _ in range(MAX_LOOKS):
+        stopwatch = Stopwatch()
+        time.sleep(LOOK_S)
+        timing = stopwatch.read()
+        if timing.cpu_s < RESTING_SHARE * timing.wall_s:
+            return

@@ -3,9 +3,11 @@
 import pytest
 
 from quickturn import Assistant, Engine, lookup
+from quickturn.conversation.events import Item, ReplyEnded
 from quickturn.models.chat import NO_TOOLS, Message, Sampling, ToolCall, Tools, ToolSpec
 from quickturn.models.llama.model import LocalChat
 from quickturn.runtime.context import Dialogue, set_dialogue, set_owner
+from tests.conversation.calling import calling
 from tests.harness.qwen3 import random_qwen3
 from tests.support import MODELS
 
@@ -107,3 +109,13 @@ async def test_the_tools_are_read_at_the_start_for_every_key(bank, chat):
         _, finish = await ask(chat, [SYSTEM, question], tools, max_tokens=1)
         unread = finish.prompt_tokens - finish.cached_tokens
         assert chat.count_tokens(question.content) <= unread < 30 < finish.cached_tokens
+
+
+async def test_a_spoken_reply_that_never_ends_is_cut_off(bank, monkeypatch):
+    monkeypatch.setattr("quickturn.conversation.reply.MAX_SPOKEN_TOKENS", 3)
+    async for call in calling(bank):
+        await call.configure(max_tokens=None)
+        call.conversation.add(Item("typed", "user", "Tell me a story."))
+        await call.conversation.respond()
+        ended = await call.until(ReplyEnded, microphone=False)
+        assert (ended.outcome, ended.finish.completion_tokens) == ("max_tokens", 3)

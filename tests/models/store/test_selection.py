@@ -9,6 +9,7 @@ from quickturn.models.store import (
     ChosenModel,
     ModelStore,
     SelfCheck,
+    meter,
     model_store,
     selection,
 )
@@ -73,6 +74,7 @@ def machine(mirror: Mirror, monkeypatch: pytest.MonkeyPatch) -> Machine:
     monkeypatch.setattr(model_store, "default_threads", lambda: 2)
     monkeypatch.setattr(model_store, "usable_memory_bytes", lambda: 8e9)
     monkeypatch.setattr(Meter, "chat_cost_per_mb", lambda _: None)
+    monkeypatch.setattr(meter, "wait_for_other_threads", lambda: None)
     publish(mirror, HUGE, GOOD, SMALL)
     return Machine()
 
@@ -287,6 +289,18 @@ def test_a_close_call_on_a_busy_machine_is_made_again(machine: Machine, busy_s, 
     assert (machine.start().id, machine.checked) == (idle, [])
 
 
+def test_a_timing_beside_the_servers_own_start_is_taken_again_after_it(machine, monkeypatch):
+    def start_ends() -> None:
+        machine.stretch = 1
+        machine.costs = {"a/good": [0.04]}
+
+    machine.stretch = 2
+    machine.costs = {"a/good": [0.07]}
+    monkeypatch.setattr(meter, "wait_for_other_threads", start_ends)
+    assert machine.start().id == "a/good"
+    assert (machine.start().id, machine.checked) == ("a/good", [])
+
+
 def test_a_gauge_that_just_failed_on_a_busy_machine_is_read_again(machine: Machine) -> None:
     machine.catalog = [GAUGED, SMALL]
     machine.stretch = 8
@@ -344,7 +358,8 @@ def test_a_model_that_the_probe_refused_can_be_pulled_or_be_the_last_resort(
     assert machine.start() == ChosenModel(large.id, Model(large.id))
 
 
-def test_the_probe_runs_llama_cpp_and_leaves_nothing(tmp_path: Path) -> None:
+def test_the_probe_runs_llama_cpp_and_leaves_nothing(tmp_path: Path, monkeypatch) -> None:
+    monkeypatch.setattr(meter, "wait_for_other_threads", lambda: None)
     cost = Meter(1, tmp_path / "work").chat_cost_per_mb()
     assert cost and cost.seconds > 0
     assert not list((tmp_path / "work").iterdir())

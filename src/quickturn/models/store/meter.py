@@ -10,7 +10,7 @@ from typing import Any
 from quickturn.models.store.catalog import ModelJob
 from quickturn.models.store.families import load_recogniser, load_voice
 from quickturn.runtime.errors import ModelError
-from quickturn.runtime.stopwatch import Timing
+from quickturn.runtime.stopwatch import Timing, wait_for_other_threads
 
 TIMINGS = 3  # a model is too slow only if this many timings in a row are
 # An estimate is taken to be within this factor of the truth, either way.
@@ -71,14 +71,20 @@ class Meter:
 
     def _best(self, job: ModelJob, path: Path, run: Callable[[], Timing], limit_s: float) -> Cost:
         costs: list[Cost] = []
-        while len(costs) < TIMINGS and all(cost.seconds > limit_s for cost in costs):
-            timing = run()
-            if timing.was_held_up(self.threads) and _runs_on_cpu(path):
-                seconds = timing.when_idle_s(self.threads, SERIAL_SHARES.get(job, 1))
-                costs.append(Cost(seconds, is_estimate=True))
-            else:
-                costs.append(Cost(timing.wall_s))
+        for attempt in range(TIMINGS):
+            if attempt == 1 and costs[0].is_estimate:
+                wait_for_other_threads()
+            cost = self._as_cost(job, path, run())
+            if cost.seconds <= limit_s and cost.settles(limit_s):
+                return cost
+            costs.append(cost)
         return min(costs)
+
+    def _as_cost(self, job: ModelJob, path: Path, timing: Timing) -> Cost:
+        if timing.was_held_up(self.threads) and _runs_on_cpu(path):
+            seconds = timing.when_idle_s(self.threads, SERIAL_SHARES.get(job, 1))
+            return Cost(seconds, is_estimate=True)
+        return Cost(timing.wall_s)
 
 
 def _runs_on_cpu(path: Path) -> bool:
