@@ -542,3 +542,8 @@ def test_captions_side_by_side_keep_a_gap_as_they_grow(translate):
     letters = letters_of(result)[0]
     end = max(letter.right for letter in letters if letter.text == "F")
     assert min(letter.left for letter in letters if letter.text == "G") - end > 25
+
+
+def test_words_that_overlap_in_a_swapped_font_are_one_sentence():
+    content = line(50, 700, "Enter the amount on your ") + line(150, 700, "earned income", "B")
+    assert passages(content) == ['Enter the amount on your <span id="0">earned income</span>']

@@ -161,7 +161,8 @@ class _Lines:
         em = stack[0].size_pt
         full_lines = sum(line.rect.width > bounds.width - 3 * em for line in stack)
         is_prose = bounds.width > PROSE_WIDTH_EMS * em and full_lines > max(len(stack) / 3, 1)
-        tightest = min(_step_ems(above, below) for above, below in pairwise(stack))
+        steps = sorted(_step_ems(above, below) for above, below in pairwise(stack))
+        tightest = steps[len(steps) // 8]  # but for a stray line that sits low
         cell_width = self._cell_width(stack, bounds)
         if not cell_width and bounds.width > max(PROSE_WIDTH_EMS * em, self._text_width / 2):
             cell_width = self._text_right - bounds.left  # the page is its cell

@@ -20,6 +20,7 @@ from quickturn.documents.formats.pdf.elements import PdfShape, Rect, bounding_re
 from quickturn.documents.formats.pdf.page import PdfWord
 from quickturn.text.lines import BULLET, is_finished, is_unspaced
 from quickturn.text.scripts import CJK, HAN_CHARACTER
+from quickturn.text.sentences import is_punctuation
 
 ORDINARY_SPACE_EMS = 0.45  # a gap up to this is a space between words, whatever else is so
 # A wider gap starts a cell, unless the line's other gaps are as wide, as in justified text.
@@ -295,7 +296,7 @@ class _CellSplitter:
         if _is_clipped_apart(last, word):
             return True
         if gap < -0.7:
-            return not _are_scripts(last, word)
+            return not (_are_scripts(last, word) or _runs_into(last, word))
         differs = (last.style.family, last.style.paint) != (word.style.family, word.style.paint)
         if differs and last.text[-1] in ":：)）" and not _follows(last, word):
             return True  # it was filled into a printed form
@@ -342,6 +343,19 @@ class _CellSplitter:
             for edge in _edges(last, word)
             for baseline in self._baselines.get(edge, ())
         )
+
+
+def _runs_into(last: PdfWord, word: PdfWord) -> bool:
+    """Whether a word overlaps the next of its sentence, and not the next cell.
+
+    A Chinese font may give a narrow mark a whole em, and a font that was swapped may be too wide.
+    """
+    if not _follows(last, word) or _differ_in_size(last, word):
+        return False
+    if is_punctuation(last.text[-1]) and _gap_ems(last, word) > -1:
+        return True
+    changes_weight = last.style.bold != word.style.bold and last.size_pt == word.size_pt
+    return changes_weight and word.text[0].isalpha()
 
 
 def _is_clipped_apart(last: PdfWord, word: PdfWord) -> bool:
@@ -452,7 +466,8 @@ def _set_spaces(words: Sequence[PdfWord]) -> None:
         else:
             is_fixed = last.style.fixed_pitch and word.style.fixed_pitch
             widest_join = FIXED_SPACE_EMS if is_fixed else WORD_GAP_EMS
-            word.after_space = gap > widest_join or (word.typed_spaces > 0 and gap > 0.05)
+            is_typed = word.typed_spaces > 0 and (gap > 0.05 or last.style.bold != word.style.bold)
+            word.after_space = gap > widest_join or is_typed
 
 
 def _in_logical_order(words: list[PdfWord]) -> list[PdfWord]:
