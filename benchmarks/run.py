@@ -17,7 +17,7 @@ PEERS = {
     "pipecat": "URL of a running Realtime server with the same models",
     "whisperlivekit": "URL of a running server's /asr socket, started with --pcm-input",
     "kokoro": "FILE onnx/model.onnx, from Kokoro's repository",
-    "openvino": "PYTHON of an environment with quickturn and onnxruntime-openvino",
+    "chat": "URL of a running OpenAI-compatible chat server",
     "faster-whisper": "PYTHON of an environment that has it; by default uv makes one",
     "ctranslate2": "PYTHON, likewise",
     "rapidocr": "PYTHON, likewise",

@@ -117,7 +117,7 @@ _TABLE = [
     ("probe", "observability:probe", 1, "The probe against known delays"),
     ("report", "observability:report", 1, "A report on a million requests"),
     ("page", "page:web_app", 3, "The web app's weight, feedback, pace and layout shift"),
-    ("providers", "providers:openvino", 2, "OpenVINO against the CPU provider"),
+    ("gpu", "providers:gpu", 25, "Every model on a GPU against the CPU, and the calls held"),
     ("sweep", "sweep:sweep", 8, "Every feature through every interface, at two sizes"),
 ]
 BENCHMARKS = [Benchmark(*row) for row in _TABLE]

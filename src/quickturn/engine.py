@@ -32,6 +32,7 @@ from quickturn.conversation.assistant import Assistant, Assistants
 from quickturn.conversation.call import Call
 from quickturn.documents.messages import ImageParagraph, ImageSource, Region, TranslatedImage
 from quickturn.models.chat import NO_TOOLS, ChatModel, Finish, Message, Sampling, Tools, as_messages
+from quickturn.models.onnx.providers import wants_gpu
 from quickturn.models.pairs import is_url, warms_translation
 from quickturn.models.registry import ModelRegistry
 from quickturn.models.store.catalog import openai_voices
@@ -109,7 +110,8 @@ class Engine:
         self._starting = Lock()  # two job queues would both resume the stored jobs
         self._experiments_file = self.settings.home / EXPERIMENTS_FILE
         self._is_routed = _names_a_remote(self.settings)
-        self.scheduler = Scheduler(Lanes.divide(self.settings.threads, self.settings.lanes))
+        lanes = self.settings.lanes or (1 if wants_gpu(self.settings.provider) else None)
+        self.scheduler = Scheduler(Lanes.divide(self.settings.threads, lanes))
         self._loop = BackgroundLoop()
         try:
             self.models = ModelRegistry(self.settings, self.scheduler, own_models)

@@ -14,6 +14,7 @@ import typer
 
 from quickturn.cli import flags
 from quickturn.cli.output import describe_models, row, timed
+from quickturn.models.onnx.providers import uses_gpu
 from quickturn.runtime.errors import QuickturnError, UpstreamError
 from quickturn.runtime.settings import Settings
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from quickturn.routing.remote import Remote
 
 _RUNTIMES = (
-    "quickturn", "onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino", "sherpa-onnx",
+    "quickturn", "onnxruntime", "onnxruntime-gpu", "sherpa-onnx",
     "xllamacpp", "llama-cpp-py-sync", "piper-tts", "av",
 )  # fmt: skip
 _QUESTION = "What is the capital of France?"
@@ -73,7 +74,7 @@ def doctor(
         row("cores", f"{usable_cores()} usable of {os.cpu_count()}; {engine.scheduler.lanes}")
         row("memory", f"{memory.available / _GB:.1f} GB free of {memory.total / _GB:.1f} GB")
         row("budget", f"{engine.models.budget.budget_mb / 1000:.1f} GB, past which idle models go")
-        row("provider", settings.provider)
+        row("provider", f"{settings.provider}, on the GPU" if uses_gpu() else settings.provider)
         row("runtimes", ", ".join(_versions()))
         row("cache", _folder(settings.cache))
         row("home", _folder(settings.home))

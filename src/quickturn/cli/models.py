@@ -113,7 +113,7 @@ def _pull_large_recogniser(store: ModelStore, settings: Settings, languages: str
     may_choose = any(entry.large for entry in store.entries("recognition"))
     if settings.large_asr:
         _pull_choice(store, "recognition", settings.large_asr, None)
-    elif may_choose and settings.provider in TIMED_PROVIDERS:
+    elif may_choose and _is_timed(store, settings):
         from quickturn.models.self_checks import recognition_now
 
         load = partial(load_recogniser, threads=settings.threads or default_threads())
@@ -125,7 +125,7 @@ def _pull_voices(store: ModelStore, settings: Settings, language: str | None) ->
     """Pull a language's voice, and the lighter ones that a slower machine would use."""
     listed = [entry for entry in store.entries("speech") if entry.lists(language)]
     has_gauge = any(entry.gauges for entry in listed)
-    if has_gauge and settings.provider in TIMED_PROVIDERS:
+    if has_gauge and _is_timed(store, settings):
         from quickturn.models.self_checks import speech_now
 
         load = partial(load_voice, threads=settings.threads or default_threads())
@@ -137,6 +137,11 @@ def _pull_voices(store: ModelStore, settings: Settings, language: str | None) ->
                 _pull_choice(store, "speech", entry.id, None)
             except ModelError as error:
                 typer.echo(error, err=True)
+
+
+def _is_timed(store: ModelStore, settings: Settings) -> bool:
+    """Whether this machine's speed decides its models. A GPU gets the best without a timing."""
+    return settings.provider in TIMED_PROVIDERS and not store.for_gpu
 
 
 def _pull_choice(store: ModelStore, job: ModelJob, named: str | None, language: str | None) -> str:

@@ -16,8 +16,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from quickturn.audio.samples import Samples
 from quickturn.models import misaki, pinyin
+from quickturn.models.onnx.providers import graphs_of
 from quickturn.models.onnx.session import OnnxSession, Tensor
-from quickturn.models.voice import WORD_GAP, Phonemes, SpeechPlan, Voice, trimmed
+from quickturn.models.voice import GPU_CHUNK_FRAMES, WORD_GAP, Phonemes, SpeechPlan, Voice, trimmed
 
 SAMPLE_RATE = 24_000
 FRAME_SAMPLES = 300
@@ -98,7 +99,7 @@ class KokoroPlanner:
         self.harmonics = np.array(config["harmonics"], np.float32)
         self._ids: dict[str, int] = config["ids"]
         self._styles = np.load(folder / "styles.npy")  # [speakers, utterance's phonemes, 256]
-        self._session = OnnxSession(folder / "planner.onnx", threads)
+        self._session = OnnxSession(graphs_of(folder) / "planner.onnx", threads)
         initials = ACCENTS.keys() & {speaker[0] for speaker in self.speakers}
         self._english = {each: misaki.Phonemiser(folder, ACCENTS[each]) for each in initials}
 
@@ -132,7 +133,9 @@ class Kokoro(Voice):
 
     def __init__(self, folder: Path, threads: int) -> None:
         self._planner = KokoroPlanner(folder, threads)
-        self._vocoder = OnnxSession(folder / "vocoder.onnx", threads)
+        self._vocoder = OnnxSession(graphs_of(folder) / "vocoder.onnx", threads)
+        if self._vocoder.on_gpu:
+            self.max_chunk_frames = GPU_CHUNK_FRAMES
         self._speaker = 0
         self.language = language_of(self._planner.speakers[0])
         self.phonemes("你好")  # loads the dictionaries, which the event loop must not wait for

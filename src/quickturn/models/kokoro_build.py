@@ -29,7 +29,9 @@ from quickturn.models.kokoro import (
     excitation,
     language_of,
 )
+from quickturn.models.onnx.float16 import half_product, save_for_gpu
 from quickturn.models.onnx.graph import CONTRIB, Graph
+from quickturn.models.onnx.providers import FLOAT16
 from quickturn.models.onnx.rewriting import NodeWriter, replace_nodes, subgraph
 from quickturn.models.onnx.session import OnnxSession, Tensor
 from quickturn.runtime.errors import ModelError
@@ -55,10 +57,10 @@ _TONE = f"{_GENERATOR}Concat_3_output_0"
 _CONVOLUTION = re.compile(rf"{_GENERATOR}(?!istft)(.+)/Conv(?:Transpose)?_output_0")
 
 
-def build(source: Path, target: Path) -> None:
+def build(source: Path, target: Path, *, float16: bool = False) -> None:
     """Build the model file, which has `tokenizer.json` and each speaker's `.bin` beside it.
 
-    English speakers also need misaki's dictionaries there.
+    English speakers also need misaki's dictionaries there. `float16` adds graphs for a GPU.
     """
     try:
         export = _Export(onnx.load(source))
@@ -68,6 +70,10 @@ def build(source: Path, target: Path) -> None:
     except (KeyError, ValueError, DecodeError) as error:
         raise ModelError(f"{source.name} does not have the layout of Kokoro: {error}") from None
     VocoderGraph(export.convolutions, layers).write(target / "vocoder.onnx")
+    if float16:
+        (target / FLOAT16).mkdir()
+        save_for_gpu(export.planner(), target / FLOAT16 / "planner.onnx")
+        Float16VocoderGraph(export.convolutions, layers).write(target / FLOAT16 / "vocoder.onnx")
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,7 @@ class VocoderGraph(Graph):
             names = [f"resblocks.{stage * BLOCKS_PER_STAGE + n}" for n in range(BLOCKS_PER_STAGE)]
             lost += max(map(self._reach, names))
             blocks = [self._block(self._crop(x, lost - self._reach(n)), n).name for n in names]
-            x = _Signal(self.op("Mean", *blocks), lost)
+            x = _Signal(self._mean(blocks), lost)
         weight, bias = self._convolutions["conv_post"]
         self.save(path, [self._filter(self._leaky(x, 0.01).name, weight, bias)])
 
@@ -154,7 +160,6 @@ class VocoderGraph(Graph):
 
     def _layer(self, x: _Signal, name: str, dilation: int) -> _Signal:
         layer = self._layers[name]
-        weight, bias = self._convolutions[name]
         # With u = 2ax - π/2, the snake is (u + sin u + π/2 + 1) / 2a.
         twice = 2 * layer.alpha
         scale, shift = (
@@ -163,6 +168,14 @@ class VocoderGraph(Graph):
         )
         u = self.op("Add", self.op("Mul", x.name, scale), shift)
         snake = self.op("Add", u, self.op("Sin", u))
+        product = self._filter_snake(snake, name, dilation)
+        return _Signal(product, x.lost + self._convolutions[name][0].shape[2] // 2 * dilation)
+
+    def _filter_snake(self, snake: str, name: str, dilation: int) -> str:
+        """Add a layer's convolution, given `u + sin u`."""
+        layer = self._layers[name]
+        weight, bias = self._convolutions[name]
+        twice = 2 * layer.alpha
         # Each channel gets all 256 levels, and the weights undo that.
         step = np.maximum(layer.highest - layer.lowest, 1e-6) * HEADROOM / 255
         lowest = (layer.highest + layer.lowest) / 2 - step * 127.5
@@ -179,8 +192,10 @@ class VocoderGraph(Graph):
         one = np.array(1, "f")
         taps = self._taps(self.op("QuantizeLinear", levels, one), weight.shape[2], dilation)
         constants = (rounded.astype(np.int8), one, scales.astype("f"), "", "", bias.astype("f"))
-        product = self.op(f"{CONTRIB}.MatMulIntegerToFloat", taps, *constants)
-        return _Signal(product, x.lost + weight.shape[2] // 2 * dilation)
+        return self.op(f"{CONTRIB}.MatMulIntegerToFloat", taps, *constants)
+
+    def _mean(self, values: list[str]) -> str:
+        return self.op("Mean", *values)
 
     def _filter(self, x: str, weight: Tensor, bias: Tensor) -> str:
         return self.op("Gemm", self._taps(x, weight.shape[2], 1), _matrix(weight), bias)
@@ -207,6 +222,20 @@ class VocoderGraph(Graph):
 
     def _leaky(self, x: _Signal, slope: float) -> _Signal:
         return _Signal(self.op("LeakyRelu", x.name, alpha=slope), x.lost)
+
+
+class Float16VocoderGraph(VocoderGraph):
+    """The same vocoder for a GPU. The snake stays in float32, as its sine needs every digit."""
+
+    def _filter_snake(self, snake: str, name: str, dilation: int) -> str:
+        twice = 2 * self._layers[name].alpha
+        x = self.op("Div", self.op("Add", snake, np.array(np.pi / 2 + 1, "f")), twice.astype("f"))
+        weight, bias = self._convolutions[name]
+        product = half_product(self, self._taps(x, weight.shape[2], dilation), _matrix(weight))
+        return self.op("Add", product, bias)
+
+    def _mean(self, values: list[str]) -> str:
+        return self.op("Div", self.op("Sum", *values), np.array(len(values), "f"))  # CUDA has none
 
 
 def _matrix(weight: Tensor) -> Tensor:
@@ -245,10 +274,15 @@ class _Export:
         bias = "decoder.decoder.generator.m_source.l_linear.bias"
         return [float(x) for name in (weights, bias) for x in self._weight(name).ravel()]
 
-    def write_planner(self, path: Path) -> None:
-        """Cut out the part before the vocoder, and save it in int8."""
+    def planner(self) -> onnx.ModelProto:
+        """Cut out the part before the vocoder."""
         inputs = [value.name for value in self._model.graph.input]
-        planner = subgraph(self._model, inputs, [_DURATIONS, _FEATURES, _PITCH])
+        return subgraph(self._model, inputs, [_DURATIONS, _FEATURES, _PITCH])
+
+    def write_planner(self, path: Path) -> None:
+        """Save the planner in int8."""
+        planner = self.planner()
+        inputs = [value.name for value in planner.graph.input]
         replace_nodes(planner.graph, "Conv", self._as_product)
         # Seven bits: with eight, the 16-bit sums of x86 processors without VNNI saturate.
         quantize_dynamic(

@@ -19,13 +19,17 @@ from pydantic import BaseModel
 
 from quickturn.models.batching import BatchModel
 from quickturn.models.layouts import MarianFiles
-from quickturn.models.onnx.session import BoundRun, Interruption, OnnxSession, Tensor
+from quickturn.models.onnx.gpu import GpuTensor
+from quickturn.models.onnx.providers import graphs_of
+from quickturn.models.onnx.session import BoundRun, Interruption, OnnxSession, Resident, Tensor
 from quickturn.models.samples import check_sentences
 from quickturn.models.seq2seq import (
+    GPU_BATCH_ROWS,
     MASKED,
     EncodedBatch,
     Seq2SeqModel,
     encode_by_length,
+    encode_padded,
     read_vocabulary,
     whole_blocks,
 )
@@ -99,9 +103,10 @@ class Marian:
     keeps_sentences = True
 
     def __init__(self, folder: Path, threads: int) -> None:
-        def mapped(name: str) -> Tensor:
-            return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
+        def mapped(name: str, within: Path = folder) -> Tensor:
+            return np.asarray(np.load(within / f"{name}.npy", mmap_mode="r"))
 
+        graphs = graphs_of(folder)
         self.config = MarianConfig.model_validate_json((folder / "marian.json").read_bytes())
         self.source_words = read_vocabulary(folder / "source.spm")
         self.target_words = self.source_words
@@ -109,7 +114,7 @@ class Marian:
             self.target_words = read_vocabulary(folder / "target.spm")
         self.end = self.target_words.eos_id()
         self.targets = mapped("target")
-        self._bias = mapped("bias")
+        self._bias = mapped("bias", graphs)
         self._sources = mapped("source") if (folder / "source.npy").exists() else self.targets
         self._offsets = mapped("offsets")
         self._lexicon = mapped("lexicon")
@@ -117,15 +122,19 @@ class Marian:
         self._source_step, self.target_step = np.array(self.config.steps, "f") * self.width**0.5
         self._folder = folder
         # The fused form of adding and normalising is several times slower than its two parts.
-        self._encoder = OnnxSession(folder / "encoder.onnx", threads, fuse=False)
+        self._encoder = OnnxSession(graphs / "encoder.onnx", threads, fuse=False)
         # NumPy is slow at transposing bytes.
         self._transpose = OnnxSession(folder / "transpose.onnx", 1)
         # A step takes 0.15 ms, too little to wake a second thread for.
-        self.decoder = OnnxSession(folder / "decoder.onnx", 1, fuse=False)
+        self.decoder = OnnxSession(graphs / "decoder.onnx", 1, fuse=False)
         # The same decoder for several tokens at once, to verify a draft.
-        self.verifier = OnnxSession(folder / "verifier.onnx", 1, fuse=False)
+        self.verifier = OnnxSession(graphs / "verifier.onnx", 1, fuse=False)
+        if self.decoder.on_gpu:
+            self.batch_rows = GPU_BATCH_ROWS
 
-    def on_one_thread(self) -> "Marian":
+    def on_one_thread(self) -> "Marian | None":
+        if self.decoder.on_gpu:
+            return None
         twin = copy.copy(self)
         twin._encoder = OnnxSession(self._folder / "encoder.onnx", 1, fuse=False)
         return twin
@@ -134,23 +143,36 @@ class Marian:
         return []
 
     def read(self, sentences: Sequence[list[int]], stop: Interruption) -> Steps[EncodedBatch]:
-        def encode(ids: Tensor) -> list[Tensor]:
-            x = self._sources[ids] * self._source_step
+        def embedded(ids: Tensor) -> Tensor:
+            x: Tensor = self._sources[ids] * self._source_step
             x += positions(whole_blocks(x.shape[1], 256), self.width)[: x.shape[1]]
-            return self._encoder(x, stop=stop)
+            return x
 
-        memory = yield from encode_by_length(sentences, encode, stop)
+        def encode(ids: Tensor) -> list[Tensor]:
+            return self._encoder(embedded(ids), stop=stop)
+
+        def encode_on_gpu(ids: Tensor, mask: Tensor) -> list[GpuTensor]:
+            return self._encoder.keep(embedded(ids), mask.repeat(ids.shape[1], axis=2), stop=stop)
+
+        memory: list[Resident]
+        if self._encoder.on_gpu:
+            memory = yield from encode_padded(sentences, encode_on_gpu, stop)
+        else:
+            memory = yield from encode_by_length(sentences, encode, stop)
         shortlists = []
         for sentence in sentences:
             shortlists.append(self._shortlist(sentence))
             yield
         columns = whole_blocks(max(map(len, shortlists)), 32)
-        tables = np.empty((len(sentences), self.width, columns), np.int8)
         bias = np.full((len(sentences), 1, columns), MASKED)
         for index, tokens in enumerate(shortlists):
             bias[index, 0, : len(tokens)] = self._bias[tokens]
-            tokens = np.resize(tokens, columns)
-            shortlists[index] = tokens
+            shortlists[index] = np.resize(tokens, columns)
+        if self._encoder.on_gpu:
+            listed = GpuTensor.of(np.array(shortlists, np.int64)[:, None])
+            return _MarianBatch(self, [listed, GpuTensor.of(bias), *memory], shortlists, stop)
+        tables = np.empty((len(sentences), self.width, columns), np.int8)
+        for index, tokens in enumerate(shortlists):
             [tables[index]] = self._transpose(self.targets.take(tokens, 0)[None])[0]
             yield
         return _MarianBatch(self, [tables, bias, *memory], shortlists, stop)
@@ -174,7 +196,7 @@ class _MarianBatch(EncodedBatch):
     """Its memory is each sentence's output table and bias, then the mask, keys and values."""
 
     def __init__(
-        self, model: Marian, memory: list[Tensor], shortlists: list[Tensor], stop: Interruption
+        self, model: Marian, memory: list[Resident], shortlists: list[Tensor], stop: Interruption
     ) -> None:
         super().__init__(memory, 0, stop)
         self._model = model

@@ -13,7 +13,9 @@ from sentencepiece import SentencePieceProcessor
 
 from quickturn.models.layouts import MarianFiles, marian_models
 from quickturn.models.marian import MarianConfig, keep_originals, reference_outputs
-from quickturn.models.onnx.graph import ZERO, Graph, RowGraph
+from quickturn.models.onnx.float16 import half_product
+from quickturn.models.onnx.graph import ZERO, Graph, Precision, RowGraph
+from quickturn.models.onnx.providers import FLOAT16
 from quickturn.models.onnx.session import Tensor
 from quickturn.runtime.errors import ModelError
 
@@ -24,8 +26,8 @@ _INTGEMM8 = 0x4101
 _SHORTLIST_MAGIC = 0xF11A48D5013417F5
 
 
-def build(source: Path, target: Path, *, int8: bool = True) -> None:
-    """Build a model file, or the only one in a folder."""
+def build(source: Path, target: Path, *, int8: bool = True, float16: bool = False) -> None:
+    """Build a model file, or the only one in a folder, and with `float16` for a GPU too."""
     model, *others = marian_models(source).values()
     if others:
         raise ModelError(f"it holds several pairs. Name one model file, such as {model}.")
@@ -35,6 +37,9 @@ def build(source: Path, target: Path, *, int8: bool = True) -> None:
     lexicon = files.shortlist and read_lexicon(files.shortlist.read_bytes(), *sizes)
     keep_originals(files, target)
     expected = reference_outputs(target, model.name)
+    folders: dict[Precision, Path] = {"int8" if int8 else "float32": target}
+    if float16:
+        folders["float16"] = target / FLOAT16
     try:
         weights = _named_weights(checkpoint)
         config = MarianConfig(
@@ -47,9 +52,11 @@ def build(source: Path, target: Path, *, int8: bool = True) -> None:
             int8=int8,
             expected=expected,
         )
-        _MarianGraph(weights, config).encoder(target / "encoder.onnx")
-        _MarianGraph(weights, config).decoder(target / "decoder.onnx", drafts=False)
-        _MarianGraph(weights, config).decoder(target / "verifier.onnx", drafts=True)
+        for precision, folder in folders.items():
+            folder.mkdir(exist_ok=True)
+            _MarianGraph(weights, config, precision).encoder(folder / "encoder.onnx")
+            _MarianGraph(weights, config, precision).decoder(folder / "decoder.onnx", drafts=False)
+            _MarianGraph(weights, config, precision).decoder(folder / "verifier.onnx", drafts=True)
     except (KeyError, ValueError) as error:
         raise ModelError(f"{model} is not a Firefox Translations model: {error!r}.") from None
     transposer = Graph({}, independent_rows=True)
@@ -68,6 +75,8 @@ def build(source: Path, target: Path, *, int8: bool = True) -> None:
     # The projection reads unsigned inputs, and its bias takes their offset away again.
     offset = levels["target"].sum(axis=1) * float(ZERO) * _logit_step(weights) if int8 else 0
     np.save(target / "bias.npy", (weights["target.bias"] - offset).astype(np.float32))
+    if float16:
+        np.save(target / FLOAT16 / "bias.npy", weights["target.bias"])
     np.save(target / "offsets.npy", lexicon.offsets if lexicon else np.zeros(sizes[0] + 1, int))
     np.save(target / "lexicon.npy", lexicon.targets if lexicon else np.zeros(0, np.uint32))
     (target / "marian.json").write_bytes(config.model_dump_json().encode())
@@ -199,8 +208,10 @@ def _logit_step(weights: dict[str, Tensor]) -> Tensor:
 
 
 class _MarianGraph(RowGraph):
-    def __init__(self, weights: dict[str, Tensor], config: MarianConfig) -> None:
-        super().__init__(weights, config.heads, int8=config.int8)
+    def __init__(
+        self, weights: dict[str, Tensor], config: MarianConfig, precision: Precision
+    ) -> None:
+        super().__init__(weights, config.heads, precision)
         self._config = config
         self._logit_step = _logit_step(weights)
         self._width = weights["target.weight"].shape[1]
@@ -208,10 +219,12 @@ class _MarianGraph(RowGraph):
     def encoder(self, path: Path) -> None:
         """Write the encoder. Its outputs are the keys and values for each decoder layer."""
         x = self.input([None, None, self._width])
+        # On a GPU the sentences are padded to one length.
+        mask = self.input([None, 1, None, None]) if self.precision == "float16" else ""
         for number in range(1, self._config.encoder_layers + 1):
             name = f"encoder_l{number}_self"
             query, key, value = self.linears(x, [f"{name}_W{kind}" for kind in "qkv"])
-            [mixed] = self.attend(query, key, value, self.heads)
+            [mixed] = self.attend(query, key, value, self.heads, mask)
             x = self._add_and_norm(x, self.linear(mixed, f"{name}_Wo"), f"{name}_Wo")
             x = self._feed_forward(x, f"encoder_l{number}")
         names = [f"{layer}_context_W{kind}" for layer in self._decoder_layers() for kind in "kv"]
@@ -224,7 +237,7 @@ class _MarianGraph(RowGraph):
         """
         x = self.input([None, None, self._width])
         cells = [self.input([None, 1, self._width]) for _ in self._decoder_layers()]
-        table = self.input([None] * 3, np.int8)
+        table = self.input([None] * 3, np.int64 if self.precision == "float16" else np.int8)
         bias = self.input([None] * 3)
         mask = self.input([None] * 5)
         scale = (self._width / self.heads) ** -0.5
@@ -261,8 +274,15 @@ class _MarianGraph(RowGraph):
         return self.node("Scan", first, new, gate, outputs=2, body=body, **axes)[1]
 
     def _project(self, x: str, table: str) -> str:
-        """Compute the logits. Each row has its own table: the embeddings of its shortlist."""
-        if not self.int8:
+        """Compute the logits. Each row has its own table: the embeddings of its shortlist.
+
+        A GPU scores every token in no time, so there the table is only the shortlist's tokens.
+        """
+        if self.precision == "float16":
+            logits = half_product(self, x, self._weights["target.weight"].T)
+            each_token = self.op("Concat", self.op("Shape", x, end=2), np.array([1]), axis=0)
+            return self.op("GatherElements", logits, self.op("Expand", table, each_token), axis=-1)
+        if self.precision == "float32":
             table = self.op("DequantizeLinear", table, self._weights["target.step"])
             return self.op("MatMul", x, table)
         x = self.op("QuantizeLinear", x, self._weights["target.input_step"], ZERO)

@@ -11,8 +11,17 @@ from piper.phonemize_espeak import ESPEAK_DATA_DIR, EspeakPhonemizer
 
 from quickturn.audio.samples import Samples
 from quickturn.models.native_paths import plain_folder
+from quickturn.models.onnx.providers import graphs_of
 from quickturn.models.onnx.session import OnnxSession, Tensor
-from quickturn.models.voice import OVERLAP_FRAMES, WORD_GAP, Phonemes, SpeechPlan, Voice, trimmed
+from quickturn.models.voice import (
+    GPU_CHUNK_FRAMES,
+    OVERLAP_FRAMES,
+    WORD_GAP,
+    Phonemes,
+    SpeechPlan,
+    Voice,
+    trimmed,
+)
 from quickturn.text.languages import spoken_code
 
 # espeak-ng skips these marks, where a voice should pause.
@@ -48,8 +57,11 @@ class Piper(Voice):
 
     def __init__(self, folder: Path, threads: int) -> None:
         config = json.loads((folder / "voice.json").read_bytes())
-        self._planner = OnnxSession(folder / "planner.onnx", threads)
-        self._vocoder = OnnxSession(folder / "vocoder.onnx", threads)
+        graphs = graphs_of(folder)
+        self._planner = OnnxSession(graphs / "planner.onnx", threads)
+        self._vocoder = OnnxSession(graphs / "vocoder.onnx", threads)
+        if self._vocoder.on_gpu:
+            self.max_chunk_frames = GPU_CHUNK_FRAMES
         self._espeak_voice: str = config.get("espeak", {}).get("voice", "")
         self._clusters = set(map(tuple, config.get("vowel_clusters") or ()))
         self.ids: dict[str, int] = {p: ids[0] for p, ids in config["phoneme_id_map"].items()}

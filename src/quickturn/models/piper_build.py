@@ -9,6 +9,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper
 
+from quickturn.models.onnx.float16 import save_for_gpu
+from quickturn.models.onnx.providers import FLOAT16
 from quickturn.models.onnx.rewriting import NodeWriter, replace_nodes, save_folded, subgraph
 from quickturn.runtime.errors import ModelError
 
@@ -19,8 +21,8 @@ CONVOLUTIONS = ("Conv", "ConvTranspose")
 _ROW_ATTRIBUTES = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0}
 
 
-def build(source: Path, target: Path) -> None:
-    """Build a voice's ONNX file, which has its .json file beside it."""
+def build(source: Path, target: Path, *, float16: bool = False) -> None:
+    """Build a voice's ONNX file, which has its .json file beside it. `float16` is for a GPU."""
     config = source.with_name(f"{source.name}.json")
     try:
         kind = json.loads(config.read_bytes()).get("phoneme_type", "espeak")
@@ -40,8 +42,13 @@ def build(source: Path, target: Path) -> None:
     speaker = inputs[3:]  # only a voice with several speakers has this input
     graph.input.append(helper.make_tensor_value_info(NOISE, onnx.TensorProto.FLOAT, [None]))
     replace_nodes(graph, "RandomNormalLike", _given_noise)
-    save_folded(subgraph(model, [NOISE, *inputs], durations + latents), target / "planner.onnx")
+    planner = subgraph(model, [NOISE, *inputs], durations + latents)
     vocoder = subgraph(model, latents + speaker, [graph.output[0].name])
+    if float16:
+        (target / FLOAT16).mkdir()
+        save_for_gpu(planner, target / FLOAT16 / "planner.onnx")
+        save_for_gpu(vocoder, target / FLOAT16 / "vocoder.onnx")
+    save_folded(planner, target / "planner.onnx")
     _convolve_in_two_dimensions(vocoder.graph)
     save_folded(vocoder, target / "vocoder.onnx")
     shutil.copyfile(config, target / "voice.json")

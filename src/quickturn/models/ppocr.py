@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from quickturn.models.onnx.providers import graphs_of
 from quickturn.models.onnx.session import Interruption, OnnxSession, run_data_parallel
 from quickturn.runtime.scheduler import Steps
 
@@ -36,8 +37,9 @@ class PpOcr:
 
     def __init__(self, folder: Path, threads: int) -> None:
         self._threads = threads
-        self._detector = OnnxSession(folder / DETECTOR, threads)
-        self._recogniser = OnnxSession(folder / RECOGNISER, 1)  # lines run side by side instead
+        graphs = graphs_of(folder)
+        self._detector = OnnxSession(graphs / DETECTOR, threads)
+        self._recogniser = OnnxSession(graphs / RECOGNISER, 1)  # lines run side by side instead
         listed = (folder / CHARACTERS).read_bytes().decode().split("\n")
         self._characters = ["", *listed, " "]  # the first is CTC's blank
 

@@ -6,7 +6,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from quickturn.models.onnx.float16 import save_for_gpu
 from quickturn.models.onnx.graph import Graph
+from quickturn.models.onnx.providers import FLOAT16
 from quickturn.models.onnx.session import Tensor
 from quickturn.models.ppocr import CHARACTERS, DETECTOR, RECOGNISER
 
@@ -17,25 +19,36 @@ MIN_QUANTIZED_CHANNELS = 96
 MIXER = ("Conv", "Add", "Div", "Erf", "Add", "Mul", "Mul", "Conv", "Add")
 
 
-def build(source: Path, target: Path) -> None:
-    """Build the detector and the recogniser that lie in the folder of `source`."""
-    _build_detector(onnx.load(next(source.parent.glob("*_det_*.onnx"))), target)
-    _build_recogniser(onnx.load(next(source.parent.glob("*_rec_*.onnx"))), target)
+def build(source: Path, target: Path, *, float16: bool = False) -> None:
+    """Build the two networks that lie in the folder of `source`, with `float16` for a GPU too."""
+    [detector] = source.parent.glob("*_det_*.onnx")
+    [recogniser] = source.parent.glob("*_rec_*.onnx")
+    _build_detector(onnx.load(detector), target / DETECTOR, int8=True)
+    model = onnx.load(recogniser)
+    _build_recogniser(model, target / RECOGNISER, int8=True)
+    [characters] = [entry.value for entry in model.metadata_props if entry.key == "character"]
+    (target / CHARACTERS).write_bytes(characters.encode())
+    if float16:
+        folder = target / FLOAT16
+        folder.mkdir()
+        _build_detector(onnx.load(detector), folder / DETECTOR, int8=False)
+        _build_recogniser(onnx.load(recogniser), folder / RECOGNISER, int8=False)
+        # As products, the detector's large kernels would take gigabytes for one photograph.
+        save_for_gpu(onnx.load(folder / DETECTOR), folder / DETECTOR, keeps_convolutions=True)
+        save_for_gpu(onnx.load(folder / RECOGNISER), folder / RECOGNISER)
 
 
-def _build_detector(model: onnx.ModelProto, target: Path) -> None:
-    copy = _NetworkCopy(model.graph)
-    copy.graph.save(target / DETECTOR, [copy.add_nodes(copy.nodes)])
+def _build_detector(model: onnx.ModelProto, path: Path, *, int8: bool) -> None:
+    copy = _NetworkCopy(model.graph, int8=int8)
+    copy.graph.save(path, [copy.add_nodes(copy.nodes)])
 
 
-def _build_recogniser(model: onnx.ModelProto, target: Path) -> None:
-    copy = _NetworkCopy(model.graph)
+def _build_recogniser(model: onnx.ModelProto, path: Path, *, int8: bool) -> None:
+    copy = _NetworkCopy(model.graph, int8=int8)
     *body, projection, bias, _ = copy.nodes
     weight = copy.weights[projection.input[1]].T
     logits = copy.linear(copy.add_nodes(body), weight, copy.weights[bias.input[1]])
-    copy.graph.save(target / RECOGNISER, [copy.graph.op("Softmax", logits, axis=2)])
-    [characters] = [entry.value for entry in model.metadata_props if entry.key == "character"]
-    (target / CHARACTERS).write_bytes(characters.encode())
+    copy.graph.save(path, [copy.graph.op("Softmax", logits, axis=2)])
 
 
 class _Opset11Graph(Graph):
@@ -43,9 +56,10 @@ class _Opset11Graph(Graph):
 
 
 class _NetworkCopy:
-    """A copy of a network being written. It takes RGB bytes, and has its wide mixers in int8."""
+    """A copy of a network being written. It takes RGB bytes, and its wide mixers are products."""
 
-    def __init__(self, original: onnx.GraphProto) -> None:
+    def __init__(self, original: onnx.GraphProto, *, int8: bool) -> None:
+        self._int8 = int8
         self.weights = {
             tensor.name: numpy_helper.to_array(tensor) for tensor in original.initializer
         }
@@ -74,7 +88,10 @@ class _NetworkCopy:
         return result
 
     def linear(self, x: str, weight: Tensor, bias: Tensor) -> str:
-        self.weights |= {".weight": weight.reshape(len(weight), -1), ".bias": bias.ravel()}
+        matrix = weight.reshape(len(weight), -1)
+        if not self._int8:
+            return self.graph.op("Add", self.graph.op("MatMul", x, matrix.T), bias.ravel())
+        self.weights |= {".weight": matrix, ".bias": bias.ravel()}
         return self.graph.linear(x, "")
 
     def _is_wide(self, convolution: onnx.NodeProto) -> bool:

@@ -27,7 +27,7 @@ from quickturn.models.chat_translator import ChatTranslator
 from quickturn.models.embedder import Embedder
 from quickturn.models.external import ExternalVoice
 from quickturn.models.external_choice import ExternalModels
-from quickturn.models.onnx.session import placement, use_provider
+from quickturn.models.onnx.providers import placement, use_provider
 from quickturn.models.pairs import (
     OWN_CHAT,
     describe_missing,
@@ -657,6 +657,9 @@ class _Recognisers:
         chosen = await self._choose(named, self._decisive(languages))
         if to_english and not chosen.model.translates:
             chosen = await self._choose(named, None)
+        if to_english and not (chosen.model.translates or named):  # as on a GPU, where turbo leads
+            entries = self._store.entries("recognition")
+            chosen = await self._choose(next(each.id for each in entries if not each.large), None)
         return chosen.model
 
     async def large(self, languages: Sequence[str], *, to_english: bool = False) -> Recogniser:

@@ -16,7 +16,14 @@ from typing import Protocol
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
-from quickturn.models.onnx.session import BoundRun, Interruption, Tensor, run_data_parallel
+from quickturn.models.onnx.gpu import GpuTensor
+from quickturn.models.onnx.session import (
+    BoundRun,
+    Interruption,
+    Resident,
+    Tensor,
+    run_data_parallel,
+)
 from quickturn.models.search import BatchDecoder, DecodeRow, decode_rows, search_beams
 from quickturn.models.translator import (
     AlignmentLink,
@@ -32,6 +39,7 @@ KEY_BLOCK = 8
 MASKED = np.float32(-1e30)  # added to a score to rule it out
 # Matrix products gain nothing from more rows than this, and a step should stay short.
 STEP_TOKENS = 128
+GPU_BATCH_ROWS = 64  # a step there takes about as long for this many rows as for one
 
 # No real translation has this many tokens for each of its source's, plus a few.
 LENGTH_FACTOR = 3
@@ -90,6 +98,22 @@ def encode_by_length(
     return [mask, *memory]
 
 
+def encode_padded(
+    sentences: Sequence[list[int]],
+    encode: Callable[[Tensor, Tensor], list[GpuTensor]],
+    stop: Interruption,
+) -> Steps[list[GpuTensor]]:
+    """Do as `encode_by_length` on a GPU, in one run. `encode` also takes the padding's mask."""
+    keys = whole_blocks(len(sentences[-1]))
+    ids = np.zeros((len(sentences), keys), int)
+    mask = np.full((len(sentences), 1, 1, keys), MASKED)
+    for row, sentence in enumerate(sentences):
+        ids[row, : len(sentence)] = sentence
+        mask[row, ..., : len(sentence)] = 0
+    memory = yield from stop.step(encode, ids, mask)
+    return [GpuTensor.of(mask[:, None]), *memory]
+
+
 def whole_blocks(length: int, block: int = KEY_BLOCK) -> int:
     """Round a length up to a multiple of `block`."""
     return -(-length // block) * block
@@ -98,9 +122,9 @@ def whole_blocks(length: int, block: int = KEY_BLOCK) -> int:
 class EncodedBatch(ABC):
     """Encoded sentences and the decoder's state over them. Each tensor has a slot for each row."""
 
-    def __init__(self, memory: list[Tensor], start_token: int, stop: Interruption) -> None:
+    def __init__(self, memory: list[Resident], start_token: int, stop: Interruption) -> None:
         self.memory = memory  # fixed for a sentence
-        self.state: list[Tensor] = []  # changed by each token
+        self.state: list[Resident] = []  # changed by each token
         self.stop = stop
         self._start_token = start_token
         self._sentences = list(range(len(memory[0])))
@@ -158,8 +182,9 @@ class EncodedBatch(ABC):
     def _move(self, slots: list[int]) -> None:
         """Rearrange the tensors so that the state in `slots[n]` comes to slot n."""
         sentences = [self._sentences[slot] for slot in slots]
-        if len(slots) > len(self._sentences):
-            self.memory = [tensor[slots] for tensor in self.memory]
+        if len(slots) > len(self._sentences) or isinstance(self.memory[0], GpuTensor):
+            if sentences != self._sentences:
+                self.memory = [tensor[slots] for tensor in self.memory]
             self.state = [tensor[slots] for tensor in self.state]
         else:
             changed = [new for new, old in enumerate(slots) if new != old]

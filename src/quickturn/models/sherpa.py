@@ -11,7 +11,7 @@ import sherpa_onnx
 from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.models.layouts import SherpaFiles
 from quickturn.models.native_paths import plain_folder
-from quickturn.models.onnx.session import record_placement, sherpa_provider
+from quickturn.models.onnx.providers import record_placement, sherpa_provider
 from quickturn.models.recogniser import NO_HINTS, Hints, Hypothesis, Recogniser, TimedWord, words_of
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.lanes import ask_for_widest

@@ -10,12 +10,16 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from quickturn.models.onnx.session import BoundRun, Interruption, OnnxSession, Tensor
+from quickturn.models.onnx.gpu import GpuTensor
+from quickturn.models.onnx.providers import graphs_of
+from quickturn.models.onnx.session import BoundRun, Interruption, OnnxSession, Resident, Tensor
 from quickturn.models.seq2seq import (
+    GPU_BATCH_ROWS,
     MASKED,
     EncodedBatch,
     Seq2SeqModel,
     encode_by_length,
+    encode_padded,
     read_vocabulary,
     whole_blocks,
 )
@@ -68,6 +72,7 @@ class T5Config(BaseModel):
 
 
 CACHE_BLOCK = 16  # the caches are written in place, and copied only to grow by this much
+GPU_CACHE_BLOCK = 64
 BATCH_ROWS = 32
 # A larger model has products that keep every thread busy, and rows that take tens of MB each.
 SMALL_MODEL_BYTES = 100_000_000
@@ -96,17 +101,18 @@ class T5:
         self.source_words = read_vocabulary(folder / "spiece.model")
         self.target_words = self.source_words
         self.end = config.eos_token_id
-        self._folder = folder
+        self._graphs = graphs_of(folder)
         self._small = is_small(folder)
-        self.batch_rows = BATCH_ROWS if self._small else LARGE_BATCH_ROWS
         self.embeddings: Tensor = np.asarray(np.load(folder / "tokens.npy", mmap_mode="r"))
         self._open(threads)
+        cpu_rows = BATCH_ROWS if self._small else LARGE_BATCH_ROWS
+        self.batch_rows = GPU_BATCH_ROWS if self.decoder.on_gpu else cpu_rows
         reach = config.relative_attention_max_distance
         self._both_ways = _bias_by_offset(np.load(folder / "encoder-positions.npy"), reach, False)
         self._causal = _bias_by_offset(np.load(folder / "decoder-positions.npy"), reach, True)
 
     def on_one_thread(self) -> "T5 | None":
-        if not self._small:
+        if self.decoder.on_gpu or not self._small:
             return None
         twin = copy.copy(self)
         twin._open(threads=1)
@@ -123,13 +129,21 @@ class T5:
         return list(words.encode(tag))
 
     def read(self, sentences: Sequence[list[int]], stop: Interruption) -> Steps[EncodedBatch]:
-        def encode(ids: Tensor) -> list[Tensor]:
+        def inputs(ids: Tensor) -> tuple[Tensor, Tensor]:
             places = np.arange(ids.shape[1])
             bias = self.bias(places, len(places), causal=False).transpose(2, 0, 1)[None].copy()
-            return self._encoder(self.embeddings[ids].astype(np.float32), bias, stop=stop)
+            return self.embeddings[ids].astype(np.float32), bias
 
-        memory = yield from encode_by_length(sentences, encode, stop)
-        return _T5Batch(self, memory, stop)
+        def encode(ids: Tensor) -> list[Tensor]:
+            return self._encoder(*inputs(ids), stop=stop)
+
+        def encode_on_gpu(ids: Tensor, mask: Tensor) -> list[GpuTensor]:
+            x, bias = inputs(ids)
+            return self._encoder.keep(x, bias + mask, stop=stop)
+
+        if self._encoder.on_gpu:
+            return _T5Batch(self, (yield from encode_padded(sentences, encode_on_gpu, stop)), stop)
+        return _T5Batch(self, (yield from encode_by_length(sentences, encode, stop)), stop)
 
     def bias(self, places: Tensor, keys: int, *, causal: bool) -> Tensor:
         """Return what each head adds to the score of each key, for queries at these places."""
@@ -137,33 +151,31 @@ class T5:
         return table.take(np.arange(keys) - places[..., None] + len(table) // 2, 0, mode="clip")
 
     def _open(self, threads: int) -> None:
-        self._encoder = OnnxSession(self._folder / "encoder.onnx", threads, fuse=False)
+        self._encoder = OnnxSession(self._graphs / "encoder.onnx", threads, fuse=False)
         self.decoder = OnnxSession(
-            self._folder / "decoder.onnx", threads, fuse=False, brief=threads > 1
+            self._graphs / "decoder.onnx", threads, fuse=False, brief=threads > 1
         )
 
 
 class _T5Batch(EncodedBatch):
     """Its state is the self-attention keys and values of each decoder layer."""
 
-    def __init__(self, model: T5, memory: list[Tensor], stop: Interruption) -> None:
+    def __init__(self, model: T5, memory: list[Resident], stop: Interruption) -> None:
         super().__init__(memory, model.config.decoder_start_token_id, stop)
         self._model = model
-        self.state = [tensor[..., :0, :] for tensor in memory[1:]]
+        *outer, _, width = memory[1].shape
+        if model.decoder.on_gpu:
+            self.state = [GpuTensor.zeros((*outer, GPU_CACHE_BLOCK, width)) for _ in memory[1:]]
+        else:
+            self.state = [tensor[..., :0, :] for tensor in memory[1:]]
         self._run: BoundRun | None = None
 
     def prepare(self, tokens: list[list[int]], starts: list[int], *, attention: bool) -> BoundRun:
         model = self._model
         rows = len(tokens)
         count = len(tokens[0])
-        *outer, keys, width = self.state[0].shape
-        needed = whole_blocks(max(starts) + count, CACHE_BLOCK)
-        if needed > keys:
-            room = np.zeros((*outer, needed - keys, width), np.float32)
-            self._run = None
-            keys = needed
-            for index, old in enumerate(self.state):  # each can reuse the memory of the last
-                self.state[index] = np.concatenate([old, room], axis=-2)
+        self._make_room(max(starts) + count)
+        keys = self.state[0].shape[-2]
         if self._run is None or self._run.inputs[0].shape[1] != count:
             config = model.config
             x = np.empty((rows, count, config.d_model), np.float32)
@@ -172,7 +184,7 @@ class _T5Batch(EncodedBatch):
             if attention:
                 sources = self.memory[0].shape[-1]
                 outputs += list(np.empty((config.decoder_layers, *bias.shape[:-1], sources), "f"))
-            inputs: list[Tensor] = [x, np.empty(rows, np.int64), bias, *self.memory, *self.state]
+            inputs: list[Resident] = [x, np.empty(rows, np.int64), bias, *self.memory, *self.state]
             self._run = model.decoder.bind(inputs, outputs, self.stop)
         x, first, bias = self._run.inputs[:3]
         x[:] = model.embeddings[tokens]
@@ -201,6 +213,21 @@ class _T5Batch(EncodedBatch):
 
     def moved(self) -> None:
         self._run = None
+
+    def _make_room(self, tokens: int) -> None:
+        """Lengthen the caches, if they cannot hold this many tokens."""
+        *outer, keys, width = self.state[0].shape
+        if tokens <= keys:
+            return
+        self._run = None
+        if self._model.decoder.on_gpu:
+            self.state = [
+                old.lengthened(whole_blocks(tokens, GPU_CACHE_BLOCK)) for old in self.state
+            ]
+            return
+        room = np.zeros((*outer, whole_blocks(tokens, CACHE_BLOCK) - keys, width), np.float32)
+        for index, old in enumerate(self.state):  # each can reuse the memory of the last
+            self.state[index] = np.concatenate([old, room], axis=-2)
 
 
 def _bias_by_offset(buckets: Tensor, reach: int, causal: bool) -> Tensor:

@@ -13,7 +13,8 @@ import numpy as np
 from onnx import TensorProto
 from safetensors import safe_open
 
-from quickturn.models.onnx.graph import CONTRIB, RowGraph, safe_steps
+from quickturn.models.onnx.graph import CONTRIB, Precision, RowGraph, safe_steps
+from quickturn.models.onnx.providers import FLOAT16
 from quickturn.models.onnx.session import Interruption, Tensor
 from quickturn.models.samples import ENGLISH
 from quickturn.models.search import DecodeRow, decode_rows
@@ -36,17 +37,22 @@ _EMBEDDINGS = ("shared.weight", "decoder.embed_tokens.weight", "encoder.embed_to
 _POSITIONS = "block.0.layer.0.SelfAttention.relative_attention_bias.weight"
 
 
-def build(source: Path, target: Path, *, int8: bool = True) -> None:
-    """Build a checkpoint folder."""
+def build(source: Path, target: Path, *, int8: bool = True, float16: bool = False) -> None:
+    """Build a checkpoint folder, and with `float16` its graphs for a GPU too."""
     for name in ("config.json", "spiece.model"):
         if not (source / name).is_file():
             raise ModelError(f"{source} is not a whole T5 model: it lacks {name}.")
         shutil.copyfile(source / name, target / name)
     config = T5Config.read(source)
     weights = _Weights(source, config)
+    folders: dict[Precision, Path] = {"int8" if int8 else "float32": target}
+    if float16:
+        folders["float16"] = target / FLOAT16
     try:
-        _T5Graph(weights, config, int8).encoder(target / "encoder.onnx")
-        _T5Graph(weights, config, int8).decoder(target / "decoder.onnx")
+        for precision, folder in folders.items():
+            folder.mkdir(exist_ok=True)
+            _T5Graph(weights, config, precision).encoder(folder / "encoder.onnx")
+            _T5Graph(weights, config, precision).decoder(folder / "decoder.onnx")
         for side in ("encoder", "decoder"):
             np.save(target / f"{side}-positions.npy", weights[f"{side}.{_POSITIONS}"])
         np.save(target / "tokens.npy", weights["shared.weight"].astype(np.float16 if int8 else "f"))
@@ -58,7 +64,7 @@ def build(source: Path, target: Path, *, int8: bool = True) -> None:
         projection = weights["lm_head.weight"]
         shortlist = fit_shortlist(projection, _typical_states(T5(target, 1), pairs, projection))
         weights.derived |= shortlist.weights
-        _T5Graph(weights, config, int8).decoder(target / "decoder.onnx", shortlist)
+        _T5Graph(weights, config, "int8").decoder(target / "decoder.onnx", shortlist)
 
 
 @dataclass(frozen=True)
@@ -184,14 +190,19 @@ def _typical_states(model: T5, pairs: list[Pair], projection: Tensor) -> Tensor:
 
 
 class _T5Graph(RowGraph):
-    def __init__(self, weights: Mapping[str, Tensor], config: T5Config, int8: bool) -> None:
-        super().__init__(weights, config.num_heads, int8=int8)
+    unbounded = (".o", ".wo")  # T5 was trained in bfloat16, and these pass 65,504
+
+    def __init__(
+        self, weights: Mapping[str, Tensor], config: T5Config, precision: Precision
+    ) -> None:
+        super().__init__(weights, config.num_heads, precision)
         self._config = config
 
     def encoder(self, path: Path) -> None:
         """Write the encoder. Its outputs are the keys and values for each decoder layer."""
         x = self.input([None] * 3)
-        bias = self.input([1, self.heads, None, None])
+        # On a GPU the sentences are padded to one length, so each has a bias of its own.
+        bias = self.input([None if self.precision == "float16" else 1, self.heads, None, None])
         for index in range(self._config.num_layers):
             layer = f"encoder.block.{index}.layer"
             query, key, value = self._own_projections(x, layer)

@@ -15,6 +15,7 @@ WORD_GAP = " "
 
 # With this many frames either side, a chunk equals the same stretch of the whole.
 OVERLAP_FRAMES = 12
+GPU_CHUNK_FRAMES = 160  # about 2 s: a run on a GPU costs its launches, whatever its length
 # These carry no pitch, so two plans can be joined inside them without a click.
 _VOICELESS = frozenset("ptkfθsʃhxɕʂʦʨꭧʰ,;:")
 

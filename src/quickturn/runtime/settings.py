@@ -107,7 +107,7 @@ _Remotes = Annotated[
     _Commas,
     AfterValidator(check_distinct_names),
 ]
-Provider = Literal["auto", "cpu", "cuda", "tensorrt", "openvino", "coreml"]
+Provider = Literal["auto", "cpu", "cuda", "tensorrt", "coreml"]
 Speculation = Literal["sampled", "always", "off"]
 RemoteDrafts = Annotated[
     Literal["likely", "always", "off"],

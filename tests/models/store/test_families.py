@@ -10,7 +10,15 @@ from quickturn.models.store.families import BUILD_FORMATS, BUILDERS
 
 BUILD_TIME_LIBRARIES = {"onnx", "safetensors", "gguf", "ml_dtypes"}
 EXTRA_LIBRARIES = {"sacrebleu", "cv2", "PIL"}
-NOT_RUN_BY_A_SERVER = ("build", "comparison", "graph", "rewriting", "__init__")
+NOT_RUN_BY_A_SERVER = (
+    "build",
+    "comparison",
+    "float16",
+    "graph",
+    "random_weights",
+    "rewriting",
+    "__init__",
+)
 
 
 @pytest.mark.parametrize("builder", BUILDERS, ids=lambda builder: builder.module)

@@ -21,7 +21,11 @@ from cffi import FFI
 from numpy.typing import NDArray
 
 from quickturn.models.chat import Sampling
-from quickturn.models.onnx.session import allows_gpu_layers, record_placement
+from quickturn.models.onnx.providers import (
+    allows_gpu_layers,
+    preload_nvidia_libraries,
+    record_placement,
+)
 from quickturn.runtime.errors import ModelError
 from quickturn.runtime.machine import require_avx2
 
@@ -126,6 +130,7 @@ def library() -> Any:
     # OpenMP's threads spin at every barrier, and after a token on the cores that the next model
     # needs. Beside one busy process, a token took 340 ms at 20,000 spins and 60 ms at 1,000.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    preload_nvidia_libraries()  # which its CUDA build is linked to, whatever the provider
     # xllamacpp exports the C interface everywhere but on Windows.
     try:
         if sys.platform == "win32":
@@ -139,6 +144,8 @@ def library() -> Any:
             remedy = "It needs Microsoft's Visual C++ Redistributable, which has OpenMP. "
         elif "libgomp" in str(error):
             remedy = "It needs OpenMP: install libgomp1 on Debian or Ubuntu, or libgomp on Fedora. "
+        elif "libcu" in str(error):
+            remedy = "Its CUDA build needs an NVIDIA driver, and the gpu extra. "
         raise ModelError(f"Cannot load llama.cpp. {remedy}{_WITHOUT_LLAMA} ({error})") from None
     llama.llama_log_set(_log_callback, ffi.NULL)
     llama.llama_backend_init()

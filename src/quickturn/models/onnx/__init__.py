@@ -1,1 +1,1 @@
-"""ONNX graphs: running them (`session`), writing them (`graph`) and editing them (`rewriting`)."""
+"""ONNX graphs: where they run (`providers`), running them (`session`), writing and editing them."""

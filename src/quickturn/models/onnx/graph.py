@@ -1,14 +1,16 @@
 """Writes transformer graphs for ONNX Runtime straight from named weights. For builders only."""
 
 import itertools
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from quickturn.models.onnx.float16 import half_product
 from quickturn.models.onnx.session import Tensor
 
 CONTRIB = "com.microsoft"  # the domain of ONNX Runtime's own operators
@@ -17,6 +19,8 @@ MAX_INLINE_BYTES = 1 << 30  # a protocol buffer holds 2 GiB
 
 ZERO = np.array(128, np.uint8)  # the zero point of quantised activations
 RECTIFIED_ZERO = np.array(0, np.uint8)  # saturation at zero is then the ReLU
+
+Precision: TypeAlias = Literal["int8", "float16", "float32"]  # of a graph's matrix products
 
 
 class Graph:
@@ -46,15 +50,22 @@ class Graph:
         self._graph.input.append(helper.make_tensor_value_info(name, kind, shape))
         return name
 
+    def constant(self, value: Tensor) -> str:
+        """Store an array once, for several nodes to use."""
+        name = next(self._names)
+        self._constant_bytes += value.nbytes
+        self._graph.initializer.append(numpy_helper.from_array(value, name))
+        return name
+
     def node(self, op: str, *inputs: str | Tensor, outputs: int, **attributes: Any) -> list[str]:
         """Add a node and return its outputs. `op` may start with a domain; "" omits an input."""
         domain, _, op = op.rpartition(".")
-        sources = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        sources = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         results = list(itertools.islice(self._names, outputs))
         self._graph.node.append(helper.make_node(op, sources, results, domain=domain, **attributes))
         return results
 
-    def op(self, op: str, *inputs: str | Tensor, **attributes: Any) -> str:
+    def op(self, op: str, /, *inputs: str | Tensor, **attributes: Any) -> str:
         """Add a node that has one output, and return that."""
         return self.node(op, *inputs, outputs=1, **attributes)[0]
 
@@ -64,19 +75,26 @@ class Graph:
         body = onnx.GraphProto(name=next(self._names))
         self._graph = body
         arguments = [self.input(None) for _ in range(inputs)]
-        self._declare(step(*arguments), np.float32)
+        self.output(step(*arguments))
         self._graph = outer
         return body
+
+    def output(self, outputs: Sequence[str], dtype: type[np.generic] = np.float32) -> None:
+        """Declare the graph's next outputs."""
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self._graph.output.extend(helper.make_tensor_value_info(n, kind, None) for n in outputs)
 
     def save(
         self, path: Path, outputs: Sequence[str], dtype: type[np.generic] = np.float32
     ) -> None:
-        """Declare the outputs and write the file. Large weights go in a file beside it."""
-        self._declare(outputs, dtype)
+        """Declare the last outputs and write the file. Large weights go in a file beside it."""
+        self.output(outputs, dtype)
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(CONTRIB, 1)]
         model = helper.make_model(self._graph, opset_imports=opsets, ir_version=8)
         large = self._constant_bytes > MAX_INLINE_BYTES
         onnx.save(model, path, save_as_external_data=large, location=f"{path.stem}.weights")
+        if large:  # onnx lets only the owner read it, and a cache may be shared
+            shutil.copymode(path, path.with_suffix(".weights"))
 
     def norm(self, x: str, name: str, epsilon: float = 1e-5) -> str:
         """Add a layer normalisation."""
@@ -134,16 +152,6 @@ class Graph:
         weight = self._weights[f"{name}.weight"]
         return weight, self._weights.get(f"{name}.bias", np.zeros(len(weight), np.float32))
 
-    def _declare(self, outputs: Sequence[str], dtype: type[np.generic]) -> None:
-        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        self._graph.output.extend(helper.make_tensor_value_info(n, kind, None) for n in outputs)
-
-    def _constant(self, value: Tensor) -> str:
-        name = next(self._names)
-        self._constant_bytes += value.nbytes
-        self._graph.initializer.append(numpy_helper.from_array(value, name))
-        return name
-
 
 def _quantize(values: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """Round to whole numbers within the limit, with one scale for each run along the last axis."""
@@ -157,17 +165,18 @@ class RowGraph(Graph):
     Rounding to int8 turns a difference in the last bit into a different word. So that neither batch
     mates nor a draft can change a translation, no scale is shared between rows and every sum is
     taken in one order. `MatMulNBits` would do as well, but is four times slower on a batch without
-    VNNI.
+    VNNI. That holds on the CPU only: a GPU picks its order of sums by the shape of the batch.
 
     Values are [batch, tokens, width]. A calibrated weight also has NAME.step and NAME.input_step.
     """
 
     opset = 24  # for TensorScatter
+    unbounded: tuple[str, ...] = ()  # the endings of the layers whose outputs outgrow float16
 
-    def __init__(self, weights: Mapping[str, Tensor], heads: int, *, int8: bool) -> None:
+    def __init__(self, weights: Mapping[str, Tensor], heads: int, precision: Precision) -> None:
         super().__init__(weights, independent_rows=True)
         self.heads = heads
-        self.int8 = int8
+        self.precision = precision
 
     def linear(self, x: str, name: str) -> str:
         return self._scaled(*self._product(x, [name]))
@@ -208,9 +217,13 @@ class RowGraph(Graph):
         weights, biases = zip(*map(self._weight_and_bias, names), strict=True)
         weight = np.concatenate(weights)
         bias = np.concatenate(biases)
-        if not self.int8:
+        if self.precision != "int8":
             x = self.op("Relu", x) if rectify else x
-            return self.op("Add", self.op("MatMul", x, weight.T), bias), ""
+            if self.precision == "float16" and not names[0].endswith(self.unbounded):
+                x = half_product(self, x, weight.T)
+            else:
+                x = self.op("MatMul", x, weight.T)
+            return self.op("Add", x, bias) if bias.any() else x, ""
         zero = RECTIFIED_ZERO if rectify else ZERO
 
         def multiply(x: str, input_step: Tensor, steps: Tensor, bias: Tensor | str) -> str:

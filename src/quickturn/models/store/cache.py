@@ -22,7 +22,7 @@ from typing import IO
 from pydantic import BaseModel, ValidationError
 
 from quickturn.models.store.catalog import ModelJob
-from quickturn.models.store.families import BUILD_FORMATS, EARLIER_FORMATS
+from quickturn.models.store.families import BUILD_FORMATS, EARLIER_FORMATS, FLOAT16_FORMATS
 from quickturn.models.store.progress import progress
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
@@ -43,11 +43,17 @@ class ModelManifest(BaseModel, frozen=True):
     format: int | None  # the builder's; None for a file that is kept as downloaded
     result: str  # the file to load; empty for the whole folder
     sizes: dict[str, int] = {}
+    float16: int | None = None  # the format of its graphs for a GPU, if it has them
 
     @property
     def current(self) -> bool:
         """Whether this version of quickturn would build it the same way."""
         return self.format in (None, BUILD_FORMATS.get(self.job))
+
+    @property
+    def suits_gpu(self) -> bool:
+        """Whether it has all that this version of quickturn would build for a GPU."""
+        return self.format is None or self.float16 == FLOAT16_FORMATS.get(self.job)
 
     @property
     def loads(self) -> bool:

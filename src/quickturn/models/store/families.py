@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from quickturn.models.layouts import SHERPA_TOKENS, is_piper_voice, marian_models, sherpa_files
+from quickturn.models.onnx.providers import graphs_of, is_for_gpu
 from quickturn.models.store.catalog import ModelJob
 from quickturn.runtime.errors import ModelError, QuickturnError
 
@@ -61,6 +62,8 @@ BUILD_FORMATS: dict[ModelJob, int] = {
 }
 # The earlier formats that still load, so that a machine with no network keeps its models.
 EARLIER_FORMATS: dict[ModelJob, tuple[int, ...]] = {"recognition": (3,), "speech": (2,)}
+# The jobs whose builders take `float16=True`, and the formats of the graphs that it adds.
+FLOAT16_FORMATS: dict[ModelJob, int] = {"recognition": 1, "speech": 1, "ocr": 1, "translation": 1}
 
 # By the `model_type` in a checkpoint's config.json.
 MODEL_TYPES: dict[str, ModelJob] = {
@@ -80,6 +83,10 @@ def load_recogniser(path: Path, threads: int) -> "Recogniser":
         from quickturn.models.sherpa import Sherpa
 
         return Sherpa(files, threads)
+    if is_for_gpu(graphs := graphs_of(path)):
+        from quickturn.models.whisper.gpu import GpuWhisper
+
+        return GpuWhisper(path, graphs)
     from quickturn.models.whisper.model import Whisper
 
     return Whisper(path, threads)
@@ -167,12 +174,15 @@ def builder_for(source: Path, job: ModelJob) -> Builder | None:
     return next((each for each in BUILDERS if each.job == job and each.accepts(source)), None)
 
 
-def run_builder(builder: Builder, name: str, source: Path, target: Path) -> None:
+def run_builder(
+    builder: Builder, name: str, source: Path, target: Path, *, float16: bool = False
+) -> None:
     """Build a model in a child process, so that the memory it takes never stays in the server."""
     program = f"from {__name__} import _build_in_child; _build_in_child()"
+    arguments = [builder.module, str(source), str(target), *(["float16"] if float16 else [])]
     done = subprocess.run(
         # -P: a file in the working directory must not shadow a library.
-        [sys.executable, "-P", "-X", "utf8", "-c", program, builder.module, source, target],
+        [sys.executable, "-P", "-X", "utf8", "-c", program, *arguments],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
@@ -190,11 +200,11 @@ def run_builder(builder: Builder, name: str, source: Path, target: Path) -> None
 
 
 def _build_in_child() -> None:
-    module, source, target = sys.argv[1:]
+    module, source, target, *flags = sys.argv[1:]
     if hasattr(os, "nice"):
         os.nice(10)  # a server may be talking meanwhile
     try:
-        import_module(module).build(Path(source), Path(target))
+        import_module(module).build(Path(source), Path(target), **dict.fromkeys(flags, True))
     except QuickturnError as error:
         print("\n" + " ".join(str(error).split()))  # the parent reads the last line
         sys.exit(_REFUSED_STATUS)

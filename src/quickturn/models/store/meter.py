@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from quickturn.models.onnx.providers import placement
 from quickturn.models.store.catalog import ModelJob
 from quickturn.models.store.families import load_recogniser, load_voice
 from quickturn.runtime.errors import ModelError
@@ -89,6 +90,4 @@ class Meter:
 
 def _runs_on_cpu(path: Path) -> bool:
     """Whether a loaded model's CPU time is all of its work. One on a GPU waits by nature."""
-    from quickturn.models.onnx.session import placement
-
-    return placement(path).startswith(("cpu", "openvino"))
+    return placement(path).startswith("cpu")

@@ -9,11 +9,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
+from quickturn.models.onnx.providers import wants_gpu
 from quickturn.models.store.cache import ModelCache, ModelManifest, read_bundle, write_bundle
 from quickturn.models.store.catalog import CatalogEntry, ModelJob, SelfCheck, read_catalog
 from quickturn.models.store.download import Downloader, DownloadError, offline
 from quickturn.models.store.families import (
     BUILD_FORMATS,
+    FLOAT16_FORMATS,
     builder_for,
     expect_job,
     job_of,
@@ -59,7 +61,9 @@ class ModelStore:
         scripts = {canonical(tag) for tag in self._languages if spoken_code(tag) == "zh"}
         self._prefers_traditional = scripts == {TRADITIONAL}
         self._cores = min(usable_cores(), settings.threads or usable_cores())
-        self._check_results = SelfCheckResults(self._cache.root, self._cores, settings.provider)
+        self.for_gpu = wants_gpu(settings.provider)
+        provider = "cuda" if self.for_gpu and settings.provider == "auto" else settings.provider
+        self._check_results = SelfCheckResults(self._cache.root, self._cores, provider)
         threads = min(self._cores, settings.threads or default_threads())
         self._meter = Meter(threads, self._cache.root / "work")
         self._downloader = Downloader()
@@ -249,7 +253,21 @@ class ModelStore:
         codes = set(map(spoken_code, (language or "").split(",")))
         ahead = sorted((e for e in listing if codes & set(e.first_for)), key=lambda e: e.rank)
         others = [entry for entry in listing if entry not in ahead]
-        return [replace(entry, min_cores=1) for entry in ahead] + others
+        candidates = [replace(entry, min_cores=1) for entry in ahead] + others
+        return self._best_first(candidates) if self.for_gpu else candidates
+
+    def _best_first(self, candidates: list[CatalogEntry]) -> list[CatalogEntry]:
+        """Lead with the models that a CPU has to prove itself for, since any GPU has the time."""
+        best = [
+            entry
+            for entry in candidates
+            if entry.job in FLOAT16_FORMATS and entry.gauges and self._is_wanted(entry)
+        ]
+        others = [entry for entry in candidates if entry not in best]
+        return [replace(entry, gauges=(), large=False, min_cores=1) for entry in best] + others
+
+    def _is_wanted(self, entry: CatalogEntry) -> bool:
+        return any(entry.lists(tag) for tag in self._languages)
 
     def _is_worth(self, entry: CatalogEntry, chosen: str, selection: Selection[T]) -> bool:
         """Whether to download a model that has a gauge, in place of the one `chosen` without it.
@@ -260,8 +278,7 @@ class ModelStore:
         has_room = usable_memory_bytes() >= MEMORY_PER_DOWNLOAD * entry.size_mb * 1e6
         if not (gauge and has_room and entry.min_cores <= self._cores):
             return False
-        is_wanted = any(entry.lists(tag) for tag in self._languages)
-        return is_wanted and selection.passes_gauge(gauge, self._catalog[chosen])
+        return self._is_wanted(entry) and selection.passes_gauge(gauge, self._catalog[chosen])
 
     def _path(self, name: str, job: ModelJob | None, downloader: Downloader) -> Path:
         if entry := self._catalog.get(name):
@@ -284,7 +301,7 @@ class ModelStore:
     ) -> ModelManifest:
         """Download and build a model. An earlier build stays if its source is out of reach."""
         found = self._find(source)
-        if found and found.current:  # whoever held the lock has made it meanwhile
+        if found and self._is_current(found):  # whoever held the lock has made it meanwhile
             return found
         try:
             return self._download_and_build(source, job, work, downloader)
@@ -294,8 +311,11 @@ class ModelStore:
             self._put_off_rebuild(found.id)
             return found
 
+    def _is_current(self, manifest: ModelManifest) -> bool:
+        return manifest.current and (manifest.suits_gpu or not self.for_gpu)
+
     def _is_due_for_rebuild(self, manifest: ModelManifest) -> bool:
-        if manifest.current:
+        if self._is_current(manifest):
             return False
         last_try = self._check_results.get(f"{manifest.id} rebuild")
         return last_try is None or last_try.age_s > REJECTION_KEPT_S
@@ -320,9 +340,10 @@ class ModelStore:
         # The catalog is trusted on the job of a model whose files it names.
         pinned = entry and (entry.wheel or entry.npm or entry.files)
         job = entry.job if entry and pinned else job_of(source.id, fetched[0], job)
+        float16 = FLOAT16_FORMATS.get(job) if self.for_gpu else None
         if builder := builder_for(fetched[0], job):
             with progress(f"Building {source.id}", quiet=downloader.quiet):
-                run_builder(builder, source.id, fetched[0], files)
+                run_builder(builder, source.id, fetched[0], files, float16=bool(float16))
         else:
             for path in fetched:
                 path.rename(files / path.name)
@@ -332,6 +353,7 @@ class ModelStore:
             stamp=stamp,
             format=BUILD_FORMATS[job] if builder else None,
             result=builder.result if builder else fetched[0].name,
+            float16=float16 if builder else None,
         )
         self._cache.publish(files, manifest)
         self._check_results.forget(source.id)

@@ -9,22 +9,29 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
+from onnx import TensorProto
 from safetensors import safe_open
 
+from quickturn.models.onnx.float16 import halved, unfolded
 from quickturn.models.onnx.graph import CONTRIB, Graph, safe_steps
+from quickturn.models.onnx.providers import FLOAT16
 from quickturn.models.onnx.session import Tensor
 from quickturn.models.recogniser import NO_HINTS
 from quickturn.models.samples import sample_speech
 from quickturn.models.search import DecodeRow, decode_rows, log_softmax
+from quickturn.models.whisper.gpu import CHOICES, aligned
 from quickturn.models.whisper.network import (
     HEAD_WIDTH,
     POSITION_SAMPLES,
+    STEM_REACH,
+    UNSEEN,
     ClipDecoder,
     DecoderGraph,
     EncodedClip,
     WhisperEncoder,
     WhisperVocabulary,
     alignment_heads,
+    spectrogram,
 )
 from quickturn.models.whisper.padding import WINDOW_POSITIONS, Padding
 from quickturn.runtime.errors import ModelError
@@ -94,8 +101,8 @@ class _EncoderGraph(Graph):
         return np.rint(weight / steps[:, None]).T.astype(np.int8), steps, bias
 
 
-def build(source: Path, target: Path) -> None:
-    """Build a checkpoint folder."""
+def build(source: Path, target: Path, *, float16: bool = False) -> None:
+    """Build a checkpoint folder, and with `float16` its graphs for a GPU too."""
     for name in ("config.json", "generation_config.json", "tokenizer.json"):
         if not (source / name).is_file():
             raise ModelError(f"{source} is not a whole Whisper model: it lacks {name}.")
@@ -119,6 +126,13 @@ def build(source: Path, target: Path) -> None:
     _decoder(weights, width, layers, every_head, target / "decoder.onnx")
     _measure_padding(target, config).save(target)
     _decoder(weights, width, layers, alignment_heads(target), target / "decoder.onnx")
+    if float16:
+        folder = target / FLOAT16
+        folder.mkdir()
+        _GpuGraph(weights, config).encoder(Padding.load(target), folder / "encoder.onnx")
+        vocabulary = WhisperVocabulary(target)
+        heads = alignment_heads(target)
+        _GpuGraph(weights, config).decoder(vocabulary, heads, folder / "decoder.onnx")
 
 
 def _measure_padding(folder: Path, config: Mapping[str, Any]) -> Padding:
@@ -126,7 +140,7 @@ def _measure_padding(folder: Path, config: Mapping[str, Any]) -> Padding:
     encoder = WhisperEncoder(folder, config, default_threads())
     speech = sample_speech()
     spoken = len(speech) // POSITION_SAMPLES
-    mel = encoder.spectrogram(speech, WINDOW_POSITIONS)
+    mel = spectrogram(speech, WINDOW_POSITIONS, config["num_mel_bins"])
     x = encoder.stem(mel)
     inputs = x - encoder.stem_of_silence(mel)
     none = np.zeros((1, config["d_model"] // HEAD_WIDTH, 0, HEAD_WIDTH), np.float32)
@@ -248,3 +262,147 @@ def _widened(g: Graph, x: str, layer: str) -> str:
 
 def _keys_and_values(g: Graph, width: int) -> list[str]:
     return [g.input([None, width // HEAD_WIDTH, None, HEAD_WIDTH]) for _ in "kv"]
+
+
+class _GpuGraph(Graph):
+    """Writes Whisper in float16, in which it was trained, for a batch of clips. See `gpu.py`.
+
+    Keys and values are [clip, position, width], the layout that CUDA's attention reads as it is.
+    """
+
+    opset = 24  # for TensorScatter
+
+    def __init__(self, weights: Weights, config: Mapping[str, Any]) -> None:
+        super().__init__(weights, independent_rows=False)
+        self._config = config
+        self._width: int = config["d_model"]
+
+    def constant(self, value: Tensor) -> str:
+        return super().constant(halved(value) if value.dtype == np.float32 else value)
+
+    def linear(self, x: str, name: str) -> str:
+        weight, bias = self._weight_and_bias(name)
+        product = self.op("MatMul", x, weight.T)
+        return self.op("Add", product, bias) if bias.any() else product
+
+    def encoder(self, padding: Padding, path: Path) -> None:
+        """Write the whole encoder. Its outputs are the keys and values for each decoder layer."""
+        bands = self._config["num_mel_bins"]
+        x = self._stem(self._half_input([None, bands, None]))
+        silence = self._half_input([None, bands, 4 * STEM_REACH])
+        bias = self._half_input([None, 1, 1, None])
+        table = self._weights["encoder.embed_positions.weight"]
+        table = np.pad(table, [(0, aligned(len(table)) - len(table)), (0, 0)])
+        length = self.op("Shape", x, start=1, end=2)
+        x = self.op("Add", x, self.op("Slice", table, np.array([0]), length))
+        if len(padding.landmarks):
+            quiet = self.op("Gather", self._stem(silence), np.array([STEM_REACH]), axis=1)
+            landmarks = self.op("Add", quiet, padding.landmark_inputs + table[STEM_REACH])
+            x = self.op("Concat", x, landmarks, axis=1)
+        bias = self._for_each_query(bias, x)
+        each_clip = self.op("Concat", self.op("Shape", x, end=1), np.array([1, 1]), axis=0)
+        states = iter(padding.states)
+
+        def after_padding(x: str, name: str) -> str:
+            stored = next(states).swapaxes(1, 2).reshape(1, -1, self._width)
+            spare = aligned(stored.shape[1]) - stored.shape[1]
+            stored = np.pad(stored, [(0, 0), (0, spare), (0, 0)])
+            return self.op(
+                "Concat", self.op("Expand", stored, each_clip), self.linear(x, name), axis=1
+            )
+
+        for index in range(self._config["encoder_layers"]):
+            layer = f"encoder.layers.{index}"
+            normed = self.norm(x, f"{layer}.self_attn_layer_norm")
+            key, value = (after_padding(normed, f"{layer}.self_attn.{kind}_proj") for kind in "kv")
+            query = self.linear(normed, f"{layer}.self_attn.q_proj")
+            x = self._add_attention(x, f"{layer}.self_attn", query, key, value, bias)
+            x = self.op("Add", x, self.linear(_widened(self, x, layer), f"{layer}.fc2"))
+        x = self.norm(x, "encoder.layer_norm")
+        layers = range(self._config["decoder_layers"])
+        names = [f"decoder.layers.{n}.encoder_attn.{kind}_proj" for n in layers for kind in "kv"]
+        self.save(path, [after_padding(x, name) for name in names], np.float16)
+
+    def decoder(
+        self, vocabulary: WhisperVocabulary, aligning: list[tuple[int, int]], path: Path
+    ) -> None:
+        """Write the decoder. Its outputs are the choices, the aligning queries and the history."""
+        tokens, places = (self.input([None, None], np.int64) for _ in range(2))
+        starts = self.input([None], np.int64)
+        causal = self.input([None, 1, None, None], np.float16)
+        bias = self._half_input([None, 1, 1, None])
+        scored, openings = (self.input([None], np.int64) for _ in range(2))
+        layers = range(self._config["decoder_layers"])
+        memories, pasts = (
+            [[self.input([None, None, self._width], np.float16) for _ in "kv"] for _ in layers]
+            for _ in range(2)
+        )
+        embeddings = self._weights["decoder.embed_tokens.weight"]
+        # Tensor cores need a whole number of blocks of tokens. The spare ones are cut off again.
+        spare = aligned(len(embeddings)) - len(embeddings)
+        table = self.constant(np.pad(embeddings, [(0, spare), (0, 0)]))
+        positions = self._weights["decoder.embed_positions.weight"]
+        places = self.op("Min", places, np.array(len(positions) - 1))  # a row may be filled out
+        x = self.op("Add", self.op("Gather", table, tokens), self.op("Gather", positions, places))
+        bias = self._for_each_query(bias, x)
+        history = []
+        queries = []
+        for index in layers:
+            layer = f"decoder.layers.{index}"
+            normed = self.norm(x, f"{layer}.self_attn_layer_norm")
+            query, *own = (self.linear(normed, f"{layer}.self_attn.{kind}_proj") for kind in "qkv")
+            for past, new in zip(pasts[index], own, strict=True):
+                history.append(self.op("TensorScatter", past, new, starts, axis=1))
+            x = self._add_attention(x, f"{layer}.self_attn", query, *history[-2:], causal)
+            query = self.norm(x, f"{layer}.encoder_attn_layer_norm")
+            query = self.linear(query, f"{layer}.encoder_attn.q_proj")
+            if heads := [head for number, head in aligning if number == index]:
+                by_head = self.op("Reshape", query, np.array([0, 0, -1, HEAD_WIDTH]))
+                queries.append(self.op("Gather", by_head, np.array(heads), axis=2))
+            x = self._add_attention(x, f"{layer}.encoder_attn", query, *memories[index], bias)
+            x = self.op("Add", x, self.linear(_widened(self, x, layer), f"{layer}.fc2"))
+        x = self.op("Gather", self.op("Reshape", x, np.array([-1, self._width])), scored)
+        logits = self.op("Gemm", self.norm(x, "decoder.layer_norm"), table, transB=1)
+        self._choose(self._single(self._columns(logits, 0, len(embeddings))), openings, vocabulary)
+        self.output([self._single(self.op("Concat", *queries, axis=2))])
+        self.save(path, history, np.float16)
+
+    def _choose(self, logits: str, openings: str, words: WhisperVocabulary) -> None:
+        """Output the best text tokens, their log probabilities, and those of the special tokens."""
+        barred = np.zeros((2, words.end + 1), np.float32)
+        barred[:, words.suppressed] = UNSEEN
+        barred[1, words.suppressed_first] = UNSEEN
+        rules = self.op("Gather", super().constant(barred), openings)
+        text = self.op("Add", self._columns(logits, 0, words.end + 1), rules)
+        score, best = self.node("TopK", self.op("LogSoftmax", text), np.array([CHOICES]), outputs=2)
+        special = self._columns(self.op("LogSoftmax", logits), words.end, words.no_speech + 1)
+        self.output([best], np.int64)
+        self.output([score, special])
+
+    def _stem(self, mel: str) -> str:
+        """Add the two convolutions as products, and return [clip, position, width]."""
+        x = mel
+        for name, stride in ("encoder.conv1", 1), ("encoder.conv2", 2):
+            weight, bias = self._weight_and_bias(name)
+            taps = unfolded(self, x, [3], {"pads": [1, 1], "strides": [stride]})
+            product = self.op("MatMul", weight.swapaxes(1, 2).reshape(len(weight), -1), taps)
+            x = self.gelu(self.op("Add", product, bias[:, None]))
+        return self.op("Transpose", x, perm=[0, 2, 1])
+
+    def _add_attention(self, x: str, name: str, *inputs: str) -> str:
+        query, key, value, bias = inputs
+        [mixed] = self.attend(query, key, value, self._width // HEAD_WIDTH, bias)
+        return self.op("Add", x, self.linear(mixed, f"{name}.out_proj"))
+
+    def _for_each_query(self, bias: str, x: str) -> str:
+        shape = self.op("Concat", self.op("Shape", x, start=1, end=2), np.array([1]), axis=0)
+        return self.op("Expand", bias, shape)
+
+    def _columns(self, x: str, start: int, stop: int) -> str:
+        return self.op("Slice", x, np.array([start]), np.array([stop]), np.array([1]))
+
+    def _half_input(self, shape: list[int | None]) -> str:
+        return self.op("Cast", self.input(shape), to=TensorProto.FLOAT16)
+
+    def _single(self, x: str) -> str:
+        return self.op("Cast", x, to=TensorProto.FLOAT)

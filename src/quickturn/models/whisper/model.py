@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,19 +26,20 @@ from quickturn.models.recogniser import (
     text_of,
     words_of,
 )
-from quickturn.models.search import DecodeRow, decode_rows, log_softmax
+from quickturn.models.search import DecodeRow, log_softmax
 from quickturn.models.whisper.network import (
     POSITION_SAMPLES,
     UNSEEN,
     WINDOW_SAMPLES,
-    ClipDecoder,
-    DecoderGraph,
+    CpuNetwork,
     EncodedClip,
     TokenAligner,
-    WhisperEncoder,
+    WhisperNetwork,
     WhisperVocabulary,
 )
 from quickturn.runtime.scheduler import Steps
+
+T = TypeVar("T")
 
 # Seconds of computed padding: while speech may go on, after a doubtful attempt, and after a loop.
 LIVE_TAIL_S = 0.4
@@ -132,18 +134,19 @@ class Whisper(Recogniser):
         self._threads = threads
         self._single_threaded: Whisper | None = None
         config = json.loads((folder / "config.json").read_bytes())
-        self._encoder = WhisperEncoder(folder, config, threads)
-        self._graph = DecoderGraph(folder, threads)
         self._aligner = TokenAligner(folder, threads)
         self._vocabulary = WhisperVocabulary(folder)
-        self.fingerprint = hashlib.sha256(self._graph.positions.tobytes()).hexdigest()[:16]
+        self._network = self._load_network()
+        positions = np.load(folder / "positions.npy")
+        self._most_tokens = len(positions)
+        self.fingerprint = hashlib.sha256(positions.tobytes()).hexdigest()[:16]
         self.languages = tuple(self._vocabulary.languages) or ("en",)
         # The turbo and distilled models, with their short decoders, were not taught to translate
         # or to tell silence.
         self._is_whole = config["decoder_layers"] == config["encoder_layers"]
         self.translates = self._is_whole and len(self.languages) > 1
 
-    def on_one_thread(self) -> "Whisper":
+    def on_one_thread(self) -> "Whisper | None":
         if self._threads == 1:  # storing itself would make a cycle, and delay its unloading
             return self
         self._single_threaded = self._single_threaded or Whisper(self._folder, threads=1)
@@ -158,7 +161,7 @@ class Whisper(Recogniser):
         compares = bool(hints.prompt) and hints.spelling_only and not hints.settled
         plain = replace(hints, prompt="") if compares else hints
         is_finished = hints.final and not (hints.growing or hints.summarised)
-        tail_s = self._encoder.padding.tail_s if is_finished else LIVE_TAIL_S
+        tail_s = self._network.padding.tail_s if is_finished else LIVE_TAIL_S
         attempts = yield from self._attempt_all(clips, tail_s, plain)
         for samples, best in zip(clips, attempts, strict=True):
             if hints.final and best.hypothesis.doubtful and not best.is_noise:
@@ -171,7 +174,7 @@ class Whisper(Recogniser):
             else:
                 heard.append(best.hypothesis)
         if hints.growing and hints.final:
-            self._graph.map_embeddings()
+            self._network.rest()
         return heard
 
     def language_probabilities(
@@ -183,10 +186,20 @@ class Whisper(Recogniser):
         probabilities = []
         for start_s, end_s in spans_s:
             yield
-            decoder = ClipDecoder(self._graph, self._vocabulary, [clip.only(start_s, end_s)], [])
-            scores = log_softmax(decoder.language_scores(languages))
+            decoder = self._network.decoder([clip.only(start_s, end_s)], [])
+            scores = log_softmax((yield from decoder.language_scores(languages)))
             probabilities.append(math.exp(scores[languages.index(heard.language)]))
         return probabilities
+
+    def _load_network(self) -> WhisperNetwork:
+        return CpuNetwork(self._folder, self._vocabulary, self._threads)
+
+    def _run_all(self, jobs: Sequence[Steps[T]]) -> Steps[list[T]]:
+        """Run jobs one after another, as the CPU gains nothing from a batch of encodings."""
+        results = []
+        for job in jobs:
+            results.append((yield from job))
+        return results
 
     def _respell(self, plain: _Attempt, hints: Hints) -> Steps[Hypothesis]:
         """Decode a clip again with its prompt, and take from that only how words are written.
@@ -218,17 +231,7 @@ class Whisper(Recogniser):
         self, audio: Sequence[Samples], tail_s: float, hints: Hints
     ) -> Steps[list[_Attempt]]:
         """Encode each clip, and then decode those of each language as one batch."""
-        clips = []
-        state = hints.draft.state if hints.draft and hints.growing else None
-        earlier = state if isinstance(state, EncodedClip) else None
-        for samples in audio:
-            lead = _lead_samples(samples, hints)
-            samples = np.concatenate([silence(lead), samples])
-            encoded = yield from self._encoder.encode(
-                samples, tail_s, earlier, growing=hints.growing
-            )
-            detected = self._detect_language(encoded, hints)
-            clips.append(_Clip(len(samples), lead, tail_s, encoded, *detected))
+        clips = yield from self._run_all([self._encode(each, tail_s, hints) for each in audio])
         attempts: dict[int, _Attempt] = {}
         for language in {clip.language for clip in clips}:
             batch = {n: clip for n, clip in enumerate(clips) if clip.language == language}
@@ -236,12 +239,20 @@ class Whisper(Recogniser):
             attempts |= dict(zip(batch, decoded, strict=True))
         return [attempts[n] for n in range(len(clips))]
 
-    def _detect_language(self, encoded: EncodedClip, hints: Hints) -> tuple[str, float]:
+    def _encode(self, samples: Samples, tail_s: float, hints: Hints) -> Steps[_Clip]:
+        state = hints.draft.state if hints.draft and hints.growing else None
+        earlier = state if isinstance(state, EncodedClip) else None
+        lead = _lead_samples(samples, hints)
+        samples = np.concatenate([silence(lead), samples])
+        encoded = yield from self._network.encode(samples, tail_s, earlier, growing=hints.growing)
+        detected = yield from self._detect_language(encoded, hints)
+        return _Clip(len(samples), lead, tail_s, encoded, *detected)
+
+    def _detect_language(self, encoded: EncodedClip, hints: Hints) -> Steps[tuple[str, float]]:
         languages = hints.languages or self.languages
         if len(languages) == 1:
             return languages[0], 1.0
-        decoder = ClipDecoder(self._graph, self._vocabulary, [encoded], [])
-        scores = decoder.language_scores(languages)
+        scores = yield from self._network.decoder([encoded], []).language_scores(languages)
         if hints.likely_language in languages and not hints.languages:
             scores[languages.index(hints.likely_language)] += SAME_LANGUAGE_LOG_ODDS
         return languages[int(scores.argmax())], math.exp(log_softmax(scores).max())
@@ -251,7 +262,7 @@ class Whisper(Recogniser):
         language = clips[0].language
         settled = [token for word in hints.settled for token in word.tokens]
         task = self._vocabulary.prefix(language, hints)
-        room = len(self._graph.positions) - len(task) - len(settled) - 1
+        room = self._most_tokens - len(task) - len(settled) - 1
         draft = hints.draft if len(clips) == 1 else None
         guess = draft.tokens[len(settled) :] if draft and draft.language == language else ()
         settled_s = hints.settled[-1].start_s if hints.settled and hints.growing else 0
@@ -265,8 +276,8 @@ class Whisper(Recogniser):
                 row.may_repeat = int(unsettled_s * REPEATED_TOKENS_PER_SECOND)
             rows.append(row)
         encoded = [clip.encoded for clip in clips]
-        decoder = ClipDecoder(self._graph, self._vocabulary, encoded, task + settled)
-        yield from decode_rows(decoder, rows)
+        decoder = self._network.decoder(encoded, task + settled)
+        yield from decoder.decode(rows)
 
         attempts = []
         for clip, row, no_speech in zip(clips, rows, decoder.no_speech, strict=True):

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -23,7 +23,7 @@ from tokenizers import Tokenizer
 from quickturn.audio.samples import LISTENING_RATE, Samples
 from quickturn.models.onnx.session import OnnxSession, Tensor
 from quickturn.models.recogniser import Hints
-from quickturn.models.search import DecodeRow, log_softmax
+from quickturn.models.search import DecodeRow, decode_rows, log_softmax
 from quickturn.models.whisper.padding import WINDOW_POSITIONS, Padding
 from quickturn.runtime.scheduler import Steps
 
@@ -145,7 +145,7 @@ ENDING_EDGES = (-60, -36, -24, -12, 0, 20)
 class EncodedClip:
     """The encoder's output for a clip, as the decoder attends to it."""
 
-    memory: list[Tensor]  # keys, then values, of each decoder layer
+    memory: Sequence[Tensor]  # keys, then values, of each decoder layer
     bias: Tensor  # added to the attention score of each position
     stored: int  # how many positions of padding come before the clip's own; landmarks follow
     layers: list[Tensor]  # keys, then values, of each encoder layer, if they were kept
@@ -210,10 +210,10 @@ class WhisperEncoder:
         if earlier and done:
             peak = earlier.peak
             own = slice(earlier.stored, earlier.stored + done)
-            pairs = zip(states, earlier.layers + earlier.memory, strict=True)
+            pairs = zip(states, [*earlier.layers, *earlier.memory], strict=True)
             known = (np.concatenate([quiet, old[:, :, own]], axis=2) for quiet, old in pairs)
 
-        mel = self.spectrogram(samples, positions, peak)
+        mel = spectrogram(samples, positions, self._bands, peak)
         x = self.stem(mel, done)
         beyond = padding.landmarks >= positions
         if beyond.any():
@@ -231,13 +231,6 @@ class WhisperEncoder:
         yield
         return EncodedClip(self.memory(x, *known), bias, stored, kept, samples, peak)
 
-    def spectrogram(self, samples: Samples, positions: int, peak: float | None = None) -> Tensor:
-        """Return the spectrogram of a clip at the usual level, padded to this many positions."""
-        # Silence is floored relative to the loudest sound, so a fixed peak keeps it as measured.
-        window = np.zeros(positions * POSITION_SAMPLES, np.float32)
-        window[: len(samples)] = samples * (PEAK / (peak or _peak(samples)))
-        return log_mel(window, self._bands)
-
     def stem(self, mel: Tensor, start: int = 0) -> Tensor:
         """Return the first layer's input for the positions from `start` on."""
         first = max(start - STEM_REACH, 0)
@@ -250,6 +243,14 @@ class WhisperEncoder:
         return self.stem(silence, STEM_REACH)[:, :1]
 
 
+def spectrogram(samples: Samples, positions: int, bands: int, peak: float | None = None) -> Tensor:
+    """Return the spectrogram of a clip at the usual level, padded to this many positions."""
+    # Silence is floored relative to the loudest sound, so a fixed peak keeps it as measured.
+    window = np.zeros(positions * POSITION_SAMPLES, np.float32)
+    window[: len(samples)] = samples * (PEAK / (peak or _peak(samples)))
+    return log_mel(window, bands)
+
+
 def _peak(samples: Samples) -> float:
     return max(float(np.abs(samples).max()), 1e-4)
 
@@ -259,6 +260,23 @@ def _peak(samples: Samples) -> float:
 UNSEEN = -1e9  # the bias of a position that only fills out a batch
 SUMMARY_LAYERS = 3
 SUMMARY_TOKENS = 2  # the last word and its mark
+
+
+class ClipDecoding(Protocol):
+    """The decoding of some clips from one prefix of tokens."""
+
+    queries: list[list[Tensor]]  # for each clip, those of the aligning heads by token
+    no_speech: list[float]  # for each clip, once it is decoded
+    first_logits: list[Tensor]  # likewise: those of the text tokens, at its first new token
+
+    def language_scores(self, languages: Sequence[str]) -> Steps[Tensor]:
+        """Return the logit of each language for a lone clip."""
+
+    def decode(self, rows: Sequence[DecodeRow]) -> Steps[None]:
+        """Finish each clip's row greedily."""
+
+    def last_values(self, length: int) -> Tensor:
+        """Return a lone clip's self-attention values in the last layers, at `length` tokens."""
 
 
 class DecoderGraph:
@@ -276,7 +294,7 @@ class DecoderGraph:
 
 
 class ClipDecoder:
-    """A `BatchDecoder` over one clip or several, with the keys and values of the tokens so far.
+    """A `ClipDecoding` over one clip or several, with the keys and values of the tokens so far.
 
     Clips share a prefix and advance together, which reads the weights once for all of them. Only a
     lone clip can take a draft.
@@ -296,14 +314,17 @@ class ClipDecoder:
         self._bias = _stacked([clip.bias[None, None, :, None] for clip in clips], UNSEEN)[..., 0]
         self._history = [tensor[:, :, :0] for tensor in self._memory]
         self._slots = list(range(len(clips)))
-        self.queries: list[list[Tensor]] = [[] for _ in clips]  # of the aligning heads, by token
-        self.no_speech: list[float] = []  # known after the first `scores`
-        self.first_logits: list[Tensor] = []  # likewise
+        self.queries: list[list[Tensor]] = [[] for _ in clips]
+        self.no_speech: list[float] = []
+        self.first_logits: list[Tensor] = []
 
-    def language_scores(self, languages: Sequence[str]) -> Tensor:
-        """Return the logit of each language for a lone clip."""
+    def language_scores(self, languages: Sequence[str]) -> Steps[Tensor]:
+        yield from ()
         logits = self._logits([[self._vocabulary.start]], 0, [0])
         return np.asarray(logits[0, 0, [self._vocabulary.languages[code] for code in languages]])
+
+    def decode(self, rows: Sequence[DecodeRow]) -> Steps[None]:
+        return decode_rows(self, rows)
 
     def scores(self, rows: Sequence[DecodeRow]) -> Steps[Tensor]:
         """Return the logits of the text tokens. The first call also sets `no_speech`."""
@@ -326,7 +347,6 @@ class ClipDecoder:
         return logits[..., : words.end + 1]
 
     def last_values(self, length: int) -> Tensor:
-        """Return a lone clip's self-attention values in the last layers, at `length` tokens."""
         layers = self._history[1::2][-SUMMARY_LAYERS:]
         return np.concatenate(
             [values[0, :, :length][:, -SUMMARY_TOKENS:].ravel() for values in layers]
@@ -370,6 +390,47 @@ def _stacked(tensors: Sequence[Tensor], filling: float) -> Tensor:
         row[:, : tensor.shape[2]] = tensor[0]
         row[:, tensor.shape[2] :] = filling
     return batch
+
+
+# The two together
+
+
+class WhisperNetwork(Protocol):
+    """Whisper's encoder and decoder, on the CPU or on a GPU."""
+
+    @property
+    def padding(self) -> Padding: ...
+
+    def encode(
+        self,
+        samples: Samples,
+        tail_s: float,
+        earlier: EncodedClip | None = None,
+        *,
+        growing: bool = False,
+    ) -> Steps[EncodedClip]:
+        """See `WhisperEncoder.encode`."""
+
+    def decoder(self, clips: Sequence[EncodedClip], prefix: list[int]) -> ClipDecoding:
+        """Start decoding clips that this network encoded."""
+
+    def rest(self) -> None:
+        """Free the memory that an utterance has made it take."""
+
+
+class CpuNetwork(WhisperEncoder):
+    """A `WhisperNetwork` on the int8 graphs."""
+
+    def __init__(self, folder: Path, vocabulary: WhisperVocabulary, threads: int) -> None:
+        super().__init__(folder, json.loads((folder / "config.json").read_bytes()), threads)
+        self._graph = DecoderGraph(folder, threads)
+        self._vocabulary = vocabulary
+
+    def decoder(self, clips: Sequence[EncodedClip], prefix: list[int]) -> ClipDecoder:
+        return ClipDecoder(self._graph, self._vocabulary, clips, prefix)
+
+    def rest(self) -> None:
+        self._graph.map_embeddings()
 
 
 # Token timing
