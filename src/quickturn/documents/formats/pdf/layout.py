@@ -321,7 +321,7 @@ def _is_code(lines: Sequence[PdfLine]) -> bool:
         return False
     texts = [_TYPED_DRAWING.sub(" ", line.text) for line in lines]
     signs = [sign for text in texts for sign in _CODE_SIGN.findall(text)]
-    if signs in (["="], ["<"], [">"]):  # as in "Total = 5"
+    if len(signs) == 1 and signs[0][-1] in "=<>(":  # as in "Total = 5" and "Age(years)"
         return False
     return len(signs) >= max(sum(len(text.split()) for text in texts) / 4, 1)
 
