@@ -5,6 +5,7 @@ from websockets.sync.client import connect
 
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store.keys import has_keys
+from quickturn.server.hosting.sharing import Share
 from tests.server.dialogue import serving_with, socket_url
 from tests.server.twilio_phone import TOKEN, Phone
 from tests.storage.clients import FROM_TO, PAIR, Client, holding, serving
@@ -131,6 +132,16 @@ async def test_a_telephone_call_belongs_to_one_workspace(run, create, engine, ho
 @pytest.mark.parametrize("name", ["../up", "a b", "", "x" * 49, "key-0123abcd", "dot."])
 def test_a_name_that_would_mislead_is_refused(refusal, name):
     assert "cannot be named" in refusal("keys", "create", name)
+
+
+def test_a_revoked_key_for_phones_is_replaced_at_the_next_start(run):
+    def shared_key():
+        return Share.open(Settings.load(), "127.0.0.1").key
+
+    first = shared_key()
+    assert shared_key() == first
+    run("keys", "revoke", run("keys", "list").split()[0])
+    assert shared_key() != first
 
 
 def test_a_name_in_use_is_refused(run, refusal):

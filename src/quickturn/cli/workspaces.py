@@ -129,6 +129,8 @@ def merge(
     moved = stored.workspace(source)
     merge(stored, moved.owner, owner, None if prefer is None else stored.existing_or_new(prefer))
     typer.echo(f"Moved {moved.name} into {name_of(owner)}.")
+    if stored.settings.twilio_workspace == moved.name:
+        typer.echo(f"Set twilio_workspace to {name_of(owner)}, and restart the server.", err=True)
 
 
 @app.command()
@@ -194,8 +196,8 @@ def backup(file: Path, config: flags.Config = None) -> None:
     settings = Settings.load(config)
     if not (has_database(settings) or settings.home.is_dir()):
         raise InputError(f"Nothing is stored in {settings.home}. Check the home setting.")
-    if file.resolve().parent == settings.home.resolve() and file.exists():
-        raise InputError(f"{file} is one of the home's own files. Name a file elsewhere.")
+    if file.resolve() == database_file(settings).resolve():
+        raise InputError(f"{file} is the database itself. Name another file.")
     with closing(Stored(settings)) as stored:
         back_up(stored, file)
     typer.echo(f"Backed up to {file} ({file.stat().st_size / 1e6:,.1f} MB).")

@@ -6,6 +6,7 @@ in the settings starts with is that key's digest, which is shown as `key-` and i
 
 import re
 from collections.abc import Iterable
+from urllib.parse import unquote
 
 from quickturn.runtime.errors import InputError
 
@@ -31,12 +32,16 @@ def name_of(owner: str) -> str:
 
 def folder_name(owner: str) -> str:
     """Return the name of a workspace's folders. A Python program's owner may be any text."""
-    return _UNFIT_FOR_A_FOLDER.sub(lambda found: f"%{ord(found[0]):x}", owner or DEFAULT_NAME)
+    return _UNFIT_FOR_A_FOLDER.sub(_percent_encoded, owner or DEFAULT_NAME)
+
+
+def _percent_encoded(found: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="replace"))
 
 
 def owner_of_folder(name: str) -> str:
     """Return the workspace that a folder is named for."""
-    return DEFAULT if name == DEFAULT_NAME else name
+    return DEFAULT if name == DEFAULT_NAME else unquote(name)
 
 
 def find_owner(name: str, owners: Iterable[str]) -> str | None:

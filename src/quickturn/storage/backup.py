@@ -30,6 +30,7 @@ from quickturn.runtime.store import (
     FILE_NAME,
     JOBS_FOLDER,
     RECORDINGS_FOLDER,
+    SHARE_FOLDER,
     schema,
 )
 from quickturn.runtime.store.database import Sqlite
@@ -40,7 +41,7 @@ from quickturn.storage.stored import Stored, files_under
 
 # What a home holds beside its databases, its jobs and its caches.
 HOME_FILES = (EXPERIMENTS_FILE, "traces.key")
-HOME_FOLDERS = (CALLS_FOLDER, RECORDINGS_FOLDER, "candidates", "share")
+HOME_FOLDERS = (CALLS_FOLDER, RECORDINGS_FOLDER, "candidates", SHARE_FOLDER)
 TAKEN_FILE = "taken"  # holds the time of the backup, in UTC
 
 # Jobs' files are copied as files, and client secrets are too short-lived to keep.

@@ -1,16 +1,18 @@
 """The database and the folders of one home, opened together and without an engine."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import SecretStr
 from sqlalchemy import func, select
 
 from quickturn.documents.jobs.folders import open_folders
 from quickturn.documents.jobs.table import JobTable
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.store import CALLS_FOLDER, RECORDINGS_FOLDER, schema
+from quickturn.runtime.store import CALLS_FOLDER, RECORDINGS_FOLDER, SHARE_KEY_FILE, schema
 from quickturn.runtime.store.database import open_database
 from quickturn.runtime.store.keys import Keys, stored_keys
 from quickturn.runtime.workspaces import (
@@ -54,7 +56,13 @@ class Stored:
         self.database.close()
 
     def keys(self) -> Keys:
-        return Keys(self.settings, stored_keys(self.database))
+        """Return the keys, with the one that `serve --share` adds to the settings."""
+        listed = list(self.settings.api_keys)
+        with suppress(OSError):
+            saved = (self.settings.home / SHARE_KEY_FILE).read_text("utf-8-sig", errors="replace")
+            listed.append(SecretStr(saved.strip()))
+        settings = self.settings.model_copy(update={"api_keys": tuple(listed)})
+        return Keys(settings, stored_keys(self.database))
 
     def workspaces(self) -> list[Workspace]:
         """List `default`, and then by name each workspace that has a key or holds anything."""

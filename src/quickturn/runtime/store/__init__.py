@@ -16,6 +16,8 @@ CALLS_FOLDER = "calls"
 RECORDINGS_FOLDER = "recordings"
 UNFINISHED_FOLDER = "unfinished"
 PHRASE_CACHE_FILE = "phrases-1.jsonl"
+SHARE_FOLDER = "share"
+SHARE_KEY_FILE = f"{SHARE_FOLDER}/key"
 EXPERIMENTS_FILE = "experiments.json"
 THREADS = 16  # they mostly wait, so their number does not follow the cores
 

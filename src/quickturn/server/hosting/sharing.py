@@ -28,6 +28,8 @@ from quickturn.runtime.errors import InputError, describe_os_error
 from quickturn.runtime.files import replacing
 from quickturn.runtime.http import is_loopback
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.store import SHARE_FOLDER, SHARE_KEY_FILE
+from quickturn.runtime.store.keys import key_digest, read_keys
 
 _LIFETIME = timedelta(days=365)
 _RENEWAL = timedelta(days=30)
@@ -117,7 +119,7 @@ class Share:
     def open(cls, settings: Settings, host: str | None) -> Self:
         """Find the addresses, and load or make the key and the certificate.
 
-        Both are kept between runs: a key owns its memory entries, and a phone trusts one
+        Both are kept between runs: a key opens a workspace, and a phone trusts one
         certificate.
         """
         host = host or (EVERY_INTERFACE if is_loopback(settings.host) else settings.host)
@@ -125,11 +127,15 @@ class Share:
         hosts = nearby_addresses(ipv6=bare == "::") if bare in (EVERY_INTERFACE, "::") else [bare]
         if not hosts:
             raise InputError("This machine is on no network. Join one, or leave out --share.")
-        folder = settings.home / "share"
+        folder = settings.home / SHARE_FOLDER
         try:
             folder.parent.mkdir(0o700, parents=True, exist_ok=True)
             folder.mkdir(0o700, exist_ok=True)
-            key = _load_key(folder / "key")
+            key_file = settings.home / SHARE_KEY_FILE
+            key = _load_key(key_file)
+            if _is_revoked(key, settings):
+                key_file.unlink()
+                key = _load_key(key_file)
             certificate = Certificate.kept(folder, hosts)
         except OSError as error:
             raise InputError(f"Cannot use {folder}: {describe_os_error(error)}.") from None
@@ -163,6 +169,11 @@ def qr_code(link: str) -> str:
     drawn = io.StringIO()
     segno.make(link, micro=False).terminal(drawn, compact=True)
     return drawn.getvalue()
+
+
+def _is_revoked(key: str, settings: Settings) -> bool:
+    keys = read_keys(settings.model_copy(update={"api_keys": (SecretStr(key),)}))
+    return keys.owner_of(key_digest(key.encode())) is None
 
 
 def _load_key(path: Path) -> str:
