@@ -51,7 +51,8 @@ def import_until(stopping, client, acknowledged):
 
 
 def check_restored(run, firefox_pair, key, texts, jobs):
-    listed = run("memory", "list", "--workspace", "acme").splitlines()
+    lines = run("memory", "list", "--workspace", "acme").splitlines()
+    listed = [line for line in lines if "Item" in line]
     assert set(texts) <= {line.split("\t")[2] for line in listed}
     assert len(listed) % BATCH == 0
     with serving(firefox_pair) as client:
