@@ -547,3 +547,10 @@ def test_captions_side_by_side_keep_a_gap_as_they_grow(translate):
 def test_words_that_overlap_in_a_swapped_font_are_one_sentence():
     content = line(50, 700, "Enter the amount on your ") + line(150, 700, "earned income", "B")
     assert passages(content) == ['Enter the amount on your <span id="0">earned income</span>']
+
+
+def test_capitals_in_two_columns_with_one_actual_text_are_both_translated(translate):
+    cells = line(50, 700, "NAME") + line(300, 700, "ADDRESS")
+    content = f"/Span <</ActualText (name\\taddress)>> BDC {cells} EMC"
+    assert passages(content) == ["NAME", "ADDRESS"]
+    assert text_of(letters_of(translate(made(content)))[0]) == scripted("NAME ADDRESS")

@@ -396,7 +396,9 @@ class _Painter(_Interpreter):
         if b"/ActualText" in operands and not mark.replacement:
             text = strings_and_numbers(operands.partition(b"/ActualText")[2])[0]
             if isinstance(text, bytes):
-                self._actual_text = str(pikepdf.String(text)).strip("\ufeff \xad") or None
+                actual = str(pikepdf.String(text)).strip("\ufeff \xad")
+                # InDesign gives one for capitals in several columns, which are read apart.
+                self._actual_text = actual if actual and "\t" not in actual.strip() else None
                 self._marks[-1] = mark._replace(replacement=instruction.span())
         elif self._reader.hidden_layers and names(operands)[0] == b"/OC":
             layer = self._resource("/Properties", instruction)
