@@ -72,6 +72,7 @@ def alike(heard, said):
     return SequenceMatcher(None, *sounds).ratio() > 0.6
 
 
+@pytest.mark.slow
 async def test_the_agent_hears_chinese_and_answers_aloud(chinese, chat):
     question = "请问我的账户还有多少钱？"
     asked = chinese.speak(question, voice="kokoro-82m:zm_yunxi", sample_rate=LISTENING_RATE).samples

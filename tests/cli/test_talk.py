@@ -124,6 +124,7 @@ def room(engine: Engine, say: Callable[[str], Samples]) -> Iterator[Room]:
 
 
 @needs_pulseaudio
+@pytest.mark.slow
 def test_a_question_is_answered_aloud_and_the_echo_is_not(room: Room, engine: Engine) -> None:
     room.talk("--half-duplex", loudspeaker="air")
     room.record("air")

@@ -73,6 +73,7 @@ async def test_yes_over_the_end_of_a_question_is_its_answer(call, say):
     assert words((await call.until(e.TurnCommitted)).item.text) == ["yes"]
 
 
+@pytest.mark.slow
 async def test_a_reply_that_comes_back_through_the_microphone_is_not_interrupted(call):
     await start_reply(call, SPEECH.split(". ")[0], played_s=0)
     played, room = 0, silence(LISTENING_RATE * 15 // 100)

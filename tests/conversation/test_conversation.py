@@ -29,6 +29,7 @@ async def test_a_question_gets_a_spoken_answer_and_its_timing(engine, call, say)
     assert any(stage == "recognition" and end < 0 for stage, _, end in timing.spans_ms)
 
 
+@pytest.mark.slow
 async def test_the_reply_is_drafted_in_the_pause_and_held_at_the_gate(call, say):
     await call.configure(silence_ms=3000)
     await call.speak(np.pad(say(QUESTION), (0, 2 * LISTENING_RATE)))
@@ -37,6 +38,7 @@ async def test_the_reply_is_drafted_in_the_pause_and_held_at_the_gate(call, say)
     assert min(start for stage, start, _ in timing.spans_ms if stage == "speech") < 3000
 
 
+@pytest.mark.slow
 async def test_nothing_is_drafted_while_calls_fill_the_cores(engine, call, say, monkeypatch):
     monkeypatch.setattr(engine.monitor.scheduler, "load", lambda _: 1)
     await call.configure(silence_ms=1500)
@@ -64,6 +66,7 @@ async def test_a_phone_number_in_three_groups_is_one_turn(call, say):
 
 
 @pytest.mark.parametrize("word", ["Yes.", "No.", "Okay."])
+@pytest.mark.slow
 async def test_a_lone_word_is_heard(call, say, word):
     await call.speak(np.pad(say(word), (LISTENING_RATE // 2, 0)))
     assert words((await call.until(e.TurnCommitted)).item.text) == words(word)
@@ -74,6 +77,7 @@ async def test_a_quiet_caller_is_heard_in_full(call, say):
     assert (await call.until(e.TurnCommitted)).item.text == QUESTION
 
 
+@pytest.mark.slow
 async def test_a_muted_microphone_still_ends_the_turn(call, say):
     await call.speak(say(QUESTION)[: LISTENING_RATE * 12 // 10])
     assert "What is the" in (await call.until(e.TurnCommitted, microphone=False)).item.text
@@ -98,6 +102,7 @@ async def test_barge_in_stops_the_reply_and_keeps_only_what_was_played(call, say
     assert call.conversation.item(reply_id).text == ""
 
 
+@pytest.mark.slow
 async def test_going_on_just_as_the_reply_starts_makes_one_turn(call, say):
     await call.configure(max_tokens=100)
     await call.speak(np.trim_zeros(np.round(say(QUESTION), 2), "b"))
@@ -129,6 +134,7 @@ async def test_push_to_talk_takes_a_long_turn_whole(call, say):
     assert not call.all(e.SpeechStarted)
 
 
+@pytest.mark.slow
 async def test_old_turns_are_dropped_without_reading_the_rest_again_in_a_turn():
     with Engine(**MODELS, history_tokens=160) as engine:
         async for call in calling(engine):
@@ -143,6 +149,7 @@ async def test_old_turns_are_dropped_without_reading_the_rest_again_in_a_turn():
     assert max(finish.prompt_tokens - finish.cached_tokens for finish in finishes) < 24
 
 
+@pytest.mark.slow
 async def test_a_failed_reply_does_not_end_the_conversation(call):
     call.conversation.add(e.Item("huge", "user", "word " * 5000))
     await call.conversation.respond()
@@ -177,6 +184,7 @@ async def test_leaving_push_to_talk_does_not_strand_what_was_said(call, say):
     assert "Paris" in (await call.until(e.ReplyEnded)).item.text
 
 
+@pytest.mark.slow
 async def test_long_packets_are_not_taken_for_a_muted_microphone(call, say):
     await call.configure(silence_ms=450)
     text = "Please tell me the name of the largest city in the north of France."

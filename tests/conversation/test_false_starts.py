@@ -25,6 +25,7 @@ async def say_with_pauses(call, say, parts, pause_s):
 
 
 @pytest.mark.parametrize("more", ["M.", "Okay."])
+@pytest.mark.slow
 async def test_even_a_letter_said_over_the_start_of_the_reply_joins_the_turn(call, say, more):
     await call.configure(max_tokens=100, patience=0.3)
     await call.speak(trimmed(say("What comes after this letter?")))
@@ -36,6 +37,7 @@ async def test_even_a_letter_said_over_the_start_of_the_reply_joins_the_turn(cal
     assert call.all(e.ReplyEnded)[0].outcome == "barge_in"
 
 
+@pytest.mark.slow
 async def test_a_click_over_the_start_of_the_reply_does_not_take_it_back(call, say):
     await call.configure(max_tokens=12, patience=0.3)
     await call.speak(trimmed(say("Name the capital of France.")))
@@ -45,6 +47,7 @@ async def test_a_click_over_the_start_of_the_reply_does_not_take_it_back(call, s
     assert len(call.all(e.TurnCommitted)) == 1
 
 
+@pytest.mark.slow
 async def test_a_name_that_was_asked_for_is_spelled_in_one_turn(call, say):
     call.conversation.add(e.Item("ask", "assistant", "Please spell your name."))
     await say_with_pauses(call, say, ["K.", "R.", "O.", "M.", "S."], 0.7)

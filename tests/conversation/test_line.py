@@ -132,6 +132,7 @@ async def test_only_a_telephone_call_has_limits_by_default(engine, transport, ha
         assert conversation._line.has_limits == has_limits
 
 
+@pytest.mark.slow
 async def test_the_transcript_has_tool_calls_and_what_a_client_deleted(engine):
     @lookup("What is my balance?")
     def balance() -> Say:

@@ -25,6 +25,7 @@ def manifest_of(path, corpus, rows):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_evaluate_prints_and_draws_three_curves(command, tmp_path):
     manifest = manifest_of(tmp_path / "turns.tsv", "questions", slice(0, 40, 2))
     arguments = manifest, ASR, "--plot", tmp_path / "plot.svg", "--keep", tmp_path / "kept"
@@ -40,6 +41,7 @@ def test_evaluate_prints_and_draws_three_curves(command, tmp_path):
 
 
 @needs_shared
+@pytest.mark.slow
 async def test_the_model_tells_ends_from_pauses_in_turns_that_it_has_not_heard(engine, tmp_path):
     recordings = read_manifest(manifest_of(tmp_path / "turns.tsv", "questions", slice(0, 30)))
     input_models = await engine.models.input_models()

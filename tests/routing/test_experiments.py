@@ -90,6 +90,7 @@ def test_only_an_admin_changes_experiments_and_only_among_what_is_listed(serve, 
     assert http.get("/experiments").json() == {"experiments": []}
 
 
+@pytest.mark.slow
 def test_a_model_file_is_tried_as_a_canary_and_is_let_go(edge, monkeypatch):
     engine = edge(remote=())
     model = engine.models.store.path(MODELS["llm"])

@@ -194,6 +194,7 @@ async def test_sound_starts_after_three_words_and_the_sentence_stays_whole(engin
     assert speaker.timeline.said(60) == said
 
 
+@pytest.mark.slow
 async def test_a_slow_writer_is_spoken_without_repeats_or_losses(engine, speaker):
     text = "Please bring your passport and your ticket to the second window on the left."
 

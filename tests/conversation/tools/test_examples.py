@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from quickturn.audio.samples import LISTENING_RATE
 from quickturn.conversation import events as e
@@ -15,6 +16,7 @@ async def key_in(line, keys):
     return (await line.answer()).item.text
 
 
+@pytest.mark.slow
 async def test_the_bank_serves_only_a_caller_who_has_signed_in(dial, say, shown):
     bank = load_assistant(EXAMPLES / "bank" / "assistant.py")
     line, other = await dial(bank), await dial(bank)

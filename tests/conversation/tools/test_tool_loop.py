@@ -138,6 +138,7 @@ async def test_an_interrupted_tool_runs_once_and_its_result_is_kept(
     assert len(bank.runs) == 1 and (result in text or result in shown)
 
 
+@pytest.mark.slow
 async def test_speaking_over_an_action_does_not_merge_the_turns_and_repeat_it(dial, bank, say):
     line = await dial(bank.assistant(), spoken=True)
     bank.may_finish.clear()
@@ -210,6 +211,7 @@ async def test_an_action_waits_until_the_turn_can_no_longer_go_on(dial, bank, sa
     assert line.used == ["last_order"] and "block" not in bank.runs
 
 
+@pytest.mark.slow
 async def test_an_action_still_runs_if_the_microphone_is_muted_after_the_request(dial, bank, say):
     line = await dial(bank.assistant(), spoken=True)
     await line.speak(say("Please block my card."))

@@ -24,6 +24,7 @@ def test_speech_is_synthesised_when_no_clip_is_given(probed, server, engine, mon
     assert status == 0 and saw["total_ms"]["p50"] > 0
 
 
+@pytest.mark.slow
 def test_a_spoken_turn_comes_with_the_servers_own_stages(probed, server, say, tmp_path):
     write_audio(clip := tmp_path / "question.wav", say("How are you?"), 16_000)
     status, saw = probed(f"{server}/v1/realtime", "--clip", clip, "--max-tokens", 3, requests=1)

@@ -116,6 +116,7 @@ def test_converted_model_computes_what_the_checkpoint_does(
     assert error < 0.08  # rounding gives under 0.03, and a wrong rope over 0.6
 
 
+@pytest.mark.slow
 def test_smollm2_answers_and_stops(tmp_path: Path) -> None:
     wanted = ["config.json", "tokenizer*.json", "model.safetensors"]
     source = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=wanted))

@@ -203,6 +203,7 @@ def test_a_trace_finds_the_connection_behind_http2(secure, trust):
     assert record["rtt_ms"] >= 0
 
 
+@pytest.mark.slow
 def test_a_socket_keeps_the_round_trip_of_its_last_ping_where_a_trace_reads_it():
     async def app(scope, receive, send):
         if scope["type"] == "websocket":

@@ -40,6 +40,7 @@ def open_booth(open_page):
     return open_booth
 
 
+@pytest.mark.slow
 def test_speech_is_captioned_in_two_languages_and_saved_as_subtitles(
     open_booth, shop, speak, serious_findings
 ):

@@ -96,6 +96,7 @@ def test_speech_cuts_a_reply_to_what_was_played_even_in_a_hidden_tab(open_page, 
     expect(page.locator(".assistant ~ .assistant").last).to_contain_text("parcel")
 
 
+@pytest.mark.slow
 def test_lists_and_tables_come_whole_and_markup_stays_text(open_page, scripted, serious_findings):
     page, message = in_writing(open_page(scripted, WATCH_REPLY)), "<img src=x><b>ways</b> &amp;"
     page.get_by_label(BOX).press_sequentially(f"{message}\n")
@@ -128,6 +129,7 @@ def test_a_message_shows_before_the_server_answers_and_can_be_taken_back(open_pa
 
 
 @pytest.mark.parametrize("kept_s", [60, pytest.param(0, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_reply_goes_on_after_a_change_of_network_without_repeats(
     open_page, scripted, monkeypatch, kept_s
 ):

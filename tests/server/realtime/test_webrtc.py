@@ -29,6 +29,7 @@ def addresses(sdp):
     return {line.split()[4] for line in sdp.splitlines() if line.startswith("a=candidate:")}
 
 
+@pytest.mark.slow
 async def test_a_call_hears_and_speaks_on_its_tracks(server, engine, say):
     async with over_webrtc(socket_url(server)) as link:
         call = Dialogue(link)
