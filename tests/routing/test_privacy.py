@@ -329,6 +329,7 @@ def test_a_job_waits_for_a_remote_that_is_down_and_for_a_process_that_may_ask_it
 ):
     monkeypatch.setattr(runner, "CLAIM_INTERVAL_S", 0.05)
     monkeypatch.setattr(retries, "FIRST_PAUSE_S", 0.05)
+    monkeypatch.setattr(retries, "LONGEST_PAUSE_S", 0.05)
     far.fault = (503, "Down.")
     jobs = edge().jobs
     id = jobs.add(b"Vielen Dank.", FileRequest("a.txt", Options("fr", "de"))).id

@@ -13,12 +13,13 @@ from starlette.requests import HTTPConnection, Request
 from starlette.status import WS_1008_POLICY_VIOLATION
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from quickturn.runtime.errors import InputError
+from quickturn.runtime.errors import InputError, QuickturnError
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store.keys import key_digest
 from quickturn.server.client_secrets import PREFIX, ClientSecrets, SharedSecrets
 from quickturn.server.context import ClientContext, current_client
 from quickturn.server.errors import error_response, logger
+from quickturn.server.forwarding import is_from_another_machine
 from quickturn.server.keyring import Access, Keyring
 from quickturn.server.policy import KEYLESS, RoutePolicy
 from quickturn.server.requests import KEY_FIELDS, query_fields, read_fields
@@ -63,7 +64,8 @@ class OriginMiddleware:
             await self._app(scope, receive, send)
             return
         policy = current_client().policy
-        if refusal := self._refusal(Headers(scope=scope), policy):
+        headers = Headers(scope=scope)
+        if refusal := self._refusal(headers, policy) or await _public_refusal(headers, policy):
             _warn_once(str(refusal))
             await error_response(refusal, policy.api)(scope, receive, send)
         else:
@@ -85,6 +87,22 @@ class OriginMiddleware:
             message = "Another site's page has to use CORS, and to be listed in allowed_origins."
             return InputError(message, code="origin_not_allowed")
         return None
+
+
+async def _public_refusal(headers: Headers, policy: RoutePolicy) -> InputError | None:
+    """Refuse what a proxy brings from another machine, for as long as the server has no keys."""
+    keys = current_client().server.keys
+    if not (keys.is_open and policy.key != "linkable" and is_from_another_machine(headers)):
+        return None
+    with suppress(QuickturnError):  # it then stays shut to them
+        await keys.refresh()
+    if not keys.is_open:
+        return None
+    return InputError(
+        "A proxy has forwarded this request from another machine, so the server needs a key. "
+        "Make one with `quickturn keys create`, or set QUICKTURN_API_KEYS.",
+        code="keys_required",
+    )
 
 
 def _host_name(host: str) -> str:

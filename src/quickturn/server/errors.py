@@ -48,6 +48,7 @@ class Dialect:
 _STATUSES = {
     "admin_key_required": 403,
     "host_not_allowed": 403,
+    "keys_required": 403,
     "origin_not_allowed": 403,
     "not_found": 404,
     "method_not_allowed": 405,

@@ -38,6 +38,11 @@ def listen(settings: Settings) -> socket.socket:
             f"Other machines can reach {host}, so it needs a key. "
             "Run `quickturn keys create NAME`, set QUICKTURN_API_KEYS, or use --share."
         )
+    if settings.public_url and not has_keys(settings):
+        raise InputError(
+            "public_url says that other machines can reach this server, so it needs a key. "
+            "Make one with `quickturn keys create`, or set QUICKTURN_API_KEYS."
+        )
     try:
         listener = socket.create_server(address, family=family)
     except OSError as error:
