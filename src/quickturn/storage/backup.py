@@ -64,7 +64,7 @@ class Restored:
 
 def back_up(stored: Stored, path: Path) -> None:
     """Write a backup that has every write that was acknowledged before it began."""
-    with archive.writing(path) as backup, _scratch(path.absolute().parent) as scratch:
+    with archive.writing(path) as backup, _scratch(path.absolute().parent, "backup") as scratch:
         backup.writestr(TAKEN_FILE, now().isoformat())
         with closing(Sqlite(scratch / FILE_NAME)) as copy, copy.writing() as target:
             with stored.database.reading() as source:
@@ -137,7 +137,9 @@ def restore(settings: Settings, path: Path, *, overwrite: bool = False) -> Resto
     archive.check(path)
     try:
         settings.home.mkdir(0o700, parents=True, exist_ok=True)
-        with _scratch(settings.home) as scratch:
+        for left in settings.home.glob(".restore*.part"):  # by one that was killed
+            shutil.rmtree(left, ignore_errors=True)
+        with _scratch(settings.home, "restore") as scratch:
             archive.unpack(path, scratch)
             taken = datetime.fromisoformat((scratch / TAKEN_FILE).read_text("ascii"))
             with closing(Sqlite(scratch / FILE_NAME)) as copy, closing(Stored(settings)) as stored:
@@ -217,7 +219,7 @@ def _restore_rows(copy: Sqlite, stored: Stored, overwrite: bool) -> set[str]:
 
 
 @contextmanager
-def _scratch(parent: Path) -> Iterator[Path]:
+def _scratch(parent: Path, purpose: str) -> Iterator[Path]:
     """Give a private folder on the same disk, because the system's own may be small."""
-    with tempfile.TemporaryDirectory(".part", ".", parent) as name:
+    with tempfile.TemporaryDirectory(".part", f".{purpose}", parent) as name:
         yield Path(name)

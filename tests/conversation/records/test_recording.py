@@ -40,7 +40,7 @@ class Studio:
 
 @pytest.fixture
 def studio(tmp_path):
-    return Studio(tmp_path / "key" / "call.wav")
+    return Studio(tmp_path / "call.wav")
 
 
 async def test_each_side_is_in_its_place_and_a_reply_stops_where_it_was_interrupted(studio):
@@ -72,7 +72,7 @@ async def test_a_call_without_sound_leaves_no_file(studio):
 
 async def test_a_disk_that_fails_costs_only_the_recording(tmp_path, caplog):
     (tmp_path / "key").touch()
-    studio = Studio(tmp_path / "key" / "call.wav")
+    studio = Studio(tmp_path / "call.wav")
     studio.hear(12)
     await studio.recorder.close()
     assert caplog.text.count("Cannot record") == 1
