@@ -58,7 +58,7 @@ def capacity(run: Run) -> None:
     with run.optional(), serve("serve", shlex.split(run.peer("earlier")), **settings) as server:
         earlier = most_calls(run, server, first)
         run.figure("The most calls that the earlier version holds", earlier)
-        target = 2 * earlier
+        target = 2 * max(earlier, 1)
     with serve(**settings) as server:
         run.figure("The most calls held", most_calls(run, server, target or first), at_least=target)
 

@@ -316,7 +316,9 @@ class Scheduler:
         if not job or job.fewest_lanes > self._free_lanes:
             return None
         # A call's own jobs take turns on all the lanes, which is quickest for its next sound.
-        rivals = {each.caller for each in (*self._running, *waiting) if each.urgency <= job.urgency}
+        # Others' work that is sure to be needed gets a lane, as a second adds little to a step.
+        least = max(job.urgency, Urgency.REQUEST)
+        rivals = {each.caller for each in (*self._running, *waiting) if each.urgency <= least}
         fair_share = min(
             self.lanes.count // len(rivals), self.lanes.most_for_a_step, self._free_lanes
         )
