@@ -692,8 +692,8 @@ class _Recognisers:
         if self._settings.large_asr or self._has_own:
             return bool(self._settings.large_asr)
         large = [entry.id for entry in self._store.entries("recognition") if entry.large]
-        costs = [self._store.cost(name) for name in large if self._store.is_cached(name)]
-        return any(cost is None or cost <= budget_s for cost in costs)
+        cached = filter(self._store.is_cached, large)
+        return not all(self._store.is_slower(name, budget_s) for name in cached)
 
     async def _large(self, languages: str | None) -> Recogniser:
         if self._download and not self._download.is_alive():

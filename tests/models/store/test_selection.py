@@ -282,6 +282,7 @@ def test_a_close_call_on_a_busy_machine_is_made_again(machine: Machine, busy_s, 
     machine.stretch = 8
     machine.costs = {"a/good": [busy_s]}
     busy = machine.start().id
+    assert machine.store.is_slower("a/good", 0.01) and not machine.store.is_slower("a/good", 0.035)
     machine.stretch = 1
     machine.costs = {"a/good": [idle_s]}
     idle = machine.start().id

@@ -108,11 +108,10 @@ class ModelStore:
         ids = [found.id for found in self._cache.manifests() if job in (None, found.job)]
         return [name for name in ids if not Path(name).is_absolute() and self.is_cached(name)]
 
-    def cost(self, name: str) -> float | None:
-        """Return the cost of a cached model's self-check on this machine, if it has passed one."""
+    def is_slower(self, name: str, limit_s: float) -> bool:
+        """Whether a model's self-check on this machine has shown its cost to be over a limit."""
         result = self._check_results.get(name)
-        passed = result and result.outcome == "passed" and self.is_cached(name)
-        return result.cost if result and passed else None
+        return result is not None and result.cost > limit_s and result.settles(limit_s)
 
     def path(self, name: str, job: ModelJob | None = None) -> Path:
         """Return the file or folder to load, after downloading and building it if need be."""
