@@ -28,7 +28,8 @@ MESSAGES_PER_JOB = 10
 def beside_flood(run: Run) -> None:
     """Time messages and small jobs alone, and then while another key sends all that it can."""
     messages = short_messages(run)[: run.size(60, 3)]
-    document = {"file": ("a.docx", write_docx(news_pages(run, run.size(100, 3))))}
+    # Equal files would share their sentences' translations, and end early.
+    documents = [write_docx(news_pages(run, run.size(200, 3) + n)) for n in range(LONG_JOBS)]
     settings = translation_only(firefox_models(run), "pt")
     with (
         serve(**settings, api_keys="quiet,busy") as server,
@@ -40,9 +41,9 @@ def beside_flood(run: Run) -> None:
         _one_line_job(server, messages[0])
         idle_ms, idle_jobs_s = _measure(server, messages, run.size(5, 0))
 
-        for _ in range(LONG_JOBS):
-            server.post("/jobs", files=document, data=PAIR, headers=BUSY)
-        measured_s = run.size(25, 1)
+        for document in documents:
+            server.post("/jobs", files={"file": ("a.docx", document)}, data=PAIR, headers=BUSY)
+        measured_s = run.size(15, 1)
         flood = process.submit(_flood, server.url, news(run), SETTLING_S + measured_s + 1)
         time.sleep(SETTLING_S)
         busy_ms, busy_jobs_s = _measure(server, messages, measured_s)

@@ -29,6 +29,7 @@ from quickturn.server import limits
 from quickturn.server.auth import Authenticator
 from quickturn.server.context import ClientContext, current_client
 from quickturn.server.errors import error_response
+from quickturn.server.pacing import RequestPacing
 from quickturn.server.policy import KEYLESS
 
 # Work is for the models. A socket is one that carries no call. Reads and writes are the rest.
@@ -64,6 +65,8 @@ TALKING_S = 30.0  # and for this long after it last talked
 
 # Where few files may be open, a key's idle calls, sockets and waiting polls must leave some over.
 CONNECTION_SHARES = 4
+
+PACED_PER_LANE = 2  # a busy key's translations under way, beside a quiet key
 
 LONGEST_RETRY_S = 30
 CALL_RETRY_S = 5
@@ -166,6 +169,7 @@ class Admission:
         self._lanes = engine.monitor.scheduler.lanes
         self._loop_room = LoopRoom()
         self._clock = clock
+        self.pacing = RequestPacing(PACED_PER_LANE * engine.scheduler.lanes.count)
         self._connections_each = limits.connection_room() // CONNECTION_SHARES
         self._open = defaultdict[tuple[TicketKind, Owner], set[Ticket]](set)
         self._flooded_s = defaultdict[Owner, float](lambda: -math.inf)
@@ -219,6 +223,10 @@ class Admission:
             elif kind == "work":
                 self._check_work(owner, api)
         return Ticket(held, owner, api, now_s, has_seat=returning or kind != "call")
+
+    def is_paced(self, ticket: Ticket) -> bool:
+        """Whether a request is a translation that the local models work on."""
+        return ticket.api is Api.TRANSLATION and self._mean_s(ticket.api) >= FREE_S
 
     def note_talk(self, ticket: Ticket) -> None:
         """Count a call as talking. Its socket may have opened long ago, so it needs room again."""
@@ -405,6 +413,7 @@ class AdmissionMiddleware:
                 if ticket := self._ticket(connection, client):
                     limited.hold(ticket)
                     limited.check_size(size)
+                    await limited.wait_for_turn(ticket)
         except (InputError, BusyError, StoreError, ClientDisconnect) as refusal:
             if isinstance(refusal, BusyError):
                 client.cut_off = "busy"
@@ -457,6 +466,12 @@ class _LimitedConnection:
         """Hold a ticket until `release`, in place of any earlier one."""
         self.release()
         self._ticket = self._held.enter_context(ticket)
+
+    async def wait_for_turn(self, ticket: Ticket) -> None:
+        """Wait until an admitted request may start. Its turn lasts no longer than its ticket."""
+        if self._admission.is_paced(ticket):
+            pacing = self._admission.pacing
+            self._held.callback(await pacing.wait_for_turn(ticket.owner, len(ticket.holders)))
 
     def release(self) -> None:
         self._held.close()
