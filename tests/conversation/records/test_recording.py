@@ -72,7 +72,7 @@ async def test_a_call_without_sound_leaves_no_file(studio):
 
 async def test_a_disk_that_fails_costs_only_the_recording(tmp_path, caplog):
     (tmp_path / "key").touch()
-    studio = Studio(tmp_path / "call.wav")
+    studio = Studio(tmp_path / "key" / "call.wav")
     studio.hear(12)
     await studio.recorder.close()
     assert caplog.text.count("Cannot record") == 1
