@@ -336,6 +336,8 @@ class _TranslationCall:
         self._locale = with_region(self._target, options.region)
         tag = _named_source(options)
         self._named_source = self._routes.code(tag) if tag else None
+        # Not a method of ours: that cycle would keep the call's models from being unloaded.
+        self._is_usable = partial(self._routes.connects, target=self._target)
         self._sources = SourceFinder(service.detector, options, self._target, self._is_usable)
         # The region whose Chinese words are written, or are read when only the script changes.
         regions = {TRADITIONAL: options.region, SIMPLIFIED: region_of(tag or "")}
@@ -418,9 +420,6 @@ class _TranslationCall:
                 found = Detection(source.language, source.confidence or 1)
                 self._service.detector.remember(found, options.conversation, options.owner)
         return sources
-
-    def _is_usable(self, language: str) -> bool:
-        return self._routes.connects(language, self._target)
 
     async def _text_steps(
         self, text: SourceText, source: TextSource

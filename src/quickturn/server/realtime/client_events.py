@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
+from operator import not_
 from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
@@ -117,9 +118,10 @@ class _NoiseReduction(Schema):
 class _Recognition(Schema):
     model: str = Field(default="quickturn", max_length=256)
     language: _LanguageTag | None = None
-    keywords: tuple[_Name, ...] = Field(default=(), max_length=TEXTS, fail_fast=True)
     prompt: str = Field(default="", max_length=MESSAGE_CHARACTERS)
-    languages: tuple[_LanguageTag, ...] = Field(default=(), max_length=100, fail_fast=True)
+    # These are reported only if they were set, as Pipecat fails on a field that it does not know.
+    keywords: tuple[_Name, ...] = Field((), max_length=TEXTS, fail_fast=True, exclude_if=not_)
+    languages: tuple[_LanguageTag, ...] = Field((), max_length=100, fail_fast=True, exclude_if=not_)
 
     @property
     def only_language(self) -> str | None:

@@ -150,7 +150,7 @@ async def _answer(request: Request, webhook: TwilioWebhook) -> Response:
         # After an error status, Twilio would tell the caller of a fault.
         return _twiml('<Reject reason="busy"/>')
     except QuickturnError as error:
-        logger.error("A telephone call could not be answered. %s", error)
+        logger.warning("A telephone call could not be answered. %s", error)
         raise
     return _connect_twiml(request, call)
 
