@@ -56,14 +56,15 @@ def capacity(run: Run) -> None:
     first = FIRST_CALLS_PER_CORE * default_threads()
     target = None
     with run.optional(), serve("serve", shlex.split(run.peer("earlier")), **settings) as server:
-        earlier = most_calls(run, server, first)
+        # A mumble that it ignores at any load must not lower the target.
+        earlier = most_calls(run, server, first, only_heard=True)
         run.figure("The most calls that the earlier version holds", earlier)
         target = 2 * max(earlier, 1)
     with serve(**settings) as server:
         run.figure("The most calls held", most_calls(run, server, target or first), at_least=target)
 
 
-def most_calls(run: Run, server: RunningServer, first: int) -> int:
+def most_calls(run: Run, server: RunningServer, first: int, *, only_heard: bool = False) -> int:
     """Search for the most calls that a server holds, in steps from `first`, then by halves."""
     clips = spoken_questions(run)
     asyncio.run(first_turns(server.realtime_url, clips[:1], enough_s=ENOUGH_REPLY_S))
@@ -73,7 +74,7 @@ def most_calls(run: Run, server: RunningServer, first: int) -> int:
     too_many = math.inf
     count = first
     while too_many - held > max(RESOLUTION * held, 1):
-        if holds_calls(run, server, count):
+        if holds_calls(run, server, count, only_heard=only_heard):
             held = count
         else:
             too_many = count
@@ -86,8 +87,11 @@ def most_calls(run: Run, server: RunningServer, first: int) -> int:
     return held
 
 
-def holds_calls(run: Run, server: RunningServer, count: int) -> bool:
-    """Make this many calls at once, and tell whether every turn was answered, nearly all soon."""
+def holds_calls(run: Run, server: RunningServer, count: int, *, only_heard: bool = False) -> bool:
+    """Make this many calls at once, and tell whether every turn was answered, nearly all soon.
+
+    With `only_heard`, speech that the server did not take for a turn is left out.
+    """
     clips = spoken_questions(run)
     before_s = server.cpu_s()
     exchanges = asyncio.run(
@@ -96,6 +100,8 @@ def holds_calls(run: Run, server: RunningServer, count: int) -> bool:
     report_turns(run, f"{count} calls", exchanges)
     run.figure("Replies whose sound stalls", sum(exchange.stalls for exchange in exchanges))
     run.figure("The server's CPU time a turn, s", (server.cpu_s() - before_s) / len(exchanges))
+    if only_heard:
+        exchanges = [exchange for exchange in exchanges if exchange.transcripts]
     answered = latencies_ms(exchanges)
     return len(answered) == len(exchanges) and percentile(answered, 95) < HELD_P95_MS
 

@@ -162,3 +162,9 @@ async def test_a_reply_goes_on_if_the_speech_over_it_cannot_be_recognised(call, 
     monkeypatch.setattr(Whisper, "recognise", broken)
     await call.speak(np.pad(say("Okay."), (0, LISTENING_RATE // 2)))
     assert call.all(e.Failed) and call.all(e.ReplyResumed)
+
+
+def test_a_quick_request_that_is_hard_to_make_out_is_no_mumble():
+    doubt = {"length_ms": 900, "log_probability": -0.8}
+    assert is_barge_in("Off lights on the office.", ReplyPosition.STATEMENT, **doubt)
+    assert not is_barge_in("I don't know.", ReplyPosition.STATEMENT, **doubt)

@@ -318,6 +318,7 @@ class TurnMachine:
 # spoken clearly get about -0.3.
 MUMBLE_LOG_PROBABILITY = -0.6
 MAX_MUMBLE_MS = 1000
+MAX_MUMBLE_WORDS = 4  # more in that time are a quick request that is hard to make out
 
 _SOUND_LABEL = re.compile(r"\*[^*]*\*|\[[^\]]*\]|\([^)]*\)|（[^）]*）")  # "*cough*", "[laughs]"
 # Only spellings that are no word, name or letter. Whisper's other guesses count as mumbles.
@@ -353,7 +354,8 @@ def is_barge_in(
     - Any other word does.
     """
     text = _SOUND_LABEL.sub(" ", text.casefold())
-    is_mumble = length_ms < MAX_MUMBLE_MS and log_probability < MUMBLE_LOG_PROBABILITY
+    is_short = length_ms < MAX_MUMBLE_MS and len(text.split()) <= MAX_MUMBLE_WORDS
+    is_mumble = is_short and log_probability < MUMBLE_LOG_PROBABILITY
     if over is ReplyPosition.STATEMENT and is_mumble:
         return bool(_OBJECTION.search(text))
     if over is not ReplyPosition.END_OF_QUESTION:
