@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.caller import ENOUGH_REPLY_S, first_turns
 from benchmarks.corpora import news, spoken_questions
-from benchmarks.load import NO_LIMIT_CALLS, TURN_PERIOD_S, holds_calls, most_calls
+from benchmarks.load import NO_LIMIT_CALLS, holds_calls, most_calls
 from benchmarks.processes import (
     T5,
     VOICE_AGENT,
@@ -32,7 +32,8 @@ GAIN = 1.8
 FURTHER_LANE_MB = 300
 BULK_CLIENTS = 2
 BULK_SENTENCES = 250
-FIRST_LOAD = 0.8  # the search starts at the calls whose lone turns would fill this much of a core
+FIRST_CALLS = 7  # where the search starts on one lane
+SECOND_TRY = 0.8  # of the calls that two lanes should hold, if they do not
 LARGE_CORES = 16
 LARGE_CALLS = 56
 
@@ -51,21 +52,20 @@ def second_lane(run: Run) -> None:
 
     settings = VOICE_AGENT | {"max_calls": NO_LIMIT_CALLS}
     with _serve_on_lanes(1, **settings) as server:
-        first = max(round(FIRST_LOAD * TURN_PERIOD_S / _lone_turn_s(run, server)), 1)
-        one, too_many = _walk(run, server, first, step=1, tries=3)
+        one = most_calls(run, server, FIRST_CALLS)
         one_mb = server.memory_mb()
     with _serve_on_lanes(2, **settings) as server:
-        _lone_turn_s(run, server)
-        two, _ = _walk(run, server, max(math.ceil(GAIN * one), 2), step=2, tries=2)
+        clips = spoken_questions(run)[:1]
+        asyncio.run(first_turns(server.realtime_url, clips, enough_s=ENOUGH_REPLY_S))
+        wanted = run.size(max(math.ceil(GAIN * one), 2), 2)
+        counts = (wanted, math.ceil(SECOND_TRY * wanted))
+        two = next((count for count in counts if holds_calls(run, server, count)), 0)
         two_mb = server.memory_mb()
     run.heading("Calls")
     run.figure("Held on one lane", one)
     run.figure("Held on two lanes, at least", two)
     run.figure("Memory for the second lane, MB", two_mb - one_mb, at_most=FURTHER_LANE_MB)
-    if one and too_many:
-        run.figure("Two lanes against one", two / one, at_least=GAIN)
-    elif not run.quick:
-        raise Unavailable("three tries did not find the most calls that one lane holds")
+    run.figure("Two lanes against one, at least", two / one if one else math.nan, at_least=GAIN)
 
 
 def every_core(run: Run) -> None:
@@ -111,31 +111,3 @@ def _sentences_per_s(run: Run, lanes: int, model: str | Path, target: str, reque
         started_s = time.perf_counter()
         count = sum(clients.map(translate, lists))
         return count / (time.perf_counter() - started_s)
-
-
-def _lone_turn_s(run: Run, server: RunningServer) -> float:
-    """Warm a server up with two calls, and return the CPU time of each."""
-    before_s = server.cpu_s()
-    clips = spoken_questions(run)[:1]
-    asyncio.run(first_turns(server.realtime_url, clips, enough_s=ENOUGH_REPLY_S))
-    return (server.cpu_s() - before_s) / 2
-
-
-def _walk(run: Run, server: RunningServer, count: int, *, step: int, tries: int) -> tuple[int, int]:
-    """Add calls while they are held, or take some away until they are.
-
-    Return the most that were held and the fewest that were not, with 0 for none.
-    """
-    held = 0
-    too_many = 0
-    count = run.size(count, 2)
-    for _ in range(run.size(tries, 1)):
-        if holds_calls(run, server, count):
-            held = count
-            count += step
-        else:
-            too_many = count
-            count -= step
-        if count < 1 or (held and too_many):
-            break
-    return held, too_many

@@ -101,7 +101,7 @@ def test_requests_that_wait_for_their_clients_leave_room(door):
     assert len(door.flood()) == 3
 
 
-@pytest.mark.parametrize(("turn_s", "calls"), [(3, 4), (1, 6), (0, 80)])
+@pytest.mark.parametrize(("turn_s", "calls"), [(3, 4), (1, 7), (0, 80)])
 def test_as_many_calls_are_taken_as_their_turns_leave_time_for(door, turn_s, calls):
     (door := door()).costs(Api.VOICE, turn_s)
     assert len(door.flood("call", talking=True)) == door.admission.load().call_capacity == calls
@@ -109,7 +109,7 @@ def test_as_many_calls_are_taken_as_their_turns_leave_time_for(door, turn_s, cal
     door.admission.admit("call", "ann", returning=True)
 
 
-@pytest.mark.parametrize(("lanes", "at_first", "calls"), [(1, 4, 4), (2, 8, 10), (8, 32, 57)])
+@pytest.mark.parametrize(("lanes", "at_first", "calls"), [(1, 4, 5), (2, 8, 12), (8, 32, 62)])
 def test_lanes_that_share_a_queue_take_more_calls_than_their_sum(door, lanes, at_first, calls):
     door = door(threads=2 * lanes, lanes=lanes)
     assert door.admission.load().call_capacity == at_first
@@ -134,7 +134,7 @@ def test_the_event_loop_takes_calls_until_its_core_is_nearly_full(calls, share, 
 
 def test_captions_count_for_what_they_cost_over_the_time_between_two_turns(door):
     (door := door()).engine.monitor.costs.note(Record(api=Api.CAPTION, busy_ms=250, audio_in_s=5))
-    assert door.admission.load().call_capacity == 8
+    assert door.admission.load().call_capacity == 10
 
 
 def test_another_key_has_a_reserve_of_calls(door):

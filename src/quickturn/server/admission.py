@@ -50,7 +50,7 @@ UNMEASURED_REQUEST_S = 0.25
 FREE_S = 0.002  # a remote's replies and remembered phrases cost less
 STALLED_S = 1.0  # a request that waits longer for its client is not waiting for the models
 
-CALLS_SHARE = 0.4  # of one lane's time; beyond it, turns wait for each other
+CALLS_SHARE = 0.5  # of one lane's time; beyond it, turns wait for each other
 FEWEST_CALLS = 4
 UNMEASURED_CALLS_PER_CORE = 2
 # One event loop listens to every call, however many lanes there are.
