@@ -49,7 +49,7 @@ class Stored:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = open_database(settings)
-        self.jobs = JobTable(self.database, settings)
+        self.jobs = JobTable(self.database, settings, expires=False)
         self.job_folders = open_folders(self.database, settings.home)
 
     def close(self) -> None:

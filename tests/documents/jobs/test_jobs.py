@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -19,6 +19,7 @@ from quickturn.documents.messages import FileRequest
 from quickturn.documents.pipeline import DocumentPipeline
 from quickturn.engine import Engine
 from quickturn.runtime.errors import InputError, LimitError
+from quickturn.storage.stored import Stored
 from quickturn.translation.messages import Options
 from tests.documents.numbered import is_whole, paragraphs, text_file, word_file, word_texts
 from tests.support import until
@@ -188,6 +189,23 @@ def test_expiry_deletes_every_trace_of_the_text(start, tmp_path, monkeypatch):
         jobs.get(job.id)
     until(lambda: not has_text(jobs, job.id))
     assert not any(b"zebra" in file.read_bytes() for file in tmp_path.glob("*.db*"))
+
+
+def test_a_result_outlasts_one_downtime(start, monkeypatch):
+    engine = start()
+    id = engine.jobs.add(b"Hello.", request()).id
+    engine.jobs.wait(id, timeout_s=PATIENCE_S)
+    engine.close()
+    now = table.now
+    monkeypatch.setattr(table, "now", lambda: now() + timedelta(hours=25))
+    with closing(Stored(engine.settings)) as stored:
+        assert stored.jobs.get(id).status == "done"
+    engine = start()
+    assert engine.jobs.result(id).read_bytes()
+    engine.close()
+    monkeypatch.setattr(table, "now", lambda: now() + timedelta(hours=50))
+    jobs = start().jobs
+    until(lambda: not has_text(jobs, id))
 
 
 @in_sqlite

@@ -34,6 +34,7 @@ PREVIEW = "preview.json"
 REVIEW = "review.json"
 SHORT_REVIEW = "short-review.json"  # which is read each time that the job is asked for
 JOURNAL = "finished.jsonl"
+RENEWED = "renewed"  # it has had its second life, after a time when nobody could fetch it
 ORPHAN_AFTER_S = 600  # a job's input is saved a moment before its row
 SHORT_REVIEW_ITEMS = 20
 

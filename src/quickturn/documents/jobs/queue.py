@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, overload
 
 from quickturn.documents.files import read_file, safe_name
-from quickturn.documents.jobs.folders import EXISTING, SHORT_REVIEW, open_folders
+from quickturn.documents.jobs.folders import EXISTING, RENEWED, SHORT_REVIEW, open_folders
 from quickturn.documents.jobs.runner import JobRunner
 from quickturn.documents.jobs.table import JobTable
 from quickturn.documents.journal import PassageRecord
@@ -22,7 +22,13 @@ from quickturn.documents.messages import FileRequest, FinishedPassage, Job, file
 from quickturn.documents.pipeline import plain_text_of
 from quickturn.documents.review import Review
 from quickturn.documents.service import DocumentService
-from quickturn.runtime.errors import InputError, OutageError, QuickturnError, naming_extras
+from quickturn.runtime.errors import (
+    InputError,
+    OutageError,
+    QuickturnError,
+    StoreError,
+    naming_extras,
+)
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.store.database import open_database
 from quickturn.runtime.tasks import BackgroundLoop
@@ -50,6 +56,7 @@ class JobQueue:
         self._checks = ThreadPoolExecutor(CHECKS_AT_ONCE)
         self._check_places: dict[str, threading.Semaphore] = {}  # by owner
         self._runner = JobRunner(self._folders, self._table, documents)
+        self._renew_unreachable()
         loop.run(self._runner.start())
 
     @overload
@@ -211,6 +218,17 @@ class JobQueue:
         self._checks.shutdown(wait=False, cancel_futures=True)
         self._runner.close()
         self._database.close()
+
+    def _renew_unreachable(self) -> None:
+        """Renew the results whose time ran out with no process to serve them, or to delete them.
+
+        Each is renewed once, or a program that only ever runs briefly would keep them for ever.
+        """
+        for id in self._table.expired_ids():
+            folder = self._folders[id]
+            with suppress(StoreError):  # a full disk must not stop the start
+                if not folder.read(RENEWED) and self._table.renew(id):
+                    folder.save(RENEWED, b"1")
 
     def _check(self, data: bytes, request: FileRequest) -> None:
         """Raise if a file cannot be opened. If that is slow to tell, its job will find out."""

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select, true
 
 from quickturn.documents.messages import ACTIVE_STATUSES, FileProgress, FileRequest, Job, JobFailure
 from quickturn.runtime.errors import LimitError
@@ -32,9 +32,11 @@ def _is_kept() -> ColumnElement[bool]:
 class JobTable:
     """Reads and writes the rows of jobs. Every method blocks."""
 
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, settings: Settings, *, expires: bool = True) -> None:
+        """Without `expires`, a job is there until its row is deleted, as when no server runs."""
         self._database = database
         self._settings = settings
+        self._is_shown = _is_kept if expires else true
 
     def check_quota(self, owner: str, size: int) -> None:
         """Raise if one more job of `size` bytes would pass the owner's limits."""
@@ -65,12 +67,12 @@ class JobTable:
 
     def get(self, id: str) -> Job | None:
         """Return a job without its preview, or None if there is none or it has expired."""
-        rows = self._database.fetch(select(jobs).where(jobs.c.id == id, _is_kept()))
+        rows = self._database.fetch(select(jobs).where(jobs.c.id == id, self._is_shown()))
         return self._to_job(rows[0]) if rows else None
 
     def latest(self, owner: str, limit: int, offset: int) -> list[Job]:
         """Return a page of an owner's jobs, the newest first."""
-        owned = select(jobs).where(jobs.c.owner == owner, _is_kept())
+        owned = select(jobs).where(jobs.c.owner == owner, self._is_shown())
         page = owned.order_by(jobs.c.created.desc(), jobs.c.id).limit(limit).offset(offset)
         return [self._to_job(row) for row in self._database.fetch(page)]
 
@@ -113,6 +115,12 @@ class JobTable:
         """List the jobs that are due to be deleted."""
         rows = self._database.fetch(select(jobs.c.id).where(~_is_kept()))
         return [row.id for row in rows]
+
+    def renew(self, id: str) -> bool:
+        """Give a job that is done a whole new life. Return False if there is no such job."""
+        change = jobs.update().filter_by(id=id, status="done").values(expires=self._new_expiry())
+        with self._database.writing(id) as connection:
+            return bool(connection.execute(change).rowcount)
 
     def ids_with_files(self) -> set[str]:
         """Return the jobs that still need their files: those that are active or done."""
