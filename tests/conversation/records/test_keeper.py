@@ -81,7 +81,7 @@ def test_calls_are_listed_in_pages_for_their_own_key_until_they_expire(tmp_path,
 
 
 def test_a_call_is_posted_again_until_it_is_taken(receiver, tmp_path, monkeypatch):
-    monkeypatch.setattr(webhook, "RETRY_DELAYS_S", (0, 0, 0))
+    monkeypatch.setattr(webhook, "RETRY_DELAYS_S", (0,))
     receiver.failures = 2
     with Engine(**receiver.settings) as engine:
         with calling_as(Caller(private=True)):
@@ -106,6 +106,18 @@ def test_a_restart_posts_what_was_not_taken_unless_it_was_deleted(receiver, monk
         asyncio.run(engine.calls.start())
         until(lambda: not engine.calls.store.undelivered())
     assert [event["data"]["id"] for _, event in receiver.posts[2:]] == ["CA2"]
+
+
+def test_the_only_copy_of_a_call_waits_out_a_long_outage(receiver, monkeypatch):
+    monkeypatch.setattr(webhook, "RETRY_DELAYS_S", (3600,))
+    receiver.failures = 1
+    with Engine(**receiver.settings) as engine:
+        end(engine, "CA1")
+        until(lambda: receiver.posts)
+    later_s = time.time() + 30 * 86_400
+    monkeypatch.setattr(store.time, "time", lambda: later_s)
+    engine.calls.store.sweep()
+    assert [files.call_id for files in engine.calls.store.undelivered()] == ["CA1"]
 
 
 @pytest.mark.parametrize("hook_hangs", [False, True])

@@ -9,13 +9,14 @@ from datetime import UTC, datetime
 
 from quickturn.conversation.call import Call
 from quickturn.conversation.records.store import CallFiles, CallStore, describe_call
-from quickturn.conversation.records.webhook import GIVE_UP_S, Webhook
+from quickturn.conversation.records.webhook import Webhook
 from quickturn.runtime.errors import InputError
 from quickturn.runtime.settings import Settings, webhook_key
 from quickturn.runtime.store import in_store_thread
 from quickturn.runtime.tasks import BackgroundLoop, Tasks
 
 SWEEP_EVERY_S = 600
+UNTIL_TAKEN_DAYS = 36_500  # without `call_days`, the webhook's copy is the only one
 LAST_POSTS_S = 5.0  # how long closing waits for calls that have not been posted even once
 
 _log = logging.getLogger("quickturn")
@@ -44,7 +45,7 @@ class CallKeeper:
     async def place(self, call: Call) -> CallFiles:
         """Choose where a call that is beginning will be kept."""
         await self.start()
-        lifetime_s = self._settings.call_days * 86_400 or GIVE_UP_S
+        lifetime_s = (self._settings.call_days or UNTIL_TAKEN_DAYS) * 86_400
         return await in_store_thread(self.store.place, call, lifetime_s)
 
     async def keep(self, call: Call, files: CallFiles, *, private: bool) -> None:

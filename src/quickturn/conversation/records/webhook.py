@@ -7,9 +7,11 @@ import time
 from base64 import b64encode
 from collections.abc import Callable
 from functools import cached_property
+from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
 from quickturn.conversation.records.store import CallFiles
+from quickturn.runtime.errors import describe_os_error
 from quickturn.runtime.http import new_async_client
 from quickturn.runtime.store import in_store_thread
 
@@ -17,8 +19,7 @@ if TYPE_CHECKING:
     import httpx
 
 TIMEOUT_S = 10.0
-RETRY_DELAYS_S = (2, 10, 60, 300, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
-GIVE_UP_S = 86_400
+RETRY_DELAYS_S = (2, 10, 60, 300, 1800, 3600)  # the last one repeats
 MAX_AT_ONCE = 8
 
 _log = logging.getLogger("quickturn")
@@ -33,9 +34,9 @@ class Webhook:
         self._room = asyncio.Semaphore(MAX_AT_ONCE)
 
     async def deliver(self, files: CallFiles, on_attempt: Callable[[], None]) -> None:
-        """Post a call until it is taken, has been deleted or has expired, or the retries end."""
+        """Post a call until it is taken, has been deleted or has expired."""
         failure = None
-        for delay_s in (0, *RETRY_DELAYS_S):
+        for delay_s in chain([0], RETRY_DELAYS_S, repeat(RETRY_DELAYS_S[-1])):
             await asyncio.sleep(delay_s)
             if files.has_expired:
                 break
@@ -66,6 +67,8 @@ class Webhook:
             body = await in_store_thread(files.undelivered.read_bytes)
         except FileNotFoundError:  # the call was deleted, or another server has delivered it
             return None
+        except OSError as error:
+            return describe_os_error(error)
         headers = self._headers(f"{files.call_id}_{files.began_ms}", body)
         try:
             async with (
