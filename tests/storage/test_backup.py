@@ -1,5 +1,6 @@
 import os
 import random
+import socket
 import subprocess
 import sys
 import threading
@@ -178,3 +179,17 @@ def test_a_restore_replaces_only_when_told_to_and_keeps_a_key_revoked(run, refus
     assert {path.read_text() for path in kept} == {"then"}
     if os.name == "posix":
         assert {path.stat().st_mode & 0o777 for path in (backup, *kept)} == {0o600}
+
+
+@pytest.mark.slow
+def test_a_server_refuses_an_empty_postgres_in_place_of_its_data(
+    run, refusal, postgres, tmp_path, monkeypatch
+):
+    run("keys", "create", "ann")
+    run("backup", backup := tmp_path / "backup.zip")
+    monkeypatch.setenv("QUICKTURN_DATABASE_URL", postgres.new_database())
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        serve = "serve", "--port", taken.getsockname()[1]
+        assert "quickturn restore" in refusal(*serve)
+        run("restore", backup)
+        assert "is in use" in refusal(*serve)

@@ -13,7 +13,9 @@ from quickturn.models.chat import Message
 from quickturn.routing.recording import ReplyRecorder
 from quickturn.runtime.context import RequestContext, current_context, set_context
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.store import PHRASE_CACHE_FILE
 from quickturn.runtime.store.keys import Key, key_digest
+from quickturn.translation.sentence import PhraseCache
 from tests.documents.numbered import is_whole
 from tests.storage.clients import FROM_TO, holding, serving
 from tests.test_upgrade import HOMES, lay_out
@@ -139,3 +141,15 @@ def test_recorded_replies_go_with_their_workspace(run, home):
     run("workspaces", "erase", "renamed", "--yes")
     assert not holding(home, "for acme")
     assert holding(home, "for other")
+
+
+def test_a_running_server_does_not_save_erased_phrases_again(run, home):
+    run("keys", "create", "ann")
+    with closing(PhraseCache(Settings.load(phrase_cache="disk"))) as phrases:
+        phrases.put(("ann", "The zebra sleeps."), "A zebra dorme.")
+        run("workspaces", "erase", "ann", "--yes")
+        phrases.close()
+        phrases.put(("bob", "Hello."), "Bom dia.")
+    saved = (home / PHRASE_CACHE_FILE).read_text()
+    assert "zebra" not in saved
+    assert "Bom dia." in saved

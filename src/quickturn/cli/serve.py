@@ -17,9 +17,10 @@ from quickturn.cli import flags
 from quickturn.cli.output import describe_models
 from quickturn.cluster.local import local_ray
 from quickturn.runtime import machine
-from quickturn.runtime.errors import InputError, QuickturnError
+from quickturn.runtime.errors import InputError, QuickturnError, StoreError
 from quickturn.runtime.machine import usable_cores
 from quickturn.runtime.settings import Settings
+from quickturn.runtime.store import database_file
 from quickturn.server.hosting.listener import Port, Tls, listen, local_url
 from quickturn.server.hosting.supervisor import POLL_S, Supervisor, SupervisorLink
 
@@ -70,6 +71,7 @@ def serve(
         only=only,
         fillers=False if no_fillers else None,
     )
+    _check_nothing_is_left_behind(settings)
     shared = None
     tls = Tls.of(settings)
     if share:
@@ -82,6 +84,28 @@ def serve(
     with closing(Port(settings)) as opened:
         work = partial(_run_server, settings, shared, opened, tls)
         Supervisor(work, settings.drain_s, opened.prepare_for_restart).run()
+
+
+def _check_nothing_is_left_behind(settings: Settings) -> None:
+    """Refuse an empty PostgreSQL in place of an SQLite that holds the keys and the data."""
+    file = database_file(settings)
+    if not (settings.database_url and file.exists()):
+        return
+    from quickturn.runtime.store.database import Sqlite, holds_data, open_database
+
+    with suppress(StoreError):  # a server starts while its database is away
+        with closing(Sqlite(file)) as old, old.reading() as connection:
+            if not holds_data(connection):
+                return
+        with closing(open_database(settings)) as new, new.reading() as connection:
+            if not holds_data(connection):
+                raise InputError(
+                    f"The database of database_url is empty, and {file} holds keys, entries, "
+                    "glossaries or jobs. To bring them along, run `quickturn backup FILE` without "
+                    "database_url and `quickturn restore FILE` with it. To start empty, move "
+                    "that file away."
+                )
+        typer.echo(f"What {file} holds is not used, as database_url is set.", err=True)
 
 
 def _assistant_settings(given: list[str]) -> dict[str, Any]:
@@ -204,6 +228,7 @@ def cluster(
         from quickturn.runtime.store.database import open_database
 
         open_database(settings).close()  # a wrong one is reported at once, in a line
+    _check_nothing_is_left_behind(settings)
 
     with local_ray():
         from ray import serve

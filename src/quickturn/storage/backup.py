@@ -33,7 +33,7 @@ from quickturn.runtime.store import (
     SHARE_FOLDER,
     schema,
 )
-from quickturn.runtime.store.database import Sqlite
+from quickturn.runtime.store.database import Sqlite, holds_data
 from quickturn.runtime.store.keys import stored_keys
 from quickturn.runtime.telemetry.store import FILE_NAME as TRACES_FILE
 from quickturn.storage import archive
@@ -50,7 +50,6 @@ _TABLES = [
     for table in schema.metadata.sorted_tables
     if table not in (schema.job_files, schema.client_secrets)
 ]
-_DATA_TABLES = (schema.api_keys, schema.memory, schema.glossaries, schema.jobs)
 _ROWS_AT_ONCE = 5000
 
 
@@ -161,7 +160,7 @@ def restore(settings: Settings, path: Path, *, overwrite: bool = False) -> Resto
 
 
 def _check_empty(connection: Connection) -> None:
-    if any(connection.execute(table.select().limit(1)).first() for table in _DATA_TABLES):
+    if holds_data(connection):
         raise InputError(
             "The database already holds keys, entries, glossaries or jobs. "
             "Restore into an empty one, or pass --replace to lose them."

@@ -4,16 +4,17 @@ A running server may store something by a key's old workspace until it next read
 merge and an erasure each do their work, wait for that, and do it again.
 """
 
+import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
 
 from sqlalchemy import Connection, func, select
 
 from quickturn.routing.recording import recordings_folder
 from quickturn.runtime.errors import InputError, StoreError, describe_os_error
-from quickturn.runtime.store import PHRASE_CACHE_FILE, UNFINISHED_FOLDER
+from quickturn.runtime.store import ERASURE_FILE, PHRASE_CACHE_FILE, UNFINISHED_FOLDER
 from quickturn.runtime.store.keys import Key
 from quickturn.runtime.store.schema import api_keys, client_secrets, glossaries, jobs, memory
 from quickturn.runtime.workspaces import DEFAULT, is_digest, name_of
@@ -158,6 +159,9 @@ def _erase_once(stored: Stored, owner: str) -> None:
         home / PHRASE_CACHE_FILE,
     ]
     with _explaining("erase", owner):
+        with suppress(OSError):  # on a full disk the files must still go
+            home.mkdir(0o700, parents=True, exist_ok=True)
+            (home / ERASURE_FILE).write_text(secrets.token_hex(8), "ascii")
         if stored.calls_folder(owner).exists():
             shutil.rmtree(stored.calls_folder(owner))
         for path in files:

@@ -24,7 +24,7 @@ from quickturn.runtime.errors import InputError
 from quickturn.runtime.files import replacing
 from quickturn.runtime.scheduler import Urgency
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.store import PHRASE_CACHE_FILE
+from quickturn.runtime.store import ERASURE_FILE, PHRASE_CACHE_FILE
 from quickturn.runtime.tasks import Pacer, SingleFlight
 from quickturn.text.languages import with_region
 from quickturn.text.scripts import chinese_script_of, regional_words, to_chinese_script
@@ -289,6 +289,7 @@ class PhraseCache:
         self._saving = threading.Lock()
         self._path = settings.home / PHRASE_CACHE_FILE if settings.phrase_cache == "disk" else None
         self._next_save_s = time.monotonic() + _SAVE_EVERY_S
+        self._erasure = self._last_erasure()
         if self._path:
             # A missing or damaged file only means fewer hits.
             with suppress(OSError, ValueError, TypeError), self._path.open("rb") as lines:
@@ -332,6 +333,7 @@ class PhraseCache:
         with self._saving:
             if not (self._path and self._has_unsaved):
                 return
+            self._forget_if_erased()
             with self._lock:
                 phrases = list(self._phrases.items())
                 self._has_unsaved = False
@@ -339,8 +341,27 @@ class PhraseCache:
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with replacing(self._path, 0o600) as file:
                     file.writelines(f"{json.dumps(phrase)}\n".encode() for phrase in phrases)
+                if self._forget_if_erased():  # while it was being written
+                    self._path.unlink(missing_ok=True)
             except (OSError, InputError) as error:
                 logger.warning("The phrase cache was not saved. %s", error)
+
+    def _forget_if_erased(self) -> bool:
+        """Drop every phrase if a workspace has been erased, as none says whose it is."""
+        erasure = self._last_erasure()
+        if erasure == self._erasure:
+            return False
+        self._erasure = erasure
+        with self._lock:
+            self._phrases.clear()
+            self._bytes = 0
+        return True
+
+    def _last_erasure(self) -> bytes:
+        with suppress(OSError):
+            if self._path:
+                return self._path.with_name(ERASURE_FILE).read_bytes()
+        return b""
 
 
 def _digest(key: CacheKey) -> str:

@@ -16,6 +16,7 @@ CALLS_FOLDER = "calls"
 RECORDINGS_FOLDER = "recordings"
 UNFINISHED_FOLDER = "unfinished"
 PHRASE_CACHE_FILE = "phrases-1.jsonl"
+ERASURE_FILE = "last-erasure"  # changes with each erasure, so that running servers learn of it
 SHARE_FOLDER = "share"
 SHARE_KEY_FILE = f"{SHARE_FOLDER}/key"
 EXPERIMENTS_FILE = "experiments.json"

@@ -35,7 +35,7 @@ from quickturn.runtime.errors import (
 )
 from quickturn.runtime.settings import Settings
 from quickturn.runtime.store import database_file
-from quickturn.runtime.store.schema import VERSION
+from quickturn.runtime.store.schema import DATA_TABLES, VERSION
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 WRITER_WAIT_S = 60  # for another writer, such as a large import
@@ -49,6 +49,11 @@ def open_database(settings: Settings) -> "Database":
         return Postgres(settings.database_url)
 
     return Sqlite(database_file(settings))
+
+
+def holds_data(connection: Connection) -> bool:
+    """Whether a database has any key, entry, glossary or job."""
+    return any(connection.execute(table.select().limit(1)).first() for table in DATA_TABLES)
 
 
 class Database(ABC):

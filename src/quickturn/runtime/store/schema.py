@@ -156,3 +156,5 @@ client_secrets = Table(
     Column("expires_at", BigInteger, nullable=False, index=True),  # Unix time
     Column("session", LargeBinary, nullable=False),
 )
+
+DATA_TABLES = (api_keys, memory, glossaries, jobs)  # with no row in these, nothing is stored
