@@ -1,3 +1,4 @@
+import asyncio
 import re
 
 import pytest
@@ -5,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
 
+from quickturn.translation.messages import Options
 from tests.support import SHARED_DATA, needs_shared
-from tests.translation.scripted import through
+from tests.translation.scripted import Scripted, service_over, through
 
 CLICK = 'Click <a href="/x">the <b>red</b> button</a> now'
 
@@ -68,7 +70,10 @@ def test_a_tag_inside_an_id_stays_there():
         '<span translate="no">big <b>box</b></span>',
         "<span class='x notranslate'>big box</span>",
         "<keep>big box</keep>",
-        '<img alt="a > b" src=x>',
+        '<img data-rule="a > b" src=x>',
+        '<img alt="big box" class="notranslate">',
+        '<code><img alt="big box"></code>',
+        '<x title="big box"/>',
         "<!-- a <b> note -->",
         '<x id="1"/>',
         "&unknown;",
@@ -76,6 +81,23 @@ def test_a_tag_inside_an_id_stays_there():
 )
 def test_what_is_not_prose_is_untouched(kept):
     assert shouted(f"<p>take {kept} home</p>", ignore_tags=("KEEP",)) == f"<p>TAKE {kept} HOME</p>"
+
+
+def test_attributes_that_people_read_are_translated():
+    markup = (
+        "<p title='a note. two notes'>see <a href=/a title=\"our shop\">this</a></p><img alt=car>"
+    )
+    assert shouted(markup) == (
+        '<p title="A NOTE. TWO NOTES">SEE <a href=/a title="OUR SHOP">THIS</a></p><img alt="CAR">'
+    )
+
+
+def test_a_picture_alone_shows_its_language_and_its_translation_stays_text():
+    service = service_over({("en", "de"): Scripted(lambda _: 'Ein "rotes" Auto vor dem Haus')})
+    markup = '<img alt="A red car in front of the house">'
+    [found] = asyncio.run(service.translate([markup], Options("de", format="html")))
+    assert found.text == '<img alt="Ein &quot;rotes&quot; Auto vor dem Haus">'
+    assert (found.source, found.model) == ("en", "scripted")
 
 
 def test_a_link_that_shows_its_address_wraps_just_that():
@@ -148,5 +170,7 @@ def test_deep_nesting_is_translated():
 def test_a_real_page_keeps_its_tags(firefox):
     page = (SHARED_DATA / "formats" / "html" / "mdn-beginner.html").read_text(encoding="utf-8")
     output = firefox.translate(page, to="pt", format="html").text
-    assert sorted(re.findall("<[^>]+>", output)) == sorted(re.findall("<[^>]+>", page))
+    tag = re.compile('<(?:(?! alt=")[^>])+')  # up to its `alt`, which is translated
+    assert sorted(tag.findall(output)) == sorted(tag.findall(page))
+    assert re.search('alt="[^"]*raposa', output)
     assert "comunidade" in output

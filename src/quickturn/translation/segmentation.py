@@ -16,6 +16,7 @@ from quickturn.text.sentences import (
 )
 from quickturn.translation.facts import find_facts
 from quickturn.translation.icu import ARGUMENT_START, MAX_ARGUMENT_CHARACTERS, parse_argument
+from quickturn.translation.markup.attributes import attribute_texts
 from quickturn.translation.markup.emphasis import HINT, read_emphasis
 from quickturn.translation.markup.parser import MarkupParagraph, read_markup
 from quickturn.translation.markup.placement import ParagraphCutter, TaggedText
@@ -96,6 +97,8 @@ class SourceText:
             if len(sample) >= characters:
                 break
             await pacer.yield_if_due()
+        if self.is_markup and not sample:
+            return " ".join(attribute_texts(self.text, self.options.ignore_tags))[:characters]
         return sample
 
     def pieces(self, source: str, target: str) -> Iterator[str | TextSentence]:

@@ -37,6 +37,7 @@ from quickturn.translation.answers import UnusableAnswer
 from quickturn.translation.approved import approved_translation
 from quickturn.translation.detection import SAMPLE_CHARACTERS, LanguageDetector
 from quickturn.translation.live import LiveDirection
+from quickturn.translation.markup.attributes import attribute_texts, with_attribute_texts
 from quickturn.translation.markup.placement import tagged_phrases, with_tags
 from quickturn.translation.memory import Memory, Terms
 from quickturn.translation.memory.entries import MAX_TEXT_CHARACTERS
@@ -485,7 +486,13 @@ class _TranslationCall:
                 index += 1
                 touched = language
             elif piece:
-                yield _Step(progress, SentenceTranslation(piece))
+                layout = SentenceTranslation(piece)
+                if request and source.language == progress.source and self._attributes(piece):
+                    by_models = self._by_models(request, piece)
+                    translating = self._with_attributes(layout, source.language, by_models)
+                    yield _Step(progress, asyncio.create_task(translating))
+                else:
+                    yield _Step(progress, layout)
                 index += 1
                 touched = None
             await self._pacer.yield_if_due()
@@ -568,10 +575,8 @@ class _TranslationCall:
 
         async def by_models(words: str) -> SentenceTranslation:
             translate = self._by_models(await self._request(text, source), words)
-            places = filter(None, find_sentences(words, source))
-            parts = await together(translate(words[each.start : each.stop]) for each in places)
-            verdicts = tuple(verdict for part in parts for verdict in part.verdicts)
-            return SentenceTranslation(" ".join(part.text for part in parts), verdicts=verdicts)
+            translated = await _by_sentences(words, source, translate)
+            return SentenceTranslation(translated.text, verdicts=translated.verdicts)
 
         approved = await self._from_memory(wanted, source, by_models)
         if not approved:
@@ -682,12 +687,49 @@ class _TranslationCall:
             return found or await by_models(text, align=align)
 
         try:
-            return await _translate_with_tags(sentence, translate)
+            translated = await _translate_with_tags(sentence, translate)
         except UnusableAnswer as error:
             if not (self._is_batch or self._kind == "document"):
                 raise
             progress.failure = error
             return _untranslated(sentence, "remote")
+        return await self._with_attributes(translated, source, by_models)
+
+    def _attributes(self, markup: str) -> list[str]:
+        """List the values to translate in some markup. A document has its own passages for them."""
+        if self._options.format != "html" or self._kind == "document":
+            return []
+        return attribute_texts(markup, self._options.ignore_tags)
+
+    async def _with_attributes(
+        self, part: SentenceTranslation, source: str, by_models: _Translate
+    ) -> SentenceTranslation:
+        """Translate what people read in a part's tags, such as `alt`."""
+        texts = self._attributes(part.text)
+        if not texts:
+            return part
+
+        async def translate(text: str) -> SentenceTranslation:
+            try:
+                approved = await self._from_memory(text, source, by_models)
+                return approved or await _by_sentences(text, source, by_models)
+            except UnusableAnswer:
+                return _untranslated(text, "remote")
+
+        found = await together(map(translate, texts))
+        new = {text: each.text for text, each in zip(texts, found, strict=True)}
+        put_in = partial(
+            with_attribute_texts, ignore_tags=self._options.ignore_tags, translations=new
+        )
+        made = next((each for each in (part, *found) if each.model not in _NO_MODEL), part)
+        return replace(
+            part,
+            text=put_in(part.text),
+            alternatives=tuple(map(put_in, part.alternatives)),
+            verdicts=tuple(verdict for each in (part, *found) for verdict in each.verdicts),
+            model=made.model,
+            remote=made.remote,
+        )
 
     def _take_urgency(self, text: str) -> Urgency:
         """Return the urgency of a sentence that goes to a model, and count its characters."""
@@ -779,6 +821,21 @@ def _untranslated(
     text = sentence.markup.original_markup() if sentence.markup else sentence.text
     verdicts = (Verdict("in_doubt", reason, sentence.text),) if reason else ()
     return SentenceTranslation(text, verdicts=verdicts)
+
+
+async def _by_sentences(text: str, source: str, translate: _Translate) -> SentenceTranslation:
+    """Translate a short plain text a sentence at a time, and keep what lies between them."""
+    places = list(filter(None, find_sentences(text, source)))
+    parts = await together(translate(text[each.start : each.stop]) for each in places)
+    if not parts:
+        return SentenceTranslation(text)
+    written = text[: places[0].start]
+    for index, part in enumerate(parts):
+        is_last = index + 1 == len(parts)
+        gap = text[places[index].stop : len(text) if is_last else places[index + 1].start]
+        written += part.text + (gap if is_last else gap or " ")
+    verdicts = tuple(verdict for part in parts for verdict in part.verdicts)
+    return SentenceTranslation(written, parts[0].model, verdicts, remote=parts[0].remote)
 
 
 async def _translate_with_tags(

@@ -54,12 +54,12 @@ def test_a_list_makes_every_field_a_list(ann):
 
 def test_html_keeps_its_tags(ann):
     asked = ORDER | {
-        "q": '<p title="a house"><b>The house is small.</b></p>',
+        "q": '<p class="a house"><b>The house is small.</b></p>',
         "format": "html",
         "beam": 2,
     }
     text = ann.post("/translate", json=asked).json()["translatedText"]
-    assert text == '<p title="a house"><b>Das Haus ist klein.</b></p>'
+    assert text == '<p class="a house"><b>Das Haus ist klein.</b></p>'
 
 
 def test_context_and_conversation_decide_a_short_message(ann, bob):

@@ -23,8 +23,12 @@ from quickturn.documents.formats.segments import (
 )
 from quickturn.text.languages import is_right_to_left
 from quickturn.text.sentences import has_letters
+from quickturn.translation.markup.attributes import (
+    read_attributes,
+    readable_attributes,
+    with_attributes,
+)
 from quickturn.translation.markup.parser import (
-    ATTRIBUTE,
     MarkupParagraph,
     MarkupToken,
     read_tokens,
@@ -62,8 +66,6 @@ _MARK_PLACEHOLDER = re.compile(r'<(?:br|img) data-mark="\d+">')
 _SVG_TEXT = re.compile(
     r"<(?:svg:)?text[\s>](?:(?!<(?:svg:)?text[\s>]).){0,2000}?</(?:svg:)?text>", re.DOTALL
 )
-_READABLE_ATTRIBUTES = ("alt", "title", "placeholder", "aria-label", "label", "summary")
-_READABLE_META = re.compile(r"(?:og:|twitter:)?(?:description|title)|keywords")
 
 
 def open_document(file: InputFile) -> "HtmlDocument":
@@ -304,35 +306,11 @@ def _rewrite_tags(
 
 def _rewrite_tag(tag: str, name: str, translate: Callable[[str], str], language: str) -> str:
     """Translate the attributes that people read, and set those of the language if it is given."""
-    head = tag[: len(name) + 1]
-    body = tag[len(name) + 1 : -1]
-    old = {key.lower(): html.unescape("".join(value)) for key, *value in ATTRIBUTE.findall(body)}
-    readable = _readable_attributes(name, old)
-    new = {key: translate(value) for key, value in old.items() if key in readable}
+    old = read_attributes(tag, name)
+    new = {key: translate(value) for key, value in readable_attributes(name, old).items()}
     if language:
         new |= _language_attributes(name, old, language)
-
-    def rewritten(attribute: re.Match[str]) -> str:
-        key = attribute[1].lower()
-        if key in new and new[key] != old[key]:
-            return f'{attribute[1]}="{html.escape(new[key])}"'
-        return attribute[0]
-
-    added = "".join(f' {key}="{value}"' for key, value in new.items() if key not in old)
-    return f"{head}{added}{ATTRIBUTE.sub(rewritten, body)}>"
-
-
-def _readable_attributes(element: str, attributes: dict[str, str]) -> set[str]:
-    if element == "link":  # its title names a style sheet
-        return set()
-    readable = set() if attributes.get("translate") == "no" else set(_READABLE_ATTRIBUTES)
-    if element == "input" and attributes.get("type", "").lower() in ("button", "reset", "submit"):
-        readable.add("value")
-    if element == "meta":
-        subject = attributes.get("name", attributes.get("property", ""))
-        if _READABLE_META.fullmatch(subject):
-            readable.add("content")
-    return readable
+    return with_attributes(tag, name, new)
 
 
 def _language_attributes(element: str, attributes: dict[str, str], language: str) -> dict[str, str]:

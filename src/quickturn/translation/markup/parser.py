@@ -36,6 +36,8 @@ _BLOCKS = frozenset(
 )
 _STYLES = frozenset("abbr b cite del em font i ins mark q s small span strong sub sup u".split())
 _UNTRANSLATED = frozenset("code kbd math pre samp svg var".split())
+_OTHER_HTML = "a audio bdi bdo canvas data dfn iframe label meter object output progress time video"
+_HTML = _VOID | _BLOCKS | _STYLES | frozenset(_OTHER_HTML.split())
 _FIGURE = re.compile(r"[\d\s.,$€£¥%-]{1,20}</")
 # An entity, or a character that we use for atoms.
 _SPECIAL = re.compile(
@@ -136,9 +138,10 @@ def _token(match: re.Match[str]) -> MarkupToken:
     attributes = match["attributes"]
     if match["closing"]:
         return MarkupToken("close", *match.span(), name)
+    untranslated = _opts_out(attributes.lower())
     if name in _VOID or attributes.endswith("/"):
-        return MarkupToken("void", *match.span(), name)
-    return MarkupToken("open", *match.span(), name, untranslated=_opts_out(attributes.lower()))
+        return MarkupToken("void", *match.span(), name, untranslated=untranslated)
+    return MarkupToken("open", *match.span(), name, untranslated=untranslated)
 
 
 def _opts_out(attributes: str) -> bool:
@@ -194,6 +197,23 @@ def read_tokens(
             builder = _ParagraphBuilder(tokens[last].end)
         index = last + 1
     yield builder.finish()
+
+
+def html_start_tags(markup: str, ignore_tags: Collection[str]) -> Iterator[MarkupToken]:
+    """Yield the start tags of HTML's own elements, outside those that are not translated."""
+    tokens: list[MarkupToken] = []
+    for _ in tokenize(markup, tokens):
+        pass
+    ignored = _UNTRANSLATED | {tag.lower() for tag in ignore_tags}
+    skipped_until = -1
+    for index, token in enumerate(tokens):
+        if index <= skipped_until or token.kind not in ("open", "void"):
+            continue
+        if not (token.untranslated or token.name in ignored):
+            if token.name in _HTML:
+                yield token
+        elif token.kind == "open":
+            skipped_until = token.partner or _implied_end(tokens, index)
 
 
 def _ends_paragraph(token: MarkupToken) -> bool:
