@@ -1,5 +1,7 @@
 import asyncio
+import time
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -38,3 +40,21 @@ async def test_a_message_is_read_before_it_is_sent(engine, call, monkeypatch, me
     await conversation.respond(replace(conversation.replying, spoken=False))
     finish = (await call.until(e.ReplyEnded, microphone=False)).finish
     assert finish.prompt_tokens - finish.cached_tokens == 1
+
+
+@pytest.mark.parametrize("space", [" ", "\n"])
+def test_a_long_run_of_spaces_takes_linear_time(space):
+    started = time.thread_time()
+    assert settled_words(f"a{space * 40_000}b c").split() == ["a", "b"]
+    assert time.thread_time() - started < 0.5
+
+
+async def test_typing_leaves_a_committed_turn_to_be_answered(call, say, monkeypatch):
+    monkeypatch.setattr("quickturn.conversation.conversation.CLOCK_STEP", timedelta(0))
+    await call.configure(max_tokens=4, detect_turns=False)
+    conversation = call.conversation
+    await conversation.hear(say("What is the capital of France?"))
+    await conversation.commit()
+    conversation.note_typing("And")  # it is time to tell the model the time again
+    await conversation.respond(replace(conversation.replying, spoken=False))
+    assert (await call.until(e.ReplyEnded, microphone=False)).item.text

@@ -517,9 +517,11 @@ class LocalBackend(Backend):
         self._contention.forget(self)  # its line may have dropped
 
     def note_typing(self, text: str) -> None:
-        if not (self.responder.is_active or self._listener.in_turn):
+        if self.responder.is_active or self._listener.in_turn:
+            return
+        if not self._unanswered:  # that turn must stay last, or it would get no reply
             self.tell_time()
-            self._prefiller.prefill_typed(self.replying, text)
+        self._prefiller.prefill_typed(self.replying, text)
 
     async def respond(self, options: Replying | None, tag: object) -> None:
         if not self.responder.is_active:

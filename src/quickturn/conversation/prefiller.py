@@ -20,7 +20,7 @@ from quickturn.text.sentences import SENTENCE_MARKS
 TYPING_PAUSE_S = 0.25  # longer than most gaps between keys
 
 # The last word of a partial transcript is often cut short, and its last mark is only a guess.
-_UNSETTLED_END = regex.compile(rf"[^\w\s]*(\s+\S+|[{HAN_KANA}]{{1,2}}\W*|^[!-~]+)$")
+_UNSETTLED_END = regex.compile(rf"[^\w\s]*((?<!\s)\s++\S+|[{HAN_KANA}]{{1,2}}\W*|^[!-~]+)$")
 
 
 def settled_words(text: str) -> str:
