@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 
+from quickturn.cli.serve import _mention_unread_entries
 from quickturn.models.chat import Message
 from quickturn.routing.recording import ReplyRecorder
 from quickturn.runtime.context import RequestContext, current_context, set_context
@@ -153,3 +154,16 @@ def test_a_running_server_does_not_save_erased_phrases_again(run, home):
     saved = (home / PHRASE_CACHE_FILE).read_text()
     assert "zebra" not in saved
     assert "Bom dia." in saved
+
+
+def test_a_start_names_entries_that_no_key_reads(run, capsys):
+    def mention():
+        _mention_unread_entries(Settings.load())
+        return capsys.readouterr().err
+
+    run("memory", "add", "Hello", "Olá", *FROM_TO, "--workspace", "default")
+    assert not mention()
+    run("keys", "create", "ann")
+    assert "workspaces share" in mention()
+    run("workspaces", "share")
+    assert not mention()

@@ -20,7 +20,9 @@ from quickturn.runtime import machine
 from quickturn.runtime.errors import InputError, QuickturnError, StoreError
 from quickturn.runtime.machine import usable_cores
 from quickturn.runtime.settings import Settings
-from quickturn.runtime.store import database_file
+from quickturn.runtime.store import database_file, has_database
+from quickturn.runtime.store.keys import Keys, stored_keys
+from quickturn.runtime.workspaces import DEFAULT
 from quickturn.server.hosting.listener import Port, Tls, listen, local_url
 from quickturn.server.hosting.supervisor import POLL_S, Supervisor, SupervisorLink
 
@@ -149,6 +151,7 @@ def _run_server(
             engine.models.store.retry_first_choices()
             if not parent.restarted:
                 typer.echo("\n".join(describe_models(engine.models)))
+                _mention_unread_entries(settings)
                 if shared:
                     _print_links(shared, listener.getsockname()[1])
                 typer.echo(f"Ready at {local_url(listener, 'https' if tls else 'http')}")
@@ -168,6 +171,27 @@ def _drain(admission: "Admission", limit_s: float) -> None:
     until_s = time.monotonic() + limit_s
     while not admission.is_idle and time.monotonic() < until_s:
         time.sleep(POLL_S)
+
+
+def _mention_unread_entries(settings: Settings) -> None:
+    """Say so if the default workspace has entries or glossaries that no key reads."""
+    if not has_database(settings):
+        return
+    from quickturn.runtime.store.database import open_database
+    from quickturn.runtime.store.schema import glossaries, memory
+
+    with suppress(QuickturnError), closing(open_database(settings)) as database:
+        keys = Keys(settings, stored_keys(database))
+        if not keys.exist or DEFAULT in keys.owners():
+            return
+        for table in (memory, glossaries):
+            if database.fetch(table.select().filter_by(owner=DEFAULT, is_shared=False).limit(1)):
+                typer.echo(
+                    "No key reads some entries or glossaries of the workspace default. "
+                    "`quickturn workspaces share` lets every key, and `workspaces merge` one.",
+                    err=True,
+                )
+                return
 
 
 def _print_links(share: "Share", port: int) -> None:
