@@ -98,7 +98,8 @@ class SourceText:
                 break
             await pacer.yield_if_due()
         if self.is_markup and not sample:
-            return " ".join(attribute_texts(self.text, self.options.ignore_tags))[:characters]
+            opening = self.text[:_MAX_TAG_CHARACTERS]
+            return " ".join(attribute_texts(opening, self.options.ignore_tags))[:characters]
         return sample
 
     def pieces(self, source: str, target: str) -> Iterator[str | TextSentence]:

@@ -37,7 +37,11 @@ from quickturn.translation.answers import UnusableAnswer
 from quickturn.translation.approved import approved_translation
 from quickturn.translation.detection import SAMPLE_CHARACTERS, LanguageDetector
 from quickturn.translation.live import LiveDirection
-from quickturn.translation.markup.attributes import attribute_texts, with_attribute_texts
+from quickturn.translation.markup.attributes import (
+    attribute_texts,
+    may_have_attribute_texts,
+    with_attribute_texts,
+)
 from quickturn.translation.markup.placement import tagged_phrases, with_tags
 from quickturn.translation.memory import Memory, Terms
 from quickturn.translation.memory.entries import MAX_TEXT_CHARACTERS
@@ -82,6 +86,7 @@ INTERACTIVE_CHARACTERS = 600  # a long chat message
 # fuller batches but a later start.
 BULK_AHEAD = 1024
 STREAM_AHEAD = 16
+ATTRIBUTES_AHEAD = 64
 DETECTED_TOGETHER = 200  # this many texts of a batch are one another's context
 PLACED_ON_THE_LOOP = 1000  # tags times characters, for about 1 ms of work; more goes to a thread
 _NO_MODEL = ("memory", "none")
@@ -487,7 +492,11 @@ class _TranslationCall:
                 touched = language
             elif piece:
                 layout = SentenceTranslation(piece)
-                if request and source.language == progress.source and self._attributes(piece):
+                if (
+                    request
+                    and source.language == progress.source
+                    and self._may_have_attributes(piece)
+                ):
                     by_models = self._by_models(request, piece)
                     translating = self._with_attributes(layout, source.language, by_models)
                     yield _Step(progress, asyncio.create_task(translating))
@@ -695,19 +704,20 @@ class _TranslationCall:
             return _untranslated(sentence, "remote")
         return await self._with_attributes(translated, source, by_models)
 
-    def _attributes(self, markup: str) -> list[str]:
-        """List the values to translate in some markup. A document has its own passages for them."""
-        if self._options.format != "html" or self._kind == "document":
-            return []
-        return attribute_texts(markup, self._options.ignore_tags)
+    def _may_have_attributes(self, text: str) -> bool:
+        """Whether a part's tags need a look. A document has passages of its own for them."""
+        is_markup = self._options.format == "html" and self._kind != "document"
+        return is_markup and may_have_attribute_texts(text)
 
     async def _with_attributes(
         self, part: SentenceTranslation, source: str, by_models: _Translate
     ) -> SentenceTranslation:
         """Translate what people read in a part's tags, such as `alt`."""
-        texts = self._attributes(part.text)
-        if not texts:
+        if not self._may_have_attributes(part.text):
             return part
+        ignored = self._options.ignore_tags
+        # On a thread, as markup with no text in it is one part however long it is.
+        texts = await asyncio.to_thread(attribute_texts, part.text, ignored)
 
         async def translate(text: str) -> SentenceTranslation:
             try:
@@ -716,16 +726,19 @@ class _TranslationCall:
             except UnusableAnswer:
                 return _untranslated(text, "remote")
 
-        found = await together(map(translate, texts))
+        found: list[SentenceTranslation] = []
+        for first in range(0, len(texts), ATTRIBUTES_AHEAD):
+            found += await together(map(translate, texts[first : first + ATTRIBUTES_AHEAD]))
         new = {text: each.text for text, each in zip(texts, found, strict=True)}
-        put_in = partial(
-            with_attribute_texts, ignore_tags=self._options.ignore_tags, translations=new
-        )
+        written = [
+            await asyncio.to_thread(with_attribute_texts, markup, ignored, new)
+            for markup in (part.text, *part.alternatives)
+        ]
         made = next((each for each in (part, *found) if each.model not in _NO_MODEL), part)
         return replace(
             part,
-            text=put_in(part.text),
-            alternatives=tuple(map(put_in, part.alternatives)),
+            text=written[0],
+            alternatives=tuple(written[1:]),
             verdicts=tuple(verdict for each in (part, *found) for verdict in each.verdicts),
             model=made.model,
             remote=made.remote,

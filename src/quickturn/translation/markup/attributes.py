@@ -47,6 +47,11 @@ def readable_attributes(element: str, attributes: Mapping[str, str]) -> dict[str
     return {name: value for name, value in attributes.items() if name in readable}
 
 
+def may_have_attribute_texts(markup: str) -> bool:
+    """A quick test, which is true wherever `attribute_texts` would find any."""
+    return "<" in markup and bool(_HINT.search(markup))
+
+
 def attribute_texts(markup: str, ignore_tags: Collection[str]) -> list[str]:
     """List the values that people read in the markup's tags, each once."""
     found = (text for _, texts in _readable_tags(markup, ignore_tags) for text in texts.values())
@@ -70,7 +75,7 @@ def with_attribute_texts(
 def _readable_tags(
     markup: str, ignore_tags: Collection[str]
 ) -> Iterator[tuple[MarkupToken, dict[str, str]]]:
-    if "<" in markup and _HINT.search(markup):
+    if may_have_attribute_texts(markup):
         for token in html_start_tags(markup, ignore_tags):
             attributes = read_attributes(markup[token.start : token.end], token.name)
             yield token, readable_attributes(token.name, attributes)
