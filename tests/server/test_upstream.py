@@ -12,6 +12,7 @@ from websockets.asyncio.server import serve
 from quickturn import Engine
 from quickturn.audio.samples import silence
 from quickturn.conversation import events
+from quickturn.conversation.events import Item
 from quickturn.runtime.errors import UpstreamError
 from tests.harness.realtime_client import AUDIO, over_socket, over_webrtc
 from tests.server.dialogue import (
@@ -170,6 +171,29 @@ async def test_an_upstreams_fault_ends_the_reply_with_its_cause(answer, explanat
                     if isinstance(event, events.ReplyEnded | events.Failed) and event.error:
                         break
     assert explanation in str(event.error)
+
+
+async def test_a_card_reaches_an_upstream_in_neither_instructions_nor_messages():
+    card = "4111 1111 1111 1111"
+    requests = []
+
+    async def handle(connection):
+        async for text in connection:
+            requests.append(text)
+            if json.loads(text)["type"] == "response.create":
+                return
+            await connection.send('{"type": "session.updated"}')
+
+    async with serve(handle, "127.0.0.1", 0) as server, asyncio.timeout(60):
+        url = f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        with Engine(upstream=url, instructions=f"The card on file is {card}.") as engine:
+            async with engine.conversation() as conversation:
+                conversation.add(Item("typed", "user", f"Is it {card}?"))
+                await conversation.respond()
+                await next_event(conversation, events.ReplyEnded | events.Failed)
+    sent = " ".join(requests)
+    assert "on file is [CARD_1]" in sent and "Is it [CARD_1]" in sent
+    assert "4111 " not in sent
 
 
 @asynccontextmanager

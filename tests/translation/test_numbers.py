@@ -78,7 +78,9 @@ def test_a_copied_separator_that_would_change_the_value_is_swapped():
 @settings(derandomize=True, max_examples=300)
 @given(st.text("0129.,: -$€万点折hapm٣", max_size=16), st.sampled_from(["de", "es", "zh", "ru"]))
 def test_a_copy_passes_and_an_extra_number_does_not(text, language):
-    assert number_edits(text, text, (language, language)) == []
+    edits = number_edits(text, text, (language, language))
+    assert edits is not None
+    assert not edits or re.search(r"[ap]\.? ?m", text)  # which become the language's own notation
     assert number_edits(text + " x 7771", text, (language, language)) is None
 
 

@@ -375,7 +375,7 @@ class UpstreamReply(Reply):
         return self._last_finish
 
     def _request(self, script: str) -> None:
-        response = response_to_dict(self.options, self.tools)
+        response = response_to_dict(self.options, self.tools, self._client.mask)
         if script:
             response |= script_to_dict(script, for_quickturn=self._client.is_quickturn)
         response["metadata"] = {"reply": self.item.id}
@@ -720,7 +720,7 @@ class UpstreamBackend(Backend):
         )
         replying = replace(replying, voice=replying.voice or self._default_voice)
         session = session_to_dict(
-            listening, replying, self.tools.offered(replying), self._asr_model
+            listening, replying, self.tools.offered(replying), self._asr_model, self._client.mask
         )
         event_id = self._client.send("session.update", session=session)
         self._updates[event_id] = asyncio.get_running_loop().create_future()

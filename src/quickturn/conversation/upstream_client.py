@@ -126,7 +126,7 @@ class UpstreamClient:
 
 
 def session_to_dict(
-    listening: Listening, replying: Replying, tools: Tools, asr_model: str | None
+    listening: Listening, replying: Replying, tools: Tools, asr_model: str | None, mask: Mask
 ) -> JsonObject:
     """Return the `session` of a `session.update` event."""
     # Transcripts name the turns, and are what a tool's confirmation is checked against.
@@ -143,13 +143,13 @@ def session_to_dict(
     if replying.voice:
         audio_output["voice"] = replying.voice
     audio = {"input": audio_input, "output": audio_output}
-    return {"type": "realtime", "audio": audio, **response_to_dict(replying, tools)}
+    return {"type": "realtime", "audio": audio, **response_to_dict(replying, tools, mask)}
 
 
-def response_to_dict(replying: Replying, tools: Tools) -> JsonObject:
+def response_to_dict(replying: Replying, tools: Tools, mask: Mask) -> JsonObject:
     """Return the `response` of a `response.create` event."""
     return {
-        "instructions": replying.instructions,
+        "instructions": mask.hide(replying.instructions),
         "output_modalities": ["audio" if replying.spoken else "text"],
         "max_output_tokens": replying.sampling.max_tokens or "inf",
         "tools": [{"type": "function", **spec.to_dict()["function"]} for spec in tools.specs],

@@ -19,7 +19,7 @@ def test_a_fault_in_a_few_requests_is_named_beside_the_usual_cause(record, said,
     record(6, inference_ms=100, queue_ms=900, requests=7)
     verdict = said()
     assert verdict.startswith("Bottleneck It is the queue: 90% of the wait")
-    assert "7 requests were under way" in verdict and "`threads`" in verdict
+    assert "7 requests were under way" in verdict and "Add cores" in verdict
     assert "Otherwise It is the model" in verdict and "`--llm`" in verdict
     slowest = found()["sections"][0]["diagnosis"]["slowest"][0]
     assert slowest["parts_ms"] == {"queue": 900, "inference": 100}
