@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from quickturn.engine import Engine
+from quickturn import Assistant, Engine
 from tests.serving import running
 from tests.support import MODELS
 
@@ -18,7 +18,9 @@ def seed():
 def whole_server(firefox_pair, tmp_path_factory):
     """With every job, and a home of its own to fill with nonsense."""
     home = tmp_path_factory.mktemp("fuzzed")
-    with Engine(**MODELS, translator=str(firefox_pair), home=home, max_calls=200) as engine:
+    calls = {"max_calls": 200, "call_days": 1}
+    named = {"assistants": {"desk": Assistant("Be brief.")}}
+    with Engine(**MODELS, **calls, **named, translator=str(firefox_pair), home=home) as engine:
         engine.warm()
         with running(engine) as url:
             yield url

@@ -6,6 +6,7 @@ A made-up language, id or file is refused at once, so most are swapped for real 
 import atexit
 import json
 import os
+import time
 from collections import Counter
 from pathlib import Path
 from random import Random
@@ -68,6 +69,17 @@ def steered(value, share):
     return kept
 
 
+def kept_call():
+    """The id of a call that has ended. Its record is written a moment after the hang-up."""
+    if not (calls := requests.get(f"{SERVER}/v1/calls").json()["data"]):
+        made = requests.post(f"{SERVER}/v1/realtime/calls", REAL["sdp"])
+        requests.post(f"{SERVER}{made.headers['location']}/hangup")
+    deadline_s = time.monotonic() + 60
+    while not calls and time.monotonic() < deadline_s:
+        calls = requests.get(f"{SERVER}/v1/calls").json()["data"]
+    return calls[0]["id"]
+
+
 def existing(path):
     """The path's parameters and fields that name something which is there."""
     if "/glossaries/" in path:
@@ -86,6 +98,10 @@ def existing(path):
     if path.startswith("/v1/realtime/calls/"):
         made = requests.post(f"{SERVER}/v1/realtime/calls", REAL["sdp"])
         return {"call_id": made.headers["location"].rpartition("/")[2]}, {}
+    if path.startswith("/v1/calls/"):
+        return {"call_id": kept_call()}, {}
+    if "{assistant}" in path:
+        return {"assistant": "desk"}, {}
     trace_id = requests.get(f"{SERVER}/v2/usage").headers["traceparent"].split("-")[1]
     return {"trace_id": trace_id, "name": "app.js" if "assets" in path else "gpt-4"}, {}
 
@@ -94,6 +110,9 @@ def existing(path):
 def before_call(context, case, kwargs):
     path, share = case.operation.path, random.choice([0, 0.8, 0.8, 1, 1])
     case.body, case.query = steered(case.body, share), steered(case.query, share)
+    if share == 1 and case.operation.label == "POST /translate":  # with so many fields, few pass
+        case.body = {name: REAL[name] for name in ("q", "source", "target")}
+        case.media_type = "application/json"
     body = case.body if isinstance(case.body, dict) else {}
     if share and case.path_parameters:
         named, fields = existing(path)

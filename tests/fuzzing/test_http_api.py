@@ -13,6 +13,11 @@ from tests.fuzzing.samples import DOCUMENTS, offer, picture, recording
 
 PROGRAM = Path(__file__).parents[2] / ".venv-frameworks" / "schemathesis" / "bin" / "schemathesis"
 HANG_S = 60
+NEVER_SERVED = {
+    "GET /openapi.json",  # schemathesis leaves out the address of the description itself
+    "POST /v1/calls",  # there is no Twilio account
+    "GET /v1/calls/{call_id}/recording",  # and no call has any sound
+}
 OPTIONS = (
     *("--checks", "not_a_server_error,response_schema_conformance"),
     *("--mode", "all", "--no-shrink", "--continue-on-failure", "--generation-database", "none"),
@@ -46,5 +51,4 @@ def test_no_request_is_a_server_error(whole_server, faults, seed, tmp_path):
     print(f"{sum(n for _, n in statuses)} requests, {sum(n for _, n in served)} of them served")
     paths = httpx.get(url).json()["paths"]
     operations = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
-    # schemathesis leaves out the address of the description itself.
-    assert operations - {label for label, _ in served} == {"GET /openapi.json"}
+    assert operations - {label for label, _ in served} == NEVER_SERVED

@@ -158,7 +158,7 @@ class CallStore:
         """Return the path of a call's recording."""
         path = self._find(call_id, owner).recording
         if not path.exists():
-            message = f"{call_id} was not recorded. The call_recordings setting turns that on."
+            message = f"{call_id} was not recorded: it had no sound, or call_recordings was off."
             raise InputError(message, code="not_found")
         return path
 
