@@ -169,7 +169,7 @@ class Admission:
         self._lanes = engine.monitor.scheduler.lanes
         self._loop_room = LoopRoom()
         self._clock = clock
-        self.pacing = RequestPacing(PACED_PER_LANE * engine.scheduler.lanes.count)
+        self.pacing = RequestPacing(PACED_PER_LANE * self._lanes.count)
         self._connections_each = limits.connection_room() // CONNECTION_SHARES
         self._open = defaultdict[tuple[TicketKind, Owner], set[Ticket]](set)
         self._flooded_s = defaultdict[Owner, float](lambda: -math.inf)

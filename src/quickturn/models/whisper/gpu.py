@@ -12,7 +12,7 @@ from typing import overload
 
 import numpy as np
 
-from quickturn.audio.samples import LISTENING_RATE, Samples
+from quickturn.audio.samples import Samples
 from quickturn.models.lockstep import JobBatcher, RequestBatcher, in_lockstep
 from quickturn.models.onnx.gpu import GpuTensor
 from quickturn.models.onnx.providers import gpu_error
@@ -23,14 +23,13 @@ from quickturn.models.whisper.model import T, Whisper
 from quickturn.models.whisper.network import (
     CASE_CANDIDATES,
     HEAD_WIDTH,
-    POSITION_SAMPLES,
     STEM_REACH,
     SUMMARY_LAYERS,
     SUMMARY_TOKENS,
-    WINDOW_SAMPLES,
     EncodedClip,
     WhisperVocabulary,
     alignment_heads,
+    encoded_positions,
     spectrogram,
 )
 from quickturn.models.whisper.padding import Padding
@@ -208,8 +207,7 @@ class GpuNetwork:
         *,
         growing: bool = False,
     ) -> Steps[EncodedClip]:
-        length = min(len(samples) + int(tail_s * LISTENING_RATE), WINDOW_SAMPLES)
-        mel = spectrogram(samples, length // POSITION_SAMPLES, self._bands)
+        mel = spectrogram(samples, encoded_positions(samples, tail_s), self._bands)
         return (yield from self._clips.ask((samples, mel[0]), self._encode_waiting))
 
     def decoder(self, clips: Sequence[EncodedClip], prefix: list[int]) -> "GpuDecoder":

@@ -199,8 +199,7 @@ class WhisperEncoder:
         A `growing` clip's result can be the `earlier` one of the same clip with more at its end.
         """
         padding = self.padding
-        length = min(len(samples) + int(tail_s * LISTENING_RATE), WINDOW_SAMPLES)
-        positions = length // POSITION_SAMPLES
+        positions = encoded_positions(samples, tail_s)
         first = int(np.searchsorted(padding.positions, positions))
         states = padding.states[..., first:, :]
         stored = states.shape[-2]
@@ -241,6 +240,12 @@ class WhisperEncoder:
         """Return the stem's output, at one fixed position, for a spectrogram's level of silence."""
         silence = np.full((1, self._bands, 4 * STEM_REACH), mel.min(), np.float32)
         return self.stem(silence, STEM_REACH)[:, :1]
+
+
+def encoded_positions(samples: Samples, tail_s: float) -> int:
+    """Return how many positions of the window a clip and this much of its padding take."""
+    length = min(len(samples) + int(tail_s * LISTENING_RATE), WINDOW_SAMPLES)
+    return length // POSITION_SAMPLES
 
 
 def spectrogram(samples: Samples, positions: int, bands: int, peak: float | None = None) -> Tensor:
